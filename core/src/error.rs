@@ -1,0 +1,99 @@
+use std::error::Error as StdError;
+
+/// Any error. Handlers and services may return whatever converts into this.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The result of a winddown call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a winddown call failed. No message contains a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input or setting cannot work. Nothing was stored.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The input is over a size limit. Nothing was stored.
+    #[error("{what}: {size} bytes is over the limit of {limit}; {advice}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// What was too large.
+        what: String,
+        /// Its size in bytes.
+        size: usize,
+        /// The limit in bytes.
+        limit: usize,
+        /// What to do about it.
+        advice: &'static str,
+    },
+
+    /// The store did not answer. A write may still have happened, and a later call may work.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What happened and what to do.
+        message: String,
+        /// The driver's error.
+        source: BoxError,
+    },
+
+    /// The store refused the call, and will until someone acts: a wrong password, a full disk.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Store {
+        /// What happened and what to do.
+        message: String,
+        /// The driver's error.
+        source: BoxError,
+    },
+
+    /// This release cannot use the store: its format, or its server, is too new or too old.
+    #[error("{0}")]
+    Incompatible(String),
+
+    /// The run no longer owns its job, so the store refused the write.
+    #[error("this run no longer owns its job, so the write was refused; return from the handler")]
+    Stale,
+
+    /// The run was told to end while the call was waiting.
+    #[error(transparent)]
+    Interrupted(#[from] crate::Interrupted),
+
+    /// The operating system refused something, such as a thread or a child process.
+    #[error("could not {action}: {source}")]
+    #[non_exhaustive]
+    Os {
+        /// What was being done.
+        action: String,
+        /// The system's error.
+        source: std::io::Error,
+    },
+
+    /// A service failed to start. Those started before it have been closed.
+    #[error("service {name:?} failed to start: {message}")]
+    #[non_exhaustive]
+    Start {
+        /// The service's name.
+        name: String,
+        /// Its error, with the causes.
+        message: String,
+    },
+}
+
+impl Error {
+    /// An [`Error::Unavailable`], for backends. `message` must make sense without `source`.
+    pub fn unavailable(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
+        Self::Unavailable { message: message.into(), source: source.into() }
+    }
+
+    /// An [`Error::Store`], for backends. `message` must make sense without `source`.
+    pub fn store(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
+        Self::Store { message: message.into(), source: source.into() }
+    }
+
+    /// An [`Error::Os`], for backends. `action` follows the words "could not".
+    pub fn os(action: impl Into<String>, source: std::io::Error) -> Self {
+        Self::Os { action: action.into(), source }
+    }
+}

@@ -1,0 +1,129 @@
+use std::time::Duration;
+
+use bon::Builder;
+
+use super::{ClaimedJob, Tally, Token};
+use crate::{JobId, JobState};
+
+/// What a worker saves and asks for in one round trip.
+///
+/// It has at most 1,000 writes, no two about the same job, and wants at most 1,000 jobs in all.
+/// A retry has the same number and the same writes, but may want less.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Exchange {
+    /// Starts at 1 and rises with each new exchange of this worker.
+    pub number: i64,
+    /// Progress to save.
+    #[builder(default)]
+    pub checkpoints: Vec<Checkpoint>,
+    /// Runs that have ended. They are applied first, so their jobs can be claimed again at once.
+    #[builder(default)]
+    pub settlements: Vec<Settlement>,
+    /// The queues to claim from, each named once.
+    #[builder(default)]
+    pub wants: Vec<Want>,
+    /// Whether one [suspect](Settlement::suspect) may be claimed; otherwise none is.
+    ///
+    /// It comes from the first wanted queue that has one, goes ahead of that queue's other jobs,
+    /// and counts against its limit.
+    #[builder(default)]
+    pub take_suspect: bool,
+}
+
+/// A request for the jobs of one queue.
+///
+/// The store first makes the queue's due jobs ready (the earliest 1,000 at least). It then claims
+/// ready jobs of the worker's kinds by highest priority, then earliest due time, then arrival. One
+/// process's ids rise, so the id may stand for arrival.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct Want {
+    /// One of the worker's queues.
+    pub queue: String,
+    /// The most jobs to claim; at least 1.
+    pub limit: usize,
+}
+
+/// A running job's progress.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// The job.
+    pub job: JobId,
+    /// The proof of ownership.
+    pub token: Token,
+    /// What replaces the stored checkpoint. `None` removes it.
+    pub value: Option<String>,
+    /// If true, the job's crash streak returns to 0 and it is no longer a suspect.
+    #[builder(default)]
+    pub advanced: bool,
+}
+
+/// The end of a run, and what core has decided about it. The job stops being held.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Settlement {
+    /// The job.
+    pub job: JobId,
+    /// The proof of ownership.
+    pub token: Token,
+    /// Where the job goes. The workers of its queue are woken unless it is finished.
+    pub next: Next,
+    /// What replaces the stored tally.
+    #[builder(default)]
+    pub tally: Tally,
+    /// Whether the job may have killed its workers. See [`Exchange::take_suspect`].
+    #[builder(default)]
+    pub suspect: bool,
+    /// What replaces the stored history.
+    pub history: Option<String>,
+}
+
+/// Where a settled job goes. A backend must handle every variant, so the list is exhaustive.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// Ready again, in its old place in line.
+    Requeue,
+    /// Due after this delay, which may be zero.
+    Schedule(Duration),
+    /// Final.
+    Finish {
+        /// Which final state.
+        state: JobState,
+        /// What the handler returned.
+        output: Option<String>,
+        /// How long until the job may be pruned.
+        keep: Duration,
+    },
+}
+
+/// The writes that the store did not apply.
+#[derive(Clone, Debug, Default, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// Jobs that were not running under the token given.
+    #[builder(default)]
+    pub stale: Vec<JobId>,
+    /// Jobs that an open transaction has locked. The store skips them, so that one handler cannot
+    /// hold up the rest, and core asks again later.
+    #[builder(default)]
+    pub locked: Vec<JobId>,
+}
+
+/// The store's answer to an [`Exchange`].
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Reply {
+    /// Whether the worker's record is live.
+    pub live: bool,
+    /// The writes that were not applied.
+    #[builder(default)]
+    pub refusals: Refusals,
+    /// The jobs claimed. Those of one queue are in the order of their claiming.
+    #[builder(default)]
+    pub claimed: Vec<ClaimedJob>,
+    /// How long until the first job still scheduled in a wanted queue is due; zero if it already is.
+    pub next_due: Option<Duration>,
+}

@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use bon::Builder;
+
+use super::{UnixMs, WorkerId};
+use crate::{JobId, JobState};
+
+/// A job to store.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct NewJob {
+    /// The id that the client made for it.
+    pub id: JobId,
+    /// Its queue.
+    pub queue: String,
+    /// The name of its handler.
+    pub kind: String,
+    /// Its arguments.
+    pub args: String,
+    /// Settings that only core reads, such as the attempt limit.
+    pub options: Option<String>,
+    /// From -1000 to 1000. Higher runs first.
+    #[builder(default)]
+    pub priority: i16,
+    /// When it may start. It is scheduled if that is still to come, and otherwise ready.
+    #[builder(default = Due::After(Duration::ZERO))]
+    pub due: Due,
+}
+
+/// When a job may start: never before 1970, nor after the year 9999.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    /// This long after the store's present time.
+    After(Duration),
+    /// At this time, which may be in the past.
+    At(UnixMs),
+}
+
+impl Due {
+    /// The due time, given the store's present time.
+    pub fn resolve(self, now: UnixMs) -> UnixMs {
+        match self {
+            Self::After(delay) => now.saturating_add(super::millis(delay)),
+            Self::At(time) => time,
+        }
+    }
+}
+
+/// Proof that a run owns its job.
+///
+/// An attempt number would not do: it repeats after an interruption, and a failover can rewind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token {
+    /// The worker that claimed the job.
+    pub worker: WorkerId,
+    /// The number of the exchange that claimed it.
+    pub exchange: i64,
+}
+
+/// How a job's runs have ended so far. Core does the counting; a new job has all zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Builder)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Runs that completed or failed.
+    pub attempts: i32,
+    /// Runs cut short by a stop or a lost lease.
+    pub interruptions: i32,
+    /// Runs whose worker died.
+    pub crashes: i32,
+    /// Crashes since the job last advanced its checkpoint or returned.
+    pub crash_streak: i32,
+}
+
+/// A worker's hold on a job, with what core needs in order to settle it.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Claim {
+    /// The job.
+    pub job: JobId,
+    /// The proof of ownership.
+    pub token: Token,
+    /// When the job was claimed.
+    pub claimed_at: UnixMs,
+    /// The job's kind.
+    pub kind: String,
+    /// The job's options.
+    pub options: Option<String>,
+    /// The job's tally.
+    pub tally: Tally,
+    /// The job's history.
+    pub history: Option<String>,
+}
+
+/// A job that an exchange claimed.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct ClaimedJob {
+    /// The hold on it.
+    pub claim: Claim,
+    /// Its queue.
+    pub queue: String,
+    /// Its arguments.
+    pub args: String,
+    /// Its last checkpoint.
+    pub checkpoint: Option<String>,
+}
+
+/// All that the store knows of a job.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct StoredJob {
+    /// Its id.
+    pub id: JobId,
+    /// Its queue.
+    pub queue: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its arguments.
+    pub args: String,
+    /// Its options.
+    pub options: Option<String>,
+    /// Its priority.
+    pub priority: i16,
+    /// Its state.
+    pub state: JobState,
+    /// Its tally.
+    pub tally: Tally,
+    /// When it was stored.
+    pub created_at: UnixMs,
+    /// When it was, or will be, due.
+    pub due_at: UnixMs,
+    /// When it became final.
+    pub finished_at: Option<UnixMs>,
+    /// Its last checkpoint, which stays when the job ends.
+    pub checkpoint: Option<String>,
+    /// What its handler returned.
+    pub output: Option<String>,
+    /// Its history.
+    pub history: Option<String>,
+}
+
+/// How many jobs of a queue are in a state.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Builder)]
+#[non_exhaustive]
+pub struct Count {
+    /// The queue.
+    pub queue: String,
+    /// The state.
+    pub state: JobState,
+    /// The number of jobs.
+    pub jobs: u64,
+}

@@ -1,0 +1,120 @@
+//! The contract between winddown and a backend. Applications do not need this module.
+//!
+//! Core decides what every outcome means; a backend applies fenced transitions atomically.
+//! `winddown-testkit` checks each rule below.
+//!
+//! 1. **Only the store's clock judges** due times and leases. Times are whole Unix milliseconds.
+//! 2. **Any call may be dropped, and may still happen**, even after its retry. Core puts a deadline
+//!    on every call and does all the retrying. A call must not wait behind a dropped one, so a
+//!    backend discards a connection that was left in the middle of a call.
+//! 3. **The worker's record is the fence.** It is *live* from [`JobStore::join`] until
+//!    [`WorkerStore::leave`] or [`WorkerStore::rescue`] marks it *gone*, which is for good. Only a
+//!    live record can claim, even if the claim races with the marking. A gone record is deleted
+//!    once it holds no job.
+//! 4. **A write about a run needs that run's [`Token`].** It is applied only while the job is
+//!    running under that token, and is otherwise refused as stale.
+//! 5. **Text is opaque.** Arguments, options, checkpoints, outputs and histories are JSON, stored
+//!    and returned byte for byte. Names are 1 to 128 bytes of UTF-8 with no control characters.
+//! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, and a
+//!    heartbeat the same however many jobs the worker holds.
+
+mod exchange;
+mod job;
+mod transaction;
+mod worker;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Want};
+pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
+pub use self::transaction::{Transaction, Write};
+pub use self::worker::{Heartbeat, Orphan, WorkerInfo};
+pub use crate::id::WorkerId;
+use crate::{JobId, Result};
+
+/// A time on the store's clock, in milliseconds since the Unix epoch.
+pub type UnixMs = i64;
+
+/// A duration in the store's unit, rounded up so that a short delay is still a delay.
+pub fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
+}
+
+/// A place where jobs are kept. See the [module's rules](self).
+///
+/// Its methods are called from the application's runtimes.
+#[async_trait]
+pub trait JobStore: Any + Debug + Send + Sync {
+    /// Stores all of `jobs` or none, and wakes the workers of their queues.
+    ///
+    /// A job whose id is already stored is left as it is, which makes a retry harmless. There are
+    /// at most 100,000 jobs, with distinct ids and at most 64 MiB of arguments.
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()>;
+
+    /// Reads one job. A scheduled job that is due reads as ready.
+    async fn job(&self, id: JobId) -> Result<Option<StoredJob>>;
+
+    /// Counts the jobs of each queue in each state, in any order and without zeros. A scheduled job
+    /// that is due counts as ready.
+    async fn counts(&self) -> Result<Vec<Count>>;
+
+    /// Creates the live record of a worker with a new id, and starts its lease.
+    ///
+    /// This is called on the worker's control thread. The handle must open connections of its own
+    /// on the calling runtime, and keep working while every other runtime is blocked.
+    async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>>;
+}
+
+/// One worker's handle to the store. See the [module's rules](self).
+///
+/// Three lines of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
+/// (`rescue`, `settle` and `prune`). A heartbeat must never wait behind the other two. Dropping the
+/// handle closes its connections and changes nothing in the store.
+#[async_trait]
+pub trait WorkerStore: Send + Sync {
+    /// Renews the lease if the record is live, even if it has run out. Never recreates a record.
+    ///
+    /// `stopping` says that the worker's stop has begun. Once true, it stays true in the record.
+    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat>;
+
+    /// Saves checkpoints and settlements and then claims jobs, in one commit.
+    ///
+    /// What happens depends on [`Exchange::number`] and the last number in the worker's record,
+    /// which starts at 0:
+    ///
+    /// | The number is | The store |
+    /// |---|---|
+    /// | greater | applies the writes; claims if the record is live; records the number |
+    /// | the same | writes nothing; replies with the first refusals, and the jobs still held under this number |
+    /// | smaller | writes nothing and claims nothing; no one reads the reply |
+    ///
+    /// With no record at all, every write is stale and nothing is claimed.
+    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply>;
+
+    /// Resolves when a job may have become ready or scheduled in one of the worker's queues since
+    /// the last call resolved, or since the join. It is only a hint, since workers also poll.
+    ///
+    /// It must be cancel safe, must recover from faults by itself, and must not be set off by an
+    /// exchange that writes no job, or idle workers would keep each other awake.
+    async fn wait(&self);
+
+    /// Marks this worker stopping and gone, and returns up to `limit` of the jobs that it still
+    /// holds. Deletes the record if there are none. Safe to repeat.
+    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>>;
+
+    /// Marks gone each worker whose lease ended before `expired_before`, and any that the backend
+    /// can prove dead. Then deletes the gone records that hold nothing, and returns up to `limit`
+    /// of the jobs that the others hold. The jobs stay as they are until they are settled.
+    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>>;
+
+    /// Applies the settlements of orphans, each under the token that it was claimed with.
+    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals>;
+
+    /// Deletes up to `limit` final jobs whose time to be kept has passed, and says how many.
+    async fn prune(&self, limit: usize) -> Result<usize>;
+}
