@@ -6,6 +6,8 @@
 mod backend;
 mod cases;
 mod runner;
+#[cfg(unix)]
+pub mod servers;
 
 pub use backend::Backend;
 pub use runner::main;
