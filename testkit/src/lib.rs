@@ -5,11 +5,16 @@
 
 mod backend;
 mod cases;
+mod link;
+mod proxy;
+#[cfg(test)]
+mod reference;
 mod runner;
 #[cfg(unix)]
 pub mod servers;
 
 pub use backend::Backend;
+pub use proxy::Proxy;
 pub use runner::main;
 
 /// Defines the `main` of a test target that runs the whole suite against a [`Backend`].

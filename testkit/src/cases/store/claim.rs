@@ -1,0 +1,168 @@
+//! Which jobs a claim takes, and in what order.
+
+use futures_util::future::try_join_all;
+
+use super::support::*;
+
+cases! {
+    a_claim_carries_the_job_and_its_token,
+    higher_priority_goes_first,
+    earlier_due_time_goes_first_within_a_priority,
+    arrival_breaks_ties,
+    order_holds_across_kinds,
+    unknown_kinds_wait_for_a_worker_that_knows_them,
+    only_wanted_queues_are_claimed_from,
+    each_queue_has_its_own_limit,
+    concurrent_workers_never_share_a_job,
+}
+
+async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let new = job_with(|job| (job.args, job.options) = ("[1]".into(), Some("[2]".into())));
+    let id = store.add_one(new).await?;
+    let worker = store.worker().await?;
+    worker.send(|_| {}).await?;
+    let before = worker.let_pass(Default::default()).await?;
+    let reply = worker.ask(10).await?;
+
+    let claimed_at = reply.claimed.first().context("nothing was claimed")?.claim.claimed_at;
+    ensure!((before..=worker.now().await?).contains(&claimed_at), "{reply:?}");
+    let claim = Claim::builder()
+        .job(id)
+        .token(Token { worker: worker.id, exchange: 2 })
+        .claimed_at(claimed_at)
+        .kind(KIND.into())
+        .options("[2]".into())
+        .tally(Tally::default());
+    let claimed = ClaimedJob::builder().claim(claim.build()).queue(QUEUE.into()).args("[1]".into());
+    assert_eq!(reply, Reply::builder().live(true).claimed(vec![claimed.build()]).build());
+    let stored = store.read(id).await?;
+    assert_eq!((stored.state, stored.tally), (Running, Tally::default()));
+    Ok(())
+}
+
+/// Checks the order twice: in what a short claim selects, and in how a long one is listed.
+async fn assert_order(worker: &Worker, all: &[JobId], order: &[usize]) -> Result<()> {
+    let mut claimed = worker.claim(1).await?;
+    claimed.extend(worker.claim(2).await?);
+    claimed.extend(worker.claim(BATCH).await?);
+    let places = claimed.iter().filter_map(|claim| all.iter().position(|id| *id == claim.job));
+    assert_eq!(places.collect::<Vec<_>>(), order);
+    Ok(())
+}
+
+async fn higher_priority_goes_first(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    // The due times pull the other way, and are far enough apart to outweigh a packed score.
+    let batch = [-1000, 0, 1000, -1, 10, 999, 2].map(|priority| {
+        let due = Due::At(if priority < 5 { 0 } else { 1_500_000_000_000 + i64::from(priority) });
+        job_with(|job| (job.priority, job.due) = (priority, due))
+    });
+    let all = store.add(batch).await?;
+    assert_order(&store.worker().await?, &all, &[2, 5, 4, 6, 1, 3, 0]).await
+}
+
+async fn earlier_due_time_goes_first_within_a_priority(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let mut all = vec![store.add_one(job()).await?];
+    let times = [1_500_000_000_001, 1_500_000_000_000, 1000, 0, 999];
+    all.extend(store.add(times.map(|time| job_with(|job| job.due = Due::At(time)))).await?);
+    assert_order(&store.worker().await?, &all, &[4, 5, 3, 2, 1, 0]).await
+}
+
+async fn arrival_breaks_ties(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let mut all = Vec::new();
+    for size in [1, 15, 1, 15] {
+        let tied: Vec<_> = (0..size).map(|_| job_with(|job| job.due = Due::At(1000))).collect();
+        all.extend(store.add(tied).await?);
+    }
+    assert_order(&store.worker().await?, &all, &Vec::from_iter(0..32)).await
+}
+
+async fn order_holds_across_kinds(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let batch = [("a", 0, 2), ("b", 0, 2), ("a", 0, 2), ("c", 0, 1), ("b", 1, 3), ("c", -1, 0)];
+    let batch = batch.map(|(kind, priority, due)| {
+        job_with(|job| (job.kind, job.priority, job.due) = (kind.into(), priority, Due::At(due)))
+    });
+    let all = store.add(batch).await?;
+    let kinds = ["a", "b", "c"].map(String::from).to_vec();
+    let worker = store.worker_with(|info| info.kinds = kinds).await?;
+    assert_order(&worker, &all, &[4, 3, 0, 1, 2, 5]).await
+}
+
+async fn unknown_kinds_wait_for_a_worker_that_knows_them(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    // More than any one batch, so that looking only at the head of the line is not enough.
+    let unknown = (0..2 * BATCH).map(|_| job_with(|job| job.kind = "new".into()));
+    let unknown = store.add(unknown.collect::<Vec<_>>()).await?;
+    let untouched = store.read(unknown[0]).await?;
+    let known = store.add_one(job()).await?;
+
+    let old = store.worker().await?;
+    assert_eq!(ids(&old.claim(2).await?), [known]);
+    assert_eq!(store.read(unknown[0]).await?, untouched);
+    let new = store.worker_with(|info| info.kinds.push("new".into())).await?;
+    assert_eq!(ids(&new.claim(2).await?), unknown[..2]);
+    Ok(())
+}
+
+async fn only_wanted_queues_are_claimed_from(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let queues = [OTHER_QUEUE, "unworked", QUEUE];
+    let all = store.add(queues.map(|queue| job_with(|job| job.queue = queue.into()))).await?;
+    let worker = store.worker().await?;
+    assert_eq!(worker.send(|_| {}).await?.claimed, []);
+    assert_eq!(ids(&worker.claim(10).await?), [all[2]]);
+    Ok(())
+}
+
+async fn each_queue_has_its_own_limit(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let first = store.add(jobs(5)).await?;
+    let second =
+        store.add([(); 5].map(|()| job_with(|job| job.queue = OTHER_QUEUE.into()))).await?;
+    let worker = store.worker().await?;
+    let wants = vec![want(OTHER_QUEUE, 3), want(QUEUE, 2)];
+    let reply = worker.send(|exchange| exchange.wants = wants).await?;
+    let from = |queue| -> Vec<_> {
+        reply.claimed.iter().filter(|job| job.queue == queue).map(|job| job.claim.job).collect()
+    };
+    assert_eq!(from(QUEUE), first[..2]);
+    assert_eq!(from(OTHER_QUEUE), second[..3]);
+    Ok(())
+}
+
+async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    // Half are scheduled, so that the workers also race to make them ready.
+    let delay = |index: u64| Due::After(std::time::Duration::from_millis(index % 2));
+    let batch: Vec<_> = (0..600).map(|index| job_with(|job| job.due = delay(index))).collect();
+    let all = store.add(batch).await?;
+    until("all are due", async || Ok(store.counts().await? == [count(QUEUE, Ready, 600)])).await?;
+
+    let join = async |_| Store::open(fixture).await?.worker().await;
+    let workers = try_join_all((0..4).map(join)).await?;
+    let drain = |worker: Worker| async move {
+        let (mut ran, mut held) = (Vec::new(), Vec::new());
+        loop {
+            let reply = worker.send(|exchange| {
+                exchange.settlements = held.iter().map(complete).collect();
+                exchange.wants = vec![want(QUEUE, 7)];
+            });
+            let reply = reply.await?;
+            accepted(&reply.refusals)?;
+            held = claims(&reply);
+            ran.extend(ids(&held));
+            if held.is_empty() {
+                return anyhow::Ok(ran);
+            }
+        }
+    };
+    let ran = try_join_all(workers.into_iter().map(drain).map(tokio::spawn)).await?;
+    let ran = ran.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    ensure!(sorted(ran) == all, "a job was claimed twice, or never");
+    assert_eq!(store.counts().await?, [count(QUEUE, Completed, 600)]);
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! What settlements and checkpoints write.
+
+use std::time::Duration;
+
+use super::support::*;
+
+cases! {
+    finishing_records_the_outcome,
+    a_requeue_changes_nothing_that_it_was_not_told_to,
+    a_requeued_job_keeps_its_place_in_line,
+    a_retry_waits_for_its_delay,
+    a_retry_with_no_delay_goes_to_the_back_of_the_line,
+    the_tally_and_history_are_replaced_and_reach_the_next_run,
+    a_settled_job_can_be_claimed_in_the_same_exchange,
+    a_checkpoint_is_replaced_and_removed,
+    a_checkpoint_reaches_the_next_run_and_outlasts_the_job,
+    only_an_advanced_checkpoint_ends_the_crash_streak,
+    full_size_exchanges_work,
+}
+
+async fn finishing_records_the_outcome(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    for (state, output) in [(Completed, Some("[1]".to_owned())), (Failed, None)] {
+        let (worker, [claim]) = store.busy_worker().await?;
+        let mut expected = store.read(claim.job).await?;
+        let next = Next::Finish { state, output: output.clone(), keep: HOUR };
+        let mut end = settlement(&claim, next);
+        (end.tally, end.history) = (tally(), Some("[2]".into()));
+        let before = worker.let_pass(Duration::ZERO).await?;
+        worker.end([end.clone()]).await?;
+        let during = before..=worker.now().await?;
+
+        let stored = store.read(claim.job).await?;
+        ensure!(stored.finished_at.is_some_and(|time| during.contains(&time)), "{stored:?}");
+        (expected.state, expected.output, expected.tally) = (state, output, end.tally);
+        (expected.history, expected.finished_at) = (end.history, stored.finished_at);
+        assert_eq!(stored, expected);
+        assert_eq!(worker.claim(1).await?, []);
+        assert_eq!(worker.leave(1).await?, []);
+    }
+    Ok(())
+}
+
+async fn a_requeue_changes_nothing_that_it_was_not_told_to(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let id = store.add_one(job_with(|job| (job.priority, job.due) = (3, Due::At(1000)))).await?;
+    let before = store.read(id).await?;
+    let worker = store.worker().await?;
+    let [claim] = worker.take().await?;
+    worker.end([requeue(&claim)]).await?;
+    assert_eq!(store.read(id).await?, before);
+
+    worker.take::<1>().await?;
+    worker.hand_back(&worker.leave(1).await?).await?;
+    assert_eq!(store.read(id).await?, before);
+    Ok(())
+}
+
+async fn a_requeued_job_keeps_its_place_in_line(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let all = store.add(jobs(5)).await?;
+    let worker = store.worker().await?;
+    let [first, second, third] = worker.take().await?;
+    worker.let_pass(Duration::ZERO).await?;
+    let urgent = store.add_one(job_with(|job| job.priority = 1)).await?;
+    for claim in [second, third, first] {
+        worker.end([requeue(&claim)]).await?;
+    }
+    assert_eq!(ids(&worker.claim(10).await?), [&[urgent], &all[..]].concat());
+    Ok(())
+}
+
+async fn a_retry_waits_for_its_delay(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [late, early]) = store.busy_worker().await?;
+    let moment = Duration::from_millis(30);
+    let before = worker.now().await?;
+    let ends = [(&late, HOUR), (&early, moment)];
+    worker.end(ends.map(|(claim, delay)| settlement(claim, Next::Schedule(delay)))).await?;
+    let during = before..=worker.now().await?;
+
+    worker.let_pass(moment).await?;
+    assert_eq!(ids(&worker.claim(10).await?), [early.job]);
+    let stored = store.read(late.job).await?;
+    assert_eq!((stored.state, stored.finished_at), (Scheduled, None));
+    ensure!(during.contains(&(stored.due_at - millis(HOUR))), "{stored:?} during {during:?}");
+    Ok(())
+}
+
+async fn a_retry_with_no_delay_goes_to_the_back_of_the_line(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [claim]) = store.busy_worker().await?;
+    let waiting = store.add_one(job()).await?;
+    worker.let_pass(Duration::ZERO).await?;
+    worker.end([settlement(&claim, Next::Schedule(Duration::ZERO))]).await?;
+    assert_eq!(ids(&worker.claim(10).await?), [waiting, claim.job]);
+    Ok(())
+}
+
+async fn the_tally_and_history_are_replaced_and_reach_the_next_run(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (worker, [mut claim]) = Store::open(fixture).await?.busy_worker().await?;
+    let most = Tally::builder().attempts(i32::MAX).interruptions(1).crashes(0).crash_streak(0);
+    let rounds = [
+        (Next::Requeue, tally(), Some("[1]")),
+        (Next::Schedule(Duration::ZERO), most.build(), Some("[2]")),
+        (Next::Requeue, Tally::default(), None),
+    ];
+    for (next, tally, history) in rounds {
+        let mut end = settlement(&claim, next);
+        (end.tally, end.history) = (tally, history.map(String::from));
+        worker.end([end]).await?;
+        [claim] = worker.take().await?;
+        assert_eq!((claim.tally, claim.history.as_deref()), (tally, history));
+    }
+    Ok(())
+}
+
+async fn a_settled_job_can_be_claimed_in_the_same_exchange(fixture: &Fixture) -> Result<()> {
+    let (worker, [first, second]) = Store::open(fixture).await?.busy_worker().await?;
+    let reply = worker.send(|exchange| {
+        let retry = settlement(&second, Next::Schedule(Duration::ZERO));
+        exchange.settlements = vec![requeue(&first), retry];
+        exchange.wants = vec![want(QUEUE, 10)];
+    });
+    let again = claims(&reply.await?);
+    assert_eq!(ids(&again), [first.job, second.job]);
+    assert_eq!(again[0].token, Token { worker: worker.id, exchange: 2 });
+    worker.end(again.iter().map(complete)).await
+}
+
+async fn a_checkpoint_is_replaced_and_removed(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [claim]) = store.busy_worker().await?;
+    let mut expected = store.read(claim.job).await?;
+    for value in [Some("[1,2]"), Some("3"), None] {
+        let mut write = checkpoint(&claim, "");
+        write.value = value.map(String::from);
+        expected.checkpoint = write.value.clone();
+        worker.save(write).await?;
+        assert_eq!(store.read(claim.job).await?, expected);
+    }
+    Ok(())
+}
+
+async fn a_checkpoint_reaches_the_next_run_and_outlasts_the_job(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [mut claim]) = store.busy_worker().await?;
+    worker.save(checkpoint(&claim, "1")).await?;
+    for next in [Next::Requeue, Next::Schedule(Duration::ZERO)] {
+        worker.end([settlement(&claim, next)]).await?;
+        let again = worker.ask(1).await?.claimed.pop().context("the job was not claimed again")?;
+        assert_eq!(again.checkpoint.as_deref(), Some("1"));
+        claim = again.claim;
+    }
+    worker.end([complete(&claim)]).await?;
+    assert_eq!(store.read(claim.job).await?.checkpoint.as_deref(), Some("1"));
+    Ok(())
+}
+
+async fn only_an_advanced_checkpoint_ends_the_crash_streak(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [mut claim]) = store.busy_worker().await?;
+    claim.tally = tally();
+    worker.end([requeue(&claim)]).await?;
+    let [mut claim] = worker.take().await?;
+    let mut write = checkpoint(&claim, "1");
+    worker.save(write.clone()).await?;
+    assert_eq!(store.read(claim.job).await?.tally, tally());
+
+    write.advanced = true;
+    worker.save(write).await?;
+    claim.tally.crash_streak = 0;
+    assert_eq!(store.read(claim.job).await?.tally, claim.tally);
+    assert_eq!(orphaned(&worker.leave(1).await?), [claim]);
+    Ok(())
+}
+
+async fn full_size_exchanges_work(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.add(jobs(BATCH)).await?;
+    let held = worker.claim(BATCH).await?;
+    let checkpoints = held.iter().map(|claim| checkpoint(claim, &format!("\"{}\"", claim.job)));
+    accepted(&worker.send(|exchange| exchange.checkpoints.extend(checkpoints)).await?.refusals)?;
+
+    let again = worker.prepare(|exchange| {
+        exchange.settlements = held.iter().map(requeue).collect();
+        exchange.wants = vec![want(QUEUE, BATCH)];
+    });
+    let reply = worker.exchange(again.clone()).await?;
+    ensure!(ids(&claims(&reply)) == ids(&held), "jobs are missing or out of order");
+    for job in &reply.claimed {
+        assert_eq!(job.checkpoint, Some(format!("\"{}\"", job.claim.job)));
+    }
+    ensure!(worker.exchange(again).await? == reply, "the repeat got another reply");
+
+    let stale = worker.prepare(|exchange| exchange.settlements.extend(held.iter().map(complete)));
+    for _ in 0..2 {
+        let refused = worker.exchange(stale.clone()).await?.refusals.stale;
+        ensure!(sorted(refused) == ids(&held), "not every stale write was refused");
+    }
+    worker.end(claims(&reply).iter().map(complete)).await?;
+    assert_eq!(store.counts().await?, [count(QUEUE, Completed, BATCH)]);
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! The proxy's faults, for a store that is not reached over TCP.
+
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use tokio::runtime::Handle;
+use winddown_core::store::{
+    Count, Exchange, Heartbeat, JobStore, NewJob, Orphan, Refusals, Reply, Settlement, StoredJob,
+    UnixMs, WorkerInfo, WorkerStore,
+};
+use winddown_core::{Error, JobId, Result};
+
+use crate::proxy::{Mode, Switch};
+
+/// Call this on the case's runtime, which will deliver the held calls.
+pub(super) fn wrap(store: Arc<dyn JobStore>, switch: &Switch) -> Arc<dyn JobStore> {
+    Arc::new(LinkedStore(Connection::new(store, switch.clone(), Handle::current())))
+}
+
+/// Stands for one connection of a backend that replaces it when it is cut or found silent.
+#[derive(Debug)]
+struct Connection<S: ?Sized> {
+    store: Arc<S>,
+    number: AtomicU64,
+    switch: Switch,
+    /// Outlives the caller's runtime, as a held call must.
+    runtime: Handle,
+}
+
+impl<S: ?Sized> Connection<S> {
+    fn new(store: Arc<S>, switch: Switch, runtime: Handle) -> Self {
+        Self { store, number: AtomicU64::new(switch.connect()), switch, runtime }
+    }
+
+    /// The connection for the next call. A silent one costs that call, and is then replaced.
+    fn number(&self) -> u64 {
+        let (number, faults) = (self.number.load(Ordering::Relaxed), self.switch.faults());
+        if number >= faults.cut_below.max(faults.silent_below) {
+            return number;
+        }
+        let new = self.switch.connect();
+        self.number.store(new, Ordering::Relaxed);
+        if number < faults.cut_below { new } else { number }
+    }
+
+    async fn carry<T, F>(&self, call: impl FnOnce(Arc<S>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let number = self.number();
+        let call = call(self.store.clone());
+        let round_trip = async {
+            self.switch.passable(number).await;
+            let reply = self.deliver(number, call).await;
+            let faults = self.switch.faults();
+            if faults.mode == Mode::DropReplies {
+                pending::<()>().await;
+            }
+            if !faults.latency.is_zero() {
+                tokio::time::sleep(faults.latency).await;
+            }
+            self.switch.passable(number).await;
+            reply
+        };
+        tokio::select! {
+            biased;
+            () = self.switch.severed(number) => Err(cut()),
+            reply = round_trip => reply,
+        }
+    }
+
+    async fn deliver<T: Send + 'static>(
+        &self,
+        number: u64,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let Some(held) = self.switch.hold() else { return call.await };
+        let switch = self.switch.clone();
+        let late = self.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                () = switch.severed(number) => Err(cut()),
+                () = held.released() => call.await,
+            }
+        });
+        late.await.map_err(|error| Error::unavailable("the held call was lost", error))?
+    }
+}
+
+fn cut() -> Error {
+    let source = io::Error::from(io::ErrorKind::ConnectionReset);
+    Error::unavailable("the test cut the link to the store", source)
+}
+
+#[derive(Debug)]
+struct LinkedStore(Connection<dyn JobStore>);
+
+#[async_trait]
+impl JobStore for LinkedStore {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+        self.0.carry(|store| async move { store.enqueue(jobs).await }).await
+    }
+
+    async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
+        self.0.carry(|store| async move { store.job(id).await }).await
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>> {
+        self.0.carry(|store| async move { store.counts().await }).await
+    }
+
+    async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
+        let Connection { store, switch, runtime, .. } = &self.0;
+        let own = Connection::new(store.clone(), switch.clone(), runtime.clone());
+        let handle = own.carry(|store| async move { store.join(worker).await }).await?;
+        let handle = Arc::<dyn WorkerStore>::from(handle);
+        let connect = || Connection::new(handle.clone(), switch.clone(), runtime.clone());
+        let (heartbeats, exchanges, upkeep) = (connect(), connect(), connect());
+        Ok(Box::new(LinkedWorker { heartbeats, exchanges, upkeep }))
+    }
+}
+
+struct LinkedWorker {
+    heartbeats: Connection<dyn WorkerStore>,
+    exchanges: Connection<dyn WorkerStore>,
+    upkeep: Connection<dyn WorkerStore>,
+}
+
+#[async_trait]
+impl WorkerStore for LinkedWorker {
+    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+        self.heartbeats.carry(|store| async move { store.heartbeat(stopping).await }).await
+    }
+
+    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
+        self.exchanges.carry(|store| async move { store.exchange(exchange).await }).await
+    }
+
+    /// Wake-ups get through any fault. They are only hints, and the claim that follows does not.
+    async fn wait(&self) {
+        self.exchanges.store.wait().await;
+    }
+
+    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
+        self.exchanges.carry(|store| async move { store.leave(limit).await }).await
+    }
+
+    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+        self.upkeep.carry(|store| async move { store.rescue(expired_before, limit).await }).await
+    }
+
+    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
+        self.upkeep.carry(|store| async move { store.settle(settlements).await }).await
+    }
+
+    async fn prune(&self, limit: usize) -> Result<usize> {
+        self.upkeep.carry(|store| async move { store.prune(limit).await }).await
+    }
+}

@@ -1,0 +1,155 @@
+//! The faults in force on a link, shared between a test and whatever carries the traffic.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Mode {
+    #[default]
+    Open,
+    DropReplies,
+    HoldRequests,
+    Silent,
+    Cut,
+}
+
+/// Connections are numbered from 0, so "all that are open now" is "all below the next number".
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Faults {
+    pub(crate) mode: Mode,
+    pub(crate) latency: Duration,
+    pub(crate) silent_below: u64,
+    pub(crate) cut_below: u64,
+    connections: u64,
+    releases: u64,
+    held: usize,
+}
+
+impl Faults {
+    pub(crate) fn is_cut(&self, connection: u64) -> bool {
+        self.mode == Mode::Cut || connection < self.cut_below
+    }
+
+    fn is_silent(&self, connection: u64) -> bool {
+        self.mode == Mode::Silent || connection < self.silent_below
+    }
+}
+
+/// Sets and reads the [`Faults`]. [`Proxy`](super::Proxy) documents each of them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Switch(watch::Sender<Faults>);
+
+/// The test's side.
+impl Switch {
+    pub(crate) fn delay(&self, latency: Duration) {
+        self.0.send_modify(|faults| faults.latency = latency);
+    }
+
+    pub(crate) fn drop_replies(&self) {
+        self.0.send_modify(|faults| faults.mode = Mode::DropReplies);
+    }
+
+    pub(crate) fn hold_requests(&self) {
+        self.0.send_modify(|faults| faults.mode = Mode::HoldRequests);
+    }
+
+    pub(crate) async fn holding(&self) {
+        self.until(|faults| faults.held > 0).await;
+    }
+
+    pub(crate) async fn release(&self) {
+        self.0.send_modify(|faults| {
+            faults.releases += 1;
+            if faults.mode == Mode::HoldRequests {
+                faults.mode = Mode::Open;
+            }
+        });
+        self.until(|faults| faults.held == 0).await;
+    }
+
+    pub(crate) fn silence(&self) {
+        self.0.send_modify(|faults| faults.mode = Mode::Silent);
+    }
+
+    pub(crate) fn silence_existing(&self) {
+        self.0.send_modify(|faults| faults.silent_below = faults.connections);
+    }
+
+    pub(crate) fn cut(&self) {
+        self.0.send_modify(|faults| {
+            faults.mode = Mode::Cut;
+            faults.cut_below = faults.connections;
+        });
+    }
+
+    pub(crate) fn heal(&self) {
+        self.0.send_modify(|faults| {
+            faults.mode = Mode::Open;
+            faults.latency = Duration::ZERO;
+        });
+    }
+}
+
+/// The carrier's side.
+impl Switch {
+    pub(crate) fn faults(&self) -> Faults {
+        *self.0.borrow()
+    }
+
+    /// Numbers a new connection.
+    pub(crate) fn connect(&self) -> u64 {
+        let mut number = 0;
+        self.0.send_modify(|faults| {
+            number = faults.connections;
+            faults.connections += 1;
+        });
+        number
+    }
+
+    /// Resolves when traffic may move on a connection.
+    pub(crate) async fn passable(&self, connection: u64) {
+        self.until(|faults| !faults.is_silent(connection) && !faults.is_cut(connection)).await;
+    }
+
+    /// Resolves when a connection has been cut.
+    pub(crate) async fn severed(&self, connection: u64) {
+        self.until(|faults| faults.is_cut(connection)).await;
+    }
+
+    /// Counts a request as held, if requests are being held.
+    pub(crate) fn hold(&self) -> Option<Held> {
+        let mut held = None;
+        self.0.send_if_modified(|faults| {
+            if faults.mode == Mode::HoldRequests {
+                faults.held += 1;
+                held = Some(Held { switch: self.clone(), releases: faults.releases });
+            }
+            held.is_some()
+        });
+        held
+    }
+
+    async fn until(&self, condition: impl FnMut(&Faults) -> bool) {
+        // The channel cannot close, because `self` is a sender.
+        _ = self.0.subscribe().wait_for(condition).await;
+    }
+}
+
+/// A held request. Dropping this says that it has been delivered.
+pub(crate) struct Held {
+    switch: Switch,
+    releases: u64,
+}
+
+impl Held {
+    pub(crate) async fn released(&self) {
+        self.switch.until(|faults| faults.releases > self.releases).await;
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.switch.0.send_modify(|faults| faults.held -= 1);
+    }
+}

@@ -1,0 +1,74 @@
+//! Runs the store cases on the reference store.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use winddown_core::JobId;
+use winddown_core::store::JobStore;
+
+use super::MemoryStore;
+use crate::{Backend, cases, runner};
+
+/// The stores that exist, by URL.
+static STORES: Mutex<BTreeMap<String, MemoryStore>> = Mutex::new(BTreeMap::new());
+
+/// A reference store that this process can open by URL.
+pub(crate) struct Memory {
+    url: String,
+}
+
+pub(crate) fn find(url: &str) -> Result<MemoryStore> {
+    STORES.lock().unwrap().get(url).cloned().with_context(|| format!("no store is at {url}"))
+}
+
+#[async_trait]
+impl Backend for Memory {
+    async fn create() -> Result<Self> {
+        let url = format!("memory:{}", JobId::generate());
+        STORES.lock().unwrap().insert(url.clone(), MemoryStore::default());
+        Ok(Self { url })
+    }
+
+    async fn create_alone() -> Result<Self> {
+        Self::create().await
+    }
+
+    async fn open(url: &str) -> Result<Arc<dyn JobStore>> {
+        Ok(Arc::new(find(url)?))
+    }
+
+    fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    async fn footprint(&self) -> Result<u64> {
+        Ok(find(&self.url)?.with(|state, _| state.jobs.len() + state.workers.len()) as u64)
+    }
+
+    async fn take_down(&self) -> Result<()> {
+        bail!("the reference store has no server to take down")
+    }
+
+    async fn bring_up(&self) -> Result<()> {
+        bail!("the reference store has no server to bring up")
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        STORES.lock().unwrap().remove(&self.url);
+    }
+}
+
+#[test]
+fn the_reference_store_passes_every_store_case() {
+    let mut cases = cases::all();
+    cases.retain(|case| case.name().starts_with("store::"));
+    assert!(!cases.is_empty());
+    for case in cases {
+        println!("{}", case.name());
+        runner::run::<Memory>(&case).unwrap();
+    }
+}
