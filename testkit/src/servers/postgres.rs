@@ -33,7 +33,7 @@ pub struct Postgres {
 impl Postgres {
     /// The URL of a server that the tests of this process share, which starts on first use.
     ///
-    /// `WINDDOWN_TEST_POSTGRES_URL` names an existing server to use instead.
+    /// `WINDDOWN_TEST_POSTGRES_URL` names an existing server to use instead, with a superuser.
     pub fn shared_url() -> Result<String> {
         static SHARED: OnceLock<Result<Postgres>> = OnceLock::new();
         if let Some(url) = env::var_os(URL_VARIABLE) {
@@ -51,11 +51,12 @@ impl Postgres {
     pub fn start_in(folder: Folder, settings: &[&str]) -> Result<Self> {
         let bin = programs()?;
         // Other users of the machine can reach the port, so the superuser has a real password.
+        // SCRAM would cost an unoptimised client tens of milliseconds for each connection.
         let password = winddown_core::store::WorkerId::generate().to_string();
         folder.write("password", &password)?;
         Program::new(bin.join("initdb"))
             .args(["--pgdata=data", "--username=postgres", "--pwfile=password"])
-            .args(["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"])
+            .args(["--auth=md5", "--encoding=UTF8", "--locale=C", "--no-sync"])
             // Unlike KILL, this lets it free its shared memory.
             .stop_signal("TERM")
             .run(&folder)?;

@@ -1,0 +1,81 @@
+use std::sync::Arc;
+
+use sqlx::PgPool;
+use winddown_core::Result;
+
+use crate::PostgresStore;
+use crate::session::Source;
+
+/// The settings of a [`PostgresStore`]. Each is also a URL parameter of the same name.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PostgresBuilder {
+    pub(crate) schema: String,
+    pub(crate) poll_only: bool,
+    pub(crate) verify_only: bool,
+}
+
+impl Default for PostgresBuilder {
+    fn default() -> Self {
+        Self { schema: "winddown".to_owned(), poll_only: false, verify_only: false }
+    }
+}
+
+impl PostgresBuilder {
+    /// The schema that holds the store. The default is `winddown`.
+    ///
+    /// The name is taken as it is, case included. Connecting fails unless it is 1 to 63 bytes with
+    /// no control characters, and not one that PostgreSQL reserves.
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.schema = name.into();
+        self
+    }
+
+    /// Whether to do without `LISTEN` and `NOTIFY`, so that workers find jobs only by polling.
+    /// The default is `false`.
+    pub fn poll_only(mut self, poll_only: bool) -> Self {
+        self.poll_only = poll_only;
+        self
+    }
+
+    /// Whether to fail, instead of migrating, if the store is missing or older than this release.
+    /// The default is `false`. See [`migrations`](crate::migrations).
+    pub fn verify_only(mut self, verify_only: bool) -> Self {
+        self.verify_only = verify_only;
+        self
+    }
+
+    /// Connects to a `postgres://` or `postgresql://` URL, and sets up or checks the store.
+    ///
+    /// The URL's parameters override this builder's settings. What it leaves out comes from the
+    /// `PG*` environment variables and `.pgpass`. It makes one try, and gives a server 5 seconds to
+    /// answer.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`] for a malformed URL, an unknown parameter or a bad schema name; [`Unavailable`]
+    /// if the server cannot be reached; [`Store`] if it refuses; [`Incompatible`] if it is too old,
+    /// or the store's format does not fit this release.
+    ///
+    /// # Cancel safety
+    ///
+    /// A migration happens wholly or not at all.
+    ///
+    /// [`Invalid`]: winddown_core::Error::Invalid
+    /// [`Unavailable`]: winddown_core::Error::Unavailable
+    /// [`Store`]: winddown_core::Error::Store
+    /// [`Incompatible`]: winddown_core::Error::Incompatible
+    pub async fn connect(self, url: &str) -> Result<PostgresStore> {
+        let (builder, options) = crate::url::parse(url, self)?;
+        PostgresStore::open(builder, Source::Url(Arc::new(options))).await
+    }
+
+    /// Like [`connect`](Self::connect), but with the application's pool, which is never closed.
+    ///
+    /// Enqueues and reads borrow the pool's connections. Migrations and workers open their own, so
+    /// that a busy pool cannot cost a worker its lease. Each of those takes the pool's connect
+    /// options as they are at that moment, and does not run its `after_connect` hook.
+    pub async fn connect_pool(self, pool: PgPool) -> Result<PostgresStore> {
+        PostgresStore::open(self, Source::Pool(pool)).await
+    }
+}

@@ -1,0 +1,113 @@
+//! Sorts the driver's errors by whether a retry may cure them, and says what to do.
+
+use std::io;
+use std::time::Duration;
+
+use sqlx::postgres::PgConnectOptions;
+use winddown_core::Error;
+
+/// The code that `settle_in_transaction` raises.
+const STALE: &str = "WD001";
+
+/// The error of a call on an open connection.
+pub(crate) fn call(error: sqlx::Error) -> Error {
+    if code(&error).as_deref() == Some(STALE) {
+        return Error::Stale;
+    }
+    sort("a call to PostgreSQL failed", error)
+}
+
+/// The error of checking or migrating the schema.
+pub(crate) fn set_up(error: sqlx::Error) -> Error {
+    sort("could not set up winddown's schema in PostgreSQL", error)
+}
+
+/// The error of opening a connection. It names the server and the user, and never the password.
+pub(crate) fn connect(options: &PgConnectOptions, error: sqlx::Error) -> Error {
+    let server = match options.get_socket() {
+        Some(folder) => folder.display().to_string(),
+        None => format!("{}:{}", options.get_host(), options.get_port()),
+    };
+    let user = options.get_username();
+    sort(&format!("could not connect to PostgreSQL at {server} as {user:?}"), error)
+}
+
+/// A reply that this release's SQL cannot have made.
+pub(crate) fn unexpected(error: sqlx::Error) -> Error {
+    let advice = "check that nothing but winddown has changed its schema";
+    Error::store(format!("PostgreSQL gave an unexpected reply: {error}; {advice}"), error)
+}
+
+/// Gives up on `future` after `limit`.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    future: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    tokio::time::timeout(limit, future).await.unwrap_or_else(|_| {
+        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:?}")).into())
+    })
+}
+
+pub(crate) fn code(error: &sqlx::Error) -> Option<String> {
+    Some(error.as_database_error()?.code()?.into_owned())
+}
+
+enum Cure {
+    Retry,
+    Act,
+}
+
+fn sort(what: &str, error: sqlx::Error) -> Error {
+    const TLS: &str = "check sslmode, sslrootcert and the server's certificate";
+    const REACH: &str = "check that the server is running and can be reached";
+    let (cause, (cure, advice)) = match &error {
+        sqlx::Error::Database(refusal) => {
+            let code = code(&error).unwrap_or_default();
+            (refusal.message().to_owned(), sort_refusal(&code, refusal.message()))
+        }
+        // rustls reports a certificate that it rejects as invalid data.
+        sqlx::Error::Io(io) if io.kind() == io::ErrorKind::InvalidData => {
+            (io.to_string(), (Cure::Act, TLS))
+        }
+        sqlx::Error::Io(io) => (io.to_string(), (Cure::Retry, REACH)),
+        sqlx::Error::Tls(tls) => (tls.to_string(), (Cure::Act, TLS)),
+        sqlx::Error::Protocol(_) => {
+            (error.to_string(), (Cure::Retry, "check that the server is PostgreSQL"))
+        }
+        sqlx::Error::PoolTimedOut => {
+            (error.to_string(), (Cure::Retry, "the pool is busy, or the server cannot be reached"))
+        }
+        sqlx::Error::PoolClosed => {
+            (error.to_string(), (Cure::Act, "close the pool after the last use of the queue"))
+        }
+        _ => (error.to_string(), (Cure::Act, "check the connection's settings")),
+    };
+    let message = format!("{what}: {cause}; {advice}");
+    match cure {
+        Cure::Retry => Error::unavailable(message, error),
+        Cure::Act => Error::store(message, error),
+    }
+}
+
+/// Sorts by SQLSTATE, whose first two characters are its class.
+fn sort_refusal(code: &str, message: &str) -> (Cure, &'static str) {
+    const LOGIN: &str = "check the user name, the password and pg_hba.conf";
+    match (code.get(..2).unwrap_or_default(), code) {
+        // PgBouncer has this one code for everything.
+        (_, "08P01") if message.contains("authentication") => (Cure::Act, LOGIN),
+        (_, "08P01") if message.starts_with("no such") => (Cure::Act, "check the pooler's setup"),
+        ("28", _) => (Cure::Act, LOGIN),
+        (_, "3D000") => (Cure::Act, "create the database, or correct its name"),
+        (_, "42501") => (Cure::Act, "grant the role that right"),
+        (_, "3F000" | "42P01" | "42883") => {
+            (Cure::Act, "check that this is the queue's database, and that its schema is intact")
+        }
+        (_, "42P07" | "42710" | "42723") => (Cure::Act, "give winddown a schema of its own"),
+        (_, "25P02") => (Cure::Act, "roll the transaction back"),
+        (_, "53100") => (Cure::Act, "free some of the server's disk"),
+        (_, "53300") => (Cure::Retry, "use fewer connections, or raise the server's limit"),
+        (_, "25006") => (Cure::Retry, "unless a failover is under way, connect to the primary"),
+        ("08" | "40" | "53" | "57", _) | (_, "25P03" | "55P03") => (Cure::Retry, "try again"),
+        _ => (Cure::Act, "see the server's log"),
+    }
+}

@@ -1,0 +1,37 @@
+//! The PostgreSQL backend of the winddown job queue, for PostgreSQL 14 and later.
+//!
+//! ```rust,no_run
+//! use winddown_postgres::PostgresStore;
+//!
+//! # async fn example(pool: winddown_postgres::sqlx::PgPool) -> winddown_core::Result<()> {
+//! let from_url = PostgresStore::connect("postgres://app@localhost/app").await?;
+//! let from_pool = PostgresStore::builder().schema("jobs").connect_pool(pool).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A `&mut sqlx::Transaction` can carry an enqueue, or a job's completion, so that it commits
+//! with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
+
+mod builder;
+mod connections;
+mod decode;
+mod encode;
+mod error;
+mod hints;
+mod listener;
+mod migrate;
+mod session;
+mod sql;
+mod store;
+mod transaction;
+mod url;
+mod uuid;
+mod worker;
+
+/// The version of sqlx whose pools and transactions this crate accepts.
+pub use sqlx;
+
+pub use self::builder::PostgresBuilder;
+pub use self::migrate::migrations;
+pub use self::store::PostgresStore;

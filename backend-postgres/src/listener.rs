@@ -1,0 +1,106 @@
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::Executor;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use winddown_core::store::WorkerInfo;
+
+use crate::error::within;
+use crate::session::CONNECT_LIMIT;
+use crate::store::Shared;
+
+/// How long the connection may be quiet before it is tested, and how long the test may take.
+const QUIET_LIMIT: Duration = Duration::from_secs(3);
+/// How long a join waits for the listening to begin.
+const START_LIMIT: Duration = Duration::from_secs(2);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+/// Hears the hints for one worker's queues, on a connection of its own, until it is dropped.
+pub(crate) struct Listener {
+    heard: Arc<Notify>,
+    task: JoinHandle<()>,
+}
+
+impl Listener {
+    /// Never fails: a worker that cannot listen polls, while this keeps trying.
+    pub(crate) async fn start(shared: Arc<Shared>, worker: Arc<WorkerInfo>) -> Self {
+        let heard = Arc::new(Notify::new());
+        let (started, start) = oneshot::channel();
+        let task = Task { shared, worker, heard: Arc::clone(&heard), started: Some(started) };
+        let listener = Self { heard, task: tokio::spawn(task.run()) };
+        let _ = timeout(START_LIMIT, start).await;
+        listener
+    }
+
+    /// Resolves once a hint has come since it last did. Cancel safe.
+    pub(crate) async fn wait(&self) {
+        self.heard.notified().await;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Task {
+    shared: Arc<Shared>,
+    worker: Arc<WorkerInfo>,
+    heard: Arc<Notify>,
+    started: Option<oneshot::Sender<()>>,
+}
+
+impl Task {
+    async fn run(mut self) {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            // The fault is not logged, since a log can block the control thread. If it is more
+            // than this connection's, the worker's calls report it.
+            let Err(_) = self.listen(&mut backoff).await;
+            self.started = None;
+            sleep(backoff).await;
+            backoff = LONGEST_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    async fn listen(&mut self, backoff: &mut Duration) -> sqlx::Result<Infallible> {
+        let mut listener = within(CONNECT_LIMIT, self.connect()).await?;
+        // Unless the join is still waiting, hints may have been missed.
+        if self.started.take().is_none_or(|started| started.send(()).is_err()) {
+            self.heard.notify_one();
+        }
+        loop {
+            match timeout(QUIET_LIMIT, listener.try_recv()).await {
+                Ok(hint) => {
+                    let hint = hint?.ok_or(io::Error::from(io::ErrorKind::ConnectionAborted))?;
+                    if self.worker.queues.iter().any(|queue| queue == hint.payload()) {
+                        self.heard.notify_one();
+                    }
+                }
+                // A connection that is lost without a word looks just like a quiet one.
+                Err(_) => drop(within(QUIET_LIMIT, listener.execute("SELECT")).await?),
+            }
+            *backoff = FIRST_BACKOFF;
+        }
+    }
+
+    async fn connect(&self) -> sqlx::Result<PgListener> {
+        // sqlx listens only through a pool. A new one each time has the current credentials.
+        let pool = PgPoolOptions::new()
+            .max_connections(1)
+            .max_lifetime(None)
+            .idle_timeout(None)
+            .connect_lazy_with(self.shared.source.options());
+        let mut listener = PgListener::connect_with(&pool).await?;
+        listener.eager_reconnect(false);
+        listener.listen(&self.shared.schema.channel()).await?;
+        Ok(listener)
+    }
+}

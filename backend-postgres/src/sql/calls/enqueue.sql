@@ -1,0 +1,1 @@
+SELECT pg_current_xact_id()::text::bigint FROM {schema}.enqueue($1, $2, $3, $4, $5, $6, $7, $8)

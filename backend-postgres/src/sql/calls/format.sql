@@ -1,0 +1,1 @@
+SELECT version, oldest_usable FROM {schema}.store_format

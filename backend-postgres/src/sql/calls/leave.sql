@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.leave($1, $2)

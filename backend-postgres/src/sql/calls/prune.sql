@@ -1,0 +1,1 @@
+SELECT {schema}.prune($1)

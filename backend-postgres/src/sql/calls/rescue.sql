@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.rescue($1, $2)

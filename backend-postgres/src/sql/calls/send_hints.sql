@@ -1,0 +1,1 @@
+SELECT {schema}.send_hints($1, $2, $3)

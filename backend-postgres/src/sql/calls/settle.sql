@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.settle_orphans({settlements})

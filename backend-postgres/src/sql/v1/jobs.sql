@@ -1,0 +1,48 @@
+-- A job is due at its due_time, or if that is null, after its delay.
+CREATE FUNCTION {schema}.enqueue(
+    ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
+    due_times bigint[], delays bigint[]
+) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+BEGIN
+    INSERT INTO jobs (id, queue, kind, args, options, priority, created_at, due_at, state)
+    SELECT job.id, job.queue, job.kind, job.args, job.options, job.priority, present, due.at,
+        CASE WHEN due.at > present THEN 'scheduled' ELSE 'ready' END
+    FROM unnest(ids, queues, kinds, args, options, priorities, due_times, delays)
+            AS job (id, queue, kind, args, options, priority, due_time, delay),
+        LATERAL (SELECT coalesce(job.due_time, present + job.delay)) AS due (at)
+    ON CONFLICT (id) DO NOTHING;
+END $$;
+
+CREATE FUNCTION {schema}.find_job(job uuid) RETURNS SETOF {schema}.jobs
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM jobs WHERE id = job;
+END $$;
+
+CREATE FUNCTION {schema}.prune(most bigint) RETURNS bigint LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    places tid[] := ARRAY(
+        SELECT ctid FROM jobs WHERE expires_at <= present
+        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
+    );
+BEGIN
+    DELETE FROM jobs WHERE ctid = ANY (places);
+    RETURN cardinality(places);
+END $$;
+
+-- Notifies each queue whose transaction has ended, and returns the transactions that have not.
+CREATE FUNCTION {schema}.send_hints(channel text, queues text[], transactions bigint[])
+RETURNS bigint[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    still_open bigint[] := ARRAY(
+        SELECT id FROM unnest(transactions) AS id
+        WHERE NOT pg_visible_in_snapshot(id::text::xid8, pg_current_snapshot())
+    );
+BEGIN
+    PERFORM pg_notify(channel, hint.queue)
+    FROM unnest(queues, transactions) AS hint (queue, id) WHERE hint.id <> ALL (still_open);
+    RETURN still_open;
+END $$;

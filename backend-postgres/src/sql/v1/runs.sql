@@ -1,0 +1,123 @@
+CREATE TYPE {schema}.run AS (job uuid, worker uuid, exchange bigint);
+
+CREATE TYPE {schema}.checkpoint AS (
+    job uuid, worker uuid, exchange bigint, value text, advanced boolean
+);
+
+-- Only a job that is scheduled has a delay, and only one that is final has a time to be kept.
+CREATE TYPE {schema}.settlement AS (
+    job uuid, worker uuid, exchange bigint, state text, delay bigint, keep bigint, output text,
+    attempts integer, interruptions integer, crashes integer, crash_streak integer,
+    suspect boolean, history text
+);
+
+-- The advisory lock by which a handler's transaction shows that it holds a job.
+CREATE FUNCTION {schema}.handler_lock(job uuid) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN uuid_hash_extended(job, 0);
+
+-- Waits a moment for the locks on these jobs, unless a handler has them.
+--
+-- A claim that finds a job just taken by another keeps its lock until it commits. That is worth
+-- waiting for, whereas a handler's transaction may last for any time.
+CREATE FUNCTION {schema}.await_jobs(ids uuid[]) RETURNS void
+LANGUAGE plpgsql {settings} SET lock_timeout = '250ms' AS $$
+DECLARE
+    advisory bigint[] := ARRAY(
+        SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory'
+    );
+BEGIN
+    PERFORM FROM jobs WHERE id = ANY (ids) AND handler_lock(id) <> ALL (advisory)
+    FOR NO KEY UPDATE;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    -- The caller finds them still locked, and says so.
+END $$;
+
+-- Locks the job of each run that still owns it. places has an entry for each run, in order, which
+-- is null if the run is refused.
+CREATE FUNCTION {schema}.lock_runs(
+    runs {schema}.run[], OUT places tid[], OUT stale uuid[], OUT locked uuid[]
+) LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    FOR try IN 1..2 LOOP
+        places := ARRAY(
+            SELECT (
+                SELECT ctid FROM jobs
+                WHERE id = run.job
+                    AND coalesce(worker = run.worker AND exchange = run.exchange, false)
+                FOR NO KEY UPDATE SKIP LOCKED
+            )
+            FROM unnest(runs) AS run
+        );
+        SELECT coalesce(array_agg(job) FILTER (WHERE owns IS NOT TRUE), '{}'),
+            coalesce(array_agg(job) FILTER (WHERE owns), '{}')
+        INTO stale, locked
+        FROM (
+            SELECT run.job, (
+                SELECT worker = run.worker AND exchange = run.exchange FROM jobs WHERE id = run.job
+            ) AS owns
+            FROM unnest(places, runs) AS run (place) WHERE run.place IS NULL
+        ) AS refused;
+        EXIT WHEN locked = '{}' OR try = 2;
+        PERFORM await_jobs(locked);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION {schema}.apply_checkpoints(
+    checkpoints {schema}.checkpoint[], OUT stale uuid[], OUT locked uuid[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    places tid[];
+BEGIN
+    SELECT * INTO places, stale, locked
+    FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(checkpoints)));
+
+    UPDATE jobs SET
+        checkpoint = given.value,
+        crash_streak = CASE WHEN given.advanced THEN 0 ELSE jobs.crash_streak END,
+        suspect = jobs.suspect AND NOT given.advanced
+    FROM unnest(places, checkpoints) AS given (place) WHERE jobs.ctid = given.place;
+END $$;
+
+-- The only way out of the running state. woken has the queues that got a job back.
+CREATE FUNCTION {schema}.apply_settlements(
+    settlements {schema}.settlement[], OUT stale uuid[], OUT locked uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    places tid[];
+BEGIN
+    SELECT * INTO places, stale, locked
+    FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
+
+    WITH settled AS (
+        UPDATE jobs SET
+            state = given.state,
+            due_at = coalesce(present + given.delay, jobs.due_at),
+            finished_at = CASE WHEN given.keep IS NOT NULL THEN present END,
+            expires_at = present + given.keep,
+            claimed_at = NULL, worker = NULL, exchange = NULL,
+            attempts = given.attempts, interruptions = given.interruptions,
+            crashes = given.crashes, crash_streak = given.crash_streak, suspect = given.suspect,
+            output = given.output, history = given.history
+        FROM unnest(places, settlements) AS given (place) WHERE jobs.ctid = given.place
+        RETURNING jobs.queue, jobs.finished_at
+    )
+    SELECT ARRAY(SELECT DISTINCT queue::text FROM settled WHERE finished_at IS NULL) INTO woken;
+END $$;
+
+-- Settles a run in its handler's transaction. A stale run aborts that transaction, so that its
+-- effects cannot commit even if the handler ignores the error.
+CREATE FUNCTION {schema}.settle_in_transaction(settlements {schema}.settlement[]) RETURNS text[]
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    run settlement := settlements[1];
+BEGIN
+    PERFORM FROM jobs
+    WHERE id = run.job AND coalesce(worker = run.worker AND exchange = run.exchange, false)
+    FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RAISE 'this run no longer owns job %', run.job USING ERRCODE = 'WD001';
+    END IF;
+    PERFORM pg_advisory_xact_lock_shared(handler_lock(run.job));
+    RETURN (SELECT woken FROM apply_settlements(settlements));
+END $$;

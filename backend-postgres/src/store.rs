@@ -1,0 +1,113 @@
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use winddown_core::store::{Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore};
+use winddown_core::{JobId, Result};
+
+use crate::connections::{CLIENT_PATIENCE, Connections, Own};
+use crate::hints::{COMMITTED, Hints};
+use crate::session::{Route, Session, Source};
+use crate::sql::{Schema, Statements};
+use crate::uuid::Uuid;
+use crate::worker::Worker;
+use crate::{PostgresBuilder, decode, encode, migrate};
+
+/// The most connections for enqueues and reads, when there is no pool to borrow from.
+const CLIENT_CONNECTIONS: usize = 8;
+
+/// What a store and its workers have in common.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) source: Source,
+    pub(crate) route: Route,
+    pub(crate) schema: Schema,
+    pub(crate) statements: Statements,
+    pub(crate) poll_only: bool,
+}
+
+/// A job store in a PostgreSQL schema.
+///
+/// Clones share their connections. Dropping the last closes those that the store opened, and
+/// leaves an application's pool as it is.
+#[derive(Clone)]
+pub struct PostgresStore {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) hints: Hints,
+    connections: Arc<Connections>,
+}
+
+impl PostgresStore {
+    /// Connects with the default settings. See [`PostgresBuilder::connect`].
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::builder().connect(url).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> PostgresBuilder {
+        PostgresBuilder::default()
+    }
+
+    pub(crate) async fn open(settings: PostgresBuilder, source: Source) -> Result<Self> {
+        let schema = Schema::new(&settings.schema)?;
+        let mut session = Session::open(&source, CLIENT_PATIENCE).await?;
+        let shared = Arc::new(Shared {
+            source,
+            route: session.route,
+            statements: Statements::new(&schema),
+            schema,
+            poll_only: settings.poll_only,
+        });
+        migrate::prepare(&mut session.connection, &shared, settings.verify_only).await?;
+        if shared.route == Route::Pooler {
+            tracing::info!("PostgreSQL is behind a pooler, so workers here will only poll");
+        }
+        let connections = Arc::new(match &shared.source {
+            Source::Pool(pool) => Connections::Lent(pool.clone(), shared.route),
+            Source::Url(_) => {
+                let own = Own::new(shared.source.clone(), CLIENT_CONNECTIONS, CLIENT_PATIENCE);
+                own.keep(session);
+                Connections::Own(own)
+            }
+        });
+        let hints = Hints::new(Arc::clone(&shared), Arc::clone(&connections));
+        Ok(Self { shared, hints, connections })
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStore")
+            .field("source", &self.shared.source)
+            .field("route", &self.shared.route)
+            .field("schema", &self.shared.schema.name())
+            .field("poll_only", &self.shared.poll_only)
+            .finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl JobStore for PostgresStore {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+        self.connections.run(encode::jobs(self.shared.statements.enqueue.query(), &jobs)).await?;
+        // A lone enqueue may be a process's last act. A stream of them is not slowed.
+        if self.hints.add(COMMITTED, jobs.iter().map(|job| job.queue.as_str())) {
+            self.hints.flush().await;
+        }
+        Ok(())
+    }
+
+    async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
+        let query = self.shared.statements.job.query().bind(Uuid::from(id));
+        self.connections.run(query).await?.first().map(decode::job).transpose()
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>> {
+        let rows = self.connections.run(self.shared.statements.counts.query()).await?;
+        rows.iter().map(decode::count).collect()
+    }
+
+    async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
+        Ok(Box::new(Worker::join(Arc::clone(&self.shared), worker).await?))
+    }
+}

@@ -1,0 +1,138 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::postgres::{PgBindIterExt, PgRow};
+use winddown_core::Result;
+use winddown_core::store::{
+    Exchange, Heartbeat, Orphan, Refusals, Reply, Settlement, Token, UnixMs, WorkerInfo,
+    WorkerStore,
+};
+
+use crate::connections::{CLIENT_PATIENCE, Connections, Own};
+use crate::decode::{self, get};
+use crate::hints::{COMMITTED, Hints};
+use crate::listener::Listener;
+use crate::session::Route;
+use crate::store::Shared;
+use crate::uuid::Uuid;
+use crate::{encode, migrate};
+
+/// One each for an exchange, upkeep and hints, should they all come at once.
+const WORK_CONNECTIONS: usize = 3;
+/// Below this, a busy machine could be taken for a frozen one.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+
+/// One worker's handle, with connections that belong to the runtime that joined.
+pub(crate) struct Worker {
+    shared: Arc<Shared>,
+    info: Arc<WorkerInfo>,
+    heartbeats: Own,
+    work: Arc<Connections>,
+    hints: Hints,
+    listener: Option<Listener>,
+}
+
+impl Worker {
+    pub(crate) async fn join(shared: Arc<Shared>, info: Arc<WorkerInfo>) -> Result<Self> {
+        // A call that is stuck delays the worker's rescue, so it gets no longer than the lease.
+        let patience = info.lease.clamp(LEAST_PATIENCE, CLIENT_PATIENCE);
+        let heartbeats = Own::new(shared.source.clone(), 1, patience);
+        let work = Own::new(shared.source.clone(), WORK_CONNECTIONS, patience);
+
+        // A newer release may have migrated the store since this process connected.
+        let check_format = async {
+            let rows = work.run(shared.statements.format.query()).await?;
+            migrate::usable_version(&rows, &shared.schema)
+        };
+        let listen = async {
+            // Behind a pooler, LISTEN would stay with a session that other clients then get.
+            if shared.poll_only || shared.route == Route::Pooler {
+                return Ok(None);
+            }
+            Ok(Some(Listener::start(Arc::clone(&shared), Arc::clone(&info)).await))
+        };
+        let (_, (), listener) = tokio::try_join!(check_format, heartbeats.warm(), listen)?;
+
+        let query = (shared.statements.join.query())
+            .bind(Uuid::from(info.id))
+            .bind(&info.name)
+            .bind(encode::millis(info.lease));
+        heartbeats.run(query).await?;
+
+        let work = Arc::new(Connections::Own(work));
+        let hints = Hints::new(Arc::clone(&shared), Arc::clone(&work));
+        Ok(Self { shared, info, heartbeats, work, hints, listener })
+    }
+
+    /// Wakes the workers of the queues that a call has put jobs back in.
+    fn wake(&self, summary: &PgRow) -> Result<()> {
+        let queues: Vec<String> = get(summary, "woken")?;
+        self.hints.add(COMMITTED, queues.iter().map(String::as_str));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl WorkerStore for Worker {
+    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+        let query = (self.shared.statements.heartbeat.query())
+            .bind(Uuid::from(self.info.id))
+            .bind(encode::millis(self.info.lease))
+            .bind(stopping);
+        let rows = self.heartbeats.run(query).await?;
+        let row = decode::last(&rows)?;
+        Ok(Heartbeat::builder().live(get(row, 0)?).now(get(row, 1)?).build())
+    }
+
+    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
+        let query = self.shared.statements.exchange.query();
+        let query = encode::settlements(query, &exchange.settlements);
+        let query = encode::checkpoints(query, &exchange.checkpoints)
+            .bind(exchange.wants.iter().map(|want| want.queue.as_str()).bind_iter())
+            .bind(exchange.wants.iter().map(|want| encode::limit(want.limit)).bind_iter())
+            .bind(&self.info.kinds)
+            .bind(exchange.take_suspect)
+            .bind(Uuid::from(self.info.id))
+            .bind(exchange.number);
+        let rows = self.work.run(query).await?;
+        self.wake(decode::last(&rows)?)?;
+        decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })
+    }
+
+    async fn wait(&self) {
+        match &self.listener {
+            Some(listener) => listener.wait().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
+        let query = (self.shared.statements.leave.query())
+            .bind(Uuid::from(self.info.id))
+            .bind(encode::limit(limit));
+        // The process may end next, and others should hear of the jobs that it gave back.
+        self.hints.flush().await;
+        self.work.run(query).await?.iter().map(decode::orphan).collect()
+    }
+
+    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+        let query = self.shared.statements.rescue.query();
+        let rows = self.work.run(query.bind(expired_before).bind(encode::limit(limit))).await?;
+        rows.iter().map(decode::orphan).collect()
+    }
+
+    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
+        let query = encode::settlements(self.shared.statements.settle.query(), &settlements);
+        let rows = self.work.run(query).await?;
+        let summary = decode::last(&rows)?;
+        self.wake(summary)?;
+        decode::refusals(summary)
+    }
+
+    async fn prune(&self, limit: usize) -> Result<usize> {
+        let query = self.shared.statements.prune.query().bind(encode::limit(limit));
+        let pruned: i64 = get(decode::last(&self.work.run(query).await?)?, 0)?;
+        Ok(usize::try_from(pruned).unwrap_or(limit))
+    }
+}

@@ -1,0 +1,110 @@
+//! PostgreSQL as a [`Backend`]: a schema for each test, on a real server.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use tokio::task::spawn_blocking;
+use url::Url;
+use winddown_core::store::{JobStore, WorkerId};
+use winddown_postgres::PostgresStore;
+use winddown_postgres::sqlx::{self, AssertSqlSafe, Connection, Executor, PgConnection};
+use winddown_testkit::Backend;
+use winddown_testkit::servers::Postgres;
+
+#[derive(Debug)]
+pub(crate) struct PostgresBackend {
+    server_url: Url,
+    schema: String,
+    /// `None` on the shared server.
+    own_server: Option<Arc<Postgres>>,
+}
+
+impl PostgresBackend {
+    async fn on(server_url: &str, own_server: Option<Arc<Postgres>>) -> Result<Self> {
+        let mut server_url = Url::parse(server_url).context("the server's URL is malformed")?;
+        // The suite proxies only a URL that has a port.
+        if server_url.has_host() && server_url.port().is_none() {
+            server_url.set_port(Some(5432)).ok().context("the server's URL takes no port")?;
+        }
+        let schema = format!("test_{}", WorkerId::generate()).replace('-', "");
+        let backend = Self { server_url, schema, own_server };
+        Self::open(&backend.url()).await?;
+        Ok(backend)
+    }
+
+    fn own_server(&self) -> Result<Arc<Postgres>> {
+        self.own_server.clone().context("this store shares its server; use create_alone")
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn drop_schema(&self) -> Result<()> {
+        let mut connection = PgConnection::connect(self.server_url.as_str()).await?;
+        // A worker that is still running may deadlock with this, and must be the one to give way.
+        let sql = format!(
+            "SET lock_timeout = '30s'; SET deadlock_timeout = '30s'; \
+             DROP SCHEMA IF EXISTS {} CASCADE",
+            self.schema
+        );
+        connection.execute(AssertSqlSafe(sql)).await?;
+        Ok(connection.close().await?)
+    }
+}
+
+#[async_trait]
+impl Backend for PostgresBackend {
+    async fn create() -> Result<Self> {
+        Self::on(&spawn_blocking(Postgres::shared_url).await??, None).await
+    }
+
+    async fn create_alone() -> Result<Self> {
+        let server = spawn_blocking(Postgres::start).await??;
+        Self::on(&server.url(), Some(Arc::new(server))).await
+    }
+
+    async fn open(url: &str) -> Result<Arc<dyn JobStore>> {
+        Ok(Arc::new(PostgresStore::connect(url).await?))
+    }
+
+    fn url(&self) -> String {
+        let mut url = self.server_url.clone();
+        url.query_pairs_mut().append_pair("schema", &self.schema);
+        url.into()
+    }
+
+    async fn footprint(&self) -> Result<u64> {
+        let mut connection = PgConnection::connect(self.server_url.as_str()).await?;
+        let list = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables \
+                    WHERE schemaname = $1";
+        let tables: Vec<String> =
+            sqlx::query_scalar(list).bind(&self.schema).fetch_all(&mut connection).await?;
+        let counts: Vec<_> =
+            tables.iter().map(|table| format!("(SELECT count(*) FROM {table})")).collect();
+        let sum = AssertSqlSafe(format!("SELECT {}", counts.join(" + ")));
+        let rows: i64 = sqlx::query_scalar(sum).fetch_one(&mut connection).await?;
+        Ok(rows.try_into()?)
+    }
+
+    async fn take_down(&self) -> Result<()> {
+        let postgres = self.own_server()?;
+        Ok(spawn_blocking(move || postgres.server().stop()).await?)
+    }
+
+    async fn bring_up(&self) -> Result<()> {
+        let postgres = self.own_server()?;
+        spawn_blocking(move || postgres.server().restart()).await?
+    }
+}
+
+impl Drop for PostgresBackend {
+    fn drop(&mut self) {
+        if self.own_server.is_some() {
+            return;
+        }
+        // On a thread of its own, because this one may be driving a runtime.
+        let dropped = std::thread::scope(|scope| scope.spawn(|| self.drop_schema()).join());
+        if let Ok(Err(error)) = dropped {
+            eprintln!("could not drop the schema {}: {error:#}", self.schema);
+        }
+    }
+}
