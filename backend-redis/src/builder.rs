@@ -1,0 +1,91 @@
+use std::time::Duration;
+
+use winddown_core::Result;
+
+use crate::RedisStore;
+use crate::settings::{Authority, Secret, Settings, Topology};
+
+/// Settings for a [`RedisStore`], made by [`RedisStore::builder`]. Each overrides the URL's own.
+///
+/// Nothing is reported until [`connect`](Self::connect). `Debug` shows no password or key.
+#[derive(Debug)]
+#[must_use = "call `connect` to open the store"]
+pub struct RedisStoreBuilder {
+    settings: Result<Settings>,
+}
+
+impl RedisStoreBuilder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self { settings: crate::url::parse(url) }
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        if let Ok(settings) = &mut self.settings {
+            change(settings);
+        }
+        self
+    }
+
+    /// Names the store's keys: any text of 1 to 128 bytes. The default is `winddown`.
+    ///
+    /// Stores with different prefixes share nothing. In a Cluster, each lives on one primary.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        self.set(|settings| settings.prefix = prefix.into())
+    }
+
+    /// The ACL user, which needs a [password](Self::password). The default is `default`.
+    pub fn username(self, username: impl Into<String>) -> Self {
+        self.set(|settings| settings.login.username = Some(Secret(username.into())))
+    }
+
+    /// The password, with no escaping. There is none by default.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        self.set(|settings| settings.login.password = Some(Secret(password.into())))
+    }
+
+    /// Takes the hosts to be Sentinels, and uses the primary that they know as `service`.
+    pub fn sentinel(self, service: impl Into<String>) -> Self {
+        self.set(|settings| settings.topology = Topology::Sentinel { service: service.into() })
+    }
+
+    /// The ACL user on the Sentinels themselves. The default is `default`.
+    pub fn sentinel_username(self, username: impl Into<String>) -> Self {
+        self.set(|settings| settings.sentinel_login.username = Some(Secret(username.into())))
+    }
+
+    /// The password of the Sentinels themselves. There is none by default.
+    pub fn sentinel_password(self, password: impl Into<String>) -> Self {
+        self.set(|settings| settings.sentinel_login.password = Some(Secret(password.into())))
+    }
+
+    /// Takes the hosts to be nodes of a Cluster, and uses the primary that has the prefix's slot.
+    pub fn cluster(self) -> Self {
+        self.set(|settings| settings.topology = Topology::Cluster)
+    }
+
+    /// Adds a Sentinel or a Cluster node to those in the URL.
+    pub fn node(self, host: impl Into<String>, port: u16) -> Self {
+        self.set(|settings| settings.nodes.push((host.into(), Some(port))))
+    }
+
+    /// Trusts only these PEM certificates, in place of the system's. Needs a `rediss` URL.
+    pub fn ca_pem(self, certificates: impl Into<String>) -> Self {
+        self.set(|settings| settings.authority = Some(Authority::Pem(Secret(certificates.into()))))
+    }
+
+    /// Presents this PEM certificate chain and key to the server. Needs a `rediss` URL.
+    pub fn client_pem(self, certificates: impl Into<String>, key: impl Into<String>) -> Self {
+        let identity = (Secret(certificates.into()), Secret(key.into()));
+        self.set(|settings| settings.identity = Some(identity))
+    }
+
+    /// How long finding the primary and opening a connection to it may take. The default is 5 s.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.connect_timeout = timeout)
+    }
+
+    /// Opens the store, with the checks and errors of [`RedisStore::connect`]. Cancel safe.
+    pub async fn connect(self) -> Result<RedisStore> {
+        RedisStore::open(self.settings?).await
+    }
+}

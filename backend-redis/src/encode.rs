@@ -1,0 +1,98 @@
+//! Writes the scripts' arguments. Work done here is work that the server's one thread is spared.
+
+use std::time::Duration;
+
+use winddown_core::store::{Checkpoint, Due, NewJob, Next, Settlement, Token, WorkerId, millis};
+use winddown_core::{Error, JobId, JobState, Result};
+
+use crate::link::Call;
+use crate::record;
+
+/// The most milliseconds that fit in 6 bytes: about 8,900 years.
+const LONGEST: i64 = (1 << 48) - 1;
+
+pub(crate) fn span(duration: Duration) -> i64 {
+    millis(duration).min(LONGEST)
+}
+
+/// A limit that the server can parse.
+pub(crate) fn limit(limit: usize) -> i32 {
+    i32::try_from(limit).unwrap_or(i32::MAX)
+}
+
+pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
+    let alike = |a: &NewJob, b: &NewJob| {
+        (a.priority, a.due, &a.queue, &a.kind, &a.options)
+            == (b.priority, b.due, &b.queue, &b.kind, &b.options)
+    };
+    for group in jobs.chunk_by(alike) {
+        let [first, ..] = group else { continue };
+        call.arg(&record::priority(first.priority)[..]);
+        match first.due {
+            Due::After(delay) => call.arg("after").arg(span(delay)),
+            Due::At(time) => call.arg("at").arg(time.clamp(0, LONGEST)),
+        };
+        call.arg(record::ending(first)?).arg(group.len());
+        for job in group {
+            call.arg(&job.id.as_bytes()[..]).arg(&job.args);
+        }
+    }
+    Ok(())
+}
+
+/// Starts each write's first value: the worker as 36 characters, the job, and the exchange.
+#[derive(Default)]
+struct Head {
+    worker: Option<WorkerId>,
+    bytes: Vec<u8>,
+}
+
+impl Head {
+    fn start(&mut self, job: JobId, token: Token) -> &mut Vec<u8> {
+        if self.worker.replace(token.worker) != Some(token.worker) {
+            self.bytes = token.worker.to_string().into_bytes();
+        }
+        self.bytes.truncate(36);
+        self.bytes.extend(job.as_bytes());
+        self.bytes.extend(token.exchange.to_be_bytes());
+        &mut self.bytes
+    }
+}
+
+/// Each is its head, its value, and whether it advanced.
+pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Checkpoint]) {
+    call.arg(checkpoints.len());
+    let mut head = Head::default();
+    for checkpoint in checkpoints {
+        call.arg(&head.start(checkpoint.job, checkpoint.token)[..]);
+        call.arg(record::optional(checkpoint.value.as_deref())).arg(checkpoint.advanced);
+    }
+}
+
+/// Each is its head with the step, the suspect flag, a span and the tally; its history; its output.
+pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result<()> {
+    call.arg(settlements.len());
+    let mut head = Head::default();
+    for settlement in settlements {
+        let (step, duration, output) = match &settlement.next {
+            Next::Requeue => (b'r', Duration::ZERO, None),
+            Next::Schedule(delay) => (b's', *delay, None),
+            Next::Finish { state, output, keep } => (stage(*state)?, *keep, output.as_deref()),
+        };
+        let head = head.start(settlement.job, settlement.token);
+        head.extend([step, settlement.suspect.into()]);
+        head.extend(&span(duration).to_be_bytes()[2..]);
+        head.extend(record::tally(settlement.tally));
+        call.arg(&head[..]);
+        call.arg(record::optional(settlement.history.as_deref())).arg(record::optional(output));
+    }
+    Ok(())
+}
+
+fn stage(state: JobState) -> Result<u8> {
+    match state {
+        JobState::Completed => Ok(b'c'),
+        JobState::Failed => Ok(b'f'),
+        _ => Err(Error::Invalid(format!("a job cannot finish as {state}"))),
+    }
+}

@@ -1,0 +1,107 @@
+//! Sorts failures into those that a retry may cure and those that need a person.
+
+use std::fmt::Display;
+use std::io;
+
+use redis::{ErrorKind, RedisError};
+use winddown_core::Error;
+
+use crate::settings::Address;
+
+/// Whether the server refused a call, before running it, because it is no longer the primary.
+pub(crate) fn is_redirect(error: &RedisError) -> bool {
+    matches!(error.code(), Some("READONLY" | "MOVED" | "MASTERDOWN"))
+}
+
+/// Whether the next call is better off with a new connection.
+pub(crate) fn spoils_connection(error: &RedisError) -> bool {
+    // A primary that is cut off from the rest says CLUSTERDOWN or NOREPLICAS for as long as it is.
+    is_redirect(error)
+        || matches!(error.code(), None | Some("CLUSTERDOWN" | "NOREPLICAS" | "NOAUTH"))
+}
+
+pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
+    let detail = error.detail().unwrap_or_default();
+    let said = format!("{} {detail}", error.code().unwrap_or_default());
+    let (passing, problem) = match error.code() {
+        None if error.kind() == ErrorKind::Parse => {
+            (true, "did not answer as Redis does; check the port".to_owned())
+        }
+        None => (true, format!("broke off the connection: {error}")),
+        Some("TOONEW") => {
+            return Error::Incompatible(format!(
+                "the store in Redis at {address} was written by a newer winddown: {detail}; \
+                 upgrade this program"
+            ));
+        }
+        Some("DAMAGED") => return damaged(detail),
+        Some("ASK" | "TRYAGAIN") => {
+            (true, "is moving the store's slot; calls resume when it has finished".to_owned())
+        }
+        Some(
+            "BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "MOVED" | "NOREPLICAS" | "NOSCRIPT"
+            | "READONLY",
+        ) => (true, format!("cannot take calls just now: {said}")),
+        Some("ERR") if detail.starts_with("max number of clients") => {
+            (true, "has too many clients; raise maxclients".to_owned())
+        }
+        Some("WRONGPASS") => (false, "refused the username or password; check both".to_owned()),
+        Some("NOAUTH") => (false, "needs a password, and none was given".to_owned()),
+        Some("NOPERM") => (false, format!("denied the user a permission: {said}; extend its ACL")),
+        Some("OOM") => (
+            false,
+            "is out of memory, so nothing was stored; let workers drain it, keep finished jobs \
+             for less time, or raise maxmemory"
+                .to_owned(),
+        ),
+        Some(_) => (false, format!("refused the call: {said}")),
+    };
+    let message = format!("Redis at {address} {problem}");
+    if passing { Error::unavailable(message, error) } else { Error::store(message, error) }
+}
+
+/// For the greeting, which carries the password.
+pub(crate) fn from_greeting(address: &Address, error: RedisError) -> Error {
+    // A server that does not know HELLO repeats its arguments, so its words must go no further.
+    let unknown = error.detail().is_some_and(|detail| detail.starts_with("unknown command"));
+    if unknown || error.kind() == ErrorKind::RESP3NotSupported || error.code() == Some("NOPROTO") {
+        return too_old(address, "has no HELLO 3 command");
+    }
+    if error.is_io_error() {
+        // With TLS 1.3, a server objects to the client's certificate only after the handshake.
+        if error.to_string().contains("received fatal alert") {
+            let message = format!(
+                "TLS with Redis at {address} failed: {error}; check the client certificate"
+            );
+            return Error::store(message, error);
+        }
+        let advice = "check that it is up, and whether it needs rediss://";
+        let message = format!("Redis at {address} closed the connection: {error}; {advice}");
+        return Error::unavailable(message, error);
+    }
+    from_driver(address, error)
+}
+
+pub(crate) fn from_socket(address: &Address, error: io::Error) -> Error {
+    if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) {
+        let advice = "check that the port speaks TLS, the host's name, and the CA";
+        Error::store(format!("TLS with Redis at {address} failed: {error}; {advice}"), error)
+    } else {
+        let advice = "check the address, and that the server is up";
+        Error::unavailable(format!("could not reach Redis at {address}: {error}; {advice}"), error)
+    }
+}
+
+pub(crate) fn too_old(address: &Address, sign: &str) -> Error {
+    Error::Incompatible(format!(
+        "the server at {address} {sign}, which is too old; use Redis 7 or later, or Valkey"
+    ))
+}
+
+pub(crate) fn damaged(cause: impl Display) -> Error {
+    let message = format!(
+        "the store in Redis is damaged: {cause}; if its keys were evicted or edited, restore \
+         them or move to a new prefix"
+    );
+    Error::store(message, cause.to_string())
+}

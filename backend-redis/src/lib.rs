@@ -1,0 +1,31 @@
+//! The Redis backend of the winddown job queue, for Redis 7 or later and for Valkey.
+//!
+//! ```no_run
+//! # async fn example() -> winddown_core::Result<()> {
+//! use winddown_redis::RedisStore;
+//!
+//! let store = RedisStore::connect("redis://localhost?prefix=shop").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Every transition is one Lua script on one primary, which may be found through Sentinel or be
+//! part of a Cluster. Jobs are as durable as the server's own settings make them.
+
+mod builder;
+mod connection;
+mod decode;
+mod encode;
+mod error;
+mod link;
+mod record;
+mod script;
+mod settings;
+mod store;
+mod tls;
+mod topology;
+mod url;
+mod wake;
+mod worker;
+
+pub use builder::RedisStoreBuilder;
+pub use store::RedisStore;

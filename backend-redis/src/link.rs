@@ -1,0 +1,100 @@
+//! A line of calls to the primary that outlasts any one connection.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use redis::{Cmd, FromRedisValue, RedisResult, Value};
+use tokio::runtime::{Handle, Id};
+use tokio::sync::OnceCell;
+use winddown_core::Result;
+
+use crate::connection::Connection;
+use crate::error;
+use crate::script::Script;
+use crate::topology::Server;
+
+/// A script with its arguments.
+pub(crate) struct Call {
+    script: &'static Script,
+    command: Cmd,
+}
+
+impl Call {
+    pub(crate) fn arg(&mut self, value: impl redis::ToRedisArgs) -> &mut Self {
+        self.command.arg(value);
+        self
+    }
+}
+
+type Slot = Arc<OnceCell<Arc<Connection>>>;
+
+pub(crate) struct Link {
+    pub(crate) server: Arc<Server>,
+    /// A connection for each runtime that calls, since one works only while its runtime runs.
+    slots: Mutex<Vec<(Id, Slot)>>,
+}
+
+impl Link {
+    pub(crate) fn new(server: Arc<Server>) -> Self {
+        Self { server, slots: Mutex::default() }
+    }
+
+    pub(crate) fn call(&self, script: &'static Script) -> Call {
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&*script.hash).arg(1).arg(&self.server.base);
+        Call { script, command }
+    }
+
+    /// The calling runtime's connection, which is opened if need be.
+    pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
+        let open = || async { self.server.connect(None).await.map(Arc::new) };
+        self.slot().get_or_try_init(open).await.cloned()
+    }
+
+    fn slot(&self) -> Slot {
+        let runtime = Handle::current().id();
+        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        slots.retain(|(_, slot)| match slot.get() {
+            Some(connection) => !connection.is_retired(),
+            None => Arc::strong_count(slot) > 1,
+        });
+        if let Some((_, slot)) = slots.iter().find(|(owner, _)| *owner == runtime) {
+            return slot.clone();
+        }
+        let slot = Slot::default();
+        slots.push((runtime, slot.clone()));
+        slot
+    }
+
+    /// Runs a script, following the primary if it has moved. If the future is dropped the script
+    /// may still run, and later calls use another connection.
+    pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T> {
+        let mut redirected = false;
+        loop {
+            let connection = self.connection().await?;
+            let guard = connection.guard();
+            let result = evaluate(&connection, call).await;
+            if !result.as_ref().is_err_and(error::spoils_connection) {
+                guard.disarm();
+            }
+            match result {
+                Ok(value) => {
+                    // The driver's error would quote the reply, which holds users' data.
+                    let unreadable = |_| error::damaged("a reply has the wrong shape");
+                    return T::from_redis_value(value).map_err(unreadable);
+                }
+                Err(error) if error::is_redirect(&error) && !redirected => redirected = true,
+                Err(error) => return Err(error::from_driver(&connection.address, error)),
+            }
+        }
+    }
+}
+
+async fn evaluate(connection: &Connection, call: &Call) -> RedisResult<Value> {
+    match connection.send(&call.command).await {
+        Err(error) if error.code() == Some("NOSCRIPT") => {
+            connection.send(redis::cmd("SCRIPT").arg("LOAD").arg(call.script.source)).await?;
+            connection.send(&call.command).await
+        }
+        result => result,
+    }
+}

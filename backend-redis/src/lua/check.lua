@@ -1,0 +1,16 @@
+-- Returns the commands that scripts use and this user may not. A script that was refused one
+-- halfway would keep its earlier writes, so this is settled before any other runs.
+local key = base .. 'jobs'
+local commands = {
+  { 'DEL', key }, { 'EXISTS', key }, { 'HDEL', key, 0 }, { 'HGET', key, 0 }, { 'HGETALL', key },
+  { 'HINCRBY', key, 0, 0 }, { 'HMGET', key, 0 }, { 'HRANDFIELD', key }, { 'HSET', key, 0, 0 },
+  { 'SADD', key, 0 }, { 'SMEMBERS', key }, { 'SMISMEMBER', key, 0 }, { 'SRANDMEMBER', key },
+  { 'SREM', key, 0 }, { 'SPUBLISH', base .. 'wake:queue', 0 }, { 'ZADD', key, 0, 0 },
+  { 'ZCARD', key }, { 'ZCOUNT', key, 0, 0 }, { 'ZRANGE', key, 0, 0 }, { 'ZREM', key, 0 },
+  { 'ZREMRANGEBYRANK', key, 0, 0 }, { 'ZSCORE', key, 0 },
+}
+local denied = {}
+for _, command in ipairs(commands) do
+  if not redis.acl_check_cmd(unpack(command)) then denied[#denied + 1] = command[1] end
+end
+return denied

@@ -1,0 +1,24 @@
+-- Returns a queue, a state and a number for each that is not zero.
+local rows = {}
+local function report(queue, state, jobs)
+  if jobs > 0 then rows[#rows + 1] = { queue, state, jobs } end
+end
+
+local counts = redis.call('HGETALL', base .. 'counts')
+for i = 1, #counts, 2 do
+  local stage, queue, jobs = sub(counts[i], 1, 1), sub(counts[i], 2), tonumber(counts[i + 1])
+  if stage == 'o' then
+    local key = base .. 'scheduled:' .. queue
+    local ready = redis.call('ZCOUNT', key, '-inf', now)
+    local scheduled = redis.call('ZCARD', key) - ready
+    for _, lane in ipairs(redis.call('SMEMBERS', base .. 'lanes:' .. queue)) do
+      ready = ready + redis.call('ZCARD', base .. lane_name(queue, lane))
+    end
+    report(queue, 'scheduled', scheduled)
+    report(queue, 'ready', ready)
+    report(queue, 'running', jobs - scheduled - ready)
+  else
+    report(queue, stage == 'c' and 'completed' or 'failed', jobs)
+  end
+end
+return rows

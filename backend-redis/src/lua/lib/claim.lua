@@ -1,0 +1,104 @@
+-- Takes jobs out of their lanes.
+
+local PROMOTE_LIMIT = 1000
+
+-- Makes a queue's earliest due jobs ready.
+local function promote(queue)
+  local key = base .. 'scheduled:' .. queue
+  local due = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, PROMOTE_LIMIT)
+  if #due == 0 then return end
+  for _, member in ipairs(due) do
+    local values, score = line(queue, sub(member, 25), now)
+    add(values, score, sub(member, 1, 24))
+  end
+  flush()
+  redis.call('ZREMRANGEBYRANK', key, 0, #due - 1)
+end
+
+-- Moves a cursor to its lane's next place, reading a page when it must. The place is kept as
+-- numbers because Lua compares strings by the server's locale.
+local function advance(cursor, page_size)
+  cursor.at = cursor.at + 1
+  if cursor.at > #cursor.page then
+    cursor.page = redis.call('ZRANGE', cursor.key, cursor.taken, cursor.taken + page_size - 1)
+    cursor.at = 1
+  end
+  cursor.place = cursor.page[cursor.at]
+  if cursor.place then
+    cursor[1], cursor[2], cursor[3], cursor[4] = struct.unpack('>I6I6I6I6', cursor.place)
+  end
+end
+
+local function precedes(a, b)
+  for i = 1, 4 do
+    if a[i] ~= b[i] then return a[i] < b[i] end
+  end
+  return false
+end
+
+-- The first `limit` places of several lanes together. Each cursor learns how many were its own.
+local function merge(cursors, limit)
+  local places, page_size = {}, math.ceil(limit / #cursors) + 1
+  for _, cursor in ipairs(cursors) do advance(cursor, page_size) end
+  for n = 1, limit do
+    local best
+    for _, cursor in ipairs(cursors) do
+      if cursor.place and (not best or precedes(cursor, best)) then best = cursor end
+    end
+    if not best then break end
+    places[n], best.taken = best.place, best.taken + 1
+    advance(best, page_size)
+  end
+  return places
+end
+
+-- Moves the ids of up to `limit` jobs from these lanes of a queue to `ids`, and says how many.
+local function take(queue, lanes, limit, ids)
+  if limit == 0 then return 0 end
+  local cursors = {}
+  for first = 1, #lanes, CHUNK do
+    local last = math.min(first + CHUNK - 1, #lanes)
+    for n, used in ipairs(redis.call('SMISMEMBER', base .. 'lanes:' .. queue, unpack(lanes, first, last))) do
+      if used == 1 then
+        local lane = lanes[first + n - 1]
+        cursors[#cursors + 1] = { lane = lane, key = base .. lane_name(queue, lane), page = {}, at = 0, taken = 0 }
+      end
+    end
+  end
+  if #cursors == 0 then return 0 end
+
+  local places
+  if #cursors == 1 then
+    places = redis.call('ZRANGE', cursors[1].key, 0, limit - 1)
+    cursors[1].taken = #places
+  else
+    places = merge(cursors, limit)
+  end
+  local size = #ids
+  for n = 1, #places do ids[size + n] = sub(places[n], 9) end
+  for _, cursor in ipairs(cursors) do
+    if cursor.taken > 0 then
+      redis.call('ZREMRANGEBYRANK', cursor.key, 0, cursor.taken - 1)
+      if redis.call('EXISTS', cursor.key) == 0 then
+        redis.call('SREM', base .. 'lanes:' .. queue, cursor.lane)
+      end
+    end
+  end
+  return #places
+end
+
+-- The ids of the jobs taken for `wants`, in order.
+local function claim(wants, kinds, take_suspect)
+  local ids, suspects = {}, {}
+  for n, kind in ipairs(kinds) do suspects[n] = kind .. SUSPECT end
+  for _, want in ipairs(wants) do
+    promote(want.queue)
+    local limit = want.limit
+    if take_suspect and take(want.queue, suspects, math.min(limit, 1), ids) == 1 then
+      take_suspect, limit = false, limit - 1
+    end
+    take(want.queue, kinds, limit, ids)
+  end
+  return ids
+end
+

@@ -1,0 +1,68 @@
+-- Moves jobs. Writes gather in batches until `flush`, so that a step costs a few commands however
+-- many jobs it moves, and so that it has read all it needs before it changes anything.
+
+-- The last millisecond of the year 9999.
+local LATEST = 253402300799999
+local NO_TIME = '\0\0\0\0\0\0'
+local SUSPECT = '\tsuspect'
+local stamp = struct.pack('>I6', now)
+
+local batches, batch_named, count_changes, woken = {}, {}, {}, {}
+
+-- The values that `flush` will give to `command` on a key, and whether the batch is new.
+local function batch(command, name)
+  local label = command .. name
+  local values = batch_named[label]
+  if values then return values, false end
+  values = { command = command, name = name, size = 0 }
+  batch_named[label] = values
+  batches[#batches + 1] = values
+  return values, true
+end
+
+-- Adds one value or a pair to a batch.
+local function add(values, first, second)
+  local size = values.size
+  values[size + 1], values[size + 2] = first, second
+  values.size = size + (second and 2 or 1)
+end
+
+-- Changes how many jobs of a queue are in a stage: 'o' open, 'c' completed or 'f' failed.
+local function count(stage, queue, change)
+  local field = stage .. queue
+  count_changes[field] = (count_changes[field] or 0) + change
+end
+
+local function flush()
+  for _, values in ipairs(batches) do apply(values.command, values.name, values) end
+  for field, change in pairs(count_changes) do
+    if redis.call('HINCRBY', base .. 'counts', field, change) == 0 then
+      redis.call('HDEL', base .. 'counts', field)
+    end
+  end
+  for queue in pairs(woken) do redis.call('SPUBLISH', base .. 'wake:' .. queue, '') end
+  batches, batch_named, count_changes, woken = {}, {}, {}, {}
+end
+
+-- A record's queue and kind, and the position of the last byte before its history.
+local function names(record)
+  local queue, kind, options, at = struct.unpack('>I2I2I4', record, 38)
+  return sub(record, at, at + queue - 1), sub(record, at + queue, at + queue + kind - 1),
+    at + queue + kind + options - 1
+end
+
+-- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
+-- looks at a job that it cannot take. Its members are places: a record's first 8 bytes (priority
+-- and due time) and then the id. All scores are 0, which makes the bytes decide the order.
+local function lane_name(queue, lane)
+  return 'ready:' .. queue .. '\t' .. lane
+end
+
+-- Where a job that is due at `due` waits: a batch, a score, and what follows its place.
+local function line(queue, lane, due)
+  if due > now then return batch('ZADD', 'scheduled:' .. queue), due, lane end
+  local values, new = batch('ZADD', lane_name(queue, lane))
+  if new then add(batch('SADD', 'lanes:' .. queue), lane) end
+  return values, '0', ''
+end
+

@@ -1,0 +1,5 @@
+-- ARGV: a list of settlements. Returns the stale ids, joined.
+local stale = {}
+settle(1, stale)
+flush()
+return table.concat(stale)

@@ -1,0 +1,114 @@
+//! The bytes of a job's record, which the scripts splice without decoding. Numbers are big-endian.
+//!
+//! | Bytes, from 1 as in Lua | Field |
+//! |---|---|
+//! | 1-2 | 32,767 less the priority, so that higher sorts first |
+//! | 3-8 | due time |
+//! | 9 | stage: `o` open, `c` completed or `f` failed |
+//! | 10-15 | when it became final, or 0 |
+//! | 16-31 | attempts, interruptions, crashes and crash streak |
+//! | 32-37 | when it was stored |
+//! | 38-45 | the lengths of the queue (2 bytes), the kind (2) and the options (4) |
+//! | 46- | the queue, the kind, the options and the history |
+//!
+//! Optional text, here and elsewhere, is empty when absent and otherwise follows a `=`.
+
+use winddown_core::store::{NewJob, Tally, UnixMs};
+use winddown_core::{Error, Result};
+
+use crate::error::damaged;
+
+pub(crate) struct Record {
+    pub(crate) priority: i16,
+    pub(crate) due_at: UnixMs,
+    pub(crate) finished_at: Option<UnixMs>,
+    pub(crate) tally: Tally,
+    pub(crate) created_at: UnixMs,
+    pub(crate) queue: String,
+    pub(crate) kind: String,
+    pub(crate) options: Option<String>,
+    pub(crate) history: Option<String>,
+}
+
+impl Record {
+    pub(crate) fn read(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader(bytes);
+        let priority = i16::MAX.wrapping_sub_unsigned(u16::from_be_bytes(reader.array()?));
+        let due_at = reader.time()?;
+        let [stage] = reader.array()?;
+        let finished_at = Some(reader.time()?).filter(|_| stage != b'o');
+        let tally = Tally::builder()
+            .attempts(i32::from_be_bytes(reader.array()?))
+            .interruptions(i32::from_be_bytes(reader.array()?))
+            .crashes(i32::from_be_bytes(reader.array()?))
+            .crash_streak(i32::from_be_bytes(reader.array()?))
+            .build();
+        let created_at = reader.time()?;
+        let queue = u16::from_be_bytes(reader.array()?);
+        let kind = u16::from_be_bytes(reader.array()?);
+        let options = u32::from_be_bytes(reader.array()?);
+        Ok(Self {
+            priority,
+            due_at,
+            finished_at,
+            tally,
+            created_at,
+            queue: text(reader.take(queue.into())?)?,
+            kind: text(reader.take(kind.into())?)?,
+            options: read_optional(reader.take(options as usize)?)?,
+            history: read_optional(reader.0)?,
+        })
+    }
+}
+
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..length).ok_or_else(|| damaged("a record is cut short"))
+    }
+
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N)?.try_into().map_err(damaged)
+    }
+
+    pub(crate) fn time(&mut self) -> Result<UnixMs> {
+        Ok(self.take(6)?.iter().fold(0, |time, &byte| time << 8 | i64::from(byte)))
+    }
+}
+
+fn text(bytes: &[u8]) -> Result<String> {
+    str::from_utf8(bytes).map(str::to_owned).map_err(damaged)
+}
+
+pub(crate) fn read_optional(bytes: &[u8]) -> Result<Option<String>> {
+    bytes.split_first().map(|(_, rest)| text(rest)).transpose()
+}
+
+pub(crate) fn optional(text: Option<&str>) -> Vec<u8> {
+    text.map(|text| [b"=", text.as_bytes()].concat()).unwrap_or_default()
+}
+
+pub(crate) fn priority(priority: i16) -> [u8; 2] {
+    i16::MAX.abs_diff(priority).to_be_bytes()
+}
+
+pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
+    let Tally { attempts, interruptions, crashes, crash_streak, .. } = tally;
+    [attempts, interruptions, crashes, crash_streak].into_iter().flat_map(i32::to_be_bytes)
+}
+
+/// A new job's record from the lengths on.
+pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
+    let options = optional(job.options.as_deref());
+    let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());
+    let parts: [&[u8]; 6] = [
+        &u16::try_from(job.queue.len()).map_err(too_long)?.to_be_bytes(),
+        &u16::try_from(job.kind.len()).map_err(too_long)?.to_be_bytes(),
+        &u32::try_from(options.len()).map_err(too_long)?.to_be_bytes(),
+        job.queue.as_bytes(),
+        job.kind.as_bytes(),
+        &options,
+    ];
+    Ok(parts.concat())
+}

@@ -1,0 +1,38 @@
+//! The Lua scripts. Each is its own file, after the files of `lua/lib` that it needs.
+
+use std::sync::LazyLock;
+
+pub(crate) struct Script {
+    pub(crate) source: &'static str,
+    pub(crate) hash: LazyLock<String>,
+}
+
+macro_rules! script {
+    ($flags:literal, [$($library:literal),*], $name:literal) => {{
+        const SOURCE: &str = concat!(
+            "#!lua", $flags, "\n",
+            include_str!("lua/lib/base.lua"),
+            $(include_str!(concat!("lua/lib/", $library, ".lua")),)*
+            include_str!(concat!("lua/", $name, ".lua")),
+        );
+        let hash = || redis::Script::new(SOURCE).get_hash().to_owned();
+        Script { source: SOURCE, hash: LazyLock::new(hash) }
+    }};
+    // A full server runs every script but enqueue, so that workers can drain it. None is flagged
+    // `no-writes`: a replica must refuse them all, or a reader would stay with a demoted primary.
+    ([$($library:literal),*], $name:literal) => {
+        script!(" flags=allow-oom", [$($library),*], $name)
+    };
+}
+
+pub(crate) static ENQUEUE: Script = script!("", ["jobs"], "enqueue");
+pub(crate) static CHECK: Script = script!([], "check");
+pub(crate) static JOB: Script = script!(["jobs"], "job");
+pub(crate) static COUNTS: Script = script!(["jobs"], "counts");
+pub(crate) static JOIN: Script = script!([], "join");
+pub(crate) static HEARTBEAT: Script = script!(["workers"], "heartbeat");
+pub(crate) static EXCHANGE: Script = script!(["jobs", "writes", "claim", "workers"], "exchange");
+pub(crate) static LEAVE: Script = script!(["workers"], "leave");
+pub(crate) static RESCUE: Script = script!(["workers"], "rescue");
+pub(crate) static SETTLE: Script = script!(["jobs", "writes"], "settle");
+pub(crate) static PRUNE: Script = script!(["jobs"], "prune");

@@ -1,0 +1,214 @@
+//! Finds the one primary that has the store.
+//!
+//! All of a store's keys share a slot, so a Cluster needs no routing for each call: like Sentinel,
+//! it is only asked where to connect.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{FromRedisValue, PushInfo, PushKind, Value, cmd};
+use tokio::sync::Notify;
+use tokio_rustls::TlsConnector;
+use winddown_core::{Error, Result};
+
+use crate::connection::{Connection, OnPush};
+use crate::settings::{Address, Settings, Topology};
+
+/// How long a node may be silent before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(150);
+
+/// What to do with the messages that a connection is pushed.
+pub(crate) type Listener = Arc<dyn Fn(PushInfo) + Send + Sync>;
+
+/// A store's settings, and the way to reach it.
+pub(crate) struct Server {
+    settings: Settings,
+    /// The start of every key and channel.
+    pub(crate) base: String,
+    tls: Option<TlsConnector>,
+    /// The Cluster nodes that last had the store's slot, for when those in the URL are gone.
+    shard: Mutex<Vec<Address>>,
+}
+
+impl Server {
+    pub(crate) async fn new(settings: Settings) -> Result<Self> {
+        settings.check()?;
+        let tls = if settings.tls { Some(crate::tls::connector(&settings).await?) } else { None };
+        Ok(Self { base: settings.base(), settings, tls, shard: Mutex::default() })
+    }
+
+    /// Gives `work` the connect timeout.
+    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.settings.connect_timeout;
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|elapsed| {
+            let nodes: Vec<_> = self.settings.addresses().iter().map(Address::to_string).collect();
+            let message = format!(
+                "Redis at {} did not answer within {limit:?}; check the address, the network, \
+                 and whether the port speaks TLS",
+                nodes.join(", ")
+            );
+            Err(Error::unavailable(message, elapsed))
+        })
+    }
+
+    /// Opens a connection to the primary, through the first node that leads to it.
+    pub(crate) async fn connect(&self, listener: Option<&Listener>) -> Result<Connection> {
+        let mut nodes = self.settings.addresses();
+        for node in self.shard.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            if !nodes.contains(node) {
+                nodes.push(node.clone());
+            }
+        }
+        self.in_time(async {
+            let mut untried = nodes.iter();
+            let mut attempts = FuturesUnordered::new();
+            let mut failure = None;
+            loop {
+                attempts.extend(untried.next().map(|node| self.connect_through(node, listener)));
+                match tokio::time::timeout(HEAD_START, attempts.next()).await {
+                    Ok(Some(Ok(connection))) => return Ok(connection),
+                    // A refusal says more than a node that is down.
+                    Ok(Some(Err(error))) => {
+                        if matches!(failure, None | Some(Error::Unavailable { .. })) {
+                            failure = Some(error);
+                        }
+                    }
+                    Ok(None) => break,
+                    Err(_silent) => {}
+                }
+            }
+            Err(failure.unwrap_or_else(|| Error::Invalid("the Redis URL has no host".into())))
+        })
+        .await
+    }
+
+    async fn connect_through(
+        &self,
+        node: &Address,
+        listener: Option<&Listener>,
+    ) -> Result<Connection> {
+        match &self.settings.topology {
+            Topology::Single => self.open_primary(node, "standalone", listener).await,
+            Topology::Sentinel { service } => self.through_sentinel(node, service, listener).await,
+            Topology::Cluster => {
+                let primary = self.ask_cluster(node).await?;
+                self.open_primary(&primary, "cluster", listener).await
+            }
+        }
+    }
+
+    async fn open_primary(
+        &self,
+        address: &Address,
+        mode: &str,
+        listener: Option<&Listener>,
+    ) -> Result<Connection> {
+        let Settings { login, database, .. } = &self.settings;
+        let on_push =
+            listener.cloned().map(|listener| Box::new(move |push| listener(push)) as OnPush);
+        let connection =
+            Connection::open(address, self.tls.as_ref(), login, *database, on_push).await?;
+        if expect_mode(&connection, mode).await? {
+            return Ok(connection);
+        }
+        let message =
+            format!("Redis at {address} is a replica; use the primary, or wait out the failover");
+        Err(Error::unavailable(message, "the server is a replica"))
+    }
+
+    async fn through_sentinel(
+        &self,
+        node: &Address,
+        service: &str,
+        listener: Option<&Listener>,
+    ) -> Result<Connection> {
+        // A primary that has been replaced goes on taking writes, which are lost, until a Sentinel
+        // demotes it some seconds later. Hearing of the switch cuts that short.
+        let switched = Arc::new(Notify::new());
+        let (notify, subject) = (switched.clone(), format!("{service} "));
+        let on_push: OnPush = Box::new(move |push| {
+            if let (PushKind::Message, [_, Value::BulkString(text)]) = (&push.kind, &*push.data)
+                && text.starts_with(subject.as_bytes())
+            {
+                notify.notify_one();
+            }
+        });
+        let login = &self.settings.sentinel_login;
+        let sentinel = Connection::open(node, self.tls.as_ref(), login, 0, Some(on_push)).await?;
+        expect_mode(&sentinel, "sentinel").await?;
+        sentinel.query::<Value>(cmd("SUBSCRIBE").arg("+switch-master")).await?;
+        let found =
+            sentinel.query(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service)).await?;
+        let Some((host, port)) = found else {
+            let message =
+                format!("the Sentinel at {node} knows no service {service:?}; check the name");
+            return Err(Error::store(message, "unknown service"));
+        };
+
+        let mut primary =
+            self.open_primary(&Address { host, port }, "standalone", listener).await?;
+        primary.retire_after(async move {
+            tokio::select! {
+                () = switched.notified() => {}
+                // A new connection listens to another Sentinel.
+                () = sentinel.retired() => {}
+            }
+        });
+        Ok(primary)
+    }
+
+    async fn ask_cluster(&self, node: &Address) -> Result<Address> {
+        let connection =
+            Connection::open(node, self.tls.as_ref(), &self.settings.login, 0, None).await?;
+        expect_mode(&connection, "cluster").await?;
+        let slot: i64 = connection.query(cmd("CLUSTER").arg("KEYSLOT").arg(&self.base)).await?;
+        let ranges: Vec<Vec<Value>> = connection.query(cmd("CLUSTER").arg("SLOTS")).await?;
+        let shard = ranges.iter().find_map(|range| match &range[..] {
+            [Value::Int(first), Value::Int(last), members @ ..]
+                if (*first..=*last).contains(&slot) =>
+            {
+                members
+                    .iter()
+                    .map(|member| member_address(member, node))
+                    .collect::<Option<Vec<_>>>()
+            }
+            _ => None,
+        });
+        let Some(shard @ [primary, ..]) = shard.as_deref() else {
+            let message =
+                format!("the Redis Cluster at {node} has no node for slot {slot} just now");
+            return Err(Error::unavailable(message, "the slot is not served"));
+        };
+        *self.shard.lock().unwrap_or_else(PoisonError::into_inner) = shard.to_vec();
+        Ok(primary.clone())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
+    }
+}
+
+/// Refuses a server of the wrong sort, and says whether it is a primary.
+async fn expect_mode(connection: &Connection, expected: &str) -> Result<bool> {
+    let hello = connection.hello().await?;
+    let (sort, scheme) = match &*hello.mode {
+        mode if mode == expected => return Ok(hello.primary),
+        "sentinel" => ("a Sentinel", "redis+sentinel"),
+        "cluster" => ("a Cluster node", "redis+cluster"),
+        _ => ("neither a Sentinel nor a Cluster node", "redis"),
+    };
+    Err(Error::Invalid(format!("Redis at {} is {sort}; use {scheme}://", connection.address)))
+}
+
+/// Reads a node in the reply to `CLUSTER SLOTS`. One with no host shares that of the node `asked`.
+fn member_address(member: &Value, asked: &Address) -> Option<Address> {
+    let [host, port, ..] = member.as_sequence()? else { return None };
+    let host = Option::<String>::from_redis_value_ref(host).ok()?.filter(|host| !host.is_empty());
+    let port = u16::from_redis_value_ref(port).ok()?;
+    Some(Address { host: host.unwrap_or_else(|| asked.host.clone()), port })
+}

@@ -1,0 +1,125 @@
+//! Reads a store's URL. It may have several hosts, which general URL parsers refuse.
+//!
+//! No error repeats any part of it: a password with a stray `/` or `?` can end up anywhere.
+
+use std::net::Ipv6Addr;
+
+use percent_encoding::percent_decode_str;
+use winddown_core::{Error, Result};
+
+use crate::settings::{Authority, Login, Secret, Settings, Topology};
+
+const SCHEMES: &str = "it must begin with redis://, redis+sentinel:// or redis+cluster://, \
+                       or with rediss in place of redis for TLS";
+
+pub(crate) fn parse(url: &str) -> Result<Settings> {
+    read(url).map_err(|problem| Error::Invalid(format!("the Redis URL is malformed: {problem}")))
+}
+
+fn read(url: &str) -> Result<Settings, &'static str> {
+    let (scheme, rest) = url.split_once("://").ok_or(SCHEMES)?;
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+    if url.contains('#') || path.contains('@') {
+        return Err("write # as %23, and in a password write / as %2F and ? as %3F");
+    }
+
+    let scheme = scheme.to_ascii_lowercase();
+    let (protocol, topology) = scheme.split_at(scheme.find('+').unwrap_or(scheme.len()));
+    let tls = match protocol {
+        "redis" => false,
+        "rediss" => true,
+        _ => return Err(SCHEMES),
+    };
+    let (topology, database) = match topology {
+        "" => (Topology::Single, path),
+        "+cluster" => (Topology::Cluster, path),
+        "+sentinel" => {
+            let (service, database) = path.split_once('/').unwrap_or((path, ""));
+            (Topology::Sentinel { service: decode(service)? }, database)
+        }
+        _ => return Err(SCHEMES),
+    };
+    let database = match database {
+        "" => 0,
+        number => number.parse().map_err(|_| "the database must be a number, as in /0")?,
+    };
+    let (username, password) = user.split_once(':').unwrap_or((user, ""));
+    let login = Login { username: secret(decode(username)?), password: secret(decode(password)?) };
+    let nodes = hosts.split(',').map(node).collect::<Result<_, _>>()?;
+
+    let mut settings = Settings { topology, nodes, database, login, tls, ..Settings::default() };
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+        let value = decode(&value.replace('+', " "))?;
+        match name {
+            "prefix" => settings.prefix = value,
+            "ca_file" => settings.authority = Some(Authority::File(value.into())),
+            "sentinel_username" => settings.sentinel_login.username = secret(value),
+            "sentinel_password" => settings.sentinel_login.password = secret(value),
+            _ => {
+                return Err("it has a parameter other than prefix, ca_file, sentinel_username \
+                            and sentinel_password");
+            }
+        }
+    }
+    Ok(settings)
+}
+
+fn node(text: &str) -> Result<(String, Option<u16>), &'static str> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    };
+    let port = port.map(|port| port.parse().ok().filter(|&port| port != 0));
+    let port =
+        port.map(|port| port.ok_or("a port must be a number from 1 to 65535")).transpose()?;
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => Ok((ip.to_owned(), port)),
+        None if !host.is_empty() && host.chars().all(in_name) => Ok((host.to_owned(), port)),
+        _ => Err("a host must be a name, an IPv4 address, or an IPv6 address in brackets"),
+    }
+}
+
+fn decode(text: &str) -> Result<String, &'static str> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(String::from).map_err(|_| "its percent escapes are not UTF-8")
+}
+
+fn secret(text: String) -> Option<Secret> {
+    (!text.is_empty()).then_some(Secret(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn addresses(url: &str) -> Vec<String> {
+        parse(url).unwrap().addresses().iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn each_topology_has_its_usual_port() {
+        assert_eq!(addresses("redis://a"), ["a:6379"]);
+        assert_eq!(
+            addresses("redis+cluster://a:1,[::1],[::2]:2"),
+            ["a:1", "[::1]:6379", "[::2]:2"]
+        );
+        assert_eq!(addresses("redis+sentinel://a,b:2/jobs"), ["a:26379", "b:2"]);
+    }
+
+    #[test]
+    fn every_part_is_read_and_decoded() {
+        let url = "REDISS+sentinel://me:p%2F:@+@a/my%20jobs/3?prefix=a+%7Bb&sentinel_password=s";
+        let settings = parse(url).unwrap();
+        assert!(settings.tls);
+        assert_eq!(settings.topology, Topology::Sentinel { service: "my jobs".into() });
+        assert_eq!(settings.database, 3);
+        assert_eq!(settings.base(), "{a%20%7Bb}:");
+        assert_eq!(settings.login.username, secret("me".into()));
+        assert_eq!(settings.login.password, secret("p/:@+".into()));
+        assert_eq!(settings.sentinel_login.password, secret("s".into()));
+    }
+}

@@ -1,0 +1,103 @@
+//! Tells a worker that there may be work, through sharded pub/sub.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use redis::{PushKind, Value, cmd};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use winddown_core::Result;
+
+use crate::connection::{Connection, Task};
+use crate::topology::{Listener, Server};
+
+/// How often the connection is tried, and how long it may take to answer. A subscriber sends
+/// nothing else, so it could not otherwise tell a dead link from an idle one.
+const PROBE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// A subscription that renews itself until it is dropped.
+pub(crate) struct Wake {
+    hint: Arc<Notify>,
+    _task: Task,
+}
+
+impl Wake {
+    /// Returns once subscribed, so that nothing published afterwards is missed.
+    pub(crate) async fn start(server: Arc<Server>, queues: &[String]) -> Result<Self> {
+        let channels = queues.iter().map(|queue| format!("{}wake:{queue}", server.base)).collect();
+        let hint = Arc::new(Notify::new());
+        let subscriber = Subscriber { server, channels, hint: hint.clone() };
+        let connection = subscriber.subscribe().await?;
+        Ok(Self { hint, _task: Task::spawn(subscriber.maintain(connection)) })
+    }
+
+    pub(crate) async fn wait(&self) {
+        self.hint.notified().await;
+    }
+}
+
+struct Subscriber {
+    server: Arc<Server>,
+    channels: Vec<String>,
+    hint: Arc<Notify>,
+}
+
+impl Subscriber {
+    async fn subscribe(&self) -> Result<Connection> {
+        let ended = Arc::new(Notify::new());
+        let (hint, end) = (self.hint.clone(), ended.clone());
+        let listener: Listener = Arc::new(move |push| match push.kind {
+            PushKind::SMessage => hint.notify_one(),
+            // A Cluster node says this when the slot has moved away.
+            PushKind::SUnsubscribe => end.notify_one(),
+            _ => {}
+        });
+        let mut connection = self.server.connect(Some(&listener)).await?;
+        connection.retire_after(async move { ended.notified().await });
+        // One channel to a command, because the driver expects one reply to each.
+        let subscriptions = self.channels.iter().map(|channel| async {
+            connection.query::<Value>(cmd("SSUBSCRIBE").arg(&*channel)).await
+        });
+        self.server.in_time(try_join_all(subscriptions)).await?;
+        Ok(connection)
+    }
+
+    async fn maintain(self, mut connection: Connection) {
+        loop {
+            tokio::select! {
+                () = connection.retired() => {}
+                () = until_unfit(&connection) => {}
+            }
+            drop(connection);
+            connection = self.resubscribe().await;
+            // Whatever was published in the gap is lost.
+            self.hint.notify_one();
+        }
+    }
+
+    async fn resubscribe(&self) -> Connection {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            sleep(pause).await;
+            match self.subscribe().await {
+                Ok(connection) => return connection,
+                // The worker polls meanwhile, and its other calls report an outage.
+                Err(error) => tracing::debug!(%error, "could not subscribe to wake-ups"),
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+/// Resolves when the server is silent or no longer a primary.
+async fn until_unfit(connection: &Connection) {
+    loop {
+        sleep(PROBE).await;
+        if !matches!(timeout(PROBE, connection.hello()).await, Ok(Ok(hello)) if hello.primary) {
+            return;
+        }
+    }
+}

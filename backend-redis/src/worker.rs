@@ -1,0 +1,116 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use async_trait::async_trait;
+use winddown_core::Result;
+use winddown_core::store::{
+    Exchange, Heartbeat, Orphan, Refusals, Reply, Settlement, UnixMs, WorkerInfo, WorkerStore,
+};
+
+use crate::link::Link;
+use crate::topology::Server;
+use crate::wake::Wake;
+use crate::{decode, encode, script};
+
+/// One worker's handle, with a connection for each line of calls and one for wake-ups.
+pub(crate) struct RedisWorker {
+    info: Arc<WorkerInfo>,
+    id: String,
+    /// The worker's kinds, each once.
+    kinds: Vec<String>,
+    /// The last exchange known to have moved a job. A store that is behind it has lost writes.
+    acknowledged: AtomicI64,
+    heartbeats: Link,
+    exchanges: Link,
+    upkeep: Link,
+    wake: Wake,
+}
+
+impl RedisWorker {
+    pub(crate) async fn join(server: &Arc<Server>, info: Arc<WorkerInfo>) -> Result<Self> {
+        let [heartbeats, exchanges, upkeep] = [(); 3].map(|()| Link::new(server.clone()));
+        // Connections come first, so that a failure to open one leaves no record behind.
+        let (wake, ..) = tokio::try_join!(
+            Wake::start(server.clone(), &info.queues),
+            heartbeats.connection(),
+            exchanges.connection(),
+            upkeep.connection(),
+        )?;
+        let id = info.id.to_string();
+        let mut call = heartbeats.call(&script::JOIN);
+        heartbeats.run::<()>(call.arg(&id).arg(&info.name).arg(encode::span(info.lease))).await?;
+
+        let mut kinds = info.kinds.clone();
+        kinds.sort_unstable();
+        kinds.dedup();
+        let acknowledged = AtomicI64::new(0);
+        Ok(Self { info, id, kinds, acknowledged, heartbeats, exchanges, upkeep, wake })
+    }
+
+    fn acknowledged(&self) -> i64 {
+        self.acknowledged.load(Ordering::Relaxed)
+    }
+}
+
+#[async_trait]
+impl WorkerStore for RedisWorker {
+    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+        let mut call = self.heartbeats.call(&script::HEARTBEAT);
+        call.arg(&self.id)
+            .arg(self.acknowledged())
+            .arg(encode::span(self.info.lease))
+            .arg(stopping);
+        let (live, now) = self.heartbeats.run(&call).await?;
+        Ok(Heartbeat::builder().live(live).now(now).build())
+    }
+
+    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
+        let Exchange { number, checkpoints, settlements, wants, take_suspect, .. } = &*exchange;
+        let mut call = self.exchanges.call(&script::EXCHANGE);
+        call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
+        call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
+        for want in wants {
+            call.arg(&want.queue).arg(encode::limit(want.limit));
+        }
+        encode::checkpoints(&mut call, checkpoints);
+        encode::settlements(&mut call, settlements)?;
+
+        let Some(raw) = self.exchanges.run(&call).await? else {
+            let written = checkpoints.iter().map(|checkpoint| checkpoint.job);
+            let stale = written.chain(settlements.iter().map(|settlement| settlement.job));
+            let refusals = Refusals::builder().stale(stale.collect()).build();
+            return Ok(Reply::builder().live(false).refusals(refusals).build());
+        };
+        let reply = decode::reply(self.info.id, raw)?;
+        // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
+        if checkpoints.len() + settlements.len() + reply.claimed.len() > 0 {
+            self.acknowledged.fetch_max(*number, Ordering::Relaxed);
+        }
+        Ok(reply)
+    }
+
+    async fn wait(&self) {
+        self.wake.wait().await;
+    }
+
+    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
+        let mut call = self.exchanges.call(&script::LEAVE);
+        decode::orphans(self.exchanges.run(call.arg(&self.id).arg(encode::limit(limit))).await?)
+    }
+
+    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+        let mut call = self.upkeep.call(&script::RESCUE);
+        decode::orphans(self.upkeep.run(call.arg(encode::limit(limit)).arg(expired_before)).await?)
+    }
+
+    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
+        let mut call = self.upkeep.call(&script::SETTLE);
+        encode::settlements(&mut call, &settlements)?;
+        Ok(decode::refusals(&self.upkeep.run::<Vec<u8>>(&call).await?))
+    }
+
+    async fn prune(&self, limit: usize) -> Result<usize> {
+        let mut call = self.upkeep.call(&script::PRUNE);
+        self.upkeep.run(call.arg(encode::limit(limit))).await
+    }
+}
