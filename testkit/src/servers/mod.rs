@@ -10,6 +10,7 @@ mod folder;
 mod port;
 mod postgres;
 mod process;
+mod redis;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +18,4 @@ pub use self::folder::Folder;
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Program, Server};
+pub use self::redis::Redis;

@@ -1,0 +1,113 @@
+//! Redis as the suite's backend. Other targets include this file by its path.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use redis::{Connection, cmd};
+use tokio::task::spawn_blocking;
+use winddown_core::store::{JobStore, WorkerId};
+use winddown_redis::RedisStore;
+use winddown_testkit::Backend;
+use winddown_testkit::servers::Redis;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A prefix of its own, on the shared server or on one of its own.
+pub(crate) struct RedisBackend {
+    server_url: String,
+    prefix: String,
+    own: Option<Arc<Redis>>,
+}
+
+impl RedisBackend {
+    fn new(server_url: String, own: Option<Arc<Redis>>) -> Self {
+        Self { server_url, prefix: format!("test-{}", WorkerId::generate()), own }
+    }
+
+    fn own(&self) -> Result<Arc<Redis>> {
+        self.own.clone().context("a shared server cannot be taken down")
+    }
+
+    fn remove(&self) -> Result<()> {
+        let (mut connection, keys) = keys(&self.server_url, &self.prefix)?;
+        for key in keys {
+            cmd("UNLINK").arg(key).exec(&mut connection)?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Backend for RedisBackend {
+    async fn create() -> Result<Self> {
+        Ok(Self::new(spawn_blocking(Redis::shared_url).await??, None))
+    }
+
+    async fn create_alone() -> Result<Self> {
+        let redis = spawn_blocking(|| Redis::start(Redis::DURABLE)).await??;
+        Ok(Self::new(redis.url(), Some(Arc::new(redis))))
+    }
+
+    async fn open(url: &str) -> Result<Arc<dyn JobStore>> {
+        Ok(Arc::new(RedisStore::connect(url).await?))
+    }
+
+    fn url(&self) -> String {
+        let separator = if self.server_url.contains('?') { '&' } else { '?' };
+        format!("{}{separator}prefix={}", self.server_url, self.prefix)
+    }
+
+    async fn footprint(&self) -> Result<u64> {
+        let (url, prefix) = (self.server_url.clone(), self.prefix.clone());
+        spawn_blocking(move || {
+            let (mut connection, keys) = keys(&url, &prefix)?;
+            keys.iter().map(|key| footprint(&mut connection, key)).sum()
+        })
+        .await?
+    }
+
+    async fn take_down(&self) -> Result<()> {
+        let redis = self.own()?;
+        Ok(spawn_blocking(move || redis.server().stop()).await?)
+    }
+
+    async fn bring_up(&self) -> Result<()> {
+        let redis = self.own()?;
+        spawn_blocking(move || redis.server().restart()).await?
+    }
+}
+
+impl Drop for RedisBackend {
+    fn drop(&mut self) {
+        if self.own.is_none()
+            && let Err(error) = self.remove()
+        {
+            eprintln!("could not remove the keys of {}: {error:#}", self.prefix);
+        }
+    }
+}
+
+/// A connection to the server, and the keys of one store.
+fn keys(url: &str, prefix: &str) -> Result<(Connection, BTreeSet<String>)> {
+    let mut connection = redis::Client::open(url)?.get_connection_with_timeout(TIMEOUT)?;
+    connection.set_read_timeout(Some(TIMEOUT))?;
+    let mut scan = cmd("SCAN");
+    scan.cursor_arg(0).arg("MATCH").arg(format!("{{{prefix}}}:*")).arg("COUNT").arg(1000);
+    let keys = scan.iter(&mut connection)?.collect::<Result<_, _>>()?;
+    Ok((connection, keys))
+}
+
+/// A key and its members.
+fn footprint(connection: &mut Connection, key: &str) -> Result<u64> {
+    let size = match &*cmd("TYPE").arg(key).query::<String>(connection)? {
+        "none" => return Ok(0),
+        "hash" => "HLEN",
+        "set" => "SCARD",
+        "zset" => "ZCARD",
+        other => bail!("{key} is a {other}, which this does not know how to count"),
+    };
+    Ok(1 + cmd(size).arg(key).query::<u64>(connection)?)
+}

@@ -1,0 +1,5 @@
+//! The conformance suite on Redis.
+
+mod backend;
+
+winddown_testkit::conformance!(backend::RedisBackend);
