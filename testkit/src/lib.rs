@@ -5,9 +5,10 @@
 
 mod backend;
 mod cases;
+#[cfg(test)]
+mod faults;
 mod link;
 mod proxy;
-#[cfg(test)]
 mod reference;
 mod runner;
 #[cfg(unix)]

@@ -7,6 +7,7 @@ mod fencing;
 mod lease;
 mod leave;
 mod link;
+mod model;
 mod numbering;
 mod prune;
 mod rescue;
@@ -27,6 +28,7 @@ pub(super) fn all() -> Vec<Case> {
         lease::CASES,
         leave::CASES,
         link::CASES,
+        model::CASES,
         numbering::CASES,
         prune::CASES,
         rescue::CASES,

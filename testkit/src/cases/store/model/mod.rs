@@ -1,0 +1,58 @@
+//! Seeded random calls give the same results on the backend as on the reference store.
+//!
+//! `WINDDOWN_TEST_SEED` sets the first round's seed, and `WINDDOWN_TEST_ROUNDS` how many rounds
+//! there are. A round depends on its seed alone. All the rounds must fit in the time limit of
+//! one case, so a long search is many runs from different seeds.
+
+mod generate;
+mod round;
+
+use std::env::{self, VarError};
+
+use self::generate::Mix;
+use self::round::Round;
+use super::support::*;
+
+cases! {
+    random_calls_from_steady_workers_match_the_reference,
+    random_calls_from_workers_that_come_and_go_match_the_reference,
+}
+
+const ROUNDS: u64 = 4;
+const CALLS_PER_ROUND: usize = 150;
+
+async fn random_calls_from_steady_workers_match_the_reference(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Steady).await
+}
+
+async fn random_calls_from_workers_that_come_and_go_match_the_reference(
+    fixture: &Fixture,
+) -> Result<()> {
+    run(fixture, Mix::Churn).await
+}
+
+async fn run(fixture: &Fixture, mix: Mix) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let observer = store.rescuer().await?;
+    let first = setting("WINDDOWN_TEST_SEED", 1)?;
+    for offset in 0..setting("WINDDOWN_TEST_ROUNDS", ROUNDS)? {
+        let seed = first.wrapping_add(offset);
+        let mut round = Round::new(&store, &observer, seed, mix).await?;
+        if let Err(error) = round.play(CALLS_PER_ROUND).await {
+            anyhow::bail!(
+                "{}\nTo repeat: WINDDOWN_TEST_SEED={seed} WINDDOWN_TEST_ROUNDS=1",
+                round.explain(&error)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn setting(name: &str, default: u64) -> Result<u64> {
+    match env::var(name) {
+        // This crate's own tests count on what the default seeds catch.
+        _ if cfg!(test) => Ok(default),
+        Err(VarError::NotPresent) => Ok(default),
+        text => text?.parse().with_context(|| format!("{name} must be a whole number")),
+    }
+}

@@ -1,0 +1,199 @@
+//! Makes each call on both sides, and compares all that the contract fixes.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::generate::{Call, Generator, Mix};
+use crate::cases::store::support::*;
+use crate::reference::State;
+
+pub(super) struct Round<'a> {
+    store: &'a Store,
+    /// A worker that the model knows nothing of. It reads the clock and tidies up.
+    observer: &'a Worker,
+    handles: HashMap<WorkerId, Box<dyn WorkerStore>>,
+    generator: Generator,
+    model: State,
+    start: UnixMs,
+    /// The model's clock, which moves by a millisecond for each call.
+    now: UnixMs,
+    calls: Vec<String>,
+}
+
+impl<'a> Round<'a> {
+    pub(super) async fn new(
+        store: &'a Store,
+        observer: &'a Worker,
+        seed: u64,
+        mix: Mix,
+    ) -> Result<Self> {
+        let start = observer.now().await?;
+        let generator = Generator::new(seed, mix, start);
+        let (handles, model, calls) = Default::default();
+        Ok(Self { store, observer, handles, generator, model, start, now: start, calls })
+    }
+
+    pub(super) async fn play(&mut self, calls: usize) -> Result<()> {
+        for _ in 0..calls {
+            let call = self.generator.next(&self.model);
+            self.calls.push(format!("{:3}. {call:?}", self.calls.len() + 1));
+            self.now += 1;
+            self.make(&call).await?;
+            if uses_the_present(&call) {
+                // What this call made due must be older than what the next one does.
+                self.observer.let_pass(Duration::ZERO).await?;
+            }
+            self.compare_counts().await?;
+        }
+        for id in self.model.jobs.keys() {
+            self.compare_job(*id).await?;
+        }
+        self.tidy_up().await
+    }
+
+    /// The calls so far and the error, with ids cut down to the part that differs.
+    pub(super) fn explain(&self, error: &anyhow::Error) -> String {
+        format!("{}\n\n{error:#}", self.calls.join("\n")).replace(&self.generator.prefix(), "")
+    }
+
+    async fn make(&mut self, call: &Call) -> Result<()> {
+        match call {
+            Call::Enqueue(jobs) => {
+                self.model.enqueue(jobs, self.now);
+                self.store.enqueue(jobs.clone()).await?;
+            }
+            Call::Join { info, replaces } => {
+                self.model.join(info, self.now);
+                self.handles.retain(|id, _| Some(*id) != *replaces);
+                self.handles.insert(info.id, self.store.join(info.clone()).await?);
+            }
+            Call::Heartbeat { by, stopping } => {
+                let expected = self.model.heartbeat(*by, *stopping, self.now).live;
+                same("live", self.handles[by].heartbeat(*stopping).await?.live, expected)?;
+            }
+            Call::Exchange { by, exchange } => self.exchange(*by, exchange).await?,
+            Call::Leave { by, limit } => {
+                let all = self.model.leave(*by, usize::MAX);
+                compare_orphans(self.handles[by].leave(*limit).await?, all, *limit)?;
+            }
+            Call::Rescue { by, expired_before, limit } => {
+                let all = self.model.rescue(*expired_before, usize::MAX);
+                let got = self.handles[by].rescue(*expired_before, *limit).await?;
+                compare_orphans(got, all, *limit)?;
+            }
+            Call::Settle { by, settlements } => {
+                let expected = self.model.settle(settlements, self.now);
+                compare_refusals(self.handles[by].settle(settlements.clone()).await?, expected)?;
+                for settlement in settlements.iter() {
+                    self.compare_job(settlement.job).await?;
+                }
+            }
+            Call::Prune { by } => {
+                self.observer.let_pass(Duration::ZERO).await?;
+                let expected = self.model.prune(BATCH, self.now);
+                same("the number pruned", self.handles[by].prune(BATCH).await?, expected)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn exchange(&mut self, by: WorkerId, exchange: &Arc<Exchange>) -> Result<()> {
+        let last = self.model.workers.get(&by).map_or(0, |record| record.number);
+        let (is_new, is_late) = (exchange.number > last, exchange.number < last);
+        // A backend may delete such a record sooner than the model does, and its refusals with it.
+        let deletable = !self.model.is_live(by) && !self.model.holders().contains(&by);
+        let expected = self.model.exchange(by, exchange, self.now);
+        let got = self.handles[&by].exchange(exchange.clone()).await?;
+
+        if is_new {
+            self.generator.claims.extend(claims(&expected));
+        }
+        if !is_late {
+            same("live", got.live, expected.live)?;
+            if is_new && expected.live {
+                let hours = |reply: &Reply| reply.next_due.map(|delay| whole_hours(millis(delay)));
+                same("the hours until next_due", hours(&got), hours(&expected))?;
+            }
+            if is_new || !deletable {
+                compare_refusals(got.refusals, expected.refusals)?;
+            }
+            let [got, expected] = [got.claimed, expected.claimed].map(|mut jobs| {
+                jobs.iter_mut().for_each(|job| job.claim.claimed_at = 0);
+                // Queues may come in any order. Where a repeat lists a suspect does not matter.
+                jobs.sort_by_key(|job| (job.queue.clone(), (!is_new).then_some(job.claim.job)));
+                jobs
+            });
+            same("the jobs claimed", got, expected)?;
+        }
+        let checkpoints = exchange.checkpoints.iter().map(|write| write.job);
+        for id in checkpoints.chain(exchange.settlements.iter().map(|write| write.job)) {
+            self.compare_job(id).await?;
+        }
+        Ok(())
+    }
+
+    async fn compare_job(&self, id: JobId) -> Result<()> {
+        let blur = |mut job: StoredJob| {
+            job.created_at = 0;
+            job.finished_at = job.finished_at.map(|_| 0);
+            if job.due_at >= self.start {
+                job.due_at = self.start + whole_hours(job.due_at - self.start) * millis(HOUR);
+            }
+            job
+        };
+        same("a job", self.store.job(id).await?.map(blur), self.model.job(id, self.now).map(blur))
+    }
+
+    async fn compare_counts(&self) -> Result<()> {
+        let (mut counts, prefix) = (self.store.sorted_counts().await?, self.generator.prefix());
+        counts.retain(|count| count.queue.starts_with(&prefix));
+        same("the counts", counts, self.model.counts(self.now))
+    }
+
+    /// Leaves nothing for a later round to rescue or prune.
+    async fn tidy_up(&self) -> Result<()> {
+        let past_every_lease = Some(self.observer.now().await? + millis(4 * HOUR));
+        self.observer.hand_back(&self.observer.rescue(past_every_lease, BATCH).await?).await?;
+        self.observer.let_pass(Duration::ZERO).await?;
+        self.observer.prune(BATCH).await?;
+        Ok(())
+    }
+}
+
+fn uses_the_present(call: &Call) -> bool {
+    let at_once = |end: &Settlement| end.next == Next::Schedule(Duration::ZERO);
+    match call {
+        Call::Enqueue(jobs) => jobs.iter().any(|job| job.due == Due::After(Duration::ZERO)),
+        Call::Exchange { exchange, .. } => exchange.settlements.iter().any(at_once),
+        Call::Settle { settlements, .. } => settlements.iter().any(at_once),
+        _ => false,
+    }
+}
+
+fn whole_hours(time: i64) -> i64 {
+    (time + millis(HOUR / 2)) / millis(HOUR)
+}
+
+fn compare_refusals(got: Refusals, expected: Refusals) -> Result<()> {
+    same("the locked writes", got.locked, expected.locked)?;
+    same("the stale writes", sorted(got.stale), sorted(expected.stale))
+}
+
+/// A backend may return any `limit` of the orphans, in any order.
+fn compare_orphans(got: Vec<Orphan>, all: Vec<Orphan>, limit: usize) -> Result<()> {
+    same("the number of orphans", got.len(), all.len().min(limit))?;
+    let [got, mut expected] = [got, all].map(|mut orphans| {
+        orphans.iter_mut().for_each(|orphan| orphan.claim.claimed_at = 0);
+        orphans.sort_by_key(|orphan| orphan.claim.job);
+        orphans
+    });
+    expected.retain(|orphan| got.iter().any(|other| other.claim.job == orphan.claim.job));
+    same("the orphans", got, expected)
+}
+
+fn same<T: Debug + PartialEq>(what: &str, got: T, expected: T) -> Result<()> {
+    ensure!(got == expected, "they differ in {what}\n  backend: {got:?}\nreference: {expected:?}");
+    Ok(())
+}

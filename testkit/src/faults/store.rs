@@ -1,0 +1,160 @@
+//! The reference store with one thing wrong.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+use winddown_core::store::{
+    Count, Exchange, Heartbeat, JobStore, NewJob, Orphan, Refusals, Reply, Settlement, StoredJob,
+    UnixMs, WorkerId, WorkerInfo, WorkerStore,
+};
+use winddown_core::{JobId, Result};
+
+use crate::reference::{MemoryStore, State};
+
+/// Most variants change a call's input, or the state, just before the reference handles the call.
+/// Those that return something take the place of the call.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    None,
+    /// For each job that is enqueued.
+    NewJob(fn(&mut State, &mut NewJob)),
+    /// For each settlement, whether it comes in an exchange or not.
+    Settlement(fn(&mut State, &mut Settlement)),
+    Join(fn(&mut WorkerInfo)),
+    Exchange(fn(&mut State, WorkerId, &mut Exchange, UnixMs) -> Reply),
+    Heartbeat(fn(&mut State, WorkerId, bool, UnixMs) -> Heartbeat),
+    Leave(fn(&mut State, WorkerId, usize) -> Vec<Orphan>),
+    Rescue(fn(&mut State, Option<UnixMs>, usize) -> Vec<Orphan>),
+    Prune(fn(&mut State, usize, UnixMs) -> usize),
+    /// Other callers can see an enqueue half done.
+    EnqueueInParts,
+    NoWakeUps,
+    /// Only what happens during a `wait` wakes it.
+    WakeUpsNotKept,
+    /// Every exchange wakes its own worker.
+    ExchangesWake,
+}
+
+#[derive(Debug)]
+pub(super) struct FaultyStore {
+    pub(super) store: MemoryStore,
+    pub(super) fault: Fault,
+}
+
+#[async_trait]
+impl JobStore for FaultyStore {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+        let mut jobs = jobs.to_vec();
+        match self.fault {
+            Fault::NewJob(change) => {
+                self.store.with(|state, _| jobs.iter_mut().for_each(|job| change(state, job)));
+            }
+            Fault::EnqueueInParts => {
+                let rest = jobs.split_off(jobs.len() / 2);
+                self.store.enqueue(jobs.into()).await?;
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                jobs = rest;
+            }
+            _ => {}
+        }
+        self.store.enqueue(jobs.into()).await
+    }
+
+    async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
+        self.store.job(id).await
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>> {
+        self.store.counts().await
+    }
+
+    async fn join(&self, mut worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
+        if let Fault::Join(change) = self.fault {
+            change(Arc::make_mut(&mut worker));
+        }
+        Ok(Box::new(FaultyWorker {
+            id: worker.id,
+            handle: self.store.join(worker).await?,
+            store: self.store.clone(),
+            fault: self.fault,
+            exchanged: Notify::new(),
+        }))
+    }
+}
+
+struct FaultyWorker {
+    id: WorkerId,
+    handle: Box<dyn WorkerStore>,
+    store: MemoryStore,
+    fault: Fault,
+    exchanged: Notify,
+}
+
+impl FaultyWorker {
+    fn change(&self, state: &mut State, settlements: &mut [Settlement]) {
+        if let Fault::Settlement(change) = self.fault {
+            settlements.iter_mut().for_each(|settlement| change(state, settlement));
+        }
+    }
+}
+
+#[async_trait]
+impl WorkerStore for FaultyWorker {
+    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+        let call = if let Fault::Heartbeat(call) = self.fault { call } else { State::heartbeat };
+        Ok(self.store.with(|state, now| call(state, self.id, stopping, now)))
+    }
+
+    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
+        let mut exchange = Arc::unwrap_or_clone(exchange);
+        self.exchanged.notify_one();
+        Ok(self.store.with(|state, now| {
+            self.change(state, &mut exchange.settlements);
+            match self.fault {
+                Fault::Exchange(call) => call(state, self.id, &mut exchange, now),
+                _ => state.exchange(self.id, &exchange, now),
+            }
+        }))
+    }
+
+    async fn wait(&self) {
+        match self.fault {
+            Fault::NoWakeUps => pending().await,
+            Fault::WakeUpsNotKept => {
+                self.handle.wait().now_or_never();
+                self.handle.wait().await;
+            }
+            Fault::ExchangesWake => tokio::select! {
+                () = self.handle.wait() => {}
+                () = self.exchanged.notified() => {}
+            },
+            _ => self.handle.wait().await,
+        }
+    }
+
+    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
+        let call = if let Fault::Leave(call) = self.fault { call } else { State::leave };
+        Ok(self.store.with(|state, _| call(state, self.id, limit)))
+    }
+
+    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+        let call = if let Fault::Rescue(call) = self.fault { call } else { State::rescue };
+        Ok(self.store.with(|state, _| call(state, expired_before, limit)))
+    }
+
+    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
+        let mut settlements = settlements.to_vec();
+        Ok(self.store.with(|state, now| {
+            self.change(state, &mut settlements);
+            state.settle(&settlements, now)
+        }))
+    }
+
+    async fn prune(&self, limit: usize) -> Result<usize> {
+        let call = if let Fault::Prune(call) = self.fault { call } else { State::prune };
+        Ok(self.store.with(|state, now| call(state, limit, now)))
+    }
+}
