@@ -60,6 +60,16 @@ pub enum Error {
     #[error(transparent)]
     Interrupted(#[from] crate::Interrupted),
 
+    /// A [named step](crate::Context::step) returned an error.
+    #[error("step {name:?} failed")]
+    #[non_exhaustive]
+    Step {
+        /// The step's name.
+        name: String,
+        /// Its error.
+        source: BoxError,
+    },
+
     /// The operating system refused something, such as a thread or a child process.
     #[error("could not {action}: {source}")]
     #[non_exhaustive]

@@ -1,12 +1,32 @@
-//! The contract.
+//! The worker, client, supervisor and store contract of winddown, a durable job queue for tokio
+//! that stops properly.
+//!
+//! Applications depend on the `winddown` crate, which re-exports this one beside the backends.
+//! A backend depends on this crate and implements [`store::JobStore`].
+
+mod client;
 mod error;
-mod id;
-mod state;
+mod job;
+mod log;
+mod retry;
+mod run;
+mod stop;
 pub mod store;
-pub use error::{BoxError, Error, Result};
-pub use id::JobId;
-pub use state::JobState;
-/// Placeholder.
-#[derive(Debug, thiserror::Error)]
-#[error("interrupted")]
-pub struct Interrupted;
+mod supervisor;
+mod text;
+mod thread;
+mod worker;
+
+pub use async_trait::async_trait;
+
+pub use crate::client::{Client, Counts, Enqueue, Enqueued, JobRecord, JobSpec};
+pub use crate::error::{BoxError, Error, Result};
+pub use crate::job::{Backoff, Job, JobId, JobOptions, JobState, RunEnd, RunRecord};
+#[cfg(unix)]
+pub use crate::run::Child;
+pub use crate::run::{CancelReason, Context, Interrupted, Permanent, Snooze};
+pub use crate::stop::{
+    Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,
+};
+pub use crate::supervisor::{Handle, Lifecycle, ServiceContext, Stopped, Stopper, Supervisor};
+pub use crate::worker::{Worker, WorkerBuilder};

@@ -26,7 +26,7 @@ mod worker;
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
@@ -34,7 +34,7 @@ pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement
 pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
 pub use self::transaction::{Transaction, Write};
 pub use self::worker::{Heartbeat, Orphan, WorkerInfo};
-pub use crate::id::WorkerId;
+pub use crate::job::WorkerId;
 use crate::{JobId, Result};
 
 /// A time on the store's clock, in milliseconds since the Unix epoch.
@@ -43,6 +43,11 @@ pub type UnixMs = i64;
 /// A duration in the store's unit, rounded up so that a short delay is still a delay.
 pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
+}
+
+pub(crate) fn system_time(time: UnixMs) -> SystemTime {
+    let since_1970 = Duration::from_millis(time.try_into().unwrap_or(0));
+    SystemTime::UNIX_EPOCH.checked_add(since_1970).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 /// A place where jobs are kept. See the [module's rules](self).

@@ -1,0 +1,140 @@
+//! The application's side of the queue: enqueueing and reading jobs.
+
+mod enqueue;
+mod record;
+mod spec;
+
+use std::any::{Any, type_name};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+pub use self::enqueue::{Enqueue, Enqueued};
+pub use self::record::{Counts, JobRecord};
+pub use self::spec::JobSpec;
+use crate::retry::{Pauses, within};
+use crate::store::JobStore;
+use crate::text::{FOREVER, clean};
+use crate::{Error, JobId, Result};
+
+/// A connection to a queue. Clones are cheap and share it; it closes with the last one.
+///
+/// A call that cannot reach the store is retried until [the timeout](Self::with_timeout).
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) store: Arc<dyn JobStore>,
+    max_payload: usize,
+    timeout: Duration,
+}
+
+impl From<Arc<dyn JobStore>> for Client {
+    fn from(store: Arc<dyn JobStore>) -> Self {
+        Self { store, max_payload: 1024 * 1024, timeout: Duration::from_secs(10) }
+    }
+}
+
+impl Client {
+    /// A client of a store that is already open.
+    pub fn new(store: impl JobStore) -> Self {
+        Self::from(Arc::new(store) as Arc<dyn JobStore>)
+    }
+
+    /// Sets the most bytes of JSON in one job's arguments, output or checkpoint. A worker uses its
+    /// client's limit. Default: 1 MiB; values above 64 MiB act as 64 MiB.
+    #[must_use]
+    pub fn with_max_payload(mut self, bytes: usize) -> Self {
+        self.max_payload = bytes.min(enqueue::MAX_BYTES);
+        self
+    }
+
+    /// Sets how long a call keeps trying to reach the store. Default: 10 seconds. An enqueue gets
+    /// 0.4 ms more for each job and 0.2 s more for each MiB.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// Prepares to store one job. Add options if you like, and then `.await` it.
+    pub fn enqueue(&self, job: impl Into<JobSpec>) -> Enqueue<Enqueued> {
+        Enqueue::one(self.clone(), job.into())
+    }
+
+    /// Prepares to store many jobs, all or none. Options added to the result apply to each.
+    ///
+    /// One call takes at most 100,000 jobs and 64 MiB of arguments. For jobs of several kinds, or
+    /// with options of their own, pass [`JobSpec`]s.
+    pub fn enqueue_many(
+        &self,
+        jobs: impl IntoIterator<Item = impl Into<JobSpec>>,
+    ) -> Enqueue<Vec<Enqueued>> {
+        Enqueue::many(self.clone(), jobs.into_iter().map(Into::into))
+    }
+
+    /// Reads a job, or `None` if it was never stored or has been pruned. Cancel safe.
+    pub async fn job(&self, id: JobId) -> Result<Option<JobRecord>> {
+        self.call(Duration::ZERO, || self.store.job(id)).await?.map(JobRecord::new).transpose()
+    }
+
+    /// Counts the stored jobs. On the SQL backends the cost grows with their number. Cancel safe.
+    pub async fn counts(&self) -> Result<Counts> {
+        self.call(Duration::ZERO, || self.store.counts()).await.map(Counts)
+    }
+
+    /// Makes a store call that is safe to repeat, until it is answered or time runs out.
+    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        extra_time: Duration,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let total = self.timeout + extra_time;
+        let (deadline, mut pauses) = (Instant::now() + total, Pauses::new());
+        loop {
+            // Half at most, so that a silent connection leaves time to try another.
+            let limit = (total / 2).min(deadline - Instant::now());
+            let (result, pause) = (within(limit, call()).await, pauses.next());
+            match result {
+                Err(Error::Unavailable { .. }) if Instant::now() + pause * 2 < deadline => {
+                    tokio::time::sleep(pause).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub(crate) fn check_size(&self, what: impl FnOnce() -> String, json: &str) -> Result<()> {
+        if json.len() <= self.max_payload {
+            return Ok(());
+        }
+        Err(Error::TooLarge {
+            what: what(),
+            size: json.len(),
+            limit: self.max_payload,
+            advice: "keep the data elsewhere and pass a reference, or call Client::with_max_payload",
+        })
+    }
+
+    /// A handler's output as it is stored. Most are `()`, for which nothing is.
+    pub(crate) fn encode_output(&self, output: &impl Serialize) -> Result<Option<String>> {
+        let json = serde_json::to_string(output).map_err(|error| not_json("the output", error))?;
+        self.check_size(|| "the output".to_owned(), &json)?;
+        Ok((json != "null").then_some(json))
+    }
+
+    /// The store as the backend that a transaction belongs to.
+    pub(crate) fn store_as<S: JobStore>(&self) -> Result<Arc<S>> {
+        (Arc::clone(&self.store) as Arc<dyn Any + Send + Sync>).downcast().map_err(|_| {
+            Error::Invalid(format!(
+                "this transaction belongs to a {}, but the client is connected to another backend; \
+                 use a transaction of the database that holds the queue",
+                type_name::<S>()
+            ))
+        })
+    }
+}
+
+pub(crate) fn not_json(what: &str, error: serde_json::Error) -> Error {
+    Error::Invalid(clean(format_args!("{what} cannot be stored as JSON: {error}")))
+}

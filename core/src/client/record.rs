@@ -1,0 +1,125 @@
+use std::time::SystemTime;
+
+use crate::store::{Count, StoredJob, system_time};
+use crate::{Error, JobId, JobState, Result, RunRecord};
+
+/// A job as it stood when it was read. Times are by the store's clock.
+#[derive(Clone, Debug)]
+pub struct JobRecord {
+    job: StoredJob,
+    history: Vec<RunRecord>,
+}
+
+impl JobRecord {
+    pub(super) fn new(job: StoredJob) -> Result<Self> {
+        let history = serde_json::from_str(job.history.as_deref().unwrap_or("[]"));
+        let unreadable = |error| {
+            Error::store(
+                format!("the history of job {} was changed outside winddown", job.id),
+                error,
+            )
+        };
+        Ok(Self { history: history.map_err(unreadable)?, job })
+    }
+
+    /// The job's id.
+    pub fn id(&self) -> JobId {
+        self.job.id
+    }
+
+    /// Its [kind](crate::Job::KIND).
+    pub fn kind(&self) -> &str {
+        &self.job.kind
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> &str {
+        &self.job.queue
+    }
+
+    /// Its state.
+    pub fn state(&self) -> JobState {
+        self.job.state
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> i16 {
+        self.job.priority
+    }
+
+    /// Its arguments: the JSON that was enqueued, byte for byte.
+    pub fn args(&self) -> &str {
+        &self.job.args
+    }
+
+    /// What its handler returned, as JSON, once it has completed.
+    pub fn output(&self) -> Option<&str> {
+        let completed = self.job.state == JobState::Completed;
+        completed.then(|| self.job.output.as_deref().unwrap_or("null"))
+    }
+
+    /// Its saved progress, as JSON: the checkpoint under `value` and the finished `steps`.
+    pub fn checkpoint(&self) -> Option<&str> {
+        self.job.checkpoint.as_deref()
+    }
+
+    /// How many of its runs completed, failed or timed out.
+    pub fn attempts(&self) -> u32 {
+        self.job.tally.attempts.unsigned_abs()
+    }
+
+    /// How many of its runs a stop or a lost lease cut short.
+    pub fn interruptions(&self) -> u32 {
+        self.job.tally.interruptions.unsigned_abs()
+    }
+
+    /// How many times its worker died.
+    pub fn crashes(&self) -> u32 {
+        self.job.tally.crashes.unsigned_abs()
+    }
+
+    /// Its ended runs, oldest first: the latest that fit in 32 KiB.
+    pub fn history(&self) -> &[RunRecord] {
+        &self.history
+    }
+
+    /// When it was stored.
+    pub fn created_at(&self) -> SystemTime {
+        system_time(self.job.created_at)
+    }
+
+    /// When it was, or will be, due.
+    pub fn due_at(&self) -> SystemTime {
+        system_time(self.job.due_at)
+    }
+
+    /// When it became final.
+    pub fn finished_at(&self) -> Option<SystemTime> {
+        self.job.finished_at.map(system_time)
+    }
+}
+
+/// How many jobs the store holds, by queue and state.
+#[derive(Clone, Debug)]
+pub struct Counts(pub(super) Vec<Count>);
+
+impl Counts {
+    /// The jobs in this state, in all queues.
+    pub fn total(&self, state: JobState) -> u64 {
+        self.sum(|count| count.state == state)
+    }
+
+    /// The jobs in this state in one queue.
+    pub fn in_queue(&self, queue: &str, state: JobState) -> u64 {
+        self.sum(|count| count.queue == queue && count.state == state)
+    }
+
+    /// The jobs that are not yet final, in all queues.
+    pub fn unfinished(&self) -> u64 {
+        self.sum(|count| !count.state.is_final())
+    }
+
+    fn sum(&self, wanted: impl Fn(&&Count) -> bool) -> u64 {
+        self.0.iter().filter(wanted).map(|count| count.jobs).sum()
+    }
+}

@@ -1,0 +1,117 @@
+//! A job's history: a JSON array of its latest runs, oldest first.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::store::{UnixMs, system_time};
+
+const MAX_BYTES: usize = 32 * 1024;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunEnd {
+    /// The handler returned `Ok`.
+    Completed,
+    /// The handler returned an error or panicked. It used an attempt.
+    Failed,
+    /// The run outlasted its timeout. It used an attempt.
+    TimedOut,
+    /// The handler asked to run again later.
+    Snoozed,
+    /// A stop or a lost lease cut the run short.
+    Interrupted,
+    /// The worker died.
+    Crashed,
+    /// An end recorded by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// One run in a job's history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub(crate) end: RunEnd,
+    pub(crate) at: UnixMs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ms: Option<u64>,
+    pub(crate) worker: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+}
+
+impl RunRecord {
+    /// How the run ended.
+    pub fn end(&self) -> RunEnd {
+        self.end
+    }
+
+    /// When the job was claimed, by the store's clock.
+    pub fn started_at(&self) -> SystemTime {
+        system_time(self.at)
+    }
+
+    /// How long the run took. Not known if its worker died.
+    pub fn duration(&self) -> Option<Duration> {
+        self.ms.map(Duration::from_millis)
+    }
+
+    /// The worker's host and process id.
+    pub fn worker(&self) -> &str {
+        &self.worker
+    }
+
+    /// What went wrong: at most 2,000 bytes, ending in `[cut]` if there was more, with control
+    /// characters other than tab and newline replaced.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+}
+
+/// Adds a run, and drops the oldest ones that no longer fit.
+pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
+    // Old entries stay raw, which keeps what a later release has added to them. A history that is
+    // not JSON was not written by winddown, and must not stop the run from being recorded.
+    let old: Vec<&RawValue> =
+        history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let new = serde_json::to_string(run).ok()?;
+    let mut size = new.len() + "[]".len();
+    let fitting = old.iter().rev().take_while(|entry| {
+        size += entry.get().len() + ",".len();
+        size <= MAX_BYTES
+    });
+    let kept = &old[old.len() - fitting.count()..];
+    let entries = kept.iter().flat_map(|entry| [entry.get(), ","]);
+    Some(["["].into_iter().chain(entries).chain([new.as_str(), "]"]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(at: UnixMs) -> RunRecord {
+        let error = Some("\"".repeat(2000));
+        RunRecord { end: RunEnd::Failed, at, ms: None, worker: "host:1".into(), error }
+    }
+
+    #[test]
+    fn the_newest_runs_that_fit_are_kept_in_order() {
+        let history = (0..50).fold(None, |history, at| append(history.as_deref(), &run(at)));
+        let history = history.unwrap();
+        assert!(history.len() <= MAX_BYTES);
+        let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
+        assert_eq!(runs, (42..50).map(run).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn entries_of_a_later_release_survive() {
+        let entry = r#"{"end":"paused","at":1,"worker":"w","new":true}"#;
+        let history = append(Some(&format!("[{entry}]")), &run(2)).unwrap();
+        assert!(history.contains(entry));
+        let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
+        assert_eq!(runs[0].end(), RunEnd::Unknown);
+    }
+}

@@ -1,0 +1,51 @@
+//! What a job is, apart from any store or worker.
+
+mod backoff;
+pub(crate) mod history;
+mod id;
+mod options;
+mod state;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::backoff::Backoff;
+pub use self::history::{RunEnd, RunRecord};
+pub use self::id::{JobId, WorkerId};
+pub use self::options::JobOptions;
+pub(crate) use self::options::RunPolicy;
+pub use self::state::JobState;
+
+/// A kind of job. A value of the type is one job's arguments, stored as JSON.
+///
+/// ```
+/// # use winddown_core as winddown;
+/// use winddown::{Job, JobOptions};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct SendMail {
+///     to: String,
+/// }
+///
+/// impl Job for SendMail {
+///     const KIND: &'static str = "send_mail";
+///     type Output = ();
+///
+///     fn options() -> JobOptions {
+///         JobOptions::new().queue("mail").max_attempts(5)
+///     }
+/// }
+/// ```
+pub trait Job: Serialize + DeserializeOwned + Send + 'static {
+    /// The stored name that pairs a job with its handler: 1 to 128 bytes with no control
+    /// characters. Keep it when you rename the type.
+    const KIND: &'static str;
+
+    /// What the handler returns. It is stored with the completed job, as JSON.
+    type Output: Serialize + Send;
+
+    /// The options of this kind, which those given at enqueue override.
+    fn options() -> JobOptions {
+        JobOptions::new()
+    }
+}

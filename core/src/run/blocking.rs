@@ -1,0 +1,38 @@
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use tokio::sync::oneshot;
+
+use crate::{CancelReason, Context, Interrupted, Result};
+
+impl Context {
+    /// Runs blocking code on a thread of its own. Fails if the run is already cancelled, or if no
+    /// thread can be had. A panic is passed on.
+    ///
+    /// The job keeps its slot until the thread ends, so concurrency limits threads too. A thread
+    /// cannot be stopped, so call [`check`](Self::check) between pieces of work. One that outlasts a
+    /// stop or a timeout is abandoned, and its job may then run elsewhere at the same time. Unlike
+    /// `spawn_blocking`, it never keeps the process from exiting.
+    ///
+    /// Inside, `tokio::runtime::Handle::current().block_on(..)` can save a checkpoint.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the thread running, with the slot held.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Context) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (busy, ctx) = (self.0.hold()?, self.clone());
+        let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
+        let (sender, result) = oneshot::channel();
+        crate::thread::spawn("winddown-job", move || {
+            let _scope = (busy, runtime.enter(), span.enter());
+            // If no one waits, the result is dropped here, before the slot is given up.
+            drop(sender.send(catch_unwind(AssertUnwindSafe(|| work(&ctx)))));
+        })?;
+        match result.await {
+            Ok(result) => Ok(result.unwrap_or_else(|panic| resume_unwind(panic))),
+            Err(_thread_gone) => Err(Interrupted::new(CancelReason::Stop).into()),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{CancelReason, End, Interrupted, Run};
+use crate::store::{JobStore, Transaction, Write};
+use crate::text::FOREVER;
+use crate::{Client, JobId, Phase};
+
+/// A handler's view of its run. Clones are cheap.
+///
+/// A handler need not watch for a stop: one that does not is dropped at an `.await`, and its job
+/// goes back to the queue all the same. Watch for it to tidy up, or to give way sooner.
+#[derive(Clone)]
+pub struct Context(pub(super) Arc<Run>);
+
+impl Context {
+    pub(crate) fn new(run: Arc<Run>) -> Self {
+        Self(run)
+    }
+
+    /// The job's id. It is the same in every run, so it makes a good idempotency key.
+    pub fn id(&self) -> JobId {
+        self.0.claim.job
+    }
+
+    /// The job's queue.
+    pub fn queue(&self) -> &str {
+        &self.0.queue
+    }
+
+    /// Which attempt this is, from 1. It repeats after a stop, a crash or a snooze.
+    pub fn attempt(&self) -> u32 {
+        self.0.attempt()
+    }
+
+    /// The attempt whose failure fails the job.
+    pub fn max_attempts(&self) -> u32 {
+        self.0.policy.max_attempts()
+    }
+
+    /// The worker's client, for enqueueing further jobs.
+    pub fn client(&self) -> &Client {
+        &self.0.link.client
+    }
+
+    /// Resolves when a stop begins, or when the run is cancelled. Return the value as the error to
+    /// give way without using the soft stop timeout. Cancel safe.
+    pub async fn stopping(&self) -> Interrupted {
+        tokio::select! {
+            biased;
+            interrupted = self.cancelled() => interrupted,
+            () = self.0.link.stop.reached(Phase::Draining) => Interrupted::new(CancelReason::Stop),
+        }
+    }
+
+    /// Whether [`stopping`](Self::stopping) would resolve now.
+    pub fn is_stopping(&self) -> bool {
+        self.0.is_stopping() || self.0.reason().is_some()
+    }
+
+    /// Resolves when the run must end: by a stop's soft timeout, its own timeout or a lost lease.
+    /// Return the value as the error within [`time_left`](Self::time_left). Cancel safe.
+    pub async fn cancelled(&self) -> Interrupted {
+        loop {
+            let changed = self.0.on_cancel.notified();
+            match self.check() {
+                Ok(()) => changed.await,
+                Err(interrupted) => return interrupted,
+            }
+        }
+    }
+
+    /// Fails if [`cancelled`](Self::cancelled) would resolve now. Blocking code calls this between
+    /// pieces of work.
+    pub fn check(&self) -> Result<(), Interrupted> {
+        self.0.reason().map_or(Ok(()), |reason| Err(Interrupted::new(reason)))
+    }
+
+    /// Runs `future` until the run is cancelled, and then drops it and fails. It is as cancel safe
+    /// as `future` is.
+    pub async fn until_cancelled<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> Result<F::Output, Interrupted> {
+        tokio::select! {
+            biased;
+            interrupted = self.cancelled() => Err(interrupted),
+            output = future => Ok(output),
+        }
+    }
+
+    /// How long until the run is cancelled or, once it has been, until its future is dropped.
+    /// `None` with no timeout and no stop. A further signal or a lost lease can shorten it.
+    pub fn time_left(&self) -> Option<Duration> {
+        let (run, state) = (&self.0, self.0.state.lock());
+        let timeout = Some(run.policy.timeout()).filter(|&timeout| timeout < FOREVER);
+        let (own, phase) = match run.reason_in(&state) {
+            None => (state.started_at.zip(timeout).map(|(at, t)| at + t), Phase::Cancelling),
+            Some(_) => (state.drop_at, Phase::Closing),
+        };
+        let deadline = own.into_iter().chain(run.link.stop.latest_entry(phase)).min();
+        deadline.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Completes the job inside your transaction, so that its effects commit exactly once.
+    ///
+    /// With sqlx on PostgreSQL, write `.complete_in(&mut tx, &output).await`. With rusqlite, write
+    /// `.complete_in(&tx, &output)` inside [`blocking`](Self::blocking). Commit soon after, and then
+    /// return `Ok`. Once committed, the job stays completed whatever the handler returns; if you roll
+    /// back, return an error.
+    ///
+    /// Fails with [`Error::Stale`](crate::Error::Stale) if the run no longer owns the job: do not
+    /// commit then. A transaction of another backend is an [`Error::Invalid`](crate::Error::Invalid).
+    pub fn complete_in<S: JobStore, X: Transaction<S>>(
+        &self,
+        tx: X,
+        output: &impl Serialize,
+    ) -> X::Reply<()> {
+        tx.apply(self.client().store_as().and_then(|store| {
+            let output = self.client().encode_output(output)?;
+            self.0.state.lock().completed_in_tx = true;
+            Ok((store, Write::Settle(self.0.settlement(End::Completed { output })), ()))
+        }))
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Context");
+        fields.field("id", &self.id()).field("attempt", &self.attempt()).finish_non_exhaustive()
+    }
+}

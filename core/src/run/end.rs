@@ -1,0 +1,144 @@
+//! What the end of a run means for its job. This is the only place that decides it.
+
+use std::time::Duration;
+
+use crate::job::{RunPolicy, history};
+use crate::store::{Claim, Next, Settlement, Tally};
+use crate::{CancelReason, Fate, JobState, RunEnd, RunRecord};
+
+/// Crashes in a row that make a job a suspect. A worker holds one suspect at a time, so the job
+/// that kills it reaches the crash limit while its neighbours stop at this many.
+const SUSPECT_AFTER: i32 = 2;
+
+pub(crate) fn is_suspect(tally: Tally) -> bool {
+    tally.crash_streak >= SUSPECT_AFTER
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum End {
+    Completed { output: Option<String> },
+    Failed { error: String, permanent: bool },
+    TimedOut,
+    Snoozed(Duration),
+    Interrupted(CancelReason),
+    Crashed,
+    Unstarted,
+}
+
+/// How long final jobs are kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub(crate) completed: Duration,
+    pub(crate) failed: Duration,
+}
+
+/// A run that has ended.
+pub(crate) struct Ended<'a> {
+    pub(crate) claim: &'a Claim,
+    pub(crate) policy: RunPolicy,
+    pub(crate) worker: &'a str,
+    pub(crate) duration: Option<Duration>,
+    /// Whether its checkpoint advanced.
+    pub(crate) advanced: bool,
+    pub(crate) end: End,
+}
+
+impl End {
+    /// The end of a run that was cancelled and did not return `Ok`.
+    pub(crate) fn cancelled(reason: CancelReason) -> Self {
+        match reason {
+            CancelReason::Timeout => Self::TimedOut,
+            reason => Self::Interrupted(reason),
+        }
+    }
+
+    pub(crate) fn fate(&self) -> Fate {
+        match self {
+            Self::Completed { .. } => Fate::Completed,
+            Self::Failed { .. } | Self::TimedOut | Self::Crashed => Fate::Failed,
+            Self::Snoozed(_) => Fate::Snoozed,
+            Self::Interrupted(_) => Fate::Interrupted,
+            Self::Unstarted => Fate::Unstarted,
+        }
+    }
+
+    /// The history's entry and its error. A job that never started gets none.
+    pub(crate) fn describe(&self, policy: RunPolicy) -> Option<(RunEnd, Option<String>)> {
+        Some(match self {
+            Self::Completed { .. } => (RunEnd::Completed, None),
+            Self::Failed { error, .. } => (RunEnd::Failed, Some(error.clone())),
+            Self::TimedOut => {
+                (RunEnd::TimedOut, Some(format!("timed out after {:?}", policy.timeout())))
+            }
+            Self::Snoozed(_) => (RunEnd::Snoozed, None),
+            Self::Interrupted(CancelReason::LeaseLost) => {
+                (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
+            }
+            Self::Interrupted(_) => (RunEnd::Interrupted, None),
+            Self::Crashed => {
+                let limit = policy.max_crashes();
+                let error = format!("its worker died; the crash limit is {limit} in a row");
+                (RunEnd::Crashed, Some(error))
+            }
+            Self::Unstarted => return None,
+        })
+    }
+}
+
+impl Ended<'_> {
+    pub(crate) fn settlement(self, retention: Retention) -> Settlement {
+        let Self { claim, policy, worker, duration, end, .. } = &self;
+        let history = match end.describe(*policy) {
+            Some((end, error)) => {
+                let ms = duration.and_then(|duration| duration.as_millis().try_into().ok());
+                let worker = (*worker).to_owned();
+                let run = RunRecord { end, at: claim.claimed_at, ms, worker, error };
+                history::append(claim.history.as_deref(), &run)
+            }
+            None => claim.history.clone(),
+        };
+        let (job, token, tally) = (claim.job, claim.token, self.tally());
+        let next = self.next(tally, retention);
+        Settlement { job, token, next, tally, suspect: is_suspect(tally), history }
+    }
+
+    fn tally(&self) -> Tally {
+        let mut tally = self.claim.tally;
+        let count = |counter: &mut i32| *counter = counter.saturating_add(1);
+        // A run that got further, or got to its end, was not what killed the earlier workers.
+        if self.advanced || !matches!(self.end, End::Interrupted(_) | End::Crashed | End::Unstarted)
+        {
+            tally.crash_streak = 0;
+        }
+        match self.end {
+            End::Completed { .. } | End::Failed { .. } | End::TimedOut => {
+                count(&mut tally.attempts)
+            }
+            End::Interrupted(_) => count(&mut tally.interruptions),
+            End::Crashed => {
+                count(&mut tally.crashes);
+                count(&mut tally.crash_streak);
+            }
+            End::Snoozed(_) | End::Unstarted => {}
+        }
+        tally
+    }
+
+    fn next(self, tally: Tally, retention: Retention) -> Next {
+        let (attempts, streak) = (tally.attempts.unsigned_abs(), tally.crash_streak.unsigned_abs());
+        let failed = Next::Finish { state: JobState::Failed, output: None, keep: retention.failed };
+        match self.end {
+            End::Completed { output } => {
+                Next::Finish { state: JobState::Completed, output, keep: retention.completed }
+            }
+            End::Failed { permanent: true, .. } => failed,
+            End::Failed { .. } | End::TimedOut if attempts >= self.policy.max_attempts() => failed,
+            End::Failed { .. } | End::TimedOut => {
+                Next::Schedule(self.policy.backoff().after(attempts))
+            }
+            End::Snoozed(delay) => Next::Schedule(delay),
+            End::Crashed if streak >= self.policy.max_crashes() => failed,
+            End::Crashed | End::Interrupted(_) | End::Unstarted => Next::Requeue,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The error values with which a handler says something other than "this failed".
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use crate::BoxError;
+use crate::text::{FOREVER, causes};
+
+/// Why a run was told to end. The first reason stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CancelReason {
+    /// The worker is stopping.
+    Stop,
+    /// The run has outlasted its timeout.
+    Timeout,
+    /// The worker could not renew its lease, so the job may soon run elsewhere.
+    LeaseLost,
+    /// The handler has returned, and this is work that it left behind.
+    Returned,
+}
+
+/// The error that a handler returns to give way, leaving its job unfinished.
+///
+/// After a stop, the job is ready again at once with no attempt used. It keeps its meaning inside
+/// any error that reports it as a source, as anyhow's `.context()` does.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", match .reason {
+    CancelReason::Stop => "interrupted by a stop",
+    CancelReason::Timeout => "interrupted by its timeout",
+    CancelReason::LeaseLost => "interrupted because the worker lost its lease",
+    CancelReason::Returned => "interrupted because the handler has returned",
+})]
+#[must_use = "return this as the error: `Ok` would record unfinished work as done"]
+pub struct Interrupted {
+    reason: CancelReason,
+    source: Marker<Intent>,
+}
+
+impl Interrupted {
+    pub(crate) fn new(reason: CancelReason) -> Self {
+        Self { reason, source: Marker(Intent::GiveWay) }
+    }
+
+    /// Why the work was interrupted.
+    pub fn reason(&self) -> CancelReason {
+        self.reason
+    }
+}
+
+/// The error that a handler returns to run again later, with no attempt used.
+///
+/// It keeps its meaning inside any error that reports it as a source.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("snoozed")]
+#[must_use = "return this as the handler's error"]
+pub struct Snooze(#[source] Marker<Intent>);
+
+impl Snooze {
+    /// Asks to run again after `delay`, which is cut to 100 years.
+    pub fn new(delay: Duration) -> Self {
+        Self(Marker(Intent::Snooze(delay.min(FOREVER))))
+    }
+}
+
+/// The error that a handler returns to fail its job now, whatever attempts it has left.
+///
+/// It keeps its meaning inside any error that reports it as a source.
+#[derive(Debug, thiserror::Error)]
+#[error("failed permanently")]
+#[must_use = "return this as the handler's error"]
+pub struct Permanent(#[source] Marker<BoxError>);
+
+impl Permanent {
+    /// Wraps the error, or the text, that says why.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(Marker(error.into()))
+    }
+}
+
+/// What an error asks of the worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Intent {
+    GiveWay,
+    Snooze(Duration),
+    Permanent,
+}
+
+impl Intent {
+    /// The outermost intent in the error's chain.
+    pub(crate) fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
+        causes(error).find_map(|cause| match cause.downcast_ref::<Marker<Self>>() {
+            Some(marker) => Some(marker.0),
+            None => cause.is::<Marker<BoxError>>().then_some(Self::Permanent),
+        })
+    }
+}
+
+/// Carries the intent as a source. anyhow, `io::Error` and transparent variants each hide the type
+/// of the error that they wrap, but all of them pass on its source.
+#[derive(Clone, Debug)]
+struct Marker<T>(T);
+
+impl fmt::Display for Marker<Intent> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Intent::Snooze(delay) => write!(f, "the job runs again in {delay:?}"),
+            Intent::GiveWay | Intent::Permanent => f.write_str("the work is unfinished"),
+        }
+    }
+}
+
+impl StdError for Marker<Intent> {}
+
+impl fmt::Display for Marker<BoxError> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Marker<BoxError> {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survives_wrapping<E: StdError + Send + Sync + 'static>(make: fn() -> E, intent: Intent) {
+        let wrapped: [BoxError; 4] = [
+            make().into(),
+            anyhow::Error::new(make()).into(),
+            anyhow::Error::new(make()).context("inner").context("outer").into(),
+            std::io::Error::other(make()).into(),
+        ];
+        for error in wrapped {
+            assert_eq!(Intent::of(&*error), Some(intent), "{error:?}");
+        }
+    }
+
+    #[test]
+    fn intents_survive_wrapping() {
+        survives_wrapping(|| Interrupted::new(CancelReason::Stop), Intent::GiveWay);
+        survives_wrapping(
+            || crate::Error::from(Interrupted::new(CancelReason::Stop)),
+            Intent::GiveWay,
+        );
+        survives_wrapping(|| Snooze::new(Duration::MAX), Intent::Snooze(FOREVER));
+        survives_wrapping(|| Permanent::new("no such user"), Intent::Permanent);
+        assert_eq!(Intent::of(&std::io::Error::other("plain")), None);
+    }
+}

@@ -1,0 +1,238 @@
+//! One run of a job: the state that its handler shares with the worker's control thread.
+
+mod blocking;
+mod checkpoint;
+#[cfg(unix)]
+mod child;
+mod context;
+mod end;
+mod intent;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
+
+use self::checkpoint::Progress;
+#[cfg(unix)]
+pub use self::child::Child;
+pub use self::context::Context;
+pub(crate) use self::end::{End, Ended, Retention, is_suspect};
+pub(crate) use self::intent::Intent;
+pub use self::intent::{CancelReason, Interrupted, Permanent, Snooze};
+use crate::job::RunPolicy;
+use crate::stop::StopState;
+use crate::store::{Checkpoint, Claim, ClaimedJob, Settlement};
+use crate::text::describe;
+use crate::{BoxError, Client, Phase, Result};
+
+/// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
+pub(crate) type RunKey = u64;
+
+/// What all the runs of one worker share.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) client: Client,
+    pub(crate) stop: StopState,
+    pub(crate) worker_name: String,
+    pub(crate) retention: Retention,
+    /// Bounded by the runs: each has one save at a time under way, and goes idle once.
+    pub(crate) messages: mpsc::UnboundedSender<Message>,
+}
+
+/// What a run tells the control thread.
+#[derive(Debug)]
+pub(crate) enum Message {
+    /// Its future and its threads are gone.
+    Idle(RunKey),
+    Save(RunKey, Save),
+}
+
+#[derive(Debug)]
+pub(crate) struct Save {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) reply: oneshot::Sender<Result<()>>,
+    _turn: OwnedSemaphorePermit,
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    key: RunKey,
+    link: Arc<Link>,
+    pub(crate) claim: Claim,
+    pub(crate) queue: String,
+    pub(crate) policy: RunPolicy,
+    progress: Progress,
+    state: Mutex<State>,
+    on_cancel: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    started_at: Option<Instant>,
+    reason: Option<CancelReason>,
+    /// When the future will be dropped, once the run is cancelled.
+    drop_at: Option<Instant>,
+    returned: Option<End>,
+    /// The live [`Busy`] guards.
+    busy: usize,
+    advanced: bool,
+    completed_in_tx: bool,
+    #[cfg(unix)]
+    children: child::Groups,
+}
+
+/// Holds a run's slot: one for its future, and one for each of its blocking threads.
+pub(crate) struct Busy(pub(crate) Arc<Run>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.busy -= 1;
+        if state.busy == 0 {
+            // With the control thread gone there is no slot left to free.
+            drop(self.0.link.messages.send(Message::Idle(self.0.key)));
+        }
+    }
+}
+
+impl Run {
+    /// Makes a run that has not started. Returns the guard for its future, and its arguments.
+    pub(crate) fn prepare(
+        key: RunKey,
+        link: Arc<Link>,
+        job: ClaimedJob,
+        policy: RunPolicy,
+    ) -> (Busy, String) {
+        let ClaimedJob { claim, queue, args, checkpoint } = job;
+        let progress = Progress::new(checkpoint);
+        let state = Mutex::new(State { busy: 1, ..State::default() });
+        let run =
+            Self { key, link, claim, queue, policy, progress, state, on_cancel: Notify::new() };
+        (Busy(Arc::new(run)), args)
+    }
+
+    /// Whether the handler may be called: not once a stop has begun or the run is cancelled.
+    pub(crate) fn start(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.reason.is_none() && self.link.stop.phase() == Phase::Running {
+            state.started_at = Some(Instant::now());
+        }
+        state.started_at.is_some()
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Instant> {
+        self.state.lock().started_at
+    }
+
+    /// Keeps the handler from ever being called, unless it has been.
+    pub(crate) fn withdraw(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.started_at.is_none() {
+            state.reason = Some(CancelReason::Stop);
+        }
+        state.started_at.is_none()
+    }
+
+    pub(crate) fn attempt(&self) -> u32 {
+        self.claim.tally.attempts.unsigned_abs() + 1
+    }
+
+    /// Tells the handler and its children to end. Returns when its future is to be dropped.
+    pub(crate) fn cancel(&self, reason: CancelReason, drop_at: Instant) -> Instant {
+        let mut state = self.state.lock();
+        let reason = self.reason_in(&state).unwrap_or(reason);
+        let drop_at = state.drop_at.map_or(drop_at, |earlier| earlier.min(drop_at));
+        #[cfg(unix)]
+        if state.drop_at.is_none() {
+            state.children.terminate();
+        }
+        (state.reason, state.drop_at) = (Some(reason), Some(drop_at));
+        drop(state);
+        self.on_cancel.notify_waiters();
+        drop_at
+    }
+
+    pub(crate) fn kill_children(&self) {
+        #[cfg(unix)]
+        self.state.lock().children.kill();
+    }
+
+    /// Records the handler's result. The reason for cancelling at this moment decides what an error
+    /// means.
+    pub(crate) fn returned(&self, result: Result<Option<String>, BoxError>) {
+        let reason = self.reason();
+        let end = match (result, reason) {
+            (Ok(output), _) => End::Completed { output },
+            (Err(_), Some(reason)) => End::cancelled(reason),
+            (Err(error), None) => match Intent::of(&*error) {
+                Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
+                Some(Intent::Snooze(delay)) => End::Snoozed(delay),
+                intent => End::Failed {
+                    error: describe(&*error),
+                    permanent: intent == Some(Intent::Permanent),
+                },
+            },
+        };
+        let mut state = self.state.lock();
+        state.returned = Some(end);
+        state.reason.get_or_insert(CancelReason::Returned);
+        drop(state);
+        self.on_cancel.notify_waiters();
+    }
+
+    /// Ends the run as it stands: a result that comes later is ignored. No child outlives this.
+    pub(crate) fn end(&self) -> End {
+        self.kill_children();
+        let mut state = self.state.lock();
+        // A future that is dropped with no reason given has lost its runtime.
+        let reason = *state.reason.get_or_insert(CancelReason::Stop);
+        let unreturned = state.started_at.map_or(End::Unstarted, |_| End::cancelled(reason));
+        let end = state.returned.take().unwrap_or(unreturned);
+        drop(state);
+        self.on_cancel.notify_waiters();
+        end
+    }
+
+    pub(crate) fn settlement(&self, end: End) -> Settlement {
+        let state = self.state.lock();
+        let (duration, advanced) = (state.started_at.map(|at| at.elapsed()), state.advanced);
+        drop(state);
+        let (claim, policy, worker) = (&self.claim, self.policy, &self.link.worker_name);
+        Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)
+    }
+
+    /// Whether the handler wrote its completion in a transaction of its own.
+    pub(crate) fn completed_in_tx(&self) -> bool {
+        self.state.lock().completed_in_tx
+    }
+
+    fn reason(&self) -> Option<CancelReason> {
+        self.reason_in(&self.state.lock())
+    }
+
+    /// The phase counts before the control thread has acted on it, because the handler may hear of
+    /// it first from another service.
+    fn reason_in(&self, state: &State) -> Option<CancelReason> {
+        let stopped =
+            || (self.link.stop.phase() >= Phase::Cancelling).then_some(CancelReason::Stop);
+        state.reason.or_else(stopped)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.link.stop.phase() >= Phase::Draining
+    }
+
+    /// Another hold on the slot, unless the run has been told to end.
+    fn hold(self: &Arc<Self>) -> Result<Busy, Interrupted> {
+        let mut state = self.state.lock();
+        match self.reason_in(&state) {
+            None if state.busy > 0 => {
+                state.busy += 1;
+                Ok(Busy(Arc::clone(self)))
+            }
+            reason => Err(Interrupted::new(reason.unwrap_or(CancelReason::Stop))),
+        }
+    }
+}

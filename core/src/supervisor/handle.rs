@@ -1,0 +1,118 @@
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+
+use super::Shared;
+use crate::stop::Event;
+use crate::{Error, Phase, Result, StopCause, StopReport};
+
+/// Owns a started worker or supervisor, and has the methods of a [`Stopper`].
+///
+/// Dropping it begins a stop, which goes on in the background. Dropping the runtime cancels running
+/// work, and waits (within the deadline) until the jobs are back in the queue.
+#[derive(Debug)]
+#[must_use = "dropping the handle stops the worker"]
+pub struct Handle(Stopper);
+
+impl Handle {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self(Stopper(shared))
+    }
+
+    /// A stopper to give to other tasks.
+    pub fn stopper(&self) -> Stopper {
+        self.0.clone()
+    }
+
+    /// Waits for the start to end, and fails if a service did.
+    pub(super) async fn started(&self) -> Result<()> {
+        let shared = &self.0.0;
+        shared.stop.reached(Phase::Running).await;
+        if shared.stop.machine().was_ready() {
+            return Ok(());
+        }
+        match self.stopped().await.services().iter().find(|service| service.failed) {
+            Some(service) => Err(Error::Start {
+                name: service.name.clone(),
+                message: service.error.clone().unwrap_or_default(),
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Deref for Handle {
+    type Target = Stopper;
+
+    fn deref(&self) -> &Stopper {
+        &self.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.0.stop.handle(Event::Stop(StopCause::HandleDropped));
+    }
+}
+
+/// Stops a worker or supervisor, from any task or thread. Dropping it does nothing.
+///
+/// Requests only ever escalate, so repeating one is harmless, and every caller gets the same report.
+#[derive(Clone, Debug)]
+pub struct Stopper(Arc<Shared>);
+
+impl Stopper {
+    /// Begins the stop. From this call on no job starts, and running ones have the soft stop
+    /// timeout to finish. Await the result for the report.
+    pub fn stop(&self) -> Stopped {
+        self.0.stop.handle(Event::Stop(StopCause::Requested));
+        self.stopped()
+    }
+
+    /// Begins the stop if need be, and cancels running work now. Await the result for the report.
+    pub fn stop_and_cancel(&self) -> Stopped {
+        self.0.stop.handle(Event::Cancel(StopCause::Requested));
+        self.stopped()
+    }
+
+    /// Waits for the report without asking for a stop.
+    pub fn stopped(&self) -> Stopped {
+        let shared = Arc::clone(&self.0);
+        Stopped(Box::pin(async move {
+            let mut reports = shared.report.subscribe();
+            loop {
+                if let Some(report) = reports.borrow_and_update().clone() {
+                    return report;
+                }
+                // This fails only without a sender, and `shared` holds it.
+                drop(reports.changed().await);
+            }
+        }))
+    }
+
+    /// The present phase.
+    pub fn phase(&self) -> Phase {
+        self.0.stop.phase()
+    }
+}
+
+/// The report of a stop, to come. Cancel safe: the stop goes on whether or not this is awaited.
+pub struct Stopped(BoxFuture<'static, StopReport>);
+
+impl Future for Stopped {
+    type Output = StopReport;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<StopReport> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl fmt::Debug for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stopped").finish_non_exhaustive()
+    }
+}

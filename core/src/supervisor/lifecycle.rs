@@ -1,0 +1,117 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use super::Shared;
+use crate::{BoxError, CancelReason, Interrupted, Phase};
+
+/// A part of a program that a [`Supervisor`](crate::Supervisor) starts, stops and closes.
+///
+/// Each method is called at most once, on the application's runtime. An error or a panic begins the
+/// stop and is named in the report.
+#[async_trait]
+pub trait Lifecycle: Send + 'static {
+    /// Gets ready, as by binding a port. The next service starts when this returns.
+    ///
+    /// If a stop begins first, the future is dropped and `close` is not called.
+    async fn start(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+        let _ = ctx;
+        Ok(())
+    }
+
+    /// Works until [`ctx.stopping()`](ServiceContext::stopping), finishes what it has begun, and
+    /// returns. It is called once every service has started; returning early begins the stop.
+    ///
+    /// A future that is still running when the stop begins closing is dropped, and the service is
+    /// reported as having overrun. The default only waits for the stop.
+    async fn run(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+        let _ = ctx.stopping().await;
+        Ok(())
+    }
+
+    /// Flushes and frees resources. It is called whenever `start` succeeded, after every service
+    /// that started later has closed or used up its time.
+    async fn close(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    fn placement(&self) -> Placement {
+        Placement::Application
+    }
+}
+
+/// Where a service's methods run. The type is not exported, so only the worker can choose: its
+/// methods merely wait for its control thread, and must do so with the application blocked.
+#[derive(Debug)]
+pub enum Placement {
+    Application,
+    Supervisor,
+}
+
+/// A service's view of the stop. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct ServiceContext(pub(crate) Arc<Shared>);
+
+impl ServiceContext {
+    /// The present phase.
+    pub fn phase(&self) -> Phase {
+        self.0.stop.phase()
+    }
+
+    /// Resolves once the stop has begun: take no new work. Cancel safe.
+    ///
+    /// `run` may return the value as its error, which is then not a failure.
+    pub fn stopping(&self) -> impl Future<Output = Interrupted> + Send + use<> {
+        self.reached(Phase::Draining)
+    }
+
+    /// Resolves once the soft stop timeout is over: give up what is unfinished. Cancel safe.
+    pub fn cancelled(&self) -> impl Future<Output = Interrupted> + Send + use<> {
+        self.reached(Phase::Cancelling)
+    }
+
+    /// How long until `run` is dropped at the latest, or `None` before the stop.
+    pub fn time_left(&self) -> Option<Duration> {
+        let closing = self.0.stop.latest_entry(Phase::Closing);
+        closing.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    fn reached(&self, phase: Phase) -> impl Future<Output = Interrupted> + Send + use<> {
+        let stop = self.0.stop.clone();
+        async move {
+            stop.reached(phase).await;
+            Interrupted::new(CancelReason::Stop)
+        }
+    }
+}
+
+/// A closure as the `run` of a service.
+pub(super) struct Task<F>(pub(super) Option<F>);
+
+#[async_trait]
+impl<F, Fut, E> Lifecycle for Task<F>
+where
+    F: FnOnce(ServiceContext) -> Fut + Send + 'static,
+    Fut: Future<Output = Result<(), E>> + Send,
+    E: Into<BoxError>,
+{
+    async fn run(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+        let Some(task) = self.0.take() else { return Ok(()) };
+        task(ctx.clone()).await.map_err(Into::into)
+    }
+}
+
+/// A future as the `close` of a service.
+pub(super) struct OnClose<F>(pub(super) Option<F>);
+
+#[async_trait]
+impl<F: Future<Output = ()> + Send + 'static> Lifecycle for OnClose<F> {
+    async fn close(&mut self) -> Result<(), BoxError> {
+        if let Some(close) = self.0.take() {
+            close.await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! The life of one service, as a task, and the supervisor's hold on it.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use tokio::sync::{oneshot, watch};
+
+use super::{Lifecycle, Placement, ServiceContext};
+use crate::run::Intent;
+use crate::stop::Event;
+use crate::text::{describe, describe_panic};
+use crate::{BoxError, Phase, ServiceReport, StopCause};
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Stage {
+    #[default]
+    Starting,
+    Started,
+    Drained,
+    Closed,
+}
+
+#[derive(Default)]
+struct Progress {
+    stage: Stage,
+    report: ServiceReport,
+}
+
+pub(super) struct Service {
+    progress: watch::Receiver<Progress>,
+    /// Dropped to give the service its turn to close.
+    turn: Option<oneshot::Sender<()>>,
+    pub(super) overran: bool,
+}
+
+impl Service {
+    pub(super) fn spawn(name: String, service: Box<dyn Lifecycle>, ctx: ServiceContext) -> Self {
+        let report = ServiceReport { name, ..ServiceReport::default() };
+        let (sender, progress) = watch::channel(Progress { stage: Stage::Starting, report });
+        let (turn, has_turn) = oneshot::channel();
+        let runtime = match service.placement() {
+            Placement::Application => ctx.0.application.clone(),
+            Placement::Supervisor => tokio::runtime::Handle::current(),
+        };
+        runtime.spawn(Life { ctx, progress: sender }.live(service, has_turn));
+        Self { progress, turn: Some(turn), overran: false }
+    }
+
+    /// Also resolves if the service's runtime is dropped, since it will then get no further.
+    pub(super) async fn reached(&self, stage: Stage) {
+        drop(self.progress.clone().wait_for(|progress| progress.stage >= stage).await);
+    }
+
+    pub(super) fn allow_close(&mut self) {
+        self.turn = None;
+    }
+
+    pub(super) fn report(&self) -> ServiceReport {
+        let dropped = self.progress.has_changed().is_err();
+        let progress = self.progress.borrow();
+        let mut report = progress.report.clone();
+        let closed = progress.stage == Stage::Closed;
+        report.overran |= self.overran || !(closed || dropped);
+        if dropped && !closed {
+            report.error.get_or_insert_with(|| "its runtime was dropped before it closed".into());
+        }
+        report
+    }
+}
+
+struct Life {
+    ctx: ServiceContext,
+    progress: watch::Sender<Progress>,
+}
+
+impl Life {
+    async fn live(self, mut service: Box<dyn Lifecycle>, turn: oneshot::Receiver<()>) {
+        let stop = &self.ctx.0.stop;
+        let started = self.until(Phase::Draining, async { service.start(&self.ctx).await }).await;
+        if started.is_some_and(|result| self.note(result)) {
+            self.enter(Stage::Started);
+            stop.reached(Phase::Running).await;
+            if stop.machine().was_ready() {
+                self.run(service.as_mut()).await;
+            }
+            self.enter(Stage::Drained);
+            drop(turn.await);
+            if let Err(error) = caught(async { service.close().await }).await {
+                self.progress.send_modify(|now| _ = now.report.error.get_or_insert(error));
+            }
+        }
+        drop(service);
+        self.enter(Stage::Closed);
+    }
+
+    async fn run(&self, service: &mut dyn Lifecycle) {
+        match self.until(Phase::Closing, async { service.run(&self.ctx).await }).await {
+            Some(result) => {
+                self.note(result);
+                self.ctx.0.stop.handle(Event::Stop(StopCause::ServiceEnded(self.name())));
+            }
+            None => self.progress.send_modify(|now| now.report.overran = true),
+        }
+    }
+
+    /// Runs a method of the service, and drops it if `phase` comes first.
+    async fn until(
+        &self,
+        phase: Phase,
+        method: impl Future<Output = Result<(), BoxError>>,
+    ) -> Option<Result<(), String>> {
+        let mut method = pin!(caught(method));
+        tokio::select! {
+            biased;
+            result = &mut method => Some(result),
+            // The method may be waiting for this same phase.
+            () = self.ctx.0.stop.reached(phase) => method.now_or_never(),
+        }
+    }
+
+    /// Begins the stop if `start` or `run` failed. Returns whether it succeeded.
+    fn note(&self, result: Result<(), String>) -> bool {
+        let Err(error) = result else { return true };
+        self.progress
+            .send_modify(|now| (now.report.error, now.report.failed) = (Some(error), true));
+        self.ctx.0.stop.handle(Event::Stop(StopCause::ServiceFailed(self.name())));
+        false
+    }
+
+    fn enter(&self, stage: Stage) {
+        self.progress.send_modify(|now| now.stage = stage);
+    }
+
+    fn name(&self) -> String {
+        self.progress.borrow().report.name.clone()
+    }
+}
+
+async fn caught(method: impl Future<Output = Result<(), BoxError>>) -> Result<(), String> {
+    match AssertUnwindSafe(method).catch_unwind().await {
+        Ok(Err(error)) if Intent::of(&*error) != Some(Intent::GiveWay) => Err(describe(&*error)),
+        Ok(_) => Ok(()),
+        Err(panic) => Err(describe_panic(&*panic)),
+    }
+}

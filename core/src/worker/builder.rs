@@ -1,0 +1,200 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::handler::Handler;
+use super::settings::Settings;
+use crate::run::Retention;
+use crate::text::{check_duration, check_name, clean};
+use crate::{BoxError, Client, Context, Error, Job, Result, StopPolicy, Worker};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const MAX_CONCURRENCY: usize = 100_000;
+
+/// The settings of a [`Worker`]. [`build`](Self::build) checks them all.
+#[derive(Debug)]
+#[must_use]
+pub struct WorkerBuilder {
+    client: Client,
+    handlers: Vec<(String, Handler)>,
+    queues: Vec<(String, usize)>,
+    concurrency: Option<usize>,
+    policy: Option<StopPolicy>,
+    lease: Duration,
+    keep_running: bool,
+    poll_interval: Duration,
+    retention: Retention,
+}
+
+impl WorkerBuilder {
+    pub(super) fn new(client: Client) -> Self {
+        Self {
+            client,
+            handlers: Vec::new(),
+            queues: Vec::new(),
+            concurrency: None,
+            policy: None,
+            lease: Duration::from_secs(15),
+            keep_running: false,
+            poll_interval: Duration::from_secs(1),
+            retention: Retention { completed: DAY, failed: DAY * 14 },
+        }
+    }
+
+    /// Adds the handler of a kind: an async function or closure that takes the job and a
+    /// [`Context`].
+    ///
+    /// It may return any error, including [`Snooze`](crate::Snooze), [`Permanent`](crate::Permanent)
+    /// and [`Interrupted`](crate::Interrupted). A panic is a failure. Jobs of kinds that have no
+    /// handler here wait, unharmed, for a worker that has one.
+    pub fn handle<J, F, Fut, E>(mut self, handler: F) -> Self
+    where
+        J: Job,
+        F: Fn(J, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.handlers.push((J::KIND.to_owned(), Handler::new(handler)));
+        self
+    }
+
+    /// Adds a handler that takes a clone of `state` as its third argument.
+    pub fn handle_with<S, J, F, Fut, E>(self, state: &S, handler: F) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        J: Job,
+        F: Fn(J, Context, S) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let state = state.clone();
+        self.handle(move |job, ctx| handler(job, ctx, state.clone()))
+    }
+
+    /// Works this queue, with up to `concurrency` jobs at once.
+    ///
+    /// A worker with no queue named works those of its handlers' [kinds](Job::options). Once you
+    /// name one, it works only those that you name.
+    pub fn queue(mut self, name: impl Into<String>, concurrency: usize) -> Self {
+        self.queues.push((name.into(), concurrency));
+        self
+    }
+
+    /// Sets how many jobs run at once in each queue, for a worker with no [`queue`](Self::queue)
+    /// named: from 1 to 100,000. Default: 16.
+    pub fn concurrency(mut self, concurrency: usize) -> Self {
+        self.concurrency = Some(concurrency);
+        self
+    }
+
+    /// Sets the limits of the stop. Under a [`Supervisor`](crate::Supervisor), set them there.
+    pub fn stop_policy(mut self, policy: StopPolicy) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
+    /// See [`StopPolicy::with_soft_stop_timeout`].
+    pub fn soft_stop_timeout(self, timeout: Duration) -> Self {
+        let policy = self.policy.unwrap_or_default().with_soft_stop_timeout(timeout);
+        self.stop_policy(policy)
+    }
+
+    /// See [`StopPolicy::with_hard_stop_timeout`].
+    pub fn hard_stop_timeout(self, timeout: Duration) -> Self {
+        let policy = self.policy.unwrap_or_default().with_hard_stop_timeout(timeout);
+        self.stop_policy(policy)
+    }
+
+    /// Sets how long the worker may go unheard before its jobs are given to others: at least
+    /// 1 second. It has nothing to do with how long a job may run. Default: 15 seconds.
+    ///
+    /// A worker that cannot renew its lease cancels its handlers after four fifths of this, and
+    /// drops them after nine tenths.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Lets handlers run on through a store outage, until the store says that the lease is lost.
+    /// A job may then run twice at once, so this suits long, idempotent jobs. Default: off.
+    pub fn keep_running_without_lease(mut self) -> Self {
+        self.keep_running = true;
+        self
+    }
+
+    /// Sets how often an idle worker looks for jobs, in case a wake-up was lost: at least 10 ms.
+    /// Default: 1 second.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval;
+        self
+    }
+
+    /// Sets how long the jobs that this worker completes are kept. Default: 1 day.
+    pub fn keep_completed(mut self, keep: Duration) -> Self {
+        self.retention.completed = keep;
+        self
+    }
+
+    /// Sets how long the jobs that this worker fails for good are kept. Default: 14 days.
+    pub fn keep_failed(mut self, keep: Duration) -> Self {
+        self.retention.failed = keep;
+        self
+    }
+
+    /// Checks the settings, without touching the store. A fault is an [`Error::Invalid`].
+    pub fn build(self) -> Result<Worker> {
+        let Self { client, policy, lease, keep_running, poll_interval, retention, .. } = self;
+        policy.unwrap_or_default().check()?;
+        check_duration("the lease", lease, Duration::from_secs(1))?;
+        check_duration("poll_interval", poll_interval, Duration::from_millis(10))?;
+        check_duration("keep_completed", retention.completed, Duration::ZERO)?;
+        check_duration("keep_failed", retention.failed, Duration::ZERO)?;
+
+        let handlers = by_name("kind", self.handlers)?;
+        if handlers.is_empty() {
+            return Err(Error::Invalid("the worker has no handler; call handle()".to_owned()));
+        }
+        handlers.values().try_for_each(|handler| handler.options.check())?;
+        let queues = queues(self.queues, self.concurrency, &handlers)?;
+
+        let host = gethostname::gethostname();
+        let name = clean(format_args!("{}:{}", host.display(), std::process::id()));
+        let settings =
+            Settings { name, handlers, queues, lease, keep_running, poll_interval, retention };
+        Ok(Worker::new(client, settings, policy))
+    }
+}
+
+fn queues(
+    named: Vec<(String, usize)>,
+    concurrency: Option<usize>,
+    handlers: &BTreeMap<String, Handler>,
+) -> Result<BTreeMap<String, usize>> {
+    let queues = if named.is_empty() {
+        let names = handlers.values().map(|handler| handler.options.queue_name().to_owned());
+        names.map(|name| (name, concurrency.unwrap_or(16))).collect()
+    } else if concurrency.is_none() {
+        by_name("queue name", named)?
+    } else {
+        let message = "concurrency() does not apply beside queue(); name every queue to be worked, \
+                       as in queue(\"default\", 16)";
+        return Err(Error::Invalid(message.to_owned()));
+    };
+    match queues.iter().find(|(_, slots)| !(1..=MAX_CONCURRENCY).contains(slots)) {
+        Some((name, slots)) => Err(Error::Invalid(format!(
+            "the concurrency of queue {name:?} is {slots}; use from 1 to {MAX_CONCURRENCY}"
+        ))),
+        None => Ok(queues),
+    }
+}
+
+fn by_name<T>(what: &str, list: Vec<(String, T)>) -> Result<BTreeMap<String, T>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in list {
+        check_name(what, &name)?;
+        if map.contains_key(&name) {
+            return Err(Error::Invalid(format!("the {what} {name:?} is given twice; remove one")));
+        }
+        map.insert(name, value);
+    }
+    Ok(map)
+}

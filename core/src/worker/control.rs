@@ -1,0 +1,272 @@
+//! The worker's control thread: joining the store, exchanging with it, and leaving.
+//!
+//! Its loops share one task, so `runs` is never borrowed by two at once.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{sleep, sleep_until};
+
+use super::faults::Faults;
+use super::lease::{self, Lease};
+use super::runs::Runs;
+use super::settings::Settings;
+use super::upkeep::{self, ORPHAN_BATCH};
+use crate::retry::{Pauses, no_answer, within};
+use crate::run::{End, Link, Message};
+use crate::store::{Exchange, WorkerStore};
+use crate::supervisor::Shared;
+use crate::text::describe;
+use crate::{Client, Phase, Result};
+
+/// How far the control thread has got.
+#[derive(Debug, PartialEq, PartialOrd)]
+pub(super) enum Status {
+    Joining,
+    Joined,
+    /// The stop has begun, and the store has the end of every run.
+    Drained,
+    Left,
+    Failed(String),
+}
+
+pub(super) struct Control {
+    pub(super) settings: Arc<Settings>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) faults: Faults,
+    client: Client,
+    runs: RefCell<Runs>,
+    status: watch::Sender<Status>,
+    exchange_wanted: Notify,
+    timers_changed: Notify,
+}
+
+type Joined = (Box<dyn WorkerStore>, Instant);
+
+pub(super) async fn spawn(
+    client: Client,
+    settings: Settings,
+    shared: Arc<Shared>,
+) -> Result<watch::Receiver<Status>> {
+    let (status, receiver) = watch::channel(Status::Joining);
+    let (messages, inbox) = mpsc::unbounded_channel();
+    let link = Link {
+        client: client.clone(),
+        stop: shared.stop.clone(),
+        worker_name: settings.name.clone(),
+        retention: settings.retention,
+        messages,
+    };
+    let settings = Arc::new(settings);
+    crate::thread::spawn_async("winddown-worker", move || async move {
+        let runs = RefCell::new(Runs::new(Arc::clone(&settings), Arc::clone(&shared), link));
+        let faults = Faults::new(shared.log.clone());
+        let (exchange_wanted, timers_changed) = (Notify::new(), Notify::new());
+        let control = Control {
+            settings,
+            shared,
+            faults,
+            client,
+            runs,
+            status,
+            exchange_wanted,
+            timers_changed,
+        };
+        control.run(inbox).await;
+    })
+    .await?;
+    Ok(receiver)
+}
+
+impl Control {
+    async fn run(&self, inbox: mpsc::UnboundedReceiver<Message>) {
+        let status = tokio::select! {
+            biased;
+            never = self.follow_runs(inbox) => match never {},
+            served = self.serve() => served.map_or_else(|e| Status::Failed(describe(&e)), |()| Status::Left),
+            () = self.out_of_time() => {
+                let cause = self.faults.latest().unwrap_or_else(|| "it did not answer".to_owned());
+                Status::Failed(format!("could not finish with the store in time: {cause}"))
+            }
+        };
+        self.status.send_replace(status);
+    }
+
+    /// Changes the runs, after bringing them up to date: a thread that was frozen must find out that
+    /// its lease has ended before it acts on anything else.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Runs, Instant) -> T) -> T {
+        let (mut runs, now) = (self.runs.borrow_mut(), Instant::now());
+        runs.tick(now);
+        self.timers_changed.notify_one();
+        change(&mut runs, now)
+    }
+
+    /// Applies the runs' messages, the timers and the phases. It never waits for the store.
+    async fn follow_runs(&self, mut inbox: mpsc::UnboundedReceiver<Message>) -> Infallible {
+        let mut messages = Vec::new();
+        loop {
+            let (phase, timer) = {
+                let (mut runs, now) = (self.runs.borrow_mut(), Instant::now());
+                runs.tick(now);
+                messages.drain(..).for_each(|message| runs.receive(message));
+                if runs.phase() >= Phase::Draining && runs.all_saved() {
+                    self.advance(Status::Drained);
+                }
+                (runs.phase(), runs.next_timer())
+            };
+            self.exchange_wanted.notify_one();
+            tokio::select! {
+                biased;
+                _ = inbox.recv_many(&mut messages, usize::MAX) => {}
+                () = self.timers_changed.notified() => {}
+                () = self.shared.stop.passed(phase) => {}
+                () = sleep_until(timer.into()) => {}
+            }
+        }
+    }
+
+    /// Works under one id after another, until the stop. Only the first join can fail.
+    async fn serve(&self) -> Result<()> {
+        let mut joined = self
+            .unless_stopping(self.client.call(Duration::ZERO, || self.join()))
+            .await
+            .transpose()?;
+        while let Some((store, sent_at)) = joined {
+            self.update(|runs, _| runs.joined(Lease::renewed(self, sent_at)));
+            self.advance(Status::Joined);
+            self.work(store.as_ref()).await;
+            self.leave(store.as_ref()).await;
+            drop(store);
+            joined = self.unless_stopping(self.insist("join", || self.join())).await;
+        }
+        Ok(())
+    }
+
+    async fn join(&self) -> Result<Joined> {
+        let (info, sent_at) = (Arc::new(self.settings.info()), Instant::now());
+        let store = self.client.store.join(Arc::clone(&info)).await?;
+        self.shared.log.emit(move || {
+            tracing::info!(id = %info.id, queues = ?info.queues, kinds = ?info.kinds, "worker joined");
+        });
+        Ok((store, sent_at))
+    }
+
+    /// Returns once the worker is stopping or has lost its lease, and has saved every run.
+    async fn work(&self, store: &dyn WorkerStore) {
+        let (expired_before, cutoffs) = watch::channel(None);
+        tokio::select! {
+            biased;
+            never = lease::keep(self, store, &expired_before) => match never {},
+            never = self.follow_hints(store) => match never {},
+            () = self.exchange(store) => {}
+            never = upkeep::run(self, store, cutoffs) => match never {},
+        }
+    }
+
+    async fn follow_hints(&self, store: &dyn WorkerStore) -> Infallible {
+        loop {
+            store.wait().await;
+            self.update(|runs, _| runs.wake_all());
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Makes one exchange at a time. Each is repeated until it is answered, so that a claim whose
+    /// reply was lost is always found.
+    async fn exchange(&self, store: &dyn WorkerStore) {
+        for number in 1.. {
+            let (exchange, writes) = loop {
+                if let Some(next) = self.runs.borrow_mut().next_exchange(number) {
+                    break next;
+                }
+                if self.runs.borrow().is_finished() {
+                    return;
+                }
+                self.exchange_wanted.notified().await;
+            };
+            let exchange = Arc::new(exchange);
+            let call = || match exchange.wants.is_empty() || self.runs.borrow().may_claim() {
+                true => store.exchange(Arc::clone(&exchange)),
+                false => {
+                    let writes_only = Exchange { wants: Vec::new(), ..Exchange::clone(&exchange) };
+                    store.exchange(Arc::new(writes_only))
+                }
+            };
+            let reply = self.insist("exchange", call).await;
+            self.update(|runs, now| runs.answered(&exchange.wants, writes, reply, now));
+        }
+    }
+
+    /// Retires the record. Every known run is saved by now, so anything that it holds never started.
+    async fn leave(&self, store: &dyn WorkerStore) {
+        loop {
+            let orphans = self.insist("leave", || store.leave(ORPHAN_BATCH)).await;
+            if orphans.is_empty() {
+                return;
+            }
+            let settlements = upkeep::settlements(self, &orphans, |_| End::Unstarted);
+            let refusals = self.insist("leave", || store.settle(Arc::clone(&settlements))).await;
+            if !refusals.locked.is_empty() {
+                sleep(Pauses::new().next()).await;
+            }
+        }
+    }
+
+    /// Repeats a call until it succeeds.
+    ///
+    /// A silent connection is given up sooner during a stop, while there is time to try another. The
+    /// limits grow whenever one is hit, so that a call that is only slow does get through.
+    async fn insist<T, F: Future<Output = Result<T>>>(
+        &self,
+        name: &'static str,
+        call: impl Fn() -> F,
+    ) -> T {
+        let (mut pauses, mut patience) = (Pauses::new(), Duration::from_secs(1));
+        loop {
+            let began = Instant::now();
+            let impatient = async {
+                self.shared.stop.reached(Phase::Draining).await;
+                sleep_until((began + patience).into()).await;
+            };
+            let error = tokio::select! {
+                biased;
+                result = within(patience * 5, call()) => match result {
+                    Ok(value) => return value,
+                    Err(error) => error,
+                },
+                () = impatient => no_answer(began.elapsed()),
+            };
+            self.faults.note(name, &error);
+            if began.elapsed() >= patience && patience < Duration::from_secs(8) {
+                patience = patience.mul_f64(1.5);
+            }
+            sleep(pauses.next()).await;
+        }
+    }
+
+    async fn unless_stopping<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.shared.stop.reached(Phase::Draining) => None,
+            output = future => Some(output),
+        }
+    }
+
+    /// Resolves just before the deadline, so that the report can still say what went wrong.
+    async fn out_of_time(&self) {
+        let stop = &self.shared.stop;
+        stop.reached(Phase::Closing).await;
+        if let Some(deadline) = stop.latest_entry(Phase::Stopped) {
+            sleep_until((deadline - stop.policy().reserve() / 4).into()).await;
+        }
+    }
+
+    fn advance(&self, status: Status) {
+        if *self.status.borrow() < status {
+            self.status.send_replace(status);
+        }
+    }
+}

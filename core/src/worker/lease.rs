@@ -1,0 +1,102 @@
+//! Heartbeats, and what they allow: keeping one's own jobs, and taking other workers'.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until};
+
+use super::control::Control;
+use crate::Phase;
+use crate::retry::{Pauses, within};
+use crate::store::{UnixMs, WorkerStore, millis};
+
+/// How long the store must have been answering before a silent worker is taken for dead. It lets
+/// the others renew after an outage, and is just short of a second so that one beat spans it.
+const GRACE_MS: UnixMs = 900;
+
+/// The local view of the lease. It counts from when a heartbeat was sent, so it always ends before
+/// the store's does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Lease {
+    /// Handlers must be cancelled at `until`, if at all.
+    Held {
+        until: Option<Instant>,
+    },
+    Lost,
+}
+
+impl Lease {
+    pub(super) fn renewed(control: &Control, sent_at: Instant) -> Self {
+        let settings = &control.settings;
+        Self::Held { until: (!settings.keep_running).then(|| sent_at + settings.lease * 4 / 5) }
+    }
+
+    pub(super) fn until(self) -> Option<Instant> {
+        match self {
+            Self::Held { until } => until,
+            Self::Lost => None,
+        }
+    }
+}
+
+/// Sends heartbeats. After each, publishes the time before which other leases count as ended.
+pub(super) async fn keep(
+    control: &Control,
+    store: &dyn WorkerStore,
+    expired_before: &watch::Sender<Option<UnixMs>>,
+) -> Infallible {
+    let (stop, lease) = (&control.shared.stop, control.settings.lease);
+    let interval = (lease / 5).min(Duration::from_secs(1));
+    let (mut pauses, mut uptime) = (Pauses::new(), Uptime::default());
+    loop {
+        let (sent_at, stopping) = (Instant::now(), stop.phase() >= Phase::Draining);
+        match within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(stopping)).await {
+            Ok(beat) => {
+                let lease = if beat.live { Lease::renewed(control, sent_at) } else { Lease::Lost };
+                control.update(|runs, now| runs.set_lease(lease, now));
+                expired_before.send_replace(uptime.extend(beat.now, interval));
+                pauses = Pauses::new();
+                tokio::select! {
+                    () = sleep_until((sent_at + interval).into()) => {}
+                    // The store should hear at once, so that a kill from here on is no crash.
+                    () = stop.reached(Phase::Draining), if !stopping => {}
+                }
+            }
+            Err(error) => {
+                control.faults.note("heartbeat", &error);
+                uptime = Uptime::default();
+                sleep(pauses.next().min(interval)).await;
+            }
+        }
+    }
+}
+
+/// The first and last of an unbroken series of heartbeats, by the store's clock.
+#[derive(Default)]
+struct Uptime(Option<(UnixMs, UnixMs)>);
+
+impl Uptime {
+    /// Returns `now` if the store has been answering for the whole grace. A stall, a suspended
+    /// machine and a clock that jumps all show as a gap, and start the series again.
+    fn extend(&mut self, now: UnixMs, interval: Duration) -> Option<UnixMs> {
+        let usual = 0..=millis(interval) + GRACE_MS;
+        let unbroken = self.0.filter(|(_, last)| usual.contains(&now.saturating_sub(*last)));
+        let first = unbroken.map_or(now, |(first, _)| first);
+        self.0 = Some((first, now));
+        (now - first >= GRACE_MS).then_some(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_one_is_taken_for_dead_until_the_store_has_answered_for_a_while() {
+        let mut uptime = Uptime::default();
+        let beats = [0, 500, 1000, 1500, 9000, 9500, 10_000, 4000];
+        let allowed = beats.map(|now| uptime.extend(now, Duration::from_millis(500)));
+        assert_eq!(allowed, [None, None, Some(1000), Some(1500), None, None, Some(10_000), None]);
+    }
+}

@@ -1,0 +1,89 @@
+//! The writes that wait for an exchange. A worker claims nothing while the store is not answering,
+//! so there are at most two for each slot.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use crate::JobId;
+use crate::run::{RunKey, Save};
+use crate::store::{Exchange, Next, Settlement};
+
+const MAX_WRITES: usize = 1000;
+const MAX_BYTES: usize = 4 * 1024 * 1024;
+
+/// The lock is most often a handler's transaction that is about to roll back.
+const LOCKED_PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) enum Write {
+    Save(Save),
+    Settle(Settlement),
+}
+
+impl Write {
+    pub(super) fn job(&self) -> JobId {
+        match self {
+            Self::Save(save) => save.checkpoint.job,
+            Self::Settle(settlement) => settlement.job,
+        }
+    }
+
+    fn size(&self) -> usize {
+        let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        match self {
+            Self::Save(save) => size(&save.checkpoint.value),
+            Self::Settle(Settlement { next: Next::Finish { output, .. }, history, .. }) => {
+                size(output) + size(history)
+            }
+            Self::Settle(settlement) => size(&settlement.history),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    waiting: VecDeque<(RunKey, Write)>,
+    /// Writes that met a lock, and when to try them again.
+    locked: Vec<(RunKey, Write)>,
+    pub(super) retry_at: Option<Instant>,
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, key: RunKey, write: Write) {
+        self.waiting.push_back((key, write));
+    }
+
+    pub(super) fn push_locked(&mut self, key: RunKey, write: Write, now: Instant) {
+        self.locked.push((key, write));
+        self.retry_at.get_or_insert(now + LOCKED_PAUSE);
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.waiting.extend(self.locked.drain(..));
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Copies the oldest writes into `exchange` and returns them. It stops short of a second write
+    /// about one job, which keeps each job's writes in order.
+    pub(super) fn fill(&mut self, exchange: &mut Exchange) -> Vec<(RunKey, Write)> {
+        let (mut jobs, mut bytes) = (HashSet::new(), 0);
+        let fitting = self.waiting.iter().take(MAX_WRITES).take_while(|(_, write)| {
+            let fits = bytes < MAX_BYTES && jobs.insert(write.job());
+            bytes += write.size();
+            fits
+        });
+        let count = fitting.count();
+        let writes: Vec<_> = self.waiting.drain(..count).collect();
+        for (_, write) in &writes {
+            match write {
+                Write::Save(save) => exchange.checkpoints.push(save.checkpoint.clone()),
+                Write::Settle(settlement) => exchange.settlements.push(settlement.clone()),
+            }
+        }
+        writes
+    }
+}
