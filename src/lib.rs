@@ -1,1 +1,40 @@
-//! The facade.
+#![doc = include_str!("../README.md")]
+
+pub use winddown_core::*;
+/// The SQLite backend, for settings that a URL does not carry.
+#[cfg(feature = "sqlite")]
+pub use winddown_sqlite as sqlite;
+
+/// Connects to the queue at `url`, creating or migrating its tables if need be. Cancel safe.
+///
+/// | URL | Cargo feature |
+/// |---|---|
+/// | `sqlite://jobs.db` | `sqlite`, on by default |
+/// | `postgres://user:password@host/database` | `postgres` |
+/// | `redis://host`, `rediss://host` | `redis` |
+///
+/// A URL whose feature is off is an [`Error::Invalid`] that names the feature.
+pub async fn connect(url: &str) -> Result<Client> {
+    match feature_for(url)? {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => sqlite::SqliteStore::connect(url).await.map(Client::new),
+        feature => Err(Error::Invalid(format!(
+            "this URL needs winddown's {feature:?} feature; \
+             turn it on with `cargo add winddown --features {feature}`"
+        ))),
+    }
+}
+
+fn feature_for(url: &str) -> Result<&'static str> {
+    let scheme = url.split([':', '+']).next().filter(|_| url.contains(':'));
+    match scheme.unwrap_or_default().to_ascii_lowercase().as_str() {
+        "sqlite" => Ok("sqlite"),
+        "postgres" | "postgresql" => Ok("postgres"),
+        "redis" | "rediss" => Ok("redis"),
+        // None of the URL is shown, since any part of a malformed one may be a password.
+        _ => Err(Error::Invalid(
+            "the queue's URL must begin with sqlite://, postgres://, redis:// or rediss://"
+                .to_owned(),
+        )),
+    }
+}

@@ -1,1 +1,22 @@
-//! SQLite.
+//! The SQLite backend of winddown: one file, shared by any number of processes on one host.
+//!
+//! SQLite is bundled, and every call to it runs on a thread of the store's own.
+
+mod database;
+mod exchange;
+mod jobs;
+mod lease;
+mod migrate;
+mod rows;
+mod settings;
+mod store;
+mod transaction;
+mod watch;
+mod worker;
+
+/// The driver that this crate was built with. Open your own connections with this one: two copies
+/// of SQLite in one process break each other's file locks.
+pub use rusqlite;
+
+pub use crate::settings::{SqliteBuilder, Synchronous};
+pub use crate::store::SqliteStore;

@@ -1,0 +1,155 @@
+//! A connection on a thread of its own, so that no async thread ever waits for SQLite.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use tokio::sync::{mpsc, oneshot};
+use winddown_core::store::UnixMs;
+use winddown_core::{Error, Result};
+
+use crate::{SqliteBuilder, Synchronous};
+
+/// What can go wrong on the connection's thread.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("a worker's lock file: {0}")]
+    LockFile(#[from] std::io::Error),
+    #[error(transparent)]
+    Refused(#[from] Error),
+}
+
+impl Fault {
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
+    }
+
+    fn code(&self) -> Option<ErrorCode> {
+        if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None }
+    }
+
+    pub(crate) fn into_error(self, path: &Path) -> Error {
+        if self.is_busy() {
+            let advice = "end the transaction that another connection has open";
+            return Error::unavailable(format!("{path:?} is locked; {advice}"), self);
+        }
+        let message = match self.code() {
+            Some(ErrorCode::NotADatabase) => {
+                format!("{path:?} is not a SQLite database; give the path of one, or of a new file")
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                format!("cannot write to {path:?}; check that its folder exists and is writable")
+            }
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                format!("cannot use {path:?}; check the disk and its free space: {self}")
+            }
+            _ => format!("SQLite failed on {path:?}: {self}"),
+        };
+        match self {
+            Self::Refused(error) => error,
+            fault => Error::store(message, fault),
+        }
+    }
+}
+
+pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
+
+type Call = Box<dyn FnOnce(&mut Connection) + Send>;
+
+/// Calls run in the order in which they were made. The thread ends with the last clone.
+#[derive(Clone, Debug)]
+pub(crate) struct Database {
+    calls: mpsc::Sender<Call>,
+    path: Arc<PathBuf>,
+}
+
+impl Database {
+    pub(crate) async fn open(settings: &SqliteBuilder) -> Result<Self> {
+        let (calls, mut queue) = mpsc::channel::<Call>(64);
+        let (opened, is_open) = oneshot::channel();
+        let database = Self { calls, path: Arc::new(settings.path.clone()) };
+        let settings = settings.clone();
+        spawn(move || match open(&settings) {
+            Ok(mut connection) => {
+                drop(opened.send(Ok(())));
+                while let Some(call) = queue.blocking_recv() {
+                    call(&mut connection);
+                }
+            }
+            Err(error) => drop(opened.send(Err(error.into()))),
+        })?;
+        database.answer(is_open).await?;
+        Ok(database)
+    }
+
+    /// A call that is dropped before its turn is skipped; one that has begun runs to its end.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let call = move |connection: &mut Connection| {
+            if !reply.is_closed() {
+                drop(reply.send(call(connection)));
+            }
+        };
+        // If the thread has gone, so has `reply`, which `answer` reports.
+        drop(self.calls.send(Box::new(call)).await);
+        self.answer(answer).await
+    }
+
+    async fn answer<T>(&self, answer: oneshot::Receiver<Outcome<T>>) -> Result<T> {
+        let gone = |error| Error::store("the SQLite thread panicked; restart the program", error);
+        answer.await.map_err(gone)?.map_err(|fault| fault.into_error(&self.path))
+    }
+}
+
+pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = std::thread::Builder::new().name("winddown-sqlite".to_owned()).spawn(body);
+    spawned.map(drop).map_err(|error| Error::os("start a thread for SQLite", error))
+}
+
+pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
+    #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
+    let mut connection = Connection::open_with_flags(&settings.path, flags)?;
+    // SQLite's own handler backs off to 100 ms, and so loses to every busier process.
+    connection.busy_handler(Some(|tries| {
+        std::thread::sleep(Duration::from_millis(1));
+        tries < 2000
+    }))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    let synchronous = match settings.synchronous {
+        Synchronous::Full => "FULL",
+        Synchronous::Normal => "NORMAL",
+    };
+    connection.pragma_update(None, "synchronous", synchronous)?;
+    // Otherwise the log never shrinks after a long reader has made it grow.
+    connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
+    Ok(connection)
+}
+
+/// Runs `body` in a transaction, with the time at which it got the write lock. The lock is taken
+/// first because a transaction that reads and then writes can fail without waiting.
+pub(crate) fn write<T>(
+    connection: &mut Connection,
+    body: impl FnOnce(&Connection, UnixMs) -> Outcome<T>,
+) -> Outcome<T> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let value = body(&transaction, now())?;
+    transaction.commit()?;
+    Ok(value)
+}
+
+/// The store's clock is the host's, which all its processes share.
+pub(crate) fn now() -> UnixMs {
+    unix_ms(SystemTime::now())
+}
+
+pub(crate) fn unix_ms(time: SystemTime) -> UnixMs {
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since_1970.as_millis().try_into().unwrap_or(UnixMs::MAX)
+}

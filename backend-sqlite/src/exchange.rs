@@ -1,0 +1,126 @@
+//! One exchange, inside its transaction.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, params};
+use winddown_core::JobId;
+use winddown_core::store::{
+    Checkpoint, ClaimedJob, Exchange, Refusals, Reply, UnixMs, Want, WorkerInfo,
+};
+
+use crate::database::Outcome;
+use crate::{jobs, rows};
+
+pub(crate) struct Exchanging<'a> {
+    pub(crate) connection: &'a Connection,
+    pub(crate) worker: &'a WorkerInfo,
+    pub(crate) exchange: &'a Exchange,
+    pub(crate) now: UnixMs,
+}
+
+impl Exchanging<'_> {
+    pub(crate) fn run(&self) -> Outcome<Reply> {
+        let (connection, exchange, id) =
+            (self.connection, self.exchange, self.worker.id.as_bytes());
+        let read = "SELECT NOT gone, exchange, stale FROM winddown_workers WHERE id = ?1";
+        let record: Option<(bool, i64, Vec<u8>)> =
+            connection.prepare_cached(read)?.query_row([id], |row| row.try_into()).optional()?;
+        let (live, stale, claimed) = match record {
+            None => {
+                let checkpoints = exchange.checkpoints.iter().map(|checkpoint| checkpoint.job);
+                let settlements = exchange.settlements.iter().map(|settlement| settlement.job);
+                (false, checkpoints.chain(settlements).collect(), Vec::new())
+            }
+            Some((live, last, _)) if exchange.number < last => (live, Vec::new(), Vec::new()),
+            Some((live, last, stale)) if exchange.number == last => {
+                let stale = stale.as_chunks().0.iter().copied().map(JobId::from_bytes).collect();
+                (live, stale, self.claimed_before()?)
+            }
+            Some((live, ..)) => {
+                let mut stale = self.save_checkpoints()?;
+                stale.extend(jobs::settle(connection, &exchange.settlements, self.now)?);
+                let ids: Vec<u8> = stale.iter().flat_map(|job| *job.as_bytes()).collect();
+                let record = "UPDATE winddown_workers SET exchange = ?2, stale = ?3 WHERE id = ?1";
+                connection.prepare_cached(record)?.execute(params![id, exchange.number, ids])?;
+                (live, stale, if live { self.claim()? } else { Vec::new() })
+            }
+        };
+        Ok(Reply::builder()
+            .live(live)
+            .refusals(Refusals::builder().stale(stale).build())
+            .claimed(claimed.into_iter().map(|seq| self.read(seq)).collect::<Outcome<_>>()?)
+            .maybe_next_due(self.next_due()?)
+            .build())
+    }
+
+    fn save_checkpoints(&self) -> Outcome<Vec<JobId>> {
+        let mut save = self.connection.prepare_cached(include_str!("sql/checkpoint.sql"))?;
+        let mut stale = Vec::new();
+        for Checkpoint { job, token, value, advanced, .. } in &self.exchange.checkpoints {
+            let (id, worker) = (job.as_bytes(), token.worker.as_bytes());
+            if save.execute(params![id, worker, token.exchange, value, advanced])? == 0 {
+                stale.push(*job);
+            }
+        }
+        Ok(stale)
+    }
+
+    /// Returns the `seq` of each job claimed.
+    fn claim(&self) -> Outcome<Vec<i64>> {
+        let mut promote = self.connection.prepare_cached(include_str!("sql/promote.sql"))?;
+        let (mut picked, mut take_suspect) = (Vec::new(), self.exchange.take_suspect);
+        for Want { queue, limit, .. } in &self.exchange.wants {
+            promote.execute(params![queue, self.now])?;
+            let suspect = self.head_of_line(queue, true, usize::from(take_suspect))?;
+            take_suspect &= suspect.is_empty();
+            let others = self.head_of_line(queue, false, limit.saturating_sub(suspect.len()))?;
+            picked.extend(suspect.into_iter().chain(others));
+        }
+        let mut claim = self.connection.prepare_cached(include_str!("sql/claim.sql"))?;
+        for seq in &picked {
+            claim.execute(params![
+                seq,
+                self.worker.id.as_bytes(),
+                self.exchange.number,
+                self.now
+            ])?;
+        }
+        Ok(picked)
+    }
+
+    /// Merges the heads of each kind's line, so that other kinds cost nothing.
+    fn head_of_line(&self, queue: &str, suspect: bool, limit: usize) -> Outcome<Vec<i64>> {
+        let mut head = self.connection.prepare_cached(include_str!("sql/head_of_line.sql"))?;
+        let mut keys: Vec<(i64, UnixMs, i64)> = Vec::new();
+        for kind in &self.worker.kinds {
+            // Rows come straight from the index, so only those taken are read.
+            let line = head.query_map(params![queue, kind, suspect], |row| row.try_into())?;
+            for key in line.take(limit) {
+                keys.push(key?);
+            }
+        }
+        keys.sort();
+        Ok(keys.into_iter().take(limit).map(|(_, _, seq)| seq).collect())
+    }
+
+    fn claimed_before(&self) -> Outcome<Vec<i64>> {
+        let mut held = self.connection.prepare_cached(include_str!("sql/held_by_exchange.sql"))?;
+        let token = params![self.worker.id.as_bytes(), self.exchange.number];
+        Ok(held.query_map(token, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    fn read(&self, seq: i64) -> Outcome<ClaimedJob> {
+        let mut read = self.connection.prepare_cached(include_str!("sql/read_claimed.sql"))?;
+        Ok(read.query_row([seq], rows::claimed_job)?)
+    }
+
+    fn next_due(&self) -> Outcome<Option<Duration>> {
+        let mut next_due = self.connection.prepare_cached(include_str!("sql/next_due.sql"))?;
+        let mut times: Vec<UnixMs> = Vec::new();
+        for want in &self.exchange.wants {
+            times.extend(next_due.query_row([&want.queue], |row| row.get::<_, Option<i64>>(0))?);
+        }
+        let wait = |at: UnixMs| at.saturating_sub(self.now).max(0).unsigned_abs();
+        Ok(times.into_iter().min().map(wait).map(Duration::from_millis))
+    }
+}

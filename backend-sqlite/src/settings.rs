@@ -1,0 +1,98 @@
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use winddown_core::{Error, Result};
+
+use crate::SqliteStore;
+
+/// How hard SQLite works to keep a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Synchronous {
+    /// A commit survives a power loss.
+    #[default]
+    Full,
+    /// A commit survives the death of the process, but a power loss can undo the latest ones.
+    Normal,
+}
+
+/// The settings of a [`SqliteStore`].
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct SqliteBuilder {
+    pub(crate) path: PathBuf,
+    pub(crate) synchronous: Synchronous,
+}
+
+impl SqliteBuilder {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, synchronous: Synchronous::default() }
+    }
+
+    pub(crate) fn from_url(url: &str) -> Result<Self> {
+        let invalid = |fault: &str| {
+            let form = "sqlite://jobs.db or sqlite:///var/lib/app/jobs.db?synchronous=normal";
+            Error::Invalid(format!("the SQLite URL {fault}; write it like {form}"))
+        };
+        let (scheme, rest) = url.split_once(':').unwrap_or_default();
+        if !scheme.eq_ignore_ascii_case("sqlite") {
+            return Err(invalid("does not begin with sqlite:"));
+        }
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let path = percent_decode_str(path).decode_utf8().map_err(|_| invalid("is not UTF-8"))?;
+        let mut builder = Self::new(path.as_ref().into());
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            match parameter.to_ascii_lowercase().as_str() {
+                "synchronous=full" => builder.synchronous = Synchronous::Full,
+                "synchronous=normal" => builder.synchronous = Synchronous::Normal,
+                // What sqlx needs in order to create the file, so that one URL serves both.
+                "mode=rwc" => {}
+                other => {
+                    let name = other.split('=').next().unwrap_or_default();
+                    return Err(invalid(&format!("has an unknown parameter or value in {name:?}")));
+                }
+            }
+        }
+        Ok(builder)
+    }
+
+    /// Sets the durability of commits. Default: [`Synchronous::Full`].
+    pub fn synchronous(mut self, synchronous: Synchronous) -> Self {
+        self.synchronous = synchronous;
+        self
+    }
+
+    /// Opens the file, creating it and migrating winddown's tables if need be.
+    ///
+    /// A file that is not a database, or is of a newer format, is refused and left untouched.
+    /// Cancel safe: a migration is one transaction.
+    pub async fn connect(self) -> Result<SqliteStore> {
+        if ["", ":memory:"].iter().any(|name| self.path.as_os_str() == *name) {
+            let message = "winddown needs a file for its SQLite database, not memory; \
+                           in tests, use one in a temporary folder";
+            return Err(Error::Invalid(message.to_owned()));
+        }
+        SqliteStore::open(self).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_name_a_file_and_a_durability() {
+        for (url, path, synchronous) in [
+            ("sqlite://jobs.db", "jobs.db", Synchronous::Full),
+            ("sqlite:jobs.db?mode=rwc", "jobs.db", Synchronous::Full),
+            ("sqlite:///a b/c%3F.db?synchronous=NORMAL", "/a b/c?.db", Synchronous::Normal),
+        ] {
+            let expected = SqliteBuilder::new(path.into()).synchronous(synchronous);
+            assert_eq!(SqliteBuilder::from_url(url).unwrap(), expected);
+        }
+        for url in ["jobs.db", "sqlite://jobs.db?synchronous=off", "sqlite://%ff"] {
+            assert!(matches!(SqliteBuilder::from_url(url), Err(Error::Invalid(_))), "{url}");
+        }
+    }
+}

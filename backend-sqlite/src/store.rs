@@ -1,0 +1,78 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::{Mutex, watch};
+use winddown_core::store::{Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore};
+use winddown_core::{JobId, Result};
+
+use crate::database::{Database, write};
+use crate::worker::SqliteWorker;
+use crate::{SqliteBuilder, jobs, migrate};
+
+/// A queue in a SQLite file, which may also hold the application's own tables.
+///
+/// The file must be on a local disk. Dropping the store, and the workers on it, closes it.
+#[derive(Debug)]
+pub struct SqliteStore {
+    /// With the file's full path.
+    pub(crate) settings: SqliteBuilder,
+    /// Workers write through this too: a line in one process is fairer than SQLite's lock.
+    pub(crate) writer: Database,
+    pub(crate) enqueued: watch::Sender<()>,
+    reader: Database,
+    /// Admits one enqueue at a time to the writer, so that no worker waits behind many.
+    turn: Mutex<()>,
+}
+
+impl SqliteStore {
+    /// Opens `sqlite://relative/path` or `sqlite:///absolute/path`, as [`SqliteBuilder::connect`]
+    /// does. Add `?synchronous=normal` for [`Synchronous::Normal`](crate::Synchronous::Normal).
+    pub async fn connect(url: &str) -> Result<Self> {
+        SqliteBuilder::from_url(url)?.connect().await
+    }
+
+    /// Begins to set up a store in the file at `path`.
+    pub fn builder(path: impl Into<PathBuf>) -> SqliteBuilder {
+        SqliteBuilder::new(path.into())
+    }
+
+    pub(crate) async fn open(mut settings: SqliteBuilder) -> Result<Self> {
+        let writer = Database::open(&settings).await?;
+        // Later connections must find the same file even if the working directory changes.
+        settings.path = writer.call(migrate::prepare).await?.into();
+        let reader = Database::open(&settings).await?;
+        Ok(Self {
+            settings,
+            writer,
+            enqueued: watch::Sender::new(()),
+            reader,
+            turn: Mutex::new(()),
+        })
+    }
+}
+
+#[async_trait]
+impl JobStore for SqliteStore {
+    async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<()> {
+        let (_turn, enqueued) = (self.turn.lock().await, self.enqueued.clone());
+        let insert = move |connection: &mut _| {
+            write(connection, |connection, now| jobs::insert(connection, &new, now))?;
+            enqueued.send_replace(());
+            Ok(())
+        };
+        self.writer.call(insert).await
+    }
+
+    async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
+        self.reader.call(move |connection| jobs::read(connection, id)).await
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>> {
+        self.reader.call(|connection| jobs::count(connection)).await
+    }
+
+    async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
+        Ok(Box::new(SqliteWorker::join(self, worker).await?))
+    }
+}

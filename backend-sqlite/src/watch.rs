@@ -1,0 +1,51 @@
+//! Notices the jobs that other connections add or re-queue. SQLite cannot notify, so this polls.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use rusqlite::Connection;
+use tokio::sync::{Notify, oneshot};
+use winddown_core::Result;
+
+use crate::{SqliteBuilder, database};
+
+const INTERVAL: Duration = Duration::from_millis(10);
+
+/// For changes that add no row, and so would go unnoticed.
+pub(crate) fn wake_workers(connection: &Connection) -> rusqlite::Result<()> {
+    connection.prepare_cached("UPDATE winddown_meta SET wakes = wakes + 1")?.execute([]).map(drop)
+}
+
+/// Returns what is notified of each change from now on. The thread ends when that is dropped.
+pub(crate) async fn start(settings: &SqliteBuilder) -> Result<Arc<Notify>> {
+    let changed = Arc::new(Notify::new());
+    let (started, has_started) = oneshot::channel();
+    let (own_settings, weak) = (settings.clone(), Arc::downgrade(&changed));
+    database::spawn(move || match database::open(&own_settings) {
+        Ok(connection) => watch(&connection, &weak, started),
+        Err(error) => drop(started.send(error)),
+    })?;
+    match has_started.await {
+        Ok(error) => Err(database::Fault::from(error).into_error(&settings.path)),
+        Err(_no_error) => Ok(changed),
+    }
+}
+
+fn watch(connection: &Connection, changed: &Weak<Notify>, started: impl Sized) {
+    // `data_version` would also move with every idle worker's poll. A failed read counts as one
+    // change: the exchange that follows meets the fault and reports it.
+    let mark = || -> Option<(i64, Option<i64>)> {
+        let read = "SELECT wakes, (SELECT max(seq) FROM winddown_jobs) FROM winddown_meta";
+        connection.prepare_cached(read).ok()?.query_row([], |row| row.try_into()).ok()
+    };
+    let mut last = mark();
+    drop(started);
+    loop {
+        std::thread::sleep(INTERVAL);
+        let Some(changed) = changed.upgrade() else { return };
+        let mark = mark();
+        if std::mem::replace(&mut last, mark) != mark {
+            changed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! SQLite as a [`Backend`]: a file in a temporary folder for each test.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+use winddown_core::store::JobStore;
+use winddown_sqlite::SqliteStore;
+use winddown_sqlite::rusqlite::Connection;
+use winddown_testkit::Backend;
+
+#[derive(Debug)]
+pub(crate) struct SqliteBackend {
+    /// Holds the write lock while the store is down.
+    blocker: Mutex<Option<Connection>>,
+    folder: TempDir,
+}
+
+impl SqliteBackend {
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+#[async_trait]
+impl Backend for SqliteBackend {
+    async fn create() -> Result<Self> {
+        let backend = Self { blocker: Mutex::default(), folder: TempDir::new()? };
+        Self::open(&backend.url()).await?;
+        Ok(backend)
+    }
+
+    async fn create_alone() -> Result<Self> {
+        Self::create().await
+    }
+
+    async fn open(url: &str) -> Result<Arc<dyn JobStore>> {
+        Ok(Arc::new(SqliteStore::connect(url).await?))
+    }
+
+    fn url(&self) -> String {
+        format!("sqlite://{}", self.path("jobs.db").display())
+    }
+
+    async fn footprint(&self) -> Result<u64> {
+        let count = "SELECT (SELECT count(*) FROM winddown_jobs) + count(*) FROM winddown_workers";
+        let rows: u32 =
+            Connection::open(self.path("jobs.db"))?.query_row(count, [], |row| row.get(0))?;
+        let leases = self.path("jobs.db-workers");
+        let files = if leases.exists() { leases.read_dir()?.count() } else { 0 };
+        Ok(u64::from(rows) + files as u64)
+    }
+
+    async fn take_down(&self) -> Result<()> {
+        let blocker = Connection::open(self.path("jobs.db"))?;
+        let lock = move || blocker.execute_batch("BEGIN IMMEDIATE").map(|()| blocker);
+        *self.blocker.lock().await = Some(tokio::task::spawn_blocking(lock).await??);
+        Ok(())
+    }
+
+    async fn bring_up(&self) -> Result<()> {
+        *self.blocker.lock().await = None;
+        Ok(())
+    }
+}

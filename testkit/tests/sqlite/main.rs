@@ -1,0 +1,5 @@
+//! The conformance suite on SQLite.
+
+mod backend;
+
+winddown_testkit::conformance!(backend::SqliteBackend);
