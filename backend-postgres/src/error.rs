@@ -29,7 +29,15 @@ pub(crate) fn connect(options: &PgConnectOptions, error: sqlx::Error) -> Error {
         None => format!("{}:{}", options.get_host(), options.get_port()),
     };
     let user = options.get_username();
-    sort(&format!("could not connect to PostgreSQL at {server} as {user:?}"), error)
+    let what = format!("could not connect to PostgreSQL at {server} as {user:?}");
+    match &error {
+        // Over TCP, the only files that are opened are those for TLS.
+        sqlx::Error::Io(io) if io.kind() == io::ErrorKind::NotFound && !server.starts_with('/') => {
+            let advice = "check the paths in sslrootcert, sslcert and sslkey";
+            Error::store(format!("{what}: {io}; {advice}"), error)
+        }
+        _ => sort(&what, error),
+    }
 }
 
 /// A reply that this release's SQL cannot have made.

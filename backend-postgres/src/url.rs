@@ -35,10 +35,11 @@ pub(crate) fn parse(
     text: &str,
     mut builder: PostgresBuilder,
 ) -> Result<(PostgresBuilder, PgConnectOptions)> {
-    let mut url = Url::parse(text).map_err(|error| malformed(format!("{error}; {ENCODE}")))?;
-    if !matches!(url.scheme(), "postgres" | "postgresql") || !url.has_authority() {
+    let scheme = text.trim_start().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
         return Err(malformed("it must start with postgres:// or postgresql://"));
     }
+    let mut url = Url::parse(text).map_err(|error| malformed(format!("{error}; {ENCODE}")))?;
     // Such a character ends the host early, and a password would then be shown as something else.
     if url.fragment().is_some() || url.path().contains('@') {
         return Err(malformed(ENCODE));

@@ -1,0 +1,180 @@
+//! Calls that meet on the server, each held at the moment that matters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use sqlx::{Connection, Executor, PgConnection};
+use tokio::task::JoinHandle;
+use winddown_core::JobState;
+use winddown_core::store::{Claim, JobStore, Refusals, WorkerStore};
+
+use crate::support::*;
+
+const EVERY_LEASE: Option<i64> = Some(i64::MAX);
+
+/// Stops claims in the middle, after they have found their worker live.
+struct Gate(PgConnection);
+
+impl Gate {
+    async fn close(database: &Database) -> Result<Self> {
+        let mut connection = database.connection().await?;
+        let sql = "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS \
+                   'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END'; \
+                   CREATE TRIGGER gate BEFORE UPDATE ON winddown.jobs FOR EACH ROW \
+                   WHEN (NEW.state = 'running') EXECUTE FUNCTION gate(); \
+                   SELECT pg_advisory_lock(1)";
+        connection.execute(sql).await?;
+        Ok(Self(connection))
+    }
+
+    async fn open(self) -> Result<()> {
+        Ok(self.0.close().await?)
+    }
+}
+
+async fn waiting(database: &Database, calls: i64) -> Result<()> {
+    let holds = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == calls);
+    until("calls to wait for a lock", holds).await
+}
+
+/// A worker whose first claim is at the gate.
+async fn claim_at_gate(
+    database: &Database,
+) -> Result<(Arc<dyn WorkerStore>, Gate, JoinHandle<Result<Vec<Claim>>>)> {
+    let store = database.store().await?;
+    enqueue(&store).await?;
+    let worker = join(&store).await?;
+    let gate = Gate::close(database).await?;
+    let claimer = Arc::clone(&worker);
+    let claiming = tokio::spawn(async move { claim(&*claimer, 1, 1).await });
+    waiting(database, 1).await?;
+    Ok((worker, gate, claiming))
+}
+
+#[tokio::test]
+async fn leaving_finds_a_claim_that_commits_meanwhile() -> Result<()> {
+    let database = Database::new().await?;
+    // The leave must see the commit that it waited for, whatever the database's default.
+    database.set("default_transaction_isolation = 'repeatable read'").await?;
+    let (worker, gate, claiming) = claim_at_gate(&database).await?;
+    let open = async {
+        waiting(&database, 2).await?;
+        gate.open().await
+    };
+    let (orphans, opened) = tokio::join!(worker.leave(10), open);
+    opened?;
+    let held: Vec<_> = orphans?.into_iter().map(|orphan| orphan.claim).collect();
+    assert_eq!(held.len(), 1);
+    assert_eq!(held, claiming.await??);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stuck_claim_is_rescued_once_it_commits_and_holds_up_no_other_rescue() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let dead = join(&store).await?;
+    let dead_job = enqueue(&store).await?;
+    claim(&*dead, 1, 1).await?;
+    let (stuck, gate, claiming) = claim_at_gate(&database).await?;
+
+    let rescuer = join(&store).await?;
+    let orphans = soon("the rescue", rescuer.rescue(EVERY_LEASE, 10)).await??;
+    assert_eq!(orphans.iter().map(|orphan| orphan.claim.job).collect::<Vec<_>>(), [dead_job]);
+
+    gate.open().await?;
+    let late = claiming.await??;
+    let orphans = rescuer.rescue(EVERY_LEASE, 10).await?;
+    assert!(orphans.iter().any(|orphan| orphan.claim == late[0]));
+    enqueue(&store).await?;
+    assert_eq!(claim(&*stuck, 2, 1).await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_heartbeat_waits_behind_neither_an_exchange_nor_a_leave() -> Result<()> {
+    let database = Database::new().await?;
+    let (worker, _gate, _claiming) = claim_at_gate(&database).await?;
+    assert!(soon("a heartbeat", worker.heartbeat(false)).await??.live);
+
+    let leaver = Arc::clone(&worker);
+    tokio::spawn(async move { leaver.leave(10).await });
+    waiting(&database, 2).await?;
+    assert!(soon("a heartbeat", worker.heartbeat(true)).await??.live);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_passes_over_jobs_that_another_is_claiming() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let jobs: Vec<_> = (0..50).map(|_| job()).collect();
+    store.enqueue(jobs.as_slice().into()).await?;
+    let mut connection = database.connection().await?;
+    let mut other = connection.begin().await?;
+    other.execute("SELECT FROM winddown.jobs ORDER BY id LIMIT 40 FOR UPDATE").await?;
+
+    let claims = soon("the claim", claim(&*join(&store).await?, 1, 2)).await??;
+    let claimed: Vec<_> = claims.iter().map(|claim| claim.job).collect();
+    assert_eq!(claimed, [jobs[40].id, jobs[41].id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_row_that_stays_locked_is_refused_while_its_neighbour_is_saved() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let (first, second) = (enqueue(&store).await?, enqueue(&store).await?);
+    let worker = join(&store).await?;
+    let results: Vec<_> = claim(&*worker, 1, 2).await?.iter().map(completion).collect();
+    let mut connection = database.connection().await?;
+    let mut other = connection.begin().await?;
+    other.execute("SELECT FROM winddown.jobs ORDER BY id LIMIT 1 FOR UPDATE").await?;
+
+    let locked = Refusals::builder().locked(vec![first]).build();
+    let exchange = settling(2, results.clone());
+    assert_eq!(soon("the reply", worker.exchange(Arc::clone(&exchange))).await??.refusals, locked);
+    assert_eq!(state(&store, second).await?, JobState::Completed);
+
+    other.rollback().await?;
+    assert_eq!(worker.exchange(exchange).await?.refusals, locked, "a retry gets the same reply");
+    let again = worker.exchange(settling(3, results[..1].to_vec())).await?;
+    assert_eq!(again.refusals, Refusals::default());
+    assert_eq!(state(&store, first).await?, JobState::Completed);
+    Ok(())
+}
+
+/// The server commits only after it has sent the reply, and needs Linux 5.11 to give up on that.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_worker_that_freezes_before_reading_a_large_reply_is_still_rescued() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let frozen = store.join(worker_info(Duration::from_secs(1))).await?;
+    let held = enqueue(&store).await?;
+    claim(&*frozen, 1, 1).await?;
+    let large = "INSERT INTO winddown.jobs (kind, args) \
+                 SELECT 'work', repeat('1', 1000000) FROM generate_series(1, 64)";
+    database.execute(large).await?;
+
+    // Polled until the request is on the server, and never again.
+    let gate = Gate::close(&database).await?;
+    let mut exchange = frozen.exchange(claiming(2, 64));
+    let sent = async || {
+        assert!((&mut exchange).now_or_never().is_none());
+        Ok(database.sessions("wait_event_type = 'Lock'").await? == 1)
+    };
+    until("the request", sent).await?;
+    gate.open().await?;
+
+    let rescuer = join(&store).await?;
+    let rescued = async || {
+        let orphans = rescuer.rescue(EVERY_LEASE, 100).await?;
+        Ok(orphans.iter().map(|orphan| orphan.claim.job).eq([held]))
+    };
+    until("the rescue", rescued).await?;
+    assert_eq!(claim(&*join(&store).await?, 1, 1).await?.len(), 1);
+    Ok(())
+}

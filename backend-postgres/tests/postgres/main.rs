@@ -1,0 +1,14 @@
+//! What only the PostgreSQL backend does. The rules that it shares are in `winddown-testkit`.
+//!
+//! These tests need PostgreSQL's server programs, `pgbouncer` and `openssl`.
+#![cfg(all(test, unix))]
+
+mod connecting;
+mod hints;
+mod locks;
+mod migrations;
+mod plans;
+mod pool;
+mod pooler;
+mod support;
+mod tls;

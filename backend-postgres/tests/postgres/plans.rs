@@ -1,0 +1,94 @@
+//! What calls cost when the planner is misled, counted in rows that the server reads.
+
+use anyhow::Result;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+
+use crate::support::*;
+
+const BATCH: i64 = 100;
+
+/// Claims a batch, checkpoints it, and finishes it; then looks for orphans, and prunes.
+const CYCLE: &str = "
+    CREATE TEMP TABLE claimed ON COMMIT DROP AS
+    SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{work,rare}', true)
+    WHERE id IS NOT NULL;
+    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{work,rare}', true);
+    SELECT FROM claimed, winddown.find_job(claimed.id);
+    SELECT FROM winddown.exchange(:me, 2,
+        ARRAY(SELECT (id, :me, 1, '1', true)::winddown.checkpoint FROM claimed),
+        '{}', '{}', '{}', '{}', false);
+    SELECT FROM winddown.leave(:me, 1000);
+    SELECT FROM winddown.rescue(NULL, 1000);
+    SELECT FROM winddown.exchange(:me, 3, '{}',
+        ARRAY(SELECT (id, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
+            ::winddown.settlement FROM claimed),
+        '{}', '{}', '{}', false);
+    SELECT winddown.prune(100)";
+
+/// Jobs that the claim may take, and as many of each sort that it may not, ahead of them.
+fn fill(each: i64) -> String {
+    format!(
+        "INSERT INTO winddown.jobs (queue, kind, args, state, due_at, worker, exchange, expires_at)
+         SELECT queue, kind, '{{}}', state, due_at, worker::uuid, exchange, expires_at
+         FROM generate_series(1, {each}), (VALUES
+             ('default', 'work', 'ready', 1, NULL, NULL, NULL),
+             ('default', 'unknown', 'ready', 0, NULL, NULL, NULL),
+             ('other', 'work', 'ready', 0, NULL, NULL, NULL),
+             ('default', 'work', 'scheduled', 1e15, NULL, NULL, NULL),
+             ('default', 'work', 'running', 0, repeat('1', 32), 1, NULL),
+             ('default', 'work', 'completed', 0, NULL, NULL, 1e15)
+         ) AS sort (queue, kind, state, due_at, worker, exchange, expires_at)"
+    )
+}
+
+/// How many rows of `jobs` and entries of its indexes one cycle reads.
+async fn cost(connection: &mut PgConnection) -> Result<i64> {
+    let read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
+                WHERE relnamespace = 'winddown'::regnamespace AND relname LIKE 'jobs%'";
+    let me = format!("'{}'::uuid", winddown_core::store::WorkerId::generate());
+    let join = "INSERT INTO winddown.workers VALUES (:me, '', 0); \
+                INSERT INTO winddown.exchanges VALUES (:me);";
+    let mut cycle = connection.begin().await?;
+    let before: i64 = sqlx::query_scalar(read).fetch_one(&mut *cycle).await?;
+    cycle.execute(AssertSqlSafe(format!("{join} {CYCLE}").replace(":me", &me))).await?;
+    let after: i64 = sqlx::query_scalar(read).fetch_one(&mut *cycle).await?;
+    let claimed = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM claimed");
+    assert_eq!(claimed.fetch_one(&mut *cycle).await?, BATCH);
+    cycle.commit().await?;
+    Ok(after - before)
+}
+
+#[tokio::test]
+async fn calls_read_no_more_rows_however_wrong_the_statistics_are() -> Result<()> {
+    let finished = "INSERT INTO winddown.jobs (kind, args, state) \
+                    SELECT 'work', '{}', 'completed' FROM generate_series(1, 2000)";
+    let analyse = "VACUUM ANALYZE winddown.jobs";
+    let histories: [(&str, &[&str], &[&str]); 4] = [
+        ("missing", &[], &[]),
+        ("taken when empty", &[analyse], &[]),
+        ("taken when all was finished", &[finished, analyse], &[]),
+        ("fresh", &[], &[analyse]),
+    ];
+    for (statistics, before, after) in histories {
+        let database = Database::new().await?;
+        database.store().await?;
+        let mut connection = database.connection().await?;
+        connection.execute("ALTER TABLE winddown.jobs SET (autovacuum_enabled = off)").await?;
+        for sql in before {
+            connection.execute(*sql).await?;
+        }
+        // The session makes its plans while the table is small, and keeps them.
+        connection.execute(AssertSqlSafe(fill(BATCH))).await?;
+        let small = cost(&mut connection).await?;
+        connection.execute(AssertSqlSafe(fill(50 * BATCH))).await?;
+        for sql in after {
+            connection.execute(*sql).await?;
+        }
+        let kept_plans = cost(&mut connection).await?;
+        let new_plans = cost(&mut database.connection().await?).await?;
+        for read in [small, kept_plans, new_plans] {
+            assert!((BATCH..30 * BATCH).contains(&read), "statistics {statistics}: read {read}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! A store on the application's own pool.
+
+use anyhow::Result;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{Connection, Executor};
+use winddown_core::Error;
+use winddown_core::store::JobStore;
+use winddown_postgres::PostgresStore;
+use winddown_testkit::servers::Postgres;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_pool_is_left_open_and_as_it_was() -> Result<()> {
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    let session = || {
+        let sql = "SELECT pg_backend_pid() || string_agg(setting, ',') FROM pg_settings";
+        sqlx::query_scalar::<_, String>(sql).fetch_one(&pool)
+    };
+    pool.execute("DO 'BEGIN END'").await?;
+    let before = session().await?;
+
+    let store = PostgresStore::builder().connect_pool(pool.clone()).await?;
+    exercise(&store).await?;
+    let password = url::Url::parse(&database.url)?.password().map(str::to_owned);
+    assert!(password.is_none_or(|password| !format!("{store:?}").contains(&password)));
+    drop(store);
+    assert_eq!(session().await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_closed_pool_is_an_error_that_says_so() -> Result<()> {
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().connect(&database.url).await?;
+    let store = PostgresStore::builder().connect_pool(pool.clone()).await?;
+    pool.close().await;
+    let error = store.enqueue([job()].into()).await.unwrap_err();
+    assert!(matches!(error, Error::Store { .. }) && error.to_string().contains("closed pool"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dropped_call_does_not_keep_the_pools_connection() -> Result<()> {
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    let store = PostgresStore::builder().connect_pool(pool.clone()).await?;
+    let mut connection = database.connection().await?;
+    let mut obstacle = connection.begin().await?;
+    obstacle.execute("LOCK winddown.jobs").await?;
+
+    let waiting = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == 1);
+    tokio::select! {
+        result = enqueue(&store) => panic!("got past the lock: {result:?}"),
+        result = until("the enqueue to wait", waiting) => result?,
+    }
+    soon("the application's query", pool.execute("SELECT")).await??;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_worker_reconnects_with_the_pools_new_password() -> Result<()> {
+    let server = Postgres::start()?;
+    execute(&server.url(), "CREATE ROLE app LOGIN SUPERUSER PASSWORD 'old'").await?;
+    let options: PgConnectOptions = with_login(&server.url(), "app", "old").parse()?;
+    let pool = PgPoolOptions::new().connect_with(options.clone()).await?;
+    let store = PostgresStore::builder().connect_pool(pool.clone()).await?;
+    let worker = join(&store).await?;
+
+    execute(&server.url(), "ALTER ROLE app PASSWORD 'new'").await?;
+    let end = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = 'app'";
+    execute(&server.url(), end).await?;
+    assert!(matches!(worker.heartbeat(false).await, Err(Error::Unavailable { .. })));
+    assert!(matches!(worker.heartbeat(false).await, Err(Error::Store { .. })));
+
+    pool.set_connect_options(options.password("new"));
+    assert!(worker.heartbeat(false).await?.live);
+    soon("the listener to return", worker.wait()).await?;
+    let id = enqueue(&store).await?;
+    soon("a hint", worker.wait()).await?;
+    assert!(matches!(worker.exchange(claiming(1, 1)).await, Err(Error::Unavailable { .. })));
+    assert_eq!(claim(&*worker, 1, 1).await?[0].job, id);
+    Ok(())
+}

@@ -1,0 +1,209 @@
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+use url::Url;
+use winddown_core::store::{
+    Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerId, WorkerInfo, WorkerStore,
+};
+use winddown_core::{JobId, JobState};
+use winddown_postgres::PostgresStore;
+use winddown_testkit::servers::Postgres;
+
+/// Far above what anything takes on a loaded machine, and below the server's statement timeout.
+const LIMIT: Duration = Duration::from_secs(45);
+const CHILD_VARIABLE: &str = "WINDDOWN_TEST_CHILD_URL";
+
+/// An empty database on the shared server, which is removed when this is dropped.
+pub(crate) struct Database {
+    pub(crate) url: String,
+    name: String,
+}
+
+impl Database {
+    pub(crate) async fn new() -> Result<Self> {
+        Self::with("").await
+    }
+
+    pub(crate) async fn with(clauses: &str) -> Result<Self> {
+        let server = Postgres::shared_url()?;
+        let name = format!("test_{}", WorkerId::generate()).replace('-', "");
+        execute(&server, &format!("CREATE DATABASE {name} {clauses}")).await?;
+        let mut url = Url::parse(&server)?;
+        url.set_path(&name);
+        Ok(Self { url: url.into(), name })
+    }
+
+    pub(crate) async fn store(&self) -> Result<PostgresStore> {
+        Ok(PostgresStore::connect(&self.url).await?)
+    }
+
+    pub(crate) async fn connection(&self) -> Result<PgConnection> {
+        Ok(PgConnection::connect(&self.url).await?)
+    }
+
+    pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
+        execute(&self.url, sql).await
+    }
+
+    /// Changes a setting for its later sessions.
+    pub(crate) async fn set(&self, assignment: &str) -> Result<()> {
+        self.execute(&format!("ALTER DATABASE {} SET {assignment}", self.name)).await
+    }
+
+    /// The number of rows in `from`, as a new connection sees it.
+    pub(crate) async fn count(&self, from: &str) -> Result<i64> {
+        count(&self.url, from).await
+    }
+
+    /// The number of its other sessions that meet a condition on `pg_stat_activity`.
+    pub(crate) async fn sessions(&self, condition: &str) -> Result<i64> {
+        let ours = "datname = current_database() AND pid <> pg_backend_pid()";
+        self.count(&format!("pg_stat_activity WHERE {ours} AND {condition}")).await
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn remove(&self) -> Result<()> {
+        execute(&Postgres::shared_url()?, &format!("DROP DATABASE {} (FORCE)", self.name)).await
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // On a thread of its own, because this one is driving a runtime.
+        if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(|| self.remove()).join()) {
+            eprintln!("could not drop the database {}: {error:#}", self.name);
+        }
+    }
+}
+
+pub(crate) async fn execute(url: &str, sql: &str) -> Result<()> {
+    let mut connection = PgConnection::connect(url).await?;
+    connection.execute(AssertSqlSafe(sql)).await?;
+    Ok(connection.close().await?)
+}
+
+pub(crate) async fn count(url: &str, from: &str) -> Result<i64> {
+    let mut connection = PgConnection::connect(url).await?;
+    let sql = AssertSqlSafe(format!("SELECT count(*) FROM {from}"));
+    let count = sqlx::query_scalar(sql).fetch_one(&mut connection).await?;
+    connection.close().await?;
+    Ok(count)
+}
+
+pub(crate) fn with_parameter(url: &str, name: &str, value: &str) -> String {
+    let mut url = Url::parse(url).unwrap();
+    url.query_pairs_mut().append_pair(name, value);
+    url.into()
+}
+
+pub(crate) fn with_login(url: &str, user: &str, password: &str) -> String {
+    let mut url = Url::parse(url).unwrap();
+    url.set_username(user).unwrap();
+    url.set_password(Some(password)).unwrap();
+    url.into()
+}
+
+/// Fails instead of hanging.
+pub(crate) async fn soon<T>(what: &str, future: impl IntoFuture<Output = T>) -> Result<T> {
+    timeout(LIMIT, future).await.with_context(|| format!("gave up waiting for {what}"))
+}
+
+pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let poll = async {
+        while !holds().await? {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    };
+    soon(what, poll).await?
+}
+
+/// In a process that [`spawn_child`] started, the URL that it was given.
+pub(crate) fn child_url() -> Option<String> {
+    std::env::var(CHILD_VARIABLE).ok()
+}
+
+/// Runs the calling test again in a process of its own, and waits for it to `eprintln!("ready")`.
+pub(crate) async fn spawn_child(url: &str) -> Result<Child> {
+    let test = std::thread::current().name().context("not on a test's thread")?.to_owned();
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["--exact", &test, "--nocapture"])
+        .env(CHILD_VARIABLE, url)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let mut line = String::new();
+    let mut output = BufReader::new(child.stderr.as_mut().context("no pipe")?);
+    soon("the child process", output.read_line(&mut line)).await??;
+    ensure!(line == "ready\n", "the child process said {line:?}");
+    Ok(child)
+}
+
+pub(crate) fn job() -> NewJob {
+    NewJob::builder().id(JobId::generate()).queue("default").kind("work").args("{}").build()
+}
+
+pub(crate) async fn enqueue(store: &PostgresStore) -> Result<JobId> {
+    let job = job();
+    store.enqueue([job.clone()].into()).await?;
+    Ok(job.id)
+}
+
+pub(crate) async fn state(store: &PostgresStore, id: JobId) -> Result<JobState> {
+    Ok(store.job(id).await?.context("the job is not stored")?.state)
+}
+
+pub(crate) fn worker_info(lease: Duration) -> Arc<WorkerInfo> {
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("test").lease(lease);
+    Arc::new(info.queues(vec!["default".into()]).kinds(vec!["work".into()]).build())
+}
+
+pub(crate) async fn join(store: &PostgresStore) -> Result<Arc<dyn WorkerStore>> {
+    Ok(store.join(worker_info(Duration::from_secs(600))).await?.into())
+}
+
+pub(crate) fn claiming(number: i64, limit: usize) -> Arc<Exchange> {
+    let want = Want::builder().queue("default").limit(limit).build();
+    Arc::new(Exchange::builder().number(number).wants(vec![want]).build())
+}
+
+pub(crate) fn settling(number: i64, settlements: Vec<Settlement>) -> Arc<Exchange> {
+    Arc::new(Exchange::builder().number(number).settlements(settlements).build())
+}
+
+pub(crate) async fn claim(
+    worker: &dyn WorkerStore,
+    number: i64,
+    limit: usize,
+) -> Result<Vec<Claim>> {
+    let reply = worker.exchange(claiming(number, limit)).await?;
+    Ok(reply.claimed.into_iter().map(|job| job.claim).collect())
+}
+
+pub(crate) fn completion(claim: &Claim) -> Settlement {
+    let keep = Duration::from_secs(3600);
+    let next = Next::Finish { state: JobState::Completed, output: None, keep };
+    Settlement::builder().job(claim.job).token(claim.token).next(next).build()
+}
+
+/// Makes every call of a store with no jobs, and checks that one goes from enqueue to completion.
+pub(crate) async fn exercise(store: &PostgresStore) -> Result<()> {
+    let worker = join(store).await?;
+    let id = enqueue(store).await?;
+    let claims = claim(&*worker, 1, 10).await?;
+    ensure!(claims.len() == 1 && claims[0].job == id, "claimed {claims:?}");
+    ensure!(worker.heartbeat(false).await?.live);
+    ensure!(worker.leave(10).await?.len() == 1 && worker.rescue(None, 10).await?.len() == 1);
+    worker.settle([completion(&claims[0])].into()).await?;
+    ensure!(worker.leave(10).await?.is_empty() && worker.prune(10).await? == 0);
+    ensure!(state(store, id).await? == JobState::Completed && store.counts().await?.len() == 1);
+    Ok(())
+}
