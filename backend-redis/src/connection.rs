@@ -1,6 +1,7 @@
 //! One connection to one server.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -39,7 +40,8 @@ impl Drop for Task {
     }
 }
 
-pub(crate) type OnPush = Box<dyn Fn(PushInfo) + Send + Sync>;
+/// What to do with the messages that a connection is pushed.
+pub(crate) type Listener = Arc<dyn Fn(PushInfo) + Send + Sync>;
 
 /// What a server says of itself.
 pub(crate) struct Hello {
@@ -62,7 +64,7 @@ impl Connection {
         tls: Option<&TlsConnector>,
         login: &Login,
         database: u32,
-        on_push: Option<OnPush>,
+        listener: Option<Listener>,
     ) -> Result<Self> {
         let failed = |error| error::from_socket(address, error);
         let socket = TcpStream::connect((&*address.host, address.port)).await.map_err(failed)?;
@@ -71,12 +73,12 @@ impl Connection {
         SockRef::from(&socket).set_tcp_keepalive(&keepalive).map_err(failed)?;
 
         let Some(tls) = tls else {
-            return Self::start(address, socket, login, database, on_push).await;
+            return Self::start(address, socket, login, database, listener).await;
         };
         let name = ServerName::try_from(address.host.clone())
             .map_err(|_| Error::Invalid(format!("{address} is not a name that TLS can verify")))?;
         let stream = tls.connect(name, socket).await.map_err(failed)?;
-        Self::start(address, stream, login, database, on_push).await
+        Self::start(address, stream, login, database, listener).await
     }
 
     async fn start(
@@ -84,7 +86,7 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         login: &Login,
         database: u32,
-        on_push: Option<OnPush>,
+        listener: Option<Listener>,
     ) -> Result<Self> {
         let mut info = RedisConnectionInfo::default()
             .set_protocol(ProtocolVersion::RESP3)
@@ -98,9 +100,9 @@ impl Connection {
         }
         // Deadlines are the caller's.
         let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
-        if let Some(on_push) = on_push {
+        if let Some(listener) = listener {
             config = config.set_push_sender(move |push| {
-                on_push(push);
+                listener(push);
                 Ok::<(), ()>(())
             });
         }
@@ -115,7 +117,7 @@ impl Connection {
     /// Runs `event` for as long as the connection lives, and retires the connection when it ends.
     pub(crate) fn retire_after(&mut self, event: impl Future<Output = ()> + Send + 'static) {
         // A guard, because the task may also end by its runtime shutting down.
-        let guard = RetireOnDrop(Some(self.retired.clone()));
+        let guard = self.guard();
         self.tasks.push(Task::spawn(async move {
             event.await;
             drop(guard);

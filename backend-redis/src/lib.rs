@@ -19,6 +19,7 @@ mod error;
 mod link;
 mod record;
 mod script;
+mod sentinel;
 mod settings;
 mod store;
 mod tls;

@@ -9,23 +9,20 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{FromRedisValue, PushInfo, PushKind, Value, cmd};
-use tokio::sync::Notify;
+use redis::{FromRedisValue, Value, cmd};
 use tokio_rustls::TlsConnector;
 use winddown_core::{Error, Result};
 
-use crate::connection::{Connection, OnPush};
+use crate::connection::{Connection, Listener};
+use crate::sentinel::Sentinel;
 use crate::settings::{Address, Settings, Topology};
 
 /// How long a node may be silent before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(150);
 
-/// What to do with the messages that a connection is pushed.
-pub(crate) type Listener = Arc<dyn Fn(PushInfo) + Send + Sync>;
-
 /// A store's settings, and the way to reach it.
 pub(crate) struct Server {
-    settings: Settings,
+    pub(crate) settings: Settings,
     /// The start of every key and channel.
     pub(crate) base: String,
     tls: Option<TlsConnector>,
@@ -55,7 +52,10 @@ impl Server {
     }
 
     /// Opens a connection to the primary, through the first node that leads to it.
-    pub(crate) async fn connect(&self, listener: Option<&Listener>) -> Result<Connection> {
+    pub(crate) async fn connect(
+        self: &Arc<Self>,
+        listener: Option<&Listener>,
+    ) -> Result<Connection> {
         let mut nodes = self.settings.addresses();
         for node in self.shard.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             if !nodes.contains(node) {
@@ -86,13 +86,19 @@ impl Server {
     }
 
     async fn connect_through(
-        &self,
+        self: &Arc<Self>,
         node: &Address,
         listener: Option<&Listener>,
     ) -> Result<Connection> {
         match &self.settings.topology {
             Topology::Single => self.open_primary(node, "standalone", listener).await,
-            Topology::Sentinel { service } => self.through_sentinel(node, service, listener).await,
+            Topology::Sentinel { service } => {
+                let sentinel = Sentinel::ask(self, node, service).await?;
+                let mut primary =
+                    self.open_primary(&sentinel.primary, "standalone", listener).await?;
+                primary.retire_after(sentinel.until_switched(self.clone(), service.clone()));
+                Ok(primary)
+            }
             Topology::Cluster => {
                 let primary = self.ask_cluster(node).await?;
                 self.open_primary(&primary, "cluster", listener).await
@@ -107,10 +113,9 @@ impl Server {
         listener: Option<&Listener>,
     ) -> Result<Connection> {
         let Settings { login, database, .. } = &self.settings;
-        let on_push =
-            listener.cloned().map(|listener| Box::new(move |push| listener(push)) as OnPush);
         let connection =
-            Connection::open(address, self.tls.as_ref(), login, *database, on_push).await?;
+            Connection::open(address, self.tls.as_ref(), login, *database, listener.cloned())
+                .await?;
         if expect_mode(&connection, mode).await? {
             return Ok(connection);
         }
@@ -119,45 +124,16 @@ impl Server {
         Err(Error::unavailable(message, "the server is a replica"))
     }
 
-    async fn through_sentinel(
+    /// Connects to a Sentinel.
+    pub(crate) async fn open_sentinel(
         &self,
         node: &Address,
-        service: &str,
-        listener: Option<&Listener>,
+        listener: Listener,
     ) -> Result<Connection> {
-        // A primary that has been replaced goes on taking writes, which are lost, until a Sentinel
-        // demotes it some seconds later. Hearing of the switch cuts that short.
-        let switched = Arc::new(Notify::new());
-        let (notify, subject) = (switched.clone(), format!("{service} "));
-        let on_push: OnPush = Box::new(move |push| {
-            if let (PushKind::Message, [_, Value::BulkString(text)]) = (&push.kind, &*push.data)
-                && text.starts_with(subject.as_bytes())
-            {
-                notify.notify_one();
-            }
-        });
         let login = &self.settings.sentinel_login;
-        let sentinel = Connection::open(node, self.tls.as_ref(), login, 0, Some(on_push)).await?;
+        let sentinel = Connection::open(node, self.tls.as_ref(), login, 0, Some(listener)).await?;
         expect_mode(&sentinel, "sentinel").await?;
-        sentinel.query::<Value>(cmd("SUBSCRIBE").arg("+switch-master")).await?;
-        let found =
-            sentinel.query(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service)).await?;
-        let Some((host, port)) = found else {
-            let message =
-                format!("the Sentinel at {node} knows no service {service:?}; check the name");
-            return Err(Error::store(message, "unknown service"));
-        };
-
-        let mut primary =
-            self.open_primary(&Address { host, port }, "standalone", listener).await?;
-        primary.retire_after(async move {
-            tokio::select! {
-                () = switched.notified() => {}
-                // A new connection listens to another Sentinel.
-                () = sentinel.retired() => {}
-            }
-        });
-        Ok(primary)
+        Ok(sentinel)
     }
 
     async fn ask_cluster(&self, node: &Address) -> Result<Address> {

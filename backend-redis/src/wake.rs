@@ -9,8 +9,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::Result;
 
-use crate::connection::{Connection, Task};
-use crate::topology::{Listener, Server};
+use crate::connection::{Connection, Listener, Task};
+use crate::topology::Server;
 
 /// How often the connection is tried, and how long it may take to answer. A subscriber sends
 /// nothing else, so it could not otherwise tell a dead link from an idle one.

@@ -1,0 +1,78 @@
+//! Asks a Sentinel for the primary, and hears when that changes.
+//!
+//! A primary that has been replaced goes on taking writes, which are lost, until a Sentinel demotes
+//! it some seconds later. Hearing of the switch cuts that short.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{PushKind, Value, cmd};
+use tokio::sync::Notify;
+use winddown_core::{Error, Result};
+
+use crate::connection::{Connection, Listener};
+use crate::settings::Address;
+use crate::topology::Server;
+
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// A Sentinel that has named the primary.
+pub(crate) struct Sentinel {
+    pub(crate) primary: Address,
+    connection: Connection,
+    switched: Arc<Notify>,
+}
+
+impl Sentinel {
+    pub(crate) async fn ask(server: &Server, node: &Address, service: &str) -> Result<Self> {
+        let switched = Arc::new(Notify::new());
+        let (notify, subject) = (switched.clone(), format!("{service} "));
+        let listener: Listener = Arc::new(move |push| {
+            if let (PushKind::Message, [_, Value::BulkString(text)]) = (&push.kind, &*push.data)
+                && text.starts_with(subject.as_bytes())
+            {
+                notify.notify_one();
+            }
+        });
+        let connection = server.open_sentinel(node, listener).await?;
+        // First, so that no switch falls between the answer and the subscription.
+        connection.query::<Value>(cmd("SUBSCRIBE").arg("+switch-master")).await?;
+        match connection.query(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service)).await? {
+            Some((host, port)) => {
+                Ok(Self { primary: Address { host, port }, connection, switched })
+            }
+            None => Err(Error::store(
+                format!("the Sentinel at {node} knows no service {service:?}; check the name"),
+                "unknown service",
+            )),
+        }
+    }
+
+    /// Resolves when another server has become the primary. The loss of every Sentinel does not
+    /// resolve it, since the primary can go on working without them.
+    pub(crate) async fn until_switched(mut self, server: Arc<Server>, service: String) {
+        loop {
+            tokio::select! {
+                () = self.switched.notified() => return,
+                () = self.connection.retired() => {}
+            }
+            let next = Self::ask_any(&server, &service).await;
+            if next.primary != self.primary {
+                return;
+            }
+            self = next;
+        }
+    }
+
+    async fn ask_any(server: &Server, service: &str) -> Self {
+        loop {
+            tokio::time::sleep(PAUSE).await;
+            for node in server.settings.addresses() {
+                match server.in_time(Self::ask(server, &node, service)).await {
+                    Ok(sentinel) => return sentinel,
+                    Err(error) => tracing::debug!(%error, "could not listen to a Sentinel"),
+                }
+            }
+        }
+    }
+}
