@@ -8,8 +8,7 @@
 //! | 10-15 | when it became final, or 0 |
 //! | 16-31 | attempts, interruptions, crashes and crash streak |
 //! | 32-37 | when it was stored |
-//! | 38-45 | the lengths of the queue (2 bytes), the kind (2) and the options (4) |
-//! | 46- | the queue, the kind, the options and the history |
+//! | 38- | the queue, the kind and the options, after lengths of 2, 2 and 4 bytes; the history |
 //!
 //! Optional text, here and elsewhere, is empty when absent and otherwise follows a `=`.
 
@@ -45,7 +44,9 @@ impl Record {
             .build();
         let created_at = reader.time()?;
         let queue = u16::from_be_bytes(reader.array()?);
+        let queue = text(reader.take(queue.into())?)?;
         let kind = u16::from_be_bytes(reader.array()?);
+        let kind = text(reader.take(kind.into())?)?;
         let options = u32::from_be_bytes(reader.array()?);
         Ok(Self {
             priority,
@@ -53,8 +54,8 @@ impl Record {
             finished_at,
             tally,
             created_at,
-            queue: text(reader.take(queue.into())?)?,
-            kind: text(reader.take(kind.into())?)?,
+            queue,
+            kind,
             options: read_optional(reader.take(options as usize)?)?,
             history: read_optional(reader.0)?,
         })
@@ -98,16 +99,16 @@ pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
     [attempts, interruptions, crashes, crash_streak].into_iter().flat_map(i32::to_be_bytes)
 }
 
-/// A new job's record from the lengths on.
+/// A new job's record from byte 38 on.
 pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
     let options = optional(job.options.as_deref());
     let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());
     let parts: [&[u8]; 6] = [
         &u16::try_from(job.queue.len()).map_err(too_long)?.to_be_bytes(),
-        &u16::try_from(job.kind.len()).map_err(too_long)?.to_be_bytes(),
-        &u32::try_from(options.len()).map_err(too_long)?.to_be_bytes(),
         job.queue.as_bytes(),
+        &u16::try_from(job.kind.len()).map_err(too_long)?.to_be_bytes(),
         job.kind.as_bytes(),
+        &u32::try_from(options.len()).map_err(too_long)?.to_be_bytes(),
         &options,
     ];
     Ok(parts.concat())

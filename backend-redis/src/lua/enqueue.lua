@@ -1,5 +1,5 @@
 -- ARGV is groups of jobs that differ only in id and arguments. A group is its priority, 'after' or
--- 'at', a time, the record's part from the lengths on, a count, and each job's id and arguments.
+-- 'at', a time, the record from byte 38 on, a count, and each job's id and arguments.
 local groups, ids, total, at = {}, {}, 0, 1
 while at <= #ARGV do
   groups[#groups + 1] = at
@@ -19,15 +19,15 @@ for _, at in ipairs(groups) do
   local rank = struct.pack('>c2I6', ARGV[at], due)
   local record = rank .. 'o' .. NO_TIME .. NO_TALLY .. stamp .. ARGV[at + 3]
   local queue, kind = names(record)
-  local added, values, score, suffix = 0
+  local added, values, order, suffix = 0
   for i = at + 5, at + 4 + 2 * ARGV[at + 4], 2 do
     n = n + 1
     if not stored[n] then
-      if added == 0 then values, score, suffix = line(queue, kind, due) end
+      if added == 0 then values, order, suffix = line(queue, kind, due) end
       local id = ARGV[i]
       add(records, id, record)
       add(args, id, ARGV[i + 1])
-      add(values, score, rank .. id .. suffix)
+      add(values, order, rank .. id .. suffix)
       added = added + 1
     end
   end

@@ -17,7 +17,7 @@ end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local sub = string.sub
+local ARGV, sub = ARGV, string.sub
 
 -- `unpack` fails at 8,000 values. This is even, so that pairs stay together.
 local CHUNK = 4000

@@ -8,8 +8,8 @@ local function promote(queue)
   local due = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, PROMOTE_LIMIT)
   if #due == 0 then return end
   for _, member in ipairs(due) do
-    local values, score = line(queue, sub(member, 25), now)
-    add(values, score, sub(member, 1, 24))
+    local values, order = line(queue, sub(member, 25), now)
+    add(values, order, sub(member, 1, 24))
   end
   flush()
   redis.call('ZREMRANGEBYRANK', key, 0, #due - 1)
@@ -25,7 +25,7 @@ local function advance(cursor, page_size)
   end
   cursor.place = cursor.page[cursor.at]
   if cursor.place then
-    cursor[1], cursor[2], cursor[3], cursor[4] = struct.unpack('>I6I6I6I6', cursor.place)
+    cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I6', cursor.place)
   end
 end
 

@@ -5,17 +5,24 @@
 local LATEST = 253402300799999
 local NO_TIME = '\0\0\0\0\0\0'
 local SUSPECT = '\tsuspect'
+local unpack_bytes = struct.unpack
 local stamp = struct.pack('>I6', now)
 
-local batches, batch_named, count_changes, woken = {}, {}, {}, {}
+-- These are looked up for every job, so they are nested: joining two names costs far more.
+local batches, batch_for, count_changes, woken
+local function reset()
+  batches, woken = {}, {}
+  batch_for = { HDEL = {}, HSET = {}, SADD = {}, ZADD = {} }
+  count_changes = { o = {}, c = {}, f = {} }
+end
+reset()
 
 -- The values that `flush` will give to `command` on a key, and whether the batch is new.
 local function batch(command, name)
-  local label = command .. name
-  local values = batch_named[label]
+  local values = batch_for[command][name]
   if values then return values, false end
   values = { command = command, name = name, size = 0 }
-  batch_named[label] = values
+  batch_for[command][name] = values
   batches[#batches + 1] = values
   return values, true
 end
@@ -29,26 +36,27 @@ end
 
 -- Changes how many jobs of a queue are in a stage: 'o' open, 'c' completed or 'f' failed.
 local function count(stage, queue, change)
-  local field = stage .. queue
-  count_changes[field] = (count_changes[field] or 0) + change
+  local changes = count_changes[stage]
+  changes[queue] = (changes[queue] or 0) + change
 end
 
 local function flush()
   for _, values in ipairs(batches) do apply(values.command, values.name, values) end
-  for field, change in pairs(count_changes) do
-    if redis.call('HINCRBY', base .. 'counts', field, change) == 0 then
-      redis.call('HDEL', base .. 'counts', field)
+  for stage, changes in pairs(count_changes) do
+    for queue, change in pairs(changes) do
+      if redis.call('HINCRBY', base .. 'counts', stage .. queue, change) == 0 then
+        redis.call('HDEL', base .. 'counts', stage .. queue)
+      end
     end
   end
   for queue in pairs(woken) do redis.call('SPUBLISH', base .. 'wake:' .. queue, '') end
-  batches, batch_named, count_changes, woken = {}, {}, {}, {}
+  reset()
 end
 
 -- A record's queue and kind, and the position of the last byte before its history.
 local function names(record)
-  local queue, kind, options, at = struct.unpack('>I2I2I4', record, 38)
-  return sub(record, at, at + queue - 1), sub(record, at + queue, at + queue + kind - 1),
-    at + queue + kind + options - 1
+  local queue, kind, options, at = unpack_bytes('>I2c0I2c0I4', record, 38)
+  return queue, kind, at + options - 1
 end
 
 -- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
@@ -58,9 +66,16 @@ local function lane_name(queue, lane)
   return 'ready:' .. queue .. '\t' .. lane
 end
 
+-- A time as text. The server would otherwise print the same number again for each job.
+local scores = {}
+local function score(time)
+  if not scores[time] then scores[time] = string.format('%.0f', time) end
+  return scores[time]
+end
+
 -- Where a job that is due at `due` waits: a batch, a score, and what follows its place.
 local function line(queue, lane, due)
-  if due > now then return batch('ZADD', 'scheduled:' .. queue), due, lane end
+  if due > now then return batch('ZADD', 'scheduled:' .. queue), score(due), lane end
   local values, new = batch('ZADD', lane_name(queue, lane))
   if new then add(batch('SADD', 'lanes:' .. queue), lane) end
   return values, '0', ''
