@@ -36,3 +36,24 @@ pub(crate) static LEAVE: Script = script!(["workers"], "leave");
 pub(crate) static RESCUE: Script = script!(["workers"], "rescue");
 pub(crate) static SETTLE: Script = script!(["jobs", "writes"], "settle");
 pub(crate) static PRUNE: Script = script!(["jobs"], "prune");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_permission_check_covers_every_command_of_every_script() {
+        let scripts = [
+            &ENQUEUE, &JOB, &COUNTS, &JOIN, &HEARTBEAT, &EXCHANGE, &LEAVE, &RESCUE, &SETTLE, &PRUNE,
+        ];
+        for script in scripts {
+            for opening in ["redis.call(", "apply(", "batch("] {
+                for rest in script.source.split(&format!("{opening}'")).skip(1) {
+                    // The check either asks about a command or runs it.
+                    let command = rest.split('\'').next().unwrap();
+                    assert!(CHECK.source.contains(&format!("'{command}'")), "{command}");
+                }
+            }
+        }
+    }
+}

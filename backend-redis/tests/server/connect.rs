@@ -1,0 +1,167 @@
+//! What connecting says about bad input and badly set servers.
+
+use std::io::{Read, Seek};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tracing::instrument::WithSubscriber;
+use winddown_core::Error;
+use winddown_redis::RedisStore;
+use winddown_testkit::servers::{Folder, Port, Redis};
+
+use crate::support::{ask, enqueue, exercise, join, port, refusal, tell};
+
+#[tokio::test]
+async fn a_malformed_url_is_refused_without_being_repeated() -> Result<()> {
+    // If one were accepted, it would reach nothing but this port.
+    let unused = Port::reserve()?;
+    for (url, cause) in [
+        ("s3cret", "must begin with"),
+        ("http://:s3cret@HOST", "must begin with"),
+        ("redis+ring://:s3cret@HOST", "must begin with"),
+        ("redis://:s3cret@", "a host must be"),
+        ("redis://:s3cret@HOST,", "a host must be"),
+        ("redis://:s3cret@[s3cret]", "a host must be"),
+        ("redis://user:s3cret", "a port must be"),
+        ("redis://:s3cret@HOST00", "a port must be"),
+        ("redis://:s3cret@HOST/s3cret", "database must be a number"),
+        ("redis://:s3cret/s3cret@HOST", "%2F"),
+        ("redis://:s3cret#s3cret@HOST", "%23"),
+        ("redis://HOST?s3cret@HOST", "a parameter other than"),
+        ("redis://:s3cret%FF@HOST", "not UTF-8"),
+        ("redis://s3cret@HOST", "needs a password"),
+        ("redis://:s3cret@HOST?prefix=", "1 to 128 bytes"),
+        ("redis://:s3cret@HOST,HOST", "several Redis hosts"),
+        ("redis://:s3cret@HOST?ca_file=ca.pem", "use rediss://"),
+        ("redis://HOST?sentinel_password=s3cret", "needs redis+sentinel://"),
+        ("redis+sentinel://:s3cret@HOST", "name of the service"),
+        ("redis+cluster://:s3cret@HOST/1", "no database number"),
+    ] {
+        let url = url.replace("HOST", &format!("127.0.0.1:{}", unused.number()));
+        assert!(!format!("{:?}", RedisStore::builder(&url)).contains("s3cret"), "{url}");
+        let error = refusal(RedisStore::connect(&url).await, cause)?;
+        assert!(matches!(error, Error::Invalid(_)), "{url}: {error:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unreachable_server_is_unavailable() -> Result<()> {
+    let unused = Port::reserve()?;
+    let address = format!("127.0.0.1:{}", unused.number());
+    for url in ["redis://:s3cret@_", "redis+cluster://:s3cret@_", "redis+sentinel://:s3cret@_/a"] {
+        let result = RedisStore::connect(&url.replace('_', &address)).await;
+        let error = refusal(result, &format!("could not reach Redis at {address}"))?;
+        assert!(matches!(error, Error::Unavailable { .. }));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_silent_server_is_given_up_on() -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let builder = RedisStore::builder(&format!("redis://:s3cret@{}", listener.local_addr()?));
+    let result = builder.connect_timeout(Duration::from_millis(50)).connect().await;
+    assert!(matches!(refusal(result, "did not answer within 50ms")?, Error::Unavailable { .. }));
+    Ok(())
+}
+
+/// The URL of a mock that gives one reply to whatever it is sent.
+async fn mock(reply: &'static str) -> Result<String> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("redis://:s3cret@{}", listener.local_addr()?);
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await?;
+        while socket.read(&mut [0; 1024]).await? > 0 {
+            socket.write_all(reply.as_bytes()).await?;
+        }
+        std::io::Result::Ok(())
+    });
+    Ok(url)
+}
+
+#[tokio::test]
+async fn a_server_that_is_too_old_is_refused() -> Result<()> {
+    let six = mock("%1\r\n+version\r\n+6.2.14\r\n").await?;
+    let error = refusal(RedisStore::connect(&six).await, "version 6.2.14, which is too old")?;
+    assert!(matches!(error, Error::Incompatible(_)));
+
+    // A server with no HELLO, as before version 6, repeats the password in its error.
+    let older = Redis::start(&["rename-command HELLO \"\""])?;
+    let error = refusal(RedisStore::connect(&older.url()).await, "use Redis 7 or later")?;
+    assert!(matches!(error, Error::Incompatible(_)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_of_the_wrong_sort_is_named() -> Result<()> {
+    let web = mock("HTTP/1.1 400 Bad Request\r\n\r\n").await?;
+    refusal(RedisStore::connect(&web).await, "did not answer as Redis does")?;
+
+    let (single, node) = (Redis::start(&[])?, Redis::start_cluster_node(Folder::new()?, &[])?);
+    refusal(RedisStore::connect(&node.url()).await, "use redis+cluster://")?;
+    refusal(RedisStore::builder(&single.url()).cluster().connect().await, "use redis://")?;
+    refusal(RedisStore::builder(&node.url()).cluster().connect().await, "has no node for slot")?;
+
+    let replica = Redis::start(&[&format!("replicaof 127.0.0.1 {}", port(&single))])?;
+    refusal(RedisStore::connect(&replica.url()).await, "is a replica")?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_newer_format_is_used_only_while_it_admits_this_release() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let format = || ask::<(u32, u32)>(&redis, "HMGET {winddown}:format version oldest");
+    assert_eq!(format()?, (1, 1));
+
+    tell(&redis, "HSET {winddown}:format version 3")?;
+    exercise(&RedisStore::connect(&redis.url()).await?).await?;
+    assert_eq!(format()?, (3, 1));
+
+    tell(&redis, "HSET {winddown}:format oldest 2")?;
+    for error in [
+        refusal(RedisStore::connect(&redis.url()).await, "newer winddown")?,
+        refusal(enqueue(&store).await, "newer winddown")?,
+        refusal(join(&store).await, "newer winddown")?,
+    ] {
+        assert!(matches!(error, Error::Incompatible(_)));
+    }
+    assert_eq!((format()?, ask(&redis, "DBSIZE")?), ((3, 2), 1));
+    Ok(())
+}
+
+/// What is logged while connecting.
+async fn warnings(url: &str) -> Result<String> {
+    let mut file = Arc::new(tempfile::tempfile()?);
+    let subscriber = tracing_subscriber::fmt().with_writer(file.clone()).finish();
+    RedisStore::connect(url).with_subscriber(subscriber).await?;
+    let mut text = String::new();
+    file.rewind()?;
+    file.read_to_string(&mut text)?;
+    Ok(text)
+}
+
+#[tokio::test]
+async fn a_server_that_may_lose_jobs_is_warned_of() -> Result<()> {
+    // While only one subscriber exists, tracing asks the thread that first reaches a log line
+    // whether anyone wants it, and that thread may be another test's.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let redis = Redis::start(Redis::DURABLE)?;
+    assert_eq!(warnings(&redis.url()).await?, "");
+    for (change, warning) in [
+        ("CONFIG SET maxmemory-policy allkeys-lru", "will evict jobs"),
+        ("CONFIG SET maxmemory-policy volatile-lru", "will evict other data"),
+        ("CONFIG SET maxmemory-policy noeviction appendonly no", "set appendonly to yes"),
+        ("ACL SETUSER default -info", "could not check"),
+    ] {
+        tell(&redis, change)?;
+        let logged = warnings(&redis.url()).await?;
+        assert!(logged.contains("WARN") && logged.contains(warning), "{change}: {logged}");
+        assert_eq!(logged.lines().count(), 1, "{change}: {logged}");
+    }
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! What only Redis does, on real servers. The conformance suite is in `winddown-testkit`.
+//!
+//! Servers are started and administered by blocking calls, so a test that has tasks to keep running
+//! meanwhile uses the multi-threaded runtime.
+
+#![cfg(unix)]
+
+mod access;
+mod connect;
+mod failover;
+mod keys;
+mod load;
+mod recovery;
+mod support;
+mod wake;
