@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use winddown_core::Error;
 use winddown_redis::RedisStore;
-use winddown_testkit::servers::{Folder, Redis};
+use winddown_testkit::servers::{Folder, Port, Redis};
 
 use crate::load::Load;
-use crate::support::{ask, exercise, port, refusal, tell, until};
+use crate::support::{ask, exercise, port, refusal, tell, until_it_says};
 
 #[tokio::test]
 async fn a_wrong_or_missing_password_is_named() -> Result<()> {
@@ -177,15 +177,13 @@ async fn tls_reaches_a_primary_through_a_sentinel() -> Result<()> {
 
 #[tokio::test]
 async fn tls_reaches_a_cluster() -> Result<()> {
-    let authority = Authority::new()?;
-    let folder = authority.folder("127.0.0.1")?;
-    // A node that starts with every slot, since the tests' own commands do not speak TLS.
-    let node = format!("{} :0@0 myself,master - 0 0 0 connected 0-16383\n", "a".repeat(40));
-    folder.write("nodes.conf", node)?;
-    let settings = [Authority::SETTINGS, &[NO_CLIENT_CERTIFICATE, "tls-cluster yes"]].concat();
-    let node = Redis::start_cluster_node(folder, &settings)?;
-    let serving = async || Ok(node.server().log().contains("Cluster state changed: ok"));
-    until("the cluster is up", serving).await?;
-    let url = node.url().replace("redis:", "rediss+cluster:");
+    let (authority, secure) = (Authority::new()?, Port::reserve()?);
+    // It keeps a plain port too, since the tests' own commands do not speak TLS.
+    let ports = ["port {port}", &format!("tls-port {}", secure.number())];
+    let settings = [Authority::SETTINGS, &ports, &[NO_CLIENT_CERTIFICATE, "tls-cluster yes"]];
+    let node = Redis::start_cluster_node(authority.folder("127.0.0.1")?, &settings.concat())?;
+    tell(&node, "CLUSTER ADDSLOTSRANGE 0 16383")?;
+    until_it_says(&node, "CLUSTER INFO", "cluster_state:ok").await?;
+    let url = format!("rediss+cluster://:{}@127.0.0.1:{}", Redis::password(), secure.number());
     exercise(&RedisStore::builder(&url).ca_pem(authority.0.pem()).connect().await?).await
 }

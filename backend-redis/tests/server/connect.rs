@@ -90,9 +90,14 @@ async fn a_server_that_is_too_old_is_refused() -> Result<()> {
     assert!(matches!(error, Error::Incompatible(_)));
 
     // A server with no HELLO, as before version 6, repeats the password in its error.
-    let older = Redis::start(&["rename-command HELLO \"\""])?;
-    let error = refusal(RedisStore::connect(&older.url()).await, "use Redis 7 or later")?;
-    assert!(matches!(error, Error::Incompatible(_)));
+    for reply in [
+        "-ERR unknown command `HELLO`, with args beginning with: `3`, `AUTH`, `default`, `s3cret`\r\n",
+        "-ERR unknown command 'HELLO', with args beginning with: '3' 'AUTH' 'default' 's3cret'\r\n",
+    ] {
+        let error =
+            refusal(RedisStore::connect(&mock(reply).await?).await, "use Redis 7 or later")?;
+        assert!(matches!(error, Error::Incompatible(_)));
+    }
     Ok(())
 }
 
