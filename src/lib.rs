@@ -1,6 +1,9 @@
 #![doc = include_str!("../README.md")]
 
 pub use winddown_core::*;
+/// The Redis and Valkey backend, for settings that a URL does not carry.
+#[cfg(feature = "redis")]
+pub use winddown_redis as redis;
 /// The SQLite backend, for settings that a URL does not carry.
 #[cfg(feature = "sqlite")]
 pub use winddown_sqlite as sqlite;
@@ -11,11 +14,13 @@ pub use winddown_sqlite as sqlite;
 /// |---|---|
 /// | `sqlite://jobs.db` | `sqlite`, on by default |
 /// | `postgres://user:password@host/database` | `postgres` |
-/// | `redis://host`, `rediss://host` | `redis` |
+/// | `redis://host`, `redis+sentinel://host/service`, `redis+cluster://host`; `rediss` for TLS | `redis` |
 ///
 /// A URL whose feature is off is an [`Error::Invalid`] that names the feature.
 pub async fn connect(url: &str) -> Result<Client> {
     match feature_for(url)? {
+        #[cfg(feature = "redis")]
+        "redis" => redis::RedisStore::connect(url).await.map(Client::new),
         #[cfg(feature = "sqlite")]
         "sqlite" => sqlite::SqliteStore::connect(url).await.map(Client::new),
         feature => Err(Error::Invalid(format!(
@@ -38,3 +43,7 @@ fn feature_for(url: &str) -> Result<&'static str> {
         )),
     }
 }
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/redis.md")]
+struct RedisManual;
