@@ -12,3 +12,5 @@ mod pool;
 mod pooler;
 mod support;
 mod tls;
+mod transactions;
+mod working;

@@ -3,15 +3,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
     Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerId, WorkerInfo, WorkerStore,
 };
-use winddown_core::{JobId, JobState};
+use winddown_core::{Job, JobId, JobState};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::servers::Postgres;
 
@@ -206,4 +207,17 @@ pub(crate) async fn exercise(store: &PostgresStore) -> Result<()> {
     ensure!(worker.leave(10).await?.is_empty() && worker.prune(10).await? == 0);
     ensure!(state(store, id).await? == JobState::Completed && store.counts().await?.len() == 1);
     Ok(())
+}
+
+/// Resolves once the process that started this one has ended.
+pub(crate) async fn parent_gone() -> std::io::Result<usize> {
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Work(pub(crate) u32);
+
+impl Job for Work {
+    const KIND: &'static str = "work";
+    type Output = ();
 }

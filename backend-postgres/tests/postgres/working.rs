@@ -1,0 +1,172 @@
+//! Whole workers, in the conditions that are particular to PostgreSQL.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Executor, PgPool};
+use tokio::time::{sleep, timeout};
+use winddown_core::{Client, Context, Handle, JobOptions, JobState, Worker};
+use winddown_postgres::PostgresStore;
+use winddown_testkit::Proxy;
+
+use crate::pooler::Pooler;
+use crate::support::*;
+
+const POLL: Duration = Duration::from_millis(50);
+
+async fn start_polling(client: &Client) -> Result<Handle> {
+    let worker = Worker::builder(client.clone()).handle(|_: Work, _| async { anyhow::Ok(()) });
+    Ok(worker.poll_interval(POLL).build()?.start().await?)
+}
+
+/// Enqueues jobs one by one, each when the worker has nothing left to do.
+async fn feed(client: &Client) -> Result<()> {
+    for number in 0..3 {
+        client.enqueue(Work(number)).await?;
+        until("the job", async || Ok(client.counts().await?.unfinished() == 0)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_worker_that_does_not_listen_finds_jobs_by_polling() -> Result<()> {
+    let database = Database::new().await?;
+    let store = PostgresStore::builder().poll_only(true).connect(&database.url).await?;
+    let client = Client::new(store);
+    let _worker = start_polling(&client).await?;
+    feed(&client).await
+}
+
+#[tokio::test]
+async fn a_worker_and_transactions_work_through_a_pooler() -> Result<()> {
+    let pooler = Pooler::start()?;
+    let client = Client::new(PostgresStore::connect(&pooler.url).await?);
+    let worker = start_polling(&client).await?;
+    feed(&client).await?;
+
+    let pool = PgPool::connect(&pooler.url).await?;
+    let enqueue = async |number| {
+        let mut tx = pool.begin().await?;
+        client.enqueue(Work(number)).tx(&mut tx).await?;
+        anyhow::Ok(tx.commit().await?)
+    };
+    try_join_all((0..40).map(enqueue)).await?;
+    let done = async || Ok(client.counts().await?.total(JobState::Completed) == 43);
+    until("the jobs", done).await?;
+    assert!(worker.stopper().stop().await.is_clean());
+    Ok(())
+}
+
+#[tokio::test]
+async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() -> Result<()> {
+    const LEASE: Duration = Duration::from_secs(2);
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().max_connections(4).connect(&database.url).await?;
+    let client = Client::new(PostgresStore::builder().connect_pool(pool.clone()).await?);
+    let jobs = client.enqueue_many((0..4).map(Work)).await?;
+
+    // The connections stay out of the pool through the stop as well.
+    let (hold, mut held) = tokio::sync::mpsc::channel(8);
+    let handler = move |_: Work, ctx: Context, pool: PgPool| {
+        let hold = hold.clone();
+        async move {
+            assert!(hold.send(pool.acquire().await?).await.is_ok());
+            Err::<(), _>(anyhow::Error::from(ctx.cancelled().await))
+        }
+    };
+    let worker = Worker::builder(client).handle_with(&pool, handler).lease(LEASE);
+    let worker = worker.build()?.start().await?;
+    until("the pool to run out", async || Ok(held.len() == 4)).await?;
+
+    let watcher = database.store().await?;
+    let rescuer = join(&watcher).await?;
+    let now = async || anyhow::Ok(rescuer.heartbeat(false).await?.now);
+    let end = now().await? + 3 * i64::try_from(LEASE.as_millis())?;
+    while now().await? < end {
+        assert_eq!(rescuer.rescue(Some(now().await?), 10).await?, []);
+        sleep(POLL).await;
+    }
+
+    assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);
+    let watcher = Client::new(watcher);
+    for job in jobs {
+        let job = watcher.job(job.id()).await?.unwrap();
+        assert_eq!(job.state(), JobState::Ready);
+        assert_eq!((job.attempts(), job.crashes(), job.interruptions()), (0, 0, 1));
+    }
+    Ok(())
+}
+
+/// A connection that went back to a pool inside a transaction would swallow later writes.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn dropped_calls_and_handlers_never_swallow_a_later_write() -> Result<()> {
+    const TASKS: u64 = 4;
+    const ROUNDS: u32 = 125;
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    proxy.delay(Duration::from_millis(1));
+    let url = proxy.url(&database.url)?;
+    let pool = PgPoolOptions::new().max_connections(6).connect(&url).await?;
+    let lent = Client::new(PostgresStore::builder().connect_pool(pool.clone()).await?);
+    let own = Client::new(PostgresStore::connect(&url).await?);
+    let observer = Client::new(database.store().await?);
+
+    // Each of these is dropped at its timeout, somewhere in a transaction.
+    let abandoned = Arc::new(AtomicUsize::new(0));
+    let handler = |Work(abandon), ctx: Context, (pool, count): (PgPool, Arc<AtomicUsize>)| async move {
+        count.fetch_add(abandon as usize, Ordering::Relaxed);
+        loop {
+            let mut tx = pool.begin().await?;
+            tx.execute("SELECT").await?;
+            if abandon == 0 {
+                ctx.complete_in(&mut tx, &()).await?;
+                return anyhow::Ok(tx.commit().await?);
+            }
+        }
+    };
+    let state = (pool.clone(), Arc::clone(&abandoned));
+    let worker = Worker::builder(lent.clone()).handle_with(&state, handler).concurrency(4);
+    let worker = worker.hard_stop_timeout(Duration::from_millis(1)).build()?.start().await?;
+
+    let churn = async |seed: u64| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut moment = || Duration::from_micros(random.u64(1..8000));
+        let client = if seed == 0 { &own } else { &lent };
+        for round in 0..ROUNDS {
+            let dropped = async {
+                let enqueue = client.enqueue(Work(0)).queue("unworked");
+                if round % 2 == 0 {
+                    enqueue.await?;
+                    return anyhow::Ok(());
+                }
+                let mut tx = pool.begin().await?;
+                enqueue.tx(&mut tx).await?;
+                Ok(tx.commit().await?)
+            };
+            timeout(moment(), dropped).await.unwrap_or(Ok(()))?;
+            let doomed = JobOptions::new().timeout(moment()).max_attempts(1);
+            let first = client.enqueue(Work(1)).options(doomed).await?;
+            let second = client.enqueue(Work(0)).await?;
+            for job in [first, second] {
+                assert!(observer.job(job.id()).await?.is_some(), "an enqueue was swallowed");
+            }
+        }
+        anyhow::Ok(())
+    };
+    try_join_all((0..TASKS).map(churn)).await?;
+
+    let each = TASKS * u64::from(ROUNDS);
+    let all_seen = async || {
+        let counts = observer.counts().await?;
+        Ok([JobState::Completed, JobState::Failed].map(|s| counts.total(s)) == [each, each])
+    };
+    until("every result", all_seen).await?;
+    worker.stopper().stop().await;
+    assert!(abandoned.load(Ordering::Relaxed) as u64 > each / 2);
+    let none_open = async || Ok(database.sessions("state LIKE 'idle in transaction%'").await? == 0);
+    until("every transaction to end", none_open).await
+}
