@@ -1,6 +1,9 @@
 #![doc = include_str!("../README.md")]
 
 pub use winddown_core::*;
+/// The PostgreSQL backend, for an application's own pool and for exporting migrations.
+#[cfg(feature = "postgres")]
+pub use winddown_postgres as postgres;
 /// The Redis and Valkey backend, for settings that a URL does not carry.
 #[cfg(feature = "redis")]
 pub use winddown_redis as redis;
@@ -19,6 +22,8 @@ pub use winddown_sqlite as sqlite;
 /// A URL whose feature is off is an [`Error::Invalid`] that names the feature.
 pub async fn connect(url: &str) -> Result<Client> {
     match feature_for(url)? {
+        #[cfg(feature = "postgres")]
+        "postgres" => postgres::PostgresStore::connect(url).await.map(Client::new),
         #[cfg(feature = "redis")]
         "redis" => redis::RedisStore::connect(url).await.map(Client::new),
         #[cfg(feature = "sqlite")]
@@ -43,6 +48,10 @@ fn feature_for(url: &str) -> Result<&'static str> {
         )),
     }
 }
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/postgres.md")]
+struct PostgresManual;
 
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
