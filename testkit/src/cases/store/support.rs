@@ -261,8 +261,14 @@ impl Worker {
     /// Waits until the store's clock has moved on by more than `time`, and reads it.
     pub(super) async fn let_pass(&self, time: Duration) -> Result<UnixMs> {
         let end = self.now().await? + millis(time);
-        until("the store's clock moves on", async || Ok(self.now().await? > end)).await?;
-        self.now().await
+        let mut now = end;
+        sleep(time).await;
+        until("the store's clock moves on", async || {
+            now = self.now().await?;
+            Ok(now > end)
+        })
+        .await?;
+        Ok(now)
     }
 
     /// Rescues as if every ordinary worker's lease had run out.

@@ -8,6 +8,7 @@ mod generate;
 mod round;
 
 use std::env::{self, VarError};
+use std::time::{Duration, Instant};
 
 use self::generate::Mix;
 use self::round::Round;
@@ -20,6 +21,8 @@ cases! {
 
 const ROUNDS: u64 = 4;
 const CALLS_PER_ROUND: usize = 150;
+/// Ends a long search before the limit on a case does, so that it can say how far it got.
+const TIME_LIMIT: Duration = Duration::from_secs(100);
 
 async fn random_calls_from_steady_workers_match_the_reference(fixture: &Fixture) -> Result<()> {
     run(fixture, Mix::Steady).await
@@ -34,9 +37,15 @@ async fn random_calls_from_workers_that_come_and_go_match_the_reference(
 async fn run(fixture: &Fixture, mix: Mix) -> Result<()> {
     let store = Store::open(fixture).await?;
     let observer = store.rescuer().await?;
+    let start = Instant::now();
     let first = setting("WINDDOWN_TEST_SEED", 1)?;
     for offset in 0..setting("WINDDOWN_TEST_ROUNDS", ROUNDS)? {
         let seed = first.wrapping_add(offset);
+        ensure!(
+            start.elapsed() < TIME_LIMIT,
+            "{offset} rounds matched, but no more fit in {TIME_LIMIT:?}; \
+             go on with WINDDOWN_TEST_SEED={seed}"
+        );
         let mut round = Round::new(&store, &observer, seed, mix).await?;
         if let Err(error) = round.play(CALLS_PER_ROUND).await {
             anyhow::bail!(

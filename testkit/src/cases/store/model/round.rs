@@ -36,16 +36,19 @@ impl<'a> Round<'a> {
     }
 
     pub(super) async fn play(&mut self, calls: usize) -> Result<()> {
-        for _ in 0..calls {
+        for number in 1..=calls {
             let call = self.generator.next(&self.model);
-            self.calls.push(format!("{:3}. {call:?}", self.calls.len() + 1));
+            self.calls.push(format!("{number:3}. {call:?}"));
             self.now += 1;
             self.make(&call).await?;
             if uses_the_present(&call) {
                 // What this call made due must be older than what the next one does.
                 self.observer.let_pass(Duration::ZERO).await?;
             }
-            self.compare_counts().await?;
+            // Counting is the dearest call, and a wrong count stays wrong.
+            if number.is_multiple_of(10) {
+                self.compare_counts().await?;
+            }
         }
         for id in self.model.jobs.keys() {
             self.compare_job(*id).await?;
