@@ -1,6 +1,5 @@
 //! Rows as the contract's values.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use sqlx::postgres::PgRow;
@@ -14,7 +13,7 @@ use crate::error::unexpected;
 use crate::uuid::Uuid;
 
 /// Reads a column.
-pub(crate) fn get<'r, T>(row: &'r PgRow, column: impl ColumnIndex<PgRow> + Debug) -> Result<T>
+pub(crate) fn get<'r, T>(row: &'r PgRow, column: impl ColumnIndex<PgRow>) -> Result<T>
 where
     T: Decode<'r, Postgres> + Type<Postgres>,
 {

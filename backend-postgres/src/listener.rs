@@ -85,7 +85,7 @@ impl Task {
                     }
                 }
                 // A connection that is lost without a word looks just like a quiet one.
-                Err(_) => drop(within(QUIET_LIMIT, listener.execute("SELECT")).await?),
+                Err(_) => _ = within(QUIET_LIMIT, listener.execute("SELECT")).await?,
             }
             *backoff = FIRST_BACKOFF;
         }

@@ -1,7 +1,8 @@
 //! What only the PostgreSQL backend does. The rules that it shares are in `winddown-testkit`.
 //!
 //! These tests need PostgreSQL's server programs, `pgbouncer` and `openssl`.
-#![cfg(all(test, unix))]
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, reason = "a helper may fail its test by panicking")]
 
 mod connecting;
 mod hints;

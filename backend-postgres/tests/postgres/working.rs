@@ -70,7 +70,7 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
     let jobs = client.enqueue_many((0..4).map(Work)).await?;
 
     // The connections stay out of the pool through the stop as well.
-    let (hold, mut held) = tokio::sync::mpsc::channel(8);
+    let (hold, held) = tokio::sync::mpsc::channel(8);
     let handler = move |_: Work, ctx: Context, pool: PgPool| {
         let hold = hold.clone();
         async move {
