@@ -1,6 +1,7 @@
 //! Primaries that change: behind a proxy, under Sentinel, and in a Cluster.
 
 use anyhow::{Context, Result};
+use redis::RedisError;
 use winddown_core::store::JobStore;
 use winddown_core::{Client, Error, JobState};
 use winddown_redis::RedisStore;
@@ -36,7 +37,12 @@ async fn until_replicated(primary: &Redis, replica: &Redis) -> Result<()> {
 }
 
 async fn until_primary(redis: &Redis) -> Result<()> {
-    until_it_says(redis, "INFO replication", "role:master").await
+    let promoted = async || match ask::<String>(redis, "INFO replication") {
+        // Sentinel ends every client of the server that it promotes, this one included.
+        Err(error) if error.downcast_ref().is_some_and(RedisError::is_io_error) => Ok(false),
+        info => Ok(info?.contains("role:master")),
+    };
+    until("it is the primary", promoted).await
 }
 
 /// Kills the primary under load. Only jobs that had not reached the replica may be lost.
