@@ -21,7 +21,11 @@ macro_rules! cases {
     };
 }
 
+#[cfg(unix)]
+pub(crate) mod process;
+pub(crate) mod rig;
 mod store;
+mod worker;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Case {
@@ -37,5 +41,11 @@ impl Case {
 }
 
 pub(crate) fn all() -> Vec<Case> {
-    [store::all()].concat()
+    [
+        store::all(),
+        worker::all(),
+        #[cfg(unix)]
+        process::all(),
+    ]
+    .concat()
 }

@@ -1,0 +1,124 @@
+//! Workers that die.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
+use winddown_core::JobState::{Completed, Failed, Running};
+use winddown_core::{JobOptions, RunEnd};
+
+use super::program::{Act, Drill, Plan};
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Rig, ends, expect, last_error, ms, soon, until};
+
+cases![
+    a_killed_workers_job_comes_back_and_its_twins_is_untouched,
+    a_crash_uses_no_attempt_and_is_recorded_as_a_crash,
+    a_job_that_kills_its_worker_fails_while_its_neighbours_complete,
+    a_job_that_advances_between_crashes_is_never_failed_for_them,
+    a_worker_killed_while_stopping_has_not_crashed,
+    a_killed_workers_children_die_with_it,
+];
+
+async fn a_killed_workers_job_comes_back_and_its_twins_is_untouched(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Sleep(AGES)) };
+    let kept = rig.client.enqueue(Drill::new(0)).await?.id();
+    let mut survivor = plan.start()?;
+    survivor.says("start 0").await?;
+    let lost = rig.client.enqueue(Drill::new(1)).await?.id();
+    let mut victim = plan.start()?;
+    victim.says("start 1").await?;
+
+    victim.kill().await?;
+    let (killed_at, mut restarted) = (Instant::now(), plan.start()?);
+    restarted.says("start 1").await?;
+    ensure!(killed_at.elapsed() < plan.lease + ms(2000), "{:?}", killed_at.elapsed());
+    expect(&rig.job(lost).await?, Running, [0, 0, 1])?;
+    expect(&rig.job(kept).await?, Running, [0, 0, 0])
+}
+
+async fn a_crash_uses_no_attempt_and_is_recorded_as_a_crash(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.client.enqueue(Drill::new(0)).max_attempts(1).await?.id();
+    let mut victim = Plan::new(fixture, Act::Sleep(AGES)).start()?;
+    victim.says("start").await?;
+    victim.kill().await?;
+    let _next = Plan::new(fixture, Act::Return).start()?;
+    let job = rig.reaches(id, Completed).await?;
+    ensure!(ends(&job) == [RunEnd::Crashed, RunEnd::Completed]);
+    ensure!(job.history()[0].worker().ends_with(&format!(":{}", victim.id)), "{job:?}");
+    expect(&job, Completed, [1, 0, 1])
+}
+
+async fn a_job_that_kills_its_worker_fails_while_its_neighbours_complete(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let good = rig.client.enqueue_many((1..=20).map(Drill::new)).await?;
+    let bad = Drill { act: Some(Act::Abort), ..Drill::new(0) };
+    let bad = rig.client.enqueue(bad).priority(1).await?.id();
+    let plan = Plan { lease: ms(1500), concurrency: 32, ..Plan::new(fixture, Act::Sleep(ms(150))) };
+    let restart = async {
+        loop {
+            plan.start()?.exit().await?;
+        }
+    };
+    let all_ended = until("all to end", async || Ok(rig.client.counts().await?.unfinished() == 0));
+    tokio::select! {
+        failed = restart => return failed,
+        ended = all_ended => ended?,
+    }
+    let job = rig.job(bad).await?;
+    ensure!(last_error(&job).contains("crash limit is 5"), "{job:?}");
+    expect(&job, Failed, [0, 0, 5])?;
+    for id in good.iter().map(|job| job.id()) {
+        let job = rig.job(id).await?;
+        ensure!(job.state() == Completed && job.crashes() <= 2, "{job:?}");
+    }
+    Ok(())
+}
+
+async fn a_job_that_advances_between_crashes_is_never_failed_for_them(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id =
+        rig.client.enqueue(Drill::new(0)).options(JobOptions::new().max_crashes(2)).await?.id();
+    for step in 1..=3 {
+        let mut worker = Plan { lease: ms(1500), ..Plan::new(fixture, Act::Advance) }.start()?;
+        let saved = format!("{{\"value\":{step}}}");
+        until("a step", async || Ok(rig.reaches(id, Running).await?.checkpoint() == Some(&saved)))
+            .await?;
+        worker.kill().await?;
+    }
+    expect(&rig.job(id).await?, Running, [0, 0, 2])
+}
+
+async fn a_worker_killed_while_stopping_has_not_crashed(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let slow = rig.client.enqueue(Drill::new(0)).await?.id();
+    let marker = Drill { act: Some(Act::Sleep(ms(2000))), ..Drill::new(1) };
+    let marker = rig.client.enqueue(marker).await?.id();
+    let mut victim =
+        Plan { soft_stop_timeout: AGES, ..Plan::new(fixture, Act::Sleep(AGES)) }.start()?;
+    victim.says("start").await?;
+    victim.says("start").await?;
+    victim.signal(Signal::TERM)?;
+    // By now it has been stopping for about a lease, so it has sent a heartbeat that says so.
+    rig.reaches(marker, Completed).await?;
+    victim.kill().await?;
+    let _next = Plan::new(fixture, Act::Return).start()?;
+    expect(&rig.reaches(slow, Completed).await?, Completed, [1, 1, 0])
+}
+
+async fn a_killed_workers_children_die_with_it(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue(Drill::new(0)).await?;
+    let mut worker = Plan::new(fixture, Act::Child).start()?;
+    worker.says("start").await?;
+    worker.kill().await?;
+    soon("the child and its own child to die", worker.output_ends()).await?
+}

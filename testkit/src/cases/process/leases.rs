@@ -1,0 +1,144 @@
+//! Live workers that are busy, frozen, long at work or wrong about the time.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use tokio::process::Command;
+use winddown_core::JobState::{Completed, Running};
+
+use super::handle::Process;
+use super::program::{Act, Drill, Plan};
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Rig, expect, ms, size, until};
+use crate::proxy::host_and_port;
+
+cases![
+    a_worker_that_spins_on_every_thread_keeps_its_jobs,
+    a_worker_that_spins_on_a_current_thread_runtime_keeps_its_job,
+    workers_with_wrong_clocks_neither_steal_nor_strand_jobs;
+    alone:
+    a_frozen_workers_late_result_is_refused,
+    the_store_and_the_worker_do_not_grow_under_steady_work,
+];
+
+async fn a_worker_that_spins_on_every_thread_keeps_its_jobs(fixture: &Fixture) -> Result<()> {
+    spin(fixture, false, 2).await
+}
+
+async fn a_worker_that_spins_on_a_current_thread_runtime_keeps_its_job(
+    fixture: &Fixture,
+) -> Result<()> {
+    spin(fixture, true, 1).await
+}
+
+async fn spin(fixture: &Fixture, current_thread: bool, threads: usize) -> Result<()> {
+    let (rig, mut ids) = (Rig::new(fixture).await?, Vec::new());
+    let act = Act::Spin(size(ms(4500), ms(10_000)));
+    let mut busy = Plan { current_thread, ..Plan::new(fixture, act) }.start()?;
+    for number in 0..threads {
+        ids.push(rig.client.enqueue(Drill::new(number)).await?.id());
+        busy.says("start").await?;
+    }
+    let _watching = Plan::new(fixture, Act::Return).start()?;
+    for id in ids {
+        let job = rig.reaches(id, Completed).await?;
+        ensure!(job.output() == Some(&busy.id.to_string()), "{job:?}");
+        expect(&job, Completed, [1, 0, 0])?;
+    }
+    Ok(())
+}
+
+async fn a_frozen_workers_late_result_is_refused(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.client.enqueue(Drill::new(0)).await?.id();
+    // With its one slot full it writes nothing, so it is not frozen in the middle of a write.
+    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Spin(ms(1500))) };
+    let mut frozen = plan.start()?;
+    frozen.says("start").await?;
+    frozen.signal(Signal::STOP)?;
+    let mut other = Plan { act: Act::Sleep(ms(3000)), ..plan }.start()?;
+    other.says("start").await?;
+
+    frozen.signal(Signal::CONT)?;
+    // It can take this only after it has offered its result and joined again.
+    rig.client.enqueue(Drill { act: Some(Act::Return), ..Drill::new(1) }).await?;
+    let job = rig.reaches(id, Completed).await?;
+    ensure!(job.output() == Some(&other.id.to_string()) && job.history().len() == 2, "{job:?}");
+    expect(&job, Completed, [1, 0, 1])?;
+    other.stop(Signal::TERM).await?;
+    until("the next job", async || Ok(rig.count(Completed).await? == 2)).await?;
+    frozen.stop(Signal::TERM).await
+}
+
+async fn workers_with_wrong_clocks_neither_steal_nor_strand_jobs(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let library =
+        Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
+    let library = library.await.context("this case needs faketime: apt-get install faketime")?;
+    let library = String::from_utf8(library.stdout)?;
+    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Sleep(AGES)) };
+    // A store without a server has one host, whose clock is the store's and every worker's.
+    let skews = if host_and_port(&plan.url).is_some() { ["-10m", "+10m"] } else { ["+0", "+0"] };
+    let start = |skew| {
+        let variables =
+            [("LD_PRELOAD", library.trim()), ("FAKETIME", skew), ("DONT_FAKE_MONOTONIC", "1")];
+        plan.start_with(variables)
+    };
+
+    let (held, delay) = (rig.client.enqueue(Drill::new(0)).await?.id(), size(ms(3000), ms(5000)));
+    let mut behind = start(skews[0])?;
+    behind.says("start 0").await?;
+    let (mut ahead, began) = (start(skews[1])?, Instant::now());
+    let delayed = rig.client.enqueue(Drill::new(1)).delay(delay).await?.id();
+    ahead.says("start 1").await?;
+    ensure!(began.elapsed() >= delay - ms(1), "{:?}", began.elapsed());
+    expect(&rig.job(held).await?, Running, [0, 0, 0])?;
+
+    let mut spare = start(skews[0])?;
+    ahead.kill().await?;
+    let killed_at = Instant::now();
+    spare.says("start 1").await?;
+    ensure!(killed_at.elapsed() < plan.lease + ms(2000), "{:?}", killed_at.elapsed());
+    expect(&rig.job(delayed).await?, Running, [0, 0, 1])?;
+    // Stopping them lets the library remove its shared memory.
+    spare.stop(Signal::TERM).await?;
+    behind.stop(Signal::TERM).await
+}
+
+async fn the_store_and_the_worker_do_not_grow_under_steady_work(fixture: &Fixture) -> Result<()> {
+    const ROUNDS: usize = 10;
+    const PADDING: usize = 2000;
+    let (rig, per_round) = (Rig::new(fixture).await?, size(1000, 10_000));
+    let plan = Plan {
+        keep: ms(1000),
+        lease: ms(15_000),
+        concurrency: 50,
+        ..Plan::new(fixture, Act::Mixed)
+    };
+    let (idle, mut worker, mut memory) =
+        (fixture.backend.footprint().await?, plan.start()?, Vec::new());
+    for _ in 0..ROUNDS {
+        let job = |number| Drill { padding: "x".repeat(PADDING), ..Drill::new(number) };
+        rig.client.enqueue_many((0..per_round).map(job)).max_attempts(2).await?;
+        until("a round", async || Ok(rig.client.counts().await?.unfinished() == 0)).await?;
+        memory.push(resident_bytes(&worker).await?);
+    }
+    // Keeping anything like each job's arguments would add twice this.
+    let allowed = memory[2] + (ROUNDS - 3) * per_round * PADDING / 2;
+    ensure!(memory[ROUNDS - 1] < allowed, "{memory:?}");
+    let is_empty = async || {
+        let counts = rig.client.counts().await?;
+        Ok(counts.total(Completed) + counts.total(winddown_core::JobState::Failed) == 0)
+    };
+    until("all to be pruned", is_empty).await?;
+    worker.stop(Signal::TERM).await?;
+    ensure!(fixture.backend.footprint().await? == idle);
+    Ok(())
+}
+
+async fn resident_bytes(process: &Process) -> Result<usize> {
+    let ps = Command::new("ps").args(["-o", "rss=", "-p", &process.id.to_string()]).output().await;
+    let kib = String::from_utf8(ps.context("this case needs ps: apt-get install procps")?.stdout)?;
+    Ok(kib.trim().parse::<usize>()? * 1024)
+}

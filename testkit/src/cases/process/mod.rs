@@ -1,0 +1,14 @@
+//! Drills with real worker processes and real signals.
+
+mod crashes;
+mod handle;
+mod leases;
+mod program;
+mod signals;
+
+pub(crate) use self::program::main_if_worker;
+use super::Case;
+
+pub(super) fn all() -> Vec<Case> {
+    [crashes::CASES, leases::CASES, signals::CASES].concat()
+}

@@ -1,0 +1,117 @@
+//! Child processes of a run.
+
+use std::process::Stdio;
+
+use anyhow::{Context as _, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{ChildStdout, Command};
+use winddown_core::JobState::{Completed, Failed, Ready};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, soon};
+
+cases![
+    a_child_gives_its_status_and_leaves_nothing_behind,
+    a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption,
+    a_child_that_ignores_sigterm_is_killed_with_its_own_children,
+    a_child_ended_by_the_platforms_stop_signal_is_an_interruption,
+    a_child_ended_by_a_signal_with_no_stop_is_a_failure,
+];
+
+struct Script {
+    pid: Pid,
+    /// Ends only once every process that the script started has gone.
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+impl Script {
+    /// Makes the handler wait for a shell script, which must first print a line.
+    async fn run(run: Started, script: &str) -> Result<Self> {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = run.ctx.spawn(&mut command).await?;
+        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("no pid")?;
+        let mut output = BufReader::new(child.stdout.take().context("no stdout")?).lines();
+        soon("the script to start", output.next_line()).await??;
+        run.then(async move {
+            let status = child.wait().await?;
+            ensure!(status.success(), "{status}");
+            Ok(String::new())
+        });
+        Ok(Self { pid, output })
+    }
+
+    async fn next_line(&mut self) -> Result<Option<String>> {
+        Ok(soon("the script's output", self.output.next_line()).await??)
+    }
+}
+
+async fn a_child_gives_its_status_and_leaves_nothing_behind(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    Script::run(rig.started().await?, "echo; exit 3").await?;
+    let run = rig.started().await?;
+    ensure!(last_error(&rig.job(id).await?) == "exit status: 3");
+    let missing = run.ctx.spawn(&mut Command::new("no-such-program")).await;
+    ensure!(missing.is_err_and(|error| error.to_string().contains("\"no-such-program\"")));
+    let mut script = Script::run(run, "sleep 600 & echo").await?;
+    rig.reaches(id, Completed).await?;
+    ensure!(script.next_line().await?.is_none());
+    Ok(())
+}
+
+async fn a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().hard_stop_timeout(AGES).build()?.start().await?;
+    let script = "trap 'echo tidied; exit 0' TERM; echo; while :; do sleep 0.1; done";
+    let mut script = Script::run(rig.started().await?, script).await?;
+    ensure!(soon("the stop", worker.stop()).await?.is_clean());
+    ensure!(script.next_line().await?.as_deref() == Some("tidied"));
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
+async fn a_child_that_ignores_sigterm_is_killed_with_its_own_children(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().build()?.start().await?;
+    let run = rig.started().await?;
+    // Held outside the handler, so that only the worker can be what kills it.
+    let mut command = Command::new("sh");
+    command.args(["-c", "trap '' TERM; sleep 600 & echo; wait"]).stdout(Stdio::piped());
+    let mut child = run.ctx.spawn(&mut command).await?;
+    let mut output = BufReader::new(child.stdout.take().context("no stdout")?).lines();
+    soon("the script to start", output.next_line()).await??;
+    ensure!(soon("the stop", worker.stop()).await?.is_clean());
+    ensure!(soon("the group to die", output.next_line()).await??.is_none());
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
+async fn a_child_ended_by_the_platforms_stop_signal_is_an_interruption(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().soft_stop_timeout(AGES).build()?.start().await?;
+    let script = Script::run(rig.started().await?, "echo; exec sleep 600").await?;
+    // The child hears first, as it may under systemd.
+    kill_process(script.pid, Signal::TERM)?;
+    soon("the stop", worker.stop()).await?;
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
+async fn a_child_ended_by_a_signal_with_no_stop_is_a_failure(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
+    let _worker = rig.worker().build()?.start().await?;
+    let script = Script::run(rig.started().await?, "echo; exec sleep 600").await?;
+    kill_process(script.pid, Signal::TERM)?;
+    ensure!(last_error(&rig.reaches(id, Failed).await?).contains("SIGTERM"));
+    Ok(())
+}

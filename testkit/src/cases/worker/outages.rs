@@ -1,0 +1,267 @@
+//! A store that is down, slow or out of reach.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+use winddown_core::JobState::{Completed, Ready, Running};
+use winddown_core::{CancelReason, Client, Context, Fate, Worker};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Probe, Rig, expect, ms, policy, size, soon, until};
+use crate::link::Link;
+
+cases![
+    a_worker_that_is_cut_off_ends_its_jobs_before_another_starts_them,
+    a_worker_may_choose_to_keep_running_while_cut_off,
+    a_worker_that_lost_its_lease_saves_its_results_and_joins_again,
+    a_stop_at_any_moment_on_a_slow_link_leaves_nothing_running,
+    a_claim_whose_reply_was_lost_is_run_once,
+    an_enqueue_whose_reply_was_lost_makes_one_job,
+    a_claim_that_arrives_after_the_stop_strands_nothing,
+    a_stop_gets_past_connections_that_have_gone_silent,
+    a_stop_during_start_up_does_not_wait_for_the_store;
+    alone:
+    a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved,
+    a_result_waits_out_an_outage_and_the_job_does_not_run_again,
+    an_outage_longer_than_the_lease_is_no_crash,
+];
+
+async fn a_worker_that_is_cut_off_ends_its_jobs_before_another_starts_them(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
+    let _first = rig.worker_on(&link.store).lease(ms(3000)).build()?.start().await?;
+    let cut_off = rig.started().await?;
+    let _second = rig.worker().lease(ms(3000)).build()?.start().await?;
+    link.silence();
+    let elsewhere = rig.started().await?;
+    ensure!(cut_off.is_dropped());
+    ensure!(cut_off.ctx.check().is_err_and(|error| error.reason() == CancelReason::LeaseLost));
+    link.heal();
+    elsewhere.complete();
+    expect(&rig.reaches(id, Completed).await?, Completed, [1, 0, 1])
+}
+
+async fn a_worker_may_choose_to_keep_running_while_cut_off(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    rig.enqueue(0).await?;
+    let first = rig.worker_on(&link.store).lease(ms(1000)).keep_running_without_lease();
+    let _first = first.build()?.start().await?;
+    let mut cut_off = rig.started().await?;
+    link.cut();
+    let _second = rig.worker().build()?.start().await?;
+    let _elsewhere = rig.started().await?;
+    ensure!(cut_off.ctx.check().is_ok() && !cut_off.is_dropped());
+    link.heal();
+    cut_off.dropped().await?;
+    ensure!(cut_off.ctx.check().is_err_and(|error| error.reason() == CancelReason::LeaseLost));
+    Ok(())
+}
+
+async fn a_worker_that_lost_its_lease_saves_its_results_and_joins_again(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
+    let _worker = rig.worker_on(&link.store).lease(ms(2000)).build()?.start().await?;
+    let (finished, mut unfinished) = (rig.started().await?, rig.started().await?);
+    let ids = [finished.ctx.id(), unfinished.ctx.id()];
+    link.cut();
+    finished.complete();
+    unfinished.dropped().await?;
+    link.heal();
+    let again = rig.started().await?;
+    ensure!(again.ctx.id() == ids[1]);
+    expect(&rig.job(ids[0]).await?, Completed, [1, 0, 0])?;
+    expect(&rig.job(ids[1]).await?, Running, [0, 1, 0])
+}
+
+async fn a_stop_at_any_moment_on_a_slow_link_leaves_nothing_running(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, latency) = (Rig::new(fixture).await?, size(30, 300));
+    // Several lines of stops run side by side, each on a queue and a link of its own.
+    let line = async |line: u64| {
+        let (link, queue, mut rng) =
+            (Link::new(fixture).await?, line.to_string(), fastrand::Rng::with_seed(line));
+        let jobs = rig.client.enqueue_many((0..400).map(Probe)).queue(&queue).await?;
+        let (ran, mut runs) = tokio::sync::mpsc::unbounded_channel();
+        for _ in 0..size(8, 40) {
+            let worker = Worker::builder(Client::from(link.store.clone())).queue(&queue, 4);
+            let worker = worker.handle_with(&ran, async |_: Probe, ctx: Context, ran| {
+                anyhow::Ok(format!("{:?}", ran.send(ctx.id())))
+            });
+            link.heal();
+            let worker = worker.stop_policy(policy(AGES)).build()?.start().await?;
+            link.delay(ms(latency));
+            sleep(ms(rng.u64(..latency * 3))).await;
+            let report = soon("the stop", worker.stop()).await?;
+            ensure!(report.is_clean(), "{report}");
+            ensure!(rig.client.counts().await?.in_queue(&queue, Running) == 0);
+        }
+        let ran: Vec<_> = std::iter::from_fn(|| runs.try_recv().ok()).collect();
+        for id in jobs.iter().map(|job| job.id()).take(ran.len() + 8) {
+            match ran.iter().filter(|&&run| run == id).count() {
+                0 => expect(&rig.job(id).await?, Ready, [0, 0, 0])?,
+                runs => expect(&rig.job(id).await?, Completed, [runs.try_into()?, 0, 0])?,
+            }
+        }
+        anyhow::Ok(ran.len())
+    };
+    let ran = futures_util::future::try_join_all((0..5).map(line)).await?;
+    ensure!(rig.count(Completed).await? == ran.iter().sum::<usize>());
+    Ok(())
+}
+
+async fn a_claim_whose_reply_was_lost_is_run_once(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let (first, second) = (rig.enqueue(0).await?, rig.enqueue(1).await?);
+    let worker = rig.worker_on(&link.store).concurrency(1).lease(AGES);
+    let worker = worker.soft_stop_timeout(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    link.drop_replies();
+    run.complete();
+    rig.reaches(second, Running).await?;
+    link.cut();
+    link.heal();
+    let run = rig.started().await?;
+    let stopped = worker.stop();
+    run.complete();
+    ensure!(soon("the stop", stopped).await?.is_clean() && !rig.more_started().await);
+    expect(&rig.job(first).await?, Completed, [1, 0, 0])?;
+    expect(&rig.job(second).await?, Completed, [1, 0, 0])
+}
+
+async fn an_enqueue_whose_reply_was_lost_makes_one_job(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let client = Client::from(link.store.clone()).with_timeout(AGES);
+    // The first call sets up whatever a driver needs a reply for.
+    client.enqueue(Probe(0)).await?;
+    link.drop_replies();
+    let enqueue = tokio::spawn(client.enqueue(Probe(1)).into_future());
+    until("the job to be stored", async || Ok(rig.count(Ready).await? == 2)).await?;
+    link.cut();
+    link.heal();
+    rig.job(soon("the retry", enqueue).await???.id()).await?;
+    ensure!(rig.count(Ready).await? == 2);
+    Ok(())
+}
+
+async fn a_claim_that_arrives_after_the_stop_strands_nothing(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let (first, second) = (rig.enqueue(0).await?, rig.enqueue(1).await?);
+    let worker = rig.worker_on(&link.store).concurrency(1).lease(AGES);
+    let worker = worker.soft_stop_timeout(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    link.hold_requests();
+    run.complete();
+    soon("a request to be held", link.holding()).await?;
+    link.heal();
+    let report = soon("the stop", worker.stop()).await?;
+    soon("the late request", link.release()).await?;
+    ensure!(report.is_clean(), "{report}");
+    expect(&rig.job(first).await?, Completed, [1, 0, 0])?;
+    let job = rig.job(second).await?;
+    ensure!(job.state() == Ready && job.attempts() == 0, "{job:?}");
+    Ok(())
+}
+
+async fn a_stop_gets_past_connections_that_have_gone_silent(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker_on(&link.store).build()?.start().await?;
+    rig.started().await?.cooperate();
+    link.silence_existing();
+    let report = soon("the stop", worker.stop()).await?;
+    ensure!(report.is_clean(), "{report}");
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
+async fn a_stop_during_start_up_does_not_wait_for_the_store(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let id = rig.enqueue(0).await?;
+    link.hold_requests();
+    let client = Client::from(link.store.clone()).with_timeout(AGES);
+    let worker = rig.worker_for(client).soft_stop_timeout(AGES).build()?;
+    let report = soon("the stop", worker.run_until(link.holding())).await??;
+    soon("the late request", link.release()).await?;
+    ensure!(report.is_clean() && report.jobs().is_empty(), "{report}");
+    expect(&rig.job(id).await?, Ready, [0, 0, 0])
+}
+
+async fn a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue_many([Probe(0), Probe(1)]).max_attempts(1).await?;
+    let worker =
+        rig.worker().stop_policy(policy(ms(1000))).lease(ms(5000)).build()?.start().await?;
+    let (finished, unfinished) = (rig.started().await?, rig.started().await?);
+    let ids = [finished.ctx.id(), unfinished.ctx.id()];
+    fixture.backend.take_down().await?;
+    let (began, stopped) = (Instant::now(), worker.stop());
+    finished.complete();
+    let report = soon("the stop", stopped).await?;
+    ensure!(began.elapsed() < policy(ms(1000)).total(), "{:?}", began.elapsed());
+    ensure!(report.ids(Fate::Completed) == ids[..1] && report.ids(Fate::Interrupted) == ids[1..]);
+    ensure!(report.unsaved().len() == 2 && report.exit_code() == 2, "{report}");
+    ensure!(report.to_string().contains("2 not saved"), "{report}");
+
+    fixture.backend.bring_up().await?;
+    let _second = rig.worker().build()?.start().await?;
+    // A write that was waiting for the store may have landed, so one job may need no second run.
+    let finish = async {
+        loop {
+            rig.started().await?.complete();
+        }
+    };
+    tokio::select! {
+        failed = finish => failed,
+        done = until("both to complete", async || Ok(rig.count(Completed).await? == 2)) => done,
+    }
+}
+
+async fn a_result_waits_out_an_outage_and_the_job_does_not_run_again(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let _worker = rig.worker().lease(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    fixture.backend.take_down().await?;
+    run.complete();
+    // Longer than a call's deadline. These timers fire only if nothing blocks the runtime.
+    tokio::spawn(async {
+        for _ in 0..55 {
+            sleep(ms(100)).await;
+        }
+    })
+    .await?;
+    fixture.backend.bring_up().await?;
+    expect(&rig.reaches(id, Completed).await?, Completed, [1, 0, 0])?;
+    ensure!(!rig.more_started().await);
+    rig.enqueue(1).await?;
+    ensure!(rig.started().await?.number == 1);
+    Ok(())
+}
+
+async fn an_outage_longer_than_the_lease_is_no_crash(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let jobs = rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
+    let worker =
+        || rig.worker().concurrency(1).lease(ms(1500)).keep_running_without_lease().build();
+    let _workers = (worker()?.start().await?, worker()?.start().await?);
+    let runs = rig.started_many(2).await?;
+    fixture.backend.take_down().await?;
+    sleep(ms(2500)).await;
+    fixture.backend.bring_up().await?;
+    // Long enough for each worker to have judged the other.
+    sleep(ms(2000)).await;
+    runs.into_iter().for_each(|run| run.complete());
+    for job in jobs {
+        expect(&rig.reaches(job.id(), Completed).await?, Completed, [1, 0, 0])?;
+    }
+    Ok(())
+}
