@@ -1,0 +1,58 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use winddown_core::store::{Exchange, JobStore, Want, WorkerId, WorkerInfo};
+use winddown_core::{Error, RunEnd};
+use winddown_sqlite::SqliteStore;
+
+use crate::support::{Pay, Queue, next};
+
+/// On one thread, so that the timer proves that no call blocks it.
+#[tokio::test]
+async fn a_worker_that_only_waits_for_the_write_lock_keeps_its_jobs() -> Result<()> {
+    let queue = Queue::new().await?;
+    let jobs = queue.client.enqueue_many([Pay(1), Pay(2)]).await?;
+    let (worker, mut started) = queue.worker();
+    let _worker = worker.lease(Duration::from_secs(1)).build()?.start().await?;
+    let ((_, first), (ctx, second)) = (next(&mut started).await?, next(&mut started).await?);
+    let _watching = queue.worker().0.build()?.start().await?;
+
+    let blocker = queue.connection()?;
+    blocker.execute_batch("BEGIN IMMEDIATE")?;
+    first.send(()).unwrap();
+    let error = queue.client.enqueue(Pay(3)).queue("other").await.unwrap_err();
+    assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+    assert!(error.to_string().contains("app.db\" is locked"), "{error}");
+    ctx.check()?;
+
+    drop(blocker);
+    queue.completed(jobs[0].id()).await?;
+    second.send(()).unwrap();
+    for job in jobs {
+        assert_eq!(queue.completed(job.id()).await?.history().len(), 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dead_workers_jobs_come_back_without_waiting_for_its_lease() -> Result<()> {
+    let queue = Queue::new().await?;
+    let id = queue.client.enqueue(Pay(1)).await?.id();
+    let info = WorkerInfo::builder()
+        .id(WorkerId::generate())
+        .name("dead")
+        .lease(Duration::from_secs(3600));
+    let info = info.queues(vec!["default".into()]).kinds(vec!["pay".into()]).build();
+    let dead = SqliteStore::builder(&queue.path).connect().await?.join(Arc::new(info)).await?;
+    let wants = vec![Want::builder().queue("default").limit(1).build()];
+    dead.exchange(Arc::new(Exchange::builder().number(1).wants(wants).build())).await?;
+    let (worker, mut started) = queue.worker();
+    let _worker = worker.build()?.start().await?;
+
+    // This frees the file lock, as the death of its process would.
+    drop(dead);
+    next(&mut started).await?.1.send(()).unwrap();
+    assert_eq!(queue.completed(id).await?.history()[0].end(), RunEnd::Crashed);
+    Ok(())
+}

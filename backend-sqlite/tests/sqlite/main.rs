@@ -1,0 +1,6 @@
+//! What only SQLite has. The conformance suite is run by `winddown-testkit`.
+
+mod files;
+mod locks;
+mod support;
+mod transactions;

@@ -1,0 +1,81 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use tempfile::TempDir;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use winddown_core::{Client, Context, Job, JobId, JobRecord, JobState, Worker, WorkerBuilder};
+use winddown_sqlite::SqliteStore;
+use winddown_sqlite::rusqlite::Connection;
+
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Pay(pub(crate) u32);
+
+impl Job for Pay {
+    const KIND: &'static str = "pay";
+    type Output = u32;
+}
+
+/// A queue in a file that also has an application's table.
+pub(crate) struct Queue {
+    pub(crate) client: Client,
+    pub(crate) path: PathBuf,
+    _folder: TempDir,
+}
+
+/// A run that has started, and the way to end it. Dropping the sender fails it.
+pub(crate) type Started = (Context, oneshot::Sender<()>);
+
+pub(crate) async fn connect(path: &Path) -> winddown_core::Result<Client> {
+    SqliteStore::builder(path).connect().await.map(Client::new)
+}
+
+impl Queue {
+    pub(crate) async fn new() -> Result<Self> {
+        let folder = TempDir::new()?;
+        let path = folder.path().join("app.db");
+        Connection::open(&path)?.execute_batch("CREATE TABLE payments (amount)")?;
+        Ok(Self { client: connect(&path).await?, path, _folder: folder })
+    }
+
+    pub(crate) fn connection(&self) -> Result<Connection> {
+        Ok(Connection::open(&self.path)?)
+    }
+
+    pub(crate) fn payments(&self) -> Result<u32> {
+        Ok(self.connection()?.query_row("SELECT count(*) FROM payments", [], |row| row.get(0))?)
+    }
+
+    pub(crate) fn worker(&self) -> (WorkerBuilder, mpsc::UnboundedReceiver<Started>) {
+        async fn pay(
+            job: Pay,
+            ctx: Context,
+            starts: mpsc::UnboundedSender<Started>,
+        ) -> Result<u32> {
+            let (end, ended) = oneshot::channel();
+            starts.send((ctx, end))?;
+            Ok(ended.await.map(|()| job.0)?)
+        }
+        let (starts, started) = mpsc::unbounded_channel();
+        (Worker::builder(self.client.clone()).handle_with(&starts, pay), started)
+    }
+
+    pub(crate) async fn completed(&self, id: JobId) -> Result<JobRecord> {
+        let wait = async {
+            loop {
+                match self.client.job(id).await?.context("no such job")? {
+                    job if job.state() == JobState::Completed => return Ok(job),
+                    _ => sleep(Duration::from_millis(5)).await,
+                }
+            }
+        };
+        timeout(PATIENCE, wait).await?
+    }
+}
+
+pub(crate) async fn next(started: &mut mpsc::UnboundedReceiver<Started>) -> Result<Started> {
+    timeout(PATIENCE, started.recv()).await?.context("the worker has gone")
+}

@@ -1,0 +1,28 @@
+//! The smallest worker that stops properly. Press Ctrl-C while it works, and run it again.
+
+use std::time::Duration;
+
+use winddown::{Context, Job, Worker};
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Resize(String);
+
+impl Job for Resize {
+    const KIND: &'static str = "resize";
+    type Output = ();
+}
+
+async fn resize(Resize(path): Resize, ctx: Context) -> anyhow::Result<()> {
+    println!("resizing {path}, attempt {}", ctx.attempt());
+    ctx.until_cancelled(tokio::time::sleep(Duration::from_secs(30))).await?;
+    Ok(())
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let client = winddown::connect("sqlite://jobs.db").await?; // or postgres://, redis://
+    client.enqueue(Resize("cat.png".into())).await?;
+
+    let worker = Worker::builder(client).handle(resize).soft_stop_timeout(Duration::from_secs(2));
+    worker.build()?.run_and_exit().await // works until SIGINT or SIGTERM, then stops
+}

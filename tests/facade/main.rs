@@ -1,0 +1,9 @@
+//! The facade, and the examples as processes.
+
+mod connect;
+#[cfg(all(unix, feature = "sqlite"))]
+mod examples;
+#[cfg(all(unix, feature = "sqlite"))]
+mod pipeline;
+#[cfg(feature = "sqlite")]
+mod settings;

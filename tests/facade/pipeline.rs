@@ -1,0 +1,105 @@
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use winddown::{Client, JobState};
+
+use crate::examples::{Example, PATIENCE};
+
+const FILES: u64 = 300;
+
+/// A folder with an `in` of files that compress slowly, nested and oddly named.
+fn folder() -> Result<TempDir> {
+    let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(1));
+    for number in 0..FILES {
+        let path = folder.path().join(format!("in/part {}/é {number}.txt", number % 7));
+        fs::create_dir_all(path.parent().context("no folder")?)?;
+        let length = if number % 10 == 0 { 0 } else { 40_000 };
+        fs::write(path, (0..length).map(|_| rng.u8(b'a'..=b'c')).collect::<Vec<_>>())?;
+    }
+    Ok(folder)
+}
+
+fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = walkdir::WalkDir::new(folder).into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok(entries.into_iter().map(|entry| entry.into_path()).filter(|path| path.is_file()).collect())
+}
+
+fn check_output(folder: &Path) -> Result<()> {
+    let (input, output) = (folder.join("in"), folder.join("out"));
+    ensure!(files(&output)?.len() as u64 == FILES, "a file is missing or left over");
+    for path in files(&input)? {
+        let packed = output.join(path.strip_prefix(&input)?).with_added_extension("gz");
+        let (mut gzip, mut unpacked) =
+            (flate2::read::GzDecoder::new(fs::File::open(packed)?), Vec::new());
+        gzip.read_to_end(&mut unpacked)?;
+        ensure!(unpacked == fs::read(&path)?, "{path:?} differs");
+        let hash: String =
+            Sha256::digest(&unpacked).iter().map(|byte| format!("{byte:02x}")).collect();
+        ensure!(gzip.header().and_then(|header| header.comment()) == Some(hash.as_bytes()));
+    }
+    Ok(())
+}
+
+async fn until_count(client: &Client, state: JobState, least: u64) -> Result<()> {
+    let wait = async {
+        while client.counts().await?.total(state) < least {
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(PATIENCE, wait).await?
+}
+
+#[tokio::test]
+async fn it_resumes_after_each_kind_of_stop_and_leaves_no_temporary_file() -> Result<()> {
+    let folder = folder()?;
+    let client =
+        winddown::connect(&format!("sqlite://{}/pipeline.db", folder.path().display())).await?;
+    let start = || Example::start("pipeline", folder.path(), &["in", "out"]);
+    for (signal, opening) in
+        [(Signal::INT, "packing 300"), (Signal::TERM, "resuming"), (Signal::KILL, "resuming")]
+    {
+        let done = client.counts().await?.total(JobState::Completed);
+        let mut example = start()?;
+        until_count(&client, JobState::Completed, done + 5).await?;
+        example.signal(signal)?;
+        assert!(example.line().await?.starts_with(opening));
+        let (status, text) = example.end().await?;
+        if signal != Signal::KILL {
+            assert!(status.success() && text.contains("winddown: stopped by SIG"), "{text}");
+            let packed = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "gz");
+            assert!(files(&folder.path().join("out"))?.iter().all(packed));
+        }
+    }
+    let (status, text) = start()?.end().await?;
+    assert!(status.success() && text.contains("resuming") && text.contains("all done"), "{text}");
+    assert_eq!(client.counts().await?.total(JobState::Completed), FILES);
+    check_output(folder.path())
+}
+
+/// One worker has two slots, so three jobs running at once show that two share the work.
+async fn two_workers_share_the_work(url: &str) -> Result<()> {
+    let (folder, client) = (folder()?, winddown::connect(url).await?);
+    let start = || Example::start("pipeline", folder.path(), &["in", "out", url]);
+    let mut first = start()?;
+    ensure!(first.line().await?.starts_with("packing 300"));
+    let second = start()?;
+    until_count(&client, JobState::Running, 3).await?;
+    for example in [first, second] {
+        let (status, text) = example.end().await?;
+        ensure!(status.success() && text.contains("all done"), "{text}");
+    }
+    ensure!(client.counts().await?.total(JobState::Completed) == FILES);
+    check_output(folder.path())
+}
+
+#[tokio::test]
+async fn two_workers_share_the_work_on_sqlite() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    two_workers_share_the_work(&format!("sqlite://{}/jobs.db", folder.path().display())).await
+}
