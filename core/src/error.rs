@@ -102,6 +102,14 @@ impl Error {
         Self::Store { message: message.into(), source: source.into() }
     }
 
+    /// The refusal of a job whose parent is not in the store, for backends.
+    pub fn unknown_parent(parent: crate::JobId) -> Self {
+        Self::Invalid(format!(
+            "parent {parent} is not in the store, so nothing was enqueued; it may have been pruned. \
+             Enqueue a parent before its dependants, or in the same call"
+        ))
+    }
+
     /// An [`Error::Os`], for backends. `action` follows the words "could not".
     pub fn os(action: impl Into<String>, source: std::io::Error) -> Self {
         Self::Os { action: action.into(), source }

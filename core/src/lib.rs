@@ -21,7 +21,9 @@ pub use async_trait::async_trait;
 
 pub use crate::client::{Client, Counts, Enqueue, Enqueued, JobRecord, JobSpec};
 pub use crate::error::{BoxError, Error, Result};
-pub use crate::job::{Backoff, Job, JobId, JobOptions, JobState, RunEnd, RunRecord};
+pub use crate::job::{
+    Backoff, CancelCause, Job, JobId, JobOptions, JobState, Rate, RunEnd, RunRecord, WaitingFor,
+};
 #[cfg(unix)]
 pub use crate::run::Child;
 pub use crate::run::{CancelReason, Context, Interrupted, Permanent, Snooze};

@@ -97,12 +97,12 @@ async fn a_stuck_claim_is_rescued_once_it_commits_and_holds_up_no_other_rescue()
 async fn a_heartbeat_waits_behind_neither_an_exchange_nor_a_leave() -> Result<()> {
     let database = Database::new().await?;
     let (worker, _gate, _claiming) = claim_at_gate(&database).await?;
-    assert!(soon("a heartbeat", worker.heartbeat(false)).await??.live);
+    assert!(soon("a heartbeat", worker.heartbeat(0)).await??.live);
 
     let leaver = Arc::clone(&worker);
     tokio::spawn(async move { leaver.leave(10).await });
     waiting(&database, 2).await?;
-    assert!(soon("a heartbeat", worker.heartbeat(true)).await??.live);
+    assert!(soon("a heartbeat", worker.heartbeat(1)).await??.live);
     Ok(())
 }
 

@@ -71,11 +71,11 @@ async fn a_worker_reconnects_with_the_pools_new_password() -> Result<()> {
     execute(&server.url(), "ALTER ROLE app PASSWORD 'new'").await?;
     let end = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE usename = 'app'";
     execute(&server.url(), end).await?;
-    assert!(matches!(worker.heartbeat(false).await, Err(Error::Unavailable { .. })));
-    assert!(matches!(worker.heartbeat(false).await, Err(Error::Store { .. })));
+    assert!(matches!(worker.heartbeat(0).await, Err(Error::Unavailable { .. })));
+    assert!(matches!(worker.heartbeat(0).await, Err(Error::Store { .. })));
 
     pool.set_connect_options(options.password("new"));
-    assert!(worker.heartbeat(false).await?.live);
+    assert!(worker.heartbeat(0).await?.live);
     soon("the listener to return", worker.wait()).await?;
     let id = enqueue(&store).await?;
     soon("a hint", worker.wait()).await?;

@@ -201,7 +201,7 @@ pub(crate) async fn exercise(store: &PostgresStore) -> Result<()> {
     let id = enqueue(store).await?;
     let claims = claim(&*worker, 1, 10).await?;
     ensure!(claims.len() == 1 && claims[0].job == id, "claimed {claims:?}");
-    ensure!(worker.heartbeat(false).await?.live);
+    ensure!(worker.heartbeat(0).await?.live);
     ensure!(worker.leave(10).await?.len() == 1 && worker.rescue(None, 10).await?.len() == 1);
     worker.settle([completion(&claims[0])].into()).await?;
     ensure!(worker.leave(10).await?.is_empty() && worker.prune(10).await? == 0);

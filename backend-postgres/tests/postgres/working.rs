@@ -84,7 +84,7 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
 
     let watcher = database.store().await?;
     let rescuer = join(&watcher).await?;
-    let now = async || anyhow::Ok(rescuer.heartbeat(false).await?.now);
+    let now = async || anyhow::Ok(rescuer.heartbeat(0).await?.now);
     let end = now().await? + 3 * i64::try_from(LEASE.as_millis())?;
     while now().await? < end {
         assert_eq!(rescuer.rescue(Some(now().await?), 10).await?, []);

@@ -52,7 +52,7 @@ async fn a_worker_whose_result_was_rolled_back_is_made_to_leave() -> Result<()> 
 
         redis.server().restart()?;
         let told = async || match by_heartbeat {
-            true => Ok(worker.heartbeat(false).await.is_ok_and(|heartbeat| !heartbeat.live)),
+            true => Ok(worker.heartbeat(0).await.is_ok_and(|heartbeat| !heartbeat.live)),
             false => Ok(worker.exchange(claiming(5)).await.is_ok_and(|reply| !reply.live)),
         };
         until("it is told that it is gone", told).await?;
@@ -105,7 +105,7 @@ async fn a_call_does_not_wait_behind_one_that_was_dropped() -> Result<()> {
     let worker = join(&store).await?;
     proxy.silence_existing();
     let calls = async || {
-        let (job, heartbeat) = (enqueue(&store), worker.heartbeat(false));
+        let (job, heartbeat) = (enqueue(&store), worker.heartbeat(0));
         tokio::try_join!(job, heartbeat, worker.exchange(claiming(1)), worker.prune(1))
     };
     assert!(timeout(Duration::from_millis(50), calls()).await.is_err());
@@ -120,12 +120,12 @@ async fn a_heartbeat_does_not_wait_behind_other_calls() -> Result<()> {
     let worker = join(&RedisStore::connect(&proxy.url(&redis.url())?).await?).await?;
     proxy.silence_existing();
     // This moves heartbeats, and nothing else, to a connection that works.
-    assert!(timeout(Duration::from_millis(50), worker.heartbeat(false)).await.is_err());
+    assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
     tokio::select! {
         biased;
         reply = worker.exchange(claiming(1)) => panic!("the exchange was answered: {reply:?}"),
         reply = worker.prune(1) => panic!("pruning was answered: {reply:?}"),
-        heartbeat = timeout(PATIENCE, worker.heartbeat(false)) => assert!(heartbeat??.live),
+        heartbeat = timeout(PATIENCE, worker.heartbeat(0)) => assert!(heartbeat??.live),
     }
     Ok(())
 }

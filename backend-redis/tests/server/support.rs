@@ -93,7 +93,7 @@ pub(crate) async fn exercise(store: &RedisStore) -> Result<()> {
     ensure!(store.counts().await?.len() == 1);
     let claimed = worker.exchange(claiming(1)).await?.claimed;
     ensure!(claimed.len() == 1 && state(store, id).await? == Some(JobState::Running));
-    ensure!(worker.heartbeat(true).await?.live);
+    ensure!(worker.heartbeat(1).await?.live);
     ensure!(worker.leave(10).await?.len() == 1);
     ensure!(worker.rescue(Some(0), 10).await?.len() == 1);
     let settlements = completing(2, &claimed[0].claim).settlements.clone();

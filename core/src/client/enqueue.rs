@@ -115,17 +115,15 @@ impl<T: Send + 'static> Enqueue<T> {
     /// With sqlx on PostgreSQL, write `.tx(&mut tx).await`. With rusqlite, write `.tx(&tx)`, which
     /// blocks as rusqlite does. A transaction of another backend is an [`Error::Invalid`].
     pub fn tx<S: JobStore, X: Transaction<S>>(self, tx: X) -> X::Reply<T> {
-        let prepared = self.prepare();
-        tx.apply(prepared.and_then(|(client, jobs, reply)| {
-            Ok((client.store_as()?, Write::Enqueue(jobs), reply))
-        }))
+        let (client, jobs, reply) = self.prepare();
+        tx.apply(jobs.and_then(|jobs| Ok((client.store_as()?, Write::Enqueue(jobs)))), |_| reply)
     }
 
-    fn prepare(self) -> Result<(Client, Vec<NewJob>, T)> {
+    fn prepare(self) -> (Client, Result<Vec<NewJob>>, T) {
         let Self { client, jobs, options, reply } = self;
         let check = |(id, job): (_, JobSpec)| job.options(options.clone()).into_job(id, &client);
-        let jobs = jobs?.into_iter().map(check).collect::<Result<_>>()?;
-        Ok((client, jobs, reply))
+        let jobs = jobs.and_then(|jobs| jobs.into_iter().map(check).collect());
+        (client, jobs, reply)
     }
 }
 
@@ -135,7 +133,8 @@ impl<T: Send + 'static> IntoFuture for Enqueue<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (client, jobs, reply) = self.prepare()?;
+            let (client, jobs, reply) = self.prepare();
+            let jobs = jobs?;
             if !jobs.is_empty() {
                 let micros = jobs.iter().map(|job| 400 + job.args.len() as u64 / 5).sum();
                 let jobs = Arc::<[NewJob]>::from(jobs);

@@ -44,7 +44,18 @@ impl JobSpec {
         client.check_size(what, &args)?;
         let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());
         let options = options.policy.encode();
-        Ok(NewJob { id, queue, kind: kind.into_owned(), args, options, priority, due })
+        Ok(NewJob {
+            id,
+            queue,
+            kind: kind.into_owned(),
+            args,
+            options,
+            priority,
+            due,
+            unique: None,
+            parents: None,
+            key: None,
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod backoff;
 pub(crate) mod history;
 mod id;
 mod options;
+mod rate;
 mod state;
 
 use serde::Serialize;
@@ -14,7 +15,8 @@ pub use self::history::{RunEnd, RunRecord};
 pub use self::id::{JobId, WorkerId};
 pub use self::options::JobOptions;
 pub(crate) use self::options::RunPolicy;
-pub use self::state::JobState;
+pub use self::rate::Rate;
+pub use self::state::{CancelCause, JobState, WaitingFor};
 
 /// A kind of job. A value of the type is one job's arguments, stored as JSON.
 ///

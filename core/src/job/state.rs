@@ -1,15 +1,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
+use crate::{Error, JobId};
 
 /// Where a job is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum JobState {
-    /// Waiting for its start time, a retry or the end of a snooze.
+    /// Held back by other jobs: its parents, or those ahead of it under its key.
+    Waiting,
+    /// Before its start time, a retry or the end of a snooze.
     Scheduled,
-    /// Waiting for a worker.
+    /// Free for a worker to claim.
     Ready,
     /// Held by a worker.
     Running,
@@ -17,26 +19,38 @@ pub enum JobState {
     Completed,
     /// Out of attempts, over its crash limit, or failed permanently. Final.
     Failed,
+    /// Called off before it completed. Final.
+    Cancelled,
 }
 
 impl JobState {
-    const ALL: [Self; 5] =
-        [Self::Scheduled, Self::Ready, Self::Running, Self::Completed, Self::Failed];
+    /// Every state, in the order of a job's life.
+    pub const ALL: &[Self] = &[
+        Self::Waiting,
+        Self::Scheduled,
+        Self::Ready,
+        Self::Running,
+        Self::Completed,
+        Self::Failed,
+        Self::Cancelled,
+    ];
 
     /// The state's lower-case name, as it is stored and printed.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Waiting => "waiting",
             Self::Scheduled => "scheduled",
             Self::Ready => "ready",
             Self::Running => "running",
             Self::Completed => "completed",
             Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
         }
     }
 
     /// Whether the job has ended for good.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed)
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
     }
 }
 
@@ -50,7 +64,39 @@ impl FromStr for JobState {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|state| state.as_str() == text);
+        let found = Self::ALL.iter().copied().find(|state| state.as_str() == text);
         found.ok_or_else(|| Error::Invalid(format!("{text:?} is not a job state")))
+    }
+}
+
+/// What holds a [waiting](JobState::Waiting) job back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitingFor {
+    /// A parent that has not ended.
+    Parents,
+    /// The jobs ahead of it under its key.
+    Key,
+}
+
+/// Why a job was [cancelled](JobState::Cancelled).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CancelCause {
+    /// Someone asked for it.
+    Requested,
+    /// This newer job with the same unique key took its place.
+    Replaced(JobId),
+    /// This parent failed, was cancelled or was deleted.
+    Parent(JobId),
+}
+
+impl fmt::Display for CancelCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Requested => f.write_str("cancelled on request"),
+            Self::Replaced(job) => write!(f, "replaced by job {job}"),
+            Self::Parent(job) => write!(f, "its parent {job} did not complete"),
+        }
     }
 }

@@ -119,11 +119,14 @@ impl Context {
         tx: X,
         output: &impl Serialize,
     ) -> X::Reply<()> {
-        tx.apply(self.client().store_as().and_then(|store| {
-            let output = self.client().encode_output(output)?;
-            self.0.state.lock().completed_in_tx = true;
-            Ok((store, Write::Settle(self.0.settlement(End::Completed { output })), ()))
-        }))
+        tx.apply(
+            self.client().store_as().and_then(|store| {
+                let output = self.client().encode_output(output)?;
+                self.0.state.lock().completed_in_tx = true;
+                Ok((store, Write::Settle(self.0.settlement(End::Completed { output }))))
+            }),
+            drop,
+        )
     }
 }
 

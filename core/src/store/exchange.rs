@@ -35,7 +35,8 @@ pub struct Exchange {
 ///
 /// The store first makes the queue's due jobs ready (the earliest 1,000 at least). It then claims
 /// ready jobs of the worker's kinds by highest priority, then earliest due time, then arrival. One
-/// process's ids rise, so the id may stand for arrival.
+/// process's ids rise, so the id may stand for arrival. It claims no more than the queue's
+/// [settings](super::QueueSetting) allow.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
 #[non_exhaustive]
@@ -90,7 +91,7 @@ pub enum Next {
     Schedule(Duration),
     /// Final.
     Finish {
-        /// Which final state.
+        /// Completed or failed.
         state: JobState,
         /// What the handler returned.
         output: Option<String>,
@@ -125,5 +126,6 @@ pub struct Reply {
     #[builder(default)]
     pub claimed: Vec<ClaimedJob>,
     /// How long until the first job still scheduled in a wanted queue is due; zero if it already is.
+    /// It is sooner if a queue's rate cut a claim short and will allow another by then.
     pub next_due: Option<Duration>,
 }

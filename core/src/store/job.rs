@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use super::{UnixMs, WorkerId};
-use crate::{JobId, JobState};
+use super::{Key, Parents, Unique, UnixMs, WorkerId};
+use crate::{CancelCause, JobId, JobState, WaitingFor};
 
 /// A job to store.
 #[derive(Clone, Debug, PartialEq, Builder)]
@@ -23,9 +23,15 @@ pub struct NewJob {
     /// From -1000 to 1000. Higher runs first.
     #[builder(default)]
     pub priority: i16,
-    /// When it may start. It is scheduled if that is still to come, and otherwise ready.
+    /// When it may start. Unless it waits, it is scheduled until then, and then ready.
     #[builder(default = Due::After(Duration::ZERO))]
     pub due: Due,
+    /// Its unique key, which is looked at first.
+    pub unique: Option<Unique>,
+    /// The jobs that it waits for.
+    pub parents: Option<Parents>,
+    /// The line that it then waits in.
+    pub key: Option<Key>,
 }
 
 /// When a job may start: never before 1970, nor after the year 9999.
@@ -138,6 +144,17 @@ pub struct StoredJob {
     pub output: Option<String>,
     /// Its history.
     pub history: Option<String>,
+    /// The worker that holds it, while it is running.
+    pub worker: Option<WorkerId>,
+    /// Its key.
+    pub key: Option<Key>,
+    /// The parents that it was enqueued with, in that order, whether or not they are still stored.
+    #[builder(default)]
+    pub parents: Vec<JobId>,
+    /// What it waits for, while it is waiting.
+    pub waiting_for: Option<WaitingFor>,
+    /// Why it was cancelled or, while it is running, why it is to be.
+    pub cancel_cause: Option<CancelCause>,
 }
 
 /// How many jobs of a queue are in a state.

@@ -17,9 +17,23 @@
 //!    and returned byte for byte. Names are 1 to 128 bytes of UTF-8 with no control characters.
 //! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, and a
 //!    heartbeat the same however many jobs the worker holds.
+//! 7. **Every end of a job goes through one routine**, be it a settlement, a cancel, a replacement
+//!    or a delete. It frees the job's [unique key](Unique) and its place under its [`Key`], and
+//!    *releases* the [dependants](Parents) and the line that waited for it, which may end more jobs.
+//!    A released job keeps its due time, and wakes the workers of its queue.
+//! 8. **Releasing is bounded, and always gets done.** A call does at least the first 1,000 steps of
+//!    what it sets off, except inside the application's transaction or behind a lock that one holds.
+//!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
+//!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
+//!
+//! A method that takes a limit returns that many if there are that many, unless it says otherwise.
+//! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable).
 
+mod admin;
+mod admission;
 mod exchange;
 mod job;
+mod schedule;
 mod transaction;
 mod worker;
 
@@ -30,10 +44,13 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
+pub use self::admin::{Action, AdminStore, Page, Query, QueueSetting, StoredQueue};
+pub use self::admission::{Collision, Key, Parents, Unique};
 pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
+pub use self::schedule::{Firing, Schedule};
 pub use self::transaction::{Transaction, Write};
-pub use self::worker::{Heartbeat, Orphan, WorkerInfo};
+pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
 pub use crate::job::WorkerId;
 use crate::{JobId, Result};
 
@@ -54,12 +71,17 @@ pub(crate) fn system_time(time: UnixMs) -> SystemTime {
 ///
 /// Its methods are called from the application's runtimes.
 #[async_trait]
-pub trait JobStore: Any + Debug + Send + Sync {
+pub trait JobStore: AdminStore + Any + Debug {
     /// Stores all of `jobs` or none, and wakes the workers of their queues.
     ///
-    /// A job whose id is already stored is left as it is, which makes a retry harmless. There are
-    /// at most 100,000 jobs, with distinct ids and at most 64 MiB of arguments.
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()>;
+    /// They are admitted in order, as if one by one, and the collisions come back in that order. A
+    /// job whose id is already stored is left as it is, and repeats its collision if it replaced
+    /// another, which makes a retry harmless. A parent that is not stored is an
+    /// [`Error::unknown_parent`](crate::Error::unknown_parent).
+    ///
+    /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
+    /// 100,000 parents.
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>>;
 
     /// Reads one job. A scheduled job that is due reads as ready.
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>>;
@@ -78,14 +100,15 @@ pub trait JobStore: Any + Debug + Send + Sync {
 /// One worker's handle to the store. See the [module's rules](self).
 ///
 /// Three lines of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
-/// (`rescue`, `settle` and `prune`). A heartbeat must never wait behind the other two. Dropping the
+/// (rescue, pruning and schedules). A heartbeat must never wait behind the other two. Dropping the
 /// handle closes its connections and changes nothing in the store.
 #[async_trait]
 pub trait WorkerStore: Send + Sync {
     /// Renews the lease if the record is live, even if it has run out. Never recreates a record.
     ///
-    /// `stopping` says that the worker's stop has begun. Once true, it stays true in the record.
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat>;
+    /// `phase` is 0 until the worker is stopping, and then rises to 3 at most. The record keeps the
+    /// highest that it has been given.
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat>;
 
     /// Saves checkpoints and settlements and then claims jobs, in one commit.
     ///
@@ -120,6 +143,17 @@ pub trait WorkerStore: Send + Sync {
     /// Applies the settlements of orphans, each under the token that it was claimed with.
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals>;
 
-    /// Deletes up to `limit` final jobs whose time to be kept has passed, and says how many.
+    /// Deletes up to `limit` final jobs whose time to be kept has passed, and up to `limit` unique
+    /// keys whose windows have. Returns the larger of the two numbers.
+    ///
+    /// Parents that must stay never keep it from the other jobs for good. It may count one that it
+    /// passes over, and need not look at that one again until its dependants are final.
     async fn prune(&self, limit: usize) -> Result<usize>;
+
+    /// Up to `limit` schedules whose `next_at` is `by` or earlier, the earliest first.
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>>;
+
+    /// If the stored schedule still has the `timing` and `next_at` that were read, moves `next_at`
+    /// on and enqueues the jobs, in one commit. Returns whether it did.
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool>;
 }

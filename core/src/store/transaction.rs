@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{JobStore, NewJob, Settlement};
+use super::{Collision, JobStore, NewJob, Settlement};
 use crate::Result;
 
 /// A write to make inside the application's transaction.
@@ -21,6 +21,11 @@ pub trait Transaction<S: JobStore> {
     /// `Result<T>` for a blocking driver, or a future of it.
     type Reply<T: Send + 'static>;
 
-    /// Makes the write and yields the `T`, or yields the error that core met in preparing it.
-    fn apply<T: Send + 'static>(self, prepared: Result<(Arc<S>, Write, T)>) -> Self::Reply<T>;
+    /// Makes the write and yields what `finish` makes of its collisions, or yields the error that
+    /// core met in preparing it.
+    fn apply<T: Send + 'static>(
+        self,
+        prepared: Result<(Arc<S>, Write)>,
+        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+    ) -> Self::Reply<T>;
 }

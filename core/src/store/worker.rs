@@ -3,6 +3,7 @@ use std::time::Duration;
 use bon::Builder;
 
 use super::{Claim, UnixMs, WorkerId};
+use crate::JobId;
 
 /// A worker that is joining the store.
 #[derive(Clone, Debug, PartialEq, Builder)]
@@ -19,6 +20,27 @@ pub struct WorkerInfo {
     pub queues: Vec<String>,
     /// The kinds that it has handlers for; at least one. It claims no others.
     pub kinds: Vec<String>,
+    /// What else core tells people about it, as JSON.
+    #[builder(default = "{}")]
+    pub details: String,
+}
+
+/// A worker's live record.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct StoredWorker {
+    /// What it joined with. The lease is in whole milliseconds.
+    pub info: WorkerInfo,
+    /// When it joined.
+    pub joined_at: UnixMs,
+    /// When its lease was last renewed.
+    pub renewed_at: UnixMs,
+    /// The highest phase of its heartbeats.
+    pub phase: u8,
+    /// How many jobs it holds.
+    pub jobs: u64,
+    /// Whether it has been asked to stop.
+    pub stop_requested: bool,
 }
 
 /// The store's answer to a heartbeat.
@@ -29,6 +51,14 @@ pub struct Heartbeat {
     pub live: bool,
     /// The store's present time.
     pub now: UnixMs,
+    /// The jobs that a live worker holds and that are to be cancelled: all, or any 1,000 of them.
+    #[builder(default)]
+    pub cancelled: Vec<JobId>,
+    /// Whether a live worker has been asked to stop.
+    #[builder(default)]
+    pub stop: bool,
+    /// The earliest `next_at` of any schedule.
+    pub next_tick: Option<UnixMs>,
 }
 
 /// A job held by a worker that is gone.

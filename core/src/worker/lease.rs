@@ -51,7 +51,9 @@ pub(super) async fn keep(
     let (mut pauses, mut uptime) = (Pauses::new(), Uptime::default());
     loop {
         let (sent_at, stopping) = (Instant::now(), stop.phase() >= Phase::Draining);
-        match within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(stopping)).await {
+        match within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(stopping.into()))
+            .await
+        {
             Ok(beat) => {
                 let lease = if beat.live { Lease::renewed(control, sent_at) } else { Lease::Lost };
                 control.update(|runs, now| runs.set_lease(lease, now));

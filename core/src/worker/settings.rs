@@ -28,6 +28,7 @@ impl Settings {
             id: WorkerId::generate(),
             name: self.name.clone(),
             lease: self.lease,
+            details: "{}".to_owned(),
             queues: self.queues.keys().cloned().collect(),
             kinds: self.handlers.keys().cloned().collect(),
         }

@@ -40,7 +40,7 @@ async fn a_heartbeat_renews_its_own_lease_and_no_other(fixture: &Fixture) -> Res
     let rescuer = store.rescuer().await?;
     let before = rescuer.let_pass(MOMENT).await?;
     // A worker that is stopping needs its lease as much as any.
-    ensure!(beating.heartbeat(true).await?.live, "a new worker is not live");
+    ensure!(beating.heartbeat(1).await?.live, "a new worker is not live");
     let after = rescuer.now().await?;
 
     assert_eq!(orphaned(&rescuer.rescue(Some(before + millis(HOUR)), BATCH).await?), lost);
@@ -85,7 +85,7 @@ async fn a_heartbeat_does_not_recreate_a_record(fixture: &Fixture) -> Result<()>
     let footprint = fixture.backend.footprint().await?;
     for worker in [&left, &rescued] {
         let before = rescuer.now().await?;
-        let heartbeat = worker.heartbeat(true).await?;
+        let heartbeat = worker.heartbeat(1).await?;
         ensure!(!heartbeat.live && heartbeat.now >= before, "{heartbeat:?} after {before}");
         assert_eq!(worker.claim(1).await?, []);
     }

@@ -177,7 +177,7 @@ async fn assert_recovers(link: &Link, worker: &Worker) -> Result<()> {
     let batch: Arc<[NewJob]> = jobs(1).into();
     let exchange = worker.prepare_claim(10);
     let (heartbeat, ..) = tokio::try_join!(
-        retry(|| worker.heartbeat(false)),
+        retry(|| worker.heartbeat(0)),
         retry(|| worker.rescue(None, 1)),
         retry(|| link.store.enqueue(batch.clone())),
     )?;
@@ -189,7 +189,7 @@ async fn assert_recovers(link: &Link, worker: &Worker) -> Result<()> {
 
 async fn no_call_waits_behind_one_that_was_dropped(fixture: &Fixture) -> Result<()> {
     let (_store, link, worker) = linked(fixture).await?;
-    tokio::try_join!(worker.heartbeat(false), worker.prune(1), link.store.counts())?;
+    tokio::try_join!(worker.heartbeat(0), worker.prune(1), link.store.counts())?;
     link.silence_existing();
     assert_recovers(&link, &worker).await
 }
@@ -223,7 +223,7 @@ async fn calls_fail_as_unavailable_while_the_link_is_cut_and_then_recover(
     for _ in 0..2 {
         tokio::join!(
             fails(link.store.counts()),
-            fails(worker.heartbeat(false)),
+            fails(worker.heartbeat(0)),
             fails(worker.exchange(worker.prepare(|_| {}))),
             fails(worker.prune(1)),
         );
@@ -241,7 +241,7 @@ async fn calls_recover_after_a_silence(fixture: &Fixture) -> Result<()> {
         let calls = async {
             tokio::try_join!(
                 link.store.counts(),
-                worker.heartbeat(false),
+                worker.heartbeat(0),
                 worker.exchange(worker.prepare(|_| {})),
                 worker.prune(1),
             )

@@ -49,7 +49,7 @@ async fn rescue_spares_live_workers(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (busy, [claim]) = store.busy_worker().await?;
     let idle = store.worker().await?;
-    busy.heartbeat(true).await?;
+    busy.heartbeat(1).await?;
     for rescuer in [&store.rescuer().await?, &Store::open(fixture).await?.rescuer().await?, &busy] {
         for expired_before in [None, Some(rescuer.now().await?)] {
             assert_eq!(rescuer.rescue(expired_before, BATCH).await?, []);
@@ -114,9 +114,9 @@ async fn the_stopping_flag_stays_and_reaches_the_orphans(fixture: &Fixture) -> R
     let store = Store::open(fixture).await?;
     let (stopping, [interrupted]) = store.busy_worker().await?;
     let (running, [crashed]) = store.busy_worker().await?;
-    stopping.heartbeat(true).await?;
-    stopping.heartbeat(false).await?;
-    running.heartbeat(false).await?;
+    stopping.heartbeat(1).await?;
+    stopping.heartbeat(0).await?;
+    running.heartbeat(0).await?;
     let orphans = store.rescuer().await?.rescue_others(BATCH).await?;
     let flags = orphans.iter().map(|orphan| (orphan.claim.job, orphan.stopping));
     assert_eq!(sorted(flags.collect()), [(interrupted.job, true), (crashed.job, false)]);

@@ -250,12 +250,12 @@ impl Worker {
     }
 
     pub(super) async fn is_live(&self) -> Result<bool> {
-        Ok(self.heartbeat(false).await?.live)
+        Ok(self.heartbeat(0).await?.live)
     }
 
     /// Reads the store's clock, which also renews this worker's lease.
     pub(super) async fn now(&self) -> Result<UnixMs> {
-        Ok(self.heartbeat(false).await?.now)
+        Ok(self.heartbeat(0).await?.now)
     }
 
     /// Waits until the store's clock has moved on by more than `time`, and reads it.

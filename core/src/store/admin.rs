@@ -1,0 +1,146 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bon::Builder;
+
+use super::{Due, Schedule, StoredJob, StoredWorker, UnixMs, WorkerId};
+use crate::{JobId, JobState, Rate, Result};
+
+/// The part of a [`JobStore`](super::JobStore) that looks at the queue and steers it.
+///
+/// Its methods are called from the application's runtimes. None may hold up workers for long.
+#[async_trait]
+pub trait AdminStore: Send + Sync {
+    /// The store's present time.
+    async fn now(&self) -> Result<UnixMs>;
+
+    /// Reads jobs that match, by falling id. A scheduled job that is due reads, and matches, as ready.
+    ///
+    /// To keep its work bounded the store may stop short of the limit, even with nothing found, but
+    /// it must get further with each call. It stops once the page holds 8 MiB of text.
+    async fn list(&self, query: Arc<Query>) -> Result<Page>;
+
+    /// Applies the action to each of at most 1,000 distinct jobs, in the order given, and returns
+    /// those that it changed. It passes over a job that is missing, that reads as none of `states`
+    /// (unless that is empty), or that the action does not apply to.
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>>;
+
+    /// Each queue that has a setting or a job that reads as ready, in any order.
+    async fn queues(&self) -> Result<Vec<StoredQueue>>;
+
+    /// Changes one setting of a queue, for the claims that begin after this returns, and wakes its
+    /// workers. A queue with no setting leaves nothing in the store.
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()>;
+
+    /// The live records of workers, in any order.
+    async fn workers(&self) -> Result<Vec<StoredWorker>>;
+
+    /// Makes a worker's heartbeats say [`stop`](super::Heartbeat::stop) from now on. Returns
+    /// whether its record is live.
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool>;
+
+    /// Adds a schedule, or replaces the one of that name. If the stored one has the same `timing`,
+    /// its `next_at` stays, so that registering it at every start loses and doubles no tick.
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()>;
+
+    /// Removes a schedule, and returns whether there was one.
+    async fn remove_schedule(&self, name: &str) -> Result<bool>;
+
+    /// Up to `limit` schedules whose names come after `after`, in the order of their names' bytes.
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>>;
+}
+
+/// Which jobs to list. They must match all that is set.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct Query {
+    /// Their queue.
+    pub queue: Option<String>,
+    /// Their kind.
+    pub kind: Option<String>,
+    /// The name of their [key](super::Key).
+    pub key: Option<String>,
+    /// Their states; any, if empty.
+    #[builder(default)]
+    pub states: Vec<JobState>,
+    /// Only ids below this one, which need not be stored.
+    pub before: Option<JobId>,
+    /// From 1 to 1,000.
+    pub limit: usize,
+}
+
+/// Some of the jobs that match a [`Query`].
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Page {
+    /// The jobs.
+    pub jobs: Vec<StoredJob>,
+    /// The `before` that goes on from here, or `None` if there is nothing further.
+    pub next: Option<JobId>,
+}
+
+/// What to do to a job. A backend must handle every variant, so the list is exhaustive.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    /// Ends a waiting, scheduled or ready job as cancelled, with
+    /// [`CancelCause::Requested`](crate::CancelCause::Requested).
+    ///
+    /// A running job only gets that cause, which counts as a change the first time. Its worker's
+    /// heartbeats then list it, and a settlement that would requeue or schedule it ends it as
+    /// cancelled instead. A settlement that finishes it removes the cause.
+    Cancel {
+        /// How long until the cancelled job may be pruned.
+        keep: Duration,
+    },
+    /// Admits a failed or cancelled job again, due now, as if it had just been enqueued: it waits
+    /// for its parents, and then joins the back of its key's line. A parent that is no longer stored
+    /// counts as completed.
+    ///
+    /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
+    /// counts, history and checkpoint stay. It takes back its unique key, unless that has a window.
+    /// The action does not apply if another job holds that key, or if a parent would cancel it.
+    Retry,
+    /// Sets the due time of a waiting, scheduled or ready job.
+    Reschedule(Due),
+    /// Removes a job that is not running. For its key and its dependants, one that was not final
+    /// ends as if it were cancelled.
+    Delete,
+}
+
+/// One setting of a queue. A backend must handle every variant, so the list is exhaustive.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum QueueSetting {
+    /// Nothing is claimed from a paused queue, and it gives no [`next_due`](super::Reply::next_due).
+    Paused(bool),
+    /// No claim takes the queue's running jobs, those of gone workers included, above this number,
+    /// which is at least 1. Any settlement in such a queue wakes its workers.
+    Concurrency(Option<u32>),
+    /// No span of the rate's period, with its start but without its end, holds more claims than the
+    /// rate allows. The count starts afresh when the rate changes, but not when it is set again.
+    Rate(Option<Rate>),
+}
+
+/// A queue's settings and backlog.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct StoredQueue {
+    /// Its name.
+    pub name: String,
+    /// See [`QueueSetting::Paused`].
+    #[builder(default)]
+    pub paused: bool,
+    /// See [`QueueSetting::Concurrency`].
+    pub concurrency: Option<u32>,
+    /// See [`QueueSetting::Rate`].
+    pub rate: Option<Rate>,
+    /// The earliest due time of its jobs that read as ready.
+    pub oldest_ready: Option<UnixMs>,
+}

@@ -1,0 +1,68 @@
+//! What can keep a new job out, or keep it waiting.
+
+use std::time::Duration;
+
+use bon::Builder;
+
+use crate::JobId;
+
+/// A job's claim to be the only one of its sort.
+///
+/// The job that is stored with a unique key becomes its *holder*. While the key is held, a new job
+/// with that key is left out, unless it replaces. Nothing is left of a key once it is free and its
+/// holder has been pruned or deleted, though a window's record may wait for the next prune.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct Unique {
+    /// A digest that core made: 32 hexadecimal digits.
+    pub key: String,
+    /// With a window, the key is held for that long from the enqueue, whatever becomes of the job.
+    /// Without, it is held until the job is final or deleted.
+    pub window: Option<Duration>,
+    /// If set, the job is always stored and takes the key over. A holder that is waiting, scheduled
+    /// or ready ends as cancelled with [`CancelCause::Replaced`](crate::CancelCause::Replaced), and
+    /// is kept for this long. Any other holder is left alone, and makes no [`Collision`].
+    pub replace: Option<Duration>,
+}
+
+/// A job of an enqueue that met the holder of its unique key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Builder)]
+#[non_exhaustive]
+pub struct Collision {
+    /// The new job.
+    pub job: JobId,
+    /// The holder that it replaced, or that it was left out for.
+    pub holder: JobId,
+}
+
+/// A job's place under a limit that it shares with others, in whichever queue.
+///
+/// Once its parents have ended, the job joins the back of its key's line. The first in line is let
+/// through when fewer jobs of the key than its own `limit` are *in progress*, which a job is from
+/// being let through until it is final or deleted. Nothing is left of a key that has no such job.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct Key {
+    /// A name.
+    pub name: String,
+    /// At least 1.
+    pub limit: u32,
+}
+
+/// The jobs that a job waits for.
+///
+/// A parent is not pruned while it has a dependant that is not final. Dependants that one job's end
+/// releases go on in the order of their ids.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Parents {
+    /// At least one, all distinct. Each is stored already, or comes earlier in the same enqueue and
+    /// has no unique key; so there can be no cycle.
+    pub ids: Vec<JobId>,
+    /// If set, the job ends as cancelled with [`CancelCause::Parent`](crate::CancelCause::Parent) as
+    /// soon as a parent has failed or been cancelled, and is kept for this long. That may be at its
+    /// enqueue, where the first such parent is named. If not set, any end of a parent will do.
+    pub cancel: Option<Duration>,
+}

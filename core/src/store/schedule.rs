@@ -1,0 +1,30 @@
+use bon::Builder;
+
+use super::{NewJob, UnixMs};
+
+/// A periodic job. Only core reads its texts.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[builder(on(String, into))]
+#[non_exhaustive]
+pub struct Schedule {
+    /// Its name.
+    pub name: String,
+    /// When it ticks.
+    pub timing: String,
+    /// What it enqueues.
+    pub template: String,
+    /// Its first tick that has not been enqueued.
+    pub next_at: UnixMs,
+}
+
+/// The due ticks of one schedule.
+#[derive(Clone, Debug, PartialEq, Builder)]
+#[non_exhaustive]
+pub struct Firing {
+    /// The schedule as it was read.
+    pub schedule: Schedule,
+    /// Its new `next_at`, which is later.
+    pub next_at: UnixMs,
+    /// At most 1,000 jobs, which may have unique keys and keys, but no parents.
+    pub jobs: Vec<NewJob>,
+}
