@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
-    Count, Exchange, Heartbeat, JobStore, NewJob, Orphan, Refusals, Reply, Settlement, StoredJob,
-    UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
+    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore,
 };
-use winddown_core::{Error, JobId, Result};
+use winddown_core::{Error, JobId, JobState, Result};
 
 use crate::proxy::{Mode, Switch};
 
@@ -101,7 +102,7 @@ struct LinkedStore(Connection<dyn JobStore>);
 
 #[async_trait]
 impl JobStore for LinkedStore {
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         self.0.carry(|store| async move { store.enqueue(jobs).await }).await
     }
 
@@ -124,6 +125,59 @@ impl JobStore for LinkedStore {
     }
 }
 
+#[async_trait]
+impl AdminStore for LinkedStore {
+    async fn now(&self) -> Result<UnixMs> {
+        self.0.carry(|store| async move { store.now().await }).await
+    }
+
+    async fn list(&self, query: Arc<Query>) -> Result<Page> {
+        self.0.carry(|store| async move { store.list(query).await }).await
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        let (jobs, states) = (jobs.to_vec(), states.to_vec());
+        self.0.carry(|store| async move { store.change(&jobs, &states, action).await }).await
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        self.0.carry(|store| async move { store.queues().await }).await
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        let queue = queue.to_owned();
+        self.0.carry(|store| async move { store.configure(&queue, setting).await }).await
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        self.0.carry(|store| async move { store.workers().await }).await
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        self.0.carry(|store| async move { store.request_stop(worker).await }).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        let schedule = schedule.clone();
+        self.0.carry(|store| async move { store.put_schedule(&schedule).await }).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        let name = name.to_owned();
+        self.0.carry(|store| async move { store.remove_schedule(&name).await }).await
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        let after = after.map(str::to_owned);
+        self.0.carry(|store| async move { store.schedules(after.as_deref(), limit).await }).await
+    }
+}
+
 struct LinkedWorker {
     heartbeats: Connection<dyn WorkerStore>,
     exchanges: Connection<dyn WorkerStore>,
@@ -132,8 +186,8 @@ struct LinkedWorker {
 
 #[async_trait]
 impl WorkerStore for LinkedWorker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
-        self.heartbeats.carry(|store| async move { store.heartbeat(stopping).await }).await
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
+        self.heartbeats.carry(|store| async move { store.heartbeat(phase).await }).await
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
@@ -159,5 +213,13 @@ impl WorkerStore for LinkedWorker {
 
     async fn prune(&self, limit: usize) -> Result<usize> {
         self.upkeep.carry(|store| async move { store.prune(limit).await }).await
+    }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        self.upkeep.carry(|store| async move { store.due_schedules(by, limit).await }).await
+    }
+
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+        self.upkeep.carry(|store| async move { store.fire(firing).await }).await
     }
 }

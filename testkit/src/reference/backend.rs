@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use winddown_core::JobId;
 use winddown_core::store::JobStore;
 
-use super::MemoryStore;
+use super::{MemoryStore, State};
 use crate::{Backend, cases, runner};
 
 /// The stores that exist, by URL.
@@ -44,7 +44,13 @@ impl Backend for Memory {
     }
 
     async fn footprint(&self) -> Result<u64> {
-        Ok(find(&self.url)?.with(|state, _| state.jobs.len() + state.workers.len()) as u64)
+        let entries = find(&self.url)?.with(|state, _| {
+            let State { jobs, workers, holds, lines, dependants, queues, schedules, wake_ups: _ } =
+                state;
+            let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len();
+            of_jobs + workers.len() + queues.len() + schedules.len()
+        });
+        Ok(entries as u64)
     }
 
     async fn take_down(&self) -> Result<()> {

@@ -1,11 +1,21 @@
 //! The plainest store that keeps the contract. It lives in memory, and is the model that backends
-//! are compared with.
+//! are compared with. Each call does all the releasing that it sets off.
 
+mod actions;
+mod admission;
 #[cfg(test)]
 pub(crate) mod backend;
+mod ending;
+mod exchange;
+mod keys;
+mod queues;
+mod reading;
+mod schedules;
 mod state;
 #[cfg(test)]
 mod store;
+mod unique;
+mod workers;
 
 pub(crate) use state::State;
 #[cfg(test)]

@@ -1,43 +1,77 @@
-use std::sync::atomic::{AtomicU64, Ordering};
+//! The reference behind the contract's traits.
+
+use std::fmt;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use tokio::sync::watch;
 use winddown_core::store::{
-    Count, Exchange, Heartbeat, JobStore, NewJob, Orphan, Refusals, Reply, Settlement, StoredJob,
-    UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
+    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
+    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{JobId, JobState, Result};
 
 use super::State;
 
-/// A [`State`] behind a lock, on the system's clock. Clones share it.
-#[derive(Clone, Debug, Default)]
+/// A [`State`] behind a lock, with a clock. Clones share both.
+#[derive(Clone)]
 pub(crate) struct MemoryStore {
     state: Arc<Mutex<State>>,
-    arrivals: watch::Sender<u64>,
+    clock: Arc<dyn Fn() -> UnixMs + Send + Sync>,
+    /// How far the store's time has been put ahead of the clock's.
+    lead: Arc<AtomicI64>,
+    wake_ups: watch::Sender<u64>,
 }
 
 impl MemoryStore {
-    /// Makes one atomic change at the present time, and wakes the workers if it put a job in line.
+    /// An empty store that reads the time from `clock`, which must never go back.
+    pub(crate) fn new(clock: impl Fn() -> UnixMs + Send + Sync + 'static) -> Self {
+        let (state, lead, wake_ups) = Default::default();
+        Self { state, clock: Arc::new(clock), lead, wake_ups }
+    }
+
+    /// Moves the store's time on, for leases too, and wakes the workers.
+    pub(crate) fn advance(&self, time: Duration) {
+        self.with(|state, _| {
+            let lead = self.lead.load(Ordering::Relaxed).saturating_add(millis(time));
+            self.lead.store(lead, Ordering::Relaxed);
+            state.wake_ups += 1;
+        });
+    }
+
+    /// Makes one atomic change at the present time, and wakes the workers if it calls for that.
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State, UnixMs) -> T) -> T {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let before = state.arrivals;
+        let now = (self.clock)().saturating_add(self.lead.load(Ordering::Relaxed));
+        let before = state.wake_ups;
         let result = change(&mut state, now);
-        if state.arrivals != before {
-            self.arrivals.send_replace(state.arrivals);
+        if state.wake_ups != before {
+            self.wake_ups.send_replace(state.wake_ups);
         }
         result
     }
 }
 
+/// An empty store on the system's clock.
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new(|| millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()))
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").finish_non_exhaustive()
+    }
+}
+
 #[async_trait]
 impl JobStore for MemoryStore {
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
-        self.with(|state, now| state.enqueue(&jobs, now));
-        Ok(())
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        self.with(|state, now| state.enqueue(&jobs, now))
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
@@ -49,23 +83,73 @@ impl JobStore for MemoryStore {
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
-        let seen = AtomicU64::new(*self.arrivals.borrow());
+        let seen = AtomicU64::new(*self.wake_ups.borrow());
         self.with(|state, now| state.join(&worker, now));
         Ok(Box::new(MemoryWorker { store: self.clone(), id: worker.id, seen }))
+    }
+}
+
+#[async_trait]
+impl AdminStore for MemoryStore {
+    async fn now(&self) -> Result<UnixMs> {
+        Ok(self.with(|_, now| now))
+    }
+
+    async fn list(&self, query: Arc<Query>) -> Result<Page> {
+        Ok(self.with(|state, now| state.list(&query, now)))
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        Ok(self.with(|state, now| state.change(jobs, states, action, now)))
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        Ok(self.with(|state, now| state.stored_queues(now)))
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        self.with(|state, _| state.configure(queue, setting));
+        Ok(())
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        Ok(self.with(|state, _| state.live_workers()))
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        Ok(self.with(|state, _| state.request_stop(worker)))
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        self.with(|state, _| state.put_schedule(schedule));
+        Ok(())
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        Ok(self.with(|state, _| state.remove_schedule(name)))
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        Ok(self.with(|state, _| state.schedules_after(after, limit)))
     }
 }
 
 struct MemoryWorker {
     store: MemoryStore,
     id: WorkerId,
-    /// The count of arrivals when `wait` last resolved.
+    /// The count of wake-ups when `wait` last resolved.
     seen: AtomicU64,
 }
 
 #[async_trait]
 impl WorkerStore for MemoryWorker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
-        Ok(self.store.with(|state, now| state.heartbeat(self.id, stopping, now)))
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
+        Ok(self.store.with(|state, now| state.heartbeat(self.id, phase, now)))
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
@@ -73,9 +157,9 @@ impl WorkerStore for MemoryWorker {
     }
 
     async fn wait(&self) {
-        let risen = |arrivals: &u64| self.seen.swap(*arrivals, Ordering::Relaxed) != *arrivals;
+        let risen = |wake_ups: &u64| self.seen.swap(*wake_ups, Ordering::Relaxed) != *wake_ups;
         // The channel cannot close, because this handle owns a sender.
-        _ = self.store.arrivals.subscribe().wait_for(risen).await;
+        _ = self.store.wake_ups.subscribe().wait_for(risen).await;
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
@@ -92,5 +176,40 @@ impl WorkerStore for MemoryWorker {
 
     async fn prune(&self, limit: usize) -> Result<usize> {
         Ok(self.store.with(|state, now| state.prune(limit, now)))
+    }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        Ok(self.store.with(|state, _| state.due_schedules(by, limit)))
+    }
+
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+        self.store.with(|state, now| state.fire(&firing, now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use winddown_core::store::Due;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn time_is_the_owners_to_give_and_to_advance() -> Result<()> {
+        let (store, delay) = (MemoryStore::new(|| 5000), Duration::from_secs(60));
+        let id = JobId::generate();
+        let job = NewJob::builder().id(id).queue("q").kind("k").args("{}").due(Due::After(delay));
+        store.enqueue([job.build()].into()).await?;
+        let info = WorkerInfo::builder().id(WorkerId::generate()).name("w").lease(delay);
+        let info = info.queues(vec!["q".into()]).kinds(vec!["k".into()]).build();
+        let worker = store.join(info.into()).await?;
+        assert_eq!(store.job(id).await?.unwrap().state, JobState::Scheduled);
+        assert!(worker.wait().now_or_never().is_none());
+
+        store.advance(delay);
+        assert_eq!(store.now().await?, 65_000);
+        assert_eq!(store.job(id).await?.unwrap().state, JobState::Ready);
+        assert!(worker.wait().now_or_never().is_some());
+        Ok(())
     }
 }

@@ -64,7 +64,7 @@ impl<'a> Round<'a> {
     async fn make(&mut self, call: &Call) -> Result<()> {
         match call {
             Call::Enqueue(jobs) => {
-                self.model.enqueue(jobs, self.now);
+                self.model.enqueue(jobs, self.now)?;
                 self.store.enqueue(jobs.clone()).await?;
             }
             Call::Join { info, replaces } => {
@@ -73,8 +73,12 @@ impl<'a> Round<'a> {
                 self.handles.insert(info.id, self.store.join(info.clone()).await?);
             }
             Call::Heartbeat { by, stopping } => {
-                let expected = self.model.heartbeat(*by, *stopping, self.now).live;
-                same("live", self.handles[by].heartbeat(*stopping).await?.live, expected)?;
+                let expected = self.model.heartbeat(*by, u8::from(*stopping), self.now).live;
+                same(
+                    "live",
+                    self.handles[by].heartbeat(u8::from(*stopping)).await?.live,
+                    expected,
+                )?;
             }
             Call::Exchange { by, exchange } => self.exchange(*by, exchange).await?,
             Call::Leave { by, limit } => {

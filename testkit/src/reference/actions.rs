@@ -1,0 +1,85 @@
+//! Cancelling, retrying, rescheduling and deleting. Each returns whether it changed the job.
+
+use std::time::Duration;
+
+use winddown_core::store::{Action, UnixMs};
+use winddown_core::{CancelCause, JobId, JobState};
+
+use super::State;
+
+impl State {
+    pub(crate) fn change(
+        &mut self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+        now: UnixMs,
+    ) -> Vec<JobId> {
+        let changed = jobs.iter().copied().filter(|id| {
+            let state = self.jobs.get(id).map(|job| job.state(now));
+            state.is_some_and(|state| states.is_empty() || states.contains(&state))
+                && match action {
+                    Action::Cancel { keep } => self.request_cancel(*id, keep, now),
+                    Action::Retry => self.retry(*id, now),
+                    Action::Reschedule(due) => self.reschedule(*id, due.resolve(now)),
+                    Action::Delete => self.delete(*id, now),
+                }
+        });
+        changed.collect()
+    }
+
+    fn request_cancel(&mut self, id: JobId, keep: Duration, now: UnixMs) -> bool {
+        let Some(job) = self.jobs.get_mut(&id) else { return false };
+        if job.is_pending() {
+            self.cancel(id, CancelCause::Requested, keep, now);
+        } else if job.held.is_some() && job.stored.cancel_cause.is_none() {
+            job.stored.cancel_cause = Some(CancelCause::Requested);
+            job.keep_after_request = Some(keep);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn retry(&mut self, id: JobId, now: UnixMs) -> bool {
+        let Some(job) = self.jobs.get(&id) else { return false };
+        let unique = job.unique.clone().filter(|unique| unique.window.is_none());
+        if !matches!(job.stored.state, JobState::Failed | JobState::Cancelled)
+            || unique.as_ref().is_some_and(|unique| self.holder(&unique.key, now).is_some())
+            || self.cancelling_parent(job).is_some()
+        {
+            return false;
+        }
+        if let Some(unique) = unique {
+            self.take_unique_key(&unique, id, now);
+        }
+        self.jobs.entry(id).and_modify(|job| {
+            job.suspect = false;
+            job.keep_until = None;
+            job.stored.due_at = now;
+            job.stored.finished_at = None;
+            job.stored.output = None;
+            job.stored.cancel_cause = None;
+            job.stored.tally.attempts = 0;
+            job.stored.tally.crash_streak = 0;
+        });
+        self.admit(id, now);
+        true
+    }
+
+    fn reschedule(&mut self, id: JobId, due_at: UnixMs) -> bool {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_pending()) else { return false };
+        job.stored.due_at = due_at;
+        self.wake_ups += 1;
+        true
+    }
+
+    fn delete(&mut self, id: JobId, now: UnixMs) -> bool {
+        let Some(job) = self.jobs.get(&id).filter(|job| job.held.is_none()) else { return false };
+        if job.is_pending() {
+            self.end(id, JobState::Cancelled, Duration::ZERO, now);
+        }
+        self.jobs.remove(&id);
+        true
+    }
+}

@@ -1,0 +1,118 @@
+//! A job's way in: past its unique key, and then its parents.
+
+use std::collections::BTreeSet;
+
+use winddown_core::store::{Collision, NewJob, StoredJob, Tally, UnixMs};
+use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
+
+use super::state::{Job, State};
+
+impl State {
+    pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
+        if let Some(parent) = self.unknown_parent(jobs) {
+            return Err(Error::unknown_parent(parent));
+        }
+        let collisions = jobs.iter().filter_map(|job| {
+            Some(Collision::builder().job(job.id).holder(self.add(job, now)?).build())
+        });
+        Ok(collisions.collect())
+    }
+
+    fn unknown_parent(&self, jobs: &[NewJob]) -> Option<JobId> {
+        let mut earlier = BTreeSet::new();
+        for job in jobs.iter().filter(|job| !self.jobs.contains_key(&job.id)) {
+            let mut parents = job.parents.iter().flat_map(|parents| &parents.ids);
+            let unknown = parents.find(|id| !self.jobs.contains_key(id) && !earlier.contains(*id));
+            if unknown.is_some() {
+                return unknown.copied();
+            }
+            earlier.insert(job.id);
+        }
+        None
+    }
+
+    /// Returns the holder that the job replaced, or was left out for.
+    fn add(&mut self, new: &NewJob, now: UnixMs) -> Option<JobId> {
+        if let Some(job) = self.jobs.get(&new.id) {
+            return job.replaced;
+        }
+        let mut job = Job::new(new, now);
+        if let Some(unique) = &new.unique {
+            match (self.holder(&unique.key, now), unique.replace) {
+                (Some(holder), None) => return Some(holder),
+                (Some(holder), Some(keep))
+                    if self.jobs.get(&holder).is_some_and(Job::is_pending) =>
+                {
+                    self.cancel(holder, CancelCause::Replaced(new.id), keep, now);
+                    job.replaced = Some(holder);
+                }
+                _ => {}
+            }
+            self.take_unique_key(unique, new.id, now);
+        }
+        let replaced = job.replaced;
+        self.jobs.insert(new.id, job);
+        self.admit(new.id, now);
+        replaced
+    }
+
+    /// Makes a job that is new or retried wait for its parents, and then for its key.
+    pub(super) fn admit(&mut self, id: JobId, now: UnixMs) {
+        let Some(job) = self.jobs.get(&id) else { return };
+        if let Some((parent, keep)) = self.cancelling_parent(job).zip(job.keep_after_parent) {
+            return self.cancel(id, CancelCause::Parent(parent), keep, now);
+        }
+        let mut awaited = BTreeSet::new();
+        for parent in &job.stored.parents {
+            self.dependants.entry(*parent).or_default().insert(id);
+            if self.jobs.get(parent).is_some_and(|parent| !parent.stored.state.is_final()) {
+                awaited.insert(*parent);
+            }
+        }
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.stored.state = JobState::Waiting;
+        job.stored.waiting_for = Some(WaitingFor::Parents);
+        job.awaited = awaited;
+        if job.awaited.is_empty() {
+            self.join_line(id);
+        }
+    }
+
+    /// The first parent whose end keeps the job from running.
+    pub(super) fn cancelling_parent(&self, job: &Job) -> Option<JobId> {
+        job.keep_after_parent?;
+        job.stored.parents.iter().copied().find(|parent| {
+            let state = self.jobs.get(parent).map(|parent| parent.stored.state);
+            matches!(state, Some(JobState::Failed | JobState::Cancelled))
+        })
+    }
+}
+
+impl Job {
+    fn new(new: &NewJob, now: UnixMs) -> Self {
+        let stored = StoredJob::builder()
+            .id(new.id)
+            .queue(new.queue.clone())
+            .kind(new.kind.clone())
+            .args(new.args.clone())
+            .maybe_options(new.options.clone())
+            .priority(new.priority)
+            .state(JobState::Waiting)
+            .tally(Tally::default())
+            .created_at(now)
+            .due_at(new.due.resolve(now))
+            .maybe_key(new.key.clone())
+            .maybe_parents(new.parents.as_ref().map(|parents| parents.ids.clone()));
+        Self {
+            stored: stored.build(),
+            suspect: false,
+            held: None,
+            keep_until: None,
+            unique: new.unique.clone(),
+            replaced: None,
+            awaited: BTreeSet::new(),
+            keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
+            keep_after_request: None,
+        }
+    }
+}

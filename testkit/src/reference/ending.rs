@@ -1,0 +1,65 @@
+//! The one routine that ends jobs, and the pruning of what has ended.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use winddown_core::store::UnixMs;
+use winddown_core::{CancelCause, JobId, JobState};
+
+use super::state::{Job, State, after};
+
+impl State {
+    pub(super) fn cancel(&mut self, id: JobId, cause: CancelCause, keep: Duration, now: UnixMs) {
+        self.jobs.entry(id).and_modify(|job| job.stored.cancel_cause = Some(cause));
+        self.end(id, JobState::Cancelled, keep, now);
+    }
+
+    /// Makes a job final, and with it the dependants that this cancels, nearest first.
+    pub(super) fn end(&mut self, id: JobId, state: JobState, keep: Duration, now: UnixMs) {
+        self.make_final(id, state, keep, now);
+        let mut ended = VecDeque::from([(id, state)]);
+        while let Some((parent, state)) = ended.pop_front() {
+            for id in self.dependants.get(&parent).cloned().unwrap_or_default() {
+                let Some(job) = self.jobs.get_mut(&id) else { continue };
+                if !job.awaited.remove(&parent) {
+                    // It was let go when this parent ended before, and was then retried.
+                    continue;
+                }
+                if let Some(keep) = job.keep_after_parent.filter(|_| state != JobState::Completed) {
+                    job.stored.cancel_cause = Some(CancelCause::Parent(parent));
+                    self.make_final(id, JobState::Cancelled, keep, now);
+                    ended.push_back((id, JobState::Cancelled));
+                } else if job.awaited.is_empty() {
+                    self.join_line(id);
+                }
+            }
+        }
+    }
+
+    fn make_final(&mut self, id: JobId, state: JobState, keep: Duration, now: UnixMs) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.stored.state = state;
+        job.stored.finished_at = Some(now);
+        job.stored.waiting_for = None;
+        job.keep_until = Some(after(now, keep));
+        job.awaited.clear();
+        for parent in &job.stored.parents {
+            let Some(dependants) = self.dependants.get_mut(parent) else { continue };
+            dependants.remove(&id);
+            if dependants.is_empty() {
+                self.dependants.remove(parent);
+            }
+        }
+        self.free_unique_key(id);
+        self.leave_line(id);
+    }
+
+    pub(crate) fn prune(&mut self, limit: usize, now: UnixMs) -> usize {
+        let unwanted = |id: &JobId, job: &mut Job| {
+            job.keep_until.is_some_and(|time| time <= now) && !self.dependants.contains_key(id)
+        };
+        let jobs = self.jobs.extract_if(.., unwanted).take(limit).count();
+        let holds = self.holds.extract_if(.., |_, hold| hold.has_lapsed(now)).take(limit).count();
+        jobs.max(holds)
+    }
+}

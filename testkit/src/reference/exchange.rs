@@ -1,0 +1,138 @@
+//! Checkpoints, settlements and claims.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use winddown_core::store::{
+    Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs, WorkerId,
+};
+use winddown_core::{JobId, JobState};
+
+use super::state::{Job, State, after};
+
+impl State {
+    pub(crate) fn exchange(&mut self, worker: WorkerId, exchange: &Exchange, now: UnixMs) -> Reply {
+        let Some(mut record) = self.workers.remove(&worker) else {
+            let checkpoints = exchange.checkpoints.iter().map(|write| write.job);
+            let stale = checkpoints.chain(exchange.settlements.iter().map(|write| write.job));
+            let refusals = Refusals::builder().stale(stale.collect()).build();
+            return Reply::builder().live(false).refusals(refusals).build();
+        };
+        let token = Token { worker, exchange: exchange.number };
+        if exchange.number > record.number {
+            record.number = exchange.number;
+            record.refusals = self.checkpoint(&exchange.checkpoints);
+            record.refusals.stale.extend(self.settle(&exchange.settlements, now).stale);
+            record.claimed.clear();
+            if record.live {
+                record.claimed = self.claim(&record.stored.info.kinds, token, exchange, now);
+            }
+        }
+        let mut reply = Reply::builder().live(record.live).build();
+        if exchange.number == record.number {
+            let claimed = record.claimed.iter().filter_map(|id| self.jobs.get(id));
+            let held = claimed.filter(|job| job.token() == Some(token));
+            reply.claimed = held.filter_map(Job::claimed).collect();
+            reply.refusals = record.refusals.clone();
+            reply.next_due = self.next_due(exchange, now);
+        }
+        self.workers.insert(worker, record);
+        reply
+    }
+
+    fn checkpoint(&mut self, checkpoints: &[Checkpoint]) -> Refusals {
+        let mut refusals = Refusals::default();
+        for checkpoint in checkpoints {
+            let Some(job) = self.owned(checkpoint.job, checkpoint.token) else {
+                refusals.stale.push(checkpoint.job);
+                continue;
+            };
+            job.stored.checkpoint = checkpoint.value.clone();
+            if checkpoint.advanced {
+                job.stored.tally.crash_streak = 0;
+                job.suspect = false;
+            }
+        }
+        refusals
+    }
+
+    pub(crate) fn settle(&mut self, settlements: &[Settlement], now: UnixMs) -> Refusals {
+        let mut refusals = Refusals::default();
+        for settlement in settlements {
+            let Some(job) = self.owned(settlement.job, settlement.token) else {
+                refusals.stale.push(settlement.job);
+                continue;
+            };
+            job.held = None;
+            job.suspect = settlement.suspect;
+            job.stored.tally = settlement.tally;
+            job.stored.history = settlement.history.clone();
+            job.stored.state = JobState::Scheduled;
+            let queue = job.stored.queue.clone();
+            let end = match (&settlement.next, job.keep_after_request.take()) {
+                (Next::Finish { state, output, keep }, _) => {
+                    job.stored.output = output.clone();
+                    job.stored.cancel_cause = None;
+                    Some((*state, *keep))
+                }
+                (_, Some(keep)) => Some((JobState::Cancelled, keep)),
+                (Next::Requeue, None) => None,
+                (Next::Schedule(delay), None) => {
+                    job.stored.due_at = after(now, *delay);
+                    None
+                }
+            };
+            let frees_room = self.queues.get(&queue).is_some_and(|q| q.concurrency.is_some());
+            self.wake_ups += u64::from(end.is_none() || frees_room);
+            if let Some((state, keep)) = end {
+                self.end(settlement.job, state, keep, now);
+            }
+        }
+        refusals
+    }
+
+    /// The fence.
+    fn owned(&mut self, id: JobId, token: Token) -> Option<&mut Job> {
+        self.jobs.get_mut(&id).filter(|job| job.token() == Some(token))
+    }
+
+    fn claim(&mut self, kinds: &[String], token: Token, ask: &Exchange, now: UnixMs) -> Vec<JobId> {
+        let mut claimed = Vec::new();
+        let mut suspects_left = usize::from(ask.take_suspect);
+        for want in &ask.wants {
+            let (limit, before) = (want.limit.min(self.room(&want.queue, now)), claimed.len());
+            let mut line: Vec<&mut Job> = self.jobs.values_mut().collect();
+            line.retain(|job| {
+                job.state(now) == JobState::Ready
+                    && job.stored.queue == want.queue
+                    && kinds.contains(&job.stored.kind)
+            });
+            line.sort_by_key(|job| {
+                (Reverse(job.stored.priority), job.stored.due_at, job.stored.id)
+            });
+            let (suspects, others): (Vec<_>, Vec<_>) = line.into_iter().partition(|j| j.suspect);
+            for job in suspects.into_iter().take(suspects_left).chain(others).take(limit) {
+                suspects_left -= usize::from(job.suspect);
+                job.stored.state = JobState::Running;
+                job.held = Some((token, now));
+                claimed.push(job.stored.id);
+            }
+            self.count_claims(&want.queue, claimed.len() - before, now);
+        }
+        claimed
+    }
+
+    fn next_due(&self, exchange: &Exchange, now: UnixMs) -> Option<Duration> {
+        let times = self.jobs.values().filter_map(|job| {
+            let wanted = exchange.wants.iter().any(|want| want.queue == job.stored.queue);
+            let queue = self.queues.get(&job.stored.queue);
+            match job.state(now) {
+                _ if !wanted || queue.is_some_and(|queue| queue.paused) => None,
+                JobState::Scheduled => Some(job.stored.due_at),
+                JobState::Ready => queue?.rate_reopens(now),
+                _ => None,
+            }
+        });
+        times.min().map(|time| Duration::from_millis(time.abs_diff(now)))
+    }
+}

@@ -1,0 +1,56 @@
+//! The lines that jobs of one key wait in.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use winddown_core::{JobId, JobState, WaitingFor};
+
+use super::State;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Line {
+    pub(crate) in_progress: BTreeSet<JobId>,
+    /// Each with its own limit.
+    pub(crate) waiting: VecDeque<(JobId, u32)>,
+}
+
+impl State {
+    /// A job with no key goes straight through.
+    pub(super) fn join_line(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let Some(key) = job.stored.key.clone() else { return self.let_through(id) };
+        job.stored.waiting_for = Some(WaitingFor::Key);
+        self.lines.entry(key.name.clone()).or_default().waiting.push_back((id, key.limit));
+        self.move_line(&key.name);
+    }
+
+    /// Gives up the job's place, whether it was in progress or still waiting.
+    pub(crate) fn leave_line(&mut self, id: JobId) {
+        let Some(key) = self.jobs.get(&id).and_then(|job| job.stored.key.clone()) else { return };
+        let Some(line) = self.lines.get_mut(&key.name) else { return };
+        if !line.in_progress.remove(&id) {
+            line.waiting.retain(|(other, _)| *other != id);
+        }
+        self.move_line(&key.name);
+    }
+
+    fn move_line(&mut self, key: &str) {
+        let Some(mut line) = self.lines.remove(key) else { return };
+        while let Some(&(id, limit)) = line.waiting.front()
+            && line.in_progress.len() < limit as usize
+        {
+            line.waiting.pop_front();
+            line.in_progress.insert(id);
+            self.let_through(id);
+        }
+        if !line.in_progress.is_empty() {
+            self.lines.insert(key.to_owned(), line);
+        }
+    }
+
+    fn let_through(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.stored.state = JobState::Scheduled;
+        job.stored.waiting_for = None;
+        self.wake_ups += 1;
+    }
+}

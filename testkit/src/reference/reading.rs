@@ -1,0 +1,58 @@
+//! Reading, counting and listing jobs.
+
+use std::collections::BTreeMap;
+
+use winddown_core::JobId;
+use winddown_core::store::{Count, Page, Query, StoredJob, UnixMs};
+
+use super::state::{Job, State};
+
+const PAGE_BYTES: usize = 8 << 20;
+
+impl State {
+    pub(crate) fn job(&self, id: JobId, now: UnixMs) -> Option<StoredJob> {
+        self.jobs.get(&id).map(|job| job.read(now))
+    }
+
+    pub(crate) fn counts(&self, now: UnixMs) -> Vec<Count> {
+        let mut counts = BTreeMap::new();
+        for job in self.jobs.values() {
+            *counts.entry((&job.stored.queue, job.state(now))).or_insert(0) += 1;
+        }
+        let counts = counts.into_iter().map(|((queue, state), jobs)| {
+            Count::builder().queue(queue.clone()).state(state).jobs(jobs).build()
+        });
+        counts.collect()
+    }
+
+    pub(crate) fn list(&self, query: &Query, now: UnixMs) -> Page {
+        let mut page = Page::builder().jobs(Vec::new()).build();
+        let mut bytes = 0;
+        for job in self.jobs.values().rev().filter(|job| job.matches(query, now)) {
+            if page.jobs.len() == query.limit || bytes >= PAGE_BYTES {
+                page.next = page.jobs.last().map(|last| last.id);
+                break;
+            }
+            bytes += job.text_bytes();
+            page.jobs.push(job.read(now));
+        }
+        page
+    }
+}
+
+impl Job {
+    fn matches(&self, query: &Query, now: UnixMs) -> bool {
+        let StoredJob { id, queue, kind, key, .. } = &self.stored;
+        query.before.is_none_or(|before| *id < before)
+            && query.queue.as_ref().is_none_or(|name| name == queue)
+            && query.kind.as_ref().is_none_or(|name| name == kind)
+            && query.key.as_ref().is_none_or(|name| key.as_ref().is_some_and(|k| k.name == *name))
+            && (query.states.is_empty() || query.states.contains(&self.state(now)))
+    }
+
+    fn text_bytes(&self) -> usize {
+        let StoredJob { args, options, checkpoint, output, history, .. } = &self.stored;
+        let texts = [options, checkpoint, output, history].into_iter().flatten();
+        texts.chain([args]).map(String::len).sum()
+    }
+}

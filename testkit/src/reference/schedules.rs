@@ -1,0 +1,43 @@
+//! Schedules and their firing.
+
+use winddown_core::Result;
+use winddown_core::store::{Firing, Schedule, UnixMs};
+
+use super::State;
+
+impl State {
+    pub(crate) fn put_schedule(&mut self, schedule: &Schedule) {
+        let mut new = schedule.clone();
+        if let Some(old) = self.schedules.get(&new.name).filter(|old| old.timing == new.timing) {
+            new.next_at = old.next_at;
+        }
+        self.schedules.insert(new.name.clone(), new);
+    }
+
+    pub(crate) fn remove_schedule(&mut self, name: &str) -> bool {
+        self.schedules.remove(name).is_some()
+    }
+
+    pub(crate) fn schedules_after(&self, after: Option<&str>, limit: usize) -> Vec<Schedule> {
+        let later = self.schedules.values().filter(|schedule| Some(&*schedule.name) > after);
+        later.take(limit).cloned().collect()
+    }
+
+    pub(crate) fn due_schedules(&self, by: UnixMs, limit: usize) -> Vec<Schedule> {
+        let mut due: Vec<_> = self.schedules.values().filter(|s| s.next_at <= by).collect();
+        due.sort_by_key(|schedule| schedule.next_at);
+        due.into_iter().take(limit).cloned().collect()
+    }
+
+    pub(crate) fn fire(&mut self, firing: &Firing, now: UnixMs) -> Result<bool> {
+        let Schedule { name, timing, next_at, .. } = &firing.schedule;
+        match self.schedules.get_mut(name) {
+            Some(stored) if stored.timing == *timing && stored.next_at == *next_at => {
+                stored.next_at = firing.next_at;
+            }
+            _ => return Ok(false),
+        }
+        self.enqueue(&firing.jobs, now)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,38 @@
+//! Unique keys and their holders.
+
+use winddown_core::JobId;
+use winddown_core::store::{Unique, UnixMs};
+
+use super::state::{State, after};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    pub(crate) holder: JobId,
+    /// The end of its window.
+    pub(crate) until: Option<UnixMs>,
+}
+
+impl Hold {
+    pub(super) fn has_lapsed(&self, now: UnixMs) -> bool {
+        self.until.is_some_and(|time| time <= now)
+    }
+}
+
+impl State {
+    pub(crate) fn holder(&self, key: &str, now: UnixMs) -> Option<JobId> {
+        self.holds.get(key).filter(|hold| !hold.has_lapsed(now)).map(|hold| hold.holder)
+    }
+
+    pub(super) fn take_unique_key(&mut self, unique: &Unique, holder: JobId, now: UnixMs) {
+        let until = unique.window.map(|window| after(now, window));
+        self.holds.insert(unique.key.clone(), Hold { holder, until });
+    }
+
+    /// Does nothing if the key has a window, or another job has taken it over.
+    pub(super) fn free_unique_key(&mut self, id: JobId) {
+        let Some(unique) = self.jobs.get(&id).and_then(|job| job.unique.as_ref()) else { return };
+        if unique.window.is_none() && self.holds.get(&unique.key).is_some_and(|h| h.holder == id) {
+            self.holds.remove(&unique.key);
+        }
+    }
+}

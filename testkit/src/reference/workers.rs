@@ -1,0 +1,115 @@
+//! Workers' records, from joining to leaving or being rescued.
+
+use std::collections::BTreeSet;
+
+use winddown_core::store::{
+    Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerId, WorkerInfo,
+};
+
+use super::state::{Job, Record, State, after};
+
+impl Record {
+    pub(crate) fn lease_end(&self) -> UnixMs {
+        after(self.stored.renewed_at, self.stored.info.lease)
+    }
+}
+
+impl State {
+    pub(crate) fn join(&mut self, info: &WorkerInfo, now: UnixMs) {
+        let stored = StoredWorker::builder()
+            .info(info.clone())
+            .joined_at(now)
+            .renewed_at(now)
+            .phase(0)
+            .jobs(0)
+            .stop_requested(false);
+        let record = Record {
+            stored: stored.build(),
+            live: true,
+            stopping: false,
+            number: 0,
+            refusals: Refusals::default(),
+            claimed: Vec::new(),
+        };
+        self.workers.insert(info.id, record);
+    }
+
+    pub(crate) fn is_live(&self, worker: WorkerId) -> bool {
+        self.workers.get(&worker).is_some_and(|record| record.live)
+    }
+
+    fn live_record(&mut self, worker: WorkerId) -> Option<&mut Record> {
+        self.workers.get_mut(&worker).filter(|record| record.live)
+    }
+
+    fn held_by(&self, worker: WorkerId) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(move |job| job.token().is_some_and(|t| t.worker == worker))
+    }
+
+    pub(crate) fn heartbeat(&mut self, worker: WorkerId, phase: u8, now: UnixMs) -> Heartbeat {
+        let mut heartbeat = Heartbeat::builder().live(false).now(now).build();
+        heartbeat.next_tick = self.schedules.values().map(|schedule| schedule.next_at).min();
+        let Some(record) = self.live_record(worker) else { return heartbeat };
+        record.stored.renewed_at = now;
+        record.stored.phase = record.stored.phase.max(phase);
+        record.stopping |= phase > 0;
+        heartbeat.live = true;
+        heartbeat.stop = record.stored.stop_requested;
+        let cancelled = self.held_by(worker).filter(|job| job.stored.cancel_cause.is_some());
+        heartbeat.cancelled = cancelled.map(|job| job.stored.id).collect();
+        heartbeat
+    }
+
+    pub(crate) fn live_workers(&self) -> Vec<StoredWorker> {
+        let live = self.workers.values().filter(|record| record.live).map(|record| {
+            let mut worker = record.stored.clone();
+            worker.jobs = self.held_by(worker.info.id).count() as u64;
+            worker
+        });
+        live.collect()
+    }
+
+    pub(crate) fn request_stop(&mut self, worker: WorkerId) -> bool {
+        let Some(record) = self.live_record(worker) else { return false };
+        record.stored.stop_requested = true;
+        true
+    }
+
+    pub(crate) fn leave(&mut self, worker: WorkerId, limit: usize) -> Vec<Orphan> {
+        if let Some(record) = self.workers.get_mut(&worker) {
+            record.live = false;
+            record.stopping = true;
+        }
+        if !self.holders().contains(&worker) {
+            self.workers.remove(&worker);
+        }
+        self.orphans().filter(|orphan| orphan.claim.token.worker == worker).take(limit).collect()
+    }
+
+    pub(crate) fn rescue(&mut self, expired_before: Option<UnixMs>, limit: usize) -> Vec<Orphan> {
+        for record in self.workers.values_mut() {
+            if expired_before.is_some_and(|time| record.lease_end() < time) {
+                record.live = false;
+            }
+        }
+        let holders = self.holders();
+        self.workers.retain(|id, record| record.live || holders.contains(id));
+        self.orphans().take(limit).collect()
+    }
+
+    /// The workers that hold a job.
+    pub(crate) fn holders(&self) -> BTreeSet<WorkerId> {
+        self.jobs.values().filter_map(Job::token).map(|token| token.worker).collect()
+    }
+
+    pub(crate) fn orphans(&self) -> impl Iterator<Item = Orphan> {
+        self.jobs.values().filter_map(|job| {
+            let record = self.workers.get(&job.token()?.worker).filter(|record| !record.live)?;
+            let orphan = Orphan::builder()
+                .claim(job.claim()?)
+                .worker_name(record.stored.info.name.clone())
+                .stopping(record.stopping);
+            Some(orphan.build())
+        })
+    }
+}
