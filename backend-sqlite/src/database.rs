@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior,
+};
 use tokio::sync::{mpsc, oneshot};
 use winddown_core::store::UnixMs;
 use winddown_core::{Error, Result};
@@ -56,6 +58,43 @@ impl Fault {
 }
 
 pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
+
+/// Cached statements in one step. Rows are read as tuples.
+pub(crate) trait Statements {
+    /// Returns how many rows it changed.
+    fn run(&self, sql: &str, params: impl Params) -> Outcome<usize>;
+    fn any(&self, sql: &str, params: impl Params) -> Outcome<bool>;
+    fn first<T: Tuple>(&self, sql: &str, params: impl Params) -> Outcome<Option<T>>;
+    fn all<T: Tuple>(&self, sql: &str, params: impl Params) -> Outcome<Vec<T>>;
+}
+
+pub(crate) trait Tuple: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> {}
+
+impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> Tuple for T {}
+
+impl Statements for Connection {
+    fn run(&self, sql: &str, params: impl Params) -> Outcome<usize> {
+        Ok(self.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn any(&self, sql: &str, params: impl Params) -> Outcome<bool> {
+        Ok(self.prepare_cached(sql)?.exists(params)?)
+    }
+
+    fn first<T: Tuple>(&self, sql: &str, params: impl Params) -> Outcome<Option<T>> {
+        Ok(self.prepare_cached(sql)?.query_row(params, |row| T::try_from(row)).optional()?)
+    }
+
+    fn all<T: Tuple>(&self, sql: &str, params: impl Params) -> Outcome<Vec<T>> {
+        let mut statement = self.prepare_cached(sql)?;
+        Ok(statement.query_map(params, |row| T::try_from(row))?.collect::<Result<_, _>>()?)
+    }
+}
+
+/// A count as SQLite takes it.
+pub(crate) fn integer(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
 
 type Call = Box<dyn FnOnce(&mut Connection) + Send>;
 
@@ -121,7 +160,7 @@ pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
         std::thread::sleep(Duration::from_millis(1));
         tries < 2000
     }))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(128);
     let synchronous = match settings.synchronous {
         Synchronous::Full => "FULL",
         Synchronous::Normal => "NORMAL",

@@ -9,7 +9,8 @@ use winddown_core::store::{
 };
 
 use crate::database::Outcome;
-use crate::{jobs, rows};
+use crate::queues::Limits;
+use crate::{rows, transition};
 
 pub(crate) struct Exchanging<'a> {
     pub(crate) connection: &'a Connection,
@@ -33,23 +34,32 @@ impl Exchanging<'_> {
             }
             Some((live, last, _)) if exchange.number < last => (live, Vec::new(), Vec::new()),
             Some((live, last, stale)) if exchange.number == last => {
-                let stale = stale.as_chunks().0.iter().copied().map(JobId::from_bytes).collect();
-                (live, stale, self.claimed_before()?)
+                (live, rows::unpack(&stale), self.claimed_before()?)
             }
             Some((live, ..)) => {
                 let mut stale = self.save_checkpoints()?;
-                stale.extend(jobs::settle(connection, &exchange.settlements, self.now)?);
-                let ids: Vec<u8> = stale.iter().flat_map(|job| *job.as_bytes()).collect();
+                stale.extend(transition::settle(connection, &exchange.settlements, self.now)?);
+                let ids = rows::pack(&stale);
                 let record = "UPDATE winddown_workers SET exchange = ?2, stale = ?3 WHERE id = ?1";
                 connection.prepare_cached(record)?.execute(params![id, exchange.number, ids])?;
+                if live {
+                    transition::resume_releases(connection, self.now)?;
+                }
                 (live, stale, if live { self.claim()? } else { Vec::new() })
             }
+        };
+        let claimed: Vec<_> =
+            claimed.into_iter().map(|seq| self.read(seq)).collect::<Outcome<_>>()?;
+        let next_due = if live && transition::releases_left(connection)? {
+            Some(Duration::ZERO)
+        } else {
+            self.next_due(&claimed)?
         };
         Ok(Reply::builder()
             .live(live)
             .refusals(Refusals::builder().stale(stale).build())
-            .claimed(claimed.into_iter().map(|seq| self.read(seq)).collect::<Outcome<_>>()?)
-            .maybe_next_due(self.next_due()?)
+            .claimed(claimed)
+            .maybe_next_due(next_due)
             .build())
     }
 
@@ -70,10 +80,13 @@ impl Exchanging<'_> {
         let mut promote = self.connection.prepare_cached(include_str!("sql/promote.sql"))?;
         let (mut picked, mut take_suspect) = (Vec::new(), self.exchange.take_suspect);
         for Want { queue, limit, .. } in &self.exchange.wants {
+            let limits = Limits::read(self.connection, queue)?;
             promote.execute(params![queue, self.now])?;
-            let suspect = self.head_of_line(queue, true, usize::from(take_suspect))?;
+            let limit = limits.room(self.now)?.min(*limit);
+            let suspect = self.head_of_line(queue, true, limit.min(take_suspect.into()))?;
             take_suspect &= suspect.is_empty();
-            let others = self.head_of_line(queue, false, limit.saturating_sub(suspect.len()))?;
+            let others = self.head_of_line(queue, false, limit - suspect.len())?;
+            limits.count_claims(suspect.len() + others.len(), self.now)?;
             picked.extend(suspect.into_iter().chain(others));
         }
         let mut claim = self.connection.prepare_cached(include_str!("sql/claim.sql"))?;
@@ -103,6 +116,12 @@ impl Exchanging<'_> {
         Ok(keys.into_iter().take(limit).map(|(_, _, seq)| seq).collect())
     }
 
+    fn any_ready(&self, queue: &str) -> Outcome<bool> {
+        let suspects = usize::from(self.exchange.take_suspect);
+        Ok(!self.head_of_line(queue, false, 1)?.is_empty()
+            || !self.head_of_line(queue, true, suspects)?.is_empty())
+    }
+
     fn claimed_before(&self) -> Outcome<Vec<i64>> {
         let mut held = self.connection.prepare_cached(include_str!("sql/held_by_exchange.sql"))?;
         let token = params![self.worker.id.as_bytes(), self.exchange.number];
@@ -114,11 +133,21 @@ impl Exchanging<'_> {
         Ok(read.query_row([seq], rows::claimed_job)?)
     }
 
-    fn next_due(&self) -> Outcome<Option<Duration>> {
+    fn next_due(&self, claimed: &[ClaimedJob]) -> Outcome<Option<Duration>> {
         let mut next_due = self.connection.prepare_cached(include_str!("sql/next_due.sql"))?;
         let mut times: Vec<UnixMs> = Vec::new();
-        for want in &self.exchange.wants {
-            times.extend(next_due.query_row([&want.queue], |row| row.get::<_, Option<i64>>(0))?);
+        for Want { queue, limit, .. } in &self.exchange.wants {
+            let limits = Limits::read(self.connection, queue)?;
+            if limits.paused {
+                continue;
+            }
+            times.extend(next_due.query_row([queue], |row| row.get::<_, Option<i64>>(0))?);
+            if let Some(time) = limits.rate_spent_until()?
+                && claimed.iter().filter(|job| job.queue == *queue).count() < *limit
+                && self.any_ready(queue)?
+            {
+                times.push(time);
+            }
         }
         let wait = |at: UnixMs| at.saturating_sub(self.now).max(0).unsigned_abs();
         Ok(times.into_iter().min().map(wait).map(Duration::from_millis))

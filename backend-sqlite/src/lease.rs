@@ -1,8 +1,8 @@
 //! A worker's lease, kept in a lock file beside the database.
 //!
 //! The system frees the lock when the process dies, which proves the death at once. The file's
-//! modification time is the last heartbeat, and a length above zero says that the worker is
-//! stopping. So a heartbeat needs neither the write lock nor free disk space, and a worker that only
+//! modification time is the last heartbeat, and its length, all of it a hole, is the worker's
+//! phase. So a heartbeat needs neither the write lock nor free disk space, and a worker that only
 //! waits for one of those keeps its jobs.
 
 use std::fs::{self, File, TryLockError};
@@ -23,10 +23,12 @@ pub(crate) struct Leases(PathBuf);
 pub(crate) struct Lease(File);
 
 /// What a worker's lock file says of it.
+#[derive(Default)]
 pub(crate) struct Sign {
-    /// `None` if its process is dead.
-    pub(crate) renewed_at: Option<UnixMs>,
-    pub(crate) stopping: bool,
+    /// Whether its process is.
+    pub(crate) alive: bool,
+    pub(crate) renewed_at: UnixMs,
+    pub(crate) phase: u8,
 }
 
 impl Leases {
@@ -34,17 +36,17 @@ impl Leases {
         Self(format!("{database}-workers").into())
     }
 
-    pub(crate) fn take(&self, worker: WorkerId) -> Result<Lease> {
+    pub(crate) fn take(&self, worker: WorkerId, now: UnixMs) -> Result<Lease> {
         fs::create_dir_all(&self.0)?;
         let lease = Lease(File::create_new(self.path(worker))?);
         lease.0.lock()?;
-        lease.renew(false)?;
+        lease.renew(0, now)?;
         Ok(lease)
     }
 
     pub(crate) fn read(&self, worker: WorkerId) -> Result<Sign> {
         let Some(file) = unless_missing(File::open(self.path(worker)))? else {
-            return Ok(Sign { renewed_at: None, stopping: false });
+            return Ok(Sign::default());
         };
         // Shared, so that two readers do not take each other for the worker.
         let alive = match file.try_lock_shared() {
@@ -53,8 +55,8 @@ impl Leases {
             Err(TryLockError::Error(error)) => return Err(error),
         };
         let metadata = file.metadata()?;
-        let renewed_at = alive.then_some(unix_ms(metadata.modified()?));
-        Ok(Sign { renewed_at, stopping: metadata.len() > 0 })
+        let phase = metadata.len().try_into().unwrap_or(u8::MAX);
+        Ok(Sign { alive, renewed_at: unix_ms(metadata.modified()?), phase })
     }
 
     pub(crate) fn remove(&self, worker: WorkerId) -> Result<()> {
@@ -82,11 +84,11 @@ impl Leases {
 }
 
 impl Lease {
-    pub(crate) fn renew(&self, stopping: bool) -> Result<()> {
-        if stopping {
-            self.0.set_len(1)?;
+    pub(crate) fn renew(&self, phase: u8, now: UnixMs) -> Result<()> {
+        if phase > 0 && u64::from(phase) > self.0.metadata()?.len() {
+            self.0.set_len(phase.into())?;
         }
-        self.0.set_modified(SystemTime::now())
+        self.0.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(now.unsigned_abs()))
     }
 }
 

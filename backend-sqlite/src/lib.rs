@@ -2,15 +2,20 @@
 //!
 //! SQLite is bundled, and every call to it runs on a thread of the store's own.
 
+mod admin;
 mod database;
 mod exchange;
 mod jobs;
 mod lease;
+mod list;
 mod migrate;
+mod queues;
 mod rows;
+mod schedules;
 mod settings;
 mod store;
 mod transaction;
+mod transition;
 mod watch;
 mod worker;
 

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ffi};
 use winddown_core::Error;
 
 use crate::database::{Outcome, write};
@@ -27,6 +27,13 @@ pub(crate) fn prepare(connection: &mut Connection) -> Outcome<String> {
 fn try_prepare(connection: &mut Connection) -> Outcome<String> {
     let not_utf8 = || Error::Invalid("the database's path is not UTF-8; rename it".to_owned());
     let path = connection.path().ok_or_else(not_utf8)?.to_owned();
+    // SQLite would take a file of one byte for an empty one. Only the length is looked at, because
+    // closing the file here would drop the locks that this process's connections hold on it.
+    if std::fs::metadata(&path).is_ok_and(|file| file.len() == 1) {
+        return Err(
+            rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_NOTADB), None).into()
+        );
+    }
     // Before anything is written, so that a file that is refused stays as it was.
     let up_to_date = pending(connection, &path)?.is_empty();
     let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;

@@ -1,12 +1,32 @@
 //! Rows as the store contract's types. Every query lists the tally's four columns first.
 
 use rusqlite::{Result, Row};
-use winddown_core::JobId;
-use winddown_core::store::{Claim, ClaimedJob, Orphan, StoredJob, Tally, Token, WorkerId};
+use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, WorkerId};
+use winddown_core::{CancelCause, JobId, JobState, WaitingFor};
 
 use crate::database::Outcome;
 
+/// The stored form of any id.
+pub(crate) type Id = [u8; 16];
+
+/// A list of ids as one value.
+pub(crate) fn pack(ids: &[JobId]) -> Vec<u8> {
+    ids.iter().flat_map(|id| *id.as_bytes()).collect()
+}
+
+pub(crate) fn unpack(ids: &[u8]) -> Vec<JobId> {
+    ids.as_chunks().0.iter().copied().map(JobId::from_bytes).collect()
+}
+
 pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
+    let state = text(row, 9)?.parse()?;
+    let waiting_for = if row.get(20)? { WaitingFor::Key } else { WaitingFor::Parents };
+    let cause_job = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
+    let cause = optional_text(row, 21)?.map(|cause| match cause_job {
+        Some(job) if cause == "replaced" => CancelCause::Replaced(job),
+        Some(job) => CancelCause::Parent(job),
+        None => CancelCause::Requested,
+    });
     Ok(StoredJob::builder()
         .id(id)
         .tally(tally(row)?)
@@ -15,13 +35,18 @@ pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
         .args(text(row, 6)?)
         .maybe_options(optional_text(row, 7)?)
         .priority(row.get(8)?)
-        .state(text(row, 9)?.parse()?)
+        .state(state)
         .created_at(row.get(10)?)
         .due_at(row.get(11)?)
         .maybe_finished_at(row.get(12)?)
         .maybe_checkpoint(optional_text(row, 13)?)
         .maybe_output(optional_text(row, 14)?)
         .maybe_history(optional_text(row, 15)?)
+        .maybe_worker(row.get::<_, Option<Id>>(16)?.map(WorkerId::from_bytes))
+        .maybe_key(key(row, 17)?)
+        .parents(unpack(&row.get::<_, Option<Vec<u8>>>(19)?.unwrap_or_default()))
+        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
+        .maybe_cancel_cause(cause)
         .build())
 }
 
@@ -40,6 +65,13 @@ pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
         .worker_name(text(row, 11)?)
         .stopping(row.get(12)?)
         .build())
+}
+
+/// From the name in `column` and the limit after it.
+pub(crate) fn key(row: &Row<'_>, column: usize) -> Result<Option<Key>> {
+    let Some(name) = optional_text(row, column)? else { return Ok(None) };
+    let limit = row.get::<_, Option<u32>>(column + 1)?;
+    Ok(limit.map(|limit| Key::builder().name(name).limit(limit).build()))
 }
 
 fn claim(row: &Row<'_>) -> Result<Claim> {

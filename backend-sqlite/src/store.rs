@@ -2,11 +2,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use rusqlite::Connection;
 use tokio::sync::{Mutex, watch};
-use winddown_core::store::{Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore};
+use winddown_core::store::{
+    Collision, Count, JobStore, NewJob, StoredJob, UnixMs, WorkerInfo, WorkerStore,
+};
 use winddown_core::{JobId, Result};
 
-use crate::database::{Database, write};
+use crate::database::{Database, Outcome, now, write};
+use crate::transition::Transition;
 use crate::worker::SqliteWorker;
 use crate::{SqliteBuilder, jobs, migrate};
 
@@ -20,8 +24,8 @@ pub struct SqliteStore {
     /// Workers write through this too: a line in one process is fairer than SQLite's lock.
     pub(crate) writer: Database,
     pub(crate) enqueued: watch::Sender<()>,
-    reader: Database,
-    /// Admits one enqueue at a time to the writer, so that no worker waits behind many.
+    pub(crate) reader: Database,
+    /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
     turn: Mutex<()>,
 }
 
@@ -50,22 +54,33 @@ impl SqliteStore {
             turn: Mutex::new(()),
         })
     }
+
+    /// Commits one of the application's writes.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        body: impl FnOnce(&Connection, UnixMs) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.turn.lock().await;
+        self.writer.call(move |connection| write(connection, body)).await
+    }
 }
 
 #[async_trait]
 impl JobStore for SqliteStore {
-    async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<()> {
+    async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let (_turn, enqueued) = (self.turn.lock().await, self.enqueued.clone());
         let insert = move |connection: &mut _| {
-            write(connection, |connection, now| jobs::insert(connection, &new, now))?;
+            let collisions = write(connection, |connection, now| {
+                Transition::run(connection, now, |transition| transition.enqueue(&new))
+            })?;
             enqueued.send_replace(());
-            Ok(())
+            Ok(collisions)
         };
         self.writer.call(insert).await
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
-        self.reader.call(move |connection| jobs::read(connection, id)).await
+        self.reader.call(move |connection| jobs::read(connection, id, now())).await
     }
 
     async fn counts(&self) -> Result<Vec<Count>> {

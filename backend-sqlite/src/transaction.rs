@@ -4,52 +4,64 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use winddown_core::store::{Transaction, Write};
+use winddown_core::store::{Collision, Transaction, Write};
 use winddown_core::{Error, Result};
 
-use crate::database::{Outcome, now};
-use crate::{SqliteStore, jobs};
+use crate::SqliteStore;
+use crate::database::{Outcome, Statements, now};
+use crate::transition::Transition;
 
 /// Outside a transaction, the write commits by itself.
 impl Transaction<SqliteStore> for &Connection {
     type Reply<T: Send + 'static> = Result<T>;
 
-    fn apply<T: Send + 'static>(self, prepared: Result<(Arc<SqliteStore>, Write, T)>) -> Result<T> {
-        let (store, write, reply) = prepared?;
+    fn apply<T: Send + 'static>(
+        self,
+        prepared: Result<(Arc<SqliteStore>, Write)>,
+        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (store, write) = prepared?;
         let path = &store.settings.path;
         if self.path().map(Path::new) != Some(path) {
             let message = format!("this transaction is not on the queue's file; open {path:?}");
             return Err(Error::Invalid(message));
         }
-        all_or_none(self, &write).map_err(|fault| fault.into_error(path))?;
-        Ok(reply)
+        all_or_none(self, &write).map(finish).map_err(|fault| fault.into_error(path))
     }
 }
 
 impl Transaction<SqliteStore> for &rusqlite::Transaction<'_> {
     type Reply<T: Send + 'static> = Result<T>;
 
-    fn apply<T: Send + 'static>(self, prepared: Result<(Arc<SqliteStore>, Write, T)>) -> Result<T> {
-        Transaction::apply(&**self, prepared)
+    fn apply<T: Send + 'static>(
+        self,
+        prepared: Result<(Arc<SqliteStore>, Write)>,
+        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+    ) -> Result<T> {
+        Transaction::apply(&**self, prepared, finish)
     }
 }
 
-fn all_or_none(connection: &Connection, write: &Write) -> Outcome<()> {
+fn all_or_none(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>> {
     connection.execute_batch("SAVEPOINT winddown")?;
-    let written = match write {
-        Write::Enqueue(new) => jobs::insert(connection, new, now()),
-        Write::Settle(settlement) => {
-            jobs::settle(connection, std::slice::from_ref(settlement), now())
-                .and_then(|stale| if stale.is_empty() { Ok(()) } else { Err(Error::Stale.into()) })
-        }
-        _ => {
-            Err(Error::Incompatible("upgrade winddown-sqlite to match winddown-core".into()).into())
-        }
-    };
+    let written = make(connection, write);
     // Some faults roll back the whole transaction, and the savepoint with it.
     if !connection.is_autocommit() {
         let undo = if written.is_err() { "ROLLBACK TO winddown;" } else { "" };
         connection.execute_batch(&format!("{undo} RELEASE winddown"))?;
     }
     written
+}
+
+fn make(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>> {
+    // Takes the write lock before anything is read, since only then does SQLite wait for it.
+    connection.run("UPDATE winddown_meta SET wakes = wakes WHERE false", [])?;
+    Transition::run(connection, now(), |transition| match write {
+        Write::Enqueue(new) => transition.enqueue(new),
+        Write::Settle(settlement) if transition.settle(settlement)? => Ok(Vec::new()),
+        Write::Settle(_) => Err(Error::Stale.into()),
+        _ => {
+            Err(Error::Incompatible("upgrade winddown-sqlite to match winddown-core".into()).into())
+        }
+    })
 }

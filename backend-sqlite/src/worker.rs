@@ -1,20 +1,22 @@
 //! A worker's handle, and the life of its record.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, params};
 use tokio::sync::{Mutex, Notify, watch};
-use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Heartbeat, Orphan, Refusals, Reply, Settlement, UnixMs, WorkerId, WorkerInfo,
-    WorkerStore, millis,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, StoredWorker,
+    UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
 };
+use winddown_core::{JobId, Result};
 
-use crate::database::{Database, Outcome, now, write};
+use crate::database::{Database, Outcome, Statements, integer, now, write};
 use crate::exchange::Exchanging;
 use crate::lease::{Lease, Leases};
-use crate::{SqliteStore, jobs, rows};
+use crate::rows::Id;
+use crate::{SqliteStore, jobs, rows, schedules, transition};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
@@ -34,13 +36,20 @@ impl SqliteWorker {
         let changed_elsewhere = crate::watch::start(&store.settings).await?;
         let reader = Database::open(&store.settings).await?;
         let (worker, folder) = (Arc::clone(&info), leases.clone());
-        let join = move |connection: &Connection, _| {
+        let join = move |connection: &Connection, now| {
             // The file comes first, because a record without one is a dead worker's.
-            let lease = folder.take(worker.id)?;
-            let insert = "INSERT INTO winddown_workers (id, name, lease_ms) VALUES (?1, ?2, ?3)";
+            let lease = folder.take(worker.id, now)?;
             connection.execute(
-                insert,
-                params![worker.id.as_bytes(), worker.name, millis(worker.lease)],
+                include_str!("sql/insert_worker.sql"),
+                params![
+                    worker.id.as_bytes(),
+                    worker.name,
+                    millis(worker.lease),
+                    now,
+                    worker.queues.join("\n"),
+                    worker.kinds.join("\n"),
+                    worker.details
+                ],
             )?;
             Ok(Arc::new(lease))
         };
@@ -59,14 +68,24 @@ impl SqliteWorker {
 
 #[async_trait]
 impl WorkerStore for SqliteWorker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let (id, lease) = (self.info.id, Arc::clone(&self.lease));
         let beat = move |connection: &mut Connection| {
             let now = now();
-            lease.renew(stopping)?;
-            let live = "SELECT 1 FROM winddown_workers WHERE id = ?1 AND NOT gone";
-            let live = connection.prepare_cached(live)?.exists([id.as_bytes()])?;
-            Ok(Heartbeat::builder().live(live).now(now).build())
+            lease.renew(phase, now)?;
+            let record = "SELECT stop_requested FROM winddown_workers WHERE id = ?1 AND NOT gone";
+            let record: Option<(bool,)> = connection.first(record, [id.as_bytes()])?;
+            let cancelled: Vec<(Id,)> = match record {
+                Some(_) => connection.all(include_str!("sql/cancelling.sql"), [id.as_bytes()])?,
+                None => Vec::new(),
+            };
+            Ok(Heartbeat::builder()
+                .live(record.is_some())
+                .now(now)
+                .cancelled(cancelled.into_iter().map(|(job,)| JobId::from_bytes(job)).collect())
+                .stop(record.is_some_and(|(stop,)| stop))
+                .maybe_next_tick(schedules::next_tick(connection)?)
+                .build())
         };
         self.reader.call(beat).await
     }
@@ -123,7 +142,8 @@ impl WorkerStore for SqliteWorker {
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
-        let stale = self.write(move |connection, now| jobs::settle(connection, &settlements, now));
+        let stale =
+            self.write(move |connection, now| transition::settle(connection, &settlements, now));
         Ok(Refusals::builder().stale(stale.await?).build())
     }
 
@@ -136,10 +156,46 @@ impl WorkerStore for SqliteWorker {
                     leases.remove(worker)?;
                 }
             }
-            jobs::prune(connection, limit.try_into().unwrap_or(i64::MAX))
+            jobs::prune(connection, integer(limit))
         };
         self.writer.call(prune).await
     }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        self.writer.call(move |connection| schedules::due(connection, by, limit)).await
+    }
+
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+        self.write(move |connection, now| schedules::fire(connection, &firing, now)).await
+    }
+}
+
+/// The live records, with what their lock files add.
+pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<StoredWorker>> {
+    let mut live = connection.prepare_cached(include_str!("sql/live_workers.sql"))?;
+    let workers = live.query_and_then([], |row| {
+        let names = |column| {
+            rows::text(row, column).map(|names| names.split('\n').map(String::from).collect())
+        };
+        let info = WorkerInfo::builder()
+            .id(WorkerId::from_bytes(row.get(0)?))
+            .name(rows::text(row, 1)?)
+            .lease(Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()))
+            .queues(names(3)?)
+            .kinds(names(4)?)
+            .details(rows::text(row, 5)?)
+            .build();
+        let (sign, joined_at) = (leases.read(info.id)?, row.get(6)?);
+        Ok(StoredWorker::builder()
+            .info(info)
+            .joined_at(joined_at)
+            .renewed_at(sign.renewed_at.max(joined_at))
+            .phase(sign.phase)
+            .stop_requested(row.get(7)?)
+            .jobs(row.get::<_, i64>(8)?.unsigned_abs())
+            .build())
+    })?;
+    workers.collect()
 }
 
 /// The live records whose workers are dead or out of lease, and whether each was stopping.
@@ -152,12 +208,11 @@ fn dead(
         connection.prepare_cached("SELECT id, lease_ms FROM winddown_workers WHERE NOT gone")?;
     let mut dead = Vec::new();
     for record in live.query_map([], |row| row.try_into())? {
-        let (id, lease_ms): ([u8; 16], i64) = record?;
+        let (id, lease_ms): (Id, i64) = record?;
         let sign = leases.read(WorkerId::from_bytes(id))?;
-        let expired =
-            |at: UnixMs| expired_before.is_some_and(|end| at.saturating_add(lease_ms) < end);
-        if sign.renewed_at.is_none_or(expired) {
-            dead.push((WorkerId::from_bytes(id), sign.stopping));
+        let lease_end = sign.renewed_at.saturating_add(lease_ms);
+        if !sign.alive || expired_before.is_some_and(|before| lease_end < before) {
+            dead.push((WorkerId::from_bytes(id), sign.phase > 0));
         }
     }
     Ok(dead)
@@ -175,8 +230,7 @@ fn collect(
     only: Option<WorkerId>,
     limit: usize,
 ) -> Outcome<(Vec<Orphan>, Vec<WorkerId>)> {
-    let (only, limit) =
-        (only.as_ref().map(WorkerId::as_bytes), limit.try_into().unwrap_or(i64::MAX));
+    let (only, limit) = (only.as_ref().map(WorkerId::as_bytes), integer(limit));
     let mut orphans = connection.prepare_cached(include_str!("sql/orphans.sql"))?;
     let orphans =
         orphans.query_map(params![only, limit], rows::orphan)?.collect::<Result<_, _>>()?;

@@ -18,13 +18,13 @@ impl Job for Task {
     type Output = ();
 }
 
-/// While this lives, no file can be written past its first byte.
+/// While this lives, no file can be written past the three bytes that a lock file's length may reach.
 struct Full(Rlimit);
 
 impl Full {
     fn begin() -> Result<Self> {
         let before = getrlimit(Resource::Fsize);
-        setrlimit(Resource::Fsize, Rlimit { current: Some(1), ..before })?;
+        setrlimit(Resource::Fsize, Rlimit { current: Some(3), ..before })?;
         Ok(Self(before))
     }
 }

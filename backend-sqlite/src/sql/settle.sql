@@ -1,5 +1,6 @@
 UPDATE winddown_jobs
-SET worker = NULL, exchange = NULL, claimed_at = NULL,
-    attempts = ?4, interruptions = ?5, crashes = ?6, crash_streak = ?7, suspect = ?8, history = ?9,
-    state = ?10, due_at = coalesce(?11, due_at), finished_at = ?12, prune_at = ?13, output = ?14
-WHERE id = ?1 AND worker = ?2 AND exchange = ?3
+SET worker = NULL, exchange = NULL, claimed_at = NULL, cancel_keep = NULL,
+    attempts = ?2, interruptions = ?3, crashes = ?4, crash_streak = ?5, suspect = ?6, history = ?7,
+    state = ?8, due_at = ?9, finished_at = ?10, prune_at = ?11, output = ?12,
+    cause = iif(?8 = 'cancelled', cause, NULL)
+WHERE seq = ?1

@@ -46,9 +46,14 @@ impl Backend for SqliteBackend {
     }
 
     async fn footprint(&self) -> Result<u64> {
-        let count = "SELECT (SELECT count(*) FROM winddown_jobs) + count(*) FROM winddown_workers";
-        let rows: u32 =
-            Connection::open(self.path("jobs.db"))?.query_row(count, [], |row| row.get(0))?;
+        let connection = Connection::open(self.path("jobs.db"))?;
+        let tables =
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'winddown_meta'";
+        let mut rows = 0;
+        for table in connection.prepare(tables)?.query_map([], |row| row.get::<_, String>(0))? {
+            let count = format!("SELECT count(*) FROM {}", table?);
+            rows += connection.query_row(&count, [], |row| row.get::<_, u32>(0))?;
+        }
         let leases = self.path("jobs.db-workers");
         let files = if leases.exists() { leases.read_dir()?.count() } else { 0 };
         Ok(u64::from(rows) + files as u64)

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use winddown_core::store::{
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
+    WorkerId,
+};
+use winddown_core::{JobId, JobState, Result};
+
+use crate::database::{Statements, now};
+use crate::lease::Leases;
+use crate::transition::Transition;
+use crate::{SqliteStore, list, queues, schedules, worker};
+
+#[async_trait]
+impl AdminStore for SqliteStore {
+    async fn now(&self) -> Result<UnixMs> {
+        Ok(now())
+    }
+
+    async fn list(&self, query: Arc<Query>) -> Result<Page> {
+        self.reader.call(move |connection| list::page(connection, &query)).await
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        let (jobs, states) = (jobs.to_vec(), states.to_vec());
+        let change = move |transition: &mut Transition<'_>| {
+            let mut changed = Vec::new();
+            for job in jobs {
+                if transition.change(job, &states, action)? {
+                    changed.push(job);
+                }
+            }
+            Ok(changed)
+        };
+        self.write(move |connection, now| Transition::run(connection, now, change)).await
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        self.reader.call(|connection| queues::list(connection)).await
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        let queue = queue.to_owned();
+        self.write(move |connection, _| queues::configure(connection, &queue, setting)).await
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        let leases = Leases::beside(&self.settings.path.to_string_lossy());
+        self.reader.call(move |connection| worker::list(connection, &leases)).await
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        let request = "UPDATE winddown_workers SET stop_requested = 1 WHERE id = ?1 AND NOT gone";
+        self.write(move |connection, _| Ok(connection.run(request, [worker.as_bytes()])? > 0)).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        let schedule = schedule.clone();
+        self.write(move |connection, _| schedules::put(connection, &schedule)).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        let name = name.to_owned();
+        self.write(move |connection, _| schedules::remove(connection, &name)).await
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        // No name is empty.
+        let after = after.unwrap_or_default().to_owned();
+        self.reader.call(move |connection| schedules::list(connection, &after, limit)).await
+    }
+}

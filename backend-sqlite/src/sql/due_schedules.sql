@@ -1,0 +1,4 @@
+SELECT name, timing, template, next_at FROM winddown_schedules INDEXED BY winddown_ticks
+WHERE next_at <= ?1
+ORDER BY next_at, name
+LIMIT ?2

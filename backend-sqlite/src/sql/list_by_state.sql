@@ -1,0 +1,5 @@
+-- The index's condition is repeated, since SQLite cannot otherwise tell that it holds.
+SELECT id FROM winddown_jobs INDEXED BY winddown_by_state
+WHERE id < ?1 AND state = ?3 AND (state = 'waiting' OR state = 'failed' OR state = 'cancelled')
+ORDER BY id DESC
+LIMIT ?2

@@ -1,0 +1,40 @@
+-- Hops through each index from one run of rising due times to the next, reading only their first
+-- jobs, so that the length of a backlog costs nothing.
+WITH RECURSIVE ready (seq) AS (
+    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready WHERE state = 'ready'
+            ORDER BY queue, kind, suspect, priority DESC, due_at LIMIT 1)
+    UNION ALL
+    SELECT coalesce(
+        (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
+         WHERE state = 'ready' AND queue = j.queue AND kind = j.kind AND suspect = j.suspect
+           AND priority < j.priority
+         ORDER BY priority DESC, due_at LIMIT 1),
+        (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
+         WHERE state = 'ready' AND queue = j.queue AND kind = j.kind AND suspect > j.suspect
+         ORDER BY suspect, priority DESC, due_at LIMIT 1),
+        (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
+         WHERE state = 'ready' AND queue = j.queue AND kind > j.kind
+         ORDER BY kind, suspect, priority DESC, due_at LIMIT 1),
+        (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
+         WHERE state = 'ready' AND queue > j.queue
+         ORDER BY queue, kind, suspect, priority DESC, due_at LIMIT 1)
+    )
+    FROM ready CROSS JOIN winddown_jobs j USING (seq)
+), scheduled (seq) AS (
+    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_scheduled WHERE state = 'scheduled'
+            ORDER BY queue, due_at LIMIT 1)
+    UNION ALL
+    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_scheduled
+            WHERE state = 'scheduled' AND queue > j.queue
+            ORDER BY queue, due_at LIMIT 1)
+    FROM scheduled CROSS JOIN winddown_jobs j USING (seq)
+), named (name, due_at) AS (
+    SELECT queue, due_at FROM ready CROSS JOIN winddown_jobs USING (seq)
+    UNION ALL
+    SELECT queue, due_at FROM scheduled CROSS JOIN winddown_jobs USING (seq) WHERE due_at <= ?1
+    UNION ALL
+    SELECT name, NULL FROM winddown_queues
+)
+SELECT name, coalesce(paused, 0), concurrency, rate_jobs, rate_ms, min(due_at)
+FROM named LEFT JOIN winddown_queues USING (name)
+GROUP BY name

@@ -1,0 +1,4 @@
+-- The parents that only this dependant still needs.
+UPDATE winddown_jobs AS j SET pinned = 0
+WHERE id IN (SELECT parent FROM winddown_dependencies WHERE dependant = ?1) AND pinned
+  AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = j.id AND dependant <> ?1)

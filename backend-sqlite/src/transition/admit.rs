@@ -1,0 +1,172 @@
+//! Letting a job in, when it is enqueued or retried: its unique key, its parents, and then its key.
+
+use rusqlite::params;
+use winddown_core::store::{Collision, Key, NewJob, UnixMs, millis};
+use winddown_core::{Error, JobId, JobState};
+
+use super::end::Cause;
+use super::keys::Position;
+use super::{Standing, Transition};
+use crate::database::{Outcome, Statements};
+use crate::rows::{self, Id};
+
+/// A parent that is stored.
+struct Parent {
+    id: JobId,
+    state: JobState,
+    round: i64,
+}
+
+impl Parent {
+    fn cancels(&self) -> bool {
+        matches!(self.state, JobState::Failed | JobState::Cancelled)
+    }
+}
+
+impl Transition<'_> {
+    pub(crate) fn enqueue(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
+        let connection = self.connection;
+        let mut plain = connection.prepare_cached(include_str!("../sql/insert_plain_job.sql"))?;
+        let mut collisions = Vec::new();
+        for job in jobs {
+            let NewJob { id, queue, kind, priority, due, options, args, .. } = job;
+            if job.unique.is_none() && job.parents.is_none() && job.key.is_none() {
+                let (id, due_at) = (id.as_bytes(), due.resolve(self.now));
+                let state = self.state_at(due_at).as_str();
+                plain
+                    .execute((id, queue, kind, priority, state, self.now, due_at, options, args))?;
+            } else if let Some(holder) = self.admit(job)? {
+                collisions.push(Collision::builder().job(*id).holder(holder).build());
+            }
+        }
+        Ok(collisions)
+    }
+
+    /// Returns the holder that the job replaced or was left out for.
+    fn admit(&mut self, job: &NewJob) -> Outcome<Option<JobId>> {
+        let stored = "SELECT replaced FROM winddown_jobs WHERE id = ?1";
+        if let Some((replaced,)) =
+            self.connection.first::<(Option<Id>,)>(stored, [job.id.as_bytes()])?
+        {
+            return Ok(replaced.map(JobId::from_bytes));
+        }
+        let mut replaced = None;
+        if let Some(unique) = &job.unique {
+            if let Some(holder) = self.holder(&unique.key)? {
+                let Some(keep) = unique.replace else { return Ok(Some(holder)) };
+                if let Some(old) =
+                    Standing::read(self.connection, holder)?.filter(Standing::is_pending)
+                {
+                    self.cancel(&old, Cause::Replaced(job.id), millis(keep))?;
+                    self.release()?;
+                    replaced = Some(holder);
+                }
+            }
+            self.hold(&unique.key, job.id, unique.window.map(|window| self.after(window)))?;
+        }
+        self.insert(job, replaced)?;
+        Ok(replaced)
+    }
+
+    fn insert(&mut self, job: &NewJob, replaced: Option<JobId>) -> Outcome<()> {
+        let mut parents = Vec::new();
+        for &id in job.parents.iter().flat_map(|parents| &parents.ids) {
+            parents.push(self.parent(id)?.ok_or_else(|| Error::unknown_parent(id))?);
+        }
+        let parent_keep = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
+        let cancelled = parents.iter().find(|parent| parent.cancels()).zip(parent_keep);
+        let due_at = job.due.resolve(self.now);
+        let (state, place) = match cancelled {
+            Some(_) => (JobState::Waiting, None),
+            None => self.wait_for(job.id, &parents, job.key.as_ref(), due_at)?,
+        };
+        let values = params![
+            job.id.as_bytes(),
+            job.queue,
+            job.kind,
+            job.priority,
+            state.as_str(),
+            self.now,
+            due_at,
+            job.options,
+            job.args,
+            job.unique.as_ref().filter(|unique| unique.window.is_none()).map(|unique| &unique.key),
+            replaced.as_ref().map(JobId::as_bytes),
+            job.key.as_ref().map(|key| &key.name),
+            job.key.as_ref().map(|key| key.limit),
+            place,
+            parent_keep,
+            job.parents.as_ref().map(|parents| rows::pack(&parents.ids)),
+        ];
+        self.connection.run(include_str!("../sql/insert_job.sql"), values)?;
+        if let Some((parent, keep)) = cancelled
+            && let Some(job) = Standing::read(self.connection, job.id)?
+        {
+            self.cancel(&job, Cause::Parent(parent.id), keep)?;
+        }
+        Ok(())
+    }
+
+    /// Admits a failed or cancelled job again, and returns whether it could.
+    pub(super) fn retry(&mut self, job: &Standing) -> Outcome<bool> {
+        let read = "SELECT parents FROM winddown_jobs WHERE seq = ?1 AND parents IS NOT NULL";
+        let (ids,): (Vec<u8>,) = self.connection.first(read, [job.seq])?.unwrap_or_default();
+        let mut parents = Vec::new();
+        for id in rows::unpack(&ids) {
+            parents.extend(self.parent(id)?);
+        }
+        if job.parent_keep.is_some() && parents.iter().any(Parent::cancels) {
+            return Ok(false);
+        }
+        if let Some(key) = &job.unique_key {
+            if self.holder(key)?.is_some() {
+                return Ok(false);
+            }
+            self.hold(key, job.id, None)?;
+        }
+        let (state, place) = self.wait_for(job.id, &parents, job.key.as_ref(), self.now)?;
+        let values = (job.seq, state.as_str(), place, self.now);
+        self.connection.run(include_str!("../sql/retry.sql"), values)?;
+        self.wake = true;
+        Ok(true)
+    }
+
+    /// Ties a job to its parents, and returns where it goes. The caller must put it there.
+    fn wait_for(
+        &self,
+        job: JobId,
+        parents: &[Parent],
+        key: Option<&Key>,
+        due_at: UnixMs,
+    ) -> Outcome<Position> {
+        for Parent { id, state, round } in parents {
+            let tie =
+                "INSERT INTO winddown_dependencies (dependant, parent, round) VALUES (?1, ?2, ?3)";
+            let awaited = (!state.is_final()).then_some(round);
+            self.connection.run(tie, (job.as_bytes(), id.as_bytes(), awaited))?;
+        }
+        if parents.iter().all(|parent| parent.state.is_final()) {
+            self.join_line(key, due_at)
+        } else {
+            Ok((JobState::Waiting, None))
+        }
+    }
+
+    fn parent(&self, id: JobId) -> Outcome<Option<Parent>> {
+        let read = "SELECT state, round FROM winddown_jobs WHERE id = ?1";
+        let found: Option<(String, i64)> = self.connection.first(read, [id.as_bytes()])?;
+        found.map(|(state, round)| Ok(Parent { id, state: state.parse()?, round })).transpose()
+    }
+
+    fn holder(&self, key: &str) -> Outcome<Option<JobId>> {
+        let holder =
+            self.connection.first(include_str!("../sql/unique_holder.sql"), (key, self.now))?;
+        Ok(holder.map(|(id,)| JobId::from_bytes(id)))
+    }
+
+    fn hold(&self, key: &str, job: JobId, until: Option<UnixMs>) -> Outcome<()> {
+        let hold =
+            "REPLACE INTO winddown_unique_keys (key, holder, expires_at) VALUES (?1, ?2, ?3)";
+        self.connection.run(hold, (key, job.as_bytes(), until)).map(drop)
+    }
+}

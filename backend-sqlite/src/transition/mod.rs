@@ -1,0 +1,121 @@
+//! Every change of a job's state other than a claim, inside the caller's transaction.
+
+mod admit;
+mod end;
+mod keys;
+mod release;
+mod standing;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rusqlite::Connection;
+use winddown_core::store::{Action, Settlement, UnixMs, millis};
+use winddown_core::{JobId, JobState};
+
+use self::release::Release;
+pub(crate) use self::release::{releases_left, resume_releases};
+use self::standing::Standing;
+use crate::database::{Outcome, Statements};
+use crate::watch;
+
+/// How many waiting jobs one call may release. The rest are left to workers' exchanges.
+const STEPS: usize = 2000;
+
+/// The changes of one call.
+pub(crate) struct Transition<'a> {
+    connection: &'a Connection,
+    now: UnixMs,
+    /// What the ends so far have set off, and the steps that are left for it.
+    releases: VecDeque<Release>,
+    steps: usize,
+    /// Whether workers have something to look for, other than a new row.
+    wake: bool,
+}
+
+impl<'a> Transition<'a> {
+    /// Runs `body`, stores the releases that it left undone, and wakes workers if need be.
+    pub(crate) fn run<T>(
+        connection: &'a Connection,
+        now: UnixMs,
+        body: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let mut transition =
+            Self { connection, now, releases: VecDeque::new(), steps: STEPS, wake: false };
+        let value = body(&mut transition)?;
+        for release in &transition.releases {
+            release.store(connection)?;
+        }
+        if transition.wake || !transition.releases.is_empty() {
+            watch::wake_workers(connection)?;
+        }
+        Ok(value)
+    }
+
+    /// Returns whether the action changed the job.
+    pub(crate) fn change(
+        &mut self,
+        id: JobId,
+        states: &[JobState],
+        action: Action,
+    ) -> Outcome<bool> {
+        let Some(job) = Standing::read(self.connection, id)? else { return Ok(false) };
+        let state =
+            if job.state == JobState::Scheduled { self.state_at(job.due_at) } else { job.state };
+        if !states.is_empty() && !states.contains(&state) {
+            return Ok(false);
+        }
+        match action {
+            Action::Cancel { keep } if job.is_pending() => {
+                self.cancel(&job, end::Cause::Requested, millis(keep))?;
+            }
+            Action::Cancel { keep } if state == JobState::Running && job.cancel_keep.is_none() => {
+                let ask =
+                    "UPDATE winddown_jobs SET cause = 'requested', cancel_keep = ?2 WHERE seq = ?1";
+                self.connection.run(ask, (job.seq, millis(keep)))?;
+            }
+            Action::Retry if matches!(state, JobState::Failed | JobState::Cancelled) => {
+                return self.retry(&job);
+            }
+            Action::Reschedule(due) if job.is_pending() => {
+                let due_at = due.resolve(self.now);
+                let state = if state == JobState::Waiting { state } else { self.state_at(due_at) };
+                let set = "UPDATE winddown_jobs SET state = ?2, due_at = ?3 WHERE seq = ?1";
+                self.connection.run(set, (job.seq, state.as_str(), due_at))?;
+                self.wake = true;
+            }
+            Action::Delete if state != JobState::Running => self.delete(&job)?,
+            Action::Cancel { .. } | Action::Retry | Action::Reschedule(_) | Action::Delete => {
+                return Ok(false);
+            }
+        }
+        self.release()?;
+        Ok(true)
+    }
+
+    /// The state of a job that nothing but its due time holds back.
+    fn state_at(&self, due_at: UnixMs) -> JobState {
+        if due_at > self.now { JobState::Scheduled } else { JobState::Ready }
+    }
+
+    fn after(&self, duration: Duration) -> UnixMs {
+        self.now.saturating_add(millis(duration))
+    }
+}
+
+/// Returns the jobs whose settlements were stale.
+pub(crate) fn settle(
+    connection: &Connection,
+    settlements: &[Settlement],
+    now: UnixMs,
+) -> Outcome<Vec<JobId>> {
+    Transition::run(connection, now, |transition| {
+        let mut stale = Vec::new();
+        for settlement in settlements {
+            if !transition.settle(settlement)? {
+                stale.push(settlement.job);
+            }
+        }
+        Ok(stale)
+    })
+}
