@@ -3,33 +3,51 @@
 use std::time::Duration;
 
 use winddown_core::store::{
-    Claim, ClaimedJob, Orphan, Refusals, Reply, StoredJob, Token, WorkerId,
+    Claim, ClaimedJob, Collision, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule,
+    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerId, WorkerInfo,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor};
 
 use crate::error::damaged;
 use crate::record::{Reader, Record, read_optional};
 
 type Bytes = Vec<u8>;
 
-pub(crate) type RawJob = (Bytes, String, Option<Bytes>, Option<Bytes>, String);
+pub(crate) type RawJob = (
+    Bytes,
+    Bytes,
+    String,
+    Option<Bytes>,
+    Option<Bytes>,
+    String,
+    Option<String>,
+    Option<String>,
+    u32,
+    Bytes,
+    bool,
+    Bytes,
+);
+pub(crate) type RawQueue = (String, bool, Option<u32>, Option<u32>, u64, Option<UnixMs>);
+pub(crate) type RawWorker =
+    (String, String, u64, String, String, String, UnixMs, UnixMs, u8, u64, bool);
+pub(crate) type RawHeartbeat = (bool, UnixMs, Bytes, bool, Option<UnixMs>);
 pub(crate) type RawReply =
     (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<String>, Vec<Option<Bytes>>);
 pub(crate) type RawOrphans = Vec<(String, String, bool, Vec<Bytes>, Vec<Bytes>, Vec<Bytes>)>;
 
-pub(crate) fn job(
-    id: JobId,
-    (record, args, checkpoint, output, state): RawJob,
-) -> Result<StoredJob> {
-    let record = Record::read(&record)?;
+pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
+    let (job, record, args, checkpoint, output, state, worker, key, limit, parents, pending, cause) =
+        raw;
+    let (record, state) = (Record::read(&record)?, state.parse()?);
+    let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob::builder()
-        .id(id)
+        .id(id(&job)?)
         .queue(record.queue)
         .kind(record.kind)
         .args(args)
         .maybe_options(record.options)
         .priority(record.priority)
-        .state(state.parse()?)
+        .state(state)
         .tally(record.tally)
         .created_at(record.created_at)
         .due_at(record.due_at)
@@ -37,7 +55,85 @@ pub(crate) fn job(
         .maybe_checkpoint(read_optional(&checkpoint.unwrap_or_default())?)
         .maybe_output(read_optional(&output.unwrap_or_default())?)
         .maybe_history(record.history)
+        .maybe_worker(worker.map(|worker| worker.parse()).transpose().map_err(damaged)?)
+        .maybe_key(key.map(|name| Key::builder().name(name).limit(limit).build()))
+        .parents(ids(&parents).collect())
+        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
+        .maybe_cancel_cause(cancel_cause(&cause)?)
         .build())
+}
+
+fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
+    Ok(match bytes {
+        [] => None,
+        [b'r'] => Some(CancelCause::Requested),
+        [b'u', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
+        [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
+        _ => return Err(damaged("a job was cancelled for an unknown cause")),
+    })
+}
+
+pub(crate) fn page((jobs, next): (Vec<RawJob>, Option<Bytes>)) -> Result<Page> {
+    let jobs = jobs.into_iter().map(job).collect::<Result<_>>()?;
+    Ok(Page::builder().jobs(jobs).maybe_next(next.as_deref().map(id).transpose()?).build())
+}
+
+pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec<Collision>> {
+    if let Some(parent) = unknown {
+        return Err(Error::unknown_parent(id(&parent)?));
+    }
+    let collision = |pair: &[u8; 32]| {
+        let (job, holder) = pair.split_at(16);
+        Ok(Collision::builder().job(id(job)?).holder(id(holder)?).build())
+    };
+    pairs.as_chunks().0.iter().map(collision).collect()
+}
+
+pub(crate) fn queue((name, paused, concurrency, jobs, period, oldest): RawQueue) -> StoredQueue {
+    StoredQueue::builder()
+        .name(name)
+        .paused(paused)
+        .maybe_concurrency(concurrency)
+        .maybe_rate(jobs.map(|jobs| Rate::new(jobs, Duration::from_millis(period))))
+        .maybe_oldest_ready(oldest)
+        .build()
+}
+
+pub(crate) fn worker(raw: RawWorker) -> Result<StoredWorker> {
+    let (id, name, lease, queues, kinds, details, joined_at, renewed_at, phase, jobs, stop) = raw;
+    let names = |joined: &str| joined.split('\t').map(str::to_owned).collect();
+    let info = WorkerInfo::builder()
+        .id(id.parse().map_err(damaged)?)
+        .name(name)
+        .lease(Duration::from_millis(lease))
+        .queues(names(&queues))
+        .kinds(names(&kinds))
+        .details(details);
+    Ok(StoredWorker::builder()
+        .info(info.build())
+        .joined_at(joined_at)
+        .renewed_at(renewed_at)
+        .phase(phase)
+        .jobs(jobs)
+        .stop_requested(stop)
+        .build())
+}
+
+pub(crate) fn schedules(rows: Vec<(String, String, String, UnixMs)>) -> Vec<Schedule> {
+    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| {
+        Schedule::builder().name(name).timing(timing).template(template).next_at(next_at).build()
+    };
+    rows.into_iter().map(schedule).collect()
+}
+
+pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -> Heartbeat {
+    Heartbeat::builder()
+        .live(live)
+        .now(now)
+        .cancelled(ids(&cancelled).collect())
+        .stop(stop)
+        .maybe_next_tick(next_tick)
+        .build()
 }
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
@@ -60,8 +156,8 @@ pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
     let mut orphans = Vec::new();
     for (worker, name, stopping, ids, holds, records) in raw {
         let worker = worker.parse().map_err(damaged)?;
-        for ((id, hold), record) in ids.iter().zip(holds).zip(records) {
-            let (claim, _) = claim(worker, JobId::from_bytes(Reader(id).array()?), &hold, &record)?;
+        for ((job, hold), record) in ids.iter().zip(holds).zip(records) {
+            let (claim, _) = claim(worker, id(job)?, &hold, &record)?;
             let orphan = Orphan::builder().claim(claim).worker_name(name.clone());
             orphans.push(orphan.stopping(stopping).build());
         }
@@ -73,7 +169,11 @@ pub(crate) fn refusals(stale: &[u8]) -> Refusals {
     Refusals::builder().stale(ids(stale).collect()).build()
 }
 
-fn ids(joined: &[u8]) -> impl Iterator<Item = JobId> {
+fn id(bytes: &[u8]) -> Result<JobId> {
+    Reader(bytes).array().map(JobId::from_bytes)
+}
+
+pub(crate) fn ids(joined: &[u8]) -> impl Iterator<Item = JobId> {
     joined.as_chunks().0.iter().copied().map(JobId::from_bytes)
 }
 

@@ -20,24 +20,55 @@ pub(crate) fn limit(limit: usize) -> i32 {
     i32::try_from(limit).unwrap_or(i32::MAX)
 }
 
+pub(crate) fn ids(ids: &[JobId]) -> Vec<u8> {
+    ids.iter().flat_map(JobId::as_bytes).copied().collect()
+}
+
+pub(crate) fn states(states: &[JobState]) -> String {
+    states.iter().map(|state| state.as_str()).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn due(call: &mut Call, due: Due) -> &mut Call {
+    match due {
+        Due::After(delay) => call.arg("after").arg(span(delay)),
+        Due::At(time) => call.arg("at").arg(time.clamp(0, LONGEST)),
+    }
+}
+
 pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
     let alike = |a: &NewJob, b: &NewJob| {
         (a.priority, a.due, &a.queue, &a.kind, &a.options)
             == (b.priority, b.due, &b.queue, &b.kind, &b.options)
+            && (&a.unique, &a.key, &a.parents) == (&b.unique, &b.key, &b.parents)
     };
     for group in jobs.chunk_by(alike) {
         let [first, ..] = group else { continue };
         call.arg(&record::priority(first.priority)[..]);
-        match first.due {
-            Due::After(delay) => call.arg("after").arg(span(delay)),
-            Due::At(time) => call.arg("at").arg(time.clamp(0, LONGEST)),
-        };
-        call.arg(record::ending(first)?).arg(group.len());
+        due(call, first.due).arg(record::ending(first)?).arg(group.len());
+        rules(call, first);
         for job in group {
             call.arg(&job.id.as_bytes()[..]).arg(&job.args);
         }
     }
     Ok(())
+}
+
+/// Whether a job has rules, and if so all of them, with an empty value for each that is not set.
+fn rules(call: &mut Call, job: &NewJob) {
+    let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
+    let any = unique.is_some() || key.is_some() || parents.is_some();
+    call.arg(any);
+    if !any {
+        return;
+    }
+    let time = |time: Option<Duration>| time.map(|time| span(time).to_string()).unwrap_or_default();
+    call.arg(unique.map_or("", |unique| &unique.key))
+        .arg(time(unique.and_then(|unique| unique.window)))
+        .arg(time(unique.and_then(|unique| unique.replace)))
+        .arg(key.map_or("", |key| &key.name))
+        .arg(key.map(|key| key.limit.to_string()).unwrap_or_default())
+        .arg(parents.map(|parents| ids(&parents.ids)).unwrap_or_default())
+        .arg(time(parents.and_then(|parents| parents.cancel)));
 }
 
 /// Starts each write's first value: the worker as 36 characters, the job, and the exchange.

@@ -11,6 +11,7 @@
 //! Every transition is one Lua script on one primary, which may be found through Sentinel or be
 //! part of a Cluster. Jobs are as durable as the server's own settings make them.
 
+mod admin;
 mod builder;
 mod connection;
 mod decode;

@@ -4,11 +4,13 @@
 //! |---|---|
 //! | 1-2 | 32,767 less the priority, so that higher sorts first |
 //! | 3-8 | due time |
-//! | 9 | stage: `o` open, `c` completed or `f` failed |
+//! | 9 | stage: `w` waiting, `o` open, `c` completed, `f` failed or `x` cancelled |
 //! | 10-15 | when it became final, or 0 |
 //! | 16-31 | attempts, interruptions, crashes and crash streak |
 //! | 32-37 | when it was stored |
-//! | 38- | the queue, the kind and the options, after lengths of 2, 2 and 4 bytes; the history |
+//! | 38- | the queue, the kind, the options and the links, after lengths of 2, 2, 4 and 2 bytes; the history |
+//!
+//! Only the scripts read the links, which `lua/lib/records.lua` lists. A plain job has none.
 //!
 //! Optional text, here and elsewhere, is empty when absent and otherwise follows a `=`.
 
@@ -35,7 +37,7 @@ impl Record {
         let priority = i16::MAX.wrapping_sub_unsigned(u16::from_be_bytes(reader.array()?));
         let due_at = reader.time()?;
         let [stage] = reader.array()?;
-        let finished_at = Some(reader.time()?).filter(|_| stage != b'o');
+        let finished_at = Some(reader.time()?).filter(|_| !matches!(stage, b'w' | b'o'));
         let tally = Tally::builder()
             .attempts(i32::from_be_bytes(reader.array()?))
             .interruptions(i32::from_be_bytes(reader.array()?))
@@ -48,6 +50,9 @@ impl Record {
         let kind = u16::from_be_bytes(reader.array()?);
         let kind = text(reader.take(kind.into())?)?;
         let options = u32::from_be_bytes(reader.array()?);
+        let options = read_optional(reader.take(options as usize)?)?;
+        let links = u16::from_be_bytes(reader.array()?);
+        reader.take(links.into())?;
         Ok(Self {
             priority,
             due_at,
@@ -56,7 +61,7 @@ impl Record {
             created_at,
             queue,
             kind,
-            options: read_optional(reader.take(options as usize)?)?,
+            options,
             history: read_optional(reader.0)?,
         })
     }
@@ -99,7 +104,7 @@ pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
     [attempts, interruptions, crashes, crash_streak].into_iter().flat_map(i32::to_be_bytes)
 }
 
-/// A new job's record from byte 38 on.
+/// A new job's record from byte 38 to its links.
 pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
     let options = optional(job.options.as_deref());
     let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());

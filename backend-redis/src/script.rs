@@ -18,24 +18,42 @@ macro_rules! script {
         let hash = || redis::Script::new(SOURCE).get_hash().to_owned();
         Script { source: SOURCE, hash: LazyLock::new(hash) }
     }};
-    // A full server runs every script but enqueue, so that workers can drain it. None is flagged
+    // A full server runs every script that adds no job, so that it can be drained. None is flagged
     // `no-writes`: a replica must refuse them all, or a reader would stay with a demoted primary.
     ([$($library:literal),*], $name:literal) => {
         script!(" flags=allow-oom", [$($library),*], $name)
     };
 }
 
-pub(crate) static ENQUEUE: Script = script!("", ["jobs"], "enqueue");
+pub(crate) static ENQUEUE: Script =
+    script!("", ["jobs", "records", "ending", "admission", "enqueue"], "enqueue");
+pub(crate) static FIRE: Script =
+    script!("", ["jobs", "records", "ending", "admission", "enqueue"], "fire");
 pub(crate) static CHECK: Script = script!([], "check");
-pub(crate) static JOB: Script = script!(["jobs"], "job");
-pub(crate) static COUNTS: Script = script!(["jobs"], "counts");
+pub(crate) static JOB: Script = script!(["jobs", "records", "reading"], "job");
+pub(crate) static COUNTS: Script = script!(["jobs", "queues"], "counts");
+
 pub(crate) static JOIN: Script = script!([], "join");
 pub(crate) static HEARTBEAT: Script = script!(["workers"], "heartbeat");
-pub(crate) static EXCHANGE: Script = script!(["jobs", "writes", "claim", "workers"], "exchange");
+pub(crate) static EXCHANGE: Script =
+    script!(["jobs", "records", "ending", "queues", "writes", "claim", "workers"], "exchange");
 pub(crate) static LEAVE: Script = script!(["workers"], "leave");
 pub(crate) static RESCUE: Script = script!(["workers"], "rescue");
-pub(crate) static SETTLE: Script = script!(["jobs", "writes"], "settle");
-pub(crate) static PRUNE: Script = script!(["jobs"], "prune");
+pub(crate) static SETTLE: Script =
+    script!(["jobs", "records", "ending", "queues", "writes"], "settle");
+pub(crate) static PRUNE: Script = script!(["jobs", "records", "ending", "removal"], "prune");
+
+pub(crate) static NOW: Script = script!([], "now");
+pub(crate) static LIST: Script = script!(["jobs", "records", "reading"], "list");
+pub(crate) static CHANGE: Script =
+    script!(["jobs", "records", "ending", "admission", "removal", "reading"], "change");
+pub(crate) static QUEUES: Script = script!(["jobs", "queues"], "queues");
+pub(crate) static CONFIGURE: Script = script!(["jobs", "queues"], "configure");
+pub(crate) static WORKERS: Script = script!([], "workers");
+pub(crate) static REQUEST_STOP: Script = script!([], "request_stop");
+pub(crate) static PUT_SCHEDULE: Script = script!([], "put_schedule");
+pub(crate) static REMOVE_SCHEDULE: Script = script!([], "remove_schedule");
+pub(crate) static SCHEDULES: Script = script!([], "schedules");
 
 #[cfg(test)]
 mod tests {
@@ -44,7 +62,27 @@ mod tests {
     #[test]
     fn the_permission_check_covers_every_command_of_every_script() {
         let scripts = [
-            &ENQUEUE, &JOB, &COUNTS, &JOIN, &HEARTBEAT, &EXCHANGE, &LEAVE, &RESCUE, &SETTLE, &PRUNE,
+            &ENQUEUE,
+            &JOB,
+            &COUNTS,
+            &JOIN,
+            &HEARTBEAT,
+            &EXCHANGE,
+            &LEAVE,
+            &RESCUE,
+            &SETTLE,
+            &PRUNE,
+            &FIRE,
+            &NOW,
+            &LIST,
+            &CHANGE,
+            &QUEUES,
+            &CONFIGURE,
+            &WORKERS,
+            &REQUEST_STOP,
+            &PUT_SCHEDULE,
+            &REMOVE_SCHEDULE,
+            &SCHEDULES,
         ];
         for script in scripts {
             for opening in ["redis.call(", "apply(", "batch("] {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use redis::InfoDict;
 use tracing::warn;
-use winddown_core::store::{Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore};
+use winddown_core::store::{
+    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
+};
 use winddown_core::{Error, JobId, Result};
 
 use crate::link::Link;
@@ -20,7 +22,7 @@ use crate::{RedisStoreBuilder, decode, encode, script};
 /// worker opens four more of its own.
 #[derive(Clone)]
 pub struct RedisStore {
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
 }
 
 impl RedisStore {
@@ -106,16 +108,16 @@ impl fmt::Debug for RedisStore {
 
 #[async_trait]
 impl JobStore for RedisStore {
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let mut call = self.link.call(&script::ENQUEUE);
         encode::jobs(&mut call, &jobs)?;
-        self.link.run(&call).await
+        decode::collisions(self.link.run(&call).await?)
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         let mut call = self.link.call(&script::JOB);
         let raw: Option<_> = self.link.run(call.arg(&id.as_bytes()[..])).await?;
-        raw.map(|raw| decode::job(id, raw)).transpose()
+        raw.map(decode::job).transpose()
     }
 
     async fn counts(&self) -> Result<Vec<Count>> {

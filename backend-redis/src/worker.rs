@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use async_trait::async_trait;
 use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Heartbeat, Orphan, Refusals, Reply, Settlement, UnixMs, WorkerInfo, WorkerStore,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, UnixMs, WorkerInfo,
+    WorkerStore,
 };
 
 use crate::link::Link;
@@ -38,7 +39,9 @@ impl RedisWorker {
         )?;
         let id = info.id.to_string();
         let mut call = heartbeats.call(&script::JOIN);
-        heartbeats.run::<()>(call.arg(&id).arg(&info.name).arg(encode::span(info.lease))).await?;
+        call.arg(&id).arg(&info.name).arg(encode::span(info.lease));
+        call.arg(info.queues.join("\t")).arg(info.kinds.join("\t")).arg(&info.details);
+        heartbeats.run::<()>(&call).await?;
 
         let mut kinds = info.kinds.clone();
         kinds.sort_unstable();
@@ -54,14 +57,10 @@ impl RedisWorker {
 
 #[async_trait]
 impl WorkerStore for RedisWorker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let mut call = self.heartbeats.call(&script::HEARTBEAT);
-        call.arg(&self.id)
-            .arg(self.acknowledged())
-            .arg(encode::span(self.info.lease))
-            .arg(stopping);
-        let (live, now) = self.heartbeats.run(&call).await?;
-        Ok(Heartbeat::builder().live(live).now(now).build())
+        call.arg(&self.id).arg(self.acknowledged()).arg(encode::span(self.info.lease)).arg(phase);
+        Ok(decode::heartbeat(self.heartbeats.run(&call).await?))
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
@@ -112,5 +111,20 @@ impl WorkerStore for RedisWorker {
     async fn prune(&self, limit: usize) -> Result<usize> {
         let mut call = self.upkeep.call(&script::PRUNE);
         self.upkeep.run(call.arg(encode::limit(limit))).await
+    }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        let mut call = self.upkeep.call(&script::SCHEDULES);
+        call.arg(encode::limit(limit)).arg("due").arg(by);
+        Ok(decode::schedules(self.upkeep.run(&call).await?))
+    }
+
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+        let Schedule { name, timing, next_at, .. } = &firing.schedule;
+        let mut call = self.upkeep.call(&script::FIRE);
+        call.arg(name).arg(timing).arg(next_at).arg(firing.next_at);
+        encode::jobs(&mut call, &firing.jobs)?;
+        let outcome: Option<_> = self.upkeep.run(&call).await?;
+        Ok(outcome.map(decode::collisions).transpose()?.is_some())
     }
 }

@@ -2,12 +2,13 @@
 -- halfway would keep its earlier writes, so this is settled before any other runs.
 local key = base .. 'jobs'
 local commands = {
-  { 'DEL', key }, { 'EXISTS', key }, { 'HDEL', key, 0 }, { 'HGET', key, 0 }, { 'HGETALL', key },
-  { 'HINCRBY', key, 0, 0 }, { 'HMGET', key, 0 }, { 'HRANDFIELD', key }, { 'HSET', key, 0, 0 },
-  { 'SADD', key, 0 }, { 'SMEMBERS', key }, { 'SMISMEMBER', key, 0 }, { 'SRANDMEMBER', key },
-  { 'SREM', key, 0 }, { 'SPUBLISH', base .. 'wake:queue', 0 }, { 'ZADD', key, 0, 0 },
-  { 'ZCARD', key }, { 'ZCOUNT', key, 0, 0 }, { 'ZRANGE', key, 0, 0 }, { 'ZREM', key, 0 },
-  { 'ZREMRANGEBYRANK', key, 0, 0 }, { 'ZSCORE', key, 0 },
+  { 'DEL', key }, { 'EXISTS', key }, { 'UNLINK', key }, { 'HDEL', key, 0 }, { 'HGET', key, 0 },
+  { 'HGETALL', key }, { 'HINCRBY', key, 0, 0 }, { 'HKEYS', key }, { 'HLEN', key },
+  { 'HMGET', key, 0 }, { 'HRANDFIELD', key }, { 'HSET', key, 0, 0 }, { 'SADD', key, 0 },
+  { 'SMEMBERS', key }, { 'SMISMEMBER', key, 0 }, { 'SRANDMEMBER', key }, { 'SREM', key, 0 },
+  { 'SPUBLISH', base .. 'wake:queue', 0 }, { 'ZADD', key, 0, 0 }, { 'ZCARD', key },
+  { 'ZCOUNT', key, 0, 0 }, { 'ZRANGE', key, 0, 0 }, { 'ZREM', key, 0 },
+  { 'ZREMRANGEBYRANK', key, 0, 0 }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZSCORE', key, 0 },
 }
 local denied = {}
 for _, command in ipairs(commands) do

@@ -11,14 +11,12 @@ for i = 1, #counts, 2 do
     local key = base .. 'scheduled:' .. queue
     local ready = redis.call('ZCOUNT', key, '-inf', now)
     local scheduled = redis.call('ZCARD', key) - ready
-    for _, lane in ipairs(redis.call('SMEMBERS', base .. 'lanes:' .. queue)) do
-      ready = ready + redis.call('ZCARD', base .. lane_name(queue, lane))
-    end
+    ready = ready + in_lanes(queue)
     report(queue, 'scheduled', scheduled)
     report(queue, 'ready', ready)
     report(queue, 'running', jobs - scheduled - ready)
   else
-    report(queue, stage == 'c' and 'completed' or 'failed', jobs)
+    report(queue, STATES[stage], jobs)
   end
 end
 return rows

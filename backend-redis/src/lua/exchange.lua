@@ -18,11 +18,12 @@ for n = 1, tonumber(ARGV[at]) do
 end
 at = at + 1 + 2 * #wants
 
-local stale, ids, hold = '', {}, token .. stamp
+local stale, ids, hold, behind = '', {}, token .. stamp, false
 if tonumber(number) > tonumber(last[1]) then
   local refused = {}
   settle(save_checkpoints(at, refused), refused)
-  flush()
+  behind = live and catch_up()
+  behind = commit() or behind
   if live and #wants > 0 then ids = claim(wants, kinds, ARGV[5] == '1') end
   local holds = {}
   for n, id in ipairs(ids) do holds[2 * n - 1], holds[2 * n] = id, hold end
@@ -30,18 +31,17 @@ if tonumber(number) > tonumber(last[1]) then
   stale = table.concat(refused)
   redis.call('HSET', record, 'number', number, 'stale', stale, 'claimed', table.concat(ids))
 elseif number == last[1] then
-  stale = last[2] or ''
-  local claimed = {}
-  for i = 1, #(last[3] or ''), 16 do claimed[#claimed + 1] = sub(last[3], i, i + 15) end
+  stale, behind = last[2] or '', redis.call('EXISTS', base .. 'releases') == 1
+  local claimed = split_ids(last[3] or '')
   for n, still in ipairs(fetch(held, claimed)) do
     if still then ids[#ids + 1], hold = claimed[n], still end
   end
 end
 
-local next_due = false
+local next_due = live and behind and 0
 for _, want in ipairs(wants) do
-  local first = redis.call('ZRANGE', base .. 'scheduled:' .. want.queue, 0, 0, 'WITHSCORES')[2]
-  if first then next_due = math.min(math.max(first - now, 0), next_due or LATEST) end
+  local time = next_chance(want.queue)
+  if time then next_due = math.min(math.max(time - now, 0), next_due or LATEST) end
 end
 
 return {

@@ -1,5 +1,5 @@
 -- ARGV: a list of settlements. Returns the stale ids, joined.
 local stale = {}
 settle(1, stale)
-flush()
+commit()
 return table.concat(stale)

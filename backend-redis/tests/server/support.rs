@@ -60,7 +60,7 @@ pub(crate) fn new_job() -> NewJob {
 
 pub(crate) async fn enqueue(store: &RedisStore) -> Result<JobId, Error> {
     let job = new_job();
-    store.enqueue([job.clone()].into()).await.map(|()| job.id)
+    store.enqueue([job.clone()].into()).await.map(|_| job.id)
 }
 
 pub(crate) async fn state(store: &RedisStore, id: JobId) -> Result<Option<JobState>> {

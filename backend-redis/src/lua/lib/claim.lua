@@ -8,10 +8,10 @@ local function promote(queue)
   local due = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, PROMOTE_LIMIT)
   if #due == 0 then return end
   for _, member in ipairs(due) do
-    local values, order = line(queue, sub(member, 25), now)
+    local values, order = destination(queue, sub(member, 25), now)
     add(values, order, sub(member, 1, 24))
   end
-  flush()
+  write()
   redis.call('ZREMRANGEBYRANK', key, 0, #due - 1)
 end
 
@@ -92,12 +92,14 @@ local function claim(wants, kinds, take_suspect)
   local ids, suspects = {}, {}
   for n, kind in ipairs(kinds) do suspects[n] = kind .. SUSPECT end
   for _, want in ipairs(wants) do
-    promote(want.queue)
-    local limit = want.limit
-    if take_suspect and take(want.queue, suspects, math.min(limit, 1), ids) == 1 then
+    local queue, before = want.queue, #ids
+    promote(queue)
+    local limit = room(queue, want.limit)
+    if take_suspect and take(queue, suspects, math.min(limit, 1), ids) == 1 then
       take_suspect, limit = false, limit - 1
     end
-    take(want.queue, kinds, limit, ids)
+    take(queue, kinds, limit, ids)
+    count_claims(queue, #ids - before)
   end
   return ids
 end

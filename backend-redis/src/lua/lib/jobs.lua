@@ -1,23 +1,21 @@
--- Moves jobs. Writes gather in batches until `flush`, so that a step costs a few commands however
--- many jobs it moves, and so that it has read all it needs before it changes anything.
+-- Moves jobs. Writes gather in batches, so that a step costs a few commands however many jobs it
+-- moves, and so that it has checked all it must before it changes anything.
 
 -- The last millisecond of the year 9999.
 local LATEST = 253402300799999
-local NO_TIME = '\0\0\0\0\0\0'
+local NO_TIME, NO_COUNT = '\0\0\0\0\0\0', '\0\0\0\0'
+-- The state that each stage stands for. The other stage is 'o', open: scheduled, ready or running.
+local STATES = { w = 'waiting', c = 'completed', f = 'failed', x = 'cancelled' }
+local FINAL = { c = true, f = true, x = true }
 local SUSPECT = '\tsuspect'
 local unpack_bytes = struct.unpack
 local stamp = struct.pack('>I6', now)
 
 -- These are looked up for every job, so they are nested: joining two names costs far more.
-local batches, batch_for, count_changes, woken
-local function reset()
-  batches, woken = {}, {}
-  batch_for = { HDEL = {}, HSET = {}, SADD = {}, ZADD = {} }
-  count_changes = { o = {}, c = {}, f = {} }
-end
-reset()
+local batches, batch_for = {}, { HDEL = {}, HSET = {}, SADD = {}, ZADD = {}, ZREM = {} }
+local count_changes, woken = { w = {}, o = {}, c = {}, f = {}, x = {} }, {}
 
--- The values that `flush` will give to `command` on a key, and whether the batch is new.
+-- The values that `write` will give to `command` on a key, and whether the batch is new.
 local function batch(command, name)
   local values = batch_for[command][name]
   if values then return values, false end
@@ -34,29 +32,47 @@ local function add(values, first, second)
   values.size = size + (second and 2 or 1)
 end
 
--- Changes how many jobs of a queue are in a stage: 'o' open, 'c' completed or 'f' failed.
+-- Changes how many jobs of a queue are in a stage.
 local function count(stage, queue, change)
   local changes = count_changes[stage]
   changes[queue] = (changes[queue] or 0) + change
 end
 
+-- Sends the batches. Whatever reads a key that may have one calls this first.
+local function write()
+  for n = 1, #batches do
+    local values = batches[n]
+    apply(values.command, values.name, values)
+    batches[n], batch_for[values.command][values.name] = nil, nil
+  end
+end
+
+-- Sends the batches, the counts and the wake-ups.
 local function flush()
-  for _, values in ipairs(batches) do apply(values.command, values.name, values) end
+  write()
   for stage, changes in pairs(count_changes) do
     for queue, change in pairs(changes) do
       if redis.call('HINCRBY', base .. 'counts', stage .. queue, change) == 0 then
         redis.call('HDEL', base .. 'counts', stage .. queue)
       end
+      changes[queue] = nil
     end
   end
-  for queue in pairs(woken) do redis.call('SPUBLISH', base .. 'wake:' .. queue, '') end
-  reset()
+  for queue in pairs(woken) do
+    redis.call('SPUBLISH', base .. 'wake:' .. queue, '')
+    woken[queue] = nil
+  end
 end
 
--- A record's queue and kind, and the position of the last byte before its history.
+-- A record's queue and kind, and the position of the last byte of its options.
 local function names(record)
   local queue, kind, options, at = unpack_bytes('>I2c0I2c0I4', record, 38)
   return queue, kind, at + options - 1
+end
+
+-- The time that 'after' or 'at' and a number stand for.
+local function resolve(how, time)
+  return math.min(time + (how == 'after' and now or 0), LATEST)
 end
 
 -- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
@@ -74,7 +90,7 @@ local function score(time)
 end
 
 -- Where a job that is due at `due` waits: a batch, a score, and what follows its place.
-local function line(queue, lane, due)
+local function destination(queue, lane, due)
   if due > now then return batch('ZADD', 'scheduled:' .. queue), score(due), lane end
   local values, new = batch('ZADD', lane_name(queue, lane))
   if new then add(batch('SADD', 'lanes:' .. queue), lane) end

@@ -47,42 +47,32 @@ local function save_checkpoints(at, stale)
       add(batch('HSET', 'checkpoints'), id, value)
     end
     if advanced == '1' then
-      add(batch('HSET', 'jobs'), id, sub(records[n], 1, 27) .. '\0\0\0\0' .. sub(records[n], 32))
+      add(batch('HSET', 'jobs'), id, sub(records[n], 1, 27) .. NO_COUNT .. sub(records[n], 32))
     end
   end
   return after
-end
-
--- The only way into a final state. `rest` is the record from its tally on.
-local function finalise(id, queue, rank, stage, rest, output, keep)
-  add(batch('HSET', 'jobs'), id, rank .. stage .. stamp .. rest)
-  add(batch('ZADD', 'expiry'), score(now + keep), id)
-  if output ~= '' then add(batch('HSET', 'outputs'), id, output) end
-  count('o', queue, -1)
-  count(stage, queue, 1)
 end
 
 local function settle(at, stale)
   local positions, ids, after = fence(at, stale, true)
   local records = fetch_all('jobs', ids)
   for n, id in ipairs(ids) do
-    local i, record = positions[n], records[n]
+    local i, job = positions[n], parse(id, records[n])
     local step, suspect, span, tally = unpack_bytes('>c1BI6c16', ARGV[i], 61)
-    local queue, kind, last = names(record)
-    local rank, rest = sub(record, 1, 8), tally .. sub(record, 32, last) .. ARGV[i + 1]
-    if step == 'r' or step == 's' then
-      local due = now
-      if step == 's' then
-        due = math.min(now + span, LATEST)
-        rank = struct.pack('>c2I6', rank, due)
-      end
-      local values, order, suffix = line(queue, suspect == 1 and kind .. SUSPECT or kind, due)
-      add(values, order, rank .. id .. suffix)
-      add(batch('HSET', 'jobs'), id, rank .. 'o' .. NO_TIME .. rest)
-      woken[queue] = true
+    job.body, job.history = tally .. sub(job.body, 17), ARGV[i + 1]
+    if job.cause then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
+    if settings(job.queue).concurrency then woken[job.queue] = true end
+    if FINAL[step] then
+      if ARGV[i + 2] ~= '' then add(batch('HSET', 'outputs'), id, ARGV[i + 2]) end
+      job.cause = nil
+      finalise(job, step, span)
+    elseif job.cause then
+      finalise(job, 'x', job.keep_after_request)
     else
-      finalise(id, queue, rank, step, rest, ARGV[i + 2], span)
+      if step == 's' then set_due(job, resolve('after', span)) end
+      place(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
     end
+    release()
   end
   return after
 end

@@ -1,0 +1,92 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use winddown_core::store::{
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
+    WorkerId,
+};
+use winddown_core::{JobId, JobState, Result};
+
+use crate::{RedisStore, decode, encode, script};
+
+#[async_trait]
+impl AdminStore for RedisStore {
+    async fn now(&self) -> Result<UnixMs> {
+        self.link.run(&self.link.call(&script::NOW)).await
+    }
+
+    async fn list(&self, query: Arc<Query>) -> Result<Page> {
+        let mut call = self.link.call(&script::LIST);
+        call.arg(encode::limit(query.limit.max(1))).arg(encode::states(&query.states));
+        for name in [&query.queue, &query.kind, &query.key] {
+            // To the script an empty name is no filter, but no job has one.
+            if name.as_deref() == Some("") {
+                return Ok(Page::builder().jobs(Vec::new()).build());
+            }
+            call.arg(name.as_deref().unwrap_or_default());
+        }
+        call.arg(encode::ids(query.before.as_slice()));
+        decode::page(self.link.run(&call).await?)
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        let mut call = self.link.call(&script::CHANGE);
+        call.arg(encode::ids(jobs)).arg(encode::states(states));
+        match action {
+            Action::Cancel { keep } => call.arg("cancel").arg(encode::span(keep)),
+            Action::Retry => call.arg("retry"),
+            Action::Reschedule(due) => encode::due(call.arg("reschedule"), due),
+            Action::Delete => call.arg("delete"),
+        };
+        Ok(decode::ids(&self.link.run::<Vec<u8>>(&call).await?).collect())
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        let rows: Vec<_> = self.link.run(&self.link.call(&script::QUEUES)).await?;
+        Ok(rows.into_iter().map(decode::queue).collect())
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        let mut call = self.link.call(&script::CONFIGURE);
+        call.arg(queue);
+        // `None` adds no argument.
+        match setting {
+            QueueSetting::Paused(paused) => call.arg("paused").arg(paused.then_some(1)),
+            QueueSetting::Concurrency(limit) => call.arg("concurrency").arg(limit),
+            QueueSetting::Rate(rate) => {
+                call.arg("rate").arg(rate.map(|rate| (rate.jobs(), encode::span(rate.period()))))
+            }
+        };
+        self.link.run(&call).await
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        let rows: Vec<_> = self.link.run(&self.link.call(&script::WORKERS)).await?;
+        rows.into_iter().map(decode::worker).collect()
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        self.link.run(self.link.call(&script::REQUEST_STOP).arg(worker.to_string())).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        let Schedule { name, timing, template, next_at, .. } = schedule;
+        let mut call = self.link.call(&script::PUT_SCHEDULE);
+        self.link.run(call.arg(name).arg(timing).arg(template).arg(next_at)).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.link.run(self.link.call(&script::REMOVE_SCHEDULE).arg(name)).await
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        let mut call = self.link.call(&script::SCHEDULES);
+        call.arg(encode::limit(limit)).arg("after").arg(after.unwrap_or_default());
+        Ok(decode::schedules(self.link.run(&call).await?))
+    }
+}

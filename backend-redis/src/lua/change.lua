@@ -1,0 +1,71 @@
+-- ARGV: the ids, joined; states; an action and its values. Returns the ids that changed, joined.
+local ids, states, actions = split_ids(ARGV[1]), read_states(ARGV[2]), {}
+
+-- The running jobs that are to be cancelled.
+local requested = {}
+
+function actions.cancel(job, keep)
+  if withdraw(job) then
+    cancel(job, 'r', tonumber(keep))
+  elseif job.stage == 'o' and not job.cause then
+    job.cause, job.keep_after_request, requested[#requested + 1] = 'r', tonumber(keep), job.id
+    save(job)
+  else
+    return false
+  end
+  return true
+end
+
+function actions.retry(job)
+  if job.stage ~= 'f' and job.stage ~= 'x' then return false end
+  local id, takes_unique = job.id, job.unique and not job.windowed
+  if takes_unique and unique_holder(job.unique) then return false end
+  local parents = split_ids(job.pending and redis.call('HGET', base .. 'parents', id) or '')
+  preload(parents)
+  if cancelling_parent(job, parents) then return false end
+
+  if takes_unique then take_unique(job) end
+  -- Dependants that have not been told of its end now wait for the next, and its parents are needed.
+  if job.awaited then redis.call('ZREM', base .. 'releases', 'x' .. id) end
+  if job.pending then redis.call('SREM', base .. 'unneeded', id) end
+  add(batch('ZREM', 'expiry'), id)
+  add(batch('HDEL', 'outputs'), id)
+  job.body = NO_COUNT .. sub(job.body, 5, 12) .. NO_COUNT .. sub(job.body, 17)
+  job.ended, job.cause = NO_TIME, nil
+  set_due(job, now)
+  admit(job, parents)
+  return true
+end
+
+function actions.reschedule(job, how, time)
+  local pending, lane = withdraw(job)
+  if not pending then return false end
+  set_due(job, resolve(how, time))
+  if lane then place(job, lane) end
+  return true
+end
+
+function actions.delete(job)
+  if withdraw(job) then cancel(job, 'r', 0) end
+  if not FINAL[job.stage] then return false end
+  store()
+  erase({ job })
+  redis.call('ZREM', base .. 'expiry', job.id)
+  return true
+end
+
+local changed = {}
+preload(ids)
+for _, id in ipairs(ids) do
+  local job = find(id)
+  if job and (not states or states[locate(job)]) and actions[ARGV[3]](job, unpack(ARGV, 4)) then
+    changed[#changed + 1] = id
+    release()
+  end
+end
+local workers = workers_of(requested)
+for _, id in ipairs(requested) do
+  if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
+end
+commit()
+return table.concat(changed)

@@ -1,0 +1,53 @@
+-- A job's way in: past its unique key, its parents, and then its key's line.
+--
+-- A value of `unique` is the holder's id, and then the end of its window if it has one.
+
+local function unique_holder(unique)
+  local hold = redis.call('HGET', base .. 'unique', unique)
+  return hold and (#hold == 16 or unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16)
+end
+
+local function take_unique(job, window)
+  local hold = job.id
+  if window then
+    local ends = resolve('after', window)
+    hold = hold .. struct.pack('>I6', ends)
+    redis.call('ZADD', base .. 'windows', score(ends), job.unique)
+  else
+    redis.call('ZREM', base .. 'windows', job.unique)
+  end
+  redis.call('HSET', base .. 'unique', job.unique, hold)
+end
+
+-- The first parent whose end keeps the job from running.
+local function cancelling_parent(job, parents)
+  if not job.keep_after_parent then return nil end
+  for _, id in ipairs(parents) do
+    local parent = find(id)
+    if parent and FINAL[parent.stage] and parent.stage ~= 'c' then return id end
+  end
+end
+
+-- Makes a job that is new or retried wait for its parents, and then for its key.
+local function admit(job, parents)
+  local pending = 0
+  for _, id in ipairs(parents) do
+    local parent, dependants = find(id), base .. own('dependants', id)
+    if parent then
+      local waits = not FINAL[parent.stage]
+      redis.call('ZADD', dependants, waits and WAITS or TOLD, job.id)
+      if waits then pending = pending + 1 end
+      if not parent.awaited then
+        parent.awaited = true
+        save(parent)
+      end
+    else
+      -- A deleted parent may still be telling its dependants, and this is no longer one.
+      redis.call('ZREM', dependants, job.id)
+    end
+  end
+  job.stage, job.pending = 'w', parents[1] and pending
+  save(job)
+  if pending == 0 then join_line(job) end
+end
+

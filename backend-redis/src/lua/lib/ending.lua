@@ -1,0 +1,135 @@
+-- The end of a job, and the releasing that it sets off.
+--
+-- An end leaves tasks: 'k' and a key whose line may move, or 'c' or 'x' and a parent that did or
+-- did not complete. A script does its own tasks while it has steps, and leaves the rest in
+-- `releases` for the exchanges that follow.
+
+-- A step tells one dependant of one parent's end, or lets one job out of a line.
+local STEPS = 2000
+local steps, tasks, next_task = STEPS, {}, 1
+
+-- A job is in its parents' sets of dependants with one of these scores, until they are removed.
+local WAITS, TOLD = '0', '1'
+
+local function is_in_line(job)
+  return job.stage == 'w' and (job.pending or 0) == 0
+end
+
+-- The only way into a final state. The job is in no lane, and no worker holds it.
+local function finalise(job, stage, keep)
+  local id, key = job.id, job.key
+  if job.unique and redis.call('HGET', base .. 'unique', job.unique) == id then
+    redis.call('HDEL', base .. 'unique', job.unique)
+  end
+  if key and job.stage == 'o' then
+    if redis.call('HINCRBY', base .. 'slots', key, -1) <= 0 then redis.call('HDEL', base .. 'slots', key) end
+    tasks[#tasks + 1] = 'k' .. key
+  elseif key and is_in_line(job) then
+    redis.call('ZREM', base .. 'line:' .. key, id)
+    tasks[#tasks + 1] = 'k' .. key
+  end
+  if job.awaited then tasks[#tasks + 1] = (stage == 'c' and 'c' or 'x') .. id end
+  if job.pending and redis.call('EXISTS', base .. own('needed', id)) == 1 then
+    redis.call('SADD', base .. 'unneeded', id)
+  end
+  job.stage, job.ended = stage, stamp
+  save(job)
+  add(batch('ZADD', 'expiry'), score(now + keep), id)
+end
+
+local function cancel(job, cause, keep)
+  job.cause = cause
+  finalise(job, 'x', keep)
+end
+
+-- Lets a job through if its key has room for it, and says whether it did.
+local function take_slot(job)
+  if tonumber(redis.call('HGET', base .. 'slots', job.key) or 0) >= job.limit then return false end
+  redis.call('HINCRBY', base .. 'slots', job.key, 1)
+  place(job, job.kind)
+  return true
+end
+
+-- For a waiting job whose parents have ended. One with no key goes straight through.
+local function join_line(job)
+  if not job.key then return place(job, job.kind) end
+  local line = base .. 'line:' .. job.key
+  local last = redis.call('ZRANGE', line, '-1', '-1', 'WITHSCORES')[2]
+  if last or not take_slot(job) then redis.call('ZADD', line, (last or 0) + 1, job.id) end
+end
+
+local function move_line(key)
+  local line = base .. 'line:' .. key
+  while true do
+    local id = redis.call('ZRANGE', line, '0', '0')[1]
+    if not id then return true end
+    if steps <= 0 then return false end
+    -- A job is missing only from a damaged store, and must not block the line as well.
+    local job = find(id)
+    if job and not take_slot(job) then return true end
+    redis.call('ZREM', line, id)
+    steps = steps - 1
+  end
+end
+
+local function tell_dependants(parent, completed)
+  local name, told = own('dependants', parent), {}
+  local ids = redis.call('ZRANGE', base .. name, WAITS, WAITS, 'BYSCORE', 'LIMIT', 0, steps + 1)
+  local done = #ids <= steps
+  if not done then ids[#ids] = nil end
+  steps = steps - #ids
+  preload(ids)
+  for n, id in ipairs(ids) do
+    local job = find(id)
+    if job and job.stage == 'w' and not is_in_line(job) then
+      if job.keep_after_parent and not completed then
+        cancel(job, 'p' .. parent, job.keep_after_parent)
+      else
+        job.pending = job.pending - 1
+        save(job)
+        if job.pending == 0 then join_line(job) end
+      end
+    end
+    told[2 * n - 1], told[2 * n] = TOLD, id
+  end
+  apply('ZADD', name, told)
+  if done and not find(parent) then redis.call('UNLINK', base .. name) end
+  return done
+end
+
+-- Works on a task while there are steps, and says whether it is done.
+local function perform(task)
+  local sort, subject = sub(task, 1, 1), sub(task, 2)
+  if sort == 'k' then return move_line(subject) end
+  return tell_dependants(subject, sort == 'c')
+end
+
+-- Does this script's tasks, and those that they leave, as far as its steps go.
+local function release()
+  while tasks[next_task] and perform(tasks[next_task]) do next_task = next_task + 1 end
+end
+
+-- Works on the tasks that earlier scripts left, with new steps. Says whether any remain.
+local function catch_up()
+  local left = redis.call('ZRANGE', base .. 'releases', 0, STEPS - 1)
+  if #left == 0 then return false end
+  steps = STEPS
+  for _, task in ipairs(left) do
+    if not perform(task) then return true end
+    redis.call('ZREM', base .. 'releases', task)
+  end
+  return redis.call('EXISTS', base .. 'releases') == 1
+end
+
+-- Ends a script's changes to jobs. Says whether it has left tasks for later.
+local function commit()
+  release()
+  local left = tasks[next_task] ~= nil
+  if left then
+    local last = redis.call('ZRANGE', base .. 'releases', '-1', '-1', 'WITHSCORES')[2] or 0
+    for n = next_task, #tasks do redis.call('ZADD', base .. 'releases', 'NX', last + n, tasks[n]) end
+  end
+  store()
+  return left
+end
+

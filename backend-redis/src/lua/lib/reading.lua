@@ -1,0 +1,56 @@
+-- Describes jobs, and finds the workers that hold them.
+
+local function all_workers()
+  local workers = redis.call('ZRANGE', base .. 'leases', 0, -1)
+  for _, worker in ipairs(redis.call('SMEMBERS', base .. 'gone')) do workers[#workers + 1] = worker end
+  return workers
+end
+
+-- The workers of these running jobs, by id. Asking each worker spares every claim and settlement
+-- the upkeep of an index.
+local function workers_of(ids)
+  local found = {}
+  if #ids == 0 then return found end
+  for _, worker in ipairs(all_workers()) do
+    local held = 'held:' .. worker
+    if #ids > 1 and redis.call('HLEN', base .. held) <= #ids then
+      for _, id in ipairs(redis.call('HKEYS', base .. held)) do found[id] = worker end
+    else
+      for n, hold in ipairs(fetch(held, ids)) do
+        if hold then found[ids[n]] = worker end
+      end
+    end
+  end
+  return found
+end
+
+-- A job's id, record, arguments, checkpoint, output and state; its worker, for the caller to fill
+-- in; its key and limit; its parents, joined; whether it waits for them; and its cause.
+local function describe(job, state)
+  local id = job.id
+  return {
+    id, record_of(job), fetch_all('args', { id })[1],
+    redis.call('HGET', base .. 'checkpoints', id), redis.call('HGET', base .. 'outputs', id), state,
+    false, job.key or false, job.limit or 0,
+    job.pending and redis.call('HGET', base .. 'parents', id) or '', (job.pending or 0) > 0 and 1 or 0,
+    job.cause or '',
+  }
+end
+
+local function fill_in_workers(rows)
+  local running = {}
+  for _, row in ipairs(rows) do
+    if row[6] == 'running' then running[#running + 1] = row[1] end
+  end
+  local workers = workers_of(running)
+  for _, row in ipairs(rows) do row[7] = workers[row[1]] or false end
+  return rows
+end
+
+-- The states named in `text`, as a set, or nil if there are none.
+local function read_states(text)
+  local states = {}
+  for state in string.gmatch(text, '%a+') do states[state] = true end
+  return next(states) and states
+end
+

@@ -1,0 +1,142 @@
+-- Jobs as tables. A script reads each record once, and `store` writes those that were saved.
+--
+-- Besides the parts of its record, a job has these links, each nil unless it applies:
+--   unique, windowed     its unique key, and whether that has a window
+--   replaced             the holder that its enqueue replaced
+--   key, limit           its key
+--   pending              if it has parents, how many of them it still waits for
+--   keep_after_parent    how long it is kept if a parent cancels it; without this, none does
+--   awaited              whether it has ever had a dependant
+--   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id
+--   keep_after_request   how long it is kept if the cancel that was asked of its run takes effect
+
+local loaded, saved = {}, {}
+
+-- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
+local INDEXED = { w = true, f = true, x = true }
+
+local function parse(id, record)
+  local rank, stage, ended, queue, kind, options, at =
+    unpack_bytes('>c8c1c6xxxxxxxxxxxxxxxxxxxxxxI2c0I2c0I4', record)
+  local links, history = unpack_bytes('>I2c0', record, at + options)
+  local job = {
+    id = id, queue = queue, kind = kind, rank = rank, stage = stage, ended = ended,
+    body = sub(record, 16, at + options - 1), history = sub(record, history),
+    stored_stage = stage, saved = false,
+  }
+  if links ~= '' then
+    job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
+      job.awaited, job.cause, job.keep_after_request = cmsgpack.unpack(links)
+  end
+  loaded[id] = job
+  return job
+end
+
+local function record_of(job)
+  local links = '\0\0'
+  if job.unique or job.key or job.pending or job.awaited or job.cause then
+    links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
+      job.keep_after_parent, job.awaited, job.cause, job.keep_after_request)
+    links = struct.pack('>I2', #links) .. links
+  end
+  return job.rank .. job.stage .. job.ended .. job.body .. links .. job.history
+end
+
+-- Reads several jobs at once, ahead of `find`.
+local function preload(ids)
+  local unread = {}
+  for _, id in ipairs(ids) do
+    if loaded[id] == nil then unread[#unread + 1] = id end
+  end
+  if #unread == 0 then return end
+  write()
+  for n, record in ipairs(fetch('jobs', unread)) do
+    loaded[unread[n]] = record and parse(unread[n], record)
+  end
+end
+
+-- A job, or false if it is not stored.
+local function find(id)
+  if loaded[id] == nil then preload({ id }) end
+  return loaded[id]
+end
+
+local function save(job)
+  if not job.saved then job.saved, saved[#saved + 1] = true, job end
+end
+
+-- Writes the saved jobs, with the counts and the index that follow from their stages.
+local function store()
+  write()
+  local records = saved[1] and batch('HSET', 'jobs')
+  for n = 1, #saved do
+    local job = saved[n]
+    local old, new = job.stored_stage, job.stage
+    add(records, job.id, record_of(job))
+    if old ~= new then
+      if old then count(old, job.queue, -1) end
+      count(new, job.queue, 1)
+      if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
+      if INDEXED[new] then add(batch('ZADD', 'index'), '0', new .. job.id) end
+    end
+    job.stored_stage, job.saved, saved[n] = new, false, nil
+  end
+  flush()
+end
+
+-- What the ids of a key's jobs follow in `index`.
+local function key_prefix(key)
+  return 'k' .. key .. '\t'
+end
+
+-- The name of a key that belongs to one job.
+local function own(name, id)
+  return string.format('%s:%08x%08x%08x%08x', name, unpack_bytes('>I4I4I4I4', id))
+end
+
+local function split_ids(joined)
+  local ids = {}
+  for n = 1, #joined / 16 do ids[n] = sub(joined, 16 * n - 15, 16 * n) end
+  return ids
+end
+
+local function set_due(job, due)
+  job.rank = struct.pack('>c2I6', job.rank, due)
+  save(job)
+end
+
+-- Makes a job scheduled or ready, by its own due time unless `due` is given.
+local function place(job, lane, due)
+  local values, order, suffix = destination(job.queue, lane, due or unpack_bytes('>I6', job.rank, 3))
+  add(values, order, job.rank .. job.id .. suffix)
+  job.stage, woken[job.queue] = 'o', true
+  save(job)
+end
+
+-- A job's state. If it is scheduled or ready, also its lane, and the key and member that hold it.
+-- A claim does not rewrite the record: an open job that waits nowhere is running.
+local function locate(job)
+  if job.stage ~= 'o' then return STATES[job.stage] end
+  write()
+  local member = job.rank .. job.id
+  for _, lane in ipairs({ job.kind, job.kind .. SUSPECT }) do
+    local key = base .. lane_name(job.queue, lane)
+    if redis.call('ZSCORE', key, member) then return 'ready', lane, key, member end
+    key = base .. 'scheduled:' .. job.queue
+    local due = redis.call('ZSCORE', key, member .. lane)
+    if due then return tonumber(due) > now and 'scheduled' or 'ready', lane, key, member .. lane end
+  end
+  return 'running'
+end
+
+-- Says whether a job is waiting, scheduled or ready. Takes it out of its lane, and returns that too.
+local function withdraw(job)
+  local state, lane, key, member = locate(job)
+  if not lane then return state == 'waiting' end
+  redis.call('ZREM', key, member)
+  if redis.call('EXISTS', base .. lane_name(job.queue, lane)) == 0 then
+    redis.call('SREM', base .. 'lanes:' .. job.queue, lane)
+  end
+  return true, lane
+end
+

@@ -1,0 +1,88 @@
+-- ARGV: limit, states, queue, kind, key, and the id to start below. An empty value is not set.
+-- Returns the jobs' descriptions, and the id to go on from.
+local limit, states, queue, kind, key, before = tonumber(ARGV[1]), read_states(ARGV[2]), unpack(ARGV, 3)
+
+-- The most jobs to look at, the most running jobs to sort, and the text that fills a page.
+local SCAN, RUNNING, PAGE_BYTES = 2000, 10000, 8 * 1024 * 1024
+local STAGES = { waiting = 'w', failed = 'f', cancelled = 'x' }
+
+-- Adds the highest ids below `before` that follow `prefix` in a sorted set: one more than can be
+-- looked at, which shows whether there are more.
+local function gather(ids, name, prefix)
+  local top = '(' .. prefix .. (before ~= '' and before or string.rep('\255', 17))
+  local members = redis.call('ZRANGE', base .. name, top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
+  for _, member in ipairs(members) do ids[#ids + 1] = sub(member, -16) end
+  return ids
+end
+
+-- The ids of all running jobs, unless there are too many.
+local function running()
+  local ids = {}
+  for _, worker in ipairs(all_workers()) do
+    local held = base .. 'held:' .. worker
+    if #ids + redis.call('HLEN', held) > RUNNING then return nil end
+    for _, id in ipairs(redis.call('HKEYS', held)) do ids[#ids + 1] = id end
+  end
+  return ids
+end
+
+-- The ids below `before`, highest first. Lua compares strings by the server's locale, so this
+-- compares numbers.
+local function falling(ids)
+  local function numbers(id) return { id, unpack_bytes('>I6I6I4', id) } end
+  local function above(a, b)
+    if a[2] ~= b[2] then return a[2] > b[2] end
+    if a[3] ~= b[3] then return a[3] > b[3] end
+    return a[4] > b[4]
+  end
+  local top, rows = before ~= '' and numbers(before), {}
+  for _, id in ipairs(ids) do
+    local row = numbers(id)
+    if not top or above(top, row) then rows[#rows + 1] = row end
+  end
+  table.sort(rows, above)
+  for n, row in ipairs(rows) do rows[n] = row[1] end
+  return rows
+end
+
+-- The ids of jobs in the states asked for, if each of those can be found without a scan.
+local function by_state()
+  if not states or states.scheduled or states.ready or states.completed then return nil end
+  -- Under one key, its own jobs are the shorter way to anything but the running.
+  if key ~= '' and (states.waiting or states.failed or states.cancelled) then return nil end
+  local ids = {}
+  if states.running then ids = running() end
+  if not ids then return nil end
+  for state, stage in pairs(STAGES) do
+    if states[state] then gather(ids, 'index', stage) end
+  end
+  return falling(ids)
+end
+
+local function matches(job)
+  return (queue == '' or queue == job.queue) and (kind == '' or kind == job.kind) and (key == '' or key == job.key)
+end
+
+local function text_bytes(job, row)
+  local _, _, last = names(row[2])
+  local options = last - 45 - #job.queue - #job.kind
+  local bytes = #row[3]
+  -- Optional text follows a marker.
+  for _, size in ipairs({ options, #job.history, #(row[4] or ''), #(row[5] or '') }) do
+    bytes = bytes + math.max(size - 1, 0)
+  end
+  return bytes + #row[10]
+end
+
+local ids = by_state() or (key ~= '' and gather({}, 'index', key_prefix(key)) or gather({}, 'ids', ''))
+local rows, bytes = {}, 0
+for n, id in ipairs(ids) do
+  if n > SCAN or #rows == limit or bytes >= PAGE_BYTES then return { fill_in_workers(rows), ids[n - 1] } end
+  local job = parse(id, fetch_all('jobs', { id })[1])
+  local state = matches(job) and locate(job)
+  if state and (not states or states[state]) then
+    rows[#rows + 1] = describe(job, state)
+    bytes = bytes + text_bytes(job, rows[#rows])
+  end
+end
+return { fill_in_workers(rows), false }
