@@ -56,6 +56,26 @@ pub enum Error {
     #[error("this run no longer owns its job, so the write was refused; return from the handler")]
     Stale,
 
+    /// No job has this id: it was never stored, or has been deleted or pruned.
+    #[error("job {0} is not in the store; it may have been deleted or pruned")]
+    NotFound(crate::JobId),
+
+    /// The job has no output, because it has not completed.
+    #[error("job {id} is {state}: {reason}")]
+    #[non_exhaustive]
+    NotCompleted {
+        /// The job.
+        id: crate::JobId,
+        /// Its state.
+        state: crate::JobState,
+        /// Its last error, or why it was cancelled.
+        reason: String,
+    },
+
+    /// A [middleware](crate::Middleware) refused a job. Nothing was stored.
+    #[error("the enqueue was refused: {0}")]
+    Refused(#[source] BoxError),
+
     /// The run was told to end while the call was waiting.
     #[error(transparent)]
     Interrupted(#[from] crate::Interrupted),

@@ -8,6 +8,8 @@ mod client;
 mod error;
 mod job;
 mod log;
+mod middleware;
+mod periodic;
 mod retry;
 mod run;
 mod stop;
@@ -19,16 +21,23 @@ mod worker;
 
 pub use async_trait::async_trait;
 
-pub use crate::client::{Client, Counts, Enqueue, Enqueued, JobRecord, JobSpec};
+pub use crate::client::{
+    Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, WorkerRecord,
+};
 pub use crate::error::{BoxError, Error, Result};
 pub use crate::job::{
-    Backoff, CancelCause, Job, JobId, JobOptions, JobState, Rate, RunEnd, RunRecord, WaitingFor,
+    Backoff, CancelCause, Job, JobId, JobOptions, JobState, Rate, RunEnd, RunRecord, Unique,
+    WaitingFor, WorkerId,
 };
+pub use crate::middleware::{Inner, Middleware};
+pub use crate::periodic::{ScheduleRecord, Timing};
 #[cfg(unix)]
 pub use crate::run::Child;
-pub use crate::run::{CancelReason, Context, Interrupted, Permanent, Snooze};
+pub use crate::run::{CancelReason, Context, Interrupted, Permanent, Progress, Retry, Snooze};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,
 };
-pub use crate::supervisor::{Handle, Lifecycle, ServiceContext, Stopped, Stopper, Supervisor};
-pub use crate::worker::{Worker, WorkerBuilder};
+pub use crate::supervisor::{
+    Handle, Health, Lifecycle, ServiceContext, Stopped, Stopper, Supervisor,
+};
+pub use crate::worker::{Event, Events, Worker, WorkerBuilder};

@@ -1,10 +1,11 @@
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 
-use crate::store::{JobStore, NewJob, Transaction, Write};
-use crate::{Client, Error, JobId, JobOptions, JobSpec, Result};
+use crate::store::{Collision, JobStore, NewJob, Transaction, Write};
+use crate::{Client, Error, JobId, JobOptions, JobSpec, Result, Unique};
 
 const MAX_JOBS: usize = 100_000;
 pub(super) const MAX_BYTES: usize = 64 * 1024 * 1024;
@@ -13,12 +14,28 @@ pub(super) const MAX_BYTES: usize = 64 * 1024 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Enqueued {
     id: JobId,
+    duplicate: bool,
+    replaced: Option<JobId>,
 }
 
 impl Enqueued {
-    /// The stored job's id.
+    fn new(job: &JobSpec) -> Self {
+        Self { id: job.id(), duplicate: false, replaced: None }
+    }
+
+    /// The id of the stored job: the new one or, for a duplicate, the one that was there.
     pub fn id(&self) -> JobId {
         self.id
+    }
+
+    /// Whether the job was left out, because another holds its [unique key](Unique).
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
+    }
+
+    /// The job that this one [replaced](Unique::replace), which is now cancelled.
+    pub fn replaced(&self) -> Option<JobId> {
+        self.replaced
     }
 }
 
@@ -36,20 +53,16 @@ impl Enqueued {
 #[must_use = "nothing is enqueued until this is awaited"]
 pub struct Enqueue<T> {
     client: Client,
-    jobs: Result<Vec<(JobId, JobSpec)>>,
+    jobs: Result<Vec<JobSpec>>,
     options: JobOptions,
     reply: T,
+    view: fn(&mut T) -> &mut [Enqueued],
 }
 
 impl Enqueue<Enqueued> {
     pub(super) fn one(client: Client, job: JobSpec) -> Self {
-        let id = JobId::generate();
-        Self {
-            client,
-            jobs: Ok(vec![(id, job)]),
-            options: JobOptions::new(),
-            reply: Enqueued { id },
-        }
+        let (reply, options) = (Enqueued::new(&job), JobOptions::new());
+        Self { client, jobs: Ok(vec![job]), options, reply, view: std::slice::from_mut }
     }
 }
 
@@ -57,9 +70,9 @@ impl Enqueue<Vec<Enqueued>> {
     pub(super) fn many(client: Client, jobs: impl Iterator<Item = JobSpec>) -> Self {
         let mut bytes = 0;
         let admit = |(index, job): (usize, JobSpec)| {
-            bytes += job.size();
+            bytes += job.args().map_or(0, str::len);
             if index < MAX_JOBS && bytes <= MAX_BYTES {
-                return Ok((JobId::generate(), job));
+                return Ok(job);
             }
             Err(Error::Invalid(format!(
                 "one call enqueues at most {MAX_JOBS} jobs and {} MiB of arguments; \
@@ -68,8 +81,8 @@ impl Enqueue<Vec<Enqueued>> {
             )))
         };
         let jobs: Result<Vec<_>> = jobs.enumerate().map(admit).collect();
-        let reply = jobs.iter().flatten().map(|&(id, _)| Enqueued { id }).collect();
-        Self { client, jobs, options: JobOptions::new(), reply }
+        let reply = jobs.iter().flatten().map(Enqueued::new).collect();
+        Self { client, jobs, options: JobOptions::new(), reply, view: Vec::as_mut_slice }
     }
 }
 
@@ -110,20 +123,34 @@ impl<T: Send + 'static> Enqueue<T> {
         self.options(JobOptions::new().timeout(timeout))
     }
 
+    /// See [`JobOptions::unique`].
+    pub fn unique(self, unique: Unique) -> Self {
+        self.options(JobOptions::new().unique(unique))
+    }
+
+    /// See [`JobOptions::key`].
+    pub fn key(self, name: impl Into<String>, limit: u32) -> Self {
+        self.options(JobOptions::new().key(name, limit))
+    }
+
+    /// See [`JobOptions::after`].
+    pub fn after(self, parents: impl IntoIterator<Item = JobId>) -> Self {
+        self.options(JobOptions::new().after(parents))
+    }
+
     /// Enqueues inside your transaction, so that the jobs exist only if it commits.
     ///
     /// With sqlx on PostgreSQL, write `.tx(&mut tx).await`. With rusqlite, write `.tx(&tx)`, which
     /// blocks as rusqlite does. A transaction of another backend is an [`Error::Invalid`].
     pub fn tx<S: JobStore, X: Transaction<S>>(self, tx: X) -> X::Reply<T> {
-        let (client, jobs, reply) = self.prepare();
-        tx.apply(jobs.and_then(|jobs| Ok((client.store_as()?, Write::Enqueue(jobs)))), |_| reply)
-    }
-
-    fn prepare(self) -> (Client, Result<Vec<NewJob>>, T) {
-        let Self { client, jobs, options, reply } = self;
-        let check = |(id, job): (_, JobSpec)| job.options(options.clone()).into_job(id, &client);
-        let jobs = jobs.and_then(|jobs| jobs.into_iter().map(check).collect());
-        (client, jobs, reply)
+        let Self { client, jobs, options, mut reply, view } = self;
+        let jobs = jobs.and_then(|jobs| prepare(&client, jobs, &options));
+        let replacing = jobs.as_deref().map(replacing).unwrap_or_default();
+        let prepared = jobs.and_then(|jobs| Ok((client.store_as()?, Write::Enqueue(jobs))));
+        tx.apply(prepared, move |collisions| {
+            note_collisions(view(&mut reply), &collisions, &replacing);
+            reply
+        })
     }
 }
 
@@ -132,16 +159,90 @@ impl<T: Send + 'static> IntoFuture for Enqueue<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
+        let Self { client, jobs, options, mut reply, view } = self;
         Box::pin(async move {
-            let (client, jobs, reply) = self.prepare();
-            let jobs = jobs?;
-            if !jobs.is_empty() {
-                let micros = jobs.iter().map(|job| 400 + job.args.len() as u64 / 5).sum();
-                let jobs = Arc::<[NewJob]>::from(jobs);
-                let enqueue = || client.store.enqueue(Arc::clone(&jobs));
-                client.call(Duration::from_micros(micros), enqueue).await?;
+            let stored = async {
+                store(&client, prepare(&client, jobs?, &options)?, view(&mut reply)).await
+            };
+            let result = stored.await;
+            for middleware in client.middleware.0.iter().rev() {
+                middleware.after_enqueue(result.as_ref().map(|()| &*view(&mut reply)));
             }
-            Ok(reply)
+            result.map(|()| reply)
         })
+    }
+}
+
+fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result<Vec<NewJob>> {
+    let (mut jobs, mut parents) = (Vec::with_capacity(specs.len()), 0);
+    for spec in specs {
+        let job = spec.options(options.clone()).into_job(client)?;
+        parents += job.parents.as_ref().map_or(0, |parents| parents.ids.len());
+        if parents > MAX_JOBS {
+            let message =
+                format!("the jobs of one call may have {MAX_JOBS} parents in all; split them");
+            return Err(Error::Invalid(message));
+        }
+        jobs.push(job);
+    }
+    if parents > 0 {
+        check_parents(&jobs)?;
+    }
+    Ok(jobs)
+}
+
+/// A stored job cannot gain parents, so a cycle could only be made within one call.
+fn check_parents(jobs: &[NewJob]) -> Result<()> {
+    let places: HashMap<_, _> =
+        jobs.iter().enumerate().map(|(place, job)| (job.id, place)).collect();
+    for (place, job) in jobs.iter().enumerate() {
+        let parents = job.parents.iter().flat_map(|parents| &parents.ids);
+        for &parent in parents.filter_map(|id| places.get(id)) {
+            let fault = match jobs[parent].unique {
+                _ if parent >= place => "does not come before it; put parents first, with no cycle",
+                Some(_) => {
+                    "is unique and so may be left out; enqueue that one first, and use its id"
+                }
+                None => continue,
+            };
+            return Err(Error::Invalid(format!(
+                "job {place} of this call waits for job {parent}, which {fault}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn store(client: &Client, jobs: Vec<NewJob>, enqueued: &mut [Enqueued]) -> Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let parents = |job: &NewJob| job.parents.as_ref().map_or(0, |parents| parents.ids.len());
+    let micros: usize = jobs.iter().map(|job| 400 * (1 + parents(job)) + job.args.len() / 5).sum();
+    let jobs = Arc::<[NewJob]>::from(jobs);
+    let enqueue = || client.store.enqueue(Arc::clone(&jobs));
+    let collisions = client.long_call(Duration::from_micros(micros as u64), enqueue).await?;
+    note_collisions(enqueued, &collisions, &replacing(&jobs));
+    Ok(())
+}
+
+fn replacing(jobs: &[NewJob]) -> HashSet<JobId> {
+    let replaces =
+        |job: &&NewJob| job.unique.as_ref().is_some_and(|unique| unique.replace.is_some());
+    jobs.iter().filter(replaces).map(|job| job.id).collect()
+}
+
+fn note_collisions(
+    enqueued: &mut [Enqueued],
+    collisions: &[Collision],
+    replacing: &HashSet<JobId>,
+) {
+    let holders: HashMap<_, _> = collisions.iter().map(|met| (met.job, met.holder)).collect();
+    for job in enqueued {
+        match holders.get(&job.id) {
+            Some(&holder) if replacing.contains(&job.id) => job.replaced = Some(holder),
+            Some(&holder) => (job.id, job.duplicate) = (holder, true),
+            None => {}
+        }
     }
 }

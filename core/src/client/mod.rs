@@ -1,6 +1,8 @@
 //! The application's side of the queue: enqueueing and reading jobs.
 
+mod admin;
 mod enqueue;
+mod fleet;
 mod record;
 mod spec;
 
@@ -11,13 +13,17 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
+pub use self::admin::{Batch, Filter};
 pub use self::enqueue::{Enqueue, Enqueued};
+pub(crate) use self::fleet::{Details, STORED_PHASES};
+pub use self::fleet::{QueueRecord, WorkerRecord};
 pub use self::record::{Counts, JobRecord};
 pub use self::spec::JobSpec;
+use crate::middleware::Stack;
 use crate::retry::{Pauses, within};
 use crate::store::JobStore;
 use crate::text::{FOREVER, clean};
-use crate::{Error, JobId, Result};
+use crate::{Error, JobId, Middleware, Result};
 
 /// A connection to a queue. Clones are cheap and share it; it closes with the last one.
 ///
@@ -25,13 +31,21 @@ use crate::{Error, JobId, Result};
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) store: Arc<dyn JobStore>,
+    pub(crate) middleware: Stack,
+    keep_cancelled: Duration,
     max_payload: usize,
     timeout: Duration,
 }
 
 impl From<Arc<dyn JobStore>> for Client {
     fn from(store: Arc<dyn JobStore>) -> Self {
-        Self { store, max_payload: 1024 * 1024, timeout: Duration::from_secs(10) }
+        Self {
+            store,
+            middleware: Stack::default(),
+            keep_cancelled: crate::run::Retention::default().failed,
+            max_payload: 1024 * 1024,
+            timeout: Duration::from_secs(10),
+        }
     }
 }
 
@@ -57,6 +71,21 @@ impl Client {
         self
     }
 
+    /// Sets how long the jobs that this client cancels are kept, and the dependants that it enqueues
+    /// if they are cancelled. Default: 14 days. A job that it replaces is kept an hour at most.
+    #[must_use]
+    pub fn with_keep_cancelled(mut self, keep: Duration) -> Self {
+        self.keep_cancelled = keep.min(FOREVER);
+        self
+    }
+
+    /// Adds middleware to this client's enqueues, and to the runs of the workers built on it.
+    #[must_use]
+    pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
+        Arc::make_mut(&mut self.middleware.0).push(Arc::new(middleware));
+        self
+    }
+
     /// Prepares to store one job. Add options if you like, and then `.await` it.
     pub fn enqueue(&self, job: impl Into<JobSpec>) -> Enqueue<Enqueued> {
         Enqueue::one(self.clone(), job.into())
@@ -75,16 +104,23 @@ impl Client {
 
     /// Reads a job, or `None` if it was never stored or has been pruned. Cancel safe.
     pub async fn job(&self, id: JobId) -> Result<Option<JobRecord>> {
-        self.call(Duration::ZERO, || self.store.job(id)).await?.map(JobRecord::new).transpose()
+        self.call(|| self.store.job(id)).await?.map(JobRecord::new).transpose()
     }
 
     /// Counts the stored jobs. On the SQL backends the cost grows with their number. Cancel safe.
     pub async fn counts(&self) -> Result<Counts> {
-        self.call(Duration::ZERO, || self.store.counts()).await.map(Counts)
+        self.call(|| self.store.counts()).await.map(Counts)
     }
 
     /// Makes a store call that is safe to repeat, until it is answered or time runs out.
     pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        self.long_call(Duration::ZERO, call).await
+    }
+
+    async fn long_call<T, F: Future<Output = Result<T>>>(
         &self,
         extra_time: Duration,
         call: impl Fn() -> F,

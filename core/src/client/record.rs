@@ -1,7 +1,14 @@
 use std::time::SystemTime;
 
+use serde::de::DeserializeOwned;
+
+use crate::job::StoredOptions;
+use crate::run::Saved;
 use crate::store::{Count, StoredJob, system_time};
-use crate::{Error, JobId, JobState, Result, RunRecord};
+use crate::text::clean;
+use crate::{
+    CancelCause, Error, Job, JobId, JobState, Progress, Result, RunRecord, WaitingFor, WorkerId,
+};
 
 /// A job as it stood when it was read. Times are by the store's clock.
 #[derive(Clone, Debug)]
@@ -58,7 +65,63 @@ impl JobRecord {
         completed.then(|| self.job.output.as_deref().unwrap_or("null"))
     }
 
-    /// Its saved progress, as JSON: the checkpoint under `value` and the finished `steps`.
+    /// Its output, as a job of kind `J`. Fails with [`Error::NotCompleted`] if it has none, and with
+    /// [`Error::Invalid`] if it is of another kind or does not decode.
+    pub fn output_of<J: Job<Output: DeserializeOwned>>(&self) -> Result<J::Output> {
+        let (id, kind, state) = (self.id(), self.kind(), self.state());
+        if kind != J::KIND {
+            return Err(Error::Invalid(format!("job {id} is of kind {kind:?}, not {:?}", J::KIND)));
+        }
+        let Some(output) = self.output() else {
+            let error = || self.history.last()?.error.clone();
+            let reason = self.cancel_cause().map(|cause| cause.to_string()).or_else(error);
+            return Err(Error::NotCompleted {
+                id,
+                state,
+                reason: reason.unwrap_or("not yet ended".into()),
+            });
+        };
+        serde_json::from_str(output).map_err(|error| {
+            Error::Invalid(clean(format_args!("the output of job {id} does not decode: {error}")))
+        })
+    }
+
+    /// What its handler last [reported](crate::Context::report_progress).
+    pub fn progress(&self) -> Option<Progress> {
+        serde_json::from_str::<Saved>(self.checkpoint()?).ok()?.progress
+    }
+
+    /// One value of its [metadata](crate::JobOptions::metadata).
+    pub fn metadata(&self, name: &str) -> Option<String> {
+        StoredOptions::decode(self.job.options.as_deref()).ok()?.metadata.remove(name)
+    }
+
+    /// The worker that holds it, while it is running.
+    pub fn worker(&self) -> Option<WorkerId> {
+        self.job.worker
+    }
+
+    /// Its [key](crate::JobOptions::key) and that key's limit.
+    pub fn key(&self) -> Option<(&str, u32)> {
+        self.job.key.as_ref().map(|key| (key.name.as_str(), key.limit))
+    }
+
+    /// Its [parents](crate::JobOptions::after).
+    pub fn parents(&self) -> &[JobId] {
+        &self.job.parents
+    }
+
+    /// What it waits for, while it is waiting.
+    pub fn waiting_for(&self) -> Option<WaitingFor> {
+        self.job.waiting_for
+    }
+
+    /// Why it was cancelled or, while it is running, why it is about to be.
+    pub fn cancel_cause(&self) -> Option<CancelCause> {
+        self.job.cancel_cause
+    }
+
+    /// What its runs have saved, as JSON: the checkpoint's `value`, the `steps` and the `progress`.
     pub fn checkpoint(&self) -> Option<&str> {
         self.job.checkpoint.as_deref()
     }

@@ -1,9 +1,14 @@
 use std::borrow::Cow;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::not_json;
-use crate::store::NewJob;
+use crate::store::{self, NewJob, Parents};
 use crate::text::check_name;
-use crate::{Client, Job, JobId, JobOptions, Result};
+use crate::{Client, Error, Job, JobId, JobOptions, Result};
+
+/// A debounced job can be replaced many times a second, so these are not kept for long.
+const KEEP_REPLACED: Duration = Duration::from_secs(3600);
 
 /// A job of any kind, with options of its own. Every [`Job`] converts into one.
 ///
@@ -11,6 +16,7 @@ use crate::{Client, Job, JobId, JobOptions, Result};
 #[derive(Debug)]
 #[must_use]
 pub struct JobSpec {
+    id: OnceLock<JobId>,
     kind: Cow<'static, str>,
     args: serde_json::Result<String>,
     options: JobOptions,
@@ -22,40 +28,82 @@ impl JobSpec {
     pub fn raw(kind: impl Into<String>, args: impl Into<String>) -> Self {
         let args = args.into();
         let args = serde_json::from_str::<serde_json::Value>(&args).map(|_| args);
-        Self { kind: Cow::Owned(kind.into()), args, options: JobOptions::new() }
+        Self {
+            id: OnceLock::new(),
+            kind: Cow::Owned(kind.into()),
+            args,
+            options: JobOptions::new(),
+        }
+    }
+
+    /// Makes each job wait for the one before it. Pass the result to
+    /// [`enqueue_many`](Client::enqueue_many).
+    pub fn chain(jobs: impl IntoIterator<Item = impl Into<Self>>) -> impl Iterator<Item = Self> {
+        jobs.into_iter().scan(None, |previous, job| {
+            let job: Self = job.into();
+            let parent = previous.replace(job.id());
+            Some(job.after(parent))
+        })
     }
 
     /// Overrides the job's options with those that are set in `options`.
     pub fn options(mut self, options: JobOptions) -> Self {
-        self.options = options.or(self.options);
+        self.set_options(options);
         self
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.args.as_ref().map_or(0, String::len)
+    /// As [`options`](Self::options), for [middleware](crate::Middleware).
+    pub fn set_options(&mut self, options: JobOptions) {
+        self.options = options.or(std::mem::take(&mut self.options));
     }
 
-    pub(super) fn into_job(self, id: JobId, client: &Client) -> Result<NewJob> {
-        let Self { kind, args, options } = self;
+    /// See [`JobOptions::after`].
+    pub fn after(self, parents: impl IntoIterator<Item = JobId>) -> Self {
+        self.options(JobOptions::new().after(parents))
+    }
+
+    /// The id that the job will be stored under, by which later jobs of the same enqueue can wait
+    /// for it.
+    pub fn id(&self) -> JobId {
+        *self.id.get_or_init(JobId::generate)
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// Its arguments as JSON, or `None` if they cannot be stored.
+    pub fn args(&self) -> Option<&str> {
+        self.args.as_deref().ok()
+    }
+
+    /// Passes the job through the client's middleware and checks it.
+    pub(crate) fn into_job(mut self, client: &Client) -> Result<NewJob> {
+        for middleware in client.middleware.0.iter() {
+            middleware.before_enqueue(&mut self).map_err(Error::Refused)?;
+        }
+        let id = self.id();
+        let Self { kind, args, options, .. } = self;
         check_name("kind", &kind)?;
         options.check()?;
         let what = || format!("the arguments of a {kind:?} job");
         let args = args.map_err(|error| not_json(&what(), error))?;
         client.check_size(what, &args)?;
+
+        let unique = options.unique.as_ref().map(|unique| {
+            let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
+            let replace = unique.replace.then(|| client.keep_cancelled.min(KEEP_REPLACED));
+            Ok::<_, Error>(store::Unique { key, window: unique.window, replace })
+        });
+        let unique = unique.transpose()?;
         let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());
-        let options = options.policy.encode();
-        Ok(NewJob {
-            id,
-            queue,
-            kind: kind.into_owned(),
-            args,
-            options,
-            priority,
-            due,
-            unique: None,
-            parents: None,
-            key: None,
-        })
+        let cancel = (!options.run_anyway).then_some(client.keep_cancelled);
+        let mut seen = std::collections::HashSet::new();
+        let ids: Vec<_> = options.parents.into_iter().filter(|&id| seen.insert(id)).collect();
+        let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
+        let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
+        Ok(NewJob { id, queue, kind, args, options, priority, due, unique, parents, key })
     }
 }
 
@@ -65,6 +113,6 @@ impl<J: Job> From<J> for JobSpec {
         // act on that; a worker could only fail the job again and again.
         let args = serde_json::to_string(&job)
             .and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
-        Self { kind: Cow::Borrowed(J::KIND), args, options: J::options() }
+        Self { id: OnceLock::new(), kind: Cow::Borrowed(J::KIND), args, options: J::options() }
     }
 }

@@ -18,12 +18,14 @@ pub enum RunEnd {
     Completed,
     /// The handler returned an error or panicked. It used an attempt.
     Failed,
-    /// The run outlasted its timeout. It used an attempt.
+    /// The run outlasted its timeout or its progress timeout. It used an attempt.
     TimedOut,
     /// The handler asked to run again later.
     Snoozed,
     /// A stop or a lost lease cut the run short.
     Interrupted,
+    /// The job was cancelled while it ran.
+    Cancelled,
     /// The worker died.
     Crashed,
     /// An end recorded by a later release.
@@ -41,6 +43,8 @@ pub struct RunRecord {
     pub(crate) worker: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) advanced: bool,
 }
 
 impl RunRecord {
@@ -71,6 +75,14 @@ impl RunRecord {
     }
 }
 
+/// Whether each of the last three runs was interrupted without its checkpoint advancing.
+pub(crate) fn is_not_advancing(history: Option<&str>) -> bool {
+    let runs: Vec<RunRecord> =
+        history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let in_vain = |run: &RunRecord| run.end == RunEnd::Interrupted && !run.advanced;
+    runs.last_chunk::<3>().is_some_and(|last| last.iter().all(in_vain))
+}
+
 /// Adds a run, and drops the oldest ones that no longer fit.
 pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
     // Old entries stay raw, which keeps what a later release has added to them. A history that is
@@ -94,7 +106,14 @@ mod tests {
 
     fn run(at: UnixMs) -> RunRecord {
         let error = Some("\"".repeat(2000));
-        RunRecord { end: RunEnd::Failed, at, ms: None, worker: "host:1".into(), error }
+        RunRecord {
+            end: RunEnd::Failed,
+            at,
+            ms: None,
+            worker: "host:1".into(),
+            error,
+            advanced: false,
+        }
     }
 
     #[test]

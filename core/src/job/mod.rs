@@ -4,8 +4,10 @@ mod backoff;
 pub(crate) mod history;
 mod id;
 mod options;
+mod policy;
 mod rate;
 mod state;
+mod unique;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,9 +16,10 @@ pub use self::backoff::Backoff;
 pub use self::history::{RunEnd, RunRecord};
 pub use self::id::{JobId, WorkerId};
 pub use self::options::JobOptions;
-pub(crate) use self::options::RunPolicy;
+pub(crate) use self::policy::{RunPolicy, StoredOptions};
 pub use self::rate::Rate;
 pub use self::state::{CancelCause, JobState, WaitingFor};
+pub use self::unique::Unique;
 
 /// A kind of job. A value of the type is one job's arguments, stored as JSON.
 ///

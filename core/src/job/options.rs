@@ -1,11 +1,9 @@
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
-
-use super::Backoff;
-use crate::store::{Due, millis};
+use super::{Backoff, RunPolicy, StoredOptions, Unique};
+use crate::store::{Due, Key, LAST_TIME, millis, unix_ms};
 use crate::text::{FOREVER, check_duration, check_name};
-use crate::{Error, Result};
+use crate::{Error, JobId, Result};
 
 /// Where and when a job runs, and how often it is tried.
 ///
@@ -17,7 +15,11 @@ pub struct JobOptions {
     queue: Option<String>,
     priority: Option<i16>,
     due: Option<Due>,
-    pub(crate) policy: RunPolicy,
+    pub(crate) unique: Option<Unique>,
+    pub(crate) key: Option<Key>,
+    pub(crate) parents: Vec<JobId>,
+    pub(crate) run_anyway: bool,
+    pub(crate) stored: StoredOptions,
 }
 
 impl JobOptions {
@@ -47,15 +49,14 @@ impl JobOptions {
     /// Starts no sooner than this time by the store's clock, in place of any delay. A job whose
     /// time has passed is ready at once, ahead of those that were due later.
     pub fn start_at(mut self, time: SystemTime) -> Self {
-        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        self.due = Some(Due::At(millis(since_1970)));
+        self.due = Some(Due::At(unix_ms(time)));
         self
     }
 
     /// How many runs may fail before the job does. Stops, crashes and snoozes use no attempt.
     /// Default: 20.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.policy.max_attempts = Some(attempts);
+        self.stored.policy.max_attempts = Some(attempts);
         self
     }
 
@@ -63,7 +64,7 @@ impl JobOptions {
     ///
     /// Below 3, a job can be failed for crashes that another job on its worker caused.
     pub fn max_crashes(mut self, crashes: u32) -> Self {
-        self.policy.max_crashes = Some(crashes);
+        self.stored.policy.max_crashes = Some(crashes);
         self
     }
 
@@ -71,7 +72,7 @@ impl JobOptions {
     /// [`hard_stop_timeout`](crate::StopPolicy::with_hard_stop_timeout) later. A timeout uses an
     /// attempt. Default: 1 hour.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.policy.timeout_ms = Some(millis(timeout.min(FOREVER)).unsigned_abs());
+        self.stored.policy.timeout_ms = Some(millis(timeout.min(FOREVER)).unsigned_abs());
         self
     }
 
@@ -82,17 +83,81 @@ impl JobOptions {
 
     /// The waits between attempts. Default: [`Backoff::default`].
     pub fn backoff(mut self, backoff: Backoff) -> Self {
-        self.policy.backoff = Some(backoff);
+        self.stored.policy.backoff = Some(backoff);
+        self
+    }
+
+    /// How long a run may go without [reporting progress](crate::Context::report_progress), saving a
+    /// checkpoint or calling [`heartbeat`](crate::Context::heartbeat). It then ends as after a
+    /// [`timeout`](Self::timeout). Default: no limit.
+    pub fn progress_timeout(mut self, timeout: Duration) -> Self {
+        self.stored.policy.progress_timeout_ms = Some(millis(timeout.min(FOREVER)).unsigned_abs());
+        self
+    }
+
+    /// Never starts the job twice. However its one run ends short of completing, even by a stop, a
+    /// crash or a snooze, the job fails with that reason. Default: off.
+    ///
+    /// So a job whose worker died just after claiming it may fail without having started.
+    pub fn at_most_once(mut self) -> Self {
+        self.stored.policy.at_most_once = Some(true);
+        self
+    }
+
+    /// Keeps out, or replaces, other jobs of this kind with the same key. Default: none.
+    pub fn unique(mut self, unique: Unique) -> Self {
+        self.unique = Some(unique);
+        self
+    }
+
+    /// Lets at most `limit` jobs with this key (1 to 128 bytes) be in progress at once, across all
+    /// queues and workers. The rest wait in order of arrival, whatever their priority. Default: none.
+    ///
+    /// A job is in progress from its turn until it is final, through delays, retries, stops and
+    /// crashes. So a limit of 1 is strict order. One that finally fails lets the next go on.
+    pub fn key(mut self, name: impl Into<String>, limit: u32) -> Self {
+        self.key = Some(Key { name: name.into(), limit });
+        self
+    }
+
+    /// Waits until these jobs, its *parents*, have completed. If one fails, is cancelled or is
+    /// deleted, this job is cancelled. Further calls add parents. Default: none.
+    ///
+    /// Each parent must be stored already, or come earlier in the same enqueue.
+    pub fn after(mut self, parents: impl IntoIterator<Item = JobId>) -> Self {
+        self.parents.extend(parents);
+        self
+    }
+
+    /// Runs once its [parents](Self::after) have ended, however they did. Default: off.
+    pub fn run_anyway(mut self) -> Self {
+        self.run_anyway = true;
+        self
+    }
+
+    /// Adds text that travels with the job, for [`Context::metadata`](crate::Context::metadata):
+    /// at most 8 KiB in all. A value named `traceparent` also goes on the run's span.
+    pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.stored.metadata.insert(name.into(), value.into());
         self
     }
 
     /// Fills what is not set from `fallback`.
-    pub(crate) fn or(self, fallback: Self) -> Self {
+    pub(crate) fn or(mut self, mut fallback: Self) -> Self {
+        fallback.parents.append(&mut self.parents);
+        fallback.stored.metadata.append(&mut self.stored.metadata);
         Self {
             queue: self.queue.or(fallback.queue),
             priority: self.priority.or(fallback.priority),
             due: self.due.or(fallback.due),
-            policy: self.policy.or(fallback.policy),
+            unique: self.unique.or(fallback.unique),
+            key: self.key.or(fallback.key),
+            parents: fallback.parents,
+            run_anyway: self.run_anyway || fallback.run_anyway,
+            stored: StoredOptions {
+                policy: self.stored.policy.or(fallback.stored.policy),
+                ..fallback.stored
+            },
         }
     }
 
@@ -106,16 +171,32 @@ impl JobOptions {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        const YEAR_9999: i64 = 253_370_764_800_000;
         let refuse = |message: &str| Err(Error::Invalid(message.to_owned()));
         check_name("queue name", self.queue_name())?;
         match self.place() {
             (..-1000 | 1001.., _) => return refuse("the priority must be from -1000 to 1000"),
-            (_, Due::At(YEAR_9999..)) => return refuse("the start time must be before year 9999"),
+            (_, Due::At(LAST_TIME..)) => return refuse("the start time must be before year 9999"),
             (_, Due::At(_)) => {}
             (_, Due::After(delay)) => check_duration("the delay", delay, Duration::ZERO)?,
         }
-        match self.policy {
+        if let Some(window) = self.unique.as_ref().and_then(|unique| unique.window) {
+            check_duration("a unique key's window", window, Duration::from_millis(1))?;
+        }
+        if let Some(key) = &self.key {
+            check_name("key", &key.name)?;
+            if !(1..=1_000_000).contains(&key.limit) {
+                return refuse("a key's limit must be from 1 to 1000000");
+            }
+        }
+        if self.stored.metadata.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            > 8192
+        {
+            return refuse("a job's metadata must be at most 8 KiB; put the rest in its arguments");
+        }
+        match self.stored.policy {
+            RunPolicy { progress_timeout_ms: Some(0), .. } => {
+                refuse("progress_timeout must be above zero")
+            }
             RunPolicy { max_attempts: Some(0), .. } => refuse("max_attempts must be at least 1"),
             RunPolicy { max_crashes: Some(0), .. } => refuse("max_crashes must be at least 1"),
             RunPolicy { timeout_ms: Some(0), .. } => {
@@ -123,55 +204,5 @@ impl JobOptions {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// The options that only core reads. This is the stored form: fields may be added, never changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RunPolicy {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_attempts: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_crashes: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    timeout_ms: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    backoff: Option<Backoff>,
-}
-
-impl RunPolicy {
-    pub(crate) fn decode(stored: Option<&str>) -> serde_json::Result<Self> {
-        stored.map_or_else(|| Ok(Self::default()), serde_json::from_str)
-    }
-
-    /// `None` when nothing is set, so that most jobs store nothing.
-    pub(crate) fn encode(self) -> Option<String> {
-        (self != Self::default()).then(|| serde_json::json!(self).to_string())
-    }
-
-    pub(crate) fn or(self, fallback: Self) -> Self {
-        Self {
-            max_attempts: self.max_attempts.or(fallback.max_attempts),
-            max_crashes: self.max_crashes.or(fallback.max_crashes),
-            timeout_ms: self.timeout_ms.or(fallback.timeout_ms),
-            backoff: self.backoff.or(fallback.backoff),
-        }
-    }
-
-    pub(crate) fn max_attempts(self) -> u32 {
-        self.max_attempts.unwrap_or(20)
-    }
-
-    pub(crate) fn max_crashes(self) -> u32 {
-        self.max_crashes.unwrap_or(5)
-    }
-
-    /// [`FOREVER`] means none.
-    pub(crate) fn timeout(self) -> Duration {
-        self.timeout_ms.map_or(Duration::from_secs(3600), Duration::from_millis).min(FOREVER)
-    }
-
-    pub(crate) fn backoff(self) -> Backoff {
-        self.backoff.unwrap_or_default()
     }
 }

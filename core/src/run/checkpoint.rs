@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Semaphore, oneshot};
 
-use super::{Message, Save};
+use super::{Message, Progress, Save};
 use crate::client::not_json;
 use crate::store::Checkpoint;
 use crate::text::{check_name, clean};
@@ -17,15 +17,25 @@ use crate::{BoxError, Context, Error, Result};
 
 /// The stored form.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Saved {
+pub(crate) struct Saved {
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     steps: BTreeMap<String, Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) progress: Option<Progress>,
+}
+
+impl Saved {
+    /// What a later run would go on from.
+    fn ground(&self) -> impl Iterator<Item = (Option<&String>, &str)> {
+        let steps = self.steps.iter().map(|(name, result)| (Some(name), result.get()));
+        self.value.iter().map(|value| (None, value.get())).chain(steps)
+    }
 }
 
 #[derive(Debug)]
-pub(super) struct Progress {
+pub(super) struct Checkpoints {
     state: Mutex<State>,
     /// Saves take turns, so that each builds on the last. Made on first use.
     turns: OnceLock<Arc<Semaphore>>,
@@ -33,6 +43,7 @@ pub(super) struct Progress {
 
 #[derive(Debug, Default)]
 struct State {
+    /// As it was claimed.
     json: Option<String>,
     /// Decoded from `json` on first use.
     saved: Option<Saved>,
@@ -42,15 +53,19 @@ struct State {
     steps_passed: BTreeSet<String>,
 }
 
-impl Progress {
+impl Checkpoints {
     pub(super) fn new(json: Option<String>) -> Self {
-        let state = State { continues: json.is_none(), json, ..State::default() };
+        let state = State { json, ..State::default() };
         Self { state: Mutex::new(state), turns: OnceLock::new() }
     }
 
     fn saved(&self) -> MappedMutexGuard<'_, Saved> {
-        MutexGuard::map(self.state.lock(), |State { json, saved, .. }| {
-            saved.get_or_insert_with(|| json.as_deref().and_then(decode).unwrap_or_default())
+        MutexGuard::map(self.state.lock(), |State { json, saved, continues, .. }| {
+            saved.get_or_insert_with(|| {
+                let decoded = json.take().map_or(Some(Saved::default()), |json| decode(&json));
+                *continues = decoded.as_ref().is_some_and(|saved| saved.ground().next().is_none());
+                decoded.unwrap_or_default()
+            })
         })
     }
 
@@ -73,7 +88,7 @@ impl Context {
     /// The value last given to [`save_checkpoint`](Self::save_checkpoint), by this run or an
     /// earlier one. A value that no longer decodes as `T` is logged and reads as `None`.
     pub fn checkpoint<T: DeserializeOwned>(&self) -> Option<T> {
-        self.0.progress.load(|saved| saved.value.as_deref())
+        self.0.checkpoints.load(|saved| saved.value.as_deref())
     }
 
     /// Saves the job's progress, and returns once the store has it. It survives stops, crashes and
@@ -92,6 +107,7 @@ impl Context {
         let value = to_raw_value(value).map_err(|error| not_json("the checkpoint", error));
         async move {
             let value = value?;
+            self.heartbeat();
             self.save(|saved| saved.value = Some(value)).await
         }
     }
@@ -99,10 +115,11 @@ impl Context {
     /// Forgets the checkpoint and all the steps, as when the file that they describe is on another
     /// host. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
     pub async fn discard_checkpoint(&self) -> Result<()> {
-        let progress = &self.0.progress;
+        let checkpoints = &self.0.checkpoints;
+        let had_none = checkpoints.saved().ground().next().is_none();
         {
-            let mut state = progress.state.lock();
-            state.continues &= state.json.is_none();
+            let mut state = checkpoints.state.lock();
+            state.continues &= had_none;
             state.steps_passed.clear();
         }
         self.save(|saved| *saved = Saved::default()).await
@@ -123,43 +140,43 @@ impl Context {
         T: Serialize + DeserializeOwned,
         E: Into<BoxError>,
     {
-        let progress = &self.0.progress;
+        let checkpoints = &self.0.checkpoints;
         check_name("step name", name)?;
-        if progress.state.lock().steps_passed.contains(name) {
+        if checkpoints.state.lock().steps_passed.contains(name) {
             let message = format!("this run has already passed step {name:?}; rename one of them");
             return Err(Error::Invalid(message));
         }
-        let value = match progress.load(|saved| saved.steps.get(name).map(Box::as_ref)) {
+        let value = match checkpoints.load(|saved| saved.steps.get(name).map(Box::as_ref)) {
             Some(value) => value,
             None => {
                 self.check()?;
                 let failed = |error: E| Error::Step { name: name.to_owned(), source: error.into() };
                 let value = work.await.map_err(failed)?;
+                self.heartbeat();
                 let json =
                     to_raw_value(&value).map_err(|error| not_json("a step's result", error))?;
                 self.save(|saved| drop(saved.steps.insert(name.to_owned(), json))).await?;
                 value
             }
         };
-        progress.state.lock().steps_passed.insert(name.to_owned());
+        checkpoints.state.lock().steps_passed.insert(name.to_owned());
         Ok(value)
     }
 
-    async fn save(&self, change: impl FnOnce(&mut Saved)) -> Result<()> {
-        let (run, progress) = (&self.0, &self.0.progress);
-        let turns = Arc::clone(progress.turns.get_or_init(|| Arc::new(Semaphore::new(1))));
+    pub(super) async fn save(&self, change: impl FnOnce(&mut Saved)) -> Result<()> {
+        let (run, checkpoints) = (&self.0, &self.0.checkpoints);
+        let turns = Arc::clone(checkpoints.turns.get_or_init(|| Arc::new(Semaphore::new(1))));
         let _turn = turns.acquire_owned().await.map_err(|_closed| Error::Stale)?;
 
-        let mut saved = progress.saved().clone();
+        let mut saved = checkpoints.saved().clone();
         change(&mut saved);
         let json = serde_json::to_string(&saved).map_err(|e| not_json("the checkpoint", e))?;
         self.client().check_size(|| "the checkpoint".to_owned(), &json)?;
         let value = (json != "{}").then_some(json);
         let advanced = {
-            let mut state = progress.state.lock();
-            let advanced = state.continues && value != state.json;
-            (state.json, state.saved) = (value.clone(), Some(saved));
-            advanced
+            let mut state = checkpoints.state.lock();
+            let old = state.saved.replace(saved.clone()).unwrap_or_default();
+            state.continues && !old.ground().eq(saved.ground())
         };
         run.state.lock().advanced |= advanced;
 

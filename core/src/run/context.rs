@@ -1,13 +1,15 @@
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::{StreamExt, TryStreamExt};
 
 use serde::Serialize;
 
 use super::{CancelReason, End, Interrupted, Run};
-use crate::store::{JobStore, Transaction, Write};
+use crate::store::{JobStore, Transaction, Write, system_time};
 use crate::text::FOREVER;
-use crate::{Client, JobId, Phase};
+use crate::{Client, Error, JobId, JobRecord, Phase, Result};
 
 /// A handler's view of its run. Clones are cheap.
 ///
@@ -26,6 +28,11 @@ impl Context {
         self.0.claim.job
     }
 
+    /// The job's kind.
+    pub fn kind(&self) -> &str {
+        &self.0.claim.kind
+    }
+
     /// The job's queue.
     pub fn queue(&self) -> &str {
         &self.0.queue
@@ -38,7 +45,27 @@ impl Context {
 
     /// The attempt whose failure fails the job.
     pub fn max_attempts(&self) -> u32 {
-        self.0.policy.max_attempts()
+        self.0.options.policy.max_attempts()
+    }
+
+    /// One value of the job's [metadata](crate::JobOptions::metadata).
+    pub fn metadata(&self, name: &str) -> Option<&str> {
+        self.0.options.metadata.get(name).map(String::as_str)
+    }
+
+    /// For a [periodic job](Client::schedule), the tick that this job is for.
+    pub fn tick(&self) -> Option<SystemTime> {
+        self.0.options.tick.map(system_time)
+    }
+
+    /// Reads the job's [parents](crate::JobOptions::after), in the order given, for their
+    /// [outputs](JobRecord::output_of). Any that has been deleted is left out. Cancel safe.
+    pub async fn parents(&self) -> Result<Vec<JobRecord>> {
+        let job = self.client().job(self.id()).await?.ok_or(Error::NotFound(self.id()))?;
+        let reads =
+            futures_util::stream::iter(job.parents().to_vec()).map(|id| self.client().job(id));
+        let parents: Vec<_> = reads.buffered(8).try_collect().await?;
+        Ok(parents.into_iter().flatten().collect())
     }
 
     /// The worker's client, for enqueueing further jobs.
@@ -61,7 +88,7 @@ impl Context {
         self.0.is_stopping() || self.0.reason().is_some()
     }
 
-    /// Resolves when the run must end: by a stop's soft timeout, its own timeout or a lost lease.
+    /// Resolves when the run must end: by a stop, a timeout, a cancel or a lost lease.
     /// Return the value as the error within [`time_left`](Self::time_left). Cancel safe.
     pub async fn cancelled(&self) -> Interrupted {
         loop {
@@ -95,10 +122,13 @@ impl Context {
     /// How long until the run is cancelled or, once it has been, until its future is dropped.
     /// `None` with no timeout and no stop. A further signal or a lost lease can shorten it.
     pub fn time_left(&self) -> Option<Duration> {
-        let (run, state) = (&self.0, self.0.state.lock());
-        let timeout = Some(run.policy.timeout()).filter(|&timeout| timeout < FOREVER);
+        let (run, cancel_at) = (&self.0, self.0.deadline().map(|(at, _)| at));
+        let state = run.state.lock();
         let (own, phase) = match run.reason_in(&state) {
-            None => (state.started_at.zip(timeout).map(|(at, t)| at + t), Phase::Cancelling),
+            None => (
+                cancel_at.filter(|&at| Some(at) < state.started_at.map(|at| at + FOREVER)),
+                Phase::Cancelling,
+            ),
             Some(_) => (state.drop_at, Phase::Closing),
         };
         let deadline = own.into_iter().chain(run.link.stop.latest_entry(phase)).min();

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use crate::job::{RunPolicy, history};
 use crate::store::{Claim, Next, Settlement, Tally};
-use crate::{CancelReason, Fate, JobState, RunEnd, RunRecord};
+use crate::text::FOREVER;
+use crate::{CancelReason, Fate, JobState, Retry, RunEnd, RunRecord};
 
 /// Crashes in a row that make a job a suspect. A worker holds one suspect at a time, so the job
 /// that kills it reaches the crash limit while its neighbours stop at this many.
 const SUSPECT_AFTER: i32 = 2;
+
+const ONCE: &str = "and it may start at most once";
 
 pub(crate) fn is_suspect(tally: Tally) -> bool {
     tally.crash_streak >= SUSPECT_AFTER
@@ -17,8 +20,9 @@ pub(crate) fn is_suspect(tally: Tally) -> bool {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
     Completed { output: Option<String> },
-    Failed { error: String, permanent: bool },
+    Failed { error: String, retry: Retry },
     TimedOut,
+    NoProgress,
     Snoozed(Duration),
     Interrupted(CancelReason),
     Crashed,
@@ -30,6 +34,13 @@ pub(crate) enum End {
 pub(crate) struct Retention {
     pub(crate) completed: Duration,
     pub(crate) failed: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        let day = Duration::from_secs(24 * 3600);
+        Self { completed: day, failed: day * 14 }
+    }
 }
 
 /// A run that has ended.
@@ -48,6 +59,7 @@ impl End {
     pub(crate) fn cancelled(reason: CancelReason) -> Self {
         match reason {
             CancelReason::Timeout => Self::TimedOut,
+            CancelReason::NoProgress => Self::NoProgress,
             reason => Self::Interrupted(reason),
         }
     }
@@ -55,7 +67,8 @@ impl End {
     pub(crate) fn fate(&self) -> Fate {
         match self {
             Self::Completed { .. } => Fate::Completed,
-            Self::Failed { .. } | Self::TimedOut | Self::Crashed => Fate::Failed,
+            Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
+            Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed(_) => Fate::Snoozed,
             Self::Interrupted(_) => Fate::Interrupted,
             Self::Unstarted => Fate::Unstarted,
@@ -64,12 +77,23 @@ impl End {
 
     /// The history's entry and its error. A job that never started gets none.
     pub(crate) fn describe(&self, policy: RunPolicy) -> Option<(RunEnd, Option<String>)> {
-        Some(match self {
+        let once = policy.at_most_once();
+        let (end, error) = match self {
             Self::Completed { .. } => (RunEnd::Completed, None),
             Self::Failed { error, .. } => (RunEnd::Failed, Some(error.clone())),
             Self::TimedOut => {
                 (RunEnd::TimedOut, Some(format!("timed out after {:?}", policy.timeout())))
             }
+            Self::NoProgress => (
+                RunEnd::TimedOut,
+                Some(format!("made no progress for {:?}", policy.progress_timeout())),
+            ),
+            Self::Interrupted(CancelReason::Requested) => (RunEnd::Cancelled, None),
+            Self::Snoozed(_) if once => (RunEnd::Snoozed, Some(format!("snoozed, {ONCE}"))),
+            Self::Interrupted(_) if once => {
+                (RunEnd::Interrupted, Some(format!("interrupted, {ONCE}")))
+            }
+            Self::Crashed if once => (RunEnd::Crashed, Some(format!("its worker died, {ONCE}"))),
             Self::Snoozed(_) => (RunEnd::Snoozed, None),
             Self::Interrupted(CancelReason::LeaseLost) => {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
@@ -77,11 +101,14 @@ impl End {
             Self::Interrupted(_) => (RunEnd::Interrupted, None),
             Self::Crashed => {
                 let limit = policy.max_crashes();
-                let error = format!("its worker died; the crash limit is {limit} in a row");
-                (RunEnd::Crashed, Some(error))
+                (
+                    RunEnd::Crashed,
+                    Some(format!("its worker died; the crash limit is {limit} in a row")),
+                )
             }
             Self::Unstarted => return None,
-        })
+        };
+        Some((end, error))
     }
 }
 
@@ -92,7 +119,14 @@ impl Ended<'_> {
             Some((end, error)) => {
                 let ms = duration.and_then(|duration| duration.as_millis().try_into().ok());
                 let worker = (*worker).to_owned();
-                let run = RunRecord { end, at: claim.claimed_at, ms, worker, error };
+                let run = RunRecord {
+                    end,
+                    at: claim.claimed_at,
+                    ms,
+                    worker,
+                    error,
+                    advanced: self.advanced,
+                };
                 history::append(claim.history.as_deref(), &run)
             }
             None => claim.history.clone(),
@@ -111,9 +145,10 @@ impl Ended<'_> {
             tally.crash_streak = 0;
         }
         match self.end {
-            End::Completed { .. } | End::Failed { .. } | End::TimedOut => {
+            End::Completed { .. } | End::Failed { .. } | End::TimedOut | End::NoProgress => {
                 count(&mut tally.attempts)
             }
+            End::Interrupted(CancelReason::Requested) => {}
             End::Interrupted(_) => count(&mut tally.interruptions),
             End::Crashed => {
                 count(&mut tally.crashes);
@@ -131,14 +166,22 @@ impl Ended<'_> {
             End::Completed { output } => {
                 Next::Finish { state: JobState::Completed, output, keep: retention.completed }
             }
-            End::Failed { permanent: true, .. } => failed,
-            End::Failed { .. } | End::TimedOut if attempts >= self.policy.max_attempts() => failed,
-            End::Failed { .. } | End::TimedOut => {
+            // The store turns a job that was cancelled while it ran into a cancelled one.
+            End::Unstarted | End::Interrupted(CancelReason::Requested) => Next::Requeue,
+            _ if self.policy.at_most_once() => failed,
+            End::Failed { .. } | End::TimedOut | End::NoProgress
+                if attempts >= self.policy.max_attempts() =>
+            {
+                failed
+            }
+            End::Failed { retry: Retry::Never, .. } => failed,
+            End::Failed { retry: Retry::After(delay), .. } => Next::Schedule(delay.min(FOREVER)),
+            End::Failed { .. } | End::TimedOut | End::NoProgress => {
                 Next::Schedule(self.policy.backoff().after(attempts))
             }
             End::Snoozed(delay) => Next::Schedule(delay),
             End::Crashed if streak >= self.policy.max_crashes() => failed,
-            End::Crashed | End::Interrupted(_) | End::Unstarted => Next::Requeue,
+            End::Crashed | End::Interrupted(_) => Next::Requeue,
         }
     }
 }

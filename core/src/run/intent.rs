@@ -15,6 +15,10 @@ pub enum CancelReason {
     Stop,
     /// The run has outlasted its timeout.
     Timeout,
+    /// The run has outlasted its [progress timeout](crate::JobOptions::progress_timeout).
+    NoProgress,
+    /// Its job has been [cancelled](crate::Client::cancel).
+    Requested,
     /// The worker could not renew its lease, so the job may soon run elsewhere.
     LeaseLost,
     /// The handler has returned, and this is work that it left behind.
@@ -29,6 +33,8 @@ pub enum CancelReason {
 #[error("{}", match .reason {
     CancelReason::Stop => "interrupted by a stop",
     CancelReason::Timeout => "interrupted by its timeout",
+    CancelReason::NoProgress => "interrupted for want of progress",
+    CancelReason::Requested => "interrupted because the job was cancelled",
     CancelReason::LeaseLost => "interrupted because the worker lost its lease",
     CancelReason::Returned => "interrupted because the handler has returned",
 })]
@@ -77,6 +83,18 @@ impl Permanent {
     pub fn new(error: impl Into<BoxError>) -> Self {
         Self(Marker(error.into()))
     }
+}
+
+/// What a [retry policy](crate::WorkerBuilder::retry_policy) makes of a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// Try again after the job's [`Backoff`](crate::Backoff), if it has attempts left.
+    Backoff,
+    /// Try again after this long, if it has attempts left.
+    After(Duration),
+    /// Fail the job now.
+    Never,
 }
 
 /// What an error asks of the worker.

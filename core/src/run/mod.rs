@@ -7,6 +7,7 @@ mod child;
 mod context;
 mod end;
 mod intent;
+mod progress;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,17 +15,20 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
-use self::checkpoint::Progress;
+use self::checkpoint::Checkpoints;
+pub(crate) use self::checkpoint::Saved;
 #[cfg(unix)]
 pub use self::child::Child;
 pub use self::context::Context;
 pub(crate) use self::end::{End, Ended, Retention, is_suspect};
 pub(crate) use self::intent::Intent;
-pub use self::intent::{CancelReason, Interrupted, Permanent, Snooze};
-use crate::job::RunPolicy;
+pub use self::intent::{CancelReason, Interrupted, Permanent, Retry, Snooze};
+pub use self::progress::Progress;
+use crate::job::StoredOptions;
 use crate::stop::StopState;
 use crate::store::{Checkpoint, Claim, ClaimedJob, Settlement};
 use crate::text::describe;
+use crate::worker::{Publisher, RetryPolicy};
 use crate::{BoxError, Client, Phase, Result};
 
 /// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
@@ -35,6 +39,9 @@ pub(crate) type RunKey = u64;
 pub(crate) struct Link {
     pub(crate) client: Client,
     pub(crate) stop: StopState,
+    pub(crate) application: tokio::runtime::Handle,
+    pub(crate) events: Publisher,
+    pub(crate) retry_policy: Option<RetryPolicy>,
     pub(crate) worker_name: String,
     pub(crate) retention: Retention,
     /// Bounded by the runs: each has one save at a time under way, and goes idle once.
@@ -59,11 +66,11 @@ pub(crate) struct Save {
 #[derive(Debug)]
 pub(crate) struct Run {
     key: RunKey,
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
     pub(crate) claim: Claim,
     pub(crate) queue: String,
-    pub(crate) policy: RunPolicy,
-    progress: Progress,
+    pub(crate) options: StoredOptions,
+    checkpoints: Checkpoints,
     state: Mutex<State>,
     on_cancel: Notify,
 }
@@ -71,6 +78,10 @@ pub(crate) struct Run {
 #[derive(Debug, Default)]
 struct State {
     started_at: Option<Instant>,
+    /// Its last sign of progress.
+    active_at: Option<Instant>,
+    unsaved_progress: Option<Progress>,
+    saving_progress: bool,
     reason: Option<CancelReason>,
     /// When the future will be dropped, once the run is cancelled.
     drop_at: Option<Instant>,
@@ -103,13 +114,13 @@ impl Run {
         key: RunKey,
         link: Arc<Link>,
         job: ClaimedJob,
-        policy: RunPolicy,
+        options: StoredOptions,
     ) -> (Busy, String) {
         let ClaimedJob { claim, queue, args, checkpoint } = job;
-        let progress = Progress::new(checkpoint);
+        let checkpoints = Checkpoints::new(checkpoint);
         let state = Mutex::new(State { busy: 1, ..State::default() });
         let run =
-            Self { key, link, claim, queue, policy, progress, state, on_cancel: Notify::new() };
+            Self { key, link, claim, queue, options, checkpoints, state, on_cancel: Notify::new() };
         (Busy(Arc::new(run)), args)
     }
 
@@ -124,6 +135,18 @@ impl Run {
 
     pub(crate) fn started_at(&self) -> Option<Instant> {
         self.state.lock().started_at
+    }
+
+    /// When a run that has started is to be cancelled as things stand, and for what.
+    pub(crate) fn deadline(&self) -> Option<(Instant, CancelReason)> {
+        let (state, policy) = (self.state.lock(), self.options.policy);
+        let timeout = state.started_at? + policy.timeout();
+        let no_progress = state.active_at.or(state.started_at)? + policy.progress_timeout();
+        Some(if no_progress < timeout {
+            (no_progress, CancelReason::NoProgress)
+        } else {
+            (timeout, CancelReason::Timeout)
+        })
     }
 
     /// Keeps the handler from ever being called, unless it has been.
@@ -161,7 +184,7 @@ impl Run {
 
     /// Records the handler's result. The reason for cancelling at this moment decides what an error
     /// means.
-    pub(crate) fn returned(&self, result: Result<Option<String>, BoxError>) {
+    pub(crate) fn returned(self: &Arc<Self>, result: Result<Option<String>, BoxError>) {
         let reason = self.reason();
         let end = match (result, reason) {
             (Ok(output), _) => End::Completed { output },
@@ -169,10 +192,14 @@ impl Run {
             (Err(error), None) => match Intent::of(&*error) {
                 Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
                 Some(Intent::Snooze(delay)) => End::Snoozed(delay),
-                intent => End::Failed {
-                    error: describe(&*error),
-                    permanent: intent == Some(Intent::Permanent),
-                },
+                intent => {
+                    let retry = match &self.link.retry_policy {
+                        _ if intent == Some(Intent::Permanent) => Retry::Never,
+                        Some(policy) => policy.0(&Context::new(Arc::clone(self)), &*error),
+                        None => Retry::Backoff,
+                    };
+                    End::Failed { error: describe(&*error), retry }
+                }
             },
         };
         let mut state = self.state.lock();
@@ -199,7 +226,7 @@ impl Run {
         let state = self.state.lock();
         let (duration, advanced) = (state.started_at.map(|at| at.elapsed()), state.advanced);
         drop(state);
-        let (claim, policy, worker) = (&self.claim, self.policy, &self.link.worker_name);
+        let (claim, policy, worker) = (&self.claim, self.options.policy, &self.link.worker_name);
         Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)
     }
 

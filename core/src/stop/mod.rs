@@ -30,6 +30,19 @@ pub enum Phase {
     Stopped,
 }
 
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Draining => "draining",
+            Self::Cancelling => "cancelling",
+            Self::Closing => "closing",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
 /// A request to stop from the operating system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -52,6 +65,8 @@ pub enum StopCause {
     ServiceEnded(String),
     /// The service of this name failed.
     ServiceFailed(String),
+    /// A call to [`Client::stop_worker`](crate::Client::stop_worker).
+    Remote,
     /// The handle, or the future that held it, was dropped.
     HandleDropped,
     /// The application's runtime was dropped.
@@ -66,6 +81,7 @@ impl fmt::Display for StopCause {
             Self::Signal(Signal::Terminate) => f.write_str("SIGTERM"),
             Self::ServiceEnded(name) => write!(f, "the end of service {name:?}"),
             Self::ServiceFailed(name) => write!(f, "the failure of service {name:?}"),
+            Self::Remote => f.write_str("a request through the store"),
             Self::HandleDropped => f.write_str("its handle being dropped"),
             Self::RuntimeDropped => f.write_str("its runtime being dropped"),
         }

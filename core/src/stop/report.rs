@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,8 @@ pub struct JobReport {
     pub(crate) saved: bool,
 }
 
-/// How a job's run ended during a stop.
+/// How a run ended, as its worker saw it. An [at-most-once](crate::JobOptions::at_most_once) job
+/// fails where another would go back to the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Fate {
@@ -38,6 +40,23 @@ pub enum Fate {
     Abandoned,
     /// It was claimed but never started. It goes back to the queue untouched.
     Unstarted,
+    /// It was told to end because its job had been [cancelled](crate::Client::cancel).
+    Cancelled,
+}
+
+impl Fate {
+    /// Its lower-case name, as in reports and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Snoozed => "snoozed",
+            Self::Interrupted => "interrupted",
+            Self::Abandoned => "abandoned",
+            Self::Unstarted => "unstarted",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 /// How one service stopped.
@@ -161,15 +180,8 @@ impl fmt::Display for StopReport {
             seconds(Phase::Cancelling),
             seconds(Phase::Closing),
         )?;
-        for (title, fate) in [
-            ("completed", Fate::Completed),
-            ("failed", Fate::Failed),
-            ("snoozed", Fate::Snoozed),
-            ("interrupted", Fate::Interrupted),
-            ("abandoned", Fate::Abandoned),
-            ("not started", Fate::Unstarted),
-        ] {
-            list(f, title, self.jobs.iter().filter(|job| job.fate == fate))?;
+        for fate in self.jobs.iter().map(JobReport::fate).collect::<BTreeSet<_>>() {
+            list(f, fate.as_str(), self.jobs.iter().filter(|job| job.fate == fate))?;
         }
         list(f, "not saved", self.jobs.iter().filter(|job| !job.saved))?;
         for ServiceReport { name, error, overran, .. } in self.services.iter() {

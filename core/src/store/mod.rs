@@ -62,6 +62,13 @@ pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
 }
 
+/// The start of the year 9999, which no stored time passes.
+pub(crate) const LAST_TIME: UnixMs = 253_370_764_800_000;
+
+pub(crate) fn unix_ms(time: SystemTime) -> UnixMs {
+    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+}
+
 pub(crate) fn system_time(time: UnixMs) -> SystemTime {
     let since_1970 = Duration::from_millis(time.try_into().unwrap_or(0));
     SystemTime::UNIX_EPOCH.checked_add(since_1970).unwrap_or(SystemTime::UNIX_EPOCH)

@@ -71,6 +71,7 @@ async fn drive(shared: &Arc<Shared>, services: Services, listen: bool) -> StopRe
     tokio::select! {
         biased;
         () = keep_time(shared) => {}
+        never = shared.probe_runtime() => match never {},
         () = async {
             start(shared, services, &mut begun).await;
             drain(stop, &begun).await;
@@ -91,8 +92,8 @@ async fn keep_time(shared: &Shared) {
             return;
         }
         shared.log.emit(move || match machine.cause() {
-            Some(cause) => tracing::info!(?phase, %cause, "stopping"),
-            None => tracing::debug!(?phase, "supervising"),
+            Some(cause) => tracing::info!(%phase, %cause, "stopping"),
+            None => tracing::debug!(%phase, "supervising"),
         });
         let passed = shared.stop.passed(phase);
         match deadline {

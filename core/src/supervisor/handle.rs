@@ -94,6 +94,11 @@ impl Stopper {
         }))
     }
 
+    /// How the services are doing now.
+    pub fn health(&self) -> crate::Health {
+        self.0.health()
+    }
+
     /// The present phase.
     pub fn phase(&self) -> Phase {
         self.0.stop.phase()

@@ -55,6 +55,11 @@ pub enum Placement {
 pub struct ServiceContext(pub(crate) Arc<Shared>);
 
 impl ServiceContext {
+    /// How the services are doing now.
+    pub fn health(&self) -> crate::Health {
+        self.0.health()
+    }
+
     /// The present phase.
     pub fn phase(&self) -> Phase {
         self.0.stop.phase()

@@ -3,6 +3,7 @@
 mod driver;
 mod exit;
 mod handle;
+mod health;
 mod lifecycle;
 mod service;
 mod signals;
@@ -18,6 +19,8 @@ use tokio::sync::watch;
 use self::driver::Mode;
 use self::exit::BeforeExit;
 pub use self::handle::{Handle, Stopped, Stopper};
+pub use self::health::Health;
+use self::health::Signs;
 pub(crate) use self::lifecycle::Placement;
 pub use self::lifecycle::{Lifecycle, ServiceContext};
 use self::lifecycle::{OnClose, Task};
@@ -63,6 +66,7 @@ pub(crate) struct Shared {
     pub(crate) log: Log,
     /// Workers keep this current all through the stop, so the report never has to wait for them.
     pub(crate) jobs: Mutex<BTreeMap<JobId, JobReport>>,
+    pub(crate) signs: Mutex<Signs>,
     report: watch::Sender<Option<StopReport>>,
 }
 
@@ -173,6 +177,7 @@ impl Supervisor {
             application: tokio::runtime::Handle::current(),
             log: Log::start()?,
             jobs: Mutex::default(),
+            signs: Mutex::default(),
             report: watch::Sender::new(None),
         });
         let handle = Handle::new(Arc::clone(&shared));

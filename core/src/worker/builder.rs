@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::handler::Handler;
+use super::handler::{Handler, RetryPolicy};
 use super::settings::Settings;
+use crate::client::Details;
 use crate::run::Retention;
 use crate::text::{check_duration, check_name, clean};
-use crate::{BoxError, Client, Context, Error, Job, Result, StopPolicy, Worker};
+use crate::{BoxError, Client, Context, Error, Job, Result, Retry, StopPolicy, Worker};
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
 const MAX_CONCURRENCY: usize = 100_000;
 
 /// The settings of a [`Worker`]. [`build`](Self::build) checks them all.
@@ -23,6 +24,8 @@ pub struct WorkerBuilder {
     keep_running: bool,
     poll_interval: Duration,
     retention: Retention,
+    retry_policy: Option<RetryPolicy>,
+    version: String,
 }
 
 impl WorkerBuilder {
@@ -36,7 +39,9 @@ impl WorkerBuilder {
             lease: Duration::from_secs(15),
             keep_running: false,
             poll_interval: Duration::from_secs(1),
-            retention: Retention { completed: DAY, failed: DAY * 14 },
+            retention: Retention::default(),
+            retry_policy: None,
+            version: concat!("winddown ", env!("CARGO_PKG_VERSION")).to_owned(),
         }
     }
 
@@ -140,6 +145,24 @@ impl WorkerBuilder {
         self
     }
 
+    /// Sets what happens after a handler's error or panic, by the job and the error. It is not asked
+    /// about a timeout or a [`Permanent`](crate::Permanent) error. Default: [`Retry::Backoff`].
+    ///
+    /// To find an error of some type, walk its sources: anyhow hides the type of its outermost one.
+    pub fn retry_policy(
+        mut self,
+        policy: impl Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync + 'static,
+    ) -> Self {
+        self.retry_policy = Some(RetryPolicy(Arc::new(policy)));
+        self
+    }
+
+    /// Sets the version that [`Client::workers`] shows, such as your application's. Default: winddown's.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = version.into();
+        self
+    }
+
     /// Checks the settings, without touching the store. A fault is an [`Error::Invalid`].
     pub fn build(self) -> Result<Worker> {
         let Self { client, policy, lease, keep_running, poll_interval, retention, .. } = self;
@@ -156,10 +179,20 @@ impl WorkerBuilder {
         handlers.values().try_for_each(|handler| handler.options.check())?;
         let queues = queues(self.queues, self.concurrency, &handlers)?;
 
-        let host = gethostname::gethostname();
-        let name = clean(format_args!("{}:{}", host.display(), std::process::id()));
-        let settings =
-            Settings { name, handlers, queues, lease, keep_running, poll_interval, retention };
+        check_name("version", &self.version)?;
+        let host = clean(gethostname::gethostname().display());
+        let details = Details { host, pid: std::process::id(), version: self.version };
+        let retry_policy = self.retry_policy;
+        let settings = Settings {
+            details,
+            retry_policy,
+            handlers,
+            queues,
+            lease,
+            keep_running,
+            poll_interval,
+            retention,
+        };
         Ok(Worker::new(client, settings, policy))
     }
 }

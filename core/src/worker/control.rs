@@ -4,14 +4,16 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, sleep_until};
 
-use super::faults::Faults;
+use super::Publisher;
 use super::lease::{self, Lease};
+use super::observer::{Need, Observer};
 use super::runs::Runs;
 use super::settings::Settings;
 use super::upkeep::{self, ORPHAN_BATCH};
@@ -36,7 +38,7 @@ pub(super) enum Status {
 pub(super) struct Control {
     pub(super) settings: Arc<Settings>,
     pub(super) shared: Arc<Shared>,
-    pub(super) faults: Faults,
+    pub(super) observer: Rc<Observer>,
     client: Client,
     runs: RefCell<Runs>,
     status: watch::Sender<Status>,
@@ -50,25 +52,34 @@ pub(super) async fn spawn(
     client: Client,
     settings: Settings,
     shared: Arc<Shared>,
+    events: Publisher,
 ) -> Result<watch::Receiver<Status>> {
     let (status, receiver) = watch::channel(Status::Joining);
     let (messages, inbox) = mpsc::unbounded_channel();
     let link = Link {
         client: client.clone(),
         stop: shared.stop.clone(),
-        worker_name: settings.name.clone(),
+        application: shared.application.clone(),
+        events: events.clone(),
+        retry_policy: settings.retry_policy.clone(),
+        worker_name: settings.name(),
         retention: settings.retention,
         messages,
     };
     let settings = Arc::new(settings);
     crate::thread::spawn_async("winddown-worker", move || async move {
-        let runs = RefCell::new(Runs::new(Arc::clone(&settings), Arc::clone(&shared), link));
-        let faults = Faults::new(shared.log.clone());
+        let observer = Rc::new(Observer::new(Arc::clone(&shared), events));
+        let runs = RefCell::new(Runs::new(
+            Arc::clone(&settings),
+            Arc::clone(&shared),
+            Rc::clone(&observer),
+            link,
+        ));
         let (exchange_wanted, timers_changed) = (Notify::new(), Notify::new());
         let control = Control {
             settings,
             shared,
-            faults,
+            observer,
             client,
             runs,
             status,
@@ -88,7 +99,7 @@ impl Control {
             never = self.follow_runs(inbox) => match never {},
             served = self.serve() => served.map_or_else(|e| Status::Failed(describe(&e)), |()| Status::Left),
             () = self.out_of_time() => {
-                let cause = self.faults.latest().unwrap_or_else(|| "it did not answer".to_owned());
+                let cause = self.observer.store_error().unwrap_or_else(|| "it did not answer".to_owned());
                 Status::Failed(format!("could not finish with the store in time: {cause}"))
             }
         };
@@ -130,10 +141,8 @@ impl Control {
 
     /// Works under one id after another, until the stop. Only the first join can fail.
     async fn serve(&self) -> Result<()> {
-        let mut joined = self
-            .unless_stopping(self.client.call(Duration::ZERO, || self.join()))
-            .await
-            .transpose()?;
+        let mut joined =
+            self.unless_stopping(self.client.call(|| self.join())).await.transpose()?;
         while let Some((store, sent_at)) = joined {
             self.update(|runs, _| runs.joined(Lease::renewed(self, sent_at)));
             self.advance(Status::Joined);
@@ -156,13 +165,13 @@ impl Control {
 
     /// Returns once the worker is stopping or has lost its lease, and has saved every run.
     async fn work(&self, store: &dyn WorkerStore) {
-        let (expired_before, cutoffs) = watch::channel(None);
+        let (beats, heard) = watch::channel(None);
         tokio::select! {
             biased;
-            never = lease::keep(self, store, &expired_before) => match never {},
+            never = lease::keep(self, store, &beats) => match never {},
             never = self.follow_hints(store) => match never {},
             () = self.exchange(store) => {}
-            never = upkeep::run(self, store, cutoffs) => match never {},
+            never = upkeep::run(self, store, heard) => match never {},
         }
     }
 
@@ -231,15 +240,14 @@ impl Control {
                 self.shared.stop.reached(Phase::Draining).await;
                 sleep_until((began + patience).into()).await;
             };
-            let error = tokio::select! {
+            let result = tokio::select! {
                 biased;
-                result = within(patience * 5, call()) => match result {
-                    Ok(value) => return value,
-                    Err(error) => error,
-                },
-                () = impatient => no_answer(began.elapsed()),
+                result = within(patience * 5, call()) => result,
+                () = impatient => Err(no_answer(began.elapsed())),
             };
-            self.faults.note(name, &error);
+            if let Some(value) = self.observer.call(name, Need::Vital, result) {
+                return value;
+            }
             if began.elapsed() >= patience && patience < Duration::from_secs(8) {
                 patience = patience.mul_f64(1.5);
             }

@@ -1,20 +1,32 @@
 //! Handlers with their types erased, and the task that runs one on the application's runtime.
 
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
+use super::Event;
 use crate::run::Busy;
 use crate::text::describe_panic;
-use crate::{BoxError, Context, Job, JobOptions, Permanent};
+use crate::{BoxError, Context, Job, JobOptions, Permanent, Retry};
 
 /// Takes the arguments and gives the output, both as they are stored.
 type Call = dyn Fn(String, Context) -> BoxFuture<'static, Output> + Send + Sync;
 type Output = Result<Option<String>, BoxError>;
+
+type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct RetryPolicy(pub(crate) Arc<Decide>);
+
+impl fmt::Debug for RetryPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RetryPolicy").finish_non_exhaustive()
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Handler {
@@ -53,14 +65,29 @@ impl Handler {
             let busy = busy;
             let (run, claim) = (&busy.0, &busy.0.claim);
             let (kind, queue, attempt) = (&claim.kind, &run.queue, run.attempt());
-            let span = tracing::info_span!("job", id = %claim.job, kind, queue, attempt);
+            let (id, ctx) = (claim.job, Context::new(Arc::clone(run)));
+            let traceparent = ctx.metadata("traceparent");
+            let span =
+                tracing::info_span!(parent: None, "job", %id, kind, queue, attempt, traceparent);
             if !run.start() {
                 return;
             }
-            // Describing an error runs the application's code too.
-            let handle = async { run.returned(call(args, Context::new(Arc::clone(run))).await) };
+            run.link.events.publish(|| Event::Started { id, kind: kind.clone(), attempt });
+            let handle = async {
+                let mut output = None;
+                let handler = async { call(args, ctx.clone()).await.map(|json| output = json) };
+                let result = ctx.client().middleware.around_run(&ctx, handler).await;
+                // This runs the application's code too: its error's text, and its retry policy.
+                run.returned(result.map(|()| output));
+            };
             if let Err(panic) = AssertUnwindSafe(handle).catch_unwind().instrument(span).await {
-                run.returned(Err(describe_panic(&*panic).into()));
+                let error = describe_panic(&*panic);
+                if catch_unwind(AssertUnwindSafe(|| run.returned(Err(error.as_str().into()))))
+                    .is_err()
+                {
+                    // It is the retry policy that panics, so do not ask it again.
+                    run.returned(Err(Permanent::new(error).into()));
+                }
             }
         }
     }

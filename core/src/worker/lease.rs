@@ -7,9 +7,12 @@ use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
 use super::control::Control;
-use crate::Phase;
+use super::observer::Need;
+use crate::client::STORED_PHASES;
 use crate::retry::{Pauses, within};
+use crate::stop::Event;
 use crate::store::{UnixMs, WorkerStore, millis};
+use crate::{Phase, StopCause};
 
 /// How long the store must have been answering before a silent worker is taken for dead. It lets
 /// the others renew after an outage, and is just short of a second so that one beat spans it.
@@ -40,36 +43,67 @@ impl Lease {
     }
 }
 
-/// Sends heartbeats. After each, publishes the time before which other leases count as ended.
+/// What a heartbeat tells the upkeep.
+#[derive(Clone, Copy)]
+pub(super) struct Beat {
+    /// The time before which other workers' leases count as ended.
+    pub(super) expired_before: Option<UnixMs>,
+    pub(super) next_tick: Option<UnixMs>,
+    now: UnixMs,
+    answered_at: Instant,
+}
+
+impl Beat {
+    /// The store's present time, or a little earlier.
+    pub(super) fn store_time(self) -> UnixMs {
+        self.now.saturating_add(self.answered_at.elapsed().as_millis().try_into().unwrap_or(0))
+    }
+
+    pub(super) fn tick_at(self) -> Option<Instant> {
+        let wait = self.next_tick?.saturating_sub(self.now).max(0).unsigned_abs();
+        self.answered_at.checked_add(Duration::from_millis(wait))
+    }
+}
+
+/// Sends heartbeats, and acts on the answers.
 pub(super) async fn keep(
     control: &Control,
     store: &dyn WorkerStore,
-    expired_before: &watch::Sender<Option<UnixMs>>,
+    beats: &watch::Sender<Option<Beat>>,
 ) -> Infallible {
     let (stop, lease) = (&control.shared.stop, control.settings.lease);
     let interval = (lease / 5).min(Duration::from_secs(1));
     let (mut pauses, mut uptime) = (Pauses::new(), Uptime::default());
     loop {
-        let (sent_at, stopping) = (Instant::now(), stop.phase() >= Phase::Draining);
-        match within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(stopping.into()))
-            .await
-        {
-            Ok(beat) => {
-                let lease = if beat.live { Lease::renewed(control, sent_at) } else { Lease::Lost };
-                control.update(|runs, now| runs.set_lease(lease, now));
-                expired_before.send_replace(uptime.extend(beat.now, interval));
-                pauses = Pauses::new();
-                tokio::select! {
-                    () = sleep_until((sent_at + interval).into()) => {}
-                    // The store should hear at once, so that a kill from here on is no crash.
-                    () = stop.reached(Phase::Draining), if !stopping => {}
-                }
-            }
-            Err(error) => {
-                control.faults.note("heartbeat", &error);
-                uptime = Uptime::default();
-                sleep(pauses.next().min(interval)).await;
-            }
+        let (sent_at, phase) = (Instant::now(), stop.phase().max(Phase::Running));
+        let number = STORED_PHASES[1..].iter().map(|&stored| u8::from(stored <= phase)).sum();
+        let answer = within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(number)).await;
+        let Some(beat) = control.observer.call("heartbeat", Need::Vital, answer) else {
+            uptime = Uptime::default();
+            sleep(pauses.next().min(interval)).await;
+            continue;
+        };
+        let lease = if beat.live { Lease::renewed(control, sent_at) } else { Lease::Lost };
+        control.update(|runs, now| {
+            runs.set_lease(lease, now);
+            runs.cancel_jobs(&beat.cancelled, now);
+        });
+        if beat.stop {
+            stop.handle(Event::Stop(StopCause::Remote));
+        }
+        let (now, next_tick) = (beat.now, beat.next_tick);
+        let expired_before = uptime.extend(now, interval);
+        beats.send_replace(Some(Beat {
+            expired_before,
+            next_tick,
+            now,
+            answered_at: Instant::now(),
+        }));
+        pauses = Pauses::new();
+        tokio::select! {
+            () = sleep_until((sent_at + interval).into()) => {}
+            // The store should hear at once, so that a kill from here on is no crash.
+            () = stop.passed(phase) => {}
         }
     }
 }

@@ -2,13 +2,14 @@
 //!
 //! A job's path: `control` claims it in an exchange; `runs` gives it a slot and spawns its
 //! `handler`; the result goes through the `outbox` into the next exchange. Beside that, `lease`
-//! sends heartbeats, and `upkeep` rescues the jobs of dead workers and prunes old ones.
+//! sends heartbeats, `upkeep` rescues, ticks and prunes for the whole fleet, and `observer` tells of it all.
 
 mod builder;
 mod control;
-mod faults;
+mod events;
 mod handler;
 mod lease;
+mod observer;
 mod outbox;
 mod queues;
 mod runs;
@@ -20,6 +21,9 @@ use tokio::sync::watch;
 
 pub use self::builder::WorkerBuilder;
 use self::control::Status;
+pub(crate) use self::events::Publisher;
+pub use self::events::{Event, Events};
+pub(crate) use self::handler::RetryPolicy;
 use self::settings::Settings;
 use crate::supervisor::Placement;
 use crate::{
@@ -36,6 +40,7 @@ use crate::{
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
     unstarted: Option<(Client, Settings)>,
+    events: Publisher,
     policy: Option<StopPolicy>,
     status: Option<watch::Receiver<Status>>,
 }
@@ -47,7 +52,12 @@ impl Worker {
     }
 
     fn new(client: Client, settings: Settings, policy: Option<StopPolicy>) -> Self {
-        Self { unstarted: Some((client, settings)), policy, status: None }
+        Self { unstarted: Some((client, settings)), events: Publisher::new(), policy, status: None }
+    }
+
+    /// Subscribes to the worker's events. Call it before running the worker.
+    pub fn events(&self) -> Events {
+        self.events.subscribe()
     }
 
     /// Works until SIGINT or SIGTERM, stops, prints the report and ends the process.
@@ -97,7 +107,8 @@ impl Lifecycle for Worker {
                 .into());
         }
         let (client, settings) = self.unstarted.take().ok_or("the worker was started twice")?;
-        self.status = Some(control::spawn(client, settings, ctx.0.clone()).await?);
+        self.status =
+            Some(control::spawn(client, settings, ctx.0.clone(), self.events.clone()).await?);
         self.reached(Status::Joined).await
     }
 

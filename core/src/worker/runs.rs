@@ -3,20 +3,22 @@
 //! A run that is told to end passes through the later [`Stage`]s until it goes idle. Its job is
 //! settled when it does, or when it is abandoned; its slot is freed only when it does.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::AbortHandle;
 
 use super::lease::Lease;
+use super::observer::Observer;
 use super::outbox::{Outbox, Write};
 use super::queues::Queues;
 use super::settings::Settings;
 use crate::run::{Link, Message, Run, RunKey, is_suspect};
-use crate::store::{ClaimedJob, Exchange, Next, Reply, Settlement, Want};
+use crate::store::{ClaimedJob, Exchange, Reply, Want};
 use crate::supervisor::Shared;
-use crate::{CancelReason, Error, Fate, JobReport, Phase};
+use crate::{CancelReason, Error, Fate, JobId, Phase};
 
 /// A job that the application's runtime has not started in this long is handed back, and the worker
 /// claims no more until the runtime moves again.
@@ -44,11 +46,13 @@ struct Entry {
     stage: Stage,
     timer: Option<Instant>,
     holds_slot: bool,
+    error: Option<String>,
 }
 
 pub(super) struct Runs {
     settings: Arc<Settings>,
     shared: Arc<Shared>,
+    observer: Rc<Observer>,
     link: Arc<Link>,
     entries: HashMap<RunKey, Entry>,
     next_key: RunKey,
@@ -65,11 +69,17 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub(super) fn new(settings: Arc<Settings>, shared: Arc<Shared>, link: Link) -> Self {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        shared: Arc<Shared>,
+        observer: Rc<Observer>,
+        link: Link,
+    ) -> Self {
         Self {
             queues: Queues::new(&settings),
             settings,
             shared,
+            observer,
             link: Arc::new(link),
             entries: HashMap::new(),
             next_key: 0,
@@ -125,11 +135,24 @@ impl Runs {
         let ended_at = self.lease.until().map_or(now, |until| until.min(now));
         self.lease = lease;
         if lease == Lease::Lost {
-            let jobs = self.unsaved;
-            self.shared
-                .log
-                .emit(move || tracing::error!(jobs, "lost the lease; giving up the jobs"));
-            self.cancel_all(CancelReason::LeaseLost, ended_at + self.settings.lease / 10);
+            self.observer.lease_lost(self.unsaved);
+            self.cancel_where(
+                |_| true,
+                CancelReason::LeaseLost,
+                ended_at + self.settings.lease / 10,
+            );
+        }
+    }
+
+    pub(super) fn cancel_jobs(&mut self, jobs: &[JobId], now: Instant) {
+        if !jobs.is_empty() {
+            let (jobs, drop_at) =
+                (HashSet::<_>::from_iter(jobs), now + self.shared.stop.policy().hard);
+            self.cancel_where(
+                |run| jobs.contains(&run.claim.job),
+                CancelReason::Requested,
+                drop_at,
+            );
         }
     }
 
@@ -215,9 +238,11 @@ impl Runs {
         let key = self.next_key;
         self.next_key += 1;
         self.unsaved += 1;
-        let policy = self.settings.policy(&job.claim, &self.shared.log);
-        let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, policy);
+        let options = self.settings.options(&job.claim, &self.shared.log);
+        let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options);
         let run = Arc::clone(&busy.0);
+        self.observer.claimed(&run);
+        let first_look = now + first_look(&run);
         let handler = self.settings.handlers.get(&run.claim.kind);
         let handler = handler.filter(|_| self.may_claim());
         let task = handler
@@ -227,10 +252,12 @@ impl Runs {
         if holds_slot && is_suspect(run.claim.tally) {
             self.suspect = Some(key);
         }
-        self.entries
-            .insert(key, Entry { run, task, stage: Stage::Working, timer: None, holds_slot });
+        self.entries.insert(
+            key,
+            Entry { run, task, stage: Stage::Working, timer: None, holds_slot, error: None },
+        );
         if holds_slot {
-            self.enter(key, Stage::Spawned(now), Some(now + policy.timeout().min(STALL)));
+            self.enter(key, Stage::Spawned(now), Some(first_look));
         } else {
             self.settle(key, false);
         }
@@ -239,6 +266,9 @@ impl Runs {
     fn follow_phase(&mut self, now: Instant) {
         let phase = self.shared.stop.phase();
         let before = std::mem::replace(&mut self.phase, phase);
+        if before != phase && phase < Phase::Stopped {
+            self.observer.phase(phase);
+        }
         if before < Phase::Draining && phase >= Phase::Draining {
             for key in self.keys() {
                 self.withdraw(key);
@@ -247,35 +277,41 @@ impl Runs {
         }
         if before != phase && phase >= Phase::Cancelling {
             let closing = self.shared.stop.latest_entry(Phase::Closing);
-            self.cancel_all(CancelReason::Stop, closing.unwrap_or(now));
+            self.cancel_where(|_| true, CancelReason::Stop, closing.unwrap_or(now));
         }
     }
 
     fn timer_fired(&mut self, key: RunKey, now: Instant) {
         let Some(Entry { run, task, stage, .. }) = self.entries.get(&key) else { return };
-        let (policy, timeout) = (self.shared.stop.policy(), run.policy.timeout());
+        let policy = self.shared.stop.policy();
         match *stage {
-            Stage::Spawned(at) => match run.started_at() {
-                Some(started_at) => self.enter(key, Stage::Working, Some(started_at + timeout)),
-                None if now >= at + STALL && self.withdraw(key) => self.stalled(key),
-                None => self.enter(key, Stage::Spawned(at), Some((at + STALL).min(now + timeout))),
-            },
-            Stage::Working => self.cancel(key, CancelReason::Timeout, now + policy.hard),
+            Stage::Spawned(_) | Stage::Working if let Some((at, reason)) = run.deadline() => {
+                match at <= now {
+                    true => self.cancel(key, reason, now + policy.hard),
+                    false => self.enter(key, Stage::Working, Some(at)),
+                }
+            }
+            Stage::Spawned(at) => {
+                let look_again = (at + STALL).min(now + first_look(run));
+                if now >= at + STALL && self.withdraw(key) {
+                    self.stalled(key);
+                } else {
+                    self.enter(key, Stage::Spawned(at), Some(look_again));
+                }
+            }
             Stage::Cancelled => {
                 task.iter().for_each(AbortHandle::abort);
                 run.kill_children();
                 self.enter(key, Stage::Dropping, Some(now + policy.drop_limit()));
             }
             Stage::Dropping => self.settle(key, true),
-            Stage::Settled(_) | Stage::Answered => {}
+            Stage::Working | Stage::Settled(_) | Stage::Answered => {}
         }
     }
 
     fn stalled(&mut self, key: RunKey) {
         if self.stalled_on.replace(key).is_none() {
-            self.shared.log.emit(|| {
-                tracing::warn!("the runtime is blocked; claiming no jobs until it moves again");
-            });
+            self.observer.runtime_blocked();
         }
     }
 
@@ -290,9 +326,15 @@ impl Runs {
         withdrawn
     }
 
-    fn cancel_all(&mut self, reason: CancelReason, drop_at: Instant) {
+    fn cancel_where(
+        &mut self,
+        wanted: impl Fn(&Run) -> bool,
+        reason: CancelReason,
+        drop_at: Instant,
+    ) {
         for key in self.keys() {
-            if !self.withdraw(key) {
+            if self.entries.get(&key).is_some_and(|entry| wanted(&entry.run)) && !self.withdraw(key)
+            {
                 self.cancel(key, reason, drop_at);
             }
         }
@@ -319,51 +361,31 @@ impl Runs {
 
     /// Decides what becomes of the job, unless that has been done.
     fn settle(&mut self, key: RunKey, abandoned: bool) {
-        let entry = self.entries.get(&key).filter(|entry| entry.stage <= Stage::Dropping);
-        let Some(Entry { run, .. }) = entry else { return };
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Dropping);
+        let Some(Entry { run, error, .. }) = entry else { return };
         let end = run.end();
         let fate = match end.fate() {
             Fate::Interrupted if abandoned => Fate::Abandoned,
             fate => fate,
         };
-        let error = matches!(fate, Fate::Failed).then(|| end.describe(run.policy)).flatten();
+        *error = end.describe(run.options.policy).and_then(|(_, error)| error);
         let settlement = run.settlement(end);
-        self.log_end(run, &settlement, error.and_then(|(_, error)| error), abandoned);
-        if !matches!(settlement.next, Next::Finish { .. }) {
-            self.queues.wake(&run.queue);
-        }
+        self.observer.settled(run, fate, error.as_ref(), &settlement.next);
+        // Its end may free a place under a limit, and asking costs nothing more.
+        self.queues.wake(&run.queue);
         self.outbox.push(key, Write::Settle(settlement));
         self.enter(key, Stage::Settled(fate), None);
         self.report(key, false);
     }
 
-    fn log_end(&self, run: &Run, settlement: &Settlement, error: Option<String>, abandoned: bool) {
-        if error.is_none() && !abandoned {
-            return;
-        }
-        let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
-        let retry = matches!(settlement.next, Next::Schedule(_));
-        self.shared.log.emit(move || {
-            if abandoned {
-                tracing::warn!(%id, kind, "abandoned a run that is blocking a thread");
-            }
-            match error {
-                Some(error) if retry => tracing::warn!(%id, kind, attempt, error, "attempt failed"),
-                Some(error) => tracing::error!(%id, kind, attempt, error, "job failed"),
-                None => {}
-            }
-        });
-    }
-
     fn settlement_answered(&mut self, key: RunKey, stale: bool) {
-        let Some(Entry { run, stage, .. }) = self.entries.get(&key) else { return };
-        let saved = !stale || (run.completed_in_tx() && *stage == Stage::Settled(Fate::Completed));
-        if !saved {
-            let id = run.claim.job;
-            self.shared.log.emit(move || {
-                tracing::warn!(%id, "the store refused the end of a run that no longer owns its job");
-            });
-        }
+        let Some(Entry { run, error, stage: Stage::Settled(fate), .. }) =
+            self.entries.get_mut(&key)
+        else {
+            return;
+        };
+        let saved = !stale || (run.completed_in_tx() && *fate == Fate::Completed);
+        self.observer.answered(run, *fate, error.take(), saved);
         self.report(key, saved);
         self.unsaved -= 1;
         self.enter(key, Stage::Answered, None);
@@ -373,16 +395,13 @@ impl Runs {
     /// During a stop, notes how the job stands. One that is still running would be abandoned if the
     /// report were made now.
     fn report(&self, key: RunKey, saved: bool) {
-        let Some(entry) = self.entries.get(&key).filter(|_| self.phase >= Phase::Draining) else {
-            return;
-        };
-        let fate = match entry.stage {
-            Stage::Answered => return,
-            Stage::Settled(fate) => fate,
-            _ => Fate::Abandoned,
-        };
-        let (id, kind) = (entry.run.claim.job, entry.run.claim.kind.clone());
-        self.shared.jobs.lock().insert(id, JobReport { id, kind, fate, saved });
+        match self.entries.get(&key).filter(|_| self.phase >= Phase::Draining) {
+            None | Some(Entry { stage: Stage::Answered, .. }) => {}
+            Some(Entry { run, stage: Stage::Settled(fate), .. }) => {
+                self.observer.report(run, *fate, saved)
+            }
+            Some(Entry { run, .. }) => self.observer.report(run, Fate::Abandoned, saved),
+        }
     }
 
     fn clear_suspect(&mut self, key: RunKey) {
@@ -409,6 +428,12 @@ impl Runs {
     fn keys(&self) -> Vec<RunKey> {
         self.entries.keys().copied().collect()
     }
+}
+
+/// How long a spawned run can be left alone: if it started at once, no limit of its ends sooner.
+fn first_look(run: &Run) -> Duration {
+    let policy = run.options.policy;
+    policy.timeout().min(policy.progress_timeout()).clamp(Duration::from_millis(1), STALL)
 }
 
 impl Drop for Runs {

@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::handler::Handler;
-use crate::job::RunPolicy;
+use super::handler::{Handler, RetryPolicy};
+use crate::client::Details;
+use crate::job::StoredOptions;
 use crate::log::Log;
 use crate::run::Retention;
 use crate::store::{Claim, WorkerId, WorkerInfo};
@@ -11,7 +12,8 @@ use crate::text::clean;
 /// A worker's checked settings.
 #[derive(Debug)]
 pub(super) struct Settings {
-    pub(super) name: String,
+    pub(super) details: Details,
+    pub(super) retry_policy: Option<RetryPolicy>,
     pub(super) handlers: BTreeMap<String, Handler>,
     /// Each queue's concurrency.
     pub(super) queues: BTreeMap<String, usize>,
@@ -22,25 +24,32 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub(super) fn name(&self) -> String {
+        format!("{}:{}", self.details.host, self.details.pid)
+    }
+
     /// The worker's record, under a new id.
     pub(super) fn info(&self) -> WorkerInfo {
         WorkerInfo {
             id: WorkerId::generate(),
-            name: self.name.clone(),
+            name: self.name(),
             lease: self.lease,
-            details: "{}".to_owned(),
+            details: serde_json::json!(self.details).to_string(),
             queues: self.queues.keys().cloned().collect(),
             kinds: self.handlers.keys().cloned().collect(),
         }
     }
 
     /// The job's stored options, filled in from its kind's.
-    pub(super) fn policy(&self, claim: &Claim, log: &Log) -> RunPolicy {
-        let stored = RunPolicy::decode(claim.options.as_deref()).unwrap_or_else(|error| {
+    pub(super) fn options(&self, claim: &Claim, log: &Log) -> StoredOptions {
+        let mut stored = StoredOptions::decode(claim.options.as_deref()).unwrap_or_else(|error| {
             let (id, error) = (claim.job, clean(error));
             log.emit(move || tracing::warn!(%id, error, "ignoring a job's unreadable options"));
-            RunPolicy::default()
+            StoredOptions::default()
         });
-        self.handlers.get(&claim.kind).map_or(stored, |handler| stored.or(handler.options.policy))
+        if let Some(handler) = self.handlers.get(&claim.kind) {
+            stored.policy = stored.policy.or(handler.options.stored.policy);
+        }
+        stored
     }
 }

@@ -1,4 +1,5 @@
-//! Work that any worker does for all: rescuing orphans and pruning old jobs, in bounded batches.
+//! Work that any worker does for all: rescuing orphans, enqueueing the ticks of schedules, and
+//! pruning old jobs, in bounded batches.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,38 +9,46 @@ use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::control::Control;
+use super::lease::Beat;
+use super::observer::Need;
 use crate::retry::within;
 use crate::run::{End, Ended};
-use crate::store::{Next, Orphan, Settlement, UnixMs, WorkerStore};
-use crate::{CancelReason, Phase, Result};
+use crate::store::{Orphan, Settlement, UnixMs, WorkerStore};
+use crate::{CancelReason, Phase, Result, periodic};
 
 pub(super) const ORPHAN_BATCH: usize = 500;
 const PRUNE_BATCH: usize = 1000;
+const SCHEDULE_BATCH: usize = 32;
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 
-/// Rescues after each heartbeat and prunes now and then, until the stop begins.
+/// Rescues after each heartbeat, ticks on time and prunes now and then, until the stop begins.
 pub(super) async fn run(
     control: &Control,
     store: &dyn WorkerStore,
-    mut expired_before: watch::Receiver<Option<UnixMs>>,
+    mut beats: watch::Receiver<Option<Beat>>,
 ) -> Infallible {
-    let retention = control.settings.retention;
+    let (observer, retention) = (&control.observer, control.settings.retention);
     let shortest = retention.completed.min(retention.failed);
     let prune_interval = shortest.clamp(Duration::from_secs(1), Duration::from_secs(30));
-    let mut prune_at = Instant::now();
+    let (mut prune_at, mut beat) = (Instant::now(), None::<Beat>);
     while control.shared.stop.phase() < Phase::Draining {
-        if timeout_at(prune_at.into(), expired_before.changed()).await.is_ok() {
-            let cutoff = *expired_before.borrow();
-            if let Err(error) = rescue(control, store, cutoff).await {
-                control.faults.note("rescue", &error);
-            }
+        let wake_at = beat.and_then(Beat::tick_at).map_or(prune_at, |at| at.min(prune_at));
+        if timeout_at(wake_at.into(), beats.changed()).await.is_ok() {
+            beat = *beats.borrow();
+            let cutoff = beat.and_then(|beat| beat.expired_before);
+            observer.call("rescue", Need::Upkeep, rescue(control, store, cutoff).await);
+        }
+        if let Some(beat) = &mut beat
+            && beat.next_tick.is_some_and(|tick| tick <= beat.store_time())
+        {
+            let ticked = tick(control, store, beat.store_time()).await;
+            beat.next_tick = observer.call("tick", Need::Upkeep, ticked).flatten();
         }
         let began = Instant::now();
         if began >= prune_at {
             let pruned = within(CALL_LIMIT, store.prune(PRUNE_BATCH)).await;
-            let more = pruned.inspect_err(|error| control.faults.note("prune", error));
             // With a backlog, pause as long as the batch took, which leaves room for other calls.
-            let more = more.is_ok_and(|pruned| pruned >= PRUNE_BATCH);
+            let more = observer.call("prune", Need::Upkeep, pruned) >= Some(PRUNE_BATCH);
             prune_at = Instant::now() + if more { began.elapsed() } else { prune_interval };
         }
     }
@@ -64,17 +73,33 @@ async fn rescue(control: &Control, store: &dyn WorkerStore, cutoff: Option<UnixM
             return Ok(());
         }
         for (orphan, settlement) in orphans.into_iter().zip(settlements.iter()) {
-            let (id, failed) = (settlement.job, settlement.next != Next::Requeue);
-            let (kind, worker) = (orphan.claim.kind, orphan.worker_name);
-            if !refused.contains(&id) {
-                control.shared.log.emit(move || match failed {
-                    true => tracing::error!(%id, kind, worker, "job failed: at its crash limit"),
-                    false => tracing::warn!(%id, kind, worker, "rescued a job from a dead worker"),
-                });
+            if !refused.contains(&settlement.job) {
+                control.observer.rescued(orphan, settlement);
             }
         }
         control.update(|runs, _| runs.wake_all());
     }
+}
+
+/// Fires a batch of the schedules that are due, and returns when to look again. `None` leaves that
+/// to the next heartbeat, so that a schedule that cannot be read makes no busy loop.
+async fn tick(control: &Control, store: &dyn WorkerStore, now: UnixMs) -> Result<Option<UnixMs>> {
+    // Looking ahead finds the ticks that come before the next heartbeat does.
+    let (mut next, mut fired) = (None, false);
+    for schedule in within(CALL_LIMIT, store.due_schedules(now + 1000, SCHEDULE_BATCH)).await? {
+        if schedule.next_at > now {
+            next = next.or(Some(schedule.next_at));
+        } else if let Some(firing) =
+            control.observer.call("tick", Need::Upkeep, periodic::firing(schedule, now))
+        {
+            within(CALL_LIMIT, store.fire(Arc::new(firing))).await?;
+            fired = true;
+        }
+    }
+    if fired {
+        control.update(|runs, _| runs.wake_all());
+    }
+    Ok(if fired { Some(now) } else { next })
 }
 
 pub(super) fn settlements(
@@ -84,7 +109,7 @@ pub(super) fn settlements(
 ) -> Arc<[Settlement]> {
     let settle = |orphan: &Orphan| {
         let (claim, worker) = (&orphan.claim, &orphan.worker_name);
-        let policy = control.settings.policy(claim, &control.shared.log);
+        let policy = control.settings.options(claim, &control.shared.log).policy;
         Ended { claim, policy, worker, duration: None, advanced: false, end: end(orphan) }
             .settlement(control.settings.retention)
     };

@@ -1,0 +1,214 @@
+//! Finding jobs and changing them, from any process.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+
+use crate::store::{Action, Query};
+use crate::text::check_name;
+use crate::{Client, Error, Job, JobId, JobOptions, JobRecord, JobState, Result};
+
+/// Which jobs a call is about: those that match all that is set, newest first, up to a limit.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Filter(Query);
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self(Query::builder().limit(100).build())
+    }
+}
+
+impl Filter {
+    /// Matches every job.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only this queue.
+    pub fn queue(mut self, name: impl Into<String>) -> Self {
+        self.0.queue = Some(name.into());
+        self
+    }
+
+    /// Only this kind.
+    pub fn kind(mut self, kind: impl Into<String>) -> Self {
+        self.0.kind = Some(kind.into());
+        self
+    }
+
+    /// Only jobs with this [key](JobOptions::key).
+    pub fn key(mut self, name: impl Into<String>) -> Self {
+        self.0.key = Some(name.into());
+        self
+    }
+
+    /// Only this state, or any other that this is called with.
+    pub fn state(mut self, state: JobState) -> Self {
+        self.0.states.push(state);
+        self
+    }
+
+    /// Only jobs with ids below this one. Pass [`Batch::next`] to go on from an earlier call.
+    pub fn before(mut self, id: JobId) -> Self {
+        self.0.before = Some(id);
+        self
+    }
+
+    /// The most jobs in one call: from 1 to 1,000. Default: 100.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.0.limit = limit;
+        self
+    }
+
+    fn check(&self) -> Result<()> {
+        let Query { queue, kind, key, limit, .. } = &self.0;
+        for (what, name) in [("queue name", queue), ("kind", kind), ("key", key)] {
+            name.iter().try_for_each(|name| check_name(what, name))?;
+        }
+        match limit {
+            1..=1000 => Ok(()),
+            _ => Err(Error::Invalid("a filter's limit must be from 1 to 1000".to_owned())),
+        }
+    }
+}
+
+/// What one call with a [`Filter`] found or changed, and where to go on from.
+///
+/// Paging is stable: a job that matches throughout is met exactly once, whatever else changes.
+#[derive(Clone, Debug)]
+pub struct Batch<T> {
+    items: Vec<T>,
+    next: Option<JobId>,
+}
+
+impl<T> Batch<T> {
+    /// The jobs found, or the ids of those changed.
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
+    /// The same, owned.
+    pub fn into_items(self) -> Vec<T> {
+        self.items
+    }
+
+    /// What to give to [`Filter::before`] for the next batch, or `None` at the end.
+    pub fn next(&self) -> Option<JobId> {
+        self.next
+    }
+}
+
+/// A call that changes a job returns whether it did: `false` means that the job is missing, or is in
+/// a state that the change does not apply to. After a lost connection it can also mean that the
+/// call's own first try made the change. If the future is dropped, the change may still be made.
+impl Client {
+    /// Lists one batch of jobs. It is cut short at about 8 MiB of text. Cancel safe.
+    pub async fn list(&self, filter: Filter) -> Result<Batch<JobRecord>> {
+        filter.check()?;
+        let (Filter(mut query), mut items, mut bytes) = (filter, Vec::new(), 0);
+        loop {
+            let asked = Arc::new(query.clone());
+            let page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
+            (query.before, query.limit) = (page.next, query.limit.saturating_sub(page.jobs.len()));
+            for job in page.jobs {
+                let texts = [&job.checkpoint, &job.output, &job.history].into_iter().flatten();
+                bytes += job.args.len() + texts.map(String::len).sum::<usize>();
+                items.push(JobRecord::new(job)?);
+            }
+            if page.next.is_none() || query.limit == 0 || bytes >= 8 << 20 {
+                return Ok(Batch { items, next: page.next });
+            }
+        }
+    }
+
+    /// Waits until the job is final, and reads it. It looks at least four times a second.
+    ///
+    /// Fails with [`Error::NotFound`] if the job is deleted or pruned first. Cancel safe, so put a
+    /// timeout around it if you need one.
+    pub async fn wait(&self, id: JobId) -> Result<JobRecord> {
+        let mut pause = Duration::from_millis(4);
+        loop {
+            match self.job(id).await?.ok_or(Error::NotFound(id))? {
+                job if job.state().is_final() => return Ok(job),
+                _ => tokio::time::sleep(pause).await,
+            }
+            pause = (pause * 5 / 4).min(Duration::from_millis(250));
+        }
+    }
+
+    /// [Waits](Self::wait) for a job of kind `J`, and gives its [output](JobRecord::output_of).
+    pub async fn output<J: Job<Output: DeserializeOwned>>(&self, id: JobId) -> Result<J::Output> {
+        self.wait(id).await?.output_of::<J>()
+    }
+
+    /// Cancels a job that is not final.
+    ///
+    /// A running job's handler is cancelled within about a second, and then dropped as after a
+    /// timeout. If the run completes the job or fails it for good, that stands.
+    pub async fn cancel(&self, id: JobId) -> Result<bool> {
+        self.change(id, Action::Cancel { keep: self.keep_cancelled }).await
+    }
+
+    /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history and
+    /// checkpoint, and goes to the back of its key's line.
+    ///
+    /// It does not apply while another job holds its unique key, or while a parent would cancel it.
+    pub async fn retry(&self, id: JobId) -> Result<bool> {
+        self.change(id, Action::Retry).await
+    }
+
+    /// Moves the start time of a job that is neither running nor final.
+    pub async fn reschedule(&self, id: JobId, time: SystemTime) -> Result<bool> {
+        self.change(id, reschedule(time)?).await
+    }
+
+    /// Removes a job that is not running. To its dependants, an unfinished job was cancelled.
+    pub async fn delete(&self, id: JobId) -> Result<bool> {
+        self.change(id, Action::Delete).await
+    }
+
+    /// [Cancels](Self::cancel) one batch of the jobs that match.
+    pub async fn cancel_many(&self, filter: Filter) -> Result<Batch<JobId>> {
+        self.change_many(filter, Action::Cancel { keep: self.keep_cancelled }).await
+    }
+
+    /// [Retries](Self::retry) one batch of the jobs that match, the oldest of them first.
+    pub async fn retry_many(&self, filter: Filter) -> Result<Batch<JobId>> {
+        self.change_many(filter, Action::Retry).await
+    }
+
+    /// [Reschedules](Self::reschedule) one batch of the jobs that match.
+    pub async fn reschedule_many(&self, filter: Filter, time: SystemTime) -> Result<Batch<JobId>> {
+        self.change_many(filter, reschedule(time)?).await
+    }
+
+    /// [Deletes](Self::delete) one batch of the jobs that match.
+    pub async fn delete_many(&self, filter: Filter) -> Result<Batch<JobId>> {
+        self.change_many(filter, Action::Delete).await
+    }
+
+    async fn change(&self, id: JobId, action: Action) -> Result<bool> {
+        let ids = [id];
+        Ok(!self.call(|| self.store.change(&ids, &[], action)).await?.is_empty())
+    }
+
+    async fn change_many(&self, filter: Filter, action: Action) -> Result<Batch<JobId>> {
+        let states = filter.0.states.clone();
+        let found = self.list(filter).await?;
+        let mut ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
+        // Ending the newest first releases no job that is about to be ended; retrying the oldest
+        // first puts parents ahead of their dependants.
+        if action == Action::Retry {
+            ids.reverse();
+        }
+        let items = self.call(|| self.store.change(&ids, &states, action)).await?;
+        Ok(Batch { items, next: found.next })
+    }
+}
+
+fn reschedule(time: SystemTime) -> Result<Action> {
+    let options = JobOptions::new().start_at(time);
+    options.check().map(|()| Action::Reschedule(options.place().1))
+}

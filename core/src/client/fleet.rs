@@ -1,0 +1,215 @@
+//! Queues and workers, seen and steered from any process.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::{QueueSetting, StoredQueue, StoredWorker, system_time};
+use crate::text::{check_duration, check_name};
+use crate::{Client, Error, JobState, Phase, Rate, Result, WorkerId};
+
+/// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
+/// If a call's future is dropped, its change may still be made.
+impl Client {
+    /// Stops all workers from claiming from a queue. Running jobs go on, and enqueueing still works.
+    pub async fn pause(&self, queue: &str) -> Result<()> {
+        self.configure(queue, QueueSetting::Paused(true)).await
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub async fn resume(&self, queue: &str) -> Result<()> {
+        self.configure(queue, QueueSetting::Paused(false)).await
+    }
+
+    /// Sets, or with `None` lifts, the most jobs of a queue that may run at once on all workers
+    /// together. A dead worker's jobs count until they are rescued. Default: none.
+    pub async fn limit_concurrency(&self, queue: &str, jobs: Option<u32>) -> Result<()> {
+        if jobs == Some(0) {
+            let message = "a concurrency limit must be at least 1; to run nothing, pause the queue";
+            return Err(Error::Invalid(message.to_owned()));
+        }
+        self.configure(queue, QueueSetting::Concurrency(jobs)).await
+    }
+
+    /// Sets, or with `None` lifts, how fast all workers together may claim from a queue. Every claim
+    /// counts, a retry too. Default: none.
+    pub async fn limit_rate(&self, queue: &str, rate: Option<Rate>) -> Result<()> {
+        if let Some(rate) = rate {
+            check_duration("a rate's period", rate.period(), Duration::from_millis(1))?;
+            if !(1..=100_000).contains(&rate.jobs()) {
+                return Err(Error::Invalid("a rate must allow from 1 to 100000 jobs".to_owned()));
+            }
+        }
+        self.configure(queue, QueueSetting::Rate(rate)).await
+    }
+
+    /// Each queue that has a job or a setting, by name. Costs as [`counts`](Self::counts) does.
+    pub async fn queues(&self) -> Result<Vec<QueueRecord>> {
+        let (stored, counts) = (self.call(|| self.store.queues()).await?, self.counts().await?);
+        let now = self.call(|| self.store.now()).await?;
+        let record = |queue: StoredQueue| {
+            let age =
+                |due: i64| Duration::from_millis(now.saturating_sub(due).max(0).unsigned_abs());
+            QueueRecord {
+                oldest_ready: queue.oldest_ready.map(age),
+                queue,
+                counts: BTreeMap::new(),
+            }
+        };
+        let mut queues: BTreeMap<_, _> =
+            stored.into_iter().map(|q| (q.name.clone(), record(q))).collect();
+        for count in counts.0 {
+            let plain = |name: &String| record(StoredQueue::builder().name(name).build());
+            queues
+                .entry(count.queue)
+                .or_insert_with_key(plain)
+                .counts
+                .insert(count.state, count.jobs);
+        }
+        Ok(queues.into_values().collect())
+    }
+
+    /// The workers, oldest first. A dead one is listed until another has rescued its jobs.
+    pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
+        let mut workers = self.call(|| self.store.workers()).await?;
+        workers.sort_by_key(|worker| (worker.joined_at, worker.info.id));
+        let record = |worker: StoredWorker| {
+            let unreadable =
+                |error| Error::store("a worker's record was changed outside winddown", error);
+            Ok(WorkerRecord {
+                details: serde_json::from_str(&worker.info.details).map_err(unreadable)?,
+                worker,
+            })
+        };
+        workers.into_iter().map(record).collect()
+    }
+
+    /// Asks a worker to stop, along with its supervisor, as a first signal would. It hears within
+    /// about a second. Returns whether there is such a worker.
+    pub async fn stop_worker(&self, id: WorkerId) -> Result<bool> {
+        self.call(|| self.store.request_stop(id)).await
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        check_name("queue name", queue)?;
+        self.call(|| self.store.configure(queue, setting)).await
+    }
+}
+
+/// A queue as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct QueueRecord {
+    queue: StoredQueue,
+    counts: BTreeMap<JobState, u64>,
+    oldest_ready: Option<Duration>,
+}
+
+impl QueueRecord {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.queue.name
+    }
+
+    /// How many of its jobs are in this state.
+    pub fn count(&self, state: JobState) -> u64 {
+        self.counts.get(&state).copied().unwrap_or(0)
+    }
+
+    /// How long ago the oldest of its ready jobs was due.
+    pub fn oldest_ready(&self) -> Option<Duration> {
+        self.oldest_ready
+    }
+
+    /// Whether it is [paused](Client::pause).
+    pub fn is_paused(&self) -> bool {
+        self.queue.paused
+    }
+
+    /// Its [concurrency limit](Client::limit_concurrency).
+    pub fn concurrency_limit(&self) -> Option<u32> {
+        self.queue.concurrency
+    }
+
+    /// Its [rate limit](Client::limit_rate).
+    pub fn rate_limit(&self) -> Option<Rate> {
+        self.queue.rate
+    }
+}
+
+/// The stored form of what a worker tells people. Fields may be added, never changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Details {
+    pub(crate) host: String,
+    pub(crate) pid: u32,
+    pub(crate) version: String,
+}
+
+/// The phases that a worker's record can show, by their numbers in the store.
+pub(crate) const STORED_PHASES: [Phase; 4] =
+    [Phase::Running, Phase::Draining, Phase::Cancelling, Phase::Closing];
+
+/// A worker as it stood when it was read. Times are by the store's clock.
+#[derive(Clone, Debug)]
+pub struct WorkerRecord {
+    worker: StoredWorker,
+    details: Details,
+}
+
+impl WorkerRecord {
+    /// Its id, which changes if it loses its lease and joins again.
+    pub fn id(&self) -> WorkerId {
+        self.worker.info.id
+    }
+
+    /// Its host's name.
+    pub fn host(&self) -> &str {
+        &self.details.host
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.details.pid
+    }
+
+    /// Its [version](crate::WorkerBuilder::version).
+    pub fn version(&self) -> &str {
+        &self.details.version
+    }
+
+    /// The queues that it works.
+    pub fn queues(&self) -> &[String] {
+        &self.worker.info.queues
+    }
+
+    /// The kinds that it has handlers for.
+    pub fn kinds(&self) -> &[String] {
+        &self.worker.info.kinds
+    }
+
+    /// Its phase at its last heartbeat.
+    pub fn phase(&self) -> Phase {
+        STORED_PHASES.get(usize::from(self.worker.phase)).copied().unwrap_or(Phase::Closing)
+    }
+
+    /// How many jobs it holds.
+    pub fn jobs(&self) -> u64 {
+        self.worker.jobs
+    }
+
+    /// When it joined.
+    pub fn joined_at(&self) -> SystemTime {
+        system_time(self.worker.joined_at)
+    }
+
+    /// When it was last heard from.
+    pub fn seen_at(&self) -> SystemTime {
+        system_time(self.worker.renewed_at)
+    }
+
+    /// Whether it has been [asked to stop](Client::stop_worker).
+    pub fn is_stop_requested(&self) -> bool {
+        self.worker.stop_requested
+    }
+}

@@ -1,0 +1,104 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+/// Makes a job the only one of its kind with some key. See [`JobOptions::unique`](crate::JobOptions::unique).
+///
+/// By default the key is held until the job is final or deleted, and meanwhile the first job stays:
+/// enqueueing another stores nothing, and gives the id of the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Unique {
+    key: Option<String>,
+    pub(crate) window: Option<Duration>,
+    pub(crate) replace: bool,
+}
+
+impl Unique {
+    /// Unique by a key of your own, which may be any text.
+    pub fn by_key(key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..Self::by_args() }
+    }
+
+    /// Unique by its arguments, whatever the order of their fields.
+    pub fn by_args() -> Self {
+        Self { key: None, window: None, replace: false }
+    }
+
+    /// Holds the key for this long from the enqueue instead, whatever becomes of the job.
+    pub fn within(mut self, window: Duration) -> Self {
+        self.window = Some(window);
+        self
+    }
+
+    /// Stores the new job, and cancels the old one unless that is running or final. With a
+    /// [delay](crate::JobOptions::delay), this debounces: only the last of a burst runs.
+    pub fn replace(mut self) -> Self {
+        self.replace = true;
+        self
+    }
+
+    /// The stored key. It must never change for the same input.
+    pub(crate) fn digest(&self, kind: &str, args: &str) -> serde_json::Result<String> {
+        // A kind has no NUL, so no other kind and key give the same bytes.
+        let mut hasher = Sha256::new().chain_update(kind);
+        match &self.key {
+            Some(key) => hasher.update(format!("\0key\0{key}")),
+            None => {
+                hasher.update("\0args\0");
+                hash_json(serde_json::from_str(args)?, &mut hasher)?;
+            }
+        }
+        Ok(hasher.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+/// Sorts fields, since a `HashMap` writes them in any order. Numbers stay as text, because parsing
+/// would make different ones equal.
+fn hash_json(json: &RawValue, hasher: &mut Sha256) -> serde_json::Result<()> {
+    let text = json.get();
+    if text.starts_with('{') {
+        hasher.update("{");
+        for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text)? {
+            hasher.update(serde_json::to_string(&name)?);
+            hash_json(value, hasher)?;
+        }
+    } else if text.starts_with('[') {
+        hasher.update("[");
+        for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
+            hash_json(item, hasher)?;
+        }
+    } else {
+        hasher.update(text);
+    }
+    hasher.update(";");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_field_order_and_spacing_are_ignored() {
+        let digest = |args| Unique::by_args().digest("kind", args).unwrap();
+        assert_eq!(
+            digest(r#"{"a":[{"x":1,"y":2}],"b":0}"#),
+            digest(r#" {"b": 0, "a": [{"y":2,"x":1}]}"#)
+        );
+        let different = [
+            "[1,2]",
+            "[2,1]",
+            "[12]",
+            "[[1],2]",
+            "[[1,2]]",
+            r#"["1",2]"#,
+            "100000000000000000000001",
+            "100000000000000000000002",
+        ];
+        let digests: std::collections::BTreeSet<_> = different.map(digest).into();
+        assert_eq!(digests.len(), different.len());
+    }
+}

@@ -1,0 +1,186 @@
+//! Periodic jobs. A schedule is stored with its next tick, and whichever worker first moves that on
+//! enqueues the tick's job in the same commit. So there is no leader, and no tick is doubled.
+
+mod timing;
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use self::timing::Rule;
+pub use self::timing::Timing;
+use crate::client::not_json;
+use crate::job::StoredOptions;
+use crate::store::{Due, Firing, Key, LAST_TIME, NewJob, Schedule, Unique, UnixMs, system_time};
+use crate::text::check_name;
+use crate::{Client, Error, JobId, JobSpec, Result};
+
+/// The stored form of what a schedule enqueues. Fields may be added, never changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Template {
+    catch_up: u16,
+    queue: String,
+    kind: String,
+    args: String,
+    priority: i16,
+    options: StoredOptions,
+    /// The digest, the window, and how long a replaced job is kept.
+    unique: Option<(String, Option<Duration>, Option<Duration>)>,
+    key: Option<(String, u32)>,
+}
+
+/// If a call's future is dropped, its change may still be made.
+impl Client {
+    /// Stores a periodic job under a name, or changes the one that has that name.
+    ///
+    /// Each tick is enqueued exactly once, by any running worker, until you
+    /// [`unschedule`](Self::unschedule) it. It is safe to call this at every start of every process:
+    /// with the same timing, the next tick stays as it is. A timing that is invalid or never ticks is
+    /// refused, as is a job with a start time or parents.
+    pub async fn schedule(
+        &self,
+        name: &str,
+        timing: Timing,
+        job: impl Into<JobSpec>,
+    ) -> Result<()> {
+        let refuse = |message: String| Err(Error::Invalid(message));
+        check_name("schedule's name", name)?;
+        let (ticks, job) = (timing.rule.compile()?, job.into().into_job(self)?);
+        if job.parents.is_some() || job.due != Due::After(Duration::ZERO) {
+            return refuse("a periodic job cannot have a start time or parents".to_owned());
+        }
+        let catch_up = timing.catch_up;
+        if !(1..=1000).contains(&catch_up) || job.args.len() * usize::from(catch_up) > 64 << 20 {
+            return refuse(
+                "catch_up must be from 1 to 1000 ticks, and 64 MiB of arguments".to_owned(),
+            );
+        }
+        let Some(next_at) = ticks.after(self.call(|| self.store.now()).await?) else {
+            return refuse(format!("the timing {timing} never ticks"));
+        };
+        let schedule =
+            encode(name, &timing, job, next_at).map_err(|e| not_json("the schedule", e))?;
+        self.call(|| self.store.put_schedule(&schedule)).await
+    }
+
+    /// Removes a schedule, and returns whether there was one. Jobs that it has enqueued stay.
+    pub async fn unschedule(&self, name: &str) -> Result<bool> {
+        check_name("schedule's name", name)?;
+        self.call(|| self.store.remove_schedule(name)).await
+    }
+
+    /// All the schedules, by name.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
+        let mut records: Vec<ScheduleRecord> = Vec::new();
+        loop {
+            let after = records.last().map(ScheduleRecord::name);
+            let page = self.call(|| self.store.schedules(after, 100)).await?;
+            if page.is_empty() {
+                return Ok(records);
+            }
+            records.extend(page.iter().map(ScheduleRecord::decode).collect::<Result<Vec<_>>>()?);
+        }
+    }
+}
+
+fn encode(
+    name: &str,
+    timing: &Timing,
+    job: NewJob,
+    next_at: UnixMs,
+) -> serde_json::Result<Schedule> {
+    let template = Template {
+        catch_up: timing.catch_up,
+        queue: job.queue,
+        kind: job.kind,
+        args: job.args,
+        priority: job.priority,
+        options: StoredOptions::decode(job.options.as_deref())?,
+        unique: job.unique.map(|unique| (unique.key, unique.window, unique.replace)),
+        key: job.key.map(|key| (key.name, key.limit)),
+    };
+    let (timing, template) =
+        (serde_json::to_string(&timing.rule)?, serde_json::to_string(&template)?);
+    Ok(Schedule { name: name.to_owned(), timing, template, next_at })
+}
+
+/// What a schedule that is due at `now` enqueues, and where it then stands.
+pub(crate) fn firing(schedule: Schedule, now: UnixMs) -> Result<Firing> {
+    let ScheduleRecord { rule, template, .. } = ScheduleRecord::decode(&schedule)?;
+    let ticks = rule.compile()?;
+    let job = |tick| {
+        let Template { queue, kind, args, priority, options, unique, key, .. } = template.clone();
+        NewJob {
+            id: JobId::generate(),
+            queue,
+            kind,
+            args,
+            options: StoredOptions { tick: Some(tick), ..options }.encode(),
+            priority,
+            due: Due::At(tick),
+            unique: unique.map(|(key, window, replace)| Unique { key, window, replace }),
+            parents: None,
+            key: key.map(|(name, limit)| Key { name, limit }),
+        }
+    };
+    let due = ticks.latest(schedule.next_at, now, template.catch_up.into());
+    let jobs = due.into_iter().map(job).collect();
+    Ok(Firing { schedule, next_at: ticks.after(now).unwrap_or(LAST_TIME), jobs })
+}
+
+/// A schedule as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct ScheduleRecord {
+    name: String,
+    rule: Rule,
+    template: Template,
+    next_at: UnixMs,
+}
+
+impl ScheduleRecord {
+    fn decode(schedule: &Schedule) -> Result<Self> {
+        let Schedule { name, timing, template, next_at } = schedule;
+        let unreadable = |error| {
+            Error::store(
+                format!("cannot read schedule {name:?}; upgrade winddown, or remove it"),
+                error,
+            )
+        };
+        Ok(Self {
+            name: name.clone(),
+            rule: serde_json::from_str(timing).map_err(unreadable)?,
+            template: serde_json::from_str(template).map_err(unreadable)?,
+            next_at: *next_at,
+        })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// When it ticks.
+    pub fn timing(&self) -> Timing {
+        Timing { rule: self.rule.clone(), catch_up: self.template.catch_up }
+    }
+
+    /// Its first tick that has not been enqueued, unless its timing has run out.
+    pub fn next_tick(&self) -> Option<SystemTime> {
+        (self.next_at < LAST_TIME).then(|| system_time(self.next_at))
+    }
+
+    /// The kind of its jobs.
+    pub fn kind(&self) -> &str {
+        &self.template.kind
+    }
+
+    /// Their queue.
+    pub fn queue(&self) -> &str {
+        &self.template.queue
+    }
+
+    /// Their arguments, as JSON.
+    pub fn args(&self) -> &str {
+        &self.template.args
+    }
+}

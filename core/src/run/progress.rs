@@ -1,0 +1,69 @@
+//! Signs of life from a handler.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Error};
+
+const SAVE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How far a job has got, in units of its own choosing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    done: u64,
+    total: u64,
+}
+
+impl Progress {
+    /// The units done.
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
+    /// The units in all.
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+}
+
+impl Context {
+    /// Says that the run is still getting somewhere, which restarts its
+    /// [progress timeout](crate::JobOptions::progress_timeout). It does not touch the store.
+    pub fn heartbeat(&self) {
+        self.0.state.lock().active_at = Some(Instant::now());
+    }
+
+    /// Reports progress, for [`JobRecord::progress`](crate::JobRecord::progress), and counts as a
+    /// [`heartbeat`](Self::heartbeat).
+    ///
+    /// It never waits, so call it as often as you like, from blocking code too. The latest report is
+    /// saved up to four times a second, and one made just before the run ends may not be.
+    pub fn report_progress(&self, done: u64, total: u64) {
+        self.heartbeat();
+        let mut state = self.0.state.lock();
+        state.unsaved_progress = Some(Progress { done, total });
+        if !std::mem::replace(&mut state.saving_progress, true) {
+            drop(state);
+            self.0.link.application.spawn(self.clone().save_progress());
+        }
+    }
+
+    async fn save_progress(self) {
+        loop {
+            let progress = {
+                let mut state = self.0.state.lock();
+                state.saving_progress = state.unsaved_progress.is_some();
+                let Some(progress) = state.unsaved_progress.take() else { return };
+                progress
+            };
+            match self.save(|saved| saved.progress = Some(progress)).await {
+                Ok(()) => {}
+                // The run is over. `saving_progress` stays set, so that nothing more is tried.
+                Err(Error::Stale) => return,
+                Err(error) => tracing::debug!(id = %self.id(), %error, "progress was not saved"),
+            }
+            tokio::time::sleep(SAVE_INTERVAL).await;
+        }
+    }
+}
