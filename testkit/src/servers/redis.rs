@@ -33,7 +33,8 @@ impl Redis {
         if let Some(url) = env::var_os(URL_VARIABLE) {
             return url.into_string().map_err(|_| anyhow!("{URL_VARIABLE} is not UTF-8"));
         }
-        let shared = SHARED.get_or_init(|| Self::start(&[]));
+        // Set as the manual advises, so that connecting warns of nothing, but with no syncing.
+        let shared = SHARED.get_or_init(|| Self::start(&["appendonly yes", "appendfsync no"]));
         shared.as_ref().map(Self::url).map_err(|error| anyhow!("{error:#}"))
     }
 

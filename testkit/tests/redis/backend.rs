@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
@@ -12,8 +11,6 @@ use winddown_core::store::{JobStore, WorkerId};
 use winddown_redis::RedisStore;
 use winddown_testkit::Backend;
 use winddown_testkit::servers::Redis;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A prefix of its own, on the shared server or on one of its own.
 pub(crate) struct RedisBackend {
@@ -92,8 +89,8 @@ impl Drop for RedisBackend {
 
 /// A connection to the server, and the keys of one store.
 fn keys(url: &str, prefix: &str) -> Result<(Connection, BTreeSet<String>)> {
-    let mut connection = redis::Client::open(url)?.get_connection_with_timeout(TIMEOUT)?;
-    connection.set_read_timeout(Some(TIMEOUT))?;
+    // No timeout: a read that has one fails when a signal arrives, as when a drill's process ends.
+    let mut connection = redis::Client::open(url)?.get_connection()?;
     let mut scan = cmd("SCAN");
     scan.cursor_arg(0).arg("MATCH").arg(format!("{{{prefix}}}:*")).arg("COUNT").arg(1000);
     let keys = scan.iter(&mut connection)?.collect::<Result<_, _>>()?;
