@@ -1,4 +1,11 @@
-#![doc = include_str!("../README.md")]
+//! A durable job queue for tokio that stops properly.
+//!
+//! [`connect`] gives a [`Client`], which enqueues [`Job`]s. A [`Worker`] runs them, alone or beside
+//! other services under a [`Supervisor`]. A handler learns of a stop through its [`Context`].
+//!
+//! ```no_run
+#![doc = include_str!("../examples/minimal.rs")]
+//! ```
 
 pub use winddown_core::*;
 /// The PostgreSQL backend, for an application's own pool and for exporting migrations.
@@ -56,3 +63,15 @@ struct PostgresManual;
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
 struct RedisManual;
+
+/// Compiles the manual's code.
+#[cfg(all(doctest, unix, feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod manual {
+    macro_rules! pages {
+        ($($page:ident),*) => {$(
+            #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
+            mod $page {}
+        )*};
+    }
+    pages!(guide, stopping, sqlite, postgres, redis);
+}
