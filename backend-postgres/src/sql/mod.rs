@@ -77,7 +77,9 @@ macro_rules! statements {
                     let text: Arc<str> = schema.fill(template).into();
                     Statement(AssertSqlSafe(text).into_sql_str())
                 };
-                Self { $($name: make(include_str!(concat!("calls/", stringify!($name), ".sql"))),)* }
+                Self {
+                    $($name: make(include_str!(concat!("calls/", stringify!($name), ".sql"))),)*
+                }
             }
         }
     };

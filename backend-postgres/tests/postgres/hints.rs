@@ -37,7 +37,8 @@ async fn hints_return_after_the_listeners_session_is_ended() -> Result<()> {
     let database = Database::new().await?;
     let worker = join(&database.store().await?).await?;
     let end = format!(
-        "CASE WHEN datname = current_database() AND pid <> pg_backend_pid() AND {LISTENER} THEN pg_terminate_backend(pid) END"
+        "CASE WHEN datname = current_database() AND pid <> pg_backend_pid() AND {LISTENER} \
+         THEN pg_terminate_backend(pid) END"
     );
     assert_eq!(database.sessions(&end).await?, 1);
     recovers(&database, &worker).await

@@ -68,7 +68,8 @@ async fn stores_that_share_a_poolers_sessions_never_run_each_others_statements()
 
     // Nothing stays behind in the sessions that other clients will get.
     let left = "(SELECT FROM pg_prepared_statements UNION ALL SELECT FROM pg_listening_channels() \
-                UNION ALL SELECT FROM pg_settings WHERE name LIKE '%timeout' AND source = 'session')";
+                UNION ALL SELECT FROM pg_settings \
+                WHERE name LIKE '%timeout' AND source = 'session')";
     let mut connection = <sqlx::PgConnection as sqlx::Connection>::connect(&pooler.url).await?;
     for _ in 0..2 {
         let rows = sqlx::raw_sql(left).fetch_all(&mut connection).await?;

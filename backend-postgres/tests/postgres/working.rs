@@ -104,6 +104,7 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
 /// A connection that went back to a pool inside a transaction would swallow later writes.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn dropped_calls_and_handlers_never_swallow_a_later_write() -> Result<()> {
+    type State = (PgPool, Arc<AtomicUsize>);
     const TASKS: u64 = 4;
     const ROUNDS: u32 = 125;
     let database = Database::new().await?;
@@ -117,7 +118,7 @@ async fn dropped_calls_and_handlers_never_swallow_a_later_write() -> Result<()> 
 
     // Each of these is dropped at its timeout, somewhere in a transaction.
     let abandoned = Arc::new(AtomicUsize::new(0));
-    let handler = |Work(abandon), ctx: Context, (pool, count): (PgPool, Arc<AtomicUsize>)| async move {
+    let handler = |Work(abandon), ctx: Context, (pool, count): State| async move {
         count.fetch_add(abandon as usize, Ordering::Relaxed);
         loop {
             let mut tx = pool.begin().await?;
