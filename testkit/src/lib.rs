@@ -13,6 +13,8 @@ mod reference;
 mod runner;
 #[cfg(unix)]
 pub mod servers;
+#[cfg(unix)]
+mod soak;
 
 pub use backend::Backend;
 pub use proxy::Proxy;

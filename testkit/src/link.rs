@@ -1,6 +1,6 @@
 //! A faulty link to any backend's store.
 
-mod wrapper;
+pub(crate) mod wrapper;
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -11,6 +11,10 @@ use crate::cases::{self, Case};
 /// [`conformance!`](crate::conformance) calls this.
 pub fn main<B: Backend>() -> ExitCode {
     #[cfg(unix)]
+    if let Some(exit) = crate::soak::play_role::<B>() {
+        return exit;
+    }
+    #[cfg(unix)]
     if let Some(code) = cases::process::main_if_worker::<B>() {
         return code;
     }

@@ -24,6 +24,8 @@ macro_rules! cases {
 #[cfg(unix)]
 pub(crate) mod process;
 pub(crate) mod rig;
+#[cfg(unix)]
+mod soak;
 mod store;
 mod worker;
 
@@ -46,6 +48,8 @@ pub(crate) fn all() -> Vec<Case> {
         worker::all(),
         #[cfg(unix)]
         process::all(),
+        #[cfg(unix)]
+        soak::CASES.to_vec(),
     ]
     .concat()
 }

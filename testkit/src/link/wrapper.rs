@@ -16,7 +16,7 @@ use winddown_core::{Error, JobId, Result};
 use crate::proxy::{Mode, Switch};
 
 /// Call this on the case's runtime, which will deliver the held calls.
-pub(super) fn wrap(store: Arc<dyn JobStore>, switch: &Switch) -> Arc<dyn JobStore> {
+pub(crate) fn wrap(store: Arc<dyn JobStore>, switch: &Switch) -> Arc<dyn JobStore> {
     Arc::new(LinkedStore(Connection::new(store, switch.clone(), Handle::current())))
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -56,6 +57,8 @@ impl Backend for SqliteBackend {
 
     async fn take_down(&self) -> Result<()> {
         let blocker = Connection::open(self.path("jobs.db"))?;
+        // A frozen worker may be holding the lock.
+        blocker.busy_timeout(Duration::from_secs(60))?;
         let lock = move || blocker.execute_batch("BEGIN IMMEDIATE").map(|()| blocker);
         *self.blocker.lock().await = Some(tokio::task::spawn_blocking(lock).await??);
         Ok(())

@@ -1,0 +1,179 @@
+//! All that is known once a soak is over, as plain values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use winddown_core::{JobId, JobRecord, JobState, RunEnd, RunRecord};
+
+use super::log::{Event, Outcome, Report, RunId, Time, micros};
+use super::task::Task;
+use super::worker::TICK;
+
+/// A runtime that has not ticked for this long was frozen, by a signal or by a busy machine.
+const PAUSE: Time = 5 * micros(TICK);
+
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    pub(super) slack: Time,
+    pub(super) faults: BTreeMap<&'static str, usize>,
+    pub(super) acknowledged: BTreeSet<JobId>,
+    pub(super) lives: BTreeMap<usize, Life>,
+    pub(super) runs: BTreeMap<JobId, Vec<Run>>,
+    pub(super) stored: BTreeMap<JobId, Stored>,
+    /// How many final jobs the store says that it has.
+    pub(super) final_count: u64,
+}
+
+/// One process.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Life {
+    pub(super) pid: u32,
+    /// When it was first told to stop.
+    pub(super) signalled: Option<Time>,
+    pub(super) kill_sent: bool,
+    pub(super) freezes: Vec<Range<Time>>,
+    pub(super) exit: Option<Exit>,
+    /// The gaps in its ticks.
+    pub(super) pauses: Vec<Range<Time>>,
+    /// A time by which its stop had begun.
+    pub(super) stopping: Option<Time>,
+    pub(super) report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Exit {
+    pub(super) at: Time,
+    pub(super) code: Option<i32>,
+    pub(super) killed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub(super) id: RunId,
+    pub(super) task: Task,
+    pub(super) start: Time,
+    /// Its end, or the last tick of the process that it died with.
+    pub(super) end: Time,
+    pub(super) outcome: Option<Outcome>,
+    /// The steps that the store acknowledged, and when each was sent.
+    pub(super) saved: Vec<(usize, Time)>,
+}
+
+/// A job as the store has it.
+#[derive(Clone, Debug)]
+pub(super) struct Stored {
+    pub(super) task: Task,
+    pub(super) state: JobState,
+    pub(super) attempts: u32,
+    pub(super) output: Option<RunId>,
+    pub(super) steps: BTreeMap<usize, RunId>,
+    pub(super) history: Vec<Entry>,
+}
+
+/// One run in a stored history.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) end: RunEnd,
+    pub(super) pid: u32,
+    /// Whether another worker wrote it.
+    pub(super) rescued: bool,
+    pub(super) error: String,
+}
+
+impl Evidence {
+    pub(super) fn add_log(&mut self, process: usize, events: Vec<(Time, Event)>) -> Result<()> {
+        let life = self.lives.get_mut(&process).context("a log has no process")?;
+        let (mut runs, mut ticks) = (BTreeMap::new(), Vec::new());
+        for (at, event) in events {
+            match event {
+                Event::Tick => ticks.push(at),
+                Event::Start { run: id, job, task } => {
+                    let run =
+                        Run { id, task, start: at, end: at, outcome: None, saved: Vec::new() };
+                    runs.insert(id, (job, run));
+                }
+                Event::Saved { run, step, sent } => {
+                    runs.get_mut(&run).context("a step has no run")?.1.saved.push((step, sent));
+                }
+                Event::End { run, outcome } => {
+                    let (_, run) = runs.get_mut(&run).context("an end has no run")?;
+                    (run.end, run.outcome) = (at, Some(outcome));
+                }
+                Event::Stopping => life.stopping = Some(at),
+                Event::Report(report) => life.report = Some(report),
+            }
+        }
+        for (job, mut run) in runs.into_values() {
+            if run.outcome.is_none() {
+                run.end = run.start.max(ticks.last().copied().unwrap_or_default());
+            }
+            self.runs.entry(job).or_default().push(run);
+        }
+        ticks.extend(life.exit.map(|exit| exit.at));
+        let gaps = ticks.windows(2).map(|pair| pair[0]..pair[1]);
+        life.pauses = gaps.filter(|gap| gap.end - gap.start > PAUSE).collect();
+        Ok(())
+    }
+
+    pub(super) fn runs_of(&self, job: JobId) -> &[Run] {
+        self.runs.get(&job).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the process was paused at `time`, or had only just woken.
+    pub(super) fn paused(&self, process: usize, time: Time) -> bool {
+        let life = self.lives.get(&process);
+        life.is_some_and(|life| self.covers(&life.pauses, time))
+    }
+
+    pub(super) fn covers(&self, spans: &[Range<Time>], time: Time) -> bool {
+        spans.iter().any(|span| (span.start..=span.end + self.slack).contains(&time))
+    }
+
+    /// Each pair of one job's runs that overlapped, the earlier first, and when that ended.
+    pub(super) fn overlaps(&self) -> impl Iterator<Item = (JobId, [&Run; 2], Time)> {
+        self.runs.iter().flat_map(|(&job, runs)| {
+            let pairs = runs.iter().flat_map(move |a| runs.iter().map(move |b| [a, b]));
+            pairs
+                .filter(|[a, b]| (a.start, a.id) < (b.start, b.id) && b.start < a.end)
+                .map(move |[a, b]| (job, [a, b], a.end.min(b.end)))
+        })
+    }
+}
+
+impl Life {
+    /// From the first signal to the exit, less the time spent frozen.
+    pub(super) fn stop_time(&self) -> Option<Time> {
+        let (from, to) = (self.signalled?, self.exit?.at);
+        let frozen =
+            self.freezes.iter().map(|span| (span.end.min(to) - span.start.max(from)).max(0));
+        Some(to - from - frozen.sum::<Time>())
+    }
+}
+
+impl Stored {
+    pub(super) fn new(record: &JobRecord) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Checkpoint {
+            steps: BTreeMap<usize, RunId>,
+        }
+        let checkpoint = record.checkpoint().map(serde_json::from_str::<Checkpoint>).transpose()?;
+        Ok(Self {
+            task: serde_json::from_str(record.args())?,
+            state: record.state(),
+            attempts: record.attempts(),
+            output: record.output().map(serde_json::from_str).transpose()?,
+            steps: checkpoint.map(|checkpoint| checkpoint.steps).unwrap_or_default(),
+            history: record.history().iter().map(Entry::new).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Entry {
+    fn new(run: &RunRecord) -> Result<Self> {
+        let (_host, pid) = run.worker().rsplit_once(':').context("a worker's name has no pid")?;
+        let error = run.error().unwrap_or_default().to_owned();
+        Ok(Self { end: run.end(), pid: pid.parse()?, rescued: run.duration().is_none(), error })
+    }
+}

@@ -1,0 +1,72 @@
+//! What a soak did. A clean check says little unless the faults hit something.
+
+use std::collections::BTreeMap;
+
+use winddown_core::RunEnd;
+
+use super::check::DEADLINE;
+use super::evidence::{Evidence, Run};
+use super::log::Outcome;
+
+pub(super) fn describe(evidence: &Evidence) -> String {
+    let Evidence { acknowledged, faults, lives, runs, stored, .. } = evidence;
+    let unacknowledged = stored.keys().filter(|job| !acknowledged.contains(job)).count();
+    let states = tally(stored.values().map(|job| job.state.as_str()));
+    let history = stored.values().flat_map(|job| &job.history);
+    let ends = |end| history.clone().filter(|entry| entry.end == end).count();
+    let unkept = stored.iter().flat_map(|(&id, job)| {
+        let returned = |run: &&Run| run.outcome == Some(Outcome::Completed);
+        evidence.runs_of(id).iter().filter(returned).filter(|run| Some(run.id) != job.output)
+    });
+    let overlaps = tally(evidence.overlaps().map(|(_, pair, until)| {
+        let frozen = |run: &Run| {
+            lives.get(&run.id.0).is_some_and(|life| evidence.covers(&life.freezes, until))
+        };
+        match pair {
+            [run, _] if run.task.behaviour.blocks() => "blocked thread",
+            [a, b] if frozen(a) || frozen(b) => "frozen process",
+            [a, b] if [a, b].iter().any(|run| evidence.paused(run.id.0, until)) => {
+                "starved process"
+            }
+            _ => "forbidden",
+        }
+    }));
+    let stops = lives.values().filter_map(|life| life.stop_time());
+    let reported = lives.values().flat_map(|life| &life.report).flat_map(|report| &report.jobs);
+    let fates = tally(reported.map(|job| if job.saved { job.fate.as_str() } else { "not saved" }));
+    [
+        format!(
+            "jobs: {} acknowledged, {unacknowledged} more stored: {states}",
+            acknowledged.len()
+        ),
+        format!("faults: {}: {}", faults.values().sum::<usize>(), list(faults)),
+        format!(
+            "runs: {} in {} processes: {} interrupted, {} crashed, {} outputs refused or lost",
+            runs.values().map(Vec::len).sum::<usize>(),
+            lives.len(),
+            ends(RunEnd::Interrupted),
+            ends(RunEnd::Crashed),
+            unkept.count(),
+        ),
+        format!("overlaps: {overlaps}"),
+        format!(
+            "stops: {}, the longest {} ms of {} allowed: {}",
+            stops.clone().count(),
+            stops.max().unwrap_or_default() / 1000,
+            DEADLINE / 1000,
+            fates.to_lowercase(),
+        ),
+    ]
+    .join("\n")
+}
+
+fn tally<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    list(&counts)
+}
+
+fn list(counts: &BTreeMap<&str, usize>) -> String {
+    let items: Vec<_> = counts.iter().map(|(name, count)| format!("{count} {name}")).collect();
+    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+}

@@ -1,0 +1,201 @@
+//! The soak's jobs: what each does, and how it must end.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+use winddown_core::{Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze};
+
+use super::log::{Event, Log, Outcome, RunId, Time, micros, now};
+
+pub(super) const QUEUES: [(&str, usize); 3] = [("default", 32), ("mail", 16), ("reports", 8)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Task {
+    /// Tells a job from its double.
+    pub(super) number: usize,
+    pub(super) behaviour: Behaviour,
+    /// How long a run, or each of its steps, takes.
+    pub(super) millis: u64,
+    pub(super) not_before: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Behaviour {
+    Quick,
+    /// Returns an error of its own once it is cancelled.
+    Slow,
+    /// Gives way as soon as a stop begins.
+    Polite,
+    IgnoresCancellation,
+    BlocksOwnThread,
+    BlocksInPlace,
+    FailsTwice,
+    AlwaysFails,
+    FailsPermanently,
+    TimesOut,
+    Snoozes,
+    Steps,
+}
+
+impl Job for Task {
+    const KIND: &'static str = "soak";
+    type Output = RunId;
+}
+
+impl Behaviour {
+    /// Each behaviour, its share of a thousand jobs, and the most milliseconds that it takes.
+    const MIX: [(Self, usize, u64); 12] = [
+        (Self::Quick, 730, 0),
+        (Self::Slow, 30, 1500),
+        (Self::Polite, 10, 1500),
+        (Self::IgnoresCancellation, 20, 3000),
+        (Self::BlocksOwnThread, 4, 4000),
+        (Self::BlocksInPlace, 4, 4000),
+        (Self::FailsTwice, 50, 100),
+        (Self::AlwaysFails, 25, 100),
+        (Self::FailsPermanently, 25, 100),
+        (Self::TimesOut, 12, 600),
+        (Self::Snoozes, 40, 300),
+        (Self::Steps, 50, 300),
+    ];
+
+    /// The final state, and the attempts used. No fault may change either.
+    pub(super) fn expected(self) -> (JobState, u32) {
+        match self {
+            Self::FailsTwice => (JobState::Completed, 3),
+            Self::AlwaysFails => (JobState::Failed, 3),
+            Self::FailsPermanently | Self::TimesOut => (JobState::Failed, 1),
+            _ => (JobState::Completed, 1),
+        }
+    }
+
+    pub(super) fn blocks(self) -> bool {
+        matches!(self, Self::BlocksOwnThread | Self::BlocksInPlace)
+    }
+
+    pub(super) fn steps(self) -> usize {
+        match self {
+            Self::Snoozes => 1,
+            Self::Steps => 4,
+            _ => 0,
+        }
+    }
+}
+
+impl Task {
+    pub(super) fn draw(number: usize, rng: &mut Rng) -> JobSpec {
+        let shares = Behaviour::MIX.iter().flat_map(|row| std::iter::repeat_n(row, row.1));
+        let &(behaviour, _, most) = { shares }.nth(rng.usize(..1000)).unwrap_or(&Behaviour::MIX[0]);
+        let millis = rng.u64(..=most);
+        let delay = Duration::from_millis(if rng.u8(..10) == 0 { rng.u64(..2000) } else { 0 });
+        let options = JobOptions::new()
+            .queue(QUEUES[rng.usize(..7).saturating_sub(3).div_ceil(2)].0)
+            .priority(rng.i16(-2..=2))
+            .delay(delay)
+            .backoff(Backoff::fixed(Duration::from_millis(rng.u64(..200))))
+            // The kills are no job's fault, and would make its final state a matter of luck.
+            .max_crashes(1000);
+        let options = match behaviour {
+            Behaviour::FailsPermanently => options,
+            Behaviour::TimesOut => {
+                options.max_attempts(1).timeout(Duration::from_millis(millis + 1))
+            }
+            _ => options.max_attempts(behaviour.expected().1),
+        };
+        let task = Self { number, behaviour, millis, not_before: now() + micros(delay) };
+        JobSpec::from(task).options(options)
+    }
+}
+
+/// Logs a run's start, and its end once its future and its thread have both let go.
+struct Guard {
+    log: Arc<Log>,
+    run: RunId,
+    outcome: OnceLock<Outcome>,
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let outcome = self.outcome.take().unwrap_or(Outcome::Dropped);
+        self.log.write(Event::End { run: self.run, outcome });
+    }
+}
+
+/// The handler. Whatever it gives the store names the run: its output, its error and its steps.
+pub(super) async fn handle(task: Task, ctx: Context, log: Arc<Log>, run: RunId) -> Result<RunId> {
+    log.write(Event::Start { run, job: ctx.id(), task });
+    let guard = Arc::new(Guard { log, run, outcome: OnceLock::new() });
+    let worked = work(task, &ctx, &guard).await;
+    guard.outcome.get_or_init(|| *worked.as_ref().unwrap_or(&Outcome::GaveWay));
+    let blame = || anyhow!("{}", blame(run));
+    match worked? {
+        Outcome::Completed => Ok(run),
+        Outcome::Snoozed => Err(Snooze::new(Duration::from_millis(task.millis)).into()),
+        _ if task.behaviour == Behaviour::FailsPermanently => Err(Permanent::new(blame()).into()),
+        _ => Err(blame()),
+    }
+}
+
+/// The text by which an error names its run.
+pub(super) fn blame(run: RunId) -> String {
+    format!("{run:?} went wrong")
+}
+
+async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> {
+    let time = Duration::from_millis(task.millis);
+    match task.behaviour {
+        Behaviour::Quick => {}
+        Behaviour::Slow => {
+            if ctx.until_cancelled(sleep(time)).await.is_err() {
+                return Ok(Outcome::GaveWay);
+            }
+        }
+        Behaviour::Polite => tokio::select! {
+            interrupted = ctx.stopping() => return Err(interrupted.into()),
+            () = sleep(time) => {}
+        },
+        Behaviour::IgnoresCancellation => sleep(time).await,
+        Behaviour::BlocksOwnThread => {
+            let guard = Arc::clone(guard);
+            let block = move |_: &Context| {
+                std::thread::sleep(time);
+                drop(guard);
+            };
+            ctx.blocking(block).await?;
+        }
+        Behaviour::BlocksInPlace => tokio::task::block_in_place(|| std::thread::sleep(time)),
+        Behaviour::FailsTwice if ctx.attempt() > 2 => {}
+        Behaviour::FailsTwice | Behaviour::AlwaysFails | Behaviour::FailsPermanently => {
+            sleep(time).await;
+            return Ok(ctx.check().map_or(Outcome::GaveWay, |()| Outcome::Failed));
+        }
+        Behaviour::TimesOut => std::future::pending().await,
+        Behaviour::Snoozes => {
+            if step(0, Duration::ZERO, ctx, guard).await? {
+                return Ok(Outcome::Snoozed);
+            }
+        }
+        Behaviour::Steps => {
+            for number in 0..task.behaviour.steps() {
+                step(number, time, ctx, guard).await?;
+            }
+        }
+    }
+    Ok(Outcome::Completed)
+}
+
+/// Returns whether this run did the step, rather than an earlier one.
+async fn step(step: usize, time: Duration, ctx: &Context, guard: &Guard) -> Result<bool> {
+    let (run, mut sent) = (guard.run, None);
+    let work = async {
+        sleep(time).await;
+        sent = Some(now());
+        anyhow::Ok(run)
+    };
+    ctx.step(&step.to_string(), work).await?;
+    Ok(sent.inspect(|&sent| guard.log.write(Event::Saved { run, step, sent })).is_some())
+}
