@@ -99,6 +99,9 @@ pub trait WorkerStore: Send + Sync {
     /// | smaller | writes nothing and claims nothing; no one reads the reply |
     ///
     /// With no record at all, every write is stale and nothing is claimed.
+    ///
+    /// A store that finds it has lost an exchange that it acknowledged, as after a failover, must mark
+    /// the worker stopping and gone. Otherwise a job whose result was lost would stay held for good.
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply>;
 
     /// Resolves when a job may have become ready or scheduled in one of the worker's queues since

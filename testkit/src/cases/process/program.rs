@@ -92,12 +92,17 @@ fn run<B: Backend>(plan: &str) -> Result<std::convert::Infallible> {
         true => tokio::runtime::Builder::new_current_thread(),
         false => tokio::runtime::Builder::new_multi_thread(),
     };
-    if plan.flood {
-        tracing_subscriber::fmt().with_writer(std::io::stdout).init();
-        std::thread::spawn(|| std::iter::repeat("x".repeat(1000)).for_each(say));
-    }
     runtime.worker_threads(2).enable_all().build()?.block_on(async {
-        let worker = Worker::builder(Client::from(B::open(&plan.url).await?))
+        let client = Client::from(B::open(&plan.url).await?);
+        if plan.flood {
+            tracing_subscriber::fmt().with_writer(std::io::stdout).init();
+            std::thread::spawn(|| {
+                loop {
+                    say("x".repeat(1000))
+                }
+            });
+        }
+        let worker = Worker::builder(client)
             .handle_with(&plan.act, handle)
             .concurrency(plan.concurrency)
             .lease(plan.lease)
