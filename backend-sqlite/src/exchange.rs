@@ -8,7 +8,7 @@ use winddown_core::store::{
     Checkpoint, ClaimedJob, Exchange, Refusals, Reply, UnixMs, Want, WorkerInfo,
 };
 
-use crate::database::Outcome;
+use crate::database::{Outcome, Statements};
 use crate::queues::Limits;
 use crate::{rows, transition};
 
@@ -48,17 +48,15 @@ impl Exchanging<'_> {
                 (live, stale, if live { self.claim()? } else { Vec::new() })
             }
         };
-        let claimed: Vec<_> =
-            claimed.into_iter().map(|seq| self.read(seq)).collect::<Outcome<_>>()?;
         let next_due = if live && transition::releases_left(connection)? {
             Some(Duration::ZERO)
         } else {
-            self.next_due(&claimed)?
+            self.next_due()?
         };
         Ok(Reply::builder()
             .live(live)
             .refusals(Refusals::builder().stale(stale).build())
-            .claimed(claimed)
+            .claimed(claimed.into_iter().map(|seq| self.read(seq)).collect::<Outcome<_>>()?)
             .maybe_next_due(next_due)
             .build())
     }
@@ -116,12 +114,6 @@ impl Exchanging<'_> {
         Ok(keys.into_iter().take(limit).map(|(_, _, seq)| seq).collect())
     }
 
-    fn any_ready(&self, queue: &str) -> Outcome<bool> {
-        let suspects = usize::from(self.exchange.take_suspect);
-        Ok(!self.head_of_line(queue, false, 1)?.is_empty()
-            || !self.head_of_line(queue, true, suspects)?.is_empty())
-    }
-
     fn claimed_before(&self) -> Outcome<Vec<i64>> {
         let mut held = self.connection.prepare_cached(include_str!("sql/held_by_exchange.sql"))?;
         let token = params![self.worker.id.as_bytes(), self.exchange.number];
@@ -133,18 +125,17 @@ impl Exchanging<'_> {
         Ok(read.query_row([seq], rows::claimed_job)?)
     }
 
-    fn next_due(&self, claimed: &[ClaimedJob]) -> Outcome<Option<Duration>> {
+    fn next_due(&self) -> Outcome<Option<Duration>> {
         let mut next_due = self.connection.prepare_cached(include_str!("sql/next_due.sql"))?;
         let mut times: Vec<UnixMs> = Vec::new();
-        for Want { queue, limit, .. } in &self.exchange.wants {
+        for Want { queue, .. } in &self.exchange.wants {
             let limits = Limits::read(self.connection, queue)?;
             if limits.paused {
                 continue;
             }
             times.extend(next_due.query_row([queue], |row| row.get::<_, Option<i64>>(0))?);
             if let Some(time) = limits.rate_spent_until()?
-                && claimed.iter().filter(|job| job.queue == *queue).count() < *limit
-                && self.any_ready(queue)?
+                && self.connection.any(include_str!("sql/any_ready.sql"), [queue])?
             {
                 times.push(time);
             }

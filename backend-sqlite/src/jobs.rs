@@ -31,7 +31,7 @@ pub(crate) fn prune(connection: &mut Connection, limit: i64) -> Outcome<usize> {
         // Deleting the highest `seq` lets a new job take it unnoticed.
         watch::wake_workers(connection)?;
         let pinned = connection.run(include_str!("sql/pin.sql"), [now, limit])?;
-        // What is left of the rows that were just looked at. Those after them may be parents too.
+        // Only the rest of the jobs just looked at, since those after them may be parents too.
         let rest = limit - integer(pinned);
         let deleted = connection.run(include_str!("sql/prune.sql"), [now, rest])?;
         let windows = connection.run(include_str!("sql/prune_windows.sql"), [now, limit])?;

@@ -25,7 +25,7 @@ pub(crate) struct Lease(File);
 /// What a worker's lock file says of it.
 #[derive(Default)]
 pub(crate) struct Sign {
-    /// Whether its process is.
+    /// Whether its process still holds the lock.
     pub(crate) alive: bool,
     pub(crate) renewed_at: UnixMs,
     pub(crate) phase: u8,

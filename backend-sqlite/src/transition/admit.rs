@@ -53,7 +53,10 @@ impl Transition<'_> {
         let mut replaced = None;
         if let Some(unique) = &job.unique {
             if let Some(holder) = self.holder(&unique.key)? {
-                let Some(keep) = unique.replace else { return Ok(Some(holder)) };
+                let Some(keep) = unique.replace else {
+                    // An unknown parent is refused even in a job that is left out.
+                    return self.parents(job).map(|_| Some(holder));
+                };
                 if let Some(old) =
                     Standing::read(self.connection, holder)?.filter(Standing::is_pending)
                 {
@@ -69,10 +72,7 @@ impl Transition<'_> {
     }
 
     fn insert(&mut self, job: &NewJob, replaced: Option<JobId>) -> Outcome<()> {
-        let mut parents = Vec::new();
-        for &id in job.parents.iter().flat_map(|parents| &parents.ids) {
-            parents.push(self.parent(id)?.ok_or_else(|| Error::unknown_parent(id))?);
-        }
+        let parents = self.parents(job)?;
         let parent_keep = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
         let cancelled = parents.iter().find(|parent| parent.cancels()).zip(parent_keep);
         let due_at = job.due.resolve(self.now);
@@ -150,6 +150,11 @@ impl Transition<'_> {
         } else {
             Ok((JobState::Waiting, None))
         }
+    }
+
+    fn parents(&self, job: &NewJob) -> Outcome<Vec<Parent>> {
+        let ids = job.parents.iter().flat_map(|parents| &parents.ids);
+        ids.map(|&id| self.parent(id)?.ok_or_else(|| Error::unknown_parent(id).into())).collect()
     }
 
     fn parent(&self, id: JobId) -> Outcome<Option<Parent>> {

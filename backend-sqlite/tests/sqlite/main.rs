@@ -1,5 +1,6 @@
 //! What only SQLite has. The conformance suite is run by `winddown-testkit`.
 
+mod admission;
 mod files;
 mod locks;
 mod support;
