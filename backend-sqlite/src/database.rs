@@ -1,8 +1,9 @@
 //! A connection on a thread of its own, so that no async thread ever waits for SQLite.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior,
@@ -12,6 +13,15 @@ use winddown_core::store::UnixMs;
 use winddown_core::{Error, Result};
 
 use crate::{SqliteBuilder, Synchronous};
+
+/// How long a call waits for another connection's lock. It counts from when the call was made, so
+/// that calls in line behind one lock do not add up their waits and miss their callers' deadlines.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// When this thread's present call was made. The busy handler can take no argument.
+    static CALLED_AT: Cell<Instant> = Cell::new(Instant::now());
+}
 
 /// What can go wrong on the connection's thread.
 #[derive(Debug, thiserror::Error)]
@@ -130,8 +140,10 @@ impl Database {
         call: impl FnOnce(&mut Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
+        let called_at = Instant::now();
         let call = move |connection: &mut Connection| {
             if !reply.is_closed() {
+                CALLED_AT.set(called_at);
                 drop(reply.send(call(connection)));
             }
         };
@@ -155,10 +167,12 @@ pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
     #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
     let mut connection = Connection::open_with_flags(&settings.path, flags)?;
+    CALLED_AT.set(Instant::now());
     // SQLite's own handler backs off to 100 ms, and so loses to every busier process.
     connection.busy_handler(Some(|tries| {
         std::thread::sleep(Duration::from_millis(1));
-        tries < 2000
+        // One that was long in line still gets a fair chance.
+        tries < 50 || CALLED_AT.get().elapsed() < LOCK_WAIT
     }))?;
     connection.set_prepared_statement_cache_capacity(128);
     let synchronous = match settings.synchronous {

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ffi};
 use winddown_core::Error;
 
-use crate::database::{Outcome, write};
+use crate::database::{Outcome, Statements, write};
 
 /// Each records its own number in `winddown_meta`. A released one is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
@@ -52,7 +52,8 @@ fn try_prepare(connection: &mut Connection) -> Outcome<String> {
 }
 
 fn pending(connection: &Connection, path: &str) -> Outcome<&'static [&'static str]> {
-    if !connection.table_exists(None, "winddown_meta")? {
+    // `table_exists` would answer from a cached schema, and miss another process's migration.
+    if !connection.any("SELECT 1 FROM sqlite_schema WHERE name = 'winddown_meta'", [])? {
         return Ok(MIGRATIONS);
     }
     let read = "SELECT format, oldest_format FROM winddown_meta";

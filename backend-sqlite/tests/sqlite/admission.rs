@@ -56,7 +56,8 @@ async fn of_two_open_transactions_with_one_unique_key_the_first_to_commit_holds_
     for end in ["ROLLBACK", "COMMIT"] {
         let queue = Queue::new().await?;
         let (store, ids) = (open(&queue).await?, [JobId::generate(), JobId::generate()]);
-        let (first, second) = (queue.connection()?, queue.connection()?);
+        #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
+        let (first, mut second) = (queue.connection()?, queue.connection()?);
         first.execute_batch("BEGIN")?;
         assert_eq!(enqueue_unique(&store, &first, ids[0])?, ids[0]);
 
