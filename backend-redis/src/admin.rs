@@ -35,15 +35,22 @@ impl AdminStore for RedisStore {
         states: &[JobState],
         action: Action,
     ) -> Result<Vec<JobId>> {
-        let mut call = self.link.call(&script::CHANGE);
-        call.arg(encode::ids(jobs)).arg(encode::states(states));
-        match action {
-            Action::Cancel { keep } => call.arg("cancel").arg(encode::span(keep)),
-            Action::Retry => call.arg("retry"),
-            Action::Reschedule(due) => encode::due(call.arg("reschedule"), due),
-            Action::Delete => call.arg("delete"),
-        };
-        Ok(decode::ids(&self.link.run::<Vec<u8>>(&call).await?).collect())
+        let (mut left, mut changed) = (jobs, Vec::new());
+        // One script does it all, unless it retries jobs that have a great many parents.
+        while !left.is_empty() {
+            let mut call = self.link.call(&script::CHANGE);
+            call.arg(encode::ids(left)).arg(encode::states(states));
+            match action {
+                Action::Cancel { keep } => call.arg("cancel").arg(encode::span(keep)),
+                Action::Retry => call.arg("retry"),
+                Action::Reschedule(due) => encode::due(call.arg("reschedule"), due),
+                Action::Delete => call.arg("delete"),
+            };
+            let (done, ids): (usize, Vec<u8>) = self.link.run(&call).await?;
+            changed.extend(decode::ids(&ids));
+            left = left.get(done..).unwrap_or_default();
+        }
+        Ok(changed)
     }
 
     async fn queues(&self) -> Result<Vec<StoredQueue>> {

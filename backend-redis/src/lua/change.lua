@@ -1,8 +1,12 @@
--- ARGV: the ids, joined; states; an action and its values. Returns the ids that changed, joined.
+-- ARGV: the ids, joined; states; an action and its values. Returns how many of the ids it got
+-- through, and those that changed, joined.
 local ids, states, actions = split_ids(ARGV[1]), read_states(ARGV[2]), {}
 
 -- The running jobs that are to be cancelled.
 local requested = {}
+
+-- A retry looks at every parent. Past this many, the other jobs are left for another script.
+local parents_left = 20000
 
 function actions.cancel(job, keep)
   if withdraw(job) then
@@ -21,6 +25,7 @@ function actions.retry(job)
   local id, takes_unique = job.id, job.unique and not job.windowed
   if takes_unique and unique_holder(job.unique) then return false end
   local parents = split_ids(job.pending and redis.call('HGET', base .. 'parents', id) or '')
+  parents_left = parents_left - #parents
   preload(parents)
   if cancelling_parent(job, parents) then return false end
 
@@ -54,9 +59,11 @@ function actions.delete(job)
   return true
 end
 
-local changed = {}
+local changed, done = {}, 0
 preload(ids)
-for _, id in ipairs(ids) do
+for n, id in ipairs(ids) do
+  if parents_left <= 0 then break end
+  done = n
   local job = find(id)
   if job and (not states or states[locate(job)]) and actions[ARGV[3]](job, unpack(ARGV, 4)) then
     changed[#changed + 1] = id
@@ -68,4 +75,4 @@ for _, id in ipairs(requested) do
   if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
 end
 commit()
-return table.concat(changed)
+return { done, table.concat(changed) }
