@@ -53,14 +53,17 @@ pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn has_rules(job: &NewJob) -> bool {
+    job.unique.is_some() || job.key.is_some() || job.parents.is_some()
+}
+
 /// Whether a job has rules, and if so all of them, with an empty value for each that is not set.
 fn rules(call: &mut Call, job: &NewJob) {
-    let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
-    let any = unique.is_some() || key.is_some() || parents.is_some();
-    call.arg(any);
-    if !any {
+    call.arg(has_rules(job));
+    if !has_rules(job) {
         return;
     }
+    let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
     let time = |time: Option<Duration>| time.map(|time| span(time).to_string()).unwrap_or_default();
     call.arg(unique.map_or("", |unique| &unique.key))
         .arg(time(unique.and_then(|unique| unique.window)))

@@ -26,9 +26,10 @@ macro_rules! script {
 }
 
 pub(crate) static ENQUEUE: Script =
-    script!("", ["jobs", "records", "ending", "admission", "enqueue"], "enqueue");
+    script!("", ["jobs", "records", "ending", "admission", "groups", "enqueue"], "enqueue");
+pub(crate) static ENQUEUE_PLAIN: Script = script!("", ["jobs", "groups"], "enqueue_plain");
 pub(crate) static FIRE: Script =
-    script!("", ["jobs", "records", "ending", "admission", "enqueue"], "fire");
+    script!("", ["jobs", "records", "ending", "admission", "groups", "enqueue"], "fire");
 pub(crate) static CHECK: Script = script!([], "check");
 pub(crate) static JOB: Script = script!(["jobs", "records", "reading"], "job");
 pub(crate) static COUNTS: Script = script!(["jobs", "queues"], "counts");
@@ -63,6 +64,7 @@ mod tests {
     fn the_permission_check_covers_every_command_of_every_script() {
         let scripts = [
             &ENQUEUE,
+            &ENQUEUE_PLAIN,
             &JOB,
             &COUNTS,
             &JOIN,

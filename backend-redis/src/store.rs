@@ -109,7 +109,9 @@ impl fmt::Debug for RedisStore {
 #[async_trait]
 impl JobStore for RedisStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let mut call = self.link.call(&script::ENQUEUE);
+        let ruled = jobs.iter().any(encode::has_rules);
+        let mut call =
+            self.link.call(if ruled { &script::ENQUEUE } else { &script::ENQUEUE_PLAIN });
         encode::jobs(&mut call, &jobs)?;
         decode::collisions(self.link.run(&call).await?)
     }

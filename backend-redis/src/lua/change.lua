@@ -35,7 +35,7 @@ function actions.retry(job)
   if job.pending then redis.call('SREM', base .. 'unneeded', id) end
   add(batch('ZREM', 'expiry'), id)
   add(batch('HDEL', 'outputs'), id)
-  job.body = NO_COUNT .. sub(job.body, 5, 12) .. NO_COUNT .. sub(job.body, 17)
+  job.tally = NO_COUNT .. sub(job.tally, 5, 12) .. NO_COUNT
   job.ended, job.cause = NO_TIME, nil
   set_due(job, now)
   admit(job, parents)
@@ -54,7 +54,8 @@ function actions.delete(job)
   if withdraw(job) then cancel(job, 'r', 0) end
   if not FINAL[job.stage] then return false end
   store()
-  erase({ job })
+  forget(job)
+  erase({ job.id })
   redis.call('ZREM', base .. 'expiry', job.id)
   return true
 end

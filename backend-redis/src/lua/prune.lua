@@ -48,14 +48,18 @@ bring_back()
 local ids = redis.call('ZRANGE', base .. 'expiry', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
 local unwanted, seen = {}, 0
 for n, record in ipairs(fetch_all('jobs', ids)) do
-  local job = parse(ids[n], record)
-  local dependant = job.awaited == true and needer(job.id)
-  if dependant == nil then break end
-  if dependant then
-    redis.call('SADD', base .. own('needed', dependant), job.id)
+  local id, dependant = ids[n], false
+  local queue, _, last = names(record)
+  if sub(record, 9, 9) == 'c' and unpack_bytes('>I2', record, last + 1) == 0 then
+    -- Most jobs complete and have no links, and need not be parsed.
+    count('c', queue, -1)
   else
-    unwanted[#unwanted + 1] = job
+    local job = parse(id, record)
+    if job.awaited then dependant = needer(id) end
+    if dependant == nil then break end
+    if not dependant then forget(job) end
   end
+  if dependant then redis.call('SADD', base .. own('needed', dependant), id) else unwanted[#unwanted + 1] = id end
   seen = n
 end
 erase(unwanted)

@@ -8,6 +8,7 @@
 mod access;
 mod connect;
 mod failover;
+mod features;
 mod keys;
 mod load;
 mod recovery;

@@ -70,6 +70,12 @@ local function names(record)
   return queue, kind, at + options - 1
 end
 
+local function split_ids(joined)
+  local ids = {}
+  for n = 1, #joined / 16 do ids[n] = sub(joined, 16 * n - 15, 16 * n) end
+  return ids
+end
+
 -- The time that 'after' or 'at' and a number stand for.
 local function resolve(how, time)
   return math.min(time + (how == 'after' and now or 0), LATEST)

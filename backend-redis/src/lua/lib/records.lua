@@ -15,20 +15,22 @@ local loaded, saved = {}, {}
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
 
-local function parse(id, record)
-  local rank, stage, ended, queue, kind, options, at =
-    unpack_bytes('>c8c1c6xxxxxxxxxxxxxxxxxxxxxxI2c0I2c0I4', record)
+-- Given a `spare` table, this uses that for a job with no links, and then does not keep it for `find`.
+local function parse(id, record, spare)
+  local rank, stage, ended, tally, _, queue, kind, options, at = unpack_bytes('>c8c1c6c16c6I2c0I2c0I4', record)
   local links, history = unpack_bytes('>I2c0', record, at + options)
-  local job = {
-    id = id, queue = queue, kind = kind, rank = rank, stage = stage, ended = ended,
-    body = sub(record, 16, at + options - 1), history = sub(record, history),
-    stored_stage = stage, saved = false,
-  }
+  local job = links == '' and spare
+  if not job then
+    job = {}
+    loaded[id] = job
+  end
+  job.id, job.queue, job.kind, job.rank, job.ended, job.tally = id, queue, kind, rank, ended, tally
+  job.stage, job.stored_stage = stage, stage
+  job.fixed, job.history = sub(record, 32, at + options - 1), sub(record, history)
   if links ~= '' then
     job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
       job.awaited, job.cause, job.keep_after_request = cmsgpack.unpack(links)
   end
-  loaded[id] = job
   return job
 end
 
@@ -39,7 +41,7 @@ local function record_of(job)
       job.keep_after_parent, job.awaited, job.cause, job.keep_after_request)
     links = struct.pack('>I2', #links) .. links
   end
-  return job.rank .. job.stage .. job.ended .. job.body .. links .. job.history
+  return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
 end
 
 -- Reads several jobs at once, ahead of `find`.
@@ -65,21 +67,24 @@ local function save(job)
   if not job.saved then job.saved, saved[#saved + 1] = true, job end
 end
 
--- Writes the saved jobs, with the counts and the index that follow from their stages.
+-- Adds a job's record to the batches, with the counts and the index that follow from its stage.
+local function put(job)
+  local old, new = job.stored_stage, job.stage
+  add(batch('HSET', 'jobs'), job.id, record_of(job))
+  if old == new then return end
+  if old then count(old, job.queue, -1) end
+  count(new, job.queue, 1)
+  if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
+  if INDEXED[new] then add(batch('ZADD', 'index'), '0', new .. job.id) end
+  job.stored_stage = new
+end
+
+-- Writes the saved jobs, and all else that is waiting to be.
 local function store()
-  write()
-  local records = saved[1] and batch('HSET', 'jobs')
   for n = 1, #saved do
-    local job = saved[n]
-    local old, new = job.stored_stage, job.stage
-    add(records, job.id, record_of(job))
-    if old ~= new then
-      if old then count(old, job.queue, -1) end
-      count(new, job.queue, 1)
-      if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
-      if INDEXED[new] then add(batch('ZADD', 'index'), '0', new .. job.id) end
-    end
-    job.stored_stage, job.saved, saved[n] = new, false, nil
+    put(saved[n])
+    saved[n].saved = false
+    saved[n] = nil
   end
   flush()
 end
@@ -92,12 +97,6 @@ end
 -- The name of a key that belongs to one job.
 local function own(name, id)
   return string.format('%s:%08x%08x%08x%08x', name, unpack_bytes('>I4I4I4I4', id))
-end
-
-local function split_ids(joined)
-  local ids = {}
-  for n = 1, #joined / 16 do ids[n] = sub(joined, 16 * n - 15, 16 * n) end
-  return ids
 end
 
 local function set_due(job, due)

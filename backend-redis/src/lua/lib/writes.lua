@@ -56,10 +56,12 @@ end
 local function settle(at, stale)
   local positions, ids, after = fence(at, stale, true)
   local records = fetch_all('jobs', ids)
+  -- Jobs with no links share one table, for speed. It counts as saved so that `save` does not keep it.
+  local spare = { saved = true }
   for n, id in ipairs(ids) do
-    local i, job = positions[n], parse(id, records[n])
+    local i, job = positions[n], parse(id, records[n], spare)
     local step, suspect, span, tally = unpack_bytes('>c1BI6c16', ARGV[i], 61)
-    job.body, job.history = tally .. sub(job.body, 17), ARGV[i + 1]
+    job.tally, job.history = tally, ARGV[i + 1]
     if job.cause then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
     if settings(job.queue).concurrency then woken[job.queue] = true end
     if FINAL[step] then
@@ -72,7 +74,7 @@ local function settle(at, stale)
       if step == 's' then set_due(job, resolve('after', span)) end
       place(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
     end
-    release()
+    if job == spare then put(job) else release() end
   end
   return after
 end

@@ -1,0 +1,158 @@
+//! Unique jobs, keys, dependencies, settings and schedules, as they bear on the server.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use winddown_core::store::{
+    Action, AdminStore, Due, Firing, JobStore, Key, NewJob, Parents, Query, QueueSetting, Schedule,
+    Unique,
+};
+use winddown_core::{JobId, JobState, Rate};
+use winddown_redis::RedisStore;
+use winddown_testkit::servers::Redis;
+
+use crate::access::documented_acl;
+use crate::support::{
+    PATIENCE, ask, claiming, completing, join, new_job, port, refusal, state, tell, until,
+};
+
+const CANCEL: Action = Action::Cancel { keep: Duration::ZERO };
+
+fn job_with(change: impl FnOnce(&mut NewJob)) -> NewJob {
+    let mut job = new_job();
+    change(&mut job);
+    job
+}
+
+fn after(ids: Vec<JobId>, cancel: Option<Duration>) -> NewJob {
+    job_with(|job| job.parents = Some(Parents::builder().ids(ids).maybe_cancel(cancel).build()))
+}
+
+fn schedule() -> Schedule {
+    Schedule::builder().name("tick").timing("often").template("{}").next_at(1).build()
+}
+
+fn firing() -> Arc<Firing> {
+    Arc::new(Firing::builder().schedule(schedule()).next_at(2).jobs(vec![new_job()]).build())
+}
+
+/// What the names of a store's keys begin with, after the prefix.
+fn sorts_of_key(redis: &Redis) -> Result<BTreeSet<String>> {
+    let keys: Vec<String> = ask(redis, "KEYS *")?;
+    Ok(keys.iter().filter_map(|key| key.split(':').nth(1)).map(str::to_owned).collect())
+}
+
+/// The same, for the keys in the manual's table.
+fn documented_sorts() -> BTreeSet<String> {
+    let table = include_str!("../../../docs/redis.md").split("\n## Keys\n").nth(1).unwrap_or("");
+    let cells = table.lines().filter_map(|line| line.split('|').nth(1));
+    let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    names.filter_map(|name| name.split(':').next()).map(str::to_owned).collect()
+}
+
+async fn delete_all(store: &RedisStore) -> Result<()> {
+    loop {
+        let page = store.list(Arc::new(Query::builder().limit(1000).build())).await?;
+        let ids: Vec<_> = page.jobs.iter().map(|job| job.id).collect();
+        ensure!(store.change(&ids, &[], Action::Delete).await? == ids);
+        if page.next.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    tell(&redis, &documented_acl()?)?;
+    let url = format!("redis://winddown:s3cret@127.0.0.1:{}", port(&redis));
+    let store = RedisStore::connect(&url).await?;
+    let worker = join(&store).await?;
+    store.configure("default", QueueSetting::Concurrency(Some(5))).await?;
+    store.configure("default", QueueSetting::Rate(Some(Rate::new(5, PATIENCE)))).await?;
+    store.put_schedule(&schedule()).await?;
+
+    let key = Key::builder().name("tenant").limit(1).build();
+    let [first, second] = [(); 2].map(|()| job_with(|job| job.key = Some(key.clone())));
+    let unique = Unique::builder().key("0".repeat(32)).window(Duration::from_millis(1)).build();
+    let later = job_with(|job| (job.unique, job.due) = (Some(unique), Due::After(PATIENCE)));
+    let parent = new_job();
+    let (running, parent_id) = (first.id, parent.id);
+    let dependants: Vec<_> = (0..2100).map(|_| after(vec![parent_id], None)).collect();
+    // More than one script releases, so the last of them are left for later.
+    let last_dependants: Vec<_> = dependants[2000..].iter().map(|job| job.id).collect();
+    store.enqueue([first, second, later, parent].into_iter().chain(dependants).collect()).await?;
+    let mut seen = sorts_of_key(&redis)?;
+
+    let claim = worker.exchange(claiming(1)).await?.claimed.remove(0).claim;
+    assert_eq!(store.change(&[running, parent_id], &[], CANCEL).await?, [running, parent_id]);
+    assert_eq!(worker.heartbeat(0).await?.cancelled, [running]);
+    assert!(worker.fire(firing()).await?);
+    worker.prune(10).await?;
+    store.change(&last_dependants, &[], CANCEL).await?;
+    let query = Query::builder().states(vec![JobState::Running]).limit(10).build();
+    assert_eq!(store.list(Arc::new(query)).await?.jobs.len(), 1);
+    assert_eq!((store.queues().await?.len(), store.workers().await?.len()), (1, 1));
+    seen.extend(sorts_of_key(&redis)?);
+    let documented = documented_sorts();
+    assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
+    assert_eq!(
+        documented.difference(&seen).collect::<Vec<_>>(),
+        ["checkpoints", "gone", "outputs"]
+    );
+
+    worker.exchange(completing(2, &claim)).await?;
+    delete_all(&store).await?;
+    store.configure("default", QueueSetting::Concurrency(None)).await?;
+    store.configure("default", QueueSetting::Rate(None)).await?;
+    store.remove_schedule("tick").await?;
+    worker.leave(1).await?;
+    let is_empty = async || {
+        worker.prune(10).await?;
+        Ok(sorts_of_key(&redis)?.iter().eq(["format"]))
+    };
+    until("only the format is left", is_empty).await?;
+    assert_eq!(ask::<Vec<redis::Value>>(&redis, "ACL LOG")?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_full_server_keeps_its_ticks_and_can_be_emptied_by_hand() -> Result<()> {
+    let redis = Redis::start(&["maxmemory-policy noeviction"])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let parent = new_job();
+    let dependant = after(vec![parent.id], Some(PATIENCE));
+    store.enqueue([parent.clone(), dependant.clone()].into()).await?;
+    tell(&redis, "CONFIG SET maxmemory 1")?;
+
+    let worker = join(&store).await?;
+    store.put_schedule(&schedule()).await?;
+    refusal(worker.fire(firing()).await, "out of memory")?;
+    refusal(store.enqueue([after(vec![parent.id], None)].into()).await, "out of memory")?;
+    assert_eq!(worker.due_schedules(1, 10).await?, [schedule()]);
+    store.configure("default", QueueSetting::Paused(true)).await?;
+    store.change(&[parent.id], &[], CANCEL).await?;
+    assert_eq!(state(&store, dependant.id).await?, Some(JobState::Cancelled));
+    delete_all(&store).await?;
+    assert_eq!(store.counts().await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_retry_of_jobs_with_many_parents_is_spread_over_scripts() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let parents: Vec<_> = (0..1000).map(|_| new_job()).collect();
+    let parent_ids: Vec<_> = parents.iter().map(|job| job.id).collect();
+    let dependants: Vec<_> = (0..25).map(|_| after(parent_ids.clone(), None)).collect();
+    let ids: Vec<_> = dependants.iter().map(|job| job.id).collect();
+    store.enqueue(parents.into_iter().chain(dependants).collect()).await?;
+    store.change(&ids, &[], CANCEL).await?;
+
+    tell(&redis, "CONFIG RESETSTAT")?;
+    assert_eq!(store.change(&ids, &[], Action::Retry).await?, ids);
+    assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
+    Ok(())
+}
