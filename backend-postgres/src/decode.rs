@@ -5,9 +5,10 @@ use std::time::Duration;
 use sqlx::postgres::PgRow;
 use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
-    Claim, ClaimedJob, Count, Orphan, Refusals, Reply, StoredJob, Tally, Token,
+    Claim, ClaimedJob, Count, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule, StoredJob,
+    StoredQueue, StoredWorker, Tally, Token, WorkerInfo,
 };
-use winddown_core::{Error, JobId, Result};
+use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor};
 
 use crate::error::unexpected;
 use crate::uuid::Uuid;
@@ -25,7 +26,21 @@ pub(crate) fn last(rows: &[PgRow]) -> Result<&PgRow> {
     rows.last().ok_or_else(|| unexpected(sqlx::Error::RowNotFound))
 }
 
+/// Reads an array of ids. Null reads as none.
+pub(crate) fn ids(row: &PgRow, column: &str) -> Result<Vec<JobId>> {
+    Ok(get::<Option<Vec<Uuid>>>(row, column)?.into_iter().flatten().map(JobId::from).collect())
+}
+
+/// The queues whose workers a call should wake.
+pub(crate) fn woken(row: &PgRow) -> Result<Vec<String>> {
+    get(row, "woken")
+}
+
 pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
+    let state = state(get(row, "state")?)?;
+    let in_line = get::<Option<i64>>(row, "turn")?.is_some();
+    let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
+    let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob::builder()
         .id(get::<Uuid>(row, "id")?.into())
         .queue(get(row, "queue")?)
@@ -33,7 +48,7 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         .args(get(row, "args")?)
         .maybe_options(get(row, "options")?)
         .priority(get(row, "priority")?)
-        .state(state(get(row, "state")?)?)
+        .state(state)
         .tally(tally(row)?)
         .created_at(get(row, "created_at")?)
         .due_at(get(row, "due_at")?)
@@ -41,6 +56,65 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         .maybe_checkpoint(get(row, "checkpoint")?)
         .maybe_output(get(row, "output")?)
         .maybe_history(get(row, "history")?)
+        .maybe_worker(get::<Option<Uuid>>(row, "worker")?.map(Into::into))
+        .maybe_key(key.map(|(name, limit)| Key::builder().name(name).limit(limit).build()))
+        .parents(ids(row, "parents")?)
+        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
+        .maybe_cancel_cause(cancel_cause(row)?)
+        .build())
+}
+
+pub(crate) fn page(rows: &[PgRow]) -> Result<Page> {
+    let next = get::<Option<Uuid>>(last(rows)?, "next")?;
+    let jobs = rows[..rows.len() - 1].iter().map(job).collect::<Result<_>>()?;
+    Ok(Page::builder().jobs(jobs).maybe_next(next.map(JobId::from)).build())
+}
+
+pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
+    let rate = limit(row, "rate_jobs")?.zip(get(row, "rate_period")?);
+    Ok(StoredQueue::builder()
+        .name(get::<String>(row, "name")?)
+        .paused(get(row, "paused")?)
+        .maybe_concurrency(limit(row, "concurrency")?)
+        .maybe_rate(rate.map(|(jobs, period)| Rate::new(jobs, duration(period))))
+        .maybe_oldest_ready(get(row, "oldest_ready")?)
+        .build())
+}
+
+pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
+    let info = WorkerInfo::builder()
+        .id(get::<Uuid>(row, "id")?.into())
+        .name(get::<String>(row, "name")?)
+        .lease(duration(get(row, "lease")?))
+        .queues(get(row, "queues")?)
+        .kinds(get(row, "kinds")?)
+        .details(get::<String>(row, "details")?);
+    Ok(StoredWorker::builder()
+        .info(info.build())
+        .joined_at(get(row, "joined_at")?)
+        .renewed_at(get(row, "renewed_at")?)
+        .phase(get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX))
+        .jobs(get::<i64>(row, "jobs")?.unsigned_abs())
+        .stop_requested(get(row, "stop_requested")?)
+        .build())
+}
+
+pub(crate) fn schedule(row: &PgRow) -> Result<Schedule> {
+    Ok(Schedule::builder()
+        .name(get::<String>(row, "name")?)
+        .timing(get::<String>(row, "timing")?)
+        .template(get::<String>(row, "template")?)
+        .next_at(get(row, "next_at")?)
+        .build())
+}
+
+pub(crate) fn heartbeat(row: &PgRow) -> Result<Heartbeat> {
+    Ok(Heartbeat::builder()
+        .live(get(row, "live")?)
+        .now(get(row, "present")?)
+        .cancelled(ids(row, "cancelled")?)
+        .stop(get(row, "stop")?)
+        .maybe_next_tick(get(row, "next_tick")?)
         .build())
 }
 
@@ -65,15 +139,12 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<Reply> {
         .live(get(summary, "live")?)
         .refusals(refusals(summary)?)
         .claimed(claimed.collect::<Result<_>>()?)
-        .maybe_next_due(next_due.map(|ms| Duration::from_millis(ms.max(0).unsigned_abs())))
+        .maybe_next_due(next_due.map(duration))
         .build())
 }
 
 pub(crate) fn refusals(row: &PgRow) -> Result<Refusals> {
-    let ids = |column| -> Result<Vec<JobId>> {
-        Ok(get::<Vec<Uuid>>(row, column)?.into_iter().map(JobId::from).collect())
-    };
-    Ok(Refusals::builder().stale(ids("stale")?).locked(ids("locked")?).build())
+    Ok(Refusals::builder().stale(ids(row, "stale")?).locked(ids(row, "locked")?).build())
 }
 
 pub(crate) fn orphan(row: &PgRow) -> Result<Orphan> {
@@ -106,7 +177,29 @@ fn tally(row: &PgRow) -> Result<Tally> {
         .build())
 }
 
-fn state(name: &str) -> Result<winddown_core::JobState> {
+fn cancel_cause(row: &PgRow) -> Result<Option<CancelCause>> {
+    let other = get::<Option<Uuid>>(row, "cancelled_by")?.map(JobId::from);
+    match (get(row, "cancel_cause")?, other) {
+        (None, _) => Ok(None),
+        (Some("requested"), _) => Ok(Some(CancelCause::Requested)),
+        (Some("replaced"), Some(job)) => Ok(Some(CancelCause::Replaced(job))),
+        (Some("parent"), Some(job)) => Ok(Some(CancelCause::Parent(job))),
+        (Some(name), _) => Err(Error::Incompatible(format!(
+            "a job has the cause {name:?}, which this release does not know; upgrade winddown"
+        ))),
+    }
+}
+
+/// Reads a number of jobs that was stored from a `u32`.
+fn limit(row: &PgRow, column: &str) -> Result<Option<u32>> {
+    Ok(get::<Option<i64>>(row, column)?.map(|jobs| jobs.try_into().unwrap_or(u32::MAX)))
+}
+
+fn duration(millis: i64) -> Duration {
+    Duration::from_millis(millis.max(0).unsigned_abs())
+}
+
+fn state(name: &str) -> Result<JobState> {
     name.parse().map_err(|_| {
         Error::Incompatible(format!(
             "a job is in the state {name:?}, which this release does not know; upgrade winddown"

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::JobState;
-use winddown_core::store::{self, Checkpoint, Due, NewJob, Next, Settlement};
+use winddown_core::store::{
+    self, Action, Checkpoint, Due, NewJob, Next, Parents, QueueSetting, Settlement,
+};
 
 use crate::sql::Query;
 use crate::uuid::Uuid;
@@ -19,11 +21,17 @@ pub(crate) fn limit(limit: usize) -> i64 {
     i32::try_from(limit).unwrap_or(i32::MAX).into()
 }
 
-pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
-    let due = jobs.iter().map(|job| match job.due {
+/// A time, or else a delay.
+fn due(due: Due) -> (Option<i64>, Option<i64>) {
+    match due {
         Due::At(time) => (Some(time), None),
         Due::After(delay) => (None, Some(millis(delay))),
-    });
+    }
+}
+
+/// Jobs without their unique keys, keys and parents.
+pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
+    let due = jobs.iter().map(|job| due(job.due));
     query
         .bind(jobs.iter().map(|job| Uuid::from(job.id)).bind_iter())
         .bind(jobs.iter().map(|job| job.queue.as_str()).bind_iter())
@@ -33,6 +41,47 @@ pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
         .bind(jobs.iter().map(|job| job.priority).bind_iter())
         .bind(due.clone().map(|(time, _)| time).bind_iter())
         .bind(due.map(|(_, delay)| delay).bind_iter())
+}
+
+pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
+    let unique = || jobs.iter().map(|job| job.unique.as_ref());
+    let keys = || jobs.iter().map(|job| job.key.as_ref());
+    let parents = || jobs.iter().map(|job| job.parents.as_ref());
+    plain_jobs(query, jobs)
+        .bind(unique().map(|unique| Some(unique?.key.as_str())).bind_iter())
+        .bind(unique().map(|unique| unique?.window.map(millis)).bind_iter())
+        .bind(unique().map(|unique| unique?.replace.map(millis)).bind_iter())
+        .bind(keys().map(|key| Some(key?.name.as_str())).bind_iter())
+        .bind(keys().map(|key| Some(i64::from(key?.limit))).bind_iter())
+        .bind(parents().map(|parents| parents.map(array_literal)).bind_iter())
+        .bind(parents().map(|parents| parents?.cancel.map(millis)).bind_iter())
+}
+
+/// As text, because an array cannot hold arrays of different lengths.
+fn array_literal(parents: &Parents) -> String {
+    let ids: Vec<_> = parents.ids.iter().map(ToString::to_string).collect();
+    format!("{{{}}}", ids.join(","))
+}
+
+pub(crate) fn action(query: Query, action: Action) -> Query {
+    let (name, (time, span)) = match action {
+        Action::Cancel { keep } => ("cancel", (None, Some(millis(keep)))),
+        Action::Retry => ("retry", (None, None)),
+        Action::Reschedule(to) => ("reschedule", due(to)),
+        Action::Delete => ("delete", (None, None)),
+    };
+    query.bind(name).bind(time).bind(span)
+}
+
+pub(crate) fn setting(query: Query, setting: QueueSetting) -> Query {
+    let (name, amount, period) = match setting {
+        QueueSetting::Paused(paused) => ("paused", Some(paused.into()), None),
+        QueueSetting::Concurrency(jobs) => ("concurrency", jobs, None),
+        QueueSetting::Rate(rate) => {
+            ("rate", rate.map(|rate| rate.jobs()), rate.map(|rate| millis(rate.period())))
+        }
+    };
+    query.bind(name).bind(amount.map(i64::from)).bind(period)
 }
 
 pub(crate) fn checkpoints(query: Query, all: &[Checkpoint]) -> Query {

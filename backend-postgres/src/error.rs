@@ -8,13 +8,17 @@ use winddown_core::Error;
 
 /// The code that `settle_in_transaction` raises.
 const STALE: &str = "WD001";
+/// The code that `hold_parents` raises, with the parent's id as its message.
+const UNKNOWN_PARENT: &str = "WD002";
 
 /// The error of a call on an open connection.
 pub(crate) fn call(error: sqlx::Error) -> Error {
-    if code(&error).as_deref() == Some(STALE) {
-        return Error::Stale;
+    let id = || error.as_database_error()?.message().parse().ok();
+    match (code(&error).as_deref(), id()) {
+        (Some(STALE), _) => Error::Stale,
+        (Some(UNKNOWN_PARENT), Some(parent)) => Error::unknown_parent(parent),
+        _ => sort("a call to PostgreSQL failed", error),
     }
-    sort("a call to PostgreSQL failed", error)
 }
 
 /// The error of checking or migrating the schema.

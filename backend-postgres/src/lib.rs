@@ -13,10 +13,12 @@
 //! A `&mut sqlx::Transaction` can carry an enqueue, or a job's completion, so that it commits
 //! with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
 
+mod admin;
 mod builder;
 mod connections;
 mod decode;
 mod encode;
+mod enqueue;
 mod error;
 mod hints;
 mod listener;

@@ -2,16 +2,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use winddown_core::store::{Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore};
+use winddown_core::store::{
+    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
+};
 use winddown_core::{JobId, Result};
 
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
+use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
 use crate::session::{Route, Session, Source};
 use crate::sql::{Schema, Statements};
 use crate::uuid::Uuid;
 use crate::worker::Worker;
-use crate::{PostgresBuilder, decode, encode, migrate};
+use crate::{PostgresBuilder, decode, migrate};
 
 /// The most connections for enqueues and reads, when there is no pool to borrow from.
 const CLIENT_CONNECTIONS: usize = 8;
@@ -34,7 +37,7 @@ pub(crate) struct Shared {
 pub struct PostgresStore {
     pub(crate) shared: Arc<Shared>,
     pub(crate) hints: Hints,
-    connections: Arc<Connections>,
+    pub(crate) connections: Arc<Connections>,
 }
 
 impl PostgresStore {
@@ -73,6 +76,14 @@ impl PostgresStore {
         let hints = Hints::new(Arc::clone(&shared), Arc::clone(&connections));
         Ok(Self { shared, hints, connections })
     }
+
+    /// Wakes the workers of these queues, after a commit.
+    pub(crate) async fn wake(&self, queues: Vec<&str>) {
+        // A lone call may be a process's last act. A stream of them is not slowed.
+        if self.hints.add(COMMITTED, queues) {
+            self.hints.flush().await;
+        }
+    }
 }
 
 impl fmt::Debug for PostgresStore {
@@ -88,13 +99,11 @@ impl fmt::Debug for PostgresStore {
 
 #[async_trait]
 impl JobStore for PostgresStore {
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
-        self.connections.run(encode::jobs(self.shared.statements.enqueue.query(), &jobs)).await?;
-        // A lone enqueue may be a process's last act. A stream of them is not slowed.
-        if self.hints.add(COMMITTED, jobs.iter().map(|job| job.queue.as_str())) {
-            self.hints.flush().await;
-        }
-        Ok(())
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        let query = enqueue::query(&self.shared.statements, &jobs, Owner::Store);
+        let enqueued = Enqueued::read(&self.connections.run(query).await?)?;
+        self.wake(enqueued.queues(&jobs)).await;
+        Ok(enqueued.collisions)
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {

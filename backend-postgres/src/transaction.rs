@@ -3,10 +3,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use sqlx::postgres::PgRow;
 use sqlx::{Connection, Executor, PgConnection, Postgres};
-use winddown_core::store::{Transaction, Write};
+use winddown_core::store::{Collision, Transaction, Write};
 use winddown_core::{Error, Result};
 
 use crate::decode::{self, get};
+use crate::enqueue::{self, Enqueued, Owner};
 use crate::sql::Query;
 use crate::{PostgresStore, encode, error};
 
@@ -17,9 +18,10 @@ impl<'a> Transaction<PostgresStore> for &'a mut sqlx::Transaction<'_, Postgres> 
 
     fn apply<T: Send + 'static>(
         self,
-        prepared: Result<(Arc<PostgresStore>, Write, T)>,
+        prepared: Result<(Arc<PostgresStore>, Write)>,
+        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
     ) -> Self::Reply<T> {
-        <&mut PgConnection>::apply(self, prepared)
+        <&mut PgConnection>::apply(self, prepared, finish)
     }
 }
 
@@ -29,24 +31,29 @@ impl<'a> Transaction<PostgresStore> for &'a mut PgConnection {
 
     fn apply<T: Send + 'static>(
         self,
-        prepared: Result<(Arc<PostgresStore>, Write, T)>,
+        prepared: Result<(Arc<PostgresStore>, Write)>,
+        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
     ) -> Self::Reply<T> {
         Box::pin(async move {
-            let (store, write, value) = prepared?;
-            apply(self, &store, write).await?;
-            Ok(value)
+            let (store, write) = prepared?;
+            apply(self, &store, write).await.map(finish)
         })
     }
 }
 
-async fn apply(connection: &mut PgConnection, store: &PostgresStore, write: Write) -> Result<()> {
+async fn apply(
+    connection: &mut PgConnection,
+    store: &PostgresStore,
+    write: Write,
+) -> Result<Vec<Collision>> {
     require_transaction(connection).await?;
     let statements = &store.shared.statements;
     match write {
         Write::Enqueue(jobs) => {
-            let rows = run(connection, encode::jobs(statements.enqueue.query(), &jobs)).await?;
-            let queues = jobs.iter().map(|job| job.queue.as_str());
-            store.hints.add(get(decode::last(&rows)?, 0)?, queues);
+            let query = enqueue::query(statements, &jobs, Owner::Application);
+            let enqueued = Enqueued::read(&run(connection, query).await?)?;
+            store.hints.add(enqueued.transaction, enqueued.queues(&jobs));
+            Ok(enqueued.collisions)
         }
         Write::Settle(settlement) => {
             let query = statements.settle_in_transaction.query();
@@ -54,13 +61,13 @@ async fn apply(connection: &mut PgConnection, store: &PostgresStore, write: Writ
             let row = decode::last(&rows)?;
             let queues: Vec<String> = get(row, 1)?;
             store.hints.add(get(row, 0)?, queues.iter().map(String::as_str));
+            Ok(Vec::new())
         }
         _ => {
             let message = "winddown-postgres is too old for this write; upgrade it";
-            return Err(Error::Incompatible(message.to_owned()));
+            Err(Error::Incompatible(message.to_owned()))
         }
     }
-    Ok(())
 }
 
 /// Uses the unnamed statement, which is safe in a transaction whatever pooler it goes through.

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use sqlx::postgres::{PgBindIterExt, PgRow};
 use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Heartbeat, Orphan, Refusals, Reply, Settlement, Token, UnixMs, WorkerInfo,
-    WorkerStore,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Token, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
@@ -57,6 +57,9 @@ impl Worker {
         let query = (shared.statements.join.query())
             .bind(Uuid::from(info.id))
             .bind(&info.name)
+            .bind(&info.queues)
+            .bind(&info.kinds)
+            .bind(&info.details)
             .bind(encode::millis(info.lease));
         heartbeats.run(query).await?;
 
@@ -65,24 +68,20 @@ impl Worker {
         Ok(Self { shared, info, heartbeats, work, hints, listener })
     }
 
-    /// Wakes the workers of the queues that a call has put jobs back in.
+    /// Wakes the workers of the queues in which a call has made a job claimable.
     fn wake(&self, summary: &PgRow) -> Result<()> {
-        let queues: Vec<String> = get(summary, "woken")?;
-        self.hints.add(COMMITTED, queues.iter().map(String::as_str));
+        self.hints.add(COMMITTED, decode::woken(summary)?.iter().map(String::as_str));
         Ok(())
     }
 }
 
 #[async_trait]
 impl WorkerStore for Worker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let query = (self.shared.statements.heartbeat.query())
             .bind(Uuid::from(self.info.id))
-            .bind(encode::millis(self.info.lease))
-            .bind(stopping);
-        let rows = self.heartbeats.run(query).await?;
-        let row = decode::last(&rows)?;
-        Ok(Heartbeat::builder().live(get(row, 0)?).now(get(row, 1)?).build())
+            .bind(i16::from(phase));
+        decode::heartbeat(decode::last(&self.heartbeats.run(query).await?)?)
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
@@ -132,7 +131,31 @@ impl WorkerStore for Worker {
 
     async fn prune(&self, limit: usize) -> Result<usize> {
         let query = self.shared.statements.prune.query().bind(encode::limit(limit));
-        let pruned: i64 = get(decode::last(&self.work.run(query).await?)?, 0)?;
-        Ok(usize::try_from(pruned).unwrap_or(limit))
+        let rows = self.work.run(query).await?;
+        let summary = decode::last(&rows)?;
+        self.wake(summary)?;
+        Ok(usize::try_from(get::<i64>(summary, "pruned")?).unwrap_or(limit))
+    }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        let query = self.shared.statements.due_schedules.query();
+        let rows = self.work.run(query.bind(by).bind(encode::limit(limit))).await?;
+        rows.iter().map(decode::schedule).collect()
+    }
+
+    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+        let query = encode::jobs(self.shared.statements.fire.query(), &firing.jobs)
+            .bind(&firing.schedule.name)
+            .bind(&firing.schedule.timing)
+            .bind(firing.schedule.next_at)
+            .bind(firing.next_at);
+        let rows = self.work.run(query).await?;
+        let summary = decode::last(&rows)?;
+        let fired = get(summary, "fired")?;
+        if fired {
+            self.wake(summary)?;
+            self.hints.add(COMMITTED, firing.jobs.iter().map(|job| job.queue.as_str()));
+        }
+        Ok(fired)
     }
 }

@@ -49,6 +49,8 @@ impl Schema {
         template
             .replace("{settings}", include_str!("settings.sql"))
             .replace("{settlements}", include_str!("calls/settlements.sql"))
+            .replace("{new_jobs}", include_str!("calls/new_jobs.sql"))
+            .replace("{job_columns}", include_str!("calls/job_columns.sql"))
             .replace("{schema}", &format!("\"{}\"", self.0.replace('"', "\"\"")))
     }
 }
@@ -86,6 +88,7 @@ macro_rules! statements {
 }
 
 statements! {
-    counts, enqueue, exchange, format, heartbeat, job, join, leave, prune, rescue, send_hints,
-    settle, settle_in_transaction
+    admit, change, configure, counts, due_schedules, enqueue, exchange, fire, format, heartbeat,
+    job, join, leave, list, now, prune, put_schedule, queues, remove_schedule, request_stop, rescue,
+    schedules, send_hints, settle, settle_in_transaction, workers
 }

@@ -1,5 +1,2 @@
-SELECT queue,
-    CASE WHEN state = 'scheduled' AND due_at <= (SELECT {schema}.now_ms())
-        THEN 'ready' ELSE state END,
-    count(*)
+SELECT queue, {schema}.reads_as(state, due_at, (SELECT {schema}.now_ms())), count(*)
 FROM {schema}.jobs GROUP BY 1, 2

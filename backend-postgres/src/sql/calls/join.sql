@@ -1,5 +1,6 @@
 WITH joined AS (
-    INSERT INTO {schema}.workers (id, name, expires_at) VALUES ($1, $2, {schema}.now_ms() + $3)
+    INSERT INTO {schema}.workers (id, name, queues, kinds, details, lease, joined_at, expires_at)
+    SELECT $1, $2, $3, $4, $5, $6, present, present + $6 FROM {schema}.now_ms() AS present
     ON CONFLICT (id) DO NOTHING RETURNING id
 )
 INSERT INTO {schema}.exchanges (worker) SELECT id FROM joined

@@ -1,1 +1,1 @@
-SELECT {schema}.prune($1)
+SELECT * FROM {schema}.prune($1)

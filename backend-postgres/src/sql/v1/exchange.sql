@@ -95,7 +95,9 @@ CREATE FUNCTION {schema}.exchange(
 #variable_conflict use_column
 DECLARE
     previous exchanges;
-    refused record;
+    applied record;
+    has_settings boolean := EXISTS (SELECT FROM queue_settings WHERE name = ANY (queues));
+    rated text[] := '{}';
     present bigint;
     places tid[] := '{}';
 BEGIN
@@ -114,12 +116,8 @@ BEGIN
         stale := previous.stale;
         locked := previous.locked;
         -- The hints were lost with the first reply.
-        woken := ARRAY(
-            SELECT DISTINCT (SELECT queue::text FROM jobs WHERE id = given.job)
-            FROM unnest(settlements) AS given
-            WHERE given.keep IS NULL AND given.job <> ALL (previous.stale || previous.locked)
-        );
-        woken := array_remove(woken, NULL);
+        woken := previous.woken;
+        next_due := (SELECT 0 FROM releases ORDER BY id LIMIT 1);
         RETURN QUERY
         SELECT id, claimed_at, kind::text, options, history,
             attempts, interruptions, crashes, crash_streak, queue::text, args,
@@ -127,23 +125,34 @@ BEGIN
         FROM jobs WHERE worker = worker_id AND exchange = exchange_number
         ORDER BY suspect DESC, priority DESC, due_at, id;
     ELSIF exchange_number > previous.number THEN
-        IF cardinality(settlements) > 0 THEN
-            SELECT * INTO stale, locked, woken FROM apply_settlements(settlements);
-        END IF;
         IF cardinality(checkpoints) > 0 THEN
-            refused := apply_checkpoints(checkpoints);
-            stale := refused.stale || stale;
-            locked := refused.locked || locked;
+            SELECT * INTO stale, locked FROM apply_checkpoints(checkpoints);
+        END IF;
+        IF cardinality(settlements) > 0 THEN
+            applied := apply_settlements(settlements, full_budget());
+            stale := stale || applied.stale;
+            locked := locked || applied.locked;
+            woken := applied.woken;
+        END IF;
+        IF live AND (SELECT id FROM releases ORDER BY id LIMIT 1) IS NOT NULL THEN
+            SELECT * INTO woken, next_due FROM resume_releases(woken);
         END IF;
         previous.stale := stale;
         previous.locked := locked;
+        previous.woken := woken;
         UPDATE exchanges SET number = exchange_number, stale = previous.stale,
-            locked = previous.locked
+            locked = previous.locked, woken = previous.woken
         WHERE worker = worker_id;
 
+        IF live AND has_settings THEN
+            SELECT * INTO limits, rated, next_due FROM apply_limits(queues, limits, next_due);
+        END IF;
         present := now_ms();
         IF live THEN
             places := lock_wanted(queues, limits, kinds, take_suspect, present);
+        END IF;
+        IF rated <> '{}' THEN
+            PERFORM record_claims(rated, places, present);
         END IF;
         IF places <> '{}' THEN
             RETURN QUERY
@@ -159,11 +168,18 @@ BEGIN
         END IF;
     END IF;
 
-    next_due := (
+    IF has_settings THEN
+        next_due := least(next_due, rate_reopens(queues) - now_ms());
+        queues := ARRAY(
+            SELECT unnest(queues)
+            EXCEPT SELECT name FROM queue_settings WHERE name = ANY (queues) AND paused
+        );
+    END IF;
+    next_due := least(next_due, (
         SELECT min(head.due_at) FROM unnest(queues) AS wanted (name), LATERAL (
             SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = wanted.name
             ORDER BY due_at LIMIT 1
         ) AS head
-    ) - now_ms();
+    ) - now_ms());
     RETURN NEXT;
 END $$;

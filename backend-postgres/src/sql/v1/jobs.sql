@@ -1,3 +1,5 @@
+-- Stores jobs that have no unique key, parents or key.
+--
 -- A job is due at its due_time, or if that is null, after its delay.
 CREATE FUNCTION {schema}.enqueue(
     ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
@@ -21,17 +23,18 @@ BEGIN
     RETURN QUERY SELECT * FROM jobs WHERE id = job;
 END $$;
 
-CREATE FUNCTION {schema}.prune(most bigint) RETURNS bigint LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    present bigint := now_ms();
-    places tid[] := ARRAY(
-        SELECT ctid FROM jobs WHERE expires_at <= present
-        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
-    );
-BEGIN
-    DELETE FROM jobs WHERE ctid = ANY (places);
-    RETURN cardinality(places);
-END $$;
+-- The state that a job reads as.
+CREATE FUNCTION {schema}.reads_as(state text, due_at bigint, present bigint) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN state = 'scheduled' AND due_at <= present THEN 'ready' ELSE state END;
+
+-- The state of a job that has nothing left to wait for but its time.
+CREATE FUNCTION {schema}.state_when_due(due_at bigint) RETURNS text LANGUAGE sql VOLATILE
+RETURN CASE WHEN due_at > {schema}.now_ms() THEN 'scheduled' ELSE 'ready' END;
+
+-- Whether a job in this state has neither started nor ended.
+CREATE FUNCTION {schema}.is_pending(state text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN coalesce(state IN ('waiting', 'scheduled', 'ready'), false);
 
 -- Notifies each queue whose transaction has ended, and returns the transactions that have not.
 CREATE FUNCTION {schema}.send_hints(channel text, queues text[], transactions bigint[])

@@ -78,31 +78,53 @@ BEGIN
     FROM unnest(places, checkpoints) AS given (place) WHERE jobs.ctid = given.place;
 END $$;
 
--- The only way out of the running state. woken has the queues that got a job back.
+-- The only way out of the running state. woken has the queues that may now have a job to claim.
 CREATE FUNCTION {schema}.apply_settlements(
-    settlements {schema}.settlement[], OUT stale uuid[], OUT locked uuid[], OUT woken text[]
+    settlements {schema}.settlement[], budget integer,
+    OUT stale uuid[], OUT locked uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
     places tid[];
+    ended uuid[];
+    job_id uuid;
 BEGIN
     SELECT * INTO places, stale, locked
     FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
 
     WITH settled AS (
         UPDATE jobs SET
-            state = given.state,
-            due_at = coalesce(present + given.delay, jobs.due_at),
-            finished_at = CASE WHEN given.keep IS NOT NULL THEN present END,
-            expires_at = present + given.keep,
+            state = CASE WHEN given.keep IS NULL AND cancelling IS NOT NULL
+                THEN 'cancelled' ELSE given.state END,
+            due_at = CASE WHEN given.delay IS NOT NULL AND cancelling IS NULL
+                THEN present + given.delay ELSE jobs.due_at END,
+            finished_at = CASE WHEN coalesce(given.keep, keep_after_cancel) IS NOT NULL
+                THEN present END,
+            expires_at = present + coalesce(given.keep, keep_after_cancel),
+            cancel_cause = CASE WHEN given.keep IS NULL THEN cancel_cause END,
+            cancelling = NULL, keep_after_cancel = NULL,
             claimed_at = NULL, worker = NULL, exchange = NULL,
             attempts = given.attempts, interruptions = given.interruptions,
             crashes = given.crashes, crash_streak = given.crash_streak, suspect = given.suspect,
             output = given.output, history = given.history
-        FROM unnest(places, settlements) AS given (place) WHERE jobs.ctid = given.place
-        RETURNING jobs.queue, jobs.finished_at
+        FROM unnest(places, settlements) WITH ORDINALITY AS given (place)
+        WHERE jobs.ctid = given.place
+        RETURNING jobs.id, jobs.queue, given.ordinality, jobs.finished_at IS NOT NULL AS final,
+            key IS NOT NULL OR parents IS NOT NULL OR awaited AS entangled
     )
-    SELECT ARRAY(SELECT DISTINCT queue::text FROM settled WHERE finished_at IS NULL) INTO woken;
+    SELECT
+        ARRAY(
+            SELECT queue::text FROM settled GROUP BY queue
+            HAVING NOT bool_and(final)
+                OR (SELECT concurrency FROM queue_settings WHERE name = queue) IS NOT NULL
+        ),
+        ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality)
+    INTO woken, ended;
+
+    FOREACH job_id IN ARRAY ended LOOP
+        SELECT done.budget, done.woken INTO budget, woken
+        FROM run_releases(after_end(job_id, true), budget, woken) AS done;
+    END LOOP;
 END $$;
 
 -- Settles a run in its handler's transaction. A stale run aborts that transaction, so that its
@@ -111,13 +133,17 @@ CREATE FUNCTION {schema}.settle_in_transaction(settlements {schema}.settlement[]
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     run settlement := settlements[1];
+    job record;
+    woken text[];
 BEGIN
-    PERFORM FROM jobs
+    SELECT queue::text, key IS NOT NULL OR awaited AS releases INTO job FROM jobs
     WHERE id = run.job AND coalesce(worker = run.worker AND exchange = run.exchange, false)
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RAISE 'this run no longer owns job %', run.job USING ERRCODE = 'WD001';
     END IF;
     PERFORM pg_advisory_xact_lock_shared(handler_lock(run.job));
-    RETURN (SELECT woken FROM apply_settlements(settlements));
+    woken := (SELECT applied.woken FROM apply_settlements(settlements, 0) AS applied);
+    -- Some worker has to come and do the releases.
+    RETURN CASE WHEN job.releases THEN woken || job.queue ELSE woken END;
 END $$;

@@ -49,25 +49,138 @@ CREATE TABLE {schema}.jobs (
     options text,
     checkpoint text,
     output text,
-    history text
+    history text,
+
+    -- The rest is null unless a feature needs it, and so takes no room.
+    -- Its unique key, unless that has a window; and the holder that it replaced.
+    unique_key text COLLATE "C",
+    replaced uuid,
+    key text COLLATE "C",
+    key_limit bigint,
+    -- Set while it waits in its key's line.
+    turn bigint,
+    parents uuid[],
+    parents_left integer,
+    -- Set if a parent's failure cancels it.
+    keep_after_parent bigint,
+    -- Whether its end must look for dependants.
+    awaited boolean,
+    -- How often it has been admitted again.
+    retries integer,
+    -- 'requested', 'replaced' or 'parent'; and the other job, for the last two.
+    cancel_cause text,
+    cancelled_by uuid,
+    -- Set while it is running and is to be cancelled: the worker to tell, and the time to keep it.
+    cancelling uuid,
+    keep_after_cancel bigint
 ) WITH (
     -- Every job leaves dead entries at the head of an index, where claims start. Truncating would
     -- lock the table.
     autovacuum_vacuum_scale_factor = 0.05, vacuum_index_cleanup = on, vacuum_truncate = off
 );
 
--- A job is in exactly one of these.
+-- A job that does not wait is in exactly one of these.
 CREATE INDEX jobs_scheduled ON {schema}.jobs (queue, due_at, id) WHERE state = 'scheduled';
 CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, priority DESC, due_at, id)
     WHERE state = 'ready';
-CREATE INDEX jobs_running ON {schema}.jobs (worker, exchange) WHERE worker IS NOT NULL;
+CREATE INDEX jobs_running ON {schema}.jobs (worker, queue, exchange) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_final ON {schema}.jobs (expires_at) WHERE expires_at IS NOT NULL;
+
+-- A plain job that completes is never in any of these. Only listings name key_limit in a
+-- condition, so nothing else can use jobs_by_key.
+CREATE INDEX jobs_in_line ON {schema}.jobs (key, turn) WHERE turn IS NOT NULL;
+CREATE INDEX jobs_cancelling ON {schema}.jobs (cancelling) WHERE cancelling IS NOT NULL;
+CREATE INDEX jobs_by_key ON {schema}.jobs (key, id) WHERE key_limit IS NOT NULL;
+CREATE INDEX jobs_by_state ON {schema}.jobs (state, id)
+    WHERE state IN ('waiting', 'failed', 'cancelled');
+
+CREATE SEQUENCE {schema}.turns;
+
+-- Without a window, a key is free once its holder is final, so a job's end need not touch this.
+CREATE TABLE {schema}.unique_keys (
+    key text COLLATE "C" PRIMARY KEY,
+    holder uuid NOT NULL,
+    expires_at bigint
+) WITH (vacuum_truncate = off);
+CREATE INDEX unique_keys_windows ON {schema}.unique_keys (expires_at) WHERE expires_at IS NOT NULL;
+
+-- The keys that have jobs in progress. A count is too high until the releases for it are done.
+CREATE TABLE {schema}.keys (
+    name text COLLATE "C" PRIMARY KEY,
+    in_progress bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- A dependant waits for the end that follows this many retries of its parent. A row is changed
+-- only under the lock on its dependant.
+CREATE TABLE {schema}.waits (
+    parent uuid,
+    dependant uuid,
+    retries integer NOT NULL,
+    PRIMARY KEY (parent, dependant)
+) WITH (vacuum_truncate = off);
+
+-- A dependant that is not final keeps its parent from being pruned. Pruning takes such a parent's
+-- expires_at away, and marks one of its pins as parked; it gets it back when that pin goes.
+CREATE TABLE {schema}.pins (
+    parent uuid,
+    dependant uuid,
+    parked boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (parent, dependant)
+) WITH (vacuum_truncate = off);
+
+-- Something to do for the jobs that wait. There are three sorts:
+--
+-- 1. key: move its line, after giving up one place if freed.
+-- 2. parent, retries and state: tell its dependants of that end.
+-- 3. parent alone: look at it, because it has gained or lost a dependant.
+CREATE TYPE {schema}.release AS (
+    key text COLLATE "C", freed boolean, parent uuid, retries integer, state text
+);
+
+-- The releases that a call could not do itself. Adding one never waits for a lock.
+CREATE TABLE {schema}.releases (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    release {schema}.release NOT NULL
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+
+-- The lock on a row is held to claim from a queue that has a limit. claims is the sum of its
+-- recent_claims.
+CREATE TABLE {schema}.queue_settings (
+    name text COLLATE "C" PRIMARY KEY,
+    paused boolean NOT NULL DEFAULT false,
+    concurrency bigint,
+    rate_jobs bigint,
+    rate_period bigint,
+    claims bigint NOT NULL DEFAULT 0
+) WITH (vacuum_truncate = off);
+
+-- The claims that count against a queue's rate, by the time at which they cease to.
+CREATE TABLE {schema}.recent_claims (
+    queue text COLLATE "C",
+    expires_at bigint,
+    claims bigint NOT NULL,
+    PRIMARY KEY (queue, expires_at)
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.schedules (
+    name text COLLATE "C" PRIMARY KEY,
+    timing text NOT NULL,
+    template text NOT NULL,
+    next_at bigint NOT NULL
+) WITH (vacuum_truncate = off);
+CREATE INDEX schedules_due ON {schema}.schedules (next_at);
 
 -- A worker's record is two rows, so that its heartbeats and its exchanges never lock the same one.
 CREATE TABLE {schema}.workers (
     id uuid PRIMARY KEY,
     name text NOT NULL,
+    queues text[] NOT NULL,
+    kinds text[] NOT NULL,
+    details text NOT NULL,
+    lease bigint NOT NULL,
+    joined_at bigint NOT NULL,
     expires_at bigint NOT NULL,
+    phase smallint NOT NULL DEFAULT 0,
     stopping boolean NOT NULL DEFAULT false,
     gone boolean NOT NULL DEFAULT false
 ) WITH (vacuum_truncate = off);
@@ -78,7 +191,13 @@ CREATE TABLE {schema}.exchanges (
     worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
     number bigint NOT NULL DEFAULT 0,
     stale uuid[] NOT NULL DEFAULT '{}',
-    locked uuid[] NOT NULL DEFAULT '{}'
+    locked uuid[] NOT NULL DEFAULT '{}',
+    woken text[] NOT NULL DEFAULT '{}'
+) WITH (vacuum_truncate = off);
+
+-- Apart from the worker's record, so that a request can hold up no heartbeat.
+CREATE TABLE {schema}.stop_requests (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE
 ) WITH (vacuum_truncate = off);
 
 -- A queue's statistics are nearly always wrong, so the functions leave the planner no choice:

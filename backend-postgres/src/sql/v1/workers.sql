@@ -64,5 +64,38 @@ CREATE FUNCTION {schema}.settle_orphans(
 BEGIN
     -- Rescuers take turns, or each would lock some of the jobs and wait for the rest.
     PERFORM await_fences(ARRAY(SELECT DISTINCT worker FROM unnest(settlements)));
-    SELECT * INTO stale, locked, woken FROM apply_settlements(settlements);
+    SELECT * INTO stale, locked, woken FROM apply_settlements(settlements, full_budget());
+END $$;
+
+CREATE FUNCTION {schema}.heartbeat(
+    worker_id uuid, new_phase smallint,
+    OUT live boolean, OUT present bigint, OUT cancelled uuid[], OUT stop boolean,
+    OUT next_tick bigint
+) LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    present := now_ms();
+    UPDATE workers SET expires_at = greatest(expires_at, present + lease),
+        phase = greatest(phase, new_phase), stopping = stopping OR new_phase > 0
+    WHERE id = worker_id AND NOT gone;
+    live := FOUND;
+    cancelled := ARRAY(SELECT id FROM jobs WHERE cancelling = worker_id AND live LIMIT 1000);
+    stop := live AND EXISTS (SELECT FROM stop_requests WHERE worker = worker_id);
+    next_tick := (SELECT next_at FROM schedules ORDER BY next_at LIMIT 1);
+END $$;
+
+CREATE FUNCTION {schema}.request_stop(worker_id uuid) RETURNS boolean
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM FROM workers WHERE id = worker_id AND NOT gone FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO stop_requests VALUES (worker_id) ON CONFLICT DO NOTHING;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION {schema}.count_held(worker_id uuid) RETURNS bigint
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM jobs WHERE worker = worker_id);
 END $$;

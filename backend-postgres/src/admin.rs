@@ -1,0 +1,87 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sqlx::postgres::PgBindIterExt;
+use winddown_core::store::{
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
+    WorkerId,
+};
+use winddown_core::{JobId, JobState, Result};
+
+use crate::decode::{self, get};
+use crate::uuid::Uuid;
+use crate::{PostgresStore, encode};
+
+#[async_trait]
+impl AdminStore for PostgresStore {
+    async fn now(&self) -> Result<UnixMs> {
+        get(decode::last(&self.connections.run(self.shared.statements.now.query()).await?)?, 0)
+    }
+
+    async fn list(&self, query: Arc<Query>) -> Result<Page> {
+        let query = (self.shared.statements.list.query())
+            .bind(&query.queue)
+            .bind(&query.kind)
+            .bind(&query.key)
+            .bind(query.states.iter().map(|state| state.as_str()).bind_iter())
+            .bind(query.before.map(Uuid::from))
+            .bind(encode::limit(query.limit));
+        decode::page(&self.connections.run(query).await?)
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        let query = (self.shared.statements.change.query())
+            .bind(jobs.iter().copied().map(Uuid::from).bind_iter())
+            .bind(states.iter().map(|state| state.as_str()).bind_iter());
+        let rows = self.connections.run(encode::action(query, action)).await?;
+        let row = decode::last(&rows)?;
+        self.wake(decode::woken(row)?.iter().map(String::as_str).collect()).await;
+        decode::ids(row, "changed")
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        let rows = self.connections.run(self.shared.statements.queues.query()).await?;
+        rows.iter().map(decode::queue).collect()
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        let query = self.shared.statements.configure.query().bind(queue);
+        self.connections.run(encode::setting(query, setting)).await?;
+        self.wake(vec![queue]).await;
+        Ok(())
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        let rows = self.connections.run(self.shared.statements.workers.query()).await?;
+        rows.iter().map(decode::worker).collect()
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        let query = self.shared.statements.request_stop.query().bind(Uuid::from(worker));
+        get(decode::last(&self.connections.run(query).await?)?, 0)
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        let query = (self.shared.statements.put_schedule.query())
+            .bind(&schedule.name)
+            .bind(&schedule.timing)
+            .bind(&schedule.template)
+            .bind(schedule.next_at);
+        self.connections.run(query).await.map(drop)
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        let query = self.shared.statements.remove_schedule.query().bind(name);
+        Ok(!self.connections.run(query).await?.is_empty())
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        let query = self.shared.statements.schedules.query().bind(after).bind(encode::limit(limit));
+        self.connections.run(query).await?.iter().map(decode::schedule).collect()
+    }
+}

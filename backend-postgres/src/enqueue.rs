@@ -1,0 +1,52 @@
+//! An enqueue, on whichever connection it is made.
+
+use sqlx::postgres::PgRow;
+use winddown_core::Result;
+use winddown_core::store::{Collision, NewJob};
+
+use crate::decode::{self, get};
+use crate::encode;
+use crate::hints::TransactionId;
+use crate::sql::{Query, Statements};
+
+/// Whose transaction a write is made in.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    Store,
+    /// It may stay open for any time, so it must take no lock that workers wait for.
+    Application,
+}
+
+/// What an enqueue did.
+pub(crate) struct Enqueued {
+    pub(crate) transaction: TransactionId,
+    pub(crate) collisions: Vec<Collision>,
+    /// The queues of other jobs that it released.
+    woken: Vec<String>,
+}
+
+/// Plain jobs are inserted all at once. Any others need the slower way, one by one.
+pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
+    if jobs.iter().all(|job| job.unique.is_none() && job.parents.is_none() && job.key.is_none()) {
+        return encode::plain_jobs(statements.enqueue.query(), jobs);
+    }
+    encode::jobs(statements.admit.query(), jobs).bind(owner == Owner::Application)
+}
+
+impl Enqueued {
+    pub(crate) fn read(rows: &[PgRow]) -> Result<Self> {
+        let row = decode::last(rows)?;
+        let pairs = decode::ids(row, "collided")?.into_iter().zip(decode::ids(row, "holders")?);
+        let collisions = pairs.map(|(job, holder)| Collision::builder().job(job).holder(holder));
+        Ok(Self {
+            transaction: get(row, 0)?,
+            collisions: collisions.map(|collision| collision.build()).collect(),
+            woken: decode::woken(row)?,
+        })
+    }
+
+    /// The queues whose workers are to be woken.
+    pub(crate) fn queues<'a>(&'a self, jobs: &'a [NewJob]) -> Vec<&'a str> {
+        jobs.iter().map(|job| &job.queue).chain(&self.woken).map(String::as_str).collect()
+    }
+}

@@ -1,0 +1,2 @@
+SELECT pg_current_xact_id()::text::bigint, collided, holders, woken
+FROM {schema}.admit({new_jobs}, CASE WHEN $16 THEN 0 ELSE {schema}.full_budget() END)

@@ -1,0 +1,1 @@
+SELECT {schema}.request_stop($1)

@@ -1,0 +1,238 @@
+CREATE TYPE {schema}.new_job AS (
+    id uuid, queue text, kind text, args text, options text, priority smallint,
+    due_time bigint, delay bigint,
+    unique_key text, unique_window bigint, keep_replaced bigint,
+    key text, key_limit bigint, parents uuid[], keep_after_parent bigint
+);
+
+-- Locks unique keys, in an order that two calls agree on. One that is new gets a lapsed window.
+--
+-- This may wait for an application's transaction, so it comes before any lock that a worker needs.
+CREATE FUNCTION {schema}.lock_unique_keys(names text[]) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    INSERT INTO unique_keys
+    SELECT name, '00000000-0000-0000-0000-000000000000', 0
+    FROM unnest(names) AS name WHERE name IS NOT NULL GROUP BY name ORDER BY name COLLATE "C"
+    ON CONFLICT (key) DO UPDATE SET holder = unique_keys.holder WHERE false;
+END $$;
+
+CREATE FUNCTION {schema}.holder_of(name text, present bigint) RETURNS uuid
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT holder FROM unique_keys WHERE key = name AND coalesce(
+            expires_at > present, (SELECT finished_at IS NULL FROM jobs WHERE id = holder)
+        )
+    );
+END $$;
+
+-- Locks a job if it is pending.
+CREATE FUNCTION {schema}.lock_pending(job_id uuid) RETURNS boolean
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    IF NOT is_pending((SELECT state FROM jobs WHERE id = job_id)) THEN
+        RETURN false;
+    END IF;
+    BEGIN
+        PERFORM FROM jobs WHERE id = job_id AND is_pending(state) FOR NO KEY UPDATE;
+        IF NOT FOUND THEN
+            -- A job that was claimed meanwhile stays locked, unless this block is undone.
+            RAISE no_data_found;
+        END IF;
+        RETURN true;
+    EXCEPTION WHEN no_data_found THEN
+        RETURN false;
+    END;
+END $$;
+
+-- The first of these parents that has failed or been cancelled.
+CREATE FUNCTION {schema}.first_failure(ids uuid[]) RETURNS uuid LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT parent FROM unnest(ids) WITH ORDINALITY AS given (parent, number)
+        WHERE (SELECT state FROM jobs WHERE id = parent) IN ('failed', 'cancelled')
+        ORDER BY number LIMIT 1
+    );
+END $$;
+
+-- Makes a job that is new or retried wait for its parents, and then for its key. The caller keeps
+-- the parents from being deleted, and has to look at those that are returned as awaited.
+CREATE FUNCTION {schema}.wait_for_parents(
+    job_id uuid, ids uuid[], keep bigint, OUT made {schema}.release[], OUT awaited uuid[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    failure uuid;
+    their_retries integer[];
+BEGIN
+    -- One statement, or a parent could fail between two and be taken for completed.
+    SELECT (array_agg(id ORDER BY number) FILTER (WHERE state IN ('failed', 'cancelled')))[1],
+        coalesce(array_agg(id) FILTER (WHERE finished_at IS NULL), '{}'),
+        array_agg(coalesce(retries, 0)) FILTER (WHERE finished_at IS NULL)
+    INTO failure, awaited, their_retries
+    FROM unnest(ids) WITH ORDINALITY AS given (parent, number), LATERAL (
+        SELECT id, state, finished_at, retries FROM jobs WHERE id = parent LIMIT 1
+    ) AS stored;
+
+    IF failure IS NOT NULL AND keep IS NOT NULL THEN
+        made := cancel(job_id, 'parent', failure, keep);
+        awaited := '{}';
+        RETURN;
+    END IF;
+    INSERT INTO pins (parent, dependant) SELECT unnest(ids), job_id;
+    IF awaited = '{}' THEN
+        made := (join_line(job_id)).made;
+        RETURN;
+    END IF;
+    INSERT INTO waits SELECT unnest(awaited), job_id, unnest(their_retries);
+    UPDATE jobs SET parents_left = cardinality(wait_for_parents.awaited) WHERE id = job_id;
+    made := '{}';
+END $$;
+
+-- Keeps stored parents from being deleted, and refuses one that is unknown. This lock is in the way
+-- of no claim or settlement, and pruning skips it.
+CREATE FUNCTION {schema}.hold_parents(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    missing uuid := (
+        SELECT parent FROM unnest(ids) AS parent
+        WHERE (SELECT true FROM jobs WHERE id = parent FOR KEY SHARE) IS NULL LIMIT 1
+    );
+BEGIN
+    IF missing IS NOT NULL THEN
+        RAISE '%', missing USING ERRCODE = 'WD002';
+    END IF;
+END $$;
+
+-- Stores jobs one by one. The collisions are the pairs of collided and holders.
+CREATE FUNCTION {schema}.admit(
+    new_jobs {schema}.new_job[], budget integer,
+    OUT collided uuid[], OUT holders uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint;
+    job new_job;
+    is_new boolean;
+    other uuid;
+    due bigint;
+    added uuid[] := '{}';
+    unended uuid[] := '{}';
+    admitted record;
+    made release[] := '{}';
+    one release;
+BEGIN
+    collided := '{}';
+    holders := '{}';
+    woken := '{}';
+    PERFORM lock_unique_keys(ARRAY(
+        SELECT unique_key FROM unnest(new_jobs) AS given
+        WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
+    ));
+    -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
+    PERFORM hold_parents(ARRAY(
+        SELECT mention.id
+        FROM unnest(new_jobs) WITH ORDINALITY AS given,
+            unnest(given.parents || given.id) WITH ORDINALITY AS mention (id, number)
+        WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
+        GROUP BY mention.id
+        HAVING min(given.ordinality) FILTER (WHERE mention.number <= cardinality(given.parents))
+            <= coalesce(min(given.ordinality) FILTER (WHERE mention.id = given.id), 1e9)
+        ORDER BY min(ARRAY[given.ordinality, mention.number])
+    ));
+    present := now_ms();
+
+    FOREACH job IN ARRAY new_jobs LOOP
+        SELECT replaced INTO other FROM jobs WHERE id = job.id;
+        is_new := NOT FOUND;
+        IF is_new AND job.unique_key IS NOT NULL THEN
+            other := holder_of(job.unique_key, present);
+            IF other IS NOT NULL AND job.keep_replaced IS NULL THEN
+                is_new := false;
+            ELSIF other IS NOT NULL AND lock_pending(other) THEN
+                SELECT done.budget, done.woken INTO budget, woken FROM run_releases(
+                    cancel(other, 'replaced', job.id, job.keep_replaced), budget, woken
+                ) AS done;
+            ELSE
+                other := NULL;
+            END IF;
+        END IF;
+        IF other IS NOT NULL THEN
+            collided := collided || job.id;
+            holders := holders || other;
+        END IF;
+        CONTINUE WHEN NOT is_new;
+
+        IF job.unique_key IS NOT NULL THEN
+            UPDATE unique_keys SET holder = job.id, expires_at = present + job.unique_window
+            WHERE key = job.unique_key;
+        END IF;
+        due := coalesce(job.due_time, present + job.delay);
+        INSERT INTO jobs (
+            id, queue, kind, args, options, priority, created_at, due_at, state, turn,
+            unique_key, replaced, key, key_limit, parents, keep_after_parent
+        ) VALUES (
+            job.id, job.queue, job.kind, job.args, job.options, job.priority, present, due,
+            CASE WHEN job.key IS NULL AND job.parents IS NULL
+                THEN state_when_due(due) ELSE 'waiting' END,
+            CASE WHEN job.key IS NOT NULL AND job.parents IS NULL THEN nextval('turns') END,
+            CASE WHEN job.unique_window IS NULL THEN job.unique_key END,
+            other, job.key, job.key_limit, job.parents, job.keep_after_parent
+        ) ON CONFLICT (id) DO NOTHING;
+        CONTINUE WHEN NOT FOUND;
+
+        added := added || job.id;
+        IF job.parents IS NOT NULL THEN
+            admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
+            FOREACH other IN ARRAY admitted.awaited LOOP
+                unended := unended || other;
+            END LOOP;
+            FOREACH one IN ARRAY admitted.made LOOP
+                made := made || one;
+            END LOOP;
+        ELSIF job.key IS NOT NULL THEN
+            made := made || (job.key, false, NULL, NULL, NULL)::release;
+        END IF;
+    END LOOP;
+
+    IF unended <> '{}' THEN
+        -- No one else can see the parents of this call yet, so they need no release.
+        UPDATE jobs SET awaited = true
+        WHERE id = ANY (ARRAY(SELECT unnest(unended) INTERSECT SELECT unnest(added)));
+        unended := ARRAY(SELECT unnest(unended) EXCEPT SELECT unnest(added) ORDER BY 1);
+        PERFORM lock_briefly(unended[:budget]);
+    END IF;
+    -- None of these frees a place, so each is needed only once.
+    made := ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
+    woken := (SELECT done.woken FROM run_releases(made, budget, woken) AS done);
+END $$;
+
+-- Locks those of these jobs that it can within a moment, so that fewer releases have to be stored.
+CREATE FUNCTION {schema}.lock_briefly(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    busy uuid[] := ARRAY(
+        SELECT job_id FROM unnest(ids) AS job_id
+        WHERE (SELECT true FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED) IS NULL
+    );
+BEGIN
+    IF busy <> '{}' THEN
+        PERFORM await_jobs(busy);
+    END IF;
+END $$;
+
+-- Enqueues a schedule's jobs. It gives way to a transaction that has one of their unique keys,
+-- since it would otherwise hold up the worker's rescues.
+CREATE FUNCTION {schema}.fire(
+    new_jobs {schema}.new_job[], schedule text, read_timing text, read_at bigint, new_at bigint,
+    OUT fired boolean, OUT woken text[]
+) LANGUAGE plpgsql {settings} SET lock_timeout = '500ms' AS $$
+BEGIN
+    UPDATE schedules SET next_at = new_at
+    WHERE name = schedule AND coalesce(timing = read_timing AND next_at = read_at, false);
+    fired := FOUND;
+    woken := '{}';
+    IF fired THEN
+        woken := (admit(new_jobs, full_budget())).woken;
+    END IF;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    fired := false;
+    woken := '{}';
+END $$;
