@@ -6,12 +6,15 @@
 
 mod connecting;
 mod hints;
+mod limits;
 mod locks;
 mod migrations;
 mod plans;
 mod pool;
 mod pooler;
+mod releases;
 mod support;
 mod tls;
 mod transactions;
+mod unique;
 mod working;

@@ -104,6 +104,7 @@ async fn a_role_needs_only_the_documented_rights() -> Result<()> {
 
     PostgresStore::connect(&server.url()).await?;
     let grants = "GRANT USAGE ON SCHEMA winddown TO app; \
+                  GRANT USAGE ON ALL SEQUENCES IN SCHEMA winddown TO app; \
                   GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA winddown TO app";
     execute(&server.url(), grants).await?;
     exercise(&PostgresStore::connect(&with_parameter(&url, "verify_only", "true")).await?).await?;

@@ -7,6 +7,10 @@ use crate::support::*;
 
 const BATCH: i64 = 100;
 
+/// How many rows of `jobs` and entries of its indexes the transaction has read.
+const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
+                    WHERE relnamespace = 'winddown'::regnamespace AND relname LIKE 'jobs%'";
+
 /// Claims a batch, checkpoints it, and finishes it; then looks for orphans, and prunes.
 const CYCLE: &str = "
     CREATE TEMP TABLE claimed ON COMMIT DROP AS
@@ -43,15 +47,13 @@ fn fill(each: i64) -> String {
 
 /// How many rows of `jobs` and entries of its indexes one cycle reads.
 async fn cost(connection: &mut PgConnection) -> Result<i64> {
-    let read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
-                WHERE relnamespace = 'winddown'::regnamespace AND relname LIKE 'jobs%'";
     let me = format!("'{}'::uuid", winddown_core::store::WorkerId::generate());
-    let join = "INSERT INTO winddown.workers VALUES (:me, '', 0); \
+    let join = "INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0); \
                 INSERT INTO winddown.exchanges VALUES (:me);";
     let mut cycle = connection.begin().await?;
-    let before: i64 = sqlx::query_scalar(read).fetch_one(&mut *cycle).await?;
+    let before: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
     cycle.execute(AssertSqlSafe(format!("{join} {CYCLE}").replace(":me", &me))).await?;
-    let after: i64 = sqlx::query_scalar(read).fetch_one(&mut *cycle).await?;
+    let after: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
     let claimed = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM claimed");
     assert_eq!(claimed.fetch_one(&mut *cycle).await?, BATCH);
     cycle.commit().await?;
@@ -90,5 +92,55 @@ async fn calls_read_no_more_rows_however_wrong_the_statistics_are() -> Result<()
             assert!((BATCH..30 * BATCH).contains(&read), "statistics {statistics}: read {read}");
         }
     }
+    Ok(())
+}
+
+/// Ends a parent and the head of a line, under a limit; then lists, and reads the backlog.
+const FEATURES: &str = "
+    INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0);
+    INSERT INTO winddown.exchanges VALUES (:me);
+    SELECT FROM winddown.configure('default', 'concurrency', 1000, NULL);
+    SELECT FROM winddown.admit(ARRAY[
+        (:parent, 'default', 'work', '{}', NULL, 9, NULL, 0, :me::text, NULL, NULL, 'line', 1000,
+            NULL, NULL),
+        (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, 'long', 1,
+            ARRAY[:parent], 0)
+    ]::winddown.new_job[], 3000);
+    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{work}', true);
+    SELECT FROM winddown.heartbeat(:me, 0::smallint);
+    SELECT FROM winddown.list(NULL, NULL, 'line', '{}', NULL, 10);
+    SELECT FROM winddown.list(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
+    SELECT FROM winddown.ready_heads();
+    SELECT FROM winddown.exchange(:me, 2, '{}',
+        ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
+            ::winddown.settlement[],
+        '{}', '{}', '{}', false);
+    SELECT FROM winddown.change(ARRAY[:parent], '{}', 'retry', NULL, NULL);
+    SELECT FROM winddown.change(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
+
+#[tokio::test]
+async fn keys_dependants_and_listings_read_no_unrelated_rows() -> Result<()> {
+    let line = "INSERT INTO winddown.jobs (kind, args, state, key, key_limit, turn) \
+                SELECT 'work', '{}', 'waiting', 'long', 1, nextval('winddown.turns') \
+                FROM generate_series(1, 5000); INSERT INTO winddown.keys VALUES ('long', 1)";
+    let database = Database::new().await?;
+    database.store().await?;
+    let mut connection = database.connection().await?;
+    connection.execute("ALTER TABLE winddown.jobs SET (autovacuum_enabled = off)").await?;
+    for (round, history) in ["", &fill(5000), line, "ANALYZE"].into_iter().enumerate() {
+        connection.execute(AssertSqlSafe(history)).await?;
+        // With the plans that were made for an empty table, and with new ones.
+        for connection in [&mut connection, &mut database.connection().await?] {
+            let id = || format!("'{}'::uuid", winddown_core::JobId::generate());
+            let sql = FEATURES.replace(":me", &id()).replace(":parent", &id());
+            let mut cycle = connection.begin().await?;
+            let before: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            cycle.execute(AssertSqlSafe(sql)).await?;
+            let after: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            cycle.commit().await?;
+            assert!((1..500).contains(&(after - before)), "round {round}: {}", after - before);
+        }
+    }
+    assert_eq!(database.count("winddown.jobs WHERE cancel_cause = 'parent'").await?, 8);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use url::Url;
-use winddown_core::store::JobStore;
+use winddown_core::store::{Action, AdminStore, JobStore, QueueSetting};
 use winddown_core::{Error, JobState};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::servers::{Folder, Postgres, Program, Server};
@@ -91,5 +91,24 @@ async fn a_pooler_refusing_a_password_is_an_error_that_a_retry_will_not_cure() -
     let pooler = Pooler::start()?;
     let result = PostgresStore::connect(&with_login(&pooler.url, "postgres", "wrong")).await;
     assert!(matches!(result, Err(Error::Store { .. })), "{result:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pause_and_a_cancel_reach_a_worker_that_cannot_listen() -> Result<()> {
+    let pooler = Pooler::start()?;
+    let store = PostgresStore::connect(&pooler.url).await?;
+    let worker = join(&store).await?;
+    let (running, ready) = (enqueue(&store).await?, enqueue(&store).await?);
+
+    store.configure("default", QueueSetting::Paused(true)).await?;
+    assert_eq!(claim(&*worker, 1, 1).await?, []);
+    store.configure("default", QueueSetting::Paused(false)).await?;
+    assert_eq!(claim(&*worker, 2, 1).await?[0].job, running);
+
+    let cancelled = store.change(&[running, ready], &[], Action::Cancel { keep: HOUR }).await?;
+    assert_eq!(cancelled, [running, ready]);
+    assert_eq!(worker.heartbeat(0).await?.cancelled, [running]);
+    assert_eq!(claim(&*worker, 3, 1).await?, []);
     Ok(())
 }

@@ -10,7 +10,8 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
-    Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerId, WorkerInfo, WorkerStore,
+    Claim, Collision, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction,
+    Want, WorkerId, WorkerInfo, WorkerStore, Write,
 };
 use winddown_core::{Job, JobId, JobState};
 use winddown_postgres::PostgresStore;
@@ -18,6 +19,7 @@ use winddown_testkit::servers::Postgres;
 
 /// Far above what anything takes on a loaded machine, and below the server's statement timeout.
 const LIMIT: Duration = Duration::from_secs(45);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 const CHILD_VARIABLE: &str = "WINDDOWN_TEST_CHILD_URL";
 
 /// An empty database on the shared server, which is removed when this is dropped.
@@ -55,6 +57,21 @@ impl Database {
     /// Changes a setting for its later sessions.
     pub(crate) async fn set(&self, assignment: &str) -> Result<()> {
         self.execute(&format!("ALTER DATABASE {} SET {assignment}", self.name)).await
+    }
+
+    /// A new connection, in a transaction.
+    pub(crate) async fn begin(&self) -> Result<PgConnection> {
+        let mut connection = self.connection().await?;
+        connection.execute("BEGIN").await?;
+        Ok(connection)
+    }
+
+    /// Checks that nothing is left of keys, dependants and releases.
+    pub(crate) async fn check_tidy(&self) -> Result<()> {
+        for table in ["keys", "waits", "pins", "releases"] {
+            ensure!(self.count(&format!("winddown.{table}")).await? == 0, "{table} has rows");
+        }
+        Ok(())
     }
 
     /// The number of rows in `from`, as a new connection sees it.
@@ -152,10 +169,36 @@ pub(crate) fn job() -> NewJob {
     NewJob::builder().id(JobId::generate()).queue("default").kind("work").args("{}").build()
 }
 
-pub(crate) async fn enqueue(store: &PostgresStore) -> Result<JobId> {
-    let job = job();
+/// A job of a key that allows one at a time.
+pub(crate) fn keyed(name: &str) -> NewJob {
+    let mut job = job();
+    job.key = Some(Key::builder().name(name).limit(1).build());
+    job
+}
+
+/// A job that is cancelled unless these complete.
+pub(crate) fn dependant(parents: &[JobId]) -> NewJob {
+    let mut job = job();
+    job.parents = Some(Parents::builder().ids(parents.to_vec()).cancel(HOUR).build());
+    job
+}
+
+pub(crate) async fn add(store: &PostgresStore, job: NewJob) -> Result<JobId> {
     store.enqueue([job.clone()].into()).await?;
     Ok(job.id)
+}
+
+/// Makes a write in a transaction, and leaves that open.
+pub(crate) async fn write(
+    store: &PostgresStore,
+    connection: &mut PgConnection,
+    write: Write,
+) -> Result<Vec<Collision>> {
+    Ok(connection.apply(Ok((Arc::new(store.clone()), write)), |collisions| collisions).await?)
+}
+
+pub(crate) async fn enqueue(store: &PostgresStore) -> Result<JobId> {
+    add(store, job()).await
 }
 
 pub(crate) async fn state(store: &PostgresStore, id: JobId) -> Result<JobState> {
@@ -190,8 +233,11 @@ pub(crate) async fn claim(
 }
 
 pub(crate) fn completion(claim: &Claim) -> Settlement {
-    let keep = Duration::from_secs(3600);
-    let next = Next::Finish { state: JobState::Completed, output: None, keep };
+    finish(claim, JobState::Completed, HOUR)
+}
+
+pub(crate) fn finish(claim: &Claim, state: JobState, keep: Duration) -> Settlement {
+    let next = Next::Finish { state, output: None, keep };
     Settlement::builder().job(claim.job).token(claim.token).next(next).build()
 }
 

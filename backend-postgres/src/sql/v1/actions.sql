@@ -1,7 +1,7 @@
 -- Locks those of these jobs that an action may apply to, with all else that it needs.
 --
--- Workers may need some of them. So it lets go of all when one is locked, and tries again, for about
--- five seconds. That also breaks any deadlock before the server would abort one side of it.
+-- Workers may need some of them. So it lets go of all when one is locked, and tries again, for
+-- about five seconds. That also breaks a deadlock before the server would abort one side of it.
 CREATE FUNCTION {schema}.lock_for_action(ids uuid[], action text) RETURNS uuid[]
 LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
 DECLARE
@@ -18,7 +18,9 @@ BEGIN
         );
         BEGIN
             IF action IN ('retry', 'delete') THEN
-                PERFORM lock_unique_keys(ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (targets)));
+                PERFORM lock_unique_keys(
+                    ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (targets))
+                );
             END IF;
             IF action = 'retry' THEN
                 PERFORM FROM jobs
@@ -28,7 +30,9 @@ BEGIN
             IF action = 'delete' THEN
                 RETURN ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR UPDATE);
             END IF;
-            RETURN ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE);
+            RETURN ARRAY(
+                SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE
+            );
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             PERFORM pg_sleep(0.05);
         END;
@@ -65,8 +69,10 @@ DECLARE
 BEGIN
     IF is_pending(job.state) THEN
         made := cancel(job.id, 'requested', NULL, 0);
-    ELSIF EXISTS (SELECT FROM waits WHERE parent = job.id) THEN
-        -- A release that was only to look at it would find nothing.
+        job.state := 'cancelled';
+    END IF;
+    -- A stored release that is only to look at it will find nothing.
+    IF NOT sees_commits() OR EXISTS (SELECT FROM waits WHERE parent = job.id) THEN
         made := made || (NULL, NULL, job.id, coalesce(job.retries, 0), job.state)::release;
     END IF;
     DELETE FROM unique_keys WHERE key = job.unique_key AND holder = job.id;
@@ -99,7 +105,8 @@ BEGIN
         IF action = 'cancel' AND is_pending(job.state) THEN
             made := cancel(job_id, 'requested', NULL, span);
         ELSIF action = 'cancel' AND job.state = 'running' AND job.cancelling IS NULL THEN
-            UPDATE jobs SET cancel_cause = 'requested', cancelling = worker, keep_after_cancel = span
+            UPDATE jobs SET cancel_cause = 'requested', cancelling = worker,
+                keep_after_cancel = span
             WHERE id = job_id;
             made := '{}';
         ELSIF action = 'reschedule' AND is_pending(job.state) THEN

@@ -129,14 +129,18 @@ BEGIN
     ));
     -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
     PERFORM hold_parents(ARRAY(
-        SELECT mention.id
-        FROM unnest(new_jobs) WITH ORDINALITY AS given,
-            unnest(given.parents || given.id) WITH ORDINALITY AS mention (id, number)
-        WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
-        GROUP BY mention.id
-        HAVING min(given.ordinality) FILTER (WHERE mention.number <= cardinality(given.parents))
-            <= coalesce(min(given.ordinality) FILTER (WHERE mention.id = given.id), 1e9)
-        ORDER BY min(ARRAY[given.ordinality, mention.number])
+        WITH fresh AS (
+            SELECT id, parents, ordinality AS rank
+            FROM unnest(new_jobs) WITH ORDINALITY AS given
+            WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
+        ), mentions AS (
+            SELECT parent, rank, number, true AS as_parent
+            FROM fresh, unnest(parents) WITH ORDINALITY AS named (parent, number)
+            UNION ALL SELECT id, rank + 1, 0, false FROM fresh
+        )
+        SELECT parent FROM (
+            SELECT DISTINCT ON (parent) * FROM mentions ORDER BY parent, rank, number
+        ) AS first WHERE as_parent ORDER BY rank, number
     ));
     present := now_ms();
 

@@ -51,7 +51,8 @@ BEGIN
         END LOOP;
         IF few IS NOT NULL THEN
             RETURN ARRAY(
-                SELECT DISTINCT id FROM unnest(ids) AS id WHERE id <= top ORDER BY id DESC LIMIT most
+                SELECT DISTINCT id FROM unnest(ids) AS id WHERE id <= top
+                ORDER BY id DESC LIMIT most
             );
         END IF;
     END IF;

@@ -14,6 +14,10 @@ CREATE FUNCTION {schema}.full_budget() RETURNS integer LANGUAGE sql IMMUTABLE RE
 -- How many milliseconds a worker waits before it tries again what a lock kept it from.
 CREATE FUNCTION {schema}.pause_when_locked() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 100;
 
+-- False on a pool whose transactions keep their first snapshot, where rule 2 would not hold.
+CREATE FUNCTION {schema}.sees_commits() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('transaction_isolation') = 'read committed';
+
 -- The advisory lock of rule 2.
 CREATE FUNCTION {schema}.release_lock() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -84,7 +88,8 @@ BEGIN
         turn = CASE WHEN key IS NOT NULL THEN nextval('turns') END,
         state = CASE WHEN key IS NULL THEN state_when_due(due_at) ELSE state END
     WHERE id = job_id
-    RETURNING CASE WHEN key IS NULL THEN '{}' ELSE ARRAY[(key, false, NULL, NULL, NULL)::release] END,
+    RETURNING
+        CASE WHEN key IS NULL THEN '{}' ELSE ARRAY[(key, false, NULL, NULL, NULL)::release] END,
         CASE WHEN key IS NULL THEN ARRAY[queue::text] ELSE '{}' END
     INTO made, woken;
 END $$;
@@ -222,6 +227,9 @@ DECLARE
     done boolean;
 BEGIN
     blocked := 0;
+    IF NOT sees_commits() THEN
+        budget := 0;
+    END IF;
     IF budget > 0 AND line <> '{}' AND NOT pg_try_advisory_xact_lock(release_lock()) THEN
         budget := CASE WHEN await_release_lock() THEN budget ELSE 0 END;
     END IF;

@@ -1,0 +1,234 @@
+//! Jobs that wait, while transactions that concern them are open.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use sqlx::Executor;
+use winddown_core::store::{Action, AdminStore, Claim, JobStore, Refusals, WorkerStore, Write};
+use winddown_core::{Error, JobId, JobState};
+use winddown_postgres::PostgresStore;
+
+use crate::support::*;
+
+/// A store with one worker, whose exchanges it numbers.
+struct Scene {
+    store: PostgresStore,
+    worker: Arc<dyn WorkerStore>,
+    number: i64,
+    database: Database,
+}
+
+impl Scene {
+    async fn new() -> Result<Self> {
+        let database = Database::new().await?;
+        let store = database.store().await?;
+        Ok(Self { worker: join(&store).await?, store, number: 0, database })
+    }
+
+    async fn claim(&mut self) -> Result<Vec<Claim>> {
+        self.number += 1;
+        soon("a claim", claim(&*self.worker, self.number, 10)).await?
+    }
+
+    async fn claim_ids(&mut self) -> Result<Vec<JobId>> {
+        Ok(self.claim().await?.iter().map(|claim| claim.job).collect())
+    }
+
+    /// Enqueues a plain job and claims it.
+    async fn running(&mut self) -> Result<Claim> {
+        enqueue(&self.store).await?;
+        Ok(self.claim().await?.remove(0))
+    }
+
+    /// Ends a run, so that it may be pruned at once.
+    async fn end(&mut self, claim: &Claim, state: JobState) -> Result<()> {
+        self.number += 1;
+        let exchange = settling(self.number, vec![finish(claim, state, Duration::ZERO)]);
+        let reply = soon("a settlement", self.worker.exchange(exchange)).await??;
+        assert_eq!(reply.refusals, Refusals::default());
+        Ok(())
+    }
+
+    /// Makes a write in a new transaction, and leaves that open.
+    async fn open(&self, change: Write) -> Result<sqlx::PgConnection> {
+        let mut tx = self.database.begin().await?;
+        soon("the write", write(&self.store, &mut tx, change)).await??;
+        Ok(tx)
+    }
+
+    async fn prune(&self) -> Result<i64> {
+        soon("the prune", self.worker.prune(100)).await??;
+        self.database.count("winddown.jobs").await
+    }
+}
+
+#[tokio::test]
+async fn a_parent_may_end_while_its_dependants_transaction_is_open() -> Result<()> {
+    for (end, expected) in
+        [(JobState::Completed, JobState::Running), (JobState::Failed, JobState::Cancelled)]
+    {
+        let mut scene = Scene::new().await?;
+        let parent = scene.running().await?;
+        let child = dependant(&[parent.job]);
+        let mut tx = scene.open(Write::Enqueue(vec![child.clone()])).await?;
+        scene.end(&parent, end).await?;
+        assert_eq!(scene.prune().await?, 1);
+
+        tx.execute("COMMIT").await?;
+        let claims = scene.claim().await?;
+        assert_eq!(state(&scene.store, child.id).await?, expected);
+        if let [run] = claims.as_slice() {
+            assert_eq!(scene.prune().await?, 2, "the dependant still needs its parent");
+            scene.end(run, JobState::Completed).await?;
+        }
+        scene.prune().await?;
+        assert_eq!(scene.store.job(parent.job).await?, None);
+        scene.database.check_tidy().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_expired_parent_is_pruned_once_its_dependant_has_rolled_back() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let (parent, other) = (scene.running().await?, scene.running().await?);
+    scene.end(&parent, JobState::Completed).await?;
+    scene.end(&other, JobState::Completed).await?;
+    let mut tx = scene.open(Write::Enqueue(vec![dependant(&[parent.job])])).await?;
+    assert_eq!(scene.prune().await?, 1);
+    assert_eq!(state(&scene.store, parent.job).await?, JobState::Completed);
+
+    tx.execute("ROLLBACK").await?;
+    assert_eq!(scene.prune().await?, 0);
+    scene.database.check_tidy().await?;
+
+    let late = scene.open(Write::Enqueue(vec![dependant(&[parent.job])])).await.unwrap_err();
+    assert_eq!(late.to_string(), Error::unknown_parent(parent.job).to_string());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_parent_deleted_just_after_its_dependant_commits_still_releases_it() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let parent = scene.running().await?;
+    let child = dependant(&[parent.job]);
+    let mut tx = scene.open(Write::Enqueue(vec![child.clone()])).await?;
+    scene.end(&parent, JobState::Completed).await?;
+
+    let commit = async {
+        let waits = async || Ok(scene.database.sessions("wait_event_type = 'Lock'").await? == 1);
+        until("the delete to wait", waits).await?;
+        anyhow::Ok(tx.execute("COMMIT").await?)
+    };
+    let parents = [parent.job];
+    let (deleted, committed) =
+        tokio::join!(scene.store.change(&parents, &[], Action::Delete), commit);
+    committed?;
+    assert_eq!(deleted?, parents);
+    assert_eq!(scene.claim_ids().await?, [child.id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dependant_that_arrives_during_its_parents_open_completion_is_released() -> Result<()> {
+    for end in ["COMMIT", "ROLLBACK"] {
+        let mut scene = Scene::new().await?;
+        let parent = scene.running().await?;
+        let mut tx = scene.open(Write::Settle(completion(&parent))).await?;
+        let child = soon("the enqueue", add(&scene.store, dependant(&[parent.job]))).await??;
+        assert_eq!(scene.claim().await?, []);
+
+        tx.execute(end).await?;
+        if end == "ROLLBACK" {
+            assert_eq!(scene.claim().await?, []);
+            scene.end(&parent, JobState::Completed).await?;
+        }
+        assert_eq!(scene.claim_ids().await?, [child]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn parents_may_complete_in_transactions_that_are_open_together() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let parents = [scene.running().await?, scene.running().await?, scene.running().await?];
+    let child = add(&scene.store, dependant(&parents.each_ref().map(|run| run.job))).await?;
+    let mut first = scene.open(Write::Settle(completion(&parents[0]))).await?;
+    let mut second = scene.open(Write::Settle(completion(&parents[1]))).await?;
+    scene.end(&parents[2], JobState::Completed).await?;
+
+    second.execute("COMMIT").await?;
+    assert_eq!(scene.claim().await?, []);
+    first.execute("COMMIT").await?;
+    assert_eq!(scene.claim_ids().await?, [child]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_may_join_a_line_during_the_open_completion_of_the_one_ahead() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    add(&scene.store, keyed("line")).await?;
+    let ahead = scene.claim().await?.remove(0);
+    let mut lost = scene.open(Write::Settle(completion(&ahead))).await?;
+    let behind = soon("the enqueue", add(&scene.store, keyed("line"))).await??;
+    lost.execute("ROLLBACK").await?;
+    assert_eq!(scene.claim().await?, []);
+
+    let mut tx = scene.open(Write::Settle(completion(&ahead))).await?;
+    assert_eq!(scene.claim().await?, []);
+    tx.execute("COMMIT").await?;
+    let run = scene.claim().await?.remove(0);
+    assert_eq!(run.job, behind);
+    scene.end(&run, JobState::Completed).await?;
+    scene.database.check_tidy().await
+}
+
+#[tokio::test]
+async fn a_line_may_empty_while_a_job_joins_it_in_an_open_transaction() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    add(&scene.store, keyed("line")).await?;
+    let ahead = scene.claim().await?.remove(0);
+    let behind = keyed("line");
+    let mut tx = scene.open(Write::Enqueue(vec![behind.clone(), keyed("line")])).await?;
+    scene.end(&ahead, JobState::Completed).await?;
+    assert!(soon("a heartbeat", scene.worker.heartbeat(1)).await??.live);
+    assert_eq!(soon("the leave", scene.worker.leave(10)).await??, []);
+
+    tx.execute("COMMIT").await?;
+    scene.worker = join(&scene.store).await?;
+    assert_eq!(scene.claim_ids().await?, [behind.id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_chain_enqueued_in_a_transaction_runs_in_order() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let first = job();
+    let second = dependant(&[first.id]);
+    let mut tx = scene.open(Write::Enqueue(vec![first.clone(), second.clone()])).await?;
+    tx.execute("COMMIT").await?;
+    let runs = scene.claim().await?;
+    assert_eq!(runs.iter().map(|run| run.job).collect::<Vec<_>>(), [first.id]);
+
+    scene.open(Write::Settle(completion(&runs[0]))).await?.execute("COMMIT").await?;
+    assert_eq!(scene.claim_ids().await?, [second.id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_completion_with_an_old_snapshot_fails_rather_than_miss_a_dependant() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let parent = scene.running().await?;
+    let mut tx = scene.database.connection().await?;
+    tx.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await?;
+    let child = add(&scene.store, dependant(&[parent.job])).await?;
+
+    let error = write(&scene.store, &mut tx, Write::Settle(completion(&parent))).await.unwrap_err();
+    assert!(matches!(error.downcast()?, Error::Unavailable { .. }));
+    tx.execute("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+    write(&scene.store, &mut tx, Write::Settle(completion(&parent))).await?;
+    tx.execute("COMMIT").await?;
+    assert_eq!(scene.claim_ids().await?, [child]);
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! Unique keys that open transactions hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use sqlx::Executor;
+use winddown_core::JobState;
+use winddown_core::store::{
+    AdminStore, Collision, Firing, JobStore, NewJob, Schedule, Unique, Write,
+};
+
+use crate::support::*;
+
+fn unique(replace: Option<Duration>) -> NewJob {
+    let mut job = job();
+    job.unique = Some(Unique::builder().key("0".repeat(32)).maybe_replace(replace).build());
+    job
+}
+
+/// The second transaction waits for the first, which then ends with `end`.
+async fn insert_twice(end: &str) -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let (one, two) = (unique(None), unique(None));
+    let (mut first, mut second) = (database.begin().await?, database.begin().await?);
+    assert_eq!(write(&store, &mut first, Write::Enqueue(vec![one.clone()])).await?, []);
+
+    let end_first = async {
+        let waits = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == 1);
+        until("the second to wait", waits).await?;
+        anyhow::Ok(first.execute(sqlx::AssertSqlSafe(end)).await?)
+    };
+    let insert = write(&store, &mut second, Write::Enqueue(vec![two.clone()]));
+    let (collisions, _) = tokio::try_join!(insert, end_first)?;
+    second.execute("COMMIT").await?;
+
+    let holder = if end == "COMMIT" {
+        assert_eq!(collisions, [Collision::builder().job(two.id).holder(one.id).build()]);
+        one.id
+    } else {
+        assert_eq!(collisions, []);
+        two.id
+    };
+    assert_eq!(database.count("winddown.jobs").await?, 1);
+    assert_eq!(state(&store, holder).await?, JobState::Ready);
+    assert_eq!(store.enqueue([unique(None)].into()).await?[0].holder, holder);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_second_transaction_stores_its_job_if_the_first_rolls_back() -> Result<()> {
+    insert_twice("ROLLBACK").await
+}
+
+#[tokio::test]
+async fn the_second_transaction_gets_the_firsts_job_if_that_commits() -> Result<()> {
+    insert_twice("COMMIT").await
+}
+
+#[tokio::test]
+async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let holder = add(&store, unique(None)).await?;
+    let schedule = Schedule::builder().name("tick").timing("").template("").next_at(1).build();
+    store.put_schedule(&schedule).await?;
+    let firing = Firing::builder().schedule(schedule).next_at(2).jobs(vec![unique(None)]);
+    let firing = Arc::new(firing.build());
+    let worker = join(&store).await?;
+    let mut tx = database.begin().await?;
+    assert_eq!(write(&store, &mut tx, Write::Enqueue(vec![unique(None)])).await?[0].holder, holder);
+
+    let work = async {
+        let end = finish(&claim(&*worker, 1, 1).await?[0], JobState::Completed, Duration::ZERO);
+        worker.exchange(settling(2, vec![end])).await?;
+        assert_eq!(worker.prune(10).await?, 0, "the key's record would be left behind");
+        assert!(!worker.fire(Arc::clone(&firing)).await?);
+        anyhow::Ok(())
+    };
+    soon("the worker's calls", work).await??;
+    assert_eq!(state(&store, holder).await?, JobState::Completed);
+
+    tx.execute("ROLLBACK").await?;
+    assert_eq!(worker.prune(10).await?, 1);
+    assert_eq!(database.count("winddown.unique_keys").await?, 0);
+    assert!(worker.fire(firing).await?, "the tick was not lost");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replacement_at_the_head_of_a_line_holds_up_only_that_line() -> Result<()> {
+    for end in ["COMMIT", "ROLLBACK"] {
+        let database = Database::new().await?;
+        let store = database.store().await?;
+        let mut holder = unique(None);
+        holder.key = keyed("line").key;
+        add(&store, keyed("line")).await?;
+        let (holder, last) = (add(&store, holder).await?, add(&store, keyed("line")).await?);
+        let worker = join(&store).await?;
+        let first = claim(&*worker, 1, 1).await?;
+        let mut tx = database.begin().await?;
+        write(&store, &mut tx, Write::Enqueue(vec![unique(Some(HOUR))])).await?;
+
+        let exchange = worker.exchange(settling(2, vec![completion(&first[0])]));
+        let reply = soon("the exchange", exchange).await??;
+        assert!(reply.next_due.is_some_and(|pause| !pause.is_zero()), "{reply:?}");
+        let other = soon("another key", add(&store, keyed("other"))).await??;
+        assert_eq!(state(&store, other).await?, JobState::Ready);
+        assert_eq!(state(&store, last).await?, JobState::Waiting);
+
+        tx.execute(end).await?;
+        assert_eq!(worker.exchange(settling(3, vec![])).await?.next_due, None);
+        let expected = match end {
+            "COMMIT" => (JobState::Cancelled, JobState::Ready),
+            _ => (JobState::Ready, JobState::Waiting),
+        };
+        assert_eq!((state(&store, holder).await?, state(&store, last).await?), expected);
+    }
+    Ok(())
+}
