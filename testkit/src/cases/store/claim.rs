@@ -140,7 +140,8 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
     let delay = |index: u64| Due::After(std::time::Duration::from_millis(index % 2));
     let batch: Vec<_> = (0..600).map(|index| job_with(|job| job.due = delay(index))).collect();
     let all = store.add(batch).await?;
-    until("all are due", async || Ok(store.counts().await? == [count(QUEUE, Ready, 600)])).await?;
+    until("all to be due", async || Ok(store.counts().await? == [count(QUEUE, Ready, 600)]))
+        .await?;
 
     let join = async |_| Store::open(fixture).await?.worker().await;
     let workers = try_join_all((0..4).map(join)).await?;

@@ -56,7 +56,7 @@ async fn a_job_is_claimed_once_it_is_due_and_no_sooner(fixture: &Fixture) -> Res
     let worker = store.worker().await?;
     let id = store.add_one(delayed(4 * MOMENT)).await?;
     let due_at = store.read(id).await?.due_at;
-    until("the job is claimed", async || {
+    until("the job to be claimed", async || {
         let was_due = worker.now().await? >= due_at;
         let claimed = !worker.claim(1).await?.is_empty();
         ensure!(claimed || !was_due, "a due job was not claimed");

@@ -138,7 +138,7 @@ async fn a_handle_works_while_the_runtime_that_opened_the_store_is_blocked(
         worker.prune(1).await?;
         worker.hand_back(&worker.leave(1).await?).await
     };
-    soon("the handle has answered every call", work).await??;
+    soon("the handle to have answered every call", work).await??;
     assert_eq!(other.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Completed, 1)]);
     Ok(())
 }

@@ -54,7 +54,7 @@ async fn unanswered(
 async fn hold(link: &Link, call: impl Future<Output: Debug>) -> Result<()> {
     link.hold_requests();
     let held = async {
-        soon("the call is held", link.holding()).await?;
+        soon("the call to be held", link.holding()).await?;
         sleep(MOMENT).await;
         Ok(())
     };
@@ -69,7 +69,7 @@ async fn lose_claim(store: &Store, link: &Link, worker: &Worker) -> Result<Arc<E
     let exchange = worker.prepare_claim(2);
     link.drop_replies();
     let claimed = async || Ok(store.state(first).await? == Running);
-    let claimed = until("the claim is applied, which must take one round trip", claimed);
+    let claimed = until("the claim to be applied, which must take one round trip", claimed);
     unanswered(worker.exchange(exchange.clone()), claimed).await?;
     link.heal();
     Ok(exchange)
@@ -90,13 +90,13 @@ where
             }
         }
     };
-    soon("a retry is answered", tries).await?
+    soon("a retry to be answered", tries).await?
 }
 
 async fn a_claim_whose_reply_was_lost_is_found_by_the_retry(fixture: &Fixture) -> Result<()> {
     let (store, link, worker) = linked(fixture).await?;
     let exchange = lose_claim(&store, &link, &worker).await?;
-    let reply = soon("the retry is answered", worker.exchange(exchange)).await??;
+    let reply = soon("the retry to be answered", worker.exchange(exchange)).await??;
     worker.end(claims(&reply).iter().map(complete)).await?;
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Completed, 2)]);
     Ok(())
@@ -105,7 +105,7 @@ async fn a_claim_whose_reply_was_lost_is_found_by_the_retry(fixture: &Fixture) -
 async fn a_claim_whose_reply_was_lost_is_found_by_leaving(fixture: &Fixture) -> Result<()> {
     let (store, link, worker) = linked(fixture).await?;
     lose_claim(&store, &link, &worker).await?;
-    worker.hand_back(&soon("the worker has left", worker.leave(BATCH)).await??).await?;
+    worker.hand_back(&soon("the worker to have left", worker.leave(BATCH)).await??).await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Ready, 3)]);
     Ok(())
 }
@@ -116,8 +116,8 @@ async fn a_claim_that_arrives_after_its_worker_has_left_strands_nothing(
     let (store, link, worker) = linked(fixture).await?;
     let id = store.add_one(job()).await?;
     hold(&link, worker.ask(1)).await?;
-    assert_eq!(soon("the worker has left", worker.leave(BATCH)).await??, []);
-    soon("the held claim is delivered", link.release()).await?;
+    assert_eq!(soon("the worker to have left", worker.leave(BATCH)).await??, []);
+    soon("the held claim to be delivered", link.release()).await?;
     assert_eq!(ids(&store.worker().await?.claim(1).await?), [id]);
     Ok(())
 }
@@ -132,10 +132,10 @@ async fn an_exchange_that_arrives_after_its_retry_changes_nothing(fixture: &Fixt
         exchange.wants = vec![want(QUEUE, 1)];
     });
     hold(&link, worker.exchange(exchange.clone())).await?;
-    soon("the retry is answered", worker.exchange(exchange)).await??;
+    soon("the retry to be answered", worker.exchange(exchange)).await??;
     worker.save(checkpoint(&claim, "2")).await?;
 
-    soon("the held exchange is delivered", link.release()).await?;
+    soon("the held exchange to be delivered", link.release()).await?;
     assert_eq!(store.read(claim.job).await?.checkpoint.as_deref(), Some("2"));
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Running, 2)]);
     Ok(())
@@ -152,7 +152,7 @@ async fn an_enqueue_that_arrives_after_its_job_has_run_changes_nothing(
     let worker = store.worker().await?;
     worker.end(worker.take::<2>().await?.iter().map(complete)).await?;
 
-    soon("the held enqueue is delivered", link.release()).await?;
+    soon("the held enqueue to be delivered", link.release()).await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Completed, 2)]);
     Ok(())
 }
@@ -163,7 +163,7 @@ async fn a_heartbeat_does_not_wait_behind_other_calls(fixture: &Fixture) -> Resu
     worker.prune(1).await?;
     let mut others = Box::pin(async { tokio::join!(worker.ask(1), worker.prune(1)) });
     hold(&link, &mut others).await?;
-    let heartbeat = async { soon("a heartbeat is answered", worker.is_live()).await?.map(drop) };
+    let heartbeat = async { soon("a heartbeat to be answered", worker.is_live()).await?.map(drop) };
     // The other calls are still driven, as they would be in a worker.
     tokio::select! {
         biased;

@@ -1,41 +1,75 @@
 //! The store's contract, checked by calling it directly.
 
+mod actions;
+mod cancelling;
 mod claim;
+mod concurrency;
 mod delays;
 mod enqueue;
+mod fans;
 mod fencing;
+mod footprint;
+mod keys;
 mod lease;
 mod leave;
 mod link;
+mod listing;
 mod model;
 mod numbering;
+mod parents;
+mod parents_and_keys;
 mod prune;
+mod queues;
+mod rates;
+mod replacing;
 mod rescue;
+mod retention;
+mod retrying;
+mod schedules;
 mod settle;
 mod support;
 mod suspects;
 mod text;
+mod unique;
 mod wake;
+mod workers;
 
 use super::Case;
 
 pub(super) fn all() -> Vec<Case> {
     [
+        actions::CASES,
+        cancelling::CASES,
         claim::CASES,
+        concurrency::CASES,
         delays::CASES,
         enqueue::CASES,
+        fans::CASES,
         fencing::CASES,
+        footprint::CASES,
+        keys::CASES,
         lease::CASES,
         leave::CASES,
         link::CASES,
+        listing::CASES,
         model::CASES,
         numbering::CASES,
+        parents::CASES,
+        parents_and_keys::CASES,
         prune::CASES,
+        queues::CASES,
+        rates::CASES,
+        replacing::CASES,
         rescue::CASES,
+        retention::CASES,
+        retrying::CASES,
+        schedules::CASES,
         settle::CASES,
         suspects::CASES,
         text::CASES,
+        unique::CASES,
         wake::CASES,
+        workers::CASES,
     ]
     .concat()
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use super::support::*;
 use crate::link::Link;
 
@@ -17,26 +15,6 @@ cases! {
     odd_queue_names_wake_too,
     empty_exchanges_wake_no_one,
     wake_ups_return_after_the_link_was_cut,
-}
-
-async fn wakes_within(worker: &Worker, millis: u64) -> bool {
-    timeout(Duration::from_millis(millis), worker.wait()).await.is_ok()
-}
-
-/// Uses up the wake-ups for what has happened so far.
-async fn quieten(worker: &Worker) -> Result<()> {
-    until("the wake-ups end", async || Ok(!wakes_within(worker, 100).await)).await
-}
-
-async fn woken(worker: &Worker) -> Result<()> {
-    soon("the worker is woken", worker.wait()).await
-}
-
-/// A quiet worker that shares no connection with the rest of the case.
-async fn sleeper(fixture: &Fixture) -> Result<Worker> {
-    let worker = Store::open(fixture).await?.rescuer().await?;
-    quieten(&worker).await?;
-    Ok(worker)
 }
 
 async fn an_enqueue_wakes_every_worker_of_the_queue(fixture: &Fixture) -> Result<()> {
@@ -94,7 +72,8 @@ async fn a_wake_up_is_kept_between_waits(fixture: &Fixture) -> Result<()> {
         store.add_one(job()).await?;
         worker.let_pass(Duration::from_millis(pause)).await?;
         // Waits that are dropped at once must not lose it either.
-        until("the worker is woken", async || Ok(wakes_within(&worker, 0).await)).await?;
+        let short_waits = async { while !wakes_within(&worker, 0).await {} };
+        wake_up(short_waits).await?;
     }
     Ok(())
 }

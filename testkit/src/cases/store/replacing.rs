@@ -1,0 +1,147 @@
+//! A job that replaces takes its unique key over, and cancels a holder that has not started.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::support::*;
+
+cases! {
+    a_waiting_scheduled_or_ready_holder_is_cancelled,
+    a_running_holder_goes_on_but_loses_the_key,
+    a_final_holder_in_its_window_is_left_alone,
+    a_job_whose_window_has_passed_is_not_replaced,
+    the_replaced_job_is_kept_for_as_long_as_the_new_one_says,
+    jobs_of_one_batch_replace_each_other_and_a_repeat_says_so_again,
+    a_late_repeat_does_not_replace_a_newer_job,
+    a_replacement_joins_the_back_of_its_line,
+    concurrent_replacements_leave_one_job,
+    a_holder_is_claimed_or_replaced_but_never_both,
+}
+
+fn replacement(number: usize) -> NewJob {
+    job().unique(number).replacing(HOUR)
+}
+
+async fn a_waiting_scheduled_or_ready_holder_is_cancelled(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [parent] = store.admit([job().key("k", 1)]).await?;
+    let holders = [job().after(&[parent]), job().key("k", 1), job().later(), job()];
+    for (number, holder) in holders.into_iter().enumerate() {
+        let [holder] = store.admit([holder.unique(number)]).await?;
+        let new = replacement(number);
+        assert_eq!(store.meets(&new).await?, Some(holder));
+        assert_eq!(store.cause(holder).await?, CancelCause::Replaced(new.id));
+        assert_eq!(store.meets(&job().unique(number)).await?, Some(new.id));
+    }
+    assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 5), count(QUEUE, Cancelled, 4)]);
+    Ok(())
+}
+
+async fn a_running_holder_goes_on_but_loses_the_key(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.admit([job().unique(1)]).await?;
+    let [held] = worker.take().await?;
+    let before = store.read(held.job).await?;
+    let [new] = store.admit([replacement(1)]).await?;
+    assert_eq!(store.read(held.job).await?, before);
+    assert_eq!(worker.heartbeat(0).await?.cancelled, []);
+    worker.end([complete(&held)]).await?;
+    assert_eq!(store.meets(&job().unique(1)).await?, Some(new));
+    Ok(())
+}
+
+async fn a_final_holder_in_its_window_is_left_alone(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [old] = store.admit([job().unique(1).window(HOUR)]).await?;
+    store.worker().await?.drain(HOUR).await?;
+    let [new] = store.admit([replacement(1)]).await?;
+    assert_eq!(store.state(old).await?, Completed);
+    assert_eq!(store.meets(&job().unique(1)).await?, Some(new));
+    // The key is now held on the new job's terms, with no window.
+    store.must(CANCEL, new).await?;
+    store.admit([job().unique(1)]).await.map(drop)
+}
+
+async fn a_job_whose_window_has_passed_is_not_replaced(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [old] = store.admit([job().unique(1).window(ms(1))]).await?;
+    store.worker().await?.let_pass(ms(1)).await?;
+    let [new] = store.admit([replacement(1)]).await?;
+    assert_eq!(store.states([old, new]).await?, [Ready, Ready]);
+    Ok(())
+}
+
+async fn the_replaced_job_is_kept_for_as_long_as_the_new_one_says(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [kept, pruned] = store.admit([job().unique(1), job().unique(2)]).await?;
+    store.add([replacement(1), job().unique(2).replacing(Duration::ZERO)]).await?;
+    store.worker().await?.prune_all().await?;
+    assert_eq!(store.state(kept).await?, Cancelled);
+    assert_eq!(store.job(pruned).await?, None);
+    Ok(())
+}
+
+async fn jobs_of_one_batch_replace_each_other_and_a_repeat_says_so_again(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let batch: Arc<[_]> = many(3, |_| replacement(1)).into();
+    let [a, b, c] = [0, 1, 2].map(|index| batch[index].id);
+    for _ in 0..2 {
+        assert_eq!(store.enqueue(batch.clone()).await?, [collision(b, a), collision(c, b)]);
+        assert_eq!(store.cause(a).await?, CancelCause::Replaced(b));
+        assert_eq!(store.cause(b).await?, CancelCause::Replaced(c));
+        assert_eq!(store.state(c).await?, Ready);
+    }
+    Ok(())
+}
+
+async fn a_late_repeat_does_not_replace_a_newer_job(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [first] = store.admit([job().unique(1)]).await?;
+    let second = job().unique(1).replacing(Duration::ZERO);
+    store.add_one(second.clone()).await?;
+    let third = store.add_one(replacement(1)).await?;
+    store.worker().await?.prune_all().await?;
+    assert_eq!(store.meets(&second).await?, Some(first));
+    assert_eq!(store.states([second.id, third]).await?, [Cancelled, Ready]);
+    Ok(())
+}
+
+async fn a_replacement_joins_the_back_of_its_line(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [old, behind] = store.admit([job().unique(1).key("k", 1), job().key("k", 1)]).await?;
+    let new = store.add_one(replacement(1).key("k", 1)).await?;
+    assert_eq!(store.states([old, behind, new]).await?, [Cancelled, Ready, Waiting]);
+    Ok(())
+}
+
+async fn concurrent_replacements_leave_one_job(fixture: &Fixture) -> Result<()> {
+    let stores = clients(fixture, 4).await?;
+    let replace = async |store: &Store| {
+        let mut replaced = Vec::new();
+        for _ in 0..10 {
+            replaced.extend(store.meets(&replacement(1)).await?);
+        }
+        anyhow::Ok(replaced)
+    };
+    let replaced = sorted(try_join_all(stores.iter().map(replace)).await?.concat());
+    let store = &stores[0];
+    assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Cancelled, 39)]);
+    assert_eq!(replaced, sorted(store.listed(|query| query.states = vec![Cancelled]).await?));
+    Ok(())
+}
+
+async fn a_holder_is_claimed_or_replaced_but_never_both(fixture: &Fixture) -> Result<()> {
+    let (store, other) = (Store::open(fixture).await?, Store::open(fixture).await?);
+    let worker = other.worker().await?;
+    for number in 0..20 {
+        let [old] = store.admit([job().unique(number)]).await?;
+        let new = replacement(number).later();
+        let (met, held) = tokio::try_join!(store.meets(&new), worker.claim(1))?;
+        let expected = if met.is_some() { (Cancelled, vec![]) } else { (Running, vec![old]) };
+        assert_eq!((store.state(old).await?, ids(&held)), expected);
+    }
+    Ok(())
+}

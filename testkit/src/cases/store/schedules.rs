@@ -1,0 +1,184 @@
+//! Schedules are stored, and each tick is enqueued once.
+
+use super::support::*;
+
+cases! {
+    a_schedule_is_kept_as_it_is_until_it_is_removed,
+    putting_it_again_keeps_its_next_tick_unless_the_timing_changed,
+    schedules_are_paged_in_the_order_of_their_names_bytes,
+    due_schedules_come_earliest_first,
+    a_heartbeat_gives_the_earliest_tick,
+    firing_moves_the_schedule_on_and_enqueues_once,
+    a_schedule_that_was_retimed_or_removed_does_not_fire,
+    firing_does_not_undo_a_new_template,
+    fired_jobs_obey_unique_keys_and_keys,
+    concurrent_workers_and_restarts_fire_each_tick_once,
+}
+
+async fn all(store: &Store) -> Result<Vec<Schedule>> {
+    Ok(store.schedules(None, BATCH).await?)
+}
+
+async fn put(store: &Store, name: &str, next_at: UnixMs) -> Result<Schedule> {
+    let schedule = schedule(name, next_at);
+    store.put_schedule(&schedule).await?;
+    Ok(schedule)
+}
+
+async fn a_schedule_is_kept_as_it_is_until_it_is_removed(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let mut odd = schedule("a: {'b'} \"c\" \\ 🦀", 253_402_300_799_999);
+    odd.timing = r#"{ "cron": "* * * * *" }"#.into();
+    odd.template = r#"{"b":1.0, "a":"\u0000é"}"#.into();
+    store.put_schedule(&odd).await?;
+    let other = put(&store, "other", 0).await?;
+    assert_eq!(all(&store).await?, [odd.clone(), other.clone()]);
+    assert!(store.remove_schedule(&odd.name).await?);
+    assert!(!store.remove_schedule(&odd.name).await?);
+    assert_eq!(all(&store).await?, [other]);
+    Ok(())
+}
+
+async fn putting_it_again_keeps_its_next_tick_unless_the_timing_changed(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let mut expected = put(&store, "s", 100).await?;
+    expected.template = "[2]".into();
+    let mut new = expected.clone();
+    for next_at in [50, 200] {
+        new.next_at = next_at;
+        store.put_schedule(&new).await?;
+        assert_eq!(all(&store).await?, [expected.clone()]);
+        assert_eq!(worker.heartbeat(0).await?.next_tick, Some(100));
+    }
+    new.timing = "[3]".into();
+    store.put_schedule(&new).await?;
+    assert_eq!(all(&store).await?, [new]);
+    assert_eq!(worker.due_schedules(199, BATCH).await?, []);
+    Ok(())
+}
+
+async fn schedules_are_paged_in_the_order_of_their_names_bytes(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let names = ["(a", "B", "Z", "[a", "a", "a b", "ab", "é"];
+    for (index, name) in names.iter().rev().enumerate() {
+        put(&store, name, index as i64).await?;
+    }
+    for (after, expected) in [
+        (None, &names[..3]),
+        (Some("(a"), &names[1..4]),
+        (Some("Z"), &names[3..6]),
+        (Some("aa"), &names[6..]),
+        (Some("é"), &[]),
+    ] {
+        let page = store.schedules(after, 3).await?;
+        assert_eq!(page.iter().map(|schedule| &schedule.name).collect::<Vec<_>>(), expected);
+    }
+    Ok(())
+}
+
+async fn due_schedules_come_earliest_first(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let (third, first) = (put(&store, "a", 30).await?, put(&store, "b", 10).await?);
+    let (_, second) = (put(&store, "c", 31).await?, put(&store, "d", 20).await?);
+    let due = [first, second, third];
+    assert_eq!(worker.due_schedules(30, BATCH).await?, due);
+    assert_eq!(worker.due_schedules(30, 2).await?, due[..2]);
+    assert_eq!(worker.due_schedules(9, BATCH).await?, []);
+    Ok(())
+}
+
+async fn a_heartbeat_gives_the_earliest_tick(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let next_tick = async || worker.heartbeat(0).await.map(|heartbeat| heartbeat.next_tick);
+    assert_eq!(next_tick().await?, None);
+    let far = store.now().await? + millis(HOUR);
+    let (_, first) = (put(&store, "a", far).await?, put(&store, "b", 10).await?);
+    assert_eq!(next_tick().await?, Some(10));
+    assert!(worker.fire(firing(&first, far + 1, vec![])).await?);
+    assert_eq!(next_tick().await?, Some(far));
+    store.remove_schedule("a").await?;
+    assert_eq!(next_tick().await?, Some(far + 1));
+    store.remove_schedule("b").await?;
+    assert_eq!(next_tick().await?, None);
+    Ok(())
+}
+
+async fn firing_moves_the_schedule_on_and_enqueues_once(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, sleeper) = (store.worker().await?, sleeper(fixture).await?);
+    let read = put(&store, "s", 10).await?;
+    let first = firing(&read, 20, jobs(BATCH));
+    assert!(worker.fire(first.clone()).await?);
+    woken(&sleeper).await?;
+    assert!(!worker.fire(first).await?);
+    assert!(!worker.fire(firing(&read, 30, jobs(1))).await?);
+    assert_eq!(all(&store).await?, [schedule("s", 20)]);
+    assert_eq!(store.counts().await?, [count(QUEUE, Ready, BATCH)]);
+    Ok(())
+}
+
+async fn a_schedule_that_was_retimed_or_removed_does_not_fire(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let read = put(&store, "s", 10).await?;
+    let mut retimed = read.clone();
+    retimed.timing = "[2]".into();
+    store.put_schedule(&retimed).await?;
+    assert!(!worker.fire(firing(&read, 20, jobs(1))).await?);
+    assert_eq!(all(&store).await?, [retimed.clone()]);
+    store.remove_schedule("s").await?;
+    assert!(!worker.fire(firing(&retimed, 20, jobs(1))).await?);
+    assert_eq!((all(&store).await?, store.counts().await?), (vec![], vec![]));
+    Ok(())
+}
+
+async fn firing_does_not_undo_a_new_template(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let read = put(&store, "s", 10).await?;
+    let mut new = read.clone();
+    new.template = "[2]".into();
+    store.put_schedule(&new).await?;
+    assert!(store.worker().await?.fire(firing(&read, 20, jobs(1))).await?);
+    new.next_at = 20;
+    assert_eq!(all(&store).await?, [new]);
+    Ok(())
+}
+
+async fn fired_jobs_obey_unique_keys_and_keys(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [_, old] = store.admit([job().unique(1).key("k", 1), job().unique(2)]).await?;
+    let ticks = [job().unique(1), job().unique(2).replacing(HOUR), job().key("k", 1)];
+    let [left_out, new, behind] = ticks.each_ref().map(|job| job.id);
+    let read = put(&store, "s", 10).await?;
+    assert!(store.worker().await?.fire(firing(&read, 20, ticks.into())).await?);
+    assert_eq!(store.job(left_out).await?, None);
+    assert_eq!(store.states([old, new, behind]).await?, [Cancelled, Ready, Waiting]);
+    Ok(())
+}
+
+async fn concurrent_workers_and_restarts_fire_each_tick_once(fixture: &Fixture) -> Result<()> {
+    const TICKS: UnixMs = 25;
+    let store = Store::open(fixture).await?;
+    let workers = fleet(fixture, 3).await?;
+    put(&store, "s", 1).await?;
+    let fire = async |worker: &Worker| {
+        let mut fired = Vec::new();
+        while let Some(read) = worker.due_schedules(TICKS, 1).await?.pop() {
+            if worker.fire(firing(&read, read.next_at + 1, jobs(1))).await? {
+                fired.push(read.next_at);
+                put(&store, "s", 1).await?;
+            }
+            ensure!(fired.len() <= TICKS as usize, "ticks come again: {fired:?}");
+        }
+        Ok(fired)
+    };
+    let fired = try_join_all(workers.iter().map(fire)).await?.concat();
+    assert_eq!(sorted(fired), (1..=TICKS).collect::<Vec<_>>());
+    assert_eq!(store.counts().await?, [count(QUEUE, Ready, TICKS as usize)]);
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Several clients or workers at once, each on connections of its own.
+
+use std::cell::Cell;
+
+pub(crate) use futures_util::future::try_join_all;
+
+use super::*;
+
+pub(crate) async fn clients(fixture: &Fixture, count: usize) -> Result<Vec<Store>> {
+    let mut stores = Vec::new();
+    for _ in 0..count {
+        stores.push(Store::open(fixture).await?);
+    }
+    Ok(stores)
+}
+
+pub(crate) async fn fleet(fixture: &Fixture, count: usize) -> Result<Vec<Worker>> {
+    try_join_all(clients(fixture, count).await?.iter().map(Store::worker)).await
+}
+
+/// Has the workers complete `total` jobs of [`QUEUE`] between them. A job is shown to `started`
+/// after its claim and to `ending` before its settlement, so it is running all the time between.
+pub(crate) async fn work_together(
+    workers: &[Worker],
+    total: usize,
+    started: impl Fn(&ClaimedJob),
+    ending: impl Fn(&ClaimedJob),
+) -> Result<()> {
+    let left = Cell::new(total);
+    let work = async |worker: &Worker| {
+        let mut held: Vec<ClaimedJob> = Vec::new();
+        while left.get() > 0 {
+            held.iter().for_each(&ending);
+            let reply = worker.send(|ask| {
+                ask.settlements = held.iter().map(|job| complete(&job.claim)).collect();
+                ask.wants = vec![want(QUEUE, 3)];
+            });
+            let reply = reply.await?;
+            accepted(&reply.refusals)?;
+            left.set(left.get().checked_sub(held.len()).context("too many jobs ran")?);
+            held = reply.claimed;
+            held.iter().for_each(&started);
+            // Lets the runs of different workers overlap.
+            sleep(ms(2)).await;
+        }
+        anyhow::Ok(())
+    };
+    let all = soon("every job to run", try_join_all(workers.iter().map(work))).await;
+    all.with_context(|| format!("{} of {total} jobs are stranded", left.get()))?.map(drop)
+}
+
+impl Worker {
+    /// Asks for the jobs of an empty queue until the store says that nothing is left to release.
+    pub(crate) async fn release_all(&self) -> Result<()> {
+        let rounds = async {
+            let ask = |ask: &mut Exchange| ask.wants = vec![want(OTHER_QUEUE, 1)];
+            while self.send(ask).await?.next_due == Some(Duration::ZERO) {
+                tokio::task::yield_now().await;
+            }
+            Ok(())
+        };
+        soon("the releasing to end", rounds).await?
+    }
+
+    /// Completes jobs of [`QUEUE`] until there is nothing to claim or to release, and returns them.
+    pub(crate) async fn drain(&self, keep: Duration) -> Result<Vec<JobId>> {
+        let (mut all, mut held) = (Vec::new(), Vec::new());
+        let rounds = async {
+            loop {
+                let reply = self.send(|ask| {
+                    ask.settlements = held.iter().map(|c| finish(c, Completed, keep)).collect();
+                    ask.wants = vec![want(QUEUE, BATCH)];
+                });
+                let reply = reply.await?;
+                accepted(&reply.refusals)?;
+                held = claims(&reply);
+                all.extend(ids(&held));
+                if held.is_empty() && reply.next_due != Some(Duration::ZERO) {
+                    return anyhow::Ok(());
+                }
+                tokio::task::yield_now().await;
+            }
+        };
+        soon("the queue to drain", rounds).await??;
+        Ok(all)
+    }
+}

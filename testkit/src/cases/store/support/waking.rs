@@ -1,0 +1,39 @@
+//! Ways to check that a worker is woken.
+
+use tokio::time::timeout;
+
+use super::*;
+
+pub(crate) async fn wakes_within(worker: &Worker, millis: u64) -> bool {
+    timeout(ms(millis), worker.wait()).await.is_ok()
+}
+
+/// Uses up the wake-ups for what has happened so far.
+pub(crate) async fn quieten(worker: &Worker) -> Result<()> {
+    until("the wake-ups to end", async || Ok(!wakes_within(worker, 100).await)).await
+}
+
+pub(crate) async fn woken(worker: &Worker) -> Result<()> {
+    wake_up(worker.wait()).await
+}
+
+pub(crate) async fn wake_up(wait: impl Future<Output = ()>) -> Result<()> {
+    // This crate's own tests lose wake-ups on purpose, in a store that otherwise gives them at once.
+    if cfg!(test) {
+        return timeout(ms(3000), wait).await.context("the worker was not woken");
+    }
+    soon("the worker to be woken", wait).await
+}
+
+/// A quiet worker that shares no connection with the rest of the case.
+pub(crate) async fn sleeper(fixture: &Fixture) -> Result<Worker> {
+    let worker = Store::open(fixture).await?.rescuer().await?;
+    quieten(&worker).await?;
+    Ok(worker)
+}
+
+/// Checks that the call wakes a worker that had gone quiet.
+pub(crate) async fn wakes<T>(worker: &Worker, call: impl Future<Output = Result<T>>) -> Result<T> {
+    quieten(worker).await?;
+    Ok(tokio::try_join!(woken(worker), call)?.1)
+}
