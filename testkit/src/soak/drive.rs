@@ -24,8 +24,8 @@ use crate::link::Link;
 
 const PRODUCERS: u32 = 2;
 
-/// How long healthy workers get to finish every job. What is left then counts as lost.
-const DRAIN: Duration = Duration::from_secs(60);
+/// Once healthy workers have finished no job for this long, what is left counts as lost.
+const STUCK: Duration = Duration::from_secs(45);
 
 struct Soak<'a> {
     fixture: &'a Fixture,
@@ -57,10 +57,7 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
     drop(links);
 
     let client = Client::from(fixture.store().await?);
-    let deadline = Instant::now() + DRAIN;
-    while client.counts().await?.unfinished() > 0 && Instant::now() < deadline {
-        sleep(Duration::from_millis(250)).await;
-    }
+    drain(&client).await?;
     try_join_all(workers.into_iter().map(|process| soak.retire(process))).await?;
 
     let mut evidence = soak.evidence.into_inner();
@@ -160,6 +157,19 @@ impl Soak<'_> {
     fn count(&self, fault: &'static str) {
         *self.evidence.borrow_mut().faults.entry(fault).or_default() += 1;
     }
+}
+
+/// Waits for as long as jobs are being finished, since a busy machine may have left a backlog.
+async fn drain(client: &Client) -> Result<()> {
+    let (mut fewest, mut progressed) = (u64::MAX, Instant::now());
+    while fewest > 0 && progressed.elapsed() < STUCK {
+        sleep(Duration::from_millis(250)).await;
+        let left = client.counts().await?.unfinished();
+        if left < fewest {
+            (fewest, progressed) = (left, Instant::now());
+        }
+    }
+    Ok(())
 }
 
 /// Reads every job that was acknowledged or has run.
