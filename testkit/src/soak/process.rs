@@ -22,7 +22,7 @@ use crate::Proxy;
 use crate::proxy::host_and_port;
 
 /// How long a process has to get ready, or to exit, before it counts as hung.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Dropping it kills the process.
 pub(super) struct Process {

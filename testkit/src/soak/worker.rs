@@ -14,6 +14,7 @@ use winddown_core::store::JobStore;
 use winddown_core::{Client, JobReport, StopPolicy, StopReport, Supervisor, Worker};
 
 use super::log::{Event, Log, Report, Reported, RunId};
+use super::process::PATIENCE;
 use super::schedule::LinkFault;
 use super::{CLOSE, HARD_STOP, LEASE, SOFT_STOP, task};
 use crate::Backend;
@@ -44,13 +45,12 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
     if host_and_port(&url).is_none() {
         store = wrapper::wrap(store, &switch);
     }
+    // A worker gives up on its first join at this timeout, and a server can be slow to restart.
+    let client = Client::from(store).with_timeout(PATIENCE);
     let runs = AtomicU64::new(0);
-    let worker = Worker::builder(Client::from(store)).lease(LEASE).handle_with(
-        &log,
-        move |task, ctx, log| {
-            task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))
-        },
-    );
+    let worker = Worker::builder(client).lease(LEASE).handle_with(&log, move |task, ctx, log| {
+        task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))
+    });
     let worker =
         task::QUEUES.iter().fold(worker, |worker, &(name, slots)| worker.queue(name, slots));
     let policy = StopPolicy::default()
