@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use super::events::{Event, Publisher};
+use crate::client::STORED_PHASES;
 use crate::job::history;
 use crate::run::Run;
 use crate::store::{Next, Orphan, Settlement};
@@ -34,6 +35,7 @@ pub(super) struct Observer {
     meters: RefCell<HashMap<String, HashMap<String, Meters>>>,
     logged_at: Cell<Option<Instant>>,
     unlogged: Cell<u64>,
+    phase: Cell<Phase>,
 }
 
 struct Meters {
@@ -45,11 +47,25 @@ struct Meters {
 impl Observer {
     pub(super) fn new(shared: Arc<Shared>, events: Publisher) -> Self {
         let (meters, logged_at, unlogged) = Default::default();
-        Self { shared, events, id: fastrand::u64(..), meters, logged_at, unlogged }
+        Self {
+            shared,
+            events,
+            id: fastrand::u64(..),
+            meters,
+            logged_at,
+            unlogged,
+            phase: Cell::new(Phase::Starting),
+        }
     }
 
-    pub(super) fn phase(&self, phase: Phase) {
-        self.events.publish(|| Event::Phase(phase));
+    /// Tells of each phase that has begun since the last call, however briefly it lasted.
+    pub(super) fn phase(&self, now: Phase) {
+        let (told, was_ready) = (self.phase.replace(now), self.shared.stop.machine().was_ready());
+        let phases =
+            STORED_PHASES.into_iter().filter(|&phase| phase != Phase::Running || was_ready);
+        for phase in phases.chain([Phase::Stopped]).filter(|&phase| told < phase && phase <= now) {
+            self.events.publish(|| Event::Phase(phase));
+        }
     }
 
     /// Notes how a store call went, and passes on its value.

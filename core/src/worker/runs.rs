@@ -266,7 +266,7 @@ impl Runs {
     fn follow_phase(&mut self, now: Instant) {
         let phase = self.shared.stop.phase();
         let before = std::mem::replace(&mut self.phase, phase);
-        if before != phase && phase < Phase::Stopped {
+        if before != phase {
             self.observer.phase(phase);
         }
         if before < Phase::Draining && phase >= Phase::Draining {

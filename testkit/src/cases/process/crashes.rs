@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use winddown_core::JobState::{Completed, Failed, Running};
-use winddown_core::{JobOptions, RunEnd};
+use winddown_core::{JobOptions, RunEnd, Unique};
 
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
@@ -18,6 +18,7 @@ cases![
     a_job_that_advances_between_crashes_is_never_failed_for_them,
     a_worker_killed_while_stopping_has_not_crashed,
     a_killed_workers_children_die_with_it,
+    a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants,
 ];
 
 async fn a_killed_workers_job_comes_back_and_its_twins_is_untouched(
@@ -121,4 +122,30 @@ async fn a_killed_workers_children_die_with_it(fixture: &Fixture) -> Result<()> 
     worker.says("start").await?;
     worker.kill().await?;
     soon("the child and its own child to die", worker.output_ends()).await?
+}
+
+async fn a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let unique = || rig.client.enqueue(Drill::new(0)).unique(Unique::by_args()).key("k", 1);
+    let id = unique().options(JobOptions::new().at_most_once()).await?.id();
+    let behind = rig.client.enqueue(Drill::new(1)).key("k", 1).await?.id();
+    let dependant = rig
+        .client
+        .enqueue(Drill::new(2))
+        .options(JobOptions::new().after([id]).run_anyway())
+        .await?
+        .id();
+    let mut victim = Plan::new(fixture, Act::Sleep(AGES)).start()?;
+    victim.says("start 0").await?;
+    victim.kill().await?;
+
+    let _next = Plan::new(fixture, Act::Return).start()?;
+    rig.reaches(behind, Completed).await?;
+    rig.reaches(dependant, Completed).await?;
+    let job = rig.job(id).await?;
+    ensure!(last_error(&job) == "its worker died, and it may start at most once");
+    ensure!(!unique().await?.is_duplicate());
+    expect(&job, Failed, [0, 0, 1])
 }

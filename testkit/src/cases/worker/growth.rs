@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Completed, Failed};
-use winddown_core::Permanent;
 use winddown_core::store::{Exchange, Next, Settlement, Want, WorkerId, WorkerInfo};
+use winddown_core::{Filter, Permanent};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, expect, ms, size, until};
@@ -37,7 +37,12 @@ async fn a_large_purge_holds_up_no_call_and_costs_no_lease(fixture: &Fixture) ->
     while worked == 0 || rig.client.job(last).await?.is_some() {
         let began = Instant::now();
         let id = rig.enqueue(1).await?;
-        ensure!(began.elapsed() < SLOWEST_CALL, "an enqueue took {:?}", began.elapsed());
+        rig.client.delete_many(Filter::new().queue("old").limit(500).before(last)).await?;
+        ensure!(
+            began.elapsed() < SLOWEST_CALL,
+            "an enqueue and a bulk delete took {:?}",
+            began.elapsed()
+        );
         rig.started().await?.complete();
         rig.reaches(id, Completed).await?;
         worked += 1;

@@ -200,6 +200,7 @@ async fn a_blocked_runtime_hands_back_the_jobs_it_cannot_start(fixture: &Fixture
     rig.reaches(id, Running).await?;
     let job = rig.reaches(id, Ready).await?;
     ensure!(job.history().is_empty() && !rig.more_started().await);
+    until("the block to show", async || Ok(!stopper.health().is_live())).await?;
     let other = rig.worker().build()?.start().await?;
     rig.started().await?.complete();
     expect(&rig.reaches(id, Completed).await?, Completed, [1, 0, 0])?;
@@ -209,6 +210,7 @@ async fn a_blocked_runtime_hands_back_the_jobs_it_cannot_start(fixture: &Fixture
     rig.enqueue(1).await?;
     rig.started().await?.complete();
     until("both jobs to complete", async || Ok(rig.count(Completed).await? == 2)).await?;
+    until("the runtime to be live", async || Ok(stopper.health().is_ready())).await?;
     ensure!(stopper.stop().await.is_clean());
     Ok(())
 }

@@ -5,10 +5,16 @@ mod checkpoints;
 mod children;
 mod failures;
 mod growth;
+mod hooks;
 mod input;
 mod jobs;
+mod limits;
+mod management;
 mod outages;
+mod periodic;
+mod stale;
 mod stop;
+mod unique;
 
 use super::Case;
 
@@ -19,10 +25,16 @@ pub(super) fn all() -> Vec<Case> {
         children::CASES,
         failures::CASES,
         growth::CASES,
+        hooks::CASES,
         input::CASES,
         jobs::CASES,
+        limits::CASES,
+        management::CASES,
         outages::CASES,
+        periodic::CASES,
+        stale::CASES,
         stop::CASES,
+        unique::CASES,
     ]
     .concat()
 }

@@ -1,0 +1,114 @@
+//! Periodic jobs.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
+use winddown_core::{Error, Filter, JobOptions, JobSpec, Timing, Unique};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Probe, Rig, ms, size, until};
+
+cases![
+    each_tick_is_enqueued_once_across_workers_and_restarts,
+    ticks_missed_in_a_gap_are_made_up_only_as_far_as_asked,
+    a_schedule_can_be_changed_and_removed_while_workers_run,
+    a_schedule_that_cannot_work_is_refused,
+];
+
+/// The ticks that have been enqueued in a queue, in order.
+async fn ticks(rig: &Rig, queue: &str) -> Result<Vec<SystemTime>> {
+    let jobs = rig.client.list(Filter::new().queue(queue).limit(1000)).await?;
+    let mut ticks: Vec<_> = jobs.items().iter().map(|job| job.due_at()).collect();
+    ticks.sort();
+    Ok(ticks)
+}
+
+fn in_queue(queue: &str) -> JobSpec {
+    JobSpec::from(Probe(0)).options(JobOptions::new().queue(queue))
+}
+
+async fn each_tick_is_enqueued_once_across_workers_and_restarts(fixture: &Fixture) -> Result<()> {
+    let (rig, interval) = (Rig::new(fixture).await?, size(ms(300), ms(10_000)));
+    let register =
+        || rig.client.schedule("beat", Timing::every(interval).catch_up(1000), in_queue("ticks"));
+    register().await?;
+    let first = rig.client.schedules().await?[0].next_tick();
+    while ticks(&rig, "ticks").await?.len() < 6 {
+        register().await?;
+        let _workers =
+            tokio::try_join!(rig.worker().build()?.start(), rig.worker().build()?.start())?;
+        sleep(interval * 3 / 10).await;
+    }
+    let ticks = ticks(&rig, "ticks").await?;
+    ensure!(
+        ticks.first() == first.as_ref()
+            && ticks.windows(2).all(|pair| pair[0] + interval == pair[1]),
+        "{ticks:?}"
+    );
+    Ok(())
+}
+
+async fn ticks_missed_in_a_gap_are_made_up_only_as_far_as_asked(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let timing = Timing::cron("* * * * * *", "Europe/Paris");
+    rig.client.schedule("latest", timing.clone(), in_queue("latest")).await?;
+    rig.client.schedule("all", timing.catch_up(100), in_queue("all")).await?;
+    let schedules = rig.client.schedules().await?;
+    let (all_from, latest_from) =
+        (schedules[0].next_tick(), schedules[1].next_tick().context("no tick")?);
+    sleep(ms(3100)).await;
+
+    let _worker = rig.worker().queue("latest", 1).build()?.start().await?;
+    let run = rig.started().await?;
+    ensure!(run.ctx.tick() >= Some(latest_from + ms(2000)));
+    ensure!(ticks(&rig, "latest").await?.first().copied() == run.ctx.tick());
+    until("the missed ticks", async || Ok(ticks(&rig, "all").await?.len() >= 3)).await?;
+    ensure!(ticks(&rig, "all").await?.first().copied() == all_from);
+    Ok(())
+}
+
+async fn a_schedule_can_be_changed_and_removed_while_workers_run(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let (rarely, often) = (Timing::every(AGES * 1_000_000), Timing::every(ms(100)));
+    rig.client.schedule("job", rarely, Probe(1)).await?;
+    // Unique, so that a tick is skipped while the last one's job is unfinished.
+    let job = JobSpec::from(Probe(2)).options(JobOptions::new().unique(Unique::by_args()));
+    rig.client.schedule("job", often.clone(), job).await?;
+    rig.client.schedule("witness", often.clone(), in_queue("witness")).await?;
+    let run = rig.started().await?;
+    let listed = &rig.client.schedules().await?[0];
+    ensure!((run.number, listed.name(), listed.args(), listed.timing()) == (2, "job", "2", often));
+
+    let more_ticks = async || {
+        let seen = ticks(&rig, "witness").await?.len();
+        until("more ticks", async || Ok(ticks(&rig, "witness").await?.len() > seen + 2)).await
+    };
+    more_ticks().await?;
+    ensure!(rig.client.unschedule("job").await? && !rig.client.unschedule("job").await?);
+    run.complete();
+    more_ticks().await?;
+    ensure!(ticks(&rig, "default").await?.len() == 1);
+    Ok(())
+}
+
+async fn a_schedule_that_cannot_work_is_refused(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    for (timing, cause) in [
+        (Timing::cron("61 * * * *", "UTC"), "not a cron expression"),
+        (Timing::cron("every day", "UTC"), "not a cron expression"),
+        (Timing::cron("0 0 30 2 *", "UTC"), "never ticks"),
+        (Timing::cron("* * * * *", "Mars/Olympus"), "not a time zone"),
+        (Timing::every(Duration::ZERO), "the interval"),
+        (Timing::every(Duration::MAX), "the interval"),
+        (Timing::every(AGES).catch_up(0), "catch_up"),
+    ] {
+        let result = rig.client.schedule("bad", timing, Probe(0)).await;
+        ensure!(matches!(&result, Err(Error::Invalid(text)) if text.contains(cause)), "{result:?}");
+    }
+    let delayed = JobSpec::from(Probe(0)).options(JobOptions::new().delay(AGES));
+    ensure!(rig.client.schedule("bad", Timing::every(AGES), delayed).await.is_err());
+    ensure!(rig.client.schedules().await?.is_empty());
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Unique jobs.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use winddown_core::JobState::{Cancelled, Completed, Failed, Ready};
+use winddown_core::{CancelCause, JobOptions, JobSpec, Unique};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{AGES, Probe, Rig, expect, ms, until};
+
+cases![
+    a_duplicate_gives_the_first_jobs_id,
+    a_key_is_held_through_a_stop_and_a_retry_and_freed_by_any_end,
+    a_window_holds_the_key_past_the_jobs_end,
+    replacing_debounces_and_never_loses_the_last_job,
+];
+
+async fn a_duplicate_gives_the_first_jobs_id(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let by_args =
+        |kind, args| rig.client.enqueue(JobSpec::raw(kind, args)).unique(Unique::by_args());
+    let first = by_args("a", r#"{"x":1,"y":2}"#).await?;
+    let second = by_args("a", r#"{"y":2,"x":1}"#).await?;
+    ensure!(!first.is_duplicate() && second.is_duplicate() && second.id() == first.id());
+    ensure!(!by_args("b", r#"{"x":1,"y":2}"#).await?.is_duplicate());
+
+    let by_key =
+        |key: &str| JobSpec::from(Probe(0)).options(JobOptions::new().unique(Unique::by_key(key)));
+    let jobs =
+        rig.client.enqueue_many(["a\0b", "a\0c", "a\0b", &"long".repeat(9999)].map(by_key)).await?;
+    ensure!(jobs.iter().map(|job| job.is_duplicate()).eq([false, false, true, false]));
+    ensure!(jobs[2].id() == jobs[0].id() && rig.count(Ready).await? == 5);
+    Ok(())
+}
+
+async fn a_key_is_held_through_a_stop_and_a_retry_and_freed_by_any_end(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let enqueue = || rig.client.enqueue(Probe(0)).unique(Unique::by_key("k")).max_attempts(2);
+    let fresh = async || {
+        let job = enqueue().await?;
+        ensure!(!job.is_duplicate(), "the key was not freed");
+        Ok(job.id())
+    };
+    ensure!(rig.client.cancel(fresh().await?).await? && rig.client.delete(fresh().await?).await?);
+
+    let id = fresh().await?;
+    let worker = rig.worker().build()?.start().await?;
+    rig.started().await?.cooperate();
+    worker.stop().await;
+    ensure!(enqueue().await?.id() == id);
+    let _worker = rig.worker().keep_failed(Duration::ZERO).build()?.start().await?;
+    rig.started().await?.fail(anyhow!("once"));
+    let last = rig.started().await?;
+    ensure!(enqueue().await?.id() == id);
+    last.fail(anyhow!("twice"));
+    until("the job to be pruned", async || Ok(rig.client.job(id).await?.is_none())).await?;
+
+    let id = fresh().await?;
+    rig.started().await?.complete();
+    rig.reaches(id, Completed).await?;
+    fresh().await.map(drop)
+}
+
+async fn a_window_holds_the_key_past_the_jobs_end(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let enqueue = |key, window| {
+        rig.client.enqueue(Probe(0)).unique(Unique::by_key(key).within(window)).max_attempts(1)
+    };
+    let id = enqueue("long", AGES).await?.id();
+    let worker = rig.worker().build()?.start().await?;
+    rig.started().await?.fail(anyhow!("no"));
+    rig.reaches(id, Failed).await?;
+    ensure!(enqueue("long", AGES).await?.id() == id);
+    worker.stop().await;
+
+    let first = rig.job(enqueue("short", ms(200)).await?.id()).await?;
+    until("the window to end", async || {
+        let job = enqueue("short", ms(200)).await?;
+        let created_at = rig.job(job.id()).await?.created_at();
+        ensure!(job.is_duplicate() || created_at >= first.created_at() + ms(200));
+        Ok(!job.is_duplicate())
+    })
+    .await
+}
+
+async fn replacing_debounces_and_never_loses_the_last_job(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let enqueue = |number| rig.client.enqueue(Probe(number)).unique(Unique::by_key("k").replace());
+    let first = enqueue(1).delay(AGES).await?;
+    let second = enqueue(2).await?;
+    ensure!(first.replaced().is_none() && second.replaced() == Some(first.id()));
+    let replaced = rig.job(first.id()).await?;
+    ensure!(replaced.cancel_cause() == Some(CancelCause::Replaced(second.id())));
+    expect(&replaced, Cancelled, [0, 0, 0])?;
+
+    let running = rig.started().await?;
+    let third = enqueue(3).await?;
+    ensure!(running.number == 2 && !third.is_duplicate() && third.replaced().is_none());
+    ensure!(rig.started().await?.number == 3 && running.ctx.check().is_ok());
+    Ok(())
+}
