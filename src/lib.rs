@@ -73,5 +73,5 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(guide, stopping, sqlite, postgres, redis);
+    pages!(guide, stopping, features, limits, operations, sqlite, postgres, redis);
 }
