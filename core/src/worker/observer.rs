@@ -178,7 +178,10 @@ impl Observer {
     /// Notes how a job stands, for the stop report.
     pub(super) fn report(&self, run: &Run, fate: Fate, saved: bool) {
         let (id, kind) = (run.claim.job, run.claim.kind.clone());
-        self.shared.jobs.lock().insert(id, JobReport { id, kind, fate, saved });
+        let mut jobs = self.shared.jobs.lock();
+        // The exchange that saved a run may have claimed its job again. It is the run that counts.
+        let earlier = jobs.get(&id).filter(|_| fate == Fate::Unstarted).map(JobReport::fate);
+        jobs.insert(id, JobReport { id, kind, fate: earlier.unwrap_or(fate), saved });
     }
 
     fn with_meters(&self, run: &Run, record: impl FnOnce(&mut Meters)) {
