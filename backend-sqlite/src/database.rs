@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{
-    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior,
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, Transaction,
+    TransactionBehavior,
 };
 use tokio::sync::{mpsc, oneshot};
 use winddown_core::store::UnixMs;
@@ -18,9 +19,12 @@ use crate::{SqliteBuilder, Synchronous};
 /// that calls in line behind one lock do not add up their waits and miss their callers' deadlines.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
+/// How long a write goes on waiting while the lock only passes from one busy writer to the next.
+const TURN_WAIT: Duration = Duration::from_secs(30);
+
 thread_local! {
-    /// When this thread's present call was made. The busy handler can take no argument.
-    static CALLED_AT: Cell<Instant> = Cell::new(Instant::now());
+    /// When this thread's present call stops waiting for locks. The busy handler can take no argument.
+    static GIVE_UP_AT: Cell<Instant> = Cell::new(Instant::now() + LOCK_WAIT);
 }
 
 /// What can go wrong on the connection's thread.
@@ -143,7 +147,7 @@ impl Database {
         let called_at = Instant::now();
         let call = move |connection: &mut Connection| {
             if !reply.is_closed() {
-                CALLED_AT.set(called_at);
+                GIVE_UP_AT.set(called_at + LOCK_WAIT);
                 drop(reply.send(call(connection)));
             }
         };
@@ -167,12 +171,11 @@ pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
     #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
     let mut connection = Connection::open_with_flags(&settings.path, flags)?;
-    CALLED_AT.set(Instant::now());
     // SQLite's own handler backs off to 100 ms, and so loses to every busier process.
     connection.busy_handler(Some(|tries| {
         std::thread::sleep(Duration::from_millis(1));
         // One that was long in line still gets a fair chance.
-        tries < 50 || CALLED_AT.get().elapsed() < LOCK_WAIT
+        tries < 50 || Instant::now() < GIVE_UP_AT.get()
     }))?;
     connection.set_prepared_statement_cache_capacity(128);
     let synchronous = match settings.synchronous {
@@ -191,10 +194,34 @@ pub(crate) fn write<T>(
     connection: &mut Connection,
     body: impl FnOnce(&Connection, UnixMs) -> Outcome<T>,
 ) -> Outcome<T> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let transaction = begin(connection)?;
     let value = body(&transaction, now())?;
     transaction.commit()?;
     Ok(value)
+}
+
+/// Takes the write lock. Each commit by another connection shows that the lock is not stuck, and
+/// starts the wait afresh.
+fn begin(connection: &Connection) -> Outcome<Transaction<'_>> {
+    let began = Instant::now();
+    // Makes the busy handler give up soon, so that commits can be looked for in between.
+    let mut give_up_at = GIVE_UP_AT.replace(began);
+    let mut last_commit: Option<(i64,)> = None;
+    loop {
+        let begun = Transaction::new_unchecked(connection, TransactionBehavior::Immediate);
+        let busy = match begun.map_err(Fault::from) {
+            Err(fault) if fault.is_busy() => fault,
+            result => return result,
+        };
+        let commit = connection.first("PRAGMA data_version", [])?;
+        if last_commit.is_some() && last_commit != commit {
+            give_up_at = (Instant::now() + LOCK_WAIT).min(began + TURN_WAIT);
+        }
+        last_commit = commit;
+        if Instant::now() >= give_up_at {
+            return Err(busy);
+        }
+    }
 }
 
 /// The store's clock is the host's, which all its processes share.
