@@ -11,6 +11,16 @@ local steps, tasks, next_task = STEPS, {}, 1
 -- A job is in its parents' sets of dependants with one of these scores, until they are removed.
 local WAITS, TOLD = '0', '1'
 
+-- The last position in each line that has a batch of jobs joining it.
+local tails = {}
+
+-- The Redis key of a line, with any such batch written.
+local function written_line(key)
+  if tails[key] then write() end
+  tails[key] = nil
+  return base .. 'line:' .. key
+end
+
 local function is_in_line(job)
   return job.stage == 'w' and (job.pending or 0) == 0
 end
@@ -25,7 +35,7 @@ local function finalise(job, stage, keep)
     if redis.call('HINCRBY', base .. 'slots', key, -1) <= 0 then redis.call('HDEL', base .. 'slots', key) end
     tasks[#tasks + 1] = 'k' .. key
   elseif key and is_in_line(job) then
-    redis.call('ZREM', base .. 'line:' .. key, id)
+    redis.call('ZREM', written_line(key), id)
     tasks[#tasks + 1] = 'k' .. key
   end
   if job.awaited then tasks[#tasks + 1] = (stage == 'c' and 'c' or 'x') .. id end
@@ -52,14 +62,16 @@ end
 
 -- For a waiting job whose parents have ended. One with no key goes straight through.
 local function join_line(job)
-  if not job.key then return place(job, job.kind) end
-  local line = base .. 'line:' .. job.key
-  local last = redis.call('ZRANGE', line, '-1', '-1', 'WITHSCORES')[2]
-  if last or not take_slot(job) then redis.call('ZADD', line, (last or 0) + 1, job.id) end
+  local key = job.key
+  if not key then return place(job, job.kind) end
+  local last = tails[key] or redis.call('ZRANGE', written_line(key), '-1', '-1', 'WITHSCORES')[2]
+  if not last and take_slot(job) then return end
+  tails[key] = (last or 0) + 1
+  add(batch('ZADD', 'line:' .. key), tails[key], job.id)
 end
 
 local function move_line(key)
-  local line = base .. 'line:' .. key
+  local line = written_line(key)
   while true do
     local id = redis.call('ZRANGE', line, '0', '0')[1]
     if not id then return true end
