@@ -161,7 +161,7 @@ faults! {
     unknown_kinds_are_claimed: ["store::claim::unknown_kinds_wait_for_a_worker_that_knows_them", STEADY]
     => Fault::Exchange(|state, worker, exchange, now| {
         let kinds = state.jobs.values().map(|job| job.stored.kind.clone()).collect();
-        state.workers.entry(worker).and_modify(|record| record.info.kinds = kinds);
+        state.workers.entry(worker).and_modify(|record| record.stored.info.kinds = kinds);
         state.exchange(worker, exchange, now)
     });
 
@@ -189,24 +189,24 @@ faults! {
     a_heartbeat_revives_a_gone_worker: [
         "store::lease::a_heartbeat_does_not_revive_a_gone_worker",
         CHURN,
-    ] => Fault::Heartbeat(|state, worker, stopping, now| {
+    ] => Fault::Heartbeat(|state, worker, phase, now| {
         set_live(state, worker, true);
-        state.heartbeat(worker, stopping, now)
+        state.heartbeat(worker, phase, now)
     });
 
     a_heartbeat_renews_nothing: ["store::lease::a_heartbeat_renews_its_own_lease_and_no_other"]
-    => Fault::Heartbeat(|state, worker, stopping, now| {
-        let lease_end = state.workers[&worker].lease_end;
-        let heartbeat = state.heartbeat(worker, stopping, now);
-        state.workers.entry(worker).and_modify(|record| record.lease_end = lease_end);
+    => Fault::Heartbeat(|state, worker, phase, now| {
+        let renewed_at = state.workers[&worker].stored.renewed_at;
+        let heartbeat = state.heartbeat(worker, phase, now);
+        state.workers.entry(worker).and_modify(|record| record.stored.renewed_at = renewed_at);
         heartbeat
     });
 
     a_heartbeat_clears_the_stopping_flag: [
         "store::rescue::the_stopping_flag_stays_and_reaches_the_orphans",
-    ] => Fault::Heartbeat(|state, worker, stopping, now| {
+    ] => Fault::Heartbeat(|state, worker, phase, now| {
         state.workers.entry(worker).and_modify(|record| record.stopping = false);
-        state.heartbeat(worker, stopping, now)
+        state.heartbeat(worker, phase, now)
     });
 
     leaving_takes_another_workers_jobs: ["store::leave::leaving_touches_no_other_workers_jobs", CHURN]
@@ -240,7 +240,7 @@ faults! {
     gone_records_are_never_deleted: ["store::prune::the_footprint_returns_to_idle"]
     => Fault::Rescue(|state, expired_before, limit| {
         for record in state.workers.values_mut() {
-            record.live &= expired_before.is_none_or(|time| record.lease_end >= time);
+            record.live &= expired_before.is_none_or(|time| record.lease_end() >= time);
         }
         state.orphans().take(limit).collect()
     });

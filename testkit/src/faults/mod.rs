@@ -15,6 +15,7 @@ macro_rules! faults {
 }
 
 mod contract;
+mod features;
 mod store;
 
 use std::cell::Cell;

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use winddown_core::store::{
-    Count, Exchange, Heartbeat, JobStore, NewJob, Orphan, Refusals, Reply, Settlement, StoredJob,
-    UnixMs, WorkerId, WorkerInfo, WorkerStore,
+    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
+    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{JobId, JobState, Result};
 
 use crate::reference::{MemoryStore, State};
 
@@ -25,10 +26,18 @@ pub(super) enum Fault {
     Settlement(fn(&mut State, &mut Settlement)),
     Join(fn(&mut WorkerInfo)),
     Exchange(fn(&mut State, WorkerId, &mut Exchange, UnixMs) -> Reply),
-    Heartbeat(fn(&mut State, WorkerId, bool, UnixMs) -> Heartbeat),
+    Heartbeat(fn(&mut State, WorkerId, u8, UnixMs) -> Heartbeat),
     Leave(fn(&mut State, WorkerId, usize) -> Vec<Orphan>),
     Rescue(fn(&mut State, Option<UnixMs>, usize) -> Vec<Orphan>),
     Prune(fn(&mut State, usize, UnixMs) -> usize),
+    /// For each job that an action is asked for.
+    Action(fn(&mut State, JobId, Action)),
+    Query(fn(&mut Query)),
+    Setting(fn(&mut State, &str, QueueSetting)),
+    PutSchedule(fn(&mut State, &Schedule)),
+    Firing(fn(&mut State, &mut Firing)),
+    /// An action ignores the states that it is meant for.
+    NoGuard,
     /// Other callers can see an enqueue half done.
     EnqueueInParts,
     NoWakeUps,
@@ -46,7 +55,7 @@ pub(super) struct FaultyStore {
 
 #[async_trait]
 impl JobStore for FaultyStore {
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<()> {
+    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let mut jobs = jobs.to_vec();
         match self.fault {
             Fault::NewJob(change) => {
@@ -85,6 +94,67 @@ impl JobStore for FaultyStore {
     }
 }
 
+#[async_trait]
+impl AdminStore for FaultyStore {
+    async fn list(&self, mut query: Arc<Query>) -> Result<Page> {
+        if let Fault::Query(change) = self.fault {
+            change(Arc::make_mut(&mut query));
+        }
+        self.store.list(query).await
+    }
+
+    async fn change(
+        &self,
+        jobs: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        if let Fault::Action(change) = self.fault {
+            self.store.with(|state, _| jobs.iter().for_each(|job| change(state, *job, action)));
+        }
+        let states = if let Fault::NoGuard = self.fault { &[] } else { states };
+        self.store.change(jobs, states, action).await
+    }
+
+    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+        if let Fault::Setting(change) = self.fault {
+            self.store.with(|state, _| change(state, queue, setting));
+        }
+        self.store.configure(queue, setting).await
+    }
+
+    async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
+        if let Fault::PutSchedule(change) = self.fault {
+            self.store.with(|state, _| change(state, schedule));
+        }
+        self.store.put_schedule(schedule).await
+    }
+
+    async fn now(&self) -> Result<UnixMs> {
+        self.store.now().await
+    }
+
+    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+        self.store.queues().await
+    }
+
+    async fn workers(&self) -> Result<Vec<StoredWorker>> {
+        self.store.workers().await
+    }
+
+    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
+        self.store.request_stop(worker).await
+    }
+
+    async fn remove_schedule(&self, name: &str) -> Result<bool> {
+        self.store.remove_schedule(name).await
+    }
+
+    async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
+        self.store.schedules(after, limit).await
+    }
+}
+
 struct FaultyWorker {
     id: WorkerId,
     handle: Box<dyn WorkerStore>,
@@ -103,9 +173,9 @@ impl FaultyWorker {
 
 #[async_trait]
 impl WorkerStore for FaultyWorker {
-    async fn heartbeat(&self, stopping: bool) -> Result<Heartbeat> {
+    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let call = if let Fault::Heartbeat(call) = self.fault { call } else { State::heartbeat };
-        Ok(self.store.with(|state, now| call(state, self.id, stopping, now)))
+        Ok(self.store.with(|state, now| call(state, self.id, phase, now)))
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
@@ -156,5 +226,16 @@ impl WorkerStore for FaultyWorker {
     async fn prune(&self, limit: usize) -> Result<usize> {
         let call = if let Fault::Prune(call) = self.fault { call } else { State::prune };
         Ok(self.store.with(|state, now| call(state, limit, now)))
+    }
+
+    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+        self.handle.due_schedules(by, limit).await
+    }
+
+    async fn fire(&self, mut firing: Arc<Firing>) -> Result<bool> {
+        if let Fault::Firing(change) = self.fault {
+            self.store.with(|state, _| change(state, Arc::make_mut(&mut firing)));
+        }
+        self.handle.fire(firing).await
     }
 }

@@ -5,6 +5,7 @@
 //! one case, so a long search is many runs from different seeds.
 
 mod generate;
+mod open;
 mod round;
 
 use std::env::{self, VarError};
@@ -17,6 +18,8 @@ use super::support::*;
 cases! {
     random_calls_from_steady_workers_match_the_reference,
     random_calls_from_workers_that_come_and_go_match_the_reference,
+    random_management_matches_the_reference,
+    random_calls_on_related_jobs_match_the_reference,
 }
 
 const ROUNDS: u64 = 4;
@@ -32,6 +35,14 @@ async fn random_calls_from_workers_that_come_and_go_match_the_reference(
     fixture: &Fixture,
 ) -> Result<()> {
     run(fixture, Mix::Churn).await
+}
+
+async fn random_management_matches_the_reference(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Managed).await
+}
+
+async fn random_calls_on_related_jobs_match_the_reference(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Related).await
 }
 
 async fn run(fixture: &Fixture, mix: Mix) -> Result<()> {

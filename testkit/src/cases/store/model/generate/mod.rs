@@ -3,6 +3,8 @@
 //! Every time is long past, the present, or whole hours ahead, so that the speed of the machine
 //! never decides a result.
 
+mod features;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,18 +21,35 @@ pub(super) enum Mix {
     Steady,
     /// Workers often leave or are rescued.
     Churn,
+    /// Jobs, queues, workers and schedules are managed, and some jobs bear on each other.
+    Managed,
+    /// Most jobs have a unique key, a key or parents.
+    Related,
+}
+
+impl Mix {
+    pub(super) fn is_plain(self) -> bool {
+        matches!(self, Self::Steady | Self::Churn)
+    }
 }
 
 #[derive(Debug)]
 pub(super) enum Call {
     Enqueue(Arc<[NewJob]>),
     Join { info: Arc<WorkerInfo>, replaces: Option<WorkerId> },
-    Heartbeat { by: WorkerId, stopping: bool },
+    Heartbeat { by: WorkerId, phase: u8 },
     Exchange { by: WorkerId, exchange: Arc<Exchange> },
     Leave { by: WorkerId, limit: usize },
     Rescue { by: WorkerId, expired_before: Option<UnixMs>, limit: usize },
     Settle { by: WorkerId, settlements: Arc<[Settlement]> },
     Prune { by: WorkerId },
+    Change { jobs: Vec<JobId>, states: Vec<JobState>, action: Action },
+    List(Query),
+    Configure { queue: String, setting: QueueSetting },
+    RequestStop(WorkerId),
+    PutSchedule(Schedule),
+    RemoveSchedule(String),
+    Fire { by: WorkerId, firing: Arc<Firing> },
 }
 
 struct Actor {
@@ -70,6 +89,9 @@ impl Generator {
         if self.actors.len() < WORKERS {
             return self.join(None);
         }
+        if let Some(call) = self.manage(model) {
+            return call;
+        }
         loop {
             let index = self.rng.usize(..WORKERS);
             let Actor { info, left, .. } = &self.actors[index];
@@ -89,7 +111,7 @@ impl Generator {
                 },
                 54..72 => self.enqueue(model),
                 // The contract leaves open whether a gone worker's heartbeat can set the flag.
-                72..78 => Call::Heartbeat { by, stopping: live && self.one_in(3) },
+                72..78 => Call::Heartbeat { by, phase: if live { self.phase() } else { 0 } },
                 78..82 if may_go || left => {
                     self.actors[index].left = true;
                     Call::Leave { by, limit: self.limit() }
@@ -140,7 +162,7 @@ impl Generator {
                 2..5 => Due::After(Duration::ZERO),
                 _ => Due::At(self.rng.i64(0..3)),
             };
-            let job = NewJob::builder()
+            let mut job = NewJob::builder()
                 .id(JobId::from_bytes(self.id()))
                 .queue(self.queues().swap_remove(0))
                 .kind(KINDS[self.rng.usize(..KINDS.len())])
@@ -149,6 +171,7 @@ impl Generator {
                 .priority(self.rng.i16(-1..=1))
                 .due(due)
                 .build();
+            self.relate(&mut job, &batch, model);
             self.jobs.push(job.clone());
             batch.push(job);
         }
@@ -217,14 +240,17 @@ impl Generator {
 
     fn settle(&mut self, claim: &Claim, settlements: &mut Vec<Settlement>) {
         let at_once = Next::Schedule(Duration::ZERO);
-        let next = match self.rng.u8(..12) {
+        // Related jobs show little until they finish.
+        let choices = if self.mix == Mix::Related { 24 } else { 12 };
+        let next = match self.rng.u8(..choices) {
             0 => Next::Schedule(self.hours()),
             // Two in one call might or might not get the same due time.
             1..3 if settlements.iter().all(|other| other.next != at_once) => at_once,
             1..8 => Next::Requeue,
             _ => Next::Finish {
                 state: if self.rng.bool() { Completed } else { Failed },
-                output: self.maybe_text(),
+                // The contract leaves open what a retry does to an output.
+                output: self.maybe_text().filter(|_| self.mix.is_plain()),
                 keep: if self.rng.bool() { Duration::ZERO } else { HOUR },
             },
         };
@@ -249,9 +275,13 @@ impl Generator {
         self.bytes(self.serial)
     }
 
+    pub(super) fn queue_names(&self) -> [String; 2] {
+        ["a", "b"].map(|name| self.prefix() + name)
+    }
+
     /// Both queues, in either order.
     fn queues(&mut self) -> Vec<String> {
-        let mut queues = ["a", "b"].map(|name| self.prefix() + name).to_vec();
+        let mut queues = self.queue_names().to_vec();
         self.rng.shuffle(&mut queues);
         queues
     }
@@ -262,6 +292,10 @@ impl Generator {
 
     fn maybe_text(&mut self) -> Option<String> {
         (!self.one_in(3)).then(|| self.text())
+    }
+
+    fn phase(&mut self) -> u8 {
+        if self.mix.is_plain() { u8::from(self.one_in(3)) } else { self.rng.u8(..=3) }
     }
 
     fn hours(&mut self) -> Duration {

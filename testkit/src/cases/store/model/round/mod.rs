@@ -1,11 +1,14 @@
 //! Makes each call on both sides, and compares all that the contract fixes.
 
+mod compare;
+
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::generate::{Call, Generator, Mix};
+use super::open::is_left_open;
 use crate::cases::store::support::*;
 use crate::reference::State;
 
@@ -14,6 +17,7 @@ pub(super) struct Round<'a> {
     /// A worker that the model knows nothing of. It reads the clock and tidies up.
     observer: &'a Worker,
     handles: HashMap<WorkerId, Box<dyn WorkerStore>>,
+    mix: Mix,
     generator: Generator,
     model: State,
     start: UnixMs,
@@ -32,12 +36,16 @@ impl<'a> Round<'a> {
         let start = observer.now().await?;
         let generator = Generator::new(seed, mix, start);
         let (handles, model, calls) = Default::default();
-        Ok(Self { store, observer, handles, generator, model, start, now: start, calls })
+        Ok(Self { store, observer, handles, mix, generator, model, start, now: start, calls })
     }
 
     pub(super) async fn play(&mut self, calls: usize) -> Result<()> {
         for number in 1..=calls {
             let call = self.generator.next(&self.model);
+            if !self.mix.is_plain() && is_left_open(&call, &self.model, self.now + 1) {
+                // Any call may be lost on its way.
+                continue;
+            }
             self.calls.push(format!("{number:3}. {call:?}"));
             self.now += 1;
             self.make(&call).await?;
@@ -45,9 +53,15 @@ impl<'a> Round<'a> {
                 // What this call made due must be older than what the next one does.
                 self.observer.let_pass(Duration::ZERO).await?;
             }
+            if !self.mix.is_plain() {
+                // One call may change any job.
+                self.compare_every_job().await?;
+            }
             // Counting is the dearest call, and a wrong count stays wrong.
             if number.is_multiple_of(10) {
                 self.compare_counts().await?;
+                self.compare_queues().await?;
+                self.compare_workers().await?;
             }
         }
         for id in self.model.jobs.keys() {
@@ -64,21 +78,26 @@ impl<'a> Round<'a> {
     async fn make(&mut self, call: &Call) -> Result<()> {
         match call {
             Call::Enqueue(jobs) => {
-                self.model.enqueue(jobs, self.now)?;
-                self.store.enqueue(jobs.clone()).await?;
+                let expected = self.model.enqueue(jobs, self.now)?;
+                same("the collisions", self.store.enqueue(jobs.clone()).await?, expected)?;
             }
             Call::Join { info, replaces } => {
                 self.model.join(info, self.now);
                 self.handles.retain(|id, _| Some(*id) != *replaces);
                 self.handles.insert(info.id, self.store.join(info.clone()).await?);
             }
-            Call::Heartbeat { by, stopping } => {
-                let expected = self.model.heartbeat(*by, u8::from(*stopping), self.now).live;
-                same(
-                    "live",
-                    self.handles[by].heartbeat(u8::from(*stopping)).await?.live,
-                    expected,
-                )?;
+            Call::Heartbeat { by, phase } => {
+                let expected = self.model.heartbeat(*by, *phase, self.now);
+                let got = self.handles[by].heartbeat(*phase).await?;
+                let [got, expected] = [got, expected].map(|beat| {
+                    (
+                        beat.live,
+                        sorted(beat.cancelled),
+                        beat.stop,
+                        beat.next_tick.filter(|_| beat.live),
+                    )
+                });
+                same("the heartbeat", got, expected)?;
             }
             Call::Exchange { by, exchange } => self.exchange(*by, exchange).await?,
             Call::Leave { by, limit } => {
@@ -100,7 +119,42 @@ impl<'a> Round<'a> {
             Call::Prune { by } => {
                 self.observer.let_pass(Duration::ZERO).await?;
                 let expected = self.model.prune(BATCH, self.now);
-                same("the number pruned", self.handles[by].prune(BATCH).await?, expected)?;
+                let got = self.handles[by].prune(BATCH).await?;
+                // A backend may also count the parents that it passes over.
+                if self.mix.is_plain() {
+                    same("the number pruned", got, expected)?;
+                }
+            }
+            Call::Change { jobs, states, action } => {
+                let expected = self.model.change(jobs, states, *action, self.now);
+                let got = self.store.change(jobs, states, *action).await?;
+                same("the jobs changed", sorted(got), sorted(expected))?;
+            }
+            Call::List(query) => self.compare_listing(query).await?,
+            Call::Configure { queue, setting } => {
+                self.model.configure(queue, *setting);
+                self.store.configure(queue, *setting).await?;
+            }
+            Call::RequestStop(worker) => {
+                same(
+                    "live",
+                    self.store.request_stop(*worker).await?,
+                    self.model.request_stop(*worker),
+                )?;
+            }
+            Call::PutSchedule(schedule) => {
+                self.model.put_schedule(schedule);
+                self.store.put_schedule(schedule).await?;
+                self.compare_schedules().await?;
+            }
+            Call::RemoveSchedule(name) => {
+                let expected = self.model.remove_schedule(name);
+                same("whether there was one", self.store.remove_schedule(name).await?, expected)?;
+            }
+            Call::Fire { by, firing } => {
+                let expected = self.model.fire(firing, self.now)?;
+                same("whether it fired", self.handles[by].fire(firing.clone()).await?, expected)?;
+                self.compare_schedules().await?;
             }
         }
         Ok(())
@@ -119,7 +173,10 @@ impl<'a> Round<'a> {
         }
         if !is_late {
             same("live", got.live, expected.live)?;
-            if is_new && expected.live {
+            // A backend need not look for a job that a spent rate would not let it claim.
+            let mut queues = exchange.wants.iter().filter_map(|w| self.model.queues.get(&w.queue));
+            let is_spent = queues.any(|queue| queue.rate_reopens(self.now).is_some());
+            if is_new && expected.live && !is_spent {
                 let hours = |reply: &Reply| reply.next_due.map(|delay| whole_hours(millis(delay)));
                 same("the hours until next_due", hours(&got), hours(&expected))?;
             }
@@ -141,26 +198,11 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    async fn compare_job(&self, id: JobId) -> Result<()> {
-        let blur = |mut job: StoredJob| {
-            job.created_at = 0;
-            job.finished_at = job.finished_at.map(|_| 0);
-            if job.due_at >= self.start {
-                job.due_at = self.start + whole_hours(job.due_at - self.start) * millis(HOUR);
-            }
-            job
-        };
-        same("a job", self.store.job(id).await?.map(blur), self.model.job(id, self.now).map(blur))
-    }
-
-    async fn compare_counts(&self) -> Result<()> {
-        let (mut counts, prefix) = (self.store.sorted_counts().await?, self.generator.prefix());
-        counts.retain(|count| count.queue.starts_with(&prefix));
-        same("the counts", counts, self.model.counts(self.now))
-    }
-
-    /// Leaves nothing for a later round to rescue or prune.
+    /// Leaves nothing for a later round to rescue, prune or fire.
     async fn tidy_up(&self) -> Result<()> {
+        for name in self.model.schedules.keys() {
+            self.store.remove_schedule(name).await?;
+        }
         let past_every_lease = Some(self.observer.now().await? + millis(4 * HOUR));
         self.observer.hand_back(&self.observer.rescue(past_every_lease, BATCH).await?).await?;
         self.observer.let_pass(Duration::ZERO).await?;
@@ -175,6 +217,7 @@ fn uses_the_present(call: &Call) -> bool {
         Call::Enqueue(jobs) => jobs.iter().any(|job| job.due == Due::After(Duration::ZERO)),
         Call::Exchange { exchange, .. } => exchange.settlements.iter().any(at_once),
         Call::Settle { settlements, .. } => settlements.iter().any(at_once),
+        Call::Change { action, .. } => *action == Action::Retry,
         _ => false,
     }
 }

@@ -1,0 +1,54 @@
+//! Finds the calls that may have more than one right result, which cannot be compared.
+
+use std::collections::BTreeSet;
+
+use super::generate::Call;
+use crate::cases::store::support::*;
+use crate::reference::State;
+
+pub(super) fn is_left_open(call: &Call, before: &State, now: UnixMs) -> bool {
+    let mut after = before.clone();
+    match call {
+        Call::Change { jobs, action: Action::Retry, .. } => {
+            return jobs.iter().any(|id| retry_is_left_open(*id, before, now));
+        }
+        Call::Change { jobs, states, action } => _ = after.change(jobs, states, *action, now),
+        Call::Enqueue(jobs) => _ = after.enqueue(jobs, now),
+        Call::Fire { firing, .. } => _ = after.fire(firing, now),
+        Call::Exchange { by, exchange } => _ = after.exchange(*by, exchange, now),
+        Call::Settle { settlements, .. } => _ = after.settle(settlements, now),
+        _ => return false,
+    }
+    order_of_ends_shows(before, &after)
+}
+
+/// It is open whether a dependant that still waits must now wait for this job again, and whether
+/// another holder keeps out a job whose own key has a window.
+fn retry_is_left_open(id: JobId, state: &State, now: UnixMs) -> bool {
+    let mut dependants = state.dependants.get(&id).into_iter().flatten();
+    let unique = state.jobs.get(&id).and_then(|job| job.unique.as_ref());
+    let holder = unique.filter(|u| u.window.is_some()).and_then(|u| state.holder(&u.key, now));
+    dependants.any(|id| !state.jobs[id].awaited.is_empty()) || holder.is_some_and(|job| job != id)
+}
+
+/// When one call ends several jobs, their dependants may be released in any order. That shows in
+/// which parent a cancel names, and in the order of a line.
+fn order_of_ends_shows(before: &State, after: &State) -> bool {
+    let is_open = |state: &State, id: &JobId| {
+        state.jobs.get(id).is_some_and(|job| !job.stored.state.is_final())
+    };
+    let ended = |id: &&JobId| is_open(before, id) && !is_open(after, id);
+    if before.jobs.keys().filter(ended).count() < 2 {
+        return false;
+    }
+    let mut joined = BTreeSet::new();
+    before.jobs.iter().filter(|(_, job)| !job.awaited.is_empty()).any(|(id, job)| {
+        match after.jobs.get(id) {
+            Some(now) if !now.awaited.is_empty() => false,
+            Some(_) if is_open(after, id) => {
+                job.stored.key.as_ref().is_some_and(|key| !joined.insert(&key.name))
+            }
+            _ => job.awaited.iter().filter(ended).count() > 1,
+        }
+    })
+}
