@@ -7,6 +7,9 @@
 #![doc = include_str!("../examples/minimal.rs")]
 //! ```
 
+#[cfg(feature = "axum")]
+pub mod axum;
+
 pub use winddown_core::*;
 /// The PostgreSQL backend, for an application's own pool and for exporting migrations.
 #[cfg(feature = "postgres")]
@@ -73,5 +76,7 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(guide, stopping, features, limits, operations, sqlite, postgres, redis);
+    pages!(guide, stopping, features, limits, operations, sqlite, postgres, redis, testing);
+    #[cfg(feature = "axum")]
+    pages!(web);
 }

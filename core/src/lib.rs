@@ -40,4 +40,6 @@ pub use crate::stop::{
 pub use crate::supervisor::{
     Handle, Health, Lifecycle, ServiceContext, Stopped, Stopper, Supervisor,
 };
+#[doc(hidden)]
+pub use crate::worker::Inline;
 pub use crate::worker::{Event, Events, Worker, WorkerBuilder};

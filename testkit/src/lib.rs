@@ -1,28 +1,44 @@
-//! The conformance suite that holds every winddown backend to the same promises.
+//! Tools for testing with the winddown job queue.
 //!
-//! Implement [`Backend`], and give it a test target of its own with `harness = false`, whose one
-//! line is `winddown_testkit::conformance!(MyBackend);`. Each rule becomes a named test.
+//! For an application's tests, [`TestQueue`] needs no server, no thread and no sleeping.
+//!
+//! For a backend's, the `conformance` feature adds the suite that holds every backend to the same
+//! promises. Implement `Backend`, and give it a test target of its own with `harness = false`, whose
+//! one line is `winddown_testkit::conformance!(MyBackend);`. Each rule becomes a named test.
 
+#[cfg(feature = "conformance")]
 mod backend;
+#[cfg(feature = "conformance")]
 mod cases;
 #[cfg(test)]
 mod faults;
+#[cfg(feature = "conformance")]
 mod link;
+#[cfg(feature = "conformance")]
 mod proxy;
+mod queue;
+// Only the suite needs some of it.
+#[cfg_attr(not(test), allow(dead_code))]
 mod reference;
+#[cfg(feature = "conformance")]
 mod runner;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "conformance"))]
 pub mod servers;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "conformance"))]
 mod soak;
 
+#[cfg(feature = "conformance")]
 pub use backend::Backend;
+#[cfg(feature = "conformance")]
 pub use proxy::Proxy;
+pub use queue::{TestQueue, TestWorker};
+#[cfg(feature = "conformance")]
 pub use runner::main;
 
 /// Defines the `main` of a test target that runs the whole suite against a [`Backend`].
 ///
 /// The target needs `harness = false`, because the suite starts it again as worker processes.
+#[cfg(feature = "conformance")]
 #[macro_export]
 macro_rules! conformance {
     ($backend:ty) => {

@@ -95,3 +95,63 @@ async fn supervisor_closes_the_pool_after_both_tasks_have_used_it() -> Result<()
     assert!(status.success() && after.contains("stopped by SIGTERM"), "{text}");
     Ok(())
 }
+
+#[tokio::test]
+async fn traces_exports_a_run_that_links_to_its_enqueuer() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (status, text) = Example::start("traces", folder.path(), &[])?.end().await?;
+    let span =
+        |name| text.lines().find_map(|line| line.strip_prefix(name)?.split_once(" links to "));
+    let (enqueuer, _) = span("sign_up ").context(text.clone())?;
+    let (run, links) = span("job ").context(text.clone())?;
+    assert!(status.success(), "{text}");
+    assert_eq!(links, format!("[{enqueuer}]"));
+    assert_ne!(run.split('-').next(), enqueuer.split('-').next(), "a run has a trace of its own");
+    Ok(())
+}
+
+#[cfg(feature = "axum")]
+#[tokio::test]
+async fn webhooks_keeps_each_tenants_order_and_the_rate_and_sums_up() -> Result<()> {
+    let (folder, began) = (tempfile::tempdir()?, std::time::Instant::now());
+    let (status, text) = Example::start("webhooks", folder.path(), &[])?.end().await?;
+    let seen = |tenant| Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(tenant)));
+    assert_eq!(seen("flaky event "), ["1: 503", "1: 200", "2: 200", "3: 503", "3: 200", "4: 200"]);
+    assert_eq!(seen("picky event "), ["1: 200", "2: 400", "3: 200", "4: 200"]);
+    assert_eq!(seen("steady event "), ["1: 200", "2: 200", "3: 200", "4: 200"]);
+    let summary = "flaky: 4 delivered, 2 retried, 0 failed\n\
+                   picky: 3 delivered, 0 retried, 1 failed\n\
+                   steady: 4 delivered, 0 retried, 0 failed\n";
+    assert!(status.success() && text.ends_with(summary), "{text}");
+    assert!(began.elapsed() >= Duration::from_secs(1), "14 tries at 10 a second");
+    Ok(())
+}
+
+#[cfg(all(feature = "axum", feature = "postgres"))]
+#[tokio::test]
+async fn web_stores_an_order_that_comes_during_the_stop_and_ships_it_next_time() -> Result<()> {
+    use crate::http::{Connection, get, until_status};
+
+    let (folder, postgres) = (tempfile::tempdir()?, winddown_testkit::servers::Postgres::start()?);
+    let start = || Example::start("web", folder.path(), &[&postgres.url(), "127.0.0.1:0"]);
+    let mut example = start()?;
+    let address = example.line().await?.trim_start_matches("listening on ").parse()?;
+    until_status(address, "/ready", 200).await?;
+    let mut first = Connection::begin_post(address, "/orders", "teapot").await?;
+    assert_eq!(first.finish_post("teapot").await?, (200, "order 1\n".into()));
+    assert_eq!(example.line().await?, "shipped order 1");
+
+    let mut last = Connection::begin_post(address, "/orders", "kettle").await?;
+    example.signal(Signal::TERM)?;
+    // Unready during the delay, and refusing after it.
+    while get(address, "/ready").await.is_ok_and(|(status, _)| status == 200) {}
+    assert_eq!(last.finish_post("kettle").await?, (200, "order 2\n".into()));
+    let (status, text) = example.end().await?;
+    assert!(status.success() && text.starts_with("pool closed\n"), "{text}");
+    assert!(text.contains("stopped by SIGTERM"), "{text}");
+
+    let mut example = start()?;
+    let lines = [example.line().await?, example.line().await?];
+    assert!(lines.contains(&"shipped order 2".to_owned()), "{lines:?}");
+    Ok(())
+}

@@ -3,7 +3,12 @@
 mod connect;
 #[cfg(all(unix, feature = "sqlite"))]
 mod examples;
+#[cfg(all(unix, feature = "axum", feature = "sqlite"))]
+mod http;
 #[cfg(all(unix, feature = "sqlite"))]
 mod pipeline;
 #[cfg(feature = "sqlite")]
 mod settings;
+mod test_queue;
+#[cfg(all(unix, feature = "axum", feature = "sqlite"))]
+mod web;

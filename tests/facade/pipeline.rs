@@ -103,3 +103,18 @@ async fn two_workers_share_the_work_on_sqlite() -> Result<()> {
     let folder = tempfile::tempdir()?;
     two_workers_share_the_work(&format!("sqlite://{}/jobs.db", folder.path().display())).await
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn two_workers_share_the_work_on_postgres() -> Result<()> {
+    let server = winddown_testkit::servers::Postgres::start()?;
+    two_workers_share_the_work(&server.url()).await
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+async fn two_workers_share_the_work_on_redis() -> Result<()> {
+    use winddown_testkit::servers::Redis;
+    let server = Redis::start(Redis::DURABLE)?;
+    two_workers_share_the_work(&server.url()).await
+}

@@ -8,6 +8,7 @@ mod builder;
 mod control;
 mod events;
 mod handler;
+mod inline;
 mod lease;
 mod observer;
 mod outbox;
@@ -24,6 +25,7 @@ use self::control::Status;
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::handler::RetryPolicy;
+pub use self::inline::Inline;
 use self::settings::Settings;
 use crate::supervisor::Placement;
 use crate::{

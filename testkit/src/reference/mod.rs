@@ -12,11 +12,9 @@ mod queues;
 mod reading;
 mod schedules;
 mod state;
-#[cfg(test)]
 mod store;
 mod unique;
 mod workers;
 
 pub(crate) use state::State;
-#[cfg(test)]
 pub(crate) use store::MemoryStore;

@@ -102,7 +102,7 @@ impl Job {
         Some(claim.build())
     }
 
-    pub(super) fn claimed(&self) -> Option<ClaimedJob> {
+    pub(crate) fn claimed(&self) -> Option<ClaimedJob> {
         let claimed = ClaimedJob::builder()
             .claim(self.claim()?)
             .queue(self.stored.queue.clone())
