@@ -8,5 +8,6 @@ use crate::soak::{self, Plan};
 cases!(; alone: the_promises_hold_under_random_faults);
 
 async fn the_promises_hold_under_random_faults(fixture: &Fixture) -> Result<()> {
-    soak::run(fixture, Plan::short()?).await.map(drop)
+    println!("{}", soak::run(fixture, Plan::short()?).await?);
+    Ok(())
 }

@@ -28,6 +28,20 @@ pub(super) enum Rule {
     Deadline,
     /// A stop's report lists what was running, and the store has what it says was saved.
     TrueReport,
+    /// A unique key has one holder at a time, and is free once that has ended.
+    UniqueKey,
+    /// Each tick of the schedule is enqueued exactly once.
+    Ticks,
+    /// A job is cancelled only for a cause, and is not claimed afterwards.
+    Cancelling,
+    /// No queue exceeds its concurrency or its rate, and no key its limit.
+    Limit,
+    /// The jobs of a key are let through in the order of their arrival.
+    KeyOrder,
+    /// A job starts after its parents have ended, and never if one of them should cancel it.
+    Parents,
+    /// Every job ends, and gives up its place under its key.
+    NotStranded,
 }
 
 #[derive(Debug)]
@@ -45,6 +59,8 @@ impl Violation {
         let mut processes = BTreeSet::from_iter(self.process);
         if let Some(job) = self.job {
             lines.push(format!("job {job}: {:?}", evidence.stored.get(&job)));
+            lines.extend(evidence.sent.get(&job).map(|sent| format!("{sent:?}")));
+            lines.extend(evidence.cancels.get(&job).map(|cancel| format!("{cancel:?}")));
             lines.extend(evidence.runs_of(job).iter().map(|run| format!("{run:?}")));
             processes.extend(evidence.runs_of(job).iter().map(|run| run.id.0));
         }
@@ -67,6 +83,7 @@ pub(super) fn all(evidence: &Evidence) -> Vec<Violation> {
         checker.steps(stored, runs);
     }
     checker.overlaps();
+    checker.features();
     for (&process, life) in &evidence.lives {
         (checker.job, checker.process) = (None, Some(process));
         checker.exit(life);
@@ -92,6 +109,9 @@ macro_rules! require {
     }};
 }
 
+// After the macro, which it uses.
+mod features;
+
 impl Checker<'_> {
     fn totals(&mut self) {
         let Evidence { acknowledged, runs, stored, final_count, .. } = self.evidence;
@@ -108,7 +128,7 @@ impl Checker<'_> {
             require!(self, OneFinalState, stored.contains_key(&job), "the job is not in the store");
         }
         let mut numbers = BTreeMap::new();
-        for (&job, stored) in stored {
+        for (&job, stored) in stored.iter().filter(|(_, job)| !job.task.uses.periodic) {
             self.job = Some(job);
             let first = *numbers.entry(stored.task.number).or_insert(job);
             require!(self, OneFinalState, first == job, "the job is a double of {first}");
@@ -117,10 +137,22 @@ impl Checker<'_> {
 
     fn final_state(&mut self, stored: &Stored, runs: &[Run]) {
         let (state, _) = stored.task.behaviour.expected();
-        require!(self, OneFinalState, stored.state == state, "the job should be {state}");
+        // Whether it was right to cancel it is for another rule.
+        let cancelled = stored.state == JobState::Cancelled;
+        require!(
+            self,
+            OneFinalState,
+            stored.state == state || cancelled,
+            "the job should be {state}"
+        );
         if let Some((last, earlier)) = stored.history.split_last() {
-            let ended_before = earlier.iter().any(|entry| entry.end == RunEnd::Completed);
-            let ends = uses_attempt(last) || !stored.state.is_final();
+            let ended_before = earlier
+                .iter()
+                .any(|entry| matches!(entry.end, RunEnd::Completed | RunEnd::Cancelled));
+            let ends = match cancelled {
+                true => last.end != RunEnd::Completed,
+                false => uses_attempt(last) || !stored.state.is_final(),
+            };
             require!(self, OneFinalState, ends && !ended_before, "the job went on after its end");
         }
         let early = runs.iter().any(|run| run.start + ROUNDING < stored.task.not_before);
@@ -130,8 +162,11 @@ impl Checker<'_> {
     fn attempts(&mut self, stored: &Stored, runs: &[Run]) {
         let (_, expected) = stored.task.behaviour.expected();
         let recorded = stored.history.iter().filter(|entry| uses_attempt(entry)).count();
-        let right = stored.attempts == expected && recorded == expected as usize;
-        let right = right || !stored.state.is_final();
+        let right = stored.attempts as usize == recorded
+            && match stored.state {
+                JobState::Cancelled => stored.attempts < expected,
+                state => stored.attempts == expected || !state.is_final(),
+            };
         require!(self, StopsAreFree, right, "the job should have used {expected} attempts");
         let mut charged = BTreeSet::new();
         for entry in &stored.history {
@@ -257,6 +292,7 @@ fn has(stored: &Stored, pid: u32, reported: &Reported) -> bool {
         ("Unstarted", _)
             | ("Completed", Some(RunEnd::Completed))
             | ("Failed", Some(RunEnd::Failed | RunEnd::TimedOut))
+            | ("Cancelled", Some(RunEnd::Cancelled))
             | ("Snoozed", Some(RunEnd::Snoozed))
             | ("Interrupted" | "Abandoned", Some(RunEnd::Interrupted))
     )

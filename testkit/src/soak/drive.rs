@@ -1,31 +1,31 @@
 //! Runs a soak: the workers and their faults, the producers, the outages, and then the drain.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use winddown_core::{Client, Error, JobState};
+use winddown_core::{Client, Error, JobId, JobState};
 
-use super::evidence::{Evidence, Stored};
+use super::evidence::{Cancel, Evidence, Sent};
+use super::log::{Clock, now};
+use super::mix::{self, Drawn};
 use super::process::Process;
 use super::schedule::{self, Action, Fault};
-use super::task::Task;
-use super::{Plan, log};
+use super::task::Behaviour;
+use super::{Plan, inspect, log};
 use crate::backend::Fixture;
 use crate::link::Link;
 
 const PRODUCERS: u32 = 2;
 
-/// Once healthy workers have finished no job for this long, what is left counts as lost.
-const STUCK: Duration = Duration::from_secs(45);
+const RECENT: usize = 48;
 
 struct Soak<'a> {
     fixture: &'a Fixture,
@@ -34,14 +34,19 @@ struct Soak<'a> {
     evidence: RefCell<Evidence>,
     processes: Cell<usize>,
     tasks: Cell<usize>,
+    /// The latest jobs that were stored and take some time: the ones to cancel or to wait for.
+    recent: RefCell<VecDeque<JobId>>,
     /// Whether every worker has had all its faults.
     calm: watch::Sender<bool>,
 }
 
 pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<Evidence> {
-    let evidence = RefCell::new(Evidence { slack: log::micros(plan.slack), ..Evidence::default() });
-    let (processes, tasks, calm) = Default::default();
-    let soak = Soak { fixture, plan, folder, evidence, processes, tasks, calm };
+    let mut evidence = Evidence { slack: log::micros(plan.slack), ..Evidence::default() };
+    let clock = Clock::new();
+    inspect::prepare(&Client::from(fixture.store().await?), clock, &mut evidence).await?;
+    let evidence = RefCell::new(evidence);
+    let (processes, tasks, recent, calm) = Default::default();
+    let soak = Soak { fixture, plan, folder, evidence, processes, tasks, recent, calm };
     let mut rng = Rng::with_seed(plan.seed);
     let faults = schedule::for_workers(plan, &mut rng);
     let links = try_join_all((0..PRODUCERS).map(|_| Link::new(fixture))).await?;
@@ -53,18 +58,24 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
     };
     let producers = try_join_all(links.iter().map(|link| soak.produce(link, rng.fork())));
     let link_faults = try_join_all(links.iter().map(|link| soak.break_link(link, rng.fork())));
-    let (workers, ..) = tokio::try_join!(workers, producers, link_faults, soak.take_down(rng))?;
+    let cancels = try_join_all(links.iter().map(|link| soak.cancel(link, rng.fork())));
+    let (workers, ..) =
+        tokio::try_join!(workers, producers, cancels, link_faults, soak.take_down(rng))?;
     drop(links);
 
     let client = Client::from(fixture.store().await?);
-    drain(&client).await?;
+    let mut evidence = soak.evidence.take();
+    inspect::unschedule(&client, clock, &mut evidence).await?;
+    soak.evidence.replace(evidence);
+    inspect::drain(&client).await?;
     try_join_all(workers.into_iter().map(|process| soak.retire(process))).await?;
 
     let mut evidence = soak.evidence.into_inner();
     for number in 0..soak.processes.get() {
         evidence.add_log(number, log::read(&folder.join(format!("{number}.log")))?)?;
     }
-    read_store(&client, &mut evidence).await?;
+    inspect::read(&client, clock, &mut evidence).await?;
+    inspect::probe(&client, &mut evidence).await?;
     Ok(evidence)
 }
 
@@ -101,17 +112,14 @@ impl Soak<'_> {
     }
 
     async fn produce(&self, link: &Link, mut rng: Rng) -> Result<()> {
-        // Short enough that some enqueues fail, with their jobs stored or not.
-        let client = Client::from(link.store.clone()).with_timeout(Duration::from_secs(2));
+        let client = impatient(link);
         let (mut next, mut calm_failures) = (Instant::now(), 0);
         while !*self.calm.borrow() || self.evidence.borrow().acknowledged.len() < self.plan.jobs {
-            let size = if rng.bool() { 1 } else { rng.u32(2..50) };
-            let first = self.tasks.replace(self.tasks.get() + size as usize);
-            let tasks = (first..self.tasks.get()).map(|number| Task::draw(number, &mut rng));
-            match client.enqueue_many(tasks).await {
-                Ok(jobs) => {
-                    self.evidence.borrow_mut().acknowledged.extend(jobs.iter().map(|job| job.id()));
-                }
+            let jobs = mix::draw(self.tasks.get(), self.any_recent(&mut rng), &mut rng);
+            let size = u32::try_from(jobs.len())?;
+            self.tasks.set(self.tasks.get() + jobs.len());
+            match self.enqueue(&client, jobs).await {
+                Ok(()) => {}
                 Err(Error::Unavailable { .. }) if calm_failures < 20 => {
                     calm_failures += u32::from(*self.calm.borrow());
                 }
@@ -119,6 +127,71 @@ impl Soak<'_> {
             }
             next += Duration::from_secs(1) * size * PRODUCERS / self.plan.jobs_per_second;
             sleep_until(next).await;
+        }
+        Ok(())
+    }
+
+    async fn enqueue(&self, client: &Client, jobs: Vec<Drawn>) -> Result<(), Error> {
+        let (at, mut specs, mut tasks) = (now(), Vec::new(), Vec::new());
+        for Drawn { task, parents, spec } in jobs {
+            let sent = Sent { at, parents, ..Sent::default() };
+            self.evidence.borrow_mut().sent.insert(spec.id(), sent);
+            specs.push(spec);
+            tasks.push(task);
+        }
+        let replies = client.enqueue_many(specs).await?;
+        let (mut evidence, mut recent) = (self.evidence.borrow_mut(), self.recent.borrow_mut());
+        for (reply, task) in replies.iter().zip(tasks) {
+            evidence.acknowledged.insert(reply.id());
+            if reply.is_duplicate() {
+                evidence.duplicates += 1;
+            } else if let Some(sent) = evidence.sent.get_mut(&reply.id()) {
+                (sent.answered, sent.replaced) = (Some(now()), reply.replaced());
+                if task.behaviour != Behaviour::Quick {
+                    recent.push_front(reply.id());
+                }
+            }
+        }
+        recent.truncate(RECENT);
+        Ok(())
+    }
+
+    fn any_recent(&self, rng: &mut Rng) -> Option<JobId> {
+        // One draw however many there are, so that the seed still fixes the jobs.
+        let (recent, place) = (self.recent.borrow(), rng.usize(..RECENT));
+        recent.get(place % recent.len().max(1)).copied()
+    }
+
+    /// Cancels a job in each state by turns.
+    async fn cancel(&self, link: &Link, mut rng: Rng) -> Result<()> {
+        let client = impatient(link);
+        for &state in JobState::ALL.iter().filter(|state| !state.is_final()).cycle() {
+            if !self.stormy_after(Duration::from_millis(rng.u64(..400))).await {
+                break;
+            }
+            match self.cancel_one(&client, state, &mut rng).await {
+                Ok(()) | Err(Error::Unavailable { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    async fn cancel_one(
+        &self,
+        client: &Client,
+        seen: JobState,
+        rng: &mut Rng,
+    ) -> Result<(), Error> {
+        for _ in 0..8 {
+            let Some(job) = self.any_recent(rng) else { break };
+            let found = client.job(job).await?.is_some_and(|job| job.state() == seen);
+            if found && !self.evidence.borrow().cancels.contains_key(&job) {
+                self.evidence.borrow_mut().cancels.insert(job, Cancel { seen, accepted: None });
+                let accepted = client.cancel(job).await?.then(now);
+                self.evidence.borrow_mut().cancels.insert(job, Cancel { seen, accepted });
+                break;
+            }
         }
         Ok(())
     }
@@ -159,29 +232,7 @@ impl Soak<'_> {
     }
 }
 
-/// Waits for as long as jobs are being finished, since a busy machine may have left a backlog.
-async fn drain(client: &Client) -> Result<()> {
-    let (mut fewest, mut progressed) = (u64::MAX, Instant::now());
-    while fewest > 0 && progressed.elapsed() < STUCK {
-        sleep(Duration::from_millis(250)).await;
-        let left = client.counts().await?.unfinished();
-        if left < fewest {
-            (fewest, progressed) = (left, Instant::now());
-        }
-    }
-    Ok(())
-}
-
-/// Reads every job that was acknowledged or has run.
-async fn read_store(client: &Client, evidence: &mut Evidence) -> Result<()> {
-    let ids: BTreeSet<_> = evidence.acknowledged.iter().chain(evidence.runs.keys()).collect();
-    let mut records = stream::iter(ids).map(|&id| client.job(id)).buffer_unordered(8);
-    while let Some(record) = records.try_next().await? {
-        if let Some(record) = record {
-            evidence.stored.insert(record.id(), Stored::new(&record)?);
-        }
-    }
-    let counts = client.counts().await?;
-    evidence.final_count = counts.total(JobState::Completed) + counts.total(JobState::Failed);
-    Ok(())
+/// Its timeout is short enough that some calls fail, with their changes made or not.
+fn impatient(link: &Link) -> Client {
+    Client::from(link.store.clone()).with_timeout(Duration::from_secs(2))
 }

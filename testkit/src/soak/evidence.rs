@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use winddown_core::{JobId, JobRecord, JobState, RunEnd, RunRecord};
+use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
-use super::log::{Event, Outcome, Report, RunId, Time, micros};
+use super::log::{Clock, Event, Outcome, Report, RunId, Time, micros};
+use super::mix::Uses;
 use super::task::Task;
 use super::worker::TICK;
 
@@ -24,6 +25,35 @@ pub(super) struct Evidence {
     pub(super) stored: BTreeMap<JobId, Stored>,
     /// How many final jobs the store says that it has.
     pub(super) final_count: u64,
+    /// Every job that a producer tried to enqueue.
+    pub(super) sent: BTreeMap<JobId, Sent>,
+    /// How many of those were left out for the holder of their unique key.
+    pub(super) duplicates: usize,
+    pub(super) cancels: BTreeMap<JobId, Cancel>,
+    /// From the schedule's first tick to a time before which it must have enqueued them all.
+    pub(super) ticks: Range<Time>,
+    /// The jobs that were kept out, or kept waiting, after all the others had ended.
+    pub(super) refused: Vec<Uses>,
+}
+
+/// One job of an enqueue.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sent {
+    /// When the call began, which tells it from every other call.
+    pub(super) at: Time,
+    /// When the call said that this job was stored. If it did not, the job may be stored at any time.
+    pub(super) answered: Option<Time>,
+    pub(super) parents: Vec<JobId>,
+    pub(super) replaced: Option<JobId>,
+}
+
+/// A request to cancel a job.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cancel {
+    /// The job's state just before.
+    pub(super) seen: JobState,
+    /// When the call said that it had changed the job. If it did not, it may have all the same.
+    pub(super) accepted: Option<Time>,
 }
 
 /// One process.
@@ -65,7 +95,11 @@ pub(super) struct Run {
 #[derive(Clone, Debug)]
 pub(super) struct Stored {
     pub(super) task: Task,
+    pub(super) queue: String,
     pub(super) state: JobState,
+    pub(super) cause: Option<CancelCause>,
+    pub(super) due: Time,
+    pub(super) finished: Option<Time>,
     pub(super) attempts: u32,
     pub(super) output: Option<RunId>,
     pub(super) steps: BTreeMap<usize, RunId>,
@@ -76,6 +110,7 @@ pub(super) struct Stored {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) end: RunEnd,
+    pub(super) claimed: Time,
     pub(super) pid: u32,
     /// Whether another worker wrote it.
     pub(super) rescued: bool,
@@ -121,6 +156,21 @@ impl Evidence {
         self.runs.get(&job).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn parents_of(&self, job: JobId) -> &[JobId] {
+        self.sent.get(&job).map_or(&[], |sent| &sent.parents)
+    }
+
+    pub(super) fn answered(&self, job: JobId) -> Option<Time> {
+        self.sent.get(&job)?.answered
+    }
+
+    /// Whether the store must have admitted `first` before `second`. Ids rise within a group.
+    pub(super) fn ahead(&self, first: JobId, second: JobId) -> bool {
+        self.sent.get(&first).zip(self.sent.get(&second)).is_some_and(|(a, b)| {
+            a.answered.is_some_and(|at| at < b.at) || (a.at == b.at && first < second)
+        })
+    }
+
     /// Whether the process was paused at `time`, or had only just woken.
     pub(super) fn paused(&self, process: usize, time: Time) -> bool {
         let life = self.lives.get(&process);
@@ -153,7 +203,7 @@ impl Life {
 }
 
 impl Stored {
-    pub(super) fn new(record: &JobRecord) -> Result<Self> {
+    pub(super) fn new(record: &JobRecord, clock: Clock) -> Result<Self> {
         #[derive(Deserialize)]
         struct Checkpoint {
             steps: BTreeMap<usize, RunId>,
@@ -161,19 +211,33 @@ impl Stored {
         let checkpoint = record.checkpoint().map(serde_json::from_str::<Checkpoint>).transpose()?;
         Ok(Self {
             task: serde_json::from_str(record.args())?,
+            queue: record.queue().to_owned(),
             state: record.state(),
+            cause: record.cancel_cause(),
+            due: clock.at(record.due_at()),
+            finished: record.finished_at().map(|time| clock.at(time)),
             attempts: record.attempts(),
             output: record.output().map(serde_json::from_str).transpose()?,
             steps: checkpoint.map(|checkpoint| checkpoint.steps).unwrap_or_default(),
-            history: record.history().iter().map(Entry::new).collect::<Result<_>>()?,
+            history: record
+                .history()
+                .iter()
+                .map(|run| Entry::new(run, clock))
+                .collect::<Result<_>>()?,
         })
     }
 }
 
 impl Entry {
-    fn new(run: &RunRecord) -> Result<Self> {
+    fn new(run: &RunRecord, clock: Clock) -> Result<Self> {
         let (_host, pid) = run.worker().rsplit_once(':').context("a worker's name has no pid")?;
         let error = run.error().unwrap_or_default().to_owned();
-        Ok(Self { end: run.end(), pid: pid.parse()?, rescued: run.duration().is_none(), error })
+        Ok(Self {
+            end: run.end(),
+            claimed: clock.at(run.started_at()),
+            pid: pid.parse()?,
+            rescued: run.duration().is_none(),
+            error,
+        })
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use winddown_core::RunEnd;
+use winddown_core::{CancelCause, RunEnd};
 
 use super::check::DEADLINE;
-use super::evidence::{Evidence, Run};
+use super::evidence::{Evidence, Run, Stored};
 use super::log::Outcome;
+use super::mix::{CAPPED, PACED, limit};
 
 pub(super) fn describe(evidence: &Evidence) -> String {
     let Evidence { acknowledged, faults, lives, runs, stored, .. } = evidence;
@@ -55,6 +56,44 @@ pub(super) fn describe(evidence: &Evidence) -> String {
             stops.max().unwrap_or_default() / 1000,
             DEADLINE / 1000,
             fates.to_lowercase(),
+        ),
+        features(evidence),
+    ]
+    .join("\n")
+}
+
+fn features(evidence: &Evidence) -> String {
+    let Evidence { cancels, duplicates, sent, stored, .. } = evidence;
+    let jobs = |wanted: &dyn Fn(&Stored) -> bool| stored.values().filter(|job| wanted(job)).count();
+    let accepted = cancels.values().filter(|cancel| cancel.accepted.is_some());
+    let dependants = sent.iter().filter(|(_, sent)| !sent.parents.is_empty());
+    let dependants = dependants.filter(|(job, _)| stored.contains_key(job));
+    let told = |job: &Stored| job.history.iter().any(|entry| entry.end == RunEnd::Cancelled);
+    [
+        format!(
+            "unique jobs: {} stored, {duplicates} left out, {} replaced",
+            jobs(&|job| job.task.uses.unique.is_some()),
+            jobs(&|job| matches!(job.cause, Some(CancelCause::Replaced(_)))),
+        ),
+        format!("ticks: {}", jobs(&|job| job.task.uses.periodic)),
+        format!(
+            "cancels: {} asked, {} handlers told; accepted: {}",
+            cancels.len(),
+            jobs(&told),
+            tally(accepted.map(|cancel| cancel.seen.as_str())),
+        ),
+        format!(
+            "limited jobs: {} by concurrency, {} by rate, {} by a key of limit 1, {} by a wider key",
+            jobs(&|job| job.queue == CAPPED),
+            jobs(&|job| job.queue == PACED),
+            jobs(&|job| job.task.uses.key.is_some_and(|key| limit(key) == 1)),
+            jobs(&|job| job.task.uses.key.is_some_and(|key| limit(key) > 1)),
+        ),
+        format!(
+            "dependants: {}, {} to run anyway, {} cancelled by a parent",
+            dependants.count(),
+            jobs(&|job| job.task.uses.run_anyway),
+            jobs(&|job| matches!(job.cause, Some(CancelCause::Parent(_)))),
         ),
     ]
     .join("\n")

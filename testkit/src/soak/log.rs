@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
@@ -22,6 +22,24 @@ pub(super) fn now() -> Time {
 
 pub(super) const fn micros(duration: Duration) -> Time {
     duration.as_micros() as Time
+}
+
+/// Puts the store's times on the logs' clock. The store runs on this machine.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Clock {
+    offset: Time,
+}
+
+impl Clock {
+    pub(super) fn new() -> Self {
+        // A delay between the two readings makes the offset too small, so the largest is the best.
+        let offset = |_| now() - Self { offset: 0 }.at(SystemTime::now());
+        Self { offset: (0..16).map(offset).max().unwrap_or_default() }
+    }
+
+    pub(super) fn at(self, time: SystemTime) -> Time {
+        micros(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()) + self.offset
+    }
 }
 
 /// A process's number, and a run's number within it.

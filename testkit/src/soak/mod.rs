@@ -2,7 +2,8 @@
 //! compares what they logged with what the store holds.
 //!
 //! `schedule` draws the faults and `drive` inflicts them, on each `process`. Inside one, `worker`
-//! runs each `task` and writes a `log`. `evidence` gathers it all for `check`.
+//! runs each `task` of the `mix` and writes a `log`. `inspect` reads the store, and `evidence`
+//! gathers it all for `check`.
 //!
 //! A seed fixes the jobs and the faults, but not how they interleave.
 
@@ -10,7 +11,9 @@ mod check;
 mod drive;
 mod evidence;
 mod figures;
+mod inspect;
 mod log;
+mod mix;
 mod process;
 mod schedule;
 mod task;
@@ -26,7 +29,7 @@ use crate::backend::{Backend, Fixture};
 
 /// Makes the test binary something else: the long soak (`long`), or a soak's worker (`worker`).
 const ROLE: &str = "WINDDOWN_SOAK";
-const SEED: &str = "WINDDOWN_SOAK_SEED";
+const SEED: &str = "WINDDOWN_TEST_SEED";
 
 const LEASE: Duration = Duration::from_secs(2);
 const SOFT_STOP: Duration = Duration::from_millis(300);

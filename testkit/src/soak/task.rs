@@ -10,8 +10,10 @@ use tokio::time::sleep;
 use winddown_core::{Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze};
 
 use super::log::{Event, Log, Outcome, RunId, Time, micros, now};
+use super::mix::{CAPPED, PACED, Uses};
 
-pub(super) const QUEUES: [(&str, usize); 3] = [("default", 32), ("mail", 16), ("reports", 8)];
+pub(super) const QUEUES: [(&str, usize); 5] =
+    [("default", 32), ("mail", 16), ("reports", 8), (CAPPED, 8), (PACED, 8)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
@@ -21,6 +23,7 @@ pub(super) struct Task {
     /// How long a run, or each of its steps, takes.
     pub(super) millis: u64,
     pub(super) not_before: Time,
+    pub(super) uses: Uses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +66,7 @@ impl Behaviour {
         (Self::Steps, 50, 300),
     ];
 
-    /// The final state, and the attempts used. No fault may change either.
+    /// The final state, and the attempts used, unless it is cancelled. No fault may change either.
     pub(super) fn expected(self) -> (JobState, u32) {
         match self {
             Self::FailsTwice => (JobState::Completed, 3),
@@ -87,7 +90,11 @@ impl Behaviour {
 }
 
 impl Task {
-    pub(super) fn draw(number: usize, rng: &mut Rng) -> JobSpec {
+    pub(super) fn quick(uses: Uses) -> Self {
+        Self { number: 0, behaviour: Behaviour::Quick, millis: 0, not_before: 0, uses }
+    }
+
+    pub(super) fn draw(number: usize, rng: &mut Rng) -> (Self, JobOptions) {
         let shares = Behaviour::MIX.iter().flat_map(|row| std::iter::repeat_n(row, row.1));
         let &(behaviour, _, most) = { shares }.nth(rng.usize(..1000)).unwrap_or(&Behaviour::MIX[0]);
         let millis = rng.u64(..=most);
@@ -96,18 +103,22 @@ impl Task {
             .queue(QUEUES[rng.usize(..7).saturating_sub(3).div_ceil(2)].0)
             .priority(rng.i16(-2..=2))
             .delay(delay)
-            .backoff(Backoff::fixed(Duration::from_millis(rng.u64(..200))))
-            // The kills are no job's fault, and would make its final state a matter of luck.
-            .max_crashes(1000);
-        let options = match behaviour {
+            .backoff(Backoff::fixed(Duration::from_millis(rng.u64(..200))));
+        let not_before = now() + micros(delay);
+        (Self { number, behaviour, millis, not_before, uses: Uses::default() }, options)
+    }
+
+    pub(super) fn spec(self, options: JobOptions) -> JobSpec {
+        // The kills are no job's fault, and would make its final state a matter of luck.
+        let options = options.max_crashes(1000);
+        let options = match self.behaviour {
             Behaviour::FailsPermanently => options,
             Behaviour::TimesOut => {
-                options.max_attempts(1).timeout(Duration::from_millis(millis + 1))
+                options.max_attempts(1).timeout(Duration::from_millis(self.millis + 1))
             }
-            _ => options.max_attempts(behaviour.expected().1),
+            behaviour => options.max_attempts(behaviour.expected().1),
         };
-        let task = Self { number, behaviour, millis, not_before: now() + micros(delay) };
-        JobSpec::from(task).options(options)
+        JobSpec::from(self).options(options).options(self.uses.options())
     }
 }
 

@@ -16,7 +16,7 @@ use winddown_core::{Client, JobReport, StopPolicy, StopReport, Supervisor, Worke
 use super::log::{Event, Log, Report, Reported, RunId};
 use super::process::PATIENCE;
 use super::schedule::LinkFault;
-use super::{CLOSE, HARD_STOP, LEASE, SOFT_STOP, task};
+use super::{CLOSE, HARD_STOP, LEASE, SOFT_STOP, mix, task};
 use crate::Backend;
 use crate::link::wrapper;
 use crate::proxy::{Switch, host_and_port};
@@ -47,6 +47,7 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
     }
     // A worker gives up on its first join at this timeout, and a server can be slow to restart.
     let client = Client::from(store).with_timeout(PATIENCE);
+    mix::schedule(&client).await?;
     let runs = AtomicU64::new(0);
     let worker = Worker::builder(client).lease(LEASE).handle_with(&log, move |task, ctx, log| {
         task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))

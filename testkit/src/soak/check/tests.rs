@@ -1,8 +1,11 @@
 //! Each test spoils sound evidence in one way, and expects one rule to object.
 
+mod features;
+
 use super::*;
 use crate::soak::evidence::Exit;
 use crate::soak::log::{Report, RunId};
+use crate::soak::mix::Uses;
 use crate::soak::task::Task;
 
 const SECOND: Time = 1_000_000;
@@ -14,12 +17,13 @@ fn job() -> JobId {
 }
 
 fn entry(end: RunEnd, pid: u32) -> Entry {
-    Entry { end, pid, rescued: false, error: String::new() }
+    Entry { end, claimed: 0, pid, rescued: false, error: String::new() }
 }
 
 /// A job saves two steps in one process, is interrupted by its stop, and completes in another.
 fn sound() -> Evidence {
-    let task = Task { number: 0, behaviour: Behaviour::Steps, millis: 0, not_before: SECOND };
+    let task =
+        Task { behaviour: Behaviour::Steps, not_before: SECOND, ..Task::quick(Uses::default()) };
     let run = |id, start: Time, outcome, steps: [usize; 2]| Run {
         id,
         task,
@@ -41,7 +45,11 @@ fn sound() -> Evidence {
         vec![run(FIRST, 1, Outcome::Dropped, [0, 1]), run(LAST, 4, Outcome::Completed, [2, 3])];
     let stored = Stored {
         task,
+        queue: "default".to_owned(),
         state: JobState::Completed,
+        cause: None,
+        due: SECOND,
+        finished: Some(6 * SECOND),
         attempts: 1,
         output: Some(LAST),
         steps: [(0, FIRST), (1, FIRST), (2, LAST), (3, LAST)].into(),
