@@ -132,6 +132,23 @@ async fn a_stop_during_start_up_unwinds_at_once() {
 }
 
 #[tokio::test]
+async fn a_start_that_gives_way_is_no_failure_and_is_not_closed() {
+    struct Slow;
+    #[async_trait]
+    impl Lifecycle for Slow {
+        async fn start(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+            Err(ctx.stopping().await.into())
+        }
+        async fn close(&mut self) -> Result<(), BoxError> {
+            Err("it never started".into())
+        }
+    }
+    let trigger = tokio::time::sleep(Duration::from_millis(50));
+    let report = Supervisor::new().service("slow", Slow).run_until(trigger).await.unwrap();
+    assert!(report.is_clean(), "{report}");
+}
+
+#[tokio::test]
 async fn a_service_that_fails_stops_the_rest_and_is_still_closed() {
     for fault in [Fault::Fail("run"), Fault::Panic("run")] {
         let calls = Calls::default();

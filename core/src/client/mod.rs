@@ -20,7 +20,7 @@ pub use self::fleet::{QueueRecord, WorkerRecord};
 pub use self::record::{Counts, JobRecord};
 pub use self::spec::JobSpec;
 use crate::middleware::Stack;
-use crate::retry::{Pauses, within};
+use crate::retry::{Pauses, no_answer};
 use crate::store::JobStore;
 use crate::text::{FOREVER, clean};
 use crate::{Error, JobId, Middleware, Result};
@@ -127,16 +127,21 @@ impl Client {
     ) -> Result<T> {
         let total = self.timeout + extra_time;
         let (deadline, mut pauses) = (Instant::now() + total, Pauses::new());
+        // The store's own account says more than that a later try ran out of time.
+        let mut told = None;
         loop {
             // Half at most, so that a silent connection leaves time to try another.
             let limit = (total / 2).min(deadline - Instant::now());
-            let (result, pause) = (within(limit, call()).await, pauses.next());
-            match result {
-                Err(Error::Unavailable { .. }) if Instant::now() + pause * 2 < deadline => {
-                    tokio::time::sleep(pause).await;
-                }
-                result => return result,
+            match tokio::time::timeout(limit, call()).await {
+                Ok(Err(error @ Error::Unavailable { .. })) => told = Some(error),
+                Ok(result) => return result,
+                Err(_elapsed) => {}
             }
+            let pause = pauses.next();
+            if Instant::now() + pause * 2 >= deadline {
+                return Err(told.unwrap_or_else(|| no_answer(total)));
+            }
+            tokio::time::sleep(pause).await;
         }
     }
 

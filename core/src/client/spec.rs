@@ -80,10 +80,12 @@ impl JobSpec {
 
     /// Passes the job through the client's middleware and checks it.
     pub(crate) fn into_job(mut self, client: &Client) -> Result<NewJob> {
+        // First, because middleware may put another job in this one's place.
+        let id = self.id();
         for middleware in client.middleware.0.iter() {
             middleware.before_enqueue(&mut self).map_err(Error::Refused)?;
         }
-        let id = self.id();
+
         let Self { kind, args, options, .. } = self;
         check_name("kind", &kind)?;
         options.check()?;

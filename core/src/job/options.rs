@@ -98,7 +98,9 @@ impl JobOptions {
     /// Never starts the job twice. However its one run ends short of completing, even by a stop, a
     /// crash or a snooze, the job fails with that reason. Default: off.
     ///
-    /// So a job whose worker died just after claiming it may fail without having started.
+    /// So a job whose worker died just after claiming it may fail without having started. For a job
+    /// enqueued by name or by plain SQL, every worker should know its kind: one that does not will put
+    /// it back if its worker was killed during a stop.
     pub fn at_most_once(mut self) -> Self {
         self.stored.policy.at_most_once = Some(true);
         self

@@ -48,7 +48,7 @@ impl Unique {
             Some(key) => hasher.update(format!("\0key\0{key}")),
             None => {
                 hasher.update("\0args\0");
-                hash_json(serde_json::from_str(args)?, &mut hasher)?;
+                hash_json(serde_json::from_str(args)?, 0, &mut hasher)?;
             }
         }
         Ok(hasher.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect())
@@ -57,18 +57,22 @@ impl Unique {
 
 /// Sorts fields, since a `HashMap` writes them in any order. Numbers stay as text, because parsing
 /// would make different ones equal.
-fn hash_json(json: &RawValue, hasher: &mut Sha256) -> serde_json::Result<()> {
+fn hash_json(json: &RawValue, depth: u8, hasher: &mut Sha256) -> serde_json::Result<()> {
+    // A `RawValue` in the arguments is not held to the parser's own limit.
+    if depth == 128 {
+        return Err(serde::de::Error::custom("recursion limit exceeded"));
+    }
     let text = json.get();
     if text.starts_with('{') {
         hasher.update("{");
         for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text)? {
             hasher.update(serde_json::to_string(&name)?);
-            hash_json(value, hasher)?;
+            hash_json(value, depth + 1, hasher)?;
         }
     } else if text.starts_with('[') {
         hasher.update("[");
         for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
-            hash_json(item, hasher)?;
+            hash_json(item, depth + 1, hasher)?;
         }
     } else {
         hasher.update(text);
@@ -80,6 +84,13 @@ fn hash_json(json: &RawValue, hasher: &mut Sha256) -> serde_json::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn very_deep_nesting_is_refused() {
+        assert!(
+            Unique::by_args().digest("kind", &("[".repeat(20_000) + &"]".repeat(20_000))).is_err()
+        );
+    }
 
     #[test]
     fn only_field_order_and_spacing_are_ignored() {

@@ -49,8 +49,7 @@ impl Client {
         if job.parents.is_some() || job.due != Due::After(Duration::ZERO) {
             return refuse("a periodic job cannot have a start time or parents".to_owned());
         }
-        let catch_up = timing.catch_up;
-        if !(1..=1000).contains(&catch_up) || job.args.len() * usize::from(catch_up) > 64 << 20 {
+        if !fits(timing.catch_up.into(), &job.args) {
             return refuse(
                 "catch_up must be from 1 to 1000 ticks, and 64 MiB of arguments".to_owned(),
             );
@@ -104,8 +103,9 @@ fn encode(
     Ok(Schedule { name: name.to_owned(), timing, template, next_at })
 }
 
-/// What a schedule that is due at `now` enqueues, and where it then stands.
-pub(crate) fn firing(schedule: Schedule, now: UnixMs) -> Result<Firing> {
+/// What a schedule that is due at `now` enqueues, and where it then stands. Ticks from before the
+/// worker began count as missed; later ones are only late, and are all enqueued.
+pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> Result<Firing> {
     let ScheduleRecord { rule, template, .. } = ScheduleRecord::decode(&schedule)?;
     let ticks = rule.compile()?;
     let job = |tick| {
@@ -123,9 +123,19 @@ pub(crate) fn firing(schedule: Schedule, now: UnixMs) -> Result<Firing> {
             key: key.map(|(name, limit)| Key { name, limit }),
         }
     };
-    let due = ticks.latest(schedule.next_at, now, template.catch_up.into());
+    let mut due = ticks.latest(schedule.next_at, working_since, template.catch_up.into());
+    let mut next = if due.is_empty() { Some(schedule.next_at) } else { ticks.after(working_since) };
+    while let Some(tick) = next.filter(|&tick| tick <= now && fits(due.len() + 1, &template.args)) {
+        due.push(tick);
+        next = ticks.after(tick);
+    }
     let jobs = due.into_iter().map(job).collect();
-    Ok(Firing { schedule, next_at: ticks.after(now).unwrap_or(LAST_TIME), jobs })
+    Ok(Firing { schedule, next_at: next.unwrap_or(LAST_TIME), jobs })
+}
+
+/// Whether one firing can hold this many jobs.
+fn fits(jobs: usize, args: &str) -> bool {
+    (1..=1000).contains(&jobs) && jobs * args.len() <= 64 << 20
 }
 
 /// A schedule as it stood when it was read.

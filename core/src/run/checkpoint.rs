@@ -107,7 +107,7 @@ impl Context {
         let value = to_raw_value(value).map_err(|error| not_json("the checkpoint", error));
         async move {
             let value = value?;
-            self.heartbeat();
+            let _waiting = self.waiting_for_store();
             self.save(|saved| saved.value = Some(value)).await
         }
     }
@@ -152,7 +152,7 @@ impl Context {
                 self.check()?;
                 let failed = |error: E| Error::Step { name: name.to_owned(), source: error.into() };
                 let value = work.await.map_err(failed)?;
-                self.heartbeat();
+                let _waiting = self.waiting_for_store();
                 let json =
                     to_raw_value(&value).map_err(|error| not_json("a step's result", error))?;
                 self.save(|saved| drop(saved.steps.insert(name.to_owned(), json))).await?;

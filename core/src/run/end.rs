@@ -17,6 +17,12 @@ pub(crate) fn is_suspect(tally: Tally) -> bool {
     tally.crash_streak >= SUSPECT_AFTER
 }
 
+/// Whether one more crash would fail a suspect. Its worker then claims nothing beside it, since new
+/// jobs that also kill their worker are not suspects yet.
+pub(crate) fn is_last_chance(tally: Tally, policy: RunPolicy) -> bool {
+    is_suspect(tally) && tally.crash_streak.unsigned_abs() + 1 >= policy.max_crashes()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
     Completed { output: Option<String> },

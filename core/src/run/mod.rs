@@ -20,7 +20,7 @@ pub(crate) use self::checkpoint::Saved;
 #[cfg(unix)]
 pub use self::child::Child;
 pub use self::context::Context;
-pub(crate) use self::end::{End, Ended, Retention, is_suspect};
+pub(crate) use self::end::{End, Ended, Retention, is_last_chance, is_suspect};
 pub(crate) use self::intent::Intent;
 pub use self::intent::{CancelReason, Interrupted, Permanent, Retry, Snooze};
 pub use self::progress::Progress;
@@ -80,6 +80,8 @@ struct State {
     started_at: Option<Instant>,
     /// Its last sign of progress.
     active_at: Option<Instant>,
+    /// Checkpoints that are waiting for the store, which is no lack of progress.
+    saves_waiting: usize,
     unsaved_progress: Option<Progress>,
     saving_progress: bool,
     reason: Option<CancelReason>,
@@ -141,7 +143,9 @@ impl Run {
     pub(crate) fn deadline(&self) -> Option<(Instant, CancelReason)> {
         let (state, policy) = (self.state.lock(), self.options.policy);
         let timeout = state.started_at? + policy.timeout();
-        let no_progress = state.active_at.or(state.started_at)? + policy.progress_timeout();
+        let active_at =
+            if state.saves_waiting > 0 { Some(Instant::now()) } else { state.active_at };
+        let no_progress = active_at.or(state.started_at)? + policy.progress_timeout();
         Some(if no_progress < timeout {
             (no_progress, CancelReason::NoProgress)
         } else {

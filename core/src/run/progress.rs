@@ -49,6 +49,19 @@ impl Context {
         }
     }
 
+    /// Holds off the progress timeout until the result is dropped.
+    pub(super) fn waiting_for_store(&self) -> impl Send + use<'_> {
+        struct Waiting<'a>(&'a Context);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.heartbeat();
+                self.0.0.state.lock().saves_waiting -= 1;
+            }
+        }
+        self.0.state.lock().saves_waiting += 1;
+        Waiting(self)
+    }
+
     async fn save_progress(self) {
         loop {
             let progress = {

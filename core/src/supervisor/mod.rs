@@ -33,6 +33,8 @@ use crate::{BoxError, JobId, JobReport, Result, StopPolicy, StopReport};
 /// The deadline is kept by a thread of winddown's own, so it holds with the application's runtime
 /// blocked. A supervisor needs no queue; a [`Worker`](crate::Worker) is just one kind of service.
 ///
+/// It keeps real time: while it runs, a paused tokio clock does not advance by itself.
+///
 /// ```no_run
 /// # use winddown_core as winddown;
 /// # async fn flush_metrics() {}

@@ -86,7 +86,7 @@ impl Life {
             }
             self.enter(Stage::Drained);
             drop(turn.await);
-            if let Err(error) = caught(async { service.close().await }).await {
+            if let Err(Fault::Failed(error)) = caught(async { service.close().await }).await {
                 self.progress.send_modify(|now| _ = now.report.error.get_or_insert(error));
             }
         }
@@ -109,7 +109,7 @@ impl Life {
         &self,
         phase: Phase,
         method: impl Future<Output = Result<(), BoxError>>,
-    ) -> Option<Result<(), String>> {
+    ) -> Option<Result<(), Fault>> {
         let mut method = pin!(caught(method));
         tokio::select! {
             biased;
@@ -120,8 +120,8 @@ impl Life {
     }
 
     /// Begins the stop if `start` or `run` failed. Returns whether it succeeded.
-    fn note(&self, result: Result<(), String>) -> bool {
-        let Err(error) = result else { return true };
+    fn note(&self, result: Result<(), Fault>) -> bool {
+        let Err(Fault::Failed(error)) = result else { return result.is_ok() };
         self.progress
             .send_modify(|now| (now.report.error, now.report.failed) = (Some(error), true));
         self.ctx.0.stop.handle(Event::Stop(StopCause::ServiceFailed(self.name())));
@@ -137,10 +137,16 @@ impl Life {
     }
 }
 
-async fn caught(method: impl Future<Output = Result<(), BoxError>>) -> Result<(), String> {
+enum Fault {
+    GaveWay,
+    Failed(String),
+}
+
+async fn caught(method: impl Future<Output = Result<(), BoxError>>) -> Result<(), Fault> {
     match AssertUnwindSafe(method).catch_unwind().await {
-        Ok(Err(error)) if Intent::of(&*error) != Some(Intent::GiveWay) => Err(describe(&*error)),
-        Ok(_) => Ok(()),
-        Err(panic) => Err(describe_panic(&*panic)),
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) if Intent::of(&*error) == Some(Intent::GiveWay) => Err(Fault::GaveWay),
+        Ok(Err(error)) => Err(Fault::Failed(describe(&*error))),
+        Err(panic) => Err(Fault::Failed(describe_panic(&*panic))),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Its loops share one task, so `runs` is never borrowed by two at once.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,6 +42,8 @@ pub(super) struct Control {
     client: Client,
     runs: RefCell<Runs>,
     status: watch::Sender<Status>,
+    /// How long the last call that was answered took.
+    latency: Cell<Duration>,
     exchange_wanted: Notify,
     timers_changed: Notify,
 }
@@ -83,6 +85,7 @@ pub(super) async fn spawn(
             client,
             runs,
             status,
+            latency: Cell::default(),
             exchange_wanted,
             timers_changed,
         };
@@ -235,7 +238,8 @@ impl Control {
         name: &'static str,
         call: impl Fn() -> F,
     ) -> T {
-        let (mut pauses, mut patience) = (Pauses::new(), Duration::from_secs(1));
+        let (mut pauses, mut patience) =
+            (Pauses::new(), (self.latency.get() * 2).max(Duration::from_secs(1)));
         loop {
             let began = Instant::now();
             let impatient = async {
@@ -248,6 +252,7 @@ impl Control {
                 () = impatient => Err(no_answer(began.elapsed())),
             };
             if let Some(value) = self.observer.call(name, Need::Vital, result) {
+                self.latency.set(began.elapsed().min(Duration::from_secs(4)));
                 return value;
             }
             if began.elapsed() >= patience && patience < Duration::from_secs(8) {

@@ -75,7 +75,13 @@ impl Handler {
             run.link.events.publish(|| Event::Started { id, kind: kind.clone(), attempt });
             let handle = async {
                 let mut output = None;
-                let handler = async { call(args, ctx.clone()).await.map(|json| output = json) };
+                let handler = async {
+                    // A rescuer that did not know the kind may have put it back.
+                    if run.options.policy.at_most_once() && claim.tally.crash_streak > 0 {
+                        return Err("its worker died, and it may start at most once".into());
+                    }
+                    call(args, ctx.clone()).await.map(|json| output = json)
+                };
                 let result = ctx.client().middleware.around_run(&ctx, handler).await;
                 // This runs the application's code too: its error's text, and its retry policy.
                 run.returned(result.map(|()| output));

@@ -74,10 +74,11 @@ pub(super) async fn keep(
     let (stop, lease) = (&control.shared.stop, control.settings.lease);
     let interval = (lease / 5).min(Duration::from_secs(1));
     let (mut pauses, mut uptime) = (Pauses::new(), Uptime::default());
+    let mut pace = interval;
     loop {
         let (sent_at, phase) = (Instant::now(), stop.phase().max(Phase::Running));
         let number = STORED_PHASES[1..].iter().map(|&stored| u8::from(stored <= phase)).sum();
-        let answer = within((lease / 3).min(Duration::from_secs(5)), store.heartbeat(number)).await;
+        let answer = within(lease / 3, store.heartbeat(number)).await;
         let Some(beat) = control.observer.call("heartbeat", Need::Vital, answer) else {
             uptime = Uptime::default();
             sleep(pauses.next().min(interval)).await;
@@ -92,7 +93,8 @@ pub(super) async fn keep(
             stop.handle(Event::Stop(StopCause::Remote));
         }
         let (now, next_tick) = (beat.now, beat.next_tick);
-        let expired_before = uptime.extend(now, interval);
+        let expired_before = uptime.extend(now, pace);
+        pace = interval.max(sent_at.elapsed());
         beats.send_replace(Some(Beat {
             expired_before,
             next_tick,
@@ -115,8 +117,8 @@ struct Uptime(Option<(UnixMs, UnixMs)>);
 impl Uptime {
     /// Returns `now` if the store has been answering for the whole grace. A stall, a suspended
     /// machine and a clock that jumps all show as a gap, and start the series again.
-    fn extend(&mut self, now: UnixMs, interval: Duration) -> Option<UnixMs> {
-        let usual = 0..=millis(interval) + GRACE_MS;
+    fn extend(&mut self, now: UnixMs, pace: Duration) -> Option<UnixMs> {
+        let usual = 0..=millis(pace) + GRACE_MS;
         let unbroken = self.0.filter(|(_, last)| usual.contains(&now.saturating_sub(*last)));
         let first = unbroken.map_or(now, |(first, _)| first);
         self.0 = Some((first, now));

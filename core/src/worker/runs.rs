@@ -15,7 +15,7 @@ use super::observer::Observer;
 use super::outbox::{Outbox, Write};
 use super::queues::Queues;
 use super::settings::Settings;
-use crate::run::{Link, Message, Run, RunKey, is_suspect};
+use crate::run::{Link, Message, Run, RunKey, is_last_chance, is_suspect};
 use crate::store::{ClaimedJob, Exchange, Reply, Want};
 use crate::supervisor::Shared;
 use crate::{CancelReason, Error, Fate, JobId, Phase};
@@ -61,7 +61,10 @@ pub(super) struct Runs {
     outbox: Outbox,
     /// The entries short of [`Stage::Answered`].
     unsaved: usize,
-    suspect: Option<RunKey>,
+    /// Whether an exchange that asked for jobs is unanswered.
+    claiming: bool,
+    /// The suspect that is held, and whether it must run alone.
+    suspect: Option<(RunKey, bool)>,
     /// A withdrawn run whose task the application's runtime has yet to poll.
     stalled_on: Option<RunKey>,
     phase: Phase,
@@ -86,6 +89,7 @@ impl Runs {
             timers: BTreeSet::new(),
             outbox: Outbox::default(),
             unsaved: 0,
+            claiming: false,
             suspect: None,
             stalled_on: None,
             phase: Phase::Starting,
@@ -97,8 +101,9 @@ impl Runs {
         self.phase
     }
 
+    /// Whether the store is known to hold no job for this worker.
     pub(super) fn all_saved(&self) -> bool {
-        self.unsaved == 0
+        self.unsaved == 0 && !self.claiming
     }
 
     /// Whether there will be nothing more to exchange under the present id.
@@ -110,6 +115,7 @@ impl Runs {
         self.shared.stop.phase() == Phase::Running
             && self.lease != Lease::Lost
             && self.stalled_on.is_none()
+            && !self.suspect.is_some_and(|(_, alone)| alone)
     }
 
     pub(super) fn next_timer(&self) -> Instant {
@@ -192,16 +198,18 @@ impl Runs {
         if self.may_claim() && self.outbox.is_empty() {
             (exchange.wants, exchange.take_suspect) = (self.queues.wants(), self.suspect.is_none());
         }
-        (!writes.is_empty() || !exchange.wants.is_empty()).then_some((exchange, writes))
+        self.claiming = !exchange.wants.is_empty();
+        (!writes.is_empty() || self.claiming).then_some((exchange, writes))
     }
 
     pub(super) fn answered(
         &mut self,
         wants: &[Want],
         writes: Vec<(RunKey, Write)>,
-        reply: Reply,
+        mut reply: Reply,
         now: Instant,
     ) {
+        self.claiming = false;
         for (key, write) in writes {
             let job = write.job();
             let (stale, locked) =
@@ -231,6 +239,7 @@ impl Runs {
             self.set_lease(Lease::Lost, now);
         }
         self.queues.answered(wants, &reply, now);
+        reply.claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
         reply.claimed.into_iter().for_each(|job| self.spawn(job, now));
     }
 
@@ -250,7 +259,7 @@ impl Runs {
             .map(|handler| self.shared.application.spawn(handler.task(busy, args)).abort_handle());
         let holds_slot = task.is_some();
         if holds_slot && is_suspect(run.claim.tally) {
-            self.suspect = Some(key);
+            self.suspect = Some((key, is_last_chance(run.claim.tally, run.options.policy)));
         }
         self.entries.insert(
             key,
@@ -405,7 +414,7 @@ impl Runs {
     }
 
     fn clear_suspect(&mut self, key: RunKey) {
-        if self.suspect.take_if(|suspect| *suspect == key).is_some() {
+        if self.suspect.take_if(|(suspect, _)| *suspect == key).is_some() {
             self.wake_all();
         }
     }

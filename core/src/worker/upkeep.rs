@@ -31,17 +31,19 @@ pub(super) async fn run(
     let shortest = retention.completed.min(retention.failed);
     let prune_interval = shortest.clamp(Duration::from_secs(1), Duration::from_secs(30));
     let (mut prune_at, mut beat) = (Instant::now(), None::<Beat>);
+    let mut working_since = None;
     while control.shared.stop.phase() < Phase::Draining {
         let wake_at = beat.and_then(Beat::tick_at).map_or(prune_at, |at| at.min(prune_at));
         if timeout_at(wake_at.into(), beats.changed()).await.is_ok() {
             beat = *beats.borrow();
+            working_since = working_since.or(beat.map(Beat::store_time));
             let cutoff = beat.and_then(|beat| beat.expired_before);
             observer.call("rescue", Need::Upkeep, rescue(control, store, cutoff).await);
         }
         if let Some(beat) = &mut beat
             && beat.next_tick.is_some_and(|tick| tick <= beat.store_time())
         {
-            let ticked = tick(control, store, beat.store_time()).await;
+            let ticked = tick(control, store, working_since.unwrap_or(0), beat.store_time()).await;
             beat.next_tick = observer.call("tick", Need::Upkeep, ticked).flatten();
         }
         let began = Instant::now();
@@ -82,18 +84,24 @@ async fn rescue(control: &Control, store: &dyn WorkerStore, cutoff: Option<UnixM
 }
 
 /// Fires a batch of the schedules that are due, and returns when to look again. `None` leaves that
-/// to the next heartbeat, so that a schedule that cannot be read makes no busy loop.
-async fn tick(control: &Control, store: &dyn WorkerStore, now: UnixMs) -> Result<Option<UnixMs>> {
+/// to the next heartbeat, so that a schedule that is locked or unreadable makes no busy loop.
+async fn tick(
+    control: &Control,
+    store: &dyn WorkerStore,
+    working_since: UnixMs,
+    now: UnixMs,
+) -> Result<Option<UnixMs>> {
     // Looking ahead finds the ticks that come before the next heartbeat does.
     let (mut next, mut fired) = (None, false);
     for schedule in within(CALL_LIMIT, store.due_schedules(now + 1000, SCHEDULE_BATCH)).await? {
         if schedule.next_at > now {
             next = next.or(Some(schedule.next_at));
-        } else if let Some(firing) =
-            control.observer.call("tick", Need::Upkeep, periodic::firing(schedule, now))
-        {
-            within(CALL_LIMIT, store.fire(Arc::new(firing))).await?;
-            fired = true;
+        } else if let Some(firing) = control.observer.call(
+            "tick",
+            Need::Upkeep,
+            periodic::firing(schedule, working_since, now),
+        ) {
+            fired |= within(CALL_LIMIT, store.fire(Arc::new(firing))).await?;
         }
     }
     if fired {

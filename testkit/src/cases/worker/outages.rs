@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{CancelReason, Client, Context, Fate, Worker};
+use winddown_core::{CancelReason, Client, Context, Fate, Phase, Worker};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, expect, ms, policy, size, soon, until};
@@ -20,6 +20,7 @@ cases![
     an_enqueue_whose_reply_was_lost_makes_one_job,
     a_claim_that_arrives_after_the_stop_strands_nothing,
     a_stop_gets_past_connections_that_have_gone_silent,
+ a_stop_waits_within_its_budget_for_an_unanswered_claim,
     a_stop_during_start_up_does_not_wait_for_the_store;
     alone:
     a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved,
@@ -177,6 +178,23 @@ async fn a_stop_gets_past_connections_that_have_gone_silent(fixture: &Fixture) -
     let report = soon("the stop", worker.stop()).await?;
     ensure!(report.is_clean(), "{report}");
     expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
+async fn a_stop_waits_within_its_budget_for_an_unanswered_claim(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let worker =
+        rig.worker_on(&link.store).lease(AGES).stop_policy(policy(AGES)).build()?.start().await?;
+
+    link.hold_requests();
+    let id = rig.enqueue(1).await?;
+    until("the claim to time out", async || Ok(!worker.health().is_ready())).await?;
+    let stopped = worker.stop();
+    sleep(ms(300)).await;
+    ensure!(worker.phase() == Phase::Draining);
+    link.heal();
+    soon("the late requests", link.release()).await?;
+    ensure!(soon("the stop", stopped).await?.is_clean());
+    expect(&rig.job(id).await?, Ready, [0, 0, 0])
 }
 
 async fn a_stop_during_start_up_does_not_wait_for_the_store(fixture: &Fixture) -> Result<()> {

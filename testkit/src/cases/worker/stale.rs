@@ -1,16 +1,23 @@
 //! Work that is getting nowhere, and work that must not start twice.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow, ensure};
-use winddown_core::JobState::{Completed, Failed};
-use winddown_core::{CancelReason, Event, JobOptions, RunEnd, Snooze};
+use winddown_core::JobState::{Completed, Failed, Running};
+use winddown_core::store::{Exchange, Next, Settlement, Tally, Want, WorkerId, WorkerInfo};
+use winddown_core::{CancelReason, Event, JobId, JobOptions, RunEnd, Snooze};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{Probe, Rig, ends, expect, last_error, ms, soon};
+use crate::cases::rig::{AGES, Probe, Rig, ends, expect, last_error, ms, soon, until};
+use crate::link::Link;
 
 cases![
     a_run_times_out_only_once_it_stops_making_progress,
     a_job_that_is_interrupted_again_and_again_without_advancing_is_pointed_out,
     an_at_most_once_job_fails_rather_than_start_again,
+    a_job_on_its_last_chance_runs_alone,
+    an_at_most_once_job_put_back_by_a_stranger_does_not_start,
+    waiting_for_the_store_is_no_lack_of_progress,
 ];
 
 async fn a_run_times_out_only_once_it_stops_making_progress(fixture: &Fixture) -> Result<()> {
@@ -79,4 +86,63 @@ async fn an_at_most_once_job_fails_rather_than_start_again(fixture: &Fixture) ->
     let interrupted = rig.job(jobs[3].id()).await?;
     ensure!(last_error(&interrupted) == "interrupted, and it may start at most once");
     expect(&interrupted, Failed, [0, 1, 0])
+}
+
+/// Enqueues a job, and leaves it as a rescuer would after this many crashes in a row.
+async fn crashed(fixture: &Fixture, rig: &Rig, options: JobOptions, crashes: i32) -> Result<JobId> {
+    let id = rig.client.enqueue(Probe(0)).options(options).await?.id();
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("rescuer").lease(AGES);
+    let info = info.queues(vec!["default".into()]).kinds(vec!["probe".into()]).build();
+    let store = fixture.store().await?;
+    let rescuer = store.join(Arc::new(info)).await?;
+    let wants = vec![Want::builder().queue("default").limit(1).build()];
+    let reply =
+        rescuer.exchange(Arc::new(Exchange::builder().number(1).wants(wants).build())).await?;
+    let tally = Tally::builder()
+        .attempts(0)
+        .interruptions(0)
+        .crashes(crashes)
+        .crash_streak(crashes)
+        .build();
+    let settlement =
+        Settlement::builder().job(id).token(reply.claimed[0].claim.token).next(Next::Requeue);
+    rescuer.settle(Arc::new([settlement.tally(tally).suspect(crashes >= 2).build()])).await?;
+    Ok(id)
+}
+
+async fn a_job_on_its_last_chance_runs_alone(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = crashed(fixture, &rig, JobOptions::new(), 4).await?;
+    rig.client.enqueue_many([Probe(1), Probe(2)]).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let alone = rig.started().await?;
+    until("the others to go back", async || Ok(rig.count(Running).await? == 1)).await?;
+    ensure!(alone.ctx.id() == id && !rig.more_started().await);
+    alone.complete();
+    rig.started_many(2).await.map(drop)
+}
+
+async fn an_at_most_once_job_put_back_by_a_stranger_does_not_start(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = crashed(fixture, &rig, JobOptions::new().at_most_once(), 1).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    ensure!(last_error(&rig.reaches(id, Failed).await?).contains("at most once"));
+    ensure!(!rig.more_started().await && rig.client.retry(id).await?);
+    rig.started().await.map(drop)
+}
+
+async fn waiting_for_the_store_is_no_lack_of_progress(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    rig.client.enqueue(Probe(0)).options(JobOptions::new().progress_timeout(ms(1500))).await?;
+    let _worker = rig.worker_on(&link.store).lease(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    link.cut();
+    let heal = async {
+        tokio::time::sleep(ms(2000)).await;
+        link.heal();
+    };
+    tokio::join!(run.ctx.save_checkpoint(&1), heal).0?;
+    Ok(run.ctx.check()?)
 }
