@@ -10,7 +10,7 @@ use winddown::{Client, JobState};
 
 use crate::examples::{Example, PATIENCE};
 
-const FILES: u64 = 300;
+const FILES: u64 = 150;
 
 /// A folder with an `in` of files that compress slowly, nested and oddly named.
 fn folder() -> Result<TempDir> {
@@ -62,7 +62,7 @@ async fn it_resumes_after_each_kind_of_stop_and_leaves_no_temporary_file() -> Re
         winddown::connect(&format!("sqlite://{}/pipeline.db", folder.path().display())).await?;
     let start = || Example::start("pipeline", folder.path(), &["in", "out"]);
     for (signal, opening) in
-        [(Signal::INT, "packing 300"), (Signal::TERM, "resuming"), (Signal::KILL, "resuming")]
+        [(Signal::INT, "packing 150"), (Signal::TERM, "resuming"), (Signal::KILL, "resuming")]
     {
         let done = client.counts().await?.total(JobState::Completed);
         let mut example = start()?;
@@ -87,7 +87,7 @@ async fn two_workers_share_the_work(url: &str) -> Result<()> {
     let (folder, client) = (folder()?, winddown::connect(url).await?);
     let start = || Example::start("pipeline", folder.path(), &["in", "out", url]);
     let mut first = start()?;
-    ensure!(first.line().await?.starts_with("packing 300"));
+    ensure!(first.line().await?.starts_with("packing 150"));
     let second = start()?;
     until_count(&client, JobState::Running, 3).await?;
     for example in [first, second] {

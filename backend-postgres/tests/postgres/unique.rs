@@ -7,14 +7,14 @@ use anyhow::Result;
 use sqlx::Executor;
 use winddown_core::JobState;
 use winddown_core::store::{
-    AdminStore, Collision, Firing, JobStore, NewJob, Schedule, Unique, Write,
+    AdminStore, Collision, Firing, JobStore, NewJob, Schedule, UniqueKey, Write,
 };
 
 use crate::support::*;
 
 fn unique(replace: Option<Duration>) -> NewJob {
     let mut job = job();
-    job.unique = Some(Unique::builder().key("0".repeat(32)).maybe_replace(replace).build());
+    job.unique = Some(UniqueKey::builder().key("0".repeat(32)).maybe_replace(replace).build());
     job
 }
 

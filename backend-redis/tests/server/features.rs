@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use winddown_core::store::{
     Action, AdminStore, Due, Firing, JobStore, Key, NewJob, Parents, Query, QueueSetting, Schedule,
-    Unique,
+    UniqueKey,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_redis::RedisStore;
@@ -76,7 +76,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
 
     let key = Key::builder().name("tenant").limit(1).build();
     let [first, second] = [(); 2].map(|()| job_with(|job| job.key = Some(key.clone())));
-    let unique = Unique::builder().key("0".repeat(32)).window(Duration::from_millis(1)).build();
+    let unique = UniqueKey::builder().key("0".repeat(32)).window(Duration::from_millis(1)).build();
     let later = job_with(|job| (job.unique, job.due) = (Some(unique), Due::After(PATIENCE)));
     let parent = new_job();
     let (running, parent_id) = (first.id, parent.id);

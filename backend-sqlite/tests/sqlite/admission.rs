@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use winddown_core::store::{
-    AdminStore, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, Unique,
+    AdminStore, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey,
     Want, WorkerId, WorkerInfo, WorkerStore, Write,
 };
 use winddown_core::{JobId, JobState};
@@ -40,7 +40,7 @@ fn claim(number: i64) -> Arc<Exchange> {
 
 /// Enqueues a job with the one unique key, and returns the id that its caller is given.
 fn enqueue_unique(store: &Arc<SqliteStore>, connection: &Connection, id: JobId) -> Result<JobId> {
-    let unique = Unique::builder().key("0".repeat(32)).build();
+    let unique = UniqueKey::builder().key("0".repeat(32)).build();
     let write = Write::Enqueue(vec![job(|job| (job.id, job.unique) = (id, Some(unique)))]);
     let given = connection.apply(Ok((Arc::clone(store), write)), move |collisions| {
         collisions.first().map_or(id, |collision| collision.holder)

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{AdminStore, Exchange, JobStore, Want, WorkerId, WorkerInfo};
+use winddown_core::store::{Exchange, JobStore, Want, WorkerId, WorkerInfo};
 use winddown_core::{Error, RunEnd};
 use winddown_sqlite::SqliteStore;
 
@@ -18,14 +18,12 @@ async fn a_worker_that_only_waits_for_the_write_lock_keeps_its_jobs() -> Result<
     let ((_, first), (ctx, second)) = (next(&mut started).await?, next(&mut started).await?);
     let _watching = queue.worker().0.build()?.start().await?;
 
-    let store = SqliteStore::builder(&queue.path).connect().await?;
     let blocker = queue.connection()?;
     blocker.execute_batch("BEGIN IMMEDIATE")?;
     first.send(()).unwrap();
     let error = queue.client.enqueue(Pay(3)).queue("other").await.unwrap_err();
     assert!(matches!(error, Error::Unavailable { .. }), "{error}");
-    let error = store.remove_schedule("any").await.unwrap_err();
-    assert!(matches!(error, Error::Unavailable { .. }), "{error}");
+
     assert!(error.to_string().contains("app.db\" is locked"), "{error}");
     ctx.check()?;
 

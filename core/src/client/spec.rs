@@ -3,7 +3,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::not_json;
-use crate::store::{self, NewJob, Parents};
+use crate::store::{NewJob, Parents, UniqueKey};
 use crate::text::check_name;
 use crate::{Client, Error, Job, JobId, JobOptions, Result};
 
@@ -57,6 +57,11 @@ impl JobSpec {
         self.options = options.or(std::mem::take(&mut self.options));
     }
 
+    /// See [`JobOptions::key`].
+    pub fn key(self, name: impl Into<String>, limit: u32) -> Self {
+        self.options(JobOptions::new().key(name, limit))
+    }
+
     /// See [`JobOptions::after`].
     pub fn after(self, parents: impl IntoIterator<Item = JobId>) -> Self {
         self.options(JobOptions::new().after(parents))
@@ -96,7 +101,7 @@ impl JobSpec {
         let unique = options.unique.as_ref().map(|unique| {
             let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
             let replace = unique.replace.then(|| client.keep_cancelled.min(KEEP_REPLACED));
-            Ok::<_, Error>(store::Unique { key, window: unique.window, replace })
+            Ok::<_, Error>(UniqueKey { key, window: unique.window, replace })
         });
         let unique = unique.transpose()?;
         let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());

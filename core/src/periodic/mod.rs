@@ -11,7 +11,7 @@ use self::timing::Rule;
 pub use self::timing::Timing;
 use crate::client::not_json;
 use crate::job::StoredOptions;
-use crate::store::{Due, Firing, Key, LAST_TIME, NewJob, Schedule, Unique, UnixMs, system_time};
+use crate::store::{Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, system_time};
 use crate::text::check_name;
 use crate::{Client, Error, JobId, JobSpec, Result};
 
@@ -118,7 +118,7 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
             options: StoredOptions { tick: Some(tick), ..options }.encode(),
             priority,
             due: Due::At(tick),
-            unique: unique.map(|(key, window, replace)| Unique { key, window, replace }),
+            unique: unique.map(|(key, window, replace)| UniqueKey { key, window, replace }),
             parents: None,
             key: key.map(|(name, limit)| Key { name, limit }),
         }

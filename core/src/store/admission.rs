@@ -14,7 +14,7 @@ use crate::JobId;
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
 #[non_exhaustive]
-pub struct Unique {
+pub struct UniqueKey {
     /// A digest that core made: 32 hexadecimal digits.
     pub key: String,
     /// With a window, the key is held for that long from the enqueue, whatever becomes of the job.

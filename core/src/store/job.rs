@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use super::{Key, Parents, Unique, UnixMs, WorkerId};
+use super::{Key, Parents, UniqueKey, UnixMs, WorkerId};
 use crate::{CancelCause, JobId, JobState, WaitingFor};
 
 /// A job to store.
@@ -27,7 +27,7 @@ pub struct NewJob {
     #[builder(default = Due::After(Duration::ZERO))]
     pub due: Due,
     /// Its unique key, which is looked at first.
-    pub unique: Option<Unique>,
+    pub unique: Option<UniqueKey>,
     /// The jobs that it waits for.
     pub parents: Option<Parents>,
     /// The line that it then waits in.

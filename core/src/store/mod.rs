@@ -18,7 +18,7 @@
 //! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, and a
 //!    heartbeat the same however many jobs the worker holds.
 //! 7. **Every end of a job goes through one routine**, be it a settlement, a cancel, a replacement
-//!    or a delete. It frees the job's [unique key](Unique) and its place under its [`Key`], and
+//!    or a delete. It frees the job's [unique key](UniqueKey) and its place under its [`Key`], and
 //!    *releases* the [dependants](Parents) and the line that waited for it, which may end more jobs.
 //!    A released job keeps its due time, and wakes the workers of its queue.
 //! 8. **Releasing is bounded, and always gets done.** A call does at least the first 1,000 steps of
@@ -45,7 +45,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 
 pub use self::admin::{Action, AdminStore, Page, Query, QueueSetting, StoredQueue};
-pub use self::admission::{Collision, Key, Parents, Unique};
+pub use self::admission::{Collision, Key, Parents, UniqueKey};
 pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
 pub use self::schedule::{Firing, Schedule};

@@ -170,14 +170,13 @@ impl Control {
     async fn work(&self, store: &dyn WorkerStore) {
         let (beats, heard) = watch::channel(None);
         tokio::select! {
-                    biased;
-                    // First, so that an idle worker leaves without beginning another heartbeat.
-        () = self.exchange(store) => {}
-        never = lease::keep(self, store, &beats) => match never {},
-                    never = self.follow_hints(store) => match never {},
-
-                    never = upkeep::run(self, store, heard) => match never {},
-                }
+            biased;
+            // First, so that an idle worker leaves without beginning another heartbeat.
+            () = self.exchange(store) => {}
+            never = lease::keep(self, store, &beats) => match never {},
+            never = self.follow_hints(store) => match never {},
+            never = upkeep::run(self, store, heard) => match never {},
+        }
     }
 
     async fn follow_hints(&self, store: &dyn WorkerStore) -> Infallible {

@@ -65,7 +65,7 @@ impl Inline {
     pub async fn claim(&mut self) -> Result<ControlFlow<Option<Duration>, ClaimedJob>> {
         let now = self.store.heartbeat(0).await?.now;
         for schedule in self.store.due_schedules(now, usize::MAX).await? {
-            self.store.fire(Arc::new(periodic::firing(schedule, now)?)).await?;
+            self.store.fire(Arc::new(periodic::firing(schedule, now, now)?)).await?;
         }
         let tick = self.store.heartbeat(0).await?.next_tick;
         let mut wait = tick.map(|tick| Duration::from_millis((tick - now).max(0).unsigned_abs()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use winddown_core::store::{
-    Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Token, Unique, UnixMs,
+    Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Token, UniqueKey, UnixMs,
     WorkerId, millis,
 };
 use winddown_core::{JobId, JobState};
@@ -38,7 +38,7 @@ pub(crate) struct Job {
     /// The token and the time of the claim, while it is running.
     pub(crate) held: Option<(Token, UnixMs)>,
     pub(crate) keep_until: Option<UnixMs>,
-    pub(crate) unique: Option<Unique>,
+    pub(crate) unique: Option<UniqueKey>,
     /// The holder that its enqueue replaced.
     pub(crate) replaced: Option<JobId>,
     /// The parents that it still waits for.

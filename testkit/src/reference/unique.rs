@@ -1,7 +1,7 @@
 //! Unique keys and their holders.
 
 use winddown_core::JobId;
-use winddown_core::store::{Unique, UnixMs};
+use winddown_core::store::{UniqueKey, UnixMs};
 
 use super::state::{State, after};
 
@@ -23,7 +23,7 @@ impl State {
         self.holds.get(key).filter(|hold| !hold.has_lapsed(now)).map(|hold| hold.holder)
     }
 
-    pub(super) fn take_unique_key(&mut self, unique: &Unique, holder: JobId, now: UnixMs) {
+    pub(super) fn take_unique_key(&mut self, unique: &UniqueKey, holder: JobId, now: UnixMs) {
         let until = unique.window.map(|window| after(now, window));
         self.holds.insert(unique.key.clone(), Hold { holder, until });
     }

@@ -123,6 +123,11 @@ BEGIN
     collided := '{}';
     holders := '{}';
     woken := '{}';
+    -- A session that waits for a lock does not notice that its client has gone, so the client's
+    -- retries would pile up behind an open transaction. The application's own calls have no budget.
+    IF budget > 0 AND current_setting('lock_timeout') = '0' THEN
+        PERFORM set_config('lock_timeout', '3s', true);
+    END IF;
     PERFORM lock_unique_keys(ARRAY(
         SELECT unique_key FROM unnest(new_jobs) AS given
         WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
@@ -227,7 +232,7 @@ END $$;
 CREATE FUNCTION {schema}.fire(
     new_jobs {schema}.new_job[], schedule text, read_timing text, read_at bigint, new_at bigint,
     OUT fired boolean, OUT woken text[]
-) LANGUAGE plpgsql {settings} SET lock_timeout = '500ms' AS $$
+) LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
 BEGIN
     UPDATE schedules SET next_at = new_at
     WHERE name = schedule AND coalesce(timing = read_timing AND next_at = read_at, false);

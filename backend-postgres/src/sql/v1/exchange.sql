@@ -176,8 +176,13 @@ BEGIN
         );
     END IF;
     next_due := least(next_due, (
-        SELECT min(head.due_at) FROM unnest(queues) AS wanted (name), LATERAL (
-            SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = wanted.name
+        -- A due job that a transaction has locked could not be made ready, and may stay so a while.
+        SELECT min(CASE
+            WHEN head.due_at > present OR present IS NULL THEN head.due_at
+            WHEN (SELECT true FROM jobs WHERE id = head.id FOR NO KEY UPDATE SKIP LOCKED) THEN head.due_at
+            ELSE now_ms() + pause_when_locked()
+        END) FROM unnest(queues) AS wanted (name), LATERAL (
+            SELECT id, due_at FROM jobs WHERE state = 'scheduled' AND queue = wanted.name
             ORDER BY due_at LIMIT 1
         ) AS head
     ) - now_ms());

@@ -144,6 +144,8 @@ DECLARE
     joined record;
     further release[];
     one release;
+    -- The keys of dependants that were locked. Later ones must not get ahead of them in line.
+    held_back text[] := '{}';
 BEGIN
     made := '{}';
     done := true;
@@ -155,12 +157,15 @@ BEGIN
             done := false;
             RETURN;
         END IF;
-        SELECT parents_left, keep_after_parent INTO job FROM jobs WHERE id = wait.dependant
+        SELECT parents_left, keep_after_parent, key INTO job FROM jobs WHERE id = wait.dependant
         FOR NO KEY UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
             done := false;
+            held_back := held_back
+                || ARRAY(SELECT key::text FROM jobs WHERE id = wait.dependant AND key IS NOT NULL);
             CONTINUE;
         END IF;
+        CONTINUE WHEN job.key = ANY (held_back);
         -- The dependant may have been cancelled, and even retried, before it was locked.
         DELETE FROM waits
         WHERE parent = ended.parent AND dependant = wait.dependant AND retries <= ended.retries;

@@ -20,7 +20,7 @@ pub(crate) trait With: Sized {
     }
 
     fn unique(self, number: usize) -> NewJob {
-        let unique = Unique::builder().key(format!("{number:032x}")).build();
+        let unique = UniqueKey::builder().key(format!("{number:032x}")).build();
         self.with(|job| job.unique = Some(unique))
     }
 

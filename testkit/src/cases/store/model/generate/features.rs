@@ -15,7 +15,7 @@ impl Generator {
         let odds = if self.mix == Mix::Related { 2 } else { 6 };
         if self.one_in(4) {
             let serial = self.rng.u16(..4);
-            let unique = Unique::builder()
+            let unique = UniqueKey::builder()
                 .key(JobId::from_bytes(self.bytes(serial)).to_string().replace('-', ""))
                 .maybe_window(self.one_in(5).then_some(HOUR))
                 .maybe_replace(self.rng.bool().then(|| self.keep()));
