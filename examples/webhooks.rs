@@ -88,9 +88,12 @@ async fn summarise(_: Summarise, ctx: Context) -> Result<Vec<String>> {
     Ok(tenants.into_iter().map(line).collect())
 }
 
+/// The tenants' events that the mock has had.
+type Seen = Arc<Mutex<HashSet<(String, u32)>>>;
+
 /// The mock. One tenant is busy at the first try of its odd events, and one rejects an event.
 async fn receive(
-    State(seen): State<Arc<Mutex<HashSet<(String, u32)>>>>,
+    State(seen): State<Seen>,
     Path((tenant, event)): Path<(String, u32)>,
 ) -> StatusCode {
     let first = seen.lock().unwrap_or_else(PoisonError::into_inner).insert((tenant.clone(), event));

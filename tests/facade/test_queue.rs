@@ -48,8 +48,8 @@ fn with(options: JobOptions) -> JobSpec {
     JobSpec::from(Task(0)).options(options)
 }
 
-fn outputs(runs: Vec<JobRecord>) -> Vec<u32> {
-    runs.iter().map(|run| run.output_of::<Task>().unwrap()).collect()
+fn outputs(runs: Vec<JobRecord>) -> winddown::Result<Vec<u32>> {
+    runs.iter().map(JobRecord::output_of::<Task>).collect()
 }
 
 fn last_error(job: &JobRecord) -> &str {
@@ -69,7 +69,7 @@ async fn one_job_runs_alone_and_a_drain_follows_what_it_enqueued() -> Result<()>
     queue.client().enqueue(Other).await?;
     assert_eq!(worker.run(Task(2)).await?.output_of::<Task>()?, 2);
     assert_eq!(queue.enqueued::<Task>().await?, [Task(0), Task(1)]);
-    assert_eq!(outputs(worker.drain().await?), [0, 1, 0]);
+    assert_eq!(outputs(worker.drain().await?)?, [0, 1, 0]);
     assert_eq!(queue.enqueued::<Task>().await?, []);
     assert_eq!(queue.records::<Task>().await?.len(), 4);
     assert_eq!(queue.enqueued::<Other>().await?.len(), 1);
@@ -94,7 +94,7 @@ async fn advancing_ends_delays_and_backoff() -> Result<()> {
         let runs = worker.drain().await?;
         assert!(runs[0].state() == JobState::Scheduled && last_error(&runs[0]).contains(error));
     }
-    assert_eq!(outputs(worker.drain_for(HOUR * 2).await?), [3]);
+    assert_eq!(outputs(worker.drain_for(HOUR * 2).await?)?, [3]);
     Ok(())
 }
 
@@ -114,8 +114,8 @@ async fn a_drain_keeps_to_rates_and_parents() -> Result<()> {
     queue.client().limit_rate("default", Some(Rate::new(2, HOUR))).await?;
     let jobs = queue.client().enqueue_many(JobSpec::chain([1, 2, 3].map(Task))).await?;
     assert!(worker.run_id(jobs[1].id()).await.unwrap_err().to_string().contains("is waiting"));
-    assert_eq!(outputs(worker.drain().await?), [1, 2]);
-    assert_eq!(outputs(worker.drain_for(HOUR * 2).await?), [3]);
+    assert_eq!(outputs(worker.drain().await?)?, [1, 2]);
+    assert_eq!(outputs(worker.drain_for(HOUR * 2).await?)?, [3]);
     Ok(())
 }
 
@@ -180,7 +180,7 @@ async fn a_handler_that_is_given_notice_can_save_on_its_way_out() -> Result<()> 
     let id = queue.client().enqueue(Task(0)).await?.id();
     assert_eq!(worker.interrupt(id, 0).await?.checkpoint(), None);
     assert_eq!(worker.interrupt_with_notice(id, 0).await?.history()[1].end(), RunEnd::Interrupted);
-    assert_eq!(outputs(worker.drain().await?), [7]);
+    assert_eq!(outputs(worker.drain().await?)?, [7]);
     Ok(())
 }
 
