@@ -8,9 +8,12 @@ local requested = {}
 -- A retry looks at every parent. Past this many, the other jobs are left for another script.
 local parents_left = 20000
 
+---@param job Job
+---@param keep string
+---@return boolean changed
 function actions.cancel(job, keep)
   if withdraw(job) then
-    cancel(job, 'r', tonumber(keep))
+    cancel(job, 'r', tonumber(keep) --[[@as number]])
   elseif job.stage == 'o' and not job.cause then
     job.cause, job.keep_after_request, requested[#requested + 1] = 'r', tonumber(keep), job.id
     save(job)
@@ -20,6 +23,8 @@ function actions.cancel(job, keep)
   return true
 end
 
+---@param job Job
+---@return boolean changed
 function actions.retry(job)
   if job.stage ~= 'f' and job.stage ~= 'x' then return false end
   local id, takes_unique = job.id, job.unique and not job.windowed
@@ -42,6 +47,10 @@ function actions.retry(job)
   return true
 end
 
+---@param job Job
+---@param how string
+---@param time string
+---@return boolean changed
 function actions.reschedule(job, how, time)
   local pending, lane = withdraw(job)
   if not pending then return false end
@@ -50,6 +59,8 @@ function actions.reschedule(job, how, time)
   return true
 end
 
+---@param job Job
+---@return boolean changed
 function actions.delete(job)
   if withdraw(job) then cancel(job, 'r', 0) end
   if not FINAL[job.stage] then return false end

@@ -40,7 +40,7 @@ end
 
 local next_due = live and behind and 0
 for _, want in ipairs(wants) do
-  local time = next_chance(want.queue)
+  local time = next_chance(want.queue) -- luacheck: ignore 421
   if time then next_due = math.min(math.max(time - now, 0), next_due or LATEST) end
 end
 

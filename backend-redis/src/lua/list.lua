@@ -8,6 +8,10 @@ local STAGES = { waiting = 'w', failed = 'f', cancelled = 'x' }
 
 -- Adds the highest ids below `before` that follow `prefix` in a sorted set: one more than can be
 -- looked at, which shows whether there are more.
+---@param ids string[]
+---@param name string
+---@param prefix string
+---@return string[]
 local function gather(ids, name, prefix)
   local top = '(' .. prefix .. (before ~= '' and before or string.rep('\255', 17))
   local members = redis.call('ZRANGE', base .. name, top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
@@ -16,6 +20,7 @@ local function gather(ids, name, prefix)
 end
 
 -- The ids of all running jobs, unless there are too many.
+---@return string[]?
 local function running()
   local ids = {}
   for _, worker in ipairs(all_workers()) do
@@ -28,8 +33,15 @@ end
 
 -- The ids below `before`, highest first. Lua compares strings by the server's locale, so this
 -- compares numbers.
+---@param ids string[]
+---@return string[]
 local function falling(ids)
+  ---@param id string
+  ---@return SortableId
   local function numbers(id) return { id, unpack_bytes('>I6I6I4', id) } end
+  ---@param a SortableId
+  ---@param b SortableId
+  ---@return boolean
   local function above(a, b)
     if a[2] ~= b[2] then return a[2] > b[2] end
     if a[3] ~= b[3] then return a[3] > b[3] end
@@ -46,10 +58,12 @@ local function falling(ids)
 end
 
 -- The ids of jobs in the states asked for, if each of those can be found without a scan.
+---@return string[]?
 local function by_state()
   if not states or states.scheduled or states.ready or states.completed then return nil end
   -- Under one key, its own jobs are the shorter way to anything but the running.
   if key ~= '' and (states.waiting or states.failed or states.cancelled) then return nil end
+  ---@type string[]?
   local ids = {}
   if states.running then ids = running() end
   if not ids then return nil end
@@ -59,12 +73,17 @@ local function by_state()
   return falling(ids)
 end
 
+---@param job Job
+---@return boolean
 local function matches(job)
   return (queue == '' or queue == job.queue) and (kind == '' or kind == job.kind) and (key == '' or key == job.key)
 end
 
+---@param job Job
+---@param row Description
+---@return integer
 local function text_bytes(job, row)
-  local _, _, last = names(row[2])
+  local _, _, last = names(row[2] --[[@as string]])
   local options = last - 45 - #job.queue - #job.kind
   local bytes = #row[3]
   -- Optional text follows a marker.

@@ -26,6 +26,8 @@ local looks = 20000
 
 -- Drops a parent's final dependants until it finds one that is not, which it returns. Otherwise
 -- returns false, or nil if it has run out of looks.
+---@param parent string
+---@return string|false|nil
 local function needer(parent)
   local name, page = own('dependants', parent), 1
   while looks > 0 do
@@ -48,6 +50,7 @@ bring_back()
 local ids = redis.call('ZRANGE', base .. 'expiry', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
 local unwanted, seen = {}, 0
 for n, record in ipairs(fetch_all('jobs', ids)) do
+  ---@type string, string|false|nil
   local id, dependant = ids[n], false
   local queue, _, last = names(record)
   if sub(record, 9, 9) == 'c' and unpack_bytes('>I2', record, last + 1) == 0 then

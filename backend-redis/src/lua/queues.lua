@@ -1,6 +1,8 @@
 -- Returns for each queue that has a setting or a ready job: its name, whether it is paused, its
 -- concurrency, its rate's jobs and period, and the earliest due time of its ready jobs.
 
+---@param queue string
+---@return number?
 local function oldest_ready(queue)
   local oldest = tonumber(redis.call('ZRANGE', base .. 'scheduled:' .. queue, 0, 0, 'WITHSCORES')[2])
   if oldest and oldest > now then oldest = nil end
@@ -23,7 +25,7 @@ for _, field in ipairs(redis.call('HKEYS', base .. 'counts')) do
   if sub(field, 1, 1) == 'o' then queues[sub(field, 2)] = true end
 end
 for queue in pairs(queues) do
-  local set, oldest = settings(queue), oldest_ready(queue)
+  local set, oldest = settings(queue), oldest_ready(queue) -- luacheck: ignore 421
   if oldest or next(set) then
     rows[#rows + 1] = {
       queue, set.paused or 0, set.concurrency or false, set.jobs or false, set.period or 0, oldest or false,

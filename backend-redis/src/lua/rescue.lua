@@ -7,7 +7,7 @@ if ARGV[2] then
   for _, worker in ipairs(expired) do mark_gone(worker) end
 end
 
-local limit, found = tonumber(ARGV[1]), {}
+local limit, found = tonumber(ARGV[1]) --[[@as number]], {}
 for _, worker in ipairs(redis.call('SRANDMEMBER', base .. 'gone', WORKER_LIMIT)) do
   limit = limit - gather_orphans(worker, limit, found)
 end

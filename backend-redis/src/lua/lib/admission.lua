@@ -2,11 +2,15 @@
 --
 -- A value of `unique` is the holder's id, and then the end of its window if it has one.
 
+---@param unique string
+---@return string|false
 local function unique_holder(unique)
   local hold = redis.call('HGET', base .. 'unique', unique)
   return hold and (#hold == 16 or unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16)
 end
 
+---@param job Job
+---@param window? number
 local function take_unique(job, window)
   local hold = job.id
   if window then
@@ -20,6 +24,9 @@ local function take_unique(job, window)
 end
 
 -- The first parent whose end keeps the job from running.
+---@param job Job
+---@param parents string[]
+---@return string?
 local function cancelling_parent(job, parents)
   if not job.keep_after_parent then return nil end
   for _, id in ipairs(parents) do
@@ -29,6 +36,8 @@ local function cancelling_parent(job, parents)
 end
 
 -- Makes a job that is new or retried wait for its parents, and then for its key.
+---@param job Job
+---@param parents string[]
 local function admit(job, parents)
   local pending = 0
   for _, id in ipairs(parents) do

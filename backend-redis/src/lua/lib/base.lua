@@ -23,6 +23,9 @@ local ARGV, sub = ARGV, string.sub
 local CHUNK = 4000
 
 -- The values of `ids` in a hash, with false for each that is missing.
+---@param name string
+---@param ids string[]
+---@return Fetched
 local function fetch(name, ids)
   local values, count = {}, #ids
   for first = 1, count, CHUNK do
@@ -34,6 +37,9 @@ local function fetch(name, ids)
 end
 
 -- The same, for values that must exist.
+---@param name string
+---@param ids string[]
+---@return string[]
 local function fetch_all(name, ids)
   local values = fetch(name, ids)
   for i = 1, #ids do
@@ -43,6 +49,9 @@ local function fetch_all(name, ids)
 end
 
 -- Runs `command` on a key with any number of values.
+---@param command string
+---@param name string
+---@param values Value[]
 local function apply(command, name, values)
   local count = #values
   for first = 1, count, CHUNK do

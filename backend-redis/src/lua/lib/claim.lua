@@ -3,6 +3,7 @@
 local PROMOTE_LIMIT = 1000
 
 -- Makes a queue's earliest due jobs ready.
+---@param queue string
 local function promote(queue)
   local key = base .. 'scheduled:' .. queue
   local due = redis.call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, PROMOTE_LIMIT)
@@ -17,6 +18,8 @@ end
 
 -- Moves a cursor to its lane's next place, reading a page when it must. The place is kept as
 -- numbers because Lua compares strings by the server's locale.
+---@param cursor Cursor
+---@param page_size integer
 local function advance(cursor, page_size)
   cursor.at = cursor.at + 1
   if cursor.at > #cursor.page then
@@ -29,6 +32,9 @@ local function advance(cursor, page_size)
   end
 end
 
+---@param a Cursor
+---@param b Cursor
+---@return boolean
 local function precedes(a, b)
   for i = 1, 4 do
     if a[i] ~= b[i] then return a[i] < b[i] end
@@ -37,6 +43,9 @@ local function precedes(a, b)
 end
 
 -- The first `limit` places of several lanes together. Each cursor learns how many were its own.
+---@param cursors Cursor[]
+---@param limit number
+---@return string[]
 local function merge(cursors, limit)
   local places, page_size = {}, math.ceil(limit / #cursors) + 1
   for _, cursor in ipairs(cursors) do advance(cursor, page_size) end
@@ -53,6 +62,11 @@ local function merge(cursors, limit)
 end
 
 -- Moves the ids of up to `limit` jobs from these lanes of a queue to `ids`, and says how many.
+---@param queue string
+---@param lanes string[]
+---@param limit number
+---@param ids string[]
+---@return integer
 local function take(queue, lanes, limit, ids)
   if limit == 0 then return 0 end
   local cursors = {}
@@ -88,6 +102,10 @@ local function take(queue, lanes, limit, ids)
 end
 
 -- The ids of the jobs taken for `wants`, in order.
+---@param wants Want[]
+---@param kinds string[]
+---@param take_suspect boolean
+---@return string[]
 local function claim(wants, kinds, take_suspect)
   local ids, suspects = {}, {}
   for n, kind in ipairs(kinds) do suspects[n] = kind .. SUSPECT end

@@ -12,20 +12,28 @@ local steps, tasks, next_task = STEPS, {}, 1
 local WAITS, TOLD = '0', '1'
 
 -- The last position in each line that has a batch of jobs joining it.
+---@type table<string, number>
 local tails = {}
 
 -- The Redis key of a line, with any such batch written.
+---@param key string
+---@return string
 local function written_line(key)
   if tails[key] then write() end
   tails[key] = nil
   return base .. 'line:' .. key
 end
 
+---@param job Job
+---@return boolean
 local function is_in_line(job)
   return job.stage == 'w' and (job.pending or 0) == 0
 end
 
 -- The only way into a final state. The job is in no lane, and no worker holds it.
+---@param job Job
+---@param stage Stage
+---@param keep number
 local function finalise(job, stage, keep)
   local id, key = job.id, job.key
   if job.unique and redis.call('HGET', base .. 'unique', job.unique) == id then
@@ -47,12 +55,17 @@ local function finalise(job, stage, keep)
   add(batch('ZADD', 'expiry'), score(now + keep), id)
 end
 
+---@param job Job
+---@param cause string
+---@param keep number
 local function cancel(job, cause, keep)
   job.cause = cause
   finalise(job, 'x', keep)
 end
 
 -- Lets a job through if its key has room for it, and says whether it did.
+---@param job Job
+---@return boolean
 local function take_slot(job)
   if tonumber(redis.call('HGET', base .. 'slots', job.key) or 0) >= job.limit then return false end
   redis.call('HINCRBY', base .. 'slots', job.key, 1)
@@ -61,6 +74,8 @@ local function take_slot(job)
 end
 
 -- For a waiting job whose parents have ended. One with no key goes straight through.
+---@param job Job
+---@return nil
 local function join_line(job)
   local key = job.key
   if not key then return place(job, job.kind) end
@@ -70,6 +85,8 @@ local function join_line(job)
   add(batch('ZADD', 'line:' .. key), tails[key], job.id)
 end
 
+---@param key string
+---@return boolean done
 local function move_line(key)
   local line = written_line(key)
   while true do
@@ -84,6 +101,9 @@ local function move_line(key)
   end
 end
 
+---@param parent string
+---@param completed boolean
+---@return boolean done
 local function tell_dependants(parent, completed)
   local name, told = own('dependants', parent), {}
   local ids = redis.call('ZRANGE', base .. name, WAITS, WAITS, 'BYSCORE', 'LIMIT', 0, steps + 1)
@@ -110,6 +130,8 @@ local function tell_dependants(parent, completed)
 end
 
 -- Works on a task while there are steps, and says whether it is done.
+---@param task string
+---@return boolean
 local function perform(task)
   local sort, subject = sub(task, 1, 1), sub(task, 2)
   if sort == 'k' then return move_line(subject) end
@@ -122,6 +144,7 @@ local function release()
 end
 
 -- Works on the tasks that earlier scripts left, with new steps. Says whether any remain.
+---@return boolean
 local function catch_up()
   local left = redis.call('ZRANGE', base .. 'releases', 0, STEPS - 1)
   if #left == 0 then return false end
@@ -134,6 +157,7 @@ local function catch_up()
 end
 
 -- Ends a script's changes to jobs. Says whether it has left tasks for later.
+---@return boolean
 local function commit()
   release()
   local left = tasks[next_task] ~= nil

@@ -1,9 +1,13 @@
 -- Stores new jobs, whatever their rules.
 
 -- The first parent of a new job that is neither stored nor earlier in this call.
+---@param groups Group[]
+---@param stored Fetched
+---@return string?
 local function unknown_parent(groups, stored)
   local earlier, n = {}, 0
   for _, group in ipairs(groups) do
+    ---@type string[]|false|nil
     local unchecked = group.rules and group.rules.parents
     for i = group.first, group.last, 2 do
       n = n + 1
@@ -19,11 +23,16 @@ local function unknown_parent(groups, stored)
 end
 
 -- Stores one job that has rules. Returns the holder that it replaced, or was left out for.
+---@param id string
+---@param args string
+---@param record string
+---@param rules Rules
+---@return string?
 local function add_ruled(id, args, record, rules)
   local holder, replaced = rules.unique and unique_holder(rules.unique), nil
   if holder and not rules.replace then return holder end
-  if holder and find(holder) and withdraw(find(holder)) then
-    cancel(find(holder), 'u' .. id, rules.replace)
+  if holder and find(holder) and withdraw(find(holder) --[[@as Job]]) then
+    cancel(find(holder) --[[@as Job]], 'u' .. id, rules.replace)
     release()
     replaced = holder
   end
@@ -48,6 +57,8 @@ end
 
 -- Stores the groups from ARGV[at] on. Returns an unknown parent, in which case nothing was written,
 -- and the collisions, each as the job's id and the holder's, joined.
+---@param at integer
+---@return [string|false, string]
 local function enqueue(at)
   local groups, ids, has_parents = read_groups(at)
   local stored = fetch('jobs', ids)
@@ -60,7 +71,7 @@ local function enqueue(at)
       local record, n = new_record(group), group.before
       for i = group.first, group.last, 2 do
         n = n + 1
-        local id, holder = ARGV[i], nil
+        local id, holder = ARGV[i], nil -- luacheck: ignore 311
         if stored[n] then holder = find(id).replaced else holder = add_ruled(id, ARGV[i + 1], record, group.rules) end
         if holder then collisions[#collisions + 1] = id .. holder end
       end

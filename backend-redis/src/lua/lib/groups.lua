@@ -5,6 +5,8 @@
 local NO_TALLY = string.rep('\0', 16)
 
 -- An empty value is one that is not set.
+---@param at integer
+---@return Rules
 local function read_rules(at)
   return {
     unique = ARGV[at] ~= '' and ARGV[at] or nil,
@@ -20,6 +22,10 @@ end
 
 -- The groups from ARGV[at] on, all their ids, and whether any has parents. A group has its own
 -- position, how many jobs come before it, the positions of its first and last id, and its rules.
+---@param at integer
+---@return Group[] groups
+---@return string[] ids
+---@return boolean has_parents
 local function read_groups(at)
   local groups, ids, total, has_parents = {}, {}, 0, false
   while at <= #ARGV do
@@ -38,6 +44,9 @@ local function read_groups(at)
 end
 
 -- The record of a group's jobs before any links, and their due time.
+---@param group Group
+---@return string record
+---@return number due
 local function new_record(group)
   local priority, how, time, names = unpack(ARGV, group.at, group.at + 3)
   local due = resolve(how, time)
@@ -46,11 +55,14 @@ end
 
 -- Stores a group that has no rules, whose jobs all share one record. `stored` has the record of
 -- each job of the call that is stored already.
+---@param group Group
+---@param stored Fetched
 local function add_plain(group, stored)
   local n = group.before
   local record, due = new_record(group)
   local queue, kind = names(record)
   local records, args, ids = batch('HSET', 'jobs'), batch('HSET', 'args'), batch('ZADD', 'ids')
+  ---@diagnostic disable-next-line: unbalanced-assignments
   local rank, added, values, order, suffix = sub(record, 1, 8), 0
   for i = group.first, group.last, 2 do
     n = n + 1

@@ -12,10 +12,15 @@ local unpack_bytes = struct.unpack
 local stamp = struct.pack('>I6', now)
 
 -- These are looked up for every job, so they are nested: joining two names costs far more.
+---@type Batch[], table<BatchCommand, table<string, Batch>>
 local batches, batch_for = {}, { HDEL = {}, HSET = {}, SADD = {}, ZADD = {}, ZREM = {} }
 local count_changes, woken = { w = {}, o = {}, c = {}, f = {}, x = {} }, {}
 
 -- The values that `write` will give to `command` on a key, and whether the batch is new.
+---@param command BatchCommand
+---@param name string
+---@return Batch values
+---@return boolean new
 local function batch(command, name)
   local values = batch_for[command][name]
   if values then return values, false end
@@ -26,6 +31,9 @@ local function batch(command, name)
 end
 
 -- Adds one value or a pair to a batch.
+---@param values Batch
+---@param first Value
+---@param second? Value
 local function add(values, first, second)
   local size = values.size
   values[size + 1], values[size + 2] = first, second
@@ -33,6 +41,9 @@ local function add(values, first, second)
 end
 
 -- Changes how many jobs of a queue are in a stage.
+---@param stage Stage
+---@param queue string
+---@param change integer
 local function count(stage, queue, change)
   local changes = count_changes[stage]
   changes[queue] = (changes[queue] or 0) + change
@@ -65,11 +76,17 @@ local function flush()
 end
 
 -- A record's queue and kind, and the position of the last byte of its options.
+---@param record string
+---@return string queue
+---@return string kind
+---@return integer last
 local function names(record)
   local queue, kind, options, at = unpack_bytes('>I2c0I2c0I4', record, 38)
   return queue, kind, at + options - 1
 end
 
+---@param joined string
+---@return string[]
 local function split_ids(joined)
   local ids = {}
   for n = 1, #joined / 16 do ids[n] = sub(joined, 16 * n - 15, 16 * n) end
@@ -77,6 +94,9 @@ local function split_ids(joined)
 end
 
 -- The time that 'after' or 'at' and a number stand for.
+---@param how string
+---@param time Numeric
+---@return number
 local function resolve(how, time)
   return math.min(time + (how == 'after' and now or 0), LATEST)
 end
@@ -84,18 +104,30 @@ end
 -- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
 -- looks at a job that it cannot take. Its members are places: a record's first 8 bytes (priority
 -- and due time) and then the id. All scores are 0, which makes the bytes decide the order.
+---@param queue string
+---@param lane string
+---@return string
 local function lane_name(queue, lane)
   return 'ready:' .. queue .. '\t' .. lane
 end
 
 -- A time as text. The server would otherwise print the same number again for each job.
+---@type table<number, string>
 local scores = {}
+---@param time number
+---@return string
 local function score(time)
   if not scores[time] then scores[time] = string.format('%.0f', time) end
   return scores[time]
 end
 
 -- Where a job that is due at `due` waits: a batch, a score, and what follows its place.
+---@param queue string
+---@param lane string
+---@param due number
+---@return Batch values
+---@return string order
+---@return string suffix
 local function destination(queue, lane, due)
   if due > now then return batch('ZADD', 'scheduled:' .. queue), score(due), lane end
   local values, new = batch('ZADD', lane_name(queue, lane))

@@ -3,9 +3,12 @@
 -- `claims:QUEUE` is the log of a queue that has a rate. Each exchange that claimed has a member,
 -- scored by its time: the running total of claims before it and after it.
 
+---@type table<string, Settings>
 local known_settings = {}
 
 -- A queue's `paused`, `concurrency`, and its rate's `jobs` and `period`, each nil unless it is set.
+---@param queue string
+---@return Settings
 local function settings(queue)
   local found = known_settings[queue]
   if not found then
@@ -16,6 +19,8 @@ local function settings(queue)
   return found
 end
 
+---@param queue string
+---@return integer
 local function in_lanes(queue)
   local jobs = 0
   for _, lane in ipairs(redis.call('SMEMBERS', base .. 'lanes:' .. queue)) do
@@ -25,13 +30,20 @@ local function in_lanes(queue)
 end
 
 -- The running total of a queue's claims, and the time of the last.
+---@param queue string
+---@return integer total
+---@return number time
 local function last_claim(queue)
   local last = redis.call('ZRANGE', base .. 'claims:' .. queue, -1, -1, 'WITHSCORES')
   if not last[1] then return 0, 0 end
-  return unpack_bytes('>I6', last[1], 7), tonumber(last[2])
+  return unpack_bytes('>I6', last[1], 7), tonumber(last[2]) --[[@as number]]
 end
 
 -- How many claims a queue's rate allows now, and when the oldest that counts will cease to.
+---@param queue string
+---@param rate Settings
+---@return number allowed
+---@return number? reopens
 local function rate_allows(queue, rate)
   local since = '(' .. score(now - rate.period)
   local first = redis.call('ZRANGE', base .. 'claims:' .. queue, since, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
@@ -40,6 +52,9 @@ local function rate_allows(queue, rate)
 end
 
 -- How many of `limit` jobs a claim may take.
+---@param queue string
+---@param limit number
+---@return number
 local function room(queue, limit)
   local set = settings(queue)
   if set.paused then return 0 end
@@ -52,6 +67,8 @@ local function room(queue, limit)
   return math.max(limit, 0)
 end
 
+---@param queue string
+---@param claims integer
 local function count_claims(queue, claims)
   local set = settings(queue)
   if claims == 0 or not set.jobs then return end
@@ -63,6 +80,8 @@ local function count_claims(queue, claims)
 end
 
 -- When a queue's first scheduled job is due or its rate lets a ready one go, if ever.
+---@param queue string
+---@return number?
 local function next_chance(queue)
   local set = settings(queue)
   if set.paused then return nil end

@@ -1,5 +1,6 @@
 -- Describes jobs, and finds the workers that hold them.
 
+---@return string[]
 local function all_workers()
   local workers = redis.call('ZRANGE', base .. 'leases', 0, -1)
   for _, worker in ipairs(redis.call('SMEMBERS', base .. 'gone')) do workers[#workers + 1] = worker end
@@ -8,6 +9,8 @@ end
 
 -- The workers of these running jobs, by id. Asking each worker spares every claim and settlement
 -- the upkeep of an index.
+---@param ids string[]
+---@return table<string, string>
 local function workers_of(ids)
   local found = {}
   if #ids == 0 then return found end
@@ -26,6 +29,9 @@ end
 
 -- A job's id, record, arguments, checkpoint, output and state; its worker, for the caller to fill
 -- in; its key and limit; its parents, joined; whether it waits for them; and its cause.
+---@param job Job
+---@param state string
+---@return Description
 local function describe(job, state)
   local id = job.id
   return {
@@ -37,6 +43,8 @@ local function describe(job, state)
   }
 end
 
+---@param rows Description[]
+---@return Description[]
 local function fill_in_workers(rows)
   local running = {}
   for _, row in ipairs(rows) do
@@ -48,6 +56,8 @@ local function fill_in_workers(rows)
 end
 
 -- The states named in `text`, as a set, or nil if there are none.
+---@param text string
+---@return table<string, true>?
 local function read_states(text)
   local states = {}
   for state in string.gmatch(text, '%a+') do states[state] = true end

@@ -10,12 +10,17 @@
 --   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id
 --   keep_after_request   how long it is kept if the cancel that was asked of its run takes effect
 
+---@type table<string, Job|false>, Job[]
 local loaded, saved = {}, {}
 
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
 
 -- Given a `spare` table, this uses that for a job with no links, and then does not keep it for `find`.
+---@param id string
+---@param record string
+---@param spare? table
+---@return Job
 local function parse(id, record, spare)
   local rank, stage, ended, tally, _, queue, kind, options, at = unpack_bytes('>c8c1c6c16c6I2c0I2c0I4', record)
   local links, history = unpack_bytes('>I2c0', record, at + options)
@@ -34,6 +39,8 @@ local function parse(id, record, spare)
   return job
 end
 
+---@param job Job
+---@return string
 local function record_of(job)
   local links = '\0\0'
   if job.unique or job.key or job.pending or job.awaited or job.cause then
@@ -45,6 +52,7 @@ local function record_of(job)
 end
 
 -- Reads several jobs at once, ahead of `find`.
+---@param ids string[]
 local function preload(ids)
   local unread = {}
   for _, id in ipairs(ids) do
@@ -58,16 +66,20 @@ local function preload(ids)
 end
 
 -- A job, or false if it is not stored.
+---@param id string
+---@return Job|false
 local function find(id)
   if loaded[id] == nil then preload({ id }) end
   return loaded[id]
 end
 
+---@param job Job
 local function save(job)
   if not job.saved then job.saved, saved[#saved + 1] = true, job end
 end
 
 -- Adds a job's record to the batches, with the counts and the index that follow from its stage.
+---@param job Job
 local function put(job)
   local old, new = job.stored_stage, job.stage
   add(batch('HSET', 'jobs'), job.id, record_of(job))
@@ -90,21 +102,31 @@ local function store()
 end
 
 -- What the ids of a key's jobs follow in `index`.
+---@param key string
+---@return string
 local function key_prefix(key)
   return 'k' .. key .. '\t'
 end
 
 -- The name of a key that belongs to one job.
+---@param name string
+---@param id string
+---@return string
 local function own(name, id)
   return string.format('%s:%08x%08x%08x%08x', name, unpack_bytes('>I4I4I4I4', id))
 end
 
+---@param job Job
+---@param due number
 local function set_due(job, due)
   job.rank = struct.pack('>c2I6', job.rank, due)
   save(job)
 end
 
 -- Makes a job scheduled or ready, by its own due time unless `due` is given.
+---@param job Job
+---@param lane string
+---@param due? number|false
 local function place(job, lane, due)
   local values, order, suffix = destination(job.queue, lane, due or unpack_bytes('>I6', job.rank, 3))
   add(values, order, job.rank .. job.id .. suffix)
@@ -114,6 +136,11 @@ end
 
 -- A job's state. If it is scheduled or ready, also its lane, and the key and member that hold it.
 -- A claim does not rewrite the record: an open job that waits nowhere is running.
+---@param job Job
+---@return string state
+---@return string? lane
+---@return string? key
+---@return string? member
 local function locate(job)
   if job.stage ~= 'o' then return STATES[job.stage] end
   write()
@@ -129,6 +156,9 @@ local function locate(job)
 end
 
 -- Says whether a job is waiting, scheduled or ready. Takes it out of its lane, and returns that too.
+---@param job Job
+---@return boolean pending
+---@return string? lane
 local function withdraw(job)
   local state, lane, key, member = locate(job)
   if not lane then return state == 'waiting' end

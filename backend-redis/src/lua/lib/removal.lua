@@ -1,6 +1,7 @@
 -- Removes final jobs that have been stored as such, all but their members of `expiry`.
 
 -- Removes what there is of a job besides its record and texts.
+---@param job Job
 local function forget(job)
   local id = job.id
   count(job.stage, job.queue, -1)
@@ -15,6 +16,7 @@ local function forget(job)
   loaded[id] = false
 end
 
+---@param ids string[]
 local function erase(ids)
   for _, name in ipairs({ 'jobs', 'args', 'checkpoints', 'outputs' }) do apply('HDEL', name, ids) end
   apply('ZREM', 'ids', ids)

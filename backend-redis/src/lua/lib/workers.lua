@@ -1,10 +1,12 @@
 -- Workers' records. A live worker is in `leases`, and a gone one in `gone`.
 
+---@param worker string
 local function mark_gone(worker)
   redis.call('ZREM', base .. 'leases', worker)
   redis.call('SADD', base .. 'gone', worker)
 end
 
+---@param worker string
 local function mark_stopping(worker)
   redis.call('HSET', base .. 'worker:' .. worker, 'stopping', 1)
 end
@@ -13,6 +15,10 @@ end
 -- told had moved a job. If the record is behind, a failover or a restart has lost writes, and the
 -- worker no longer knows what it holds: a job whose result was lost would stay held for good. It
 -- must leave and join again. That is no fault of its jobs, so it counts as stopping.
+---@param worker string
+---@param recorded string
+---@param acknowledged string
+---@return boolean
 local function check_live(worker, recorded, acknowledged)
   if not redis.call('ZSCORE', base .. 'leases', worker) then return false end
   if tonumber(recorded) >= tonumber(acknowledged) then return true end
@@ -23,6 +29,10 @@ end
 
 -- Adds up to `limit` of a gone worker's jobs to `found` and says how many, or deletes its record
 -- if it holds none.
+---@param worker string
+---@param limit number
+---@param found Orphans[]
+---@return integer
 local function gather_orphans(worker, limit, found)
   local record, held = base .. 'worker:' .. worker, 'held:' .. worker
   if redis.call('EXISTS', base .. held) == 0 then

@@ -4,6 +4,12 @@
 -- Reads the list at ARGV[at], and adds to `stale` the jobs that are not held under their token.
 -- Returns the rest, as their positions in ARGV and their ids, and the position after the list.
 -- With `release`, those jobs stop being held.
+---@param at integer
+---@param stale string[]
+---@param release? boolean
+---@return integer[] positions
+---@return string[] ids
+---@return integer after
 local function fence(at, stale, release)
   local after = at + 1 + 3 * ARGV[at]
   local groups, group_of = {}, {}
@@ -36,6 +42,9 @@ local function fence(at, stale, release)
   return positions, ids, after
 end
 
+---@param at integer
+---@param stale string[]
+---@return integer after
 local function save_checkpoints(at, stale)
   local positions, ids, after = fence(at, stale)
   local records = fetch_all('jobs', ids)
@@ -53,6 +62,9 @@ local function save_checkpoints(at, stale)
   return after
 end
 
+---@param at integer
+---@param stale string[]
+---@return integer after
 local function settle(at, stale)
   local positions, ids, after = fence(at, stale, true)
   local records = fetch_all('jobs', ids)
