@@ -28,6 +28,10 @@ cases![
     an_outage_longer_than_the_lease_is_no_crash,
 ];
 
+/// Long enough to cut the link between a commit and its reply. Dropping all replies would not do:
+/// a new connection needs some of them before it sends the call.
+const REPLY_ON_ITS_WAY: std::time::Duration = ms(700);
+
 async fn a_worker_that_is_cut_off_ends_its_jobs_before_another_starts_them(
     fixture: &Fixture,
 ) -> Result<()> {
@@ -122,7 +126,7 @@ async fn a_claim_whose_reply_was_lost_is_run_once(fixture: &Fixture) -> Result<(
     let worker = rig.worker_on(&link.store).concurrency(1).lease(AGES);
     let worker = worker.soft_stop_timeout(AGES).build()?.start().await?;
     let run = rig.started().await?;
-    link.drop_replies();
+    link.delay(REPLY_ON_ITS_WAY);
     run.complete();
     rig.reaches(second, Running).await?;
     link.cut();
@@ -138,9 +142,8 @@ async fn a_claim_whose_reply_was_lost_is_run_once(fixture: &Fixture) -> Result<(
 async fn an_enqueue_whose_reply_was_lost_makes_one_job(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     let client = Client::from(link.store.clone()).with_timeout(AGES);
-    // The first call sets up whatever a driver needs a reply for.
     client.enqueue(Probe(0)).await?;
-    link.drop_replies();
+    link.delay(REPLY_ON_ITS_WAY);
     let enqueue = tokio::spawn(client.enqueue(Probe(1)).into_future());
     until("the job to be stored", async || Ok(rig.count(Ready).await? == 2)).await?;
     link.cut();
