@@ -20,10 +20,7 @@ pub(crate) async fn spawn_async<F: Future<Output = ()>>(
         match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
                 drop(built);
-                // What a driver logs here could block. Its failures reach the log as errors instead.
-                tracing::dispatcher::with_default(&tracing::Dispatch::none(), || {
-                    runtime.block_on(future())
-                });
+                runtime.block_on(future());
                 // A driver's name lookup may still be blocked.
                 runtime.shutdown_background();
             }

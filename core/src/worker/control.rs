@@ -237,8 +237,10 @@ impl Control {
         name: &'static str,
         call: impl Fn() -> F,
     ) -> T {
-        let (mut pauses, mut patience) =
-            (Pauses::new(), (self.latency.get() * 2).max(Duration::from_secs(1)));
+        // On a new connection a call takes several round trips.
+        let mut patience =
+            (self.latency.get() * 10).clamp(Duration::from_secs(1), Duration::from_secs(3));
+        let mut pauses = Pauses::new();
         loop {
             let began = Instant::now();
             let impatient = async {
@@ -251,7 +253,7 @@ impl Control {
                 () = impatient => Err(no_answer(began.elapsed())),
             };
             if let Some(value) = self.observer.call(name, Need::Vital, result) {
-                self.latency.set(began.elapsed().min(Duration::from_secs(4)));
+                self.latency.set(began.elapsed());
                 return value;
             }
             if began.elapsed() >= patience && patience < Duration::from_secs(8) {
