@@ -10,3 +10,15 @@ async fn an_unknown_url_is_refused_without_being_shown() {
         );
     }
 }
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn a_transaction_of_another_backend_is_refused() -> anyhow::Result<()> {
+    let client = winddown_testkit::TestQueue::new().client();
+    let mut connection = winddown::sqlite::rusqlite::Connection::open_in_memory()?;
+    let tx = connection.transaction()?;
+    let error = client.enqueue(winddown::JobSpec::raw("kind", "1")).tx(&tx).unwrap_err();
+    assert!(matches!(&error, Error::Invalid(text) if text.contains("another backend")), "{error}");
+    assert_eq!(client.counts().await?.unfinished(), 0);
+    Ok(())
+}

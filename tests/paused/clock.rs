@@ -8,7 +8,7 @@ async fn the_queues_time_follows_the_paused_clock() -> Result<()> {
     tokio::time::advance(HOUR - Duration::from_millis(1)).await;
     assert!(worker.drain().await?.is_empty());
     tokio::time::advance(Duration::from_millis(1)).await;
-    assert_eq!(outputs(worker.drain().await?), [1]);
+    assert_eq!(outputs(worker.drain().await?)?, [1]);
     Ok(())
 }
 
