@@ -22,7 +22,8 @@ mod worker;
 pub use async_trait::async_trait;
 
 pub use crate::client::{
-    Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, WorkerRecord,
+    Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, Reason,
+    WorkerRecord,
 };
 pub use crate::error::{BoxError, Error, Result};
 pub use crate::job::{

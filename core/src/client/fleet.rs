@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{QueueSetting, StoredQueue, StoredWorker, system_time};
+use crate::store::{QueueSetting, StoredQueue, StoredWorker, millis, system_time};
 use crate::text::{check_duration, check_name};
 use crate::{Client, Error, JobState, Phase, Rate, Result, WorkerId};
 
@@ -72,6 +72,8 @@ impl Client {
 
     /// The workers, oldest first. A dead one is listed until another has rescued its jobs.
     pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
+        // The time comes first, so that a slow reply cannot make a live worker look overdue.
+        let now = self.call(|| self.store.now()).await?;
         let mut workers = self.call(|| self.store.workers()).await?;
         workers.sort_by_key(|worker| (worker.joined_at, worker.info.id));
         let record = |worker: StoredWorker| {
@@ -79,6 +81,7 @@ impl Client {
                 |error| Error::store("a worker's record was changed outside winddown", error);
             Ok(WorkerRecord {
                 details: serde_json::from_str(&worker.info.details).map_err(unreadable)?,
+                overdue: worker.renewed_at.saturating_add(millis(worker.info.lease)) < now,
                 worker,
             })
         };
@@ -144,6 +147,8 @@ pub(crate) struct Details {
     pub(crate) host: String,
     pub(crate) pid: u32,
     pub(crate) version: String,
+    /// Its slots in each queue.
+    pub(crate) concurrency: BTreeMap<String, usize>,
 }
 
 /// The phases that a worker's record can show, by their numbers in the store.
@@ -155,12 +160,18 @@ pub(crate) const STORED_PHASES: [Phase; 4] =
 pub struct WorkerRecord {
     worker: StoredWorker,
     details: Details,
+    overdue: bool,
 }
 
 impl WorkerRecord {
     /// Its id, which changes if it loses its lease and joins again.
     pub fn id(&self) -> WorkerId {
         self.worker.info.id
+    }
+
+    /// Its host and process id, as a [run's record](crate::RunRecord::worker) gives them.
+    pub fn name(&self) -> &str {
+        &self.worker.info.name
     }
 
     /// Its host's name.
@@ -181,6 +192,11 @@ impl WorkerRecord {
     /// The queues that it works.
     pub fn queues(&self) -> &[String] {
         &self.worker.info.queues
+    }
+
+    /// How many jobs of this queue it runs at once, if it works it.
+    pub fn concurrency(&self, queue: &str) -> Option<usize> {
+        self.details.concurrency.get(queue).copied()
     }
 
     /// The kinds that it has handlers for.
@@ -206,6 +222,11 @@ impl WorkerRecord {
     /// When it was last heard from.
     pub fn seen_at(&self) -> SystemTime {
         system_time(self.worker.renewed_at)
+    }
+
+    /// Whether it has gone unheard for longer than its lease, and so is taken for dead.
+    pub fn is_overdue(&self) -> bool {
+        self.overdue
     }
 
     /// Whether it has been [asked to stop](Client::stop_worker).

@@ -3,8 +3,10 @@
 mod admin;
 mod enqueue;
 mod fleet;
+mod reason;
 mod record;
 mod spec;
+mod why;
 
 use std::any::{Any, type_name};
 use std::sync::Arc;
@@ -17,6 +19,7 @@ pub use self::admin::{Batch, Filter};
 pub use self::enqueue::{Enqueue, Enqueued};
 pub(crate) use self::fleet::{Details, STORED_PHASES};
 pub use self::fleet::{QueueRecord, WorkerRecord};
+pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::spec::JobSpec;
 use crate::middleware::Stack;

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
@@ -73,17 +74,23 @@ impl JobRecord {
             return Err(Error::Invalid(format!("job {id} is of kind {kind:?}, not {:?}", J::KIND)));
         }
         let Some(output) = self.output() else {
-            let error = || self.history.last()?.error.clone();
-            let reason = self.cancel_cause().map(|cause| cause.to_string()).or_else(error);
-            return Err(Error::NotCompleted {
-                id,
-                state,
-                reason: reason.unwrap_or("not yet ended".into()),
-            });
+            let reason = self.cause().unwrap_or("not yet ended".into());
+            return Err(Error::NotCompleted { id, state, reason });
         };
         serde_json::from_str(output).map_err(|error| {
             Error::Invalid(clean(format_args!("the output of job {id} does not decode: {error}")))
         })
+    }
+
+    /// The error of its latest run, if that had one.
+    pub fn last_error(&self) -> Option<&str> {
+        self.history.last()?.error()
+    }
+
+    /// Why it was cancelled, or else its last error.
+    pub(super) fn cause(&self) -> Option<String> {
+        let cancelled = self.cancel_cause().map(|cause| cause.to_string());
+        cancelled.or_else(|| self.last_error().map(str::to_owned))
     }
 
     /// What its handler last [reported](crate::Context::report_progress).
@@ -93,7 +100,12 @@ impl JobRecord {
 
     /// One value of its [metadata](crate::JobOptions::metadata).
     pub fn metadata(&self, name: &str) -> Option<String> {
-        StoredOptions::decode(self.job.options.as_deref()).ok()?.metadata.remove(name)
+        self.all_metadata().remove(name)
+    }
+
+    /// All of its [metadata](crate::JobOptions::metadata), by name.
+    pub fn all_metadata(&self) -> BTreeMap<String, String> {
+        StoredOptions::decode(self.job.options.as_deref()).unwrap_or_default().metadata
     }
 
     /// The worker that holds it, while it is running.

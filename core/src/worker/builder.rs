@@ -75,6 +75,22 @@ impl WorkerBuilder {
         self.handle(move |job, ctx| handler(job, ctx, state.clone()))
     }
 
+    /// Adds the handler of a kind that this program has no type for. It takes the job's arguments
+    /// as JSON, byte for byte, and returns its output as JSON. Output that is not JSON, or is over
+    /// the client's limit, fails the job for good.
+    ///
+    /// Such a kind has no options of its own, so its queue is `"default"` unless you
+    /// [name one](Self::queue).
+    pub fn handle_raw<F, Fut, E>(mut self, kind: impl Into<String>, handler: F) -> Self
+    where
+        F: Fn(String, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.handlers.push((kind.into(), Handler::raw(handler)));
+        self
+    }
+
     /// Works this queue, with up to `concurrency` jobs at once.
     ///
     /// A worker with no queue named works those of its handlers' [kinds](Job::options). Once you
@@ -181,7 +197,8 @@ impl WorkerBuilder {
 
         check_name("version", &self.version)?;
         let host = clean(gethostname::gethostname().display());
-        let details = Details { host, pid: std::process::id(), version: self.version };
+        let (pid, concurrency) = (std::process::id(), queues.clone());
+        let details = Details { host, pid, version: self.version, concurrency };
         let retry_policy = self.retry_policy;
         let settings = Settings {
             details,

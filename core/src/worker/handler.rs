@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde_json::value::RawValue;
 use tracing::Instrument;
 
 use super::Event;
+use crate::client::not_json;
 use crate::run::Busy;
 use crate::text::describe_panic;
 use crate::{BoxError, Context, Job, JobOptions, Permanent, Retry};
@@ -55,6 +57,24 @@ impl Handler {
             }) as BoxFuture<'static, Output>
         };
         Self { options: J::options(), call: Arc::new(call) }
+    }
+
+    pub(super) fn raw<F, Fut, E>(handler: F) -> Self
+    where
+        F: Fn(String, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let call = move |args: String, ctx: Context| {
+            let running = handler(args, ctx.clone());
+            Box::pin(async move {
+                let output = RawValue::from_string(running.await.map_err(Into::into)?)
+                    .map_err(|error| not_json("the output", error))
+                    .and_then(|json| ctx.client().encode_output(&json));
+                Ok(output.map_err(Permanent::new)?)
+            }) as BoxFuture<'static, Output>
+        };
+        Self { options: JobOptions::new(), call: Arc::new(call) }
     }
 
     /// The run's whole task. `busy` goes last, so the control thread hears that the run is idle only
