@@ -12,9 +12,21 @@
 //! | `trickle URL N` | enqueues with pauses | `enqueued N 0 US` |
 //! | `latency URL N` | trickles to a worker in this process | as `trickle` and `work` |
 //! | `work URL MODE GRACE_MS` | works until a signal | `ready`; `start`, `cancelled` or `finish`, with `N ATTEMPT US` |
+//!
+//! The flat-cost benchmarks use three more, which the peers do not have.
+//!
+//! | Subcommand | Does | Prints |
+//! |---|---|---|
+//! | `load URL NAME=VALUE...` | enqueues in bulk, as [`load::run`] says | `done COUNT SECONDS` |
+//! | `serve URL NAME=VALUE...` | works from SIGUSR1 to SIGTERM, as [`serve::run`] says | `ready`, `progress COUNT US`, `start N ATTEMPT US`, `done COUNT SECONDS` |
+//! | `relay PORT DELAY_US` | stands before a server on loopback, and delays its replies | `listening PORT`, `requests COUNT` |
 
 mod jobs;
+mod load;
+mod options;
 mod produce;
+mod relay;
+mod serve;
 
 use std::time::{Duration, Instant};
 
@@ -23,11 +35,15 @@ use tokio::time::{sleep, timeout};
 use winddown::Client;
 
 use crate::jobs::{Mode, SLOTS, Workload};
+use crate::options::Options;
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    if let ["relay", port, delay] = args[..] {
+        return relay::run(port.parse()?, Duration::from_micros(delay.parse()?));
+    }
     let [command, url, rest @ ..] = &args[..] else {
         bail!("usage: contestant SUBCOMMAND URL ...")
     };
@@ -50,6 +66,8 @@ async fn main() -> Result<()> {
         ("work", [mode, grace]) => {
             work(client, mode.parse()?, Duration::from_millis(grace.parse()?)).await?;
         }
+        ("load", options) => load::run(&client, Options::parse(options)?).await?,
+        ("serve", options) => serve::run(client, Options::parse(options)?).await?,
         _ => bail!("unknown subcommand, or the wrong arguments for it"),
     }
     Ok(())

@@ -1,0 +1,135 @@
+//! Enqueues the jobs of the flat-cost benchmarks.
+
+use std::cell::Cell;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep_until;
+use winddown::{Client, Job, JobOptions, JobSpec};
+
+use crate::done;
+use crate::options::Options;
+
+/// Jobs in each call, unless a rate is set.
+const BULK: u64 = 1000;
+/// Calls in each second, if one is.
+const PACE: u64 = 100;
+const LATER: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Load {
+    pub(crate) n: u64,
+    /// How long it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    padding: String,
+}
+
+impl Job for Load {
+    const KIND: &'static str = "load";
+    type Output = ();
+}
+
+/// Whether a worker can take a job, and why not.
+#[derive(Clone, Copy, PartialEq)]
+enum Sort {
+    Ready,
+    Future,
+    /// On a parent that is in the future, and that the jobs of one call share.
+    Waiting,
+    /// Of a kind that has no handler.
+    Unknown,
+}
+
+impl FromStr for Sort {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match name {
+            "ready" => Self::Ready,
+            "future" => Self::Future,
+            "waiting" => Self::Waiting,
+            "unknown" => Self::Unknown,
+            _ => bail!("{name:?} is not a sort; use ready, future, waiting or unknown"),
+        })
+    }
+}
+
+struct Template {
+    sort: Sort,
+    queues: NonZeroU64,
+    ms: Option<u64>,
+    padding: String,
+}
+
+impl Template {
+    fn batch(&self, numbers: std::ops::Range<u64>) -> Vec<JobSpec> {
+        let mut jobs = Vec::new();
+        let options = match self.sort {
+            Sort::Ready | Sort::Unknown => JobOptions::new(),
+            Sort::Future => JobOptions::new().delay(LATER),
+            Sort::Waiting => {
+                jobs.push(self.job(numbers.start).options(JobOptions::new().delay(LATER)));
+                JobOptions::new().after(jobs.iter().map(JobSpec::id))
+            }
+        };
+        jobs.extend(numbers.map(|n| self.job(n).options(options.clone())));
+        jobs
+    }
+
+    fn job(&self, n: u64) -> JobSpec {
+        let job = match self.sort {
+            Sort::Unknown => JobSpec::raw("unknown", format!(r#"{{"n":{n}}}"#)),
+            _ => Load { n, ms: self.ms, padding: self.padding.clone() }.into(),
+        };
+        job.options(JobOptions::new().queue(queue_name(n % self.queues)))
+    }
+}
+
+pub(crate) fn queue_name(index: u64) -> String {
+    format!("queue{index}")
+}
+
+/// | Option | Default | Sets |
+/// |---|---|---|
+/// | `jobs` | | how many |
+/// | `sort` | `ready` | or `future`, `waiting` or `unknown`, which no worker can take |
+/// | `queues` | 1 | how many queues take turns |
+/// | `bytes` | 0 | the random text in each job's arguments |
+/// | `ms` | none | how long each runs |
+/// | `rate` | none | jobs a second |
+pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()> {
+    let jobs: u64 = options.take("jobs")?.context("say how many, with jobs=N")?;
+    let rate: Option<NonZeroU64> = options.take("rate")?;
+    let bytes: usize = options.take("bytes")?.unwrap_or(0);
+    let template = Template {
+        sort: options.take("sort")?.unwrap_or(Sort::Ready),
+        queues: options.take("queues")?.unwrap_or(NonZeroU64::MIN),
+        ms: options.take("ms")?,
+        // Random, so that no store can compress it away.
+        padding: std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect(),
+    };
+    options.finish()?;
+
+    let step = rate.map_or(BULK, |rate| rate.get().div_ceil(PACE));
+    let (began, next) = (Instant::now(), Cell::new(0));
+    let caller = async || {
+        while next.get() < jobs {
+            let first = next.replace(next.get() + step);
+            if let Some(rate) = rate {
+                let due = Duration::from_secs_f64(first as f64 / rate.get() as f64);
+                sleep_until((began + due).into()).await;
+            }
+            client.enqueue_many(template.batch(first..jobs.min(first + step))).await?;
+        }
+        anyhow::Ok(())
+    };
+    // One builds a batch while the store takes the other's.
+    tokio::try_join!(caller(), caller())?;
+    done(jobs, began);
+    Ok(())
+}
