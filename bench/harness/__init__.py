@@ -1,0 +1,1 @@
+"""The benchmarks' driver. ../README.md has the protocol and the method."""

@@ -1,0 +1,1 @@
+"""Measures job queues side by side, as black boxes."""

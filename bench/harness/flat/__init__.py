@@ -1,0 +1,1 @@
+"""Checks that winddown's cost stays flat as the work grows."""
