@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
-    WorkerId,
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
+    UnixMs, WorkerId,
 };
 use winddown_core::{JobId, JobState, Result};
 
@@ -83,5 +83,10 @@ impl AdminStore for PostgresStore {
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
         let query = self.shared.statements.schedules.query().bind(after).bind(encode::limit(limit));
         self.connections.run(query).await?.iter().map(decode::schedule).collect()
+    }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        let query = self.shared.statements.throughput.query().bind(since);
+        self.connections.run(query).await?.iter().map(crate::throughput::decode).collect()
     }
 }

@@ -26,6 +26,7 @@ mod migrate;
 mod session;
 mod sql;
 mod store;
+mod throughput;
 mod transaction;
 mod url;
 mod uuid;

@@ -33,6 +33,8 @@ const SCRIPTS: [&str; 1] = [concat!(
     include_str!("sql/v1/exchange.sql"),
     "\n",
     include_str!("sql/v1/workers.sql"),
+    "\n",
+    include_str!("sql/v1/throughput.sql"),
 )];
 /// The format that this release writes.
 const FORMAT: usize = SCRIPTS.len();

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use sqlx::postgres::{PgBindIterExt, PgRow};
 use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Token, UnixMs,
-    WorkerInfo, WorkerStore,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, Token,
+    UnixMs, WorkerInfo, WorkerStore,
 };
 
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
@@ -157,5 +157,10 @@ impl WorkerStore for Worker {
             self.hints.add(COMMITTED, firing.jobs.iter().map(|job| job.queue.as_str()));
         }
         Ok(fired)
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        let query = crate::throughput::encode(self.shared.statements.add_throughput.query(), &ends);
+        self.work.run(query.bind(oldest)).await.map(drop)
     }
 }

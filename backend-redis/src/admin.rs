@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
-    WorkerId,
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
+    UnixMs, WorkerId,
 };
 use winddown_core::{JobId, JobState, Result};
 
@@ -95,5 +95,14 @@ impl AdminStore for RedisStore {
         let mut call = self.link.call(&script::SCHEDULES);
         call.arg(encode::limit(limit)).arg("after").arg(after.unwrap_or_default());
         Ok(decode::schedules(self.link.run(&call).await?))
+    }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        let rows: Vec<_> = self.link.run(self.link.call(&script::THROUGHPUT).arg(since)).await?;
+        let minute = |(minute, queue, completed, failed, interrupted): (_, String, _, _, _)| {
+            let ends = Throughput::builder().minute(minute).queue(queue);
+            ends.completed(completed).failed(failed).interrupted(interrupted).build()
+        };
+        Ok(rows.into_iter().map(minute).collect())
     }
 }

@@ -55,6 +55,8 @@ pub(crate) static REQUEST_STOP: Script = script!([], "request_stop");
 pub(crate) static PUT_SCHEDULE: Script = script!([], "put_schedule");
 pub(crate) static REMOVE_SCHEDULE: Script = script!([], "remove_schedule");
 pub(crate) static SCHEDULES: Script = script!([], "schedules");
+pub(crate) static ADD_THROUGHPUT: Script = script!([], "add_throughput");
+pub(crate) static THROUGHPUT: Script = script!([], "throughput");
 
 #[cfg(test)]
 mod tests {
@@ -85,6 +87,8 @@ mod tests {
             &PUT_SCHEDULE,
             &REMOVE_SCHEDULE,
             &SCHEDULES,
+            &ADD_THROUGHPUT,
+            &THROUGHPUT,
         ];
         for script in scripts {
             for opening in ["redis.call(", "apply(", "batch("] {

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use async_trait::async_trait;
 use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, UnixMs, WorkerInfo,
-    WorkerStore,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 
 use crate::link::Link;
@@ -126,5 +126,14 @@ impl WorkerStore for RedisWorker {
         encode::jobs(&mut call, &firing.jobs)?;
         let outcome: Option<_> = self.upkeep.run(&call).await?;
         Ok(outcome.map(decode::collisions).transpose()?.is_some())
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        let mut call = self.upkeep.call(&script::ADD_THROUGHPUT);
+        call.arg(oldest);
+        for Throughput { minute, queue, completed, failed, interrupted, .. } in &*ends {
+            call.arg((minute, queue, completed, failed, interrupted));
+        }
+        self.upkeep.run(&call).await
     }
 }

@@ -154,3 +154,13 @@ CREATE TABLE winddown_schedules (
 ) STRICT;
 
 CREATE INDEX winddown_ticks ON winddown_schedules (next_at, name);
+
+-- The runs that ended in each recent minute.
+CREATE TABLE winddown_throughput (
+    minute      INTEGER NOT NULL,
+    queue       TEXT    NOT NULL,
+    completed   INTEGER NOT NULL,
+    failed      INTEGER NOT NULL,
+    interrupted INTEGER NOT NULL,
+    PRIMARY KEY (minute, queue)
+) STRICT, WITHOUT ROWID;

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, UnixMs,
-    WorkerId,
+    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
+    UnixMs, WorkerId,
 };
 use winddown_core::{JobId, JobState, Result};
 
@@ -74,5 +74,9 @@ impl AdminStore for SqliteStore {
         // No name is empty.
         let after = after.unwrap_or_default().to_owned();
         self.reader.call(move |connection| schedules::list(connection, &after, limit)).await
+    }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        self.reader.call(move |connection| crate::throughput::list(connection, since)).await
     }
 }

@@ -14,6 +14,7 @@ mod rows;
 mod schedules;
 mod settings;
 mod store;
+mod throughput;
 mod transaction;
 mod transition;
 mod watch;

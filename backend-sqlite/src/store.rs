@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, OnceCell, watch};
 use winddown_core::store::{
     Collision, Count, JobStore, NewJob, StoredJob, UnixMs, WorkerInfo, WorkerStore,
 };
@@ -25,6 +25,8 @@ pub struct SqliteStore {
     pub(crate) writer: Database,
     pub(crate) enqueued: watch::Sender<()>,
     pub(crate) reader: Database,
+    /// Opened for the first count, which reads every job and must not hold up the other reads.
+    counter: OnceCell<Database>,
     /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
     turn: Mutex<()>,
 }
@@ -51,6 +53,7 @@ impl SqliteStore {
             writer,
             enqueued: watch::Sender::new(()),
             reader,
+            counter: OnceCell::new(),
             turn: Mutex::new(()),
         })
     }
@@ -84,7 +87,8 @@ impl JobStore for SqliteStore {
     }
 
     async fn counts(&self) -> Result<Vec<Count>> {
-        self.reader.call(|connection| jobs::count(connection)).await
+        let counter = self.counter.get_or_try_init(|| Database::open(&self.settings)).await?;
+        counter.call(|connection| jobs::count(connection)).await
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {

@@ -8,7 +8,7 @@ use rusqlite::{Connection, params};
 use tokio::sync::{Mutex, Notify, watch};
 use winddown_core::store::{
     Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, StoredWorker,
-    UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
+    Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, Result};
 
@@ -167,6 +167,10 @@ impl WorkerStore for SqliteWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         self.write(move |connection, now| schedules::fire(connection, &firing, now)).await
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        self.write(move |connection, _| crate::throughput::add(connection, &ends, oldest)).await
     }
 }
 

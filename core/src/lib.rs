@@ -23,7 +23,7 @@ pub use async_trait::async_trait;
 
 pub use crate::client::{
     Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, Reason,
-    WorkerRecord,
+    ThroughputRecord, WorkerRecord,
 };
 pub use crate::error::{BoxError, Error, Result};
 pub use crate::job::{

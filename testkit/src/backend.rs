@@ -26,7 +26,8 @@ pub trait Backend: Send + Sync + 'static {
     /// The store's URL. If it has a host and a port, the suite also reaches it through a proxy.
     fn url(&self) -> String;
 
-    /// How many rows, keys and members of collections the store has in all.
+    /// How many rows, keys and members of collections the store has in all, apart from those of
+    /// throughput, which outlast the jobs.
     async fn footprint(&self) -> Result<u64>;
 
     /// Makes the store unusable without losing what it has acknowledged, as by ending its server.

@@ -106,7 +106,14 @@ impl<T> Batch<T> {
 impl Client {
     /// Lists one batch of jobs. It is cut short at about 8 MiB of text. Cancel safe.
     pub async fn list(&self, filter: Filter) -> Result<Batch<JobRecord>> {
+        self.list_within(filter, Duration::MAX).await
+    }
+
+    /// As [`list`](Self::list), but searches no further once `time` has passed. The batch may then be
+    /// short, or even empty, and [`Batch::next`] goes on from where the search got to.
+    pub async fn list_within(&self, filter: Filter, time: Duration) -> Result<Batch<JobRecord>> {
         filter.check()?;
+        let began = tokio::time::Instant::now();
         let (Filter(mut query), mut items, mut bytes) = (filter, Vec::new(), 0);
         loop {
             let asked = Arc::new(query.clone());
@@ -117,7 +124,11 @@ impl Client {
                 bytes += job.args.len() + texts.map(String::len).sum::<usize>();
                 items.push(JobRecord::new(job)?);
             }
-            if page.next.is_none() || query.limit == 0 || bytes >= 8 << 20 {
+            if page.next.is_none()
+                || query.limit == 0
+                || bytes >= 8 << 20
+                || began.elapsed() >= time
+            {
                 return Ok(Batch { items, next: page.next });
             }
         }

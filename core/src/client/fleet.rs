@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::{QueueSetting, StoredQueue, StoredWorker, millis, system_time};
 use crate::text::{check_duration, check_name};
-use crate::{Client, Error, JobState, Phase, Rate, Result, WorkerId};
+use crate::{Client, Counts, Error, JobState, Phase, Rate, Result, WorkerId};
 
 /// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
 /// If a call's future is dropped, its change may still be made.
@@ -46,7 +46,13 @@ impl Client {
 
     /// Each queue that has a job or a setting, by name. Costs as [`counts`](Self::counts) does.
     pub async fn queues(&self) -> Result<Vec<QueueRecord>> {
-        let (stored, counts) = (self.call(|| self.store.queues()).await?, self.counts().await?);
+        self.queues_with(&self.counts().await?).await
+    }
+
+    /// As [`queues`](Self::queues), but with counts that were read earlier. The settings and ages are
+    /// fresh, and cost the same however many jobs are stored.
+    pub async fn queues_with(&self, counts: &Counts) -> Result<Vec<QueueRecord>> {
+        let stored = self.call(|| self.store.queues()).await?;
         let now = self.call(|| self.store.now()).await?;
         let record = |queue: StoredQueue| {
             let age =
@@ -59,10 +65,10 @@ impl Client {
         };
         let mut queues: BTreeMap<_, _> =
             stored.into_iter().map(|q| (q.name.clone(), record(q))).collect();
-        for count in counts.0 {
+        for count in &counts.0 {
             let plain = |name: &String| record(StoredQueue::builder().name(name).build());
             queues
-                .entry(count.queue)
+                .entry(count.queue.clone())
                 .or_insert_with_key(plain)
                 .counts
                 .insert(count.state, count.jobs);

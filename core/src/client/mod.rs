@@ -6,6 +6,7 @@ mod fleet;
 mod reason;
 mod record;
 mod spec;
+mod throughput;
 mod why;
 
 use std::any::{Any, type_name};
@@ -22,6 +23,7 @@ pub use self::fleet::{QueueRecord, WorkerRecord};
 pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::spec::JobSpec;
+pub use self::throughput::ThroughputRecord;
 use crate::middleware::Stack;
 use crate::retry::{Pauses, no_answer};
 use crate::store::JobStore;

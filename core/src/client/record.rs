@@ -175,7 +175,7 @@ impl JobRecord {
 }
 
 /// How many jobs the store holds, by queue and state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Counts(pub(super) Vec<Count>);
 
 impl Counts {

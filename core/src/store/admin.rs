@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bon::Builder;
 
-use super::{Due, Schedule, StoredJob, StoredWorker, UnixMs, WorkerId};
+use super::{Due, Schedule, StoredJob, StoredWorker, Throughput, UnixMs, WorkerId};
 use crate::{JobId, JobState, Rate, Result};
 
 /// The part of a [`JobStore`](super::JobStore) that looks at the queue and steers it.
@@ -54,6 +54,12 @@ pub trait AdminStore: Send + Sync {
 
     /// Up to `limit` schedules whose names come after `after`, in the order of their names' bytes.
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>>;
+
+    /// What has been [added](super::WorkerStore::add_throughput) to the minutes from `since` on, in
+    /// any order.
+    async fn throughput(&self, _since: UnixMs) -> Result<Vec<Throughput>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Which jobs to list. They must match all that is set.

@@ -34,6 +34,7 @@ mod admission;
 mod exchange;
 mod job;
 mod schedule;
+mod throughput;
 mod transaction;
 mod worker;
 
@@ -49,6 +50,7 @@ pub use self::admission::{Collision, Key, Parents, UniqueKey};
 pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
 pub use self::schedule::{Firing, Schedule};
+pub use self::throughput::Throughput;
 pub use self::transaction::{Transaction, Write};
 pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
 pub use crate::job::WorkerId;
@@ -107,8 +109,8 @@ pub trait JobStore: AdminStore + Any + Debug {
 /// One worker's handle to the store. See the [module's rules](self).
 ///
 /// Three lines of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
-/// (rescue, pruning and schedules). A heartbeat must never wait behind the other two. Dropping the
-/// handle closes its connections and changes nothing in the store.
+/// (rescue, pruning, schedules and throughput). A heartbeat must never wait behind the other two.
+/// Dropping the handle closes its connections and changes nothing in the store.
 #[async_trait]
 pub trait WorkerStore: Send + Sync {
     /// Renews the lease if the record is live, even if it has run out. Never recreates a record.
@@ -166,4 +168,13 @@ pub trait WorkerStore: Send + Sync {
     /// If the stored schedule still has the `timing` and `next_at` that were read, moves `next_at`
     /// on and enqueues the jobs, in one commit. Returns whether it did.
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool>;
+
+    /// Adds each entry's numbers to those stored for its minute and queue, and drops the minutes
+    /// before `oldest`. No two entries have the same minute and queue, and none is before `oldest`.
+    /// It is never repeated, and also works after [`leave`](Self::leave).
+    ///
+    /// A store that keeps no throughput leaves this and [`AdminStore::throughput`] as they are.
+    async fn add_throughput(&self, _ends: Arc<[Throughput]>, _oldest: UnixMs) -> Result<()> {
+        Ok(())
+    }
 }

@@ -151,6 +151,7 @@ impl Control {
             self.advance(Status::Joined);
             self.work(store.as_ref()).await;
             self.leave(store.as_ref()).await;
+            super::throughput::add_last(self, store.as_ref()).await;
             drop(store);
             joined = self.unless_stopping(self.insist("join", || self.join())).await;
         }

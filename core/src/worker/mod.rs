@@ -15,6 +15,7 @@ mod outbox;
 mod queues;
 mod runs;
 mod settings;
+mod throughput;
 mod upkeep;
 
 use async_trait::async_trait;

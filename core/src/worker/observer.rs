@@ -36,6 +36,7 @@ pub(super) struct Observer {
     logged_at: Cell<Option<Instant>>,
     unlogged: Cell<u64>,
     phase: Cell<Phase>,
+    pub(super) ends: super::throughput::Ends,
 }
 
 struct Meters {
@@ -55,6 +56,7 @@ impl Observer {
             logged_at,
             unlogged,
             phase: Cell::new(Phase::Starting),
+            ends: Default::default(),
         }
     }
 
@@ -136,6 +138,7 @@ impl Observer {
 
     /// The run has ended, and the store has yet to hear.
     pub(super) fn settled(&self, run: &Run, fate: Fate, error: Option<&String>, next: &Next) {
+        self.ends.count(&run.queue, fate);
         self.with_meters(run, |meters| {
             meters.running.decrement(1);
             run.started_at().inspect(|at| meters.seconds.record(at.elapsed()));

@@ -1,5 +1,5 @@
 //! Work that any worker does for all: rescuing orphans, enqueueing the ticks of schedules, and
-//! pruning old jobs, in bounded batches.
+//! pruning old jobs, in bounded batches. It also adds this worker's throughput.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use tokio::time::timeout_at;
 use super::control::Control;
 use super::lease::Beat;
 use super::observer::Need;
+use super::throughput;
 use crate::retry::within;
 use crate::run::{End, Ended};
 use crate::store::{Orphan, Settlement, UnixMs, WorkerStore};
@@ -31,12 +32,13 @@ pub(super) async fn run(
     let shortest = retention.completed.min(retention.failed);
     let prune_interval = shortest.clamp(Duration::from_secs(1), Duration::from_secs(30));
     let (mut prune_at, mut beat) = (Instant::now(), None::<Beat>);
-    let mut working_since = None;
+    let (mut working_since, mut add_at) = (None, Instant::now() + throughput::FIRST);
     while control.shared.stop.phase() < Phase::Draining {
         let wake_at = beat.and_then(Beat::tick_at).map_or(prune_at, |at| at.min(prune_at));
-        if timeout_at(wake_at.into(), beats.changed()).await.is_ok() {
+        if timeout_at(wake_at.min(add_at).into(), beats.changed()).await.is_ok() {
             beat = *beats.borrow();
             working_since = working_since.or(beat.map(Beat::store_time));
+            beat.inspect(|beat| observer.ends.set_store_time(beat.store_time()));
             let cutoff = beat.and_then(|beat| beat.expired_before);
             observer.call("rescue", Need::Upkeep, rescue(control, store, cutoff).await);
         }
@@ -45,6 +47,10 @@ pub(super) async fn run(
         {
             let ticked = tick(control, store, working_since.unwrap_or(0), beat.store_time()).await;
             beat.next_tick = observer.call("tick", Need::Upkeep, ticked).flatten();
+        }
+        if Instant::now() >= add_at {
+            add_at = Instant::now() + throughput::INTERVAL;
+            throughput::add(control, store, throughput::CALL_LIMIT).await;
         }
         let began = Instant::now();
         if began >= prune_at {

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore,
+    StoredWorker, Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result};
 
@@ -176,6 +176,10 @@ impl AdminStore for LinkedStore {
         let after = after.map(str::to_owned);
         self.0.carry(|store| async move { store.schedules(after.as_deref(), limit).await }).await
     }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        self.0.carry(|store| async move { store.throughput(since).await }).await
+    }
 }
 
 struct LinkedWorker {
@@ -221,5 +225,9 @@ impl WorkerStore for LinkedWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         self.upkeep.carry(|store| async move { store.fire(firing).await }).await
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        self.upkeep.carry(|store| async move { store.add_throughput(ends, oldest).await }).await
     }
 }

@@ -45,8 +45,17 @@ impl Backend for Memory {
 
     async fn footprint(&self) -> Result<u64> {
         let entries = find(&self.url)?.with(|state, _| {
-            let State { jobs, workers, holds, lines, dependants, queues, schedules, wake_ups: _ } =
-                state;
+            let State {
+                jobs,
+                workers,
+                holds,
+                lines,
+                dependants,
+                queues,
+                schedules,
+                throughput: _,
+                wake_ups: _,
+            } = state;
             let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len();
             of_jobs + workers.len() + queues.len() + schedules.len()
         });

@@ -13,6 +13,7 @@ mod reading;
 mod schedules;
 mod state;
 mod store;
+mod throughput;
 mod unique;
 mod workers;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use winddown_core::store::{
-    Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Token, UniqueKey, UnixMs,
-    WorkerId, millis,
+    Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Throughput, Token, UniqueKey,
+    UnixMs, WorkerId, millis,
 };
 use winddown_core::{JobId, JobState};
 
@@ -26,6 +26,7 @@ pub(crate) struct State {
     /// The queues that have a setting.
     pub(crate) queues: BTreeMap<String, Queue>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
+    pub(crate) throughput: BTreeMap<(UnixMs, String), Throughput>,
     /// How often there has been a reason to wake workers, in any queue.
     pub(crate) wake_ups: u64,
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
+    StoredWorker, Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, JobState, Result};
 
@@ -137,6 +137,10 @@ impl AdminStore for MemoryStore {
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
         Ok(self.with(|state, _| state.schedules_after(after, limit)))
     }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        Ok(self.with(|state, _| state.throughput_since(since)))
+    }
 }
 
 struct MemoryWorker {
@@ -184,6 +188,11 @@ impl WorkerStore for MemoryWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         self.store.with(|state, now| state.fire(&firing, now))
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        self.store.with(|state, _| state.add_throughput(&ends, oldest));
+        Ok(())
     }
 }
 

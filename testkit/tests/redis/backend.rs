@@ -61,7 +61,8 @@ impl Backend for RedisBackend {
         let (url, prefix) = (self.server_url.clone(), self.prefix.clone());
         spawn_blocking(move || {
             let (mut connection, keys) = keys(&url, &prefix)?;
-            keys.iter().map(|key| footprint(&mut connection, key)).sum()
+            let keys = keys.iter().filter(|key| !key.contains("}:throughput"));
+            keys.map(|key| footprint(&mut connection, key)).sum()
         })
         .await?
     }

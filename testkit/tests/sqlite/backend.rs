@@ -48,8 +48,8 @@ impl Backend for SqliteBackend {
 
     async fn footprint(&self) -> Result<u64> {
         let connection = Connection::open(self.path("jobs.db"))?;
-        let tables =
-            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> 'winddown_meta'";
+        let tables = "SELECT name FROM sqlite_schema \
+                      WHERE type = 'table' AND name NOT IN ('winddown_meta', 'winddown_throughput')";
         let mut rows = 0;
         for table in connection.prepare(tables)?.query_map([], |row| row.get::<_, String>(0))? {
             let count = format!("SELECT count(*) FROM {}", table?);

@@ -30,6 +30,7 @@ mod settle;
 mod support;
 mod suspects;
 mod text;
+mod throughput;
 mod unique;
 mod wake;
 mod workers;
@@ -67,6 +68,7 @@ pub(super) fn all() -> Vec<Case> {
         settle::CASES,
         suspects::CASES,
         text::CASES,
+        throughput::CASES,
         unique::CASES,
         wake::CASES,
         workers::CASES,

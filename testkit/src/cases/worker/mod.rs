@@ -14,6 +14,7 @@ mod outages;
 mod periodic;
 mod stale;
 mod stop;
+mod throughput;
 mod unique;
 
 use super::Case;
@@ -34,6 +35,7 @@ pub(super) fn all() -> Vec<Case> {
         periodic::CASES,
         stale::CASES,
         stop::CASES,
+        throughput::CASES,
         unique::CASES,
     ]
     .concat()

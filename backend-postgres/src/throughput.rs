@@ -1,0 +1,27 @@
+//! The runs that ended, by minute and queue, as arguments and as rows.
+
+use sqlx::postgres::{PgBindIterExt, PgRow};
+use winddown_core::Result;
+use winddown_core::store::Throughput;
+
+use crate::decode::get;
+use crate::sql::Query;
+
+pub(crate) fn encode(query: Query, ends: &[Throughput]) -> Query {
+    query
+        .bind(ends.iter().map(|ends| ends.minute).bind_iter())
+        .bind(ends.iter().map(|ends| ends.queue.as_str()).bind_iter())
+        .bind(ends.iter().map(|ends| ends.completed).bind_iter())
+        .bind(ends.iter().map(|ends| ends.failed).bind_iter())
+        .bind(ends.iter().map(|ends| ends.interrupted).bind_iter())
+}
+
+pub(crate) fn decode(row: &PgRow) -> Result<Throughput> {
+    Ok(Throughput::builder()
+        .minute(get(row, "minute")?)
+        .queue(get::<&str>(row, "queue")?)
+        .completed(get(row, "completed")?)
+        .failed(get(row, "failed")?)
+        .interrupted(get(row, "interrupted")?)
+        .build())
+}

@@ -1,0 +1,1 @@
+SELECT minute, queue, completed, failed, interrupted FROM winddown_throughput WHERE minute >= ?1

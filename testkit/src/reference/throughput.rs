@@ -1,0 +1,24 @@
+//! The runs that ended, by minute and queue.
+
+use winddown_core::store::{Throughput, UnixMs};
+
+use super::State;
+
+impl State {
+    pub(crate) fn add_throughput(&mut self, ends: &[Throughput], oldest: UnixMs) {
+        for new in ends {
+            let add = |stored: &mut Throughput| {
+                stored.completed += new.completed;
+                stored.failed += new.failed;
+                stored.interrupted += new.interrupted;
+            };
+            let stored = self.throughput.entry((new.minute, new.queue.clone()));
+            stored.and_modify(add).or_insert_with(|| new.clone());
+        }
+        self.throughput.retain(|_, stored| stored.minute >= oldest);
+    }
+
+    pub(crate) fn throughput_since(&self, since: UnixMs) -> Vec<Throughput> {
+        self.throughput.values().filter(|stored| stored.minute >= since).cloned().collect()
+    }
+}
