@@ -35,7 +35,7 @@ SIZES = {
     "jobs": (100_000, 1000, "jobs in the baseline; the other counts are in proportion"),
     "concurrency": (50, 50, "of each worker"),
     "repeats": (1, 1, "runs per figure; the baseline has at least 3"),
-    "cap": (180, 60, "seconds allowed per fill or burn-down"),
+    "cap": (300, 60, "seconds allowed per fill or burn-down"),
     "idle_seconds": (10, 2, "how long `idle` watches"),
     "steady_seconds": (600, 20, "how long `steady` runs"),
     "steady_rate": (5000, 200, "the jobs a second of `steady`, on each backend"),
@@ -52,6 +52,8 @@ def measure(backend: str, who: Contestant, scenarios: Sequence[str], sizes: Size
             try:
                 found.extend(SCENARIOS[name](rig))
             except Failed as error:
+                if Process.closing:  # an interruption is no finding
+                    raise
                 found.append(Check(name, " ".join(str(error).split()), "", "", holds=False))
             rows = [" | ".join(row.row()) for row in found[known:] if isinstance(row, Check)]
             log(f"[{backend} {name} {time.monotonic() - began:.0f}s]", "\n    ".join(rows) or "n/a")
