@@ -1,0 +1,57 @@
+// Keeps the parts of a page that are marked `data-live` up to date. Pages also work without it.
+
+const PAUSE_MS = 1000;
+const LIMIT_MS = 15000;
+
+const parts = [...document.querySelectorAll("[data-live]")];
+const pulse = document.getElementById("pulse");
+
+// Replacing a button between its press and its release would lose the click.
+let pressed = false;
+addEventListener("pointerdown", () => (pressed = true));
+for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
+  addEventListener(type, () => (pressed = false));
+}
+
+/**
+ * Replaces a part's content, unless someone is using it, and keeps the keyboard's place.
+ * @param {Element} part
+ * @param {Element} fresh
+ */
+function replace(part, fresh) {
+  const selection = getSelection();
+  const selected = selection?.type === "Range" && selection.containsNode(part, true);
+  if (pressed || selected || part.querySelector(":popover-open") || part.isEqualNode(fresh)) return;
+  const controls = () => [...part.querySelectorAll("a, button")];
+  const old = controls().find((control) => control === document.activeElement);
+  /** @param {Element} control */
+  const identity = (control) => ["href", "value", "formaction", "popovertarget"].map((name) => control.getAttribute(name)).join();
+  part.replaceChildren(...fresh.childNodes);
+  const same = old && controls().find((control) => identity(control) === identity(old));
+  if (same instanceof HTMLElement) same.focus({ preventScroll: true });
+}
+
+/** @returns {Promise<string>} What went wrong, or nothing. */
+async function refresh() {
+  try {
+    const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(LIMIT_MS) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    for (const part of parts) {
+      const fresh = page.getElementById(part.id);
+      if (!fresh) return page.getElementById("failure")?.textContent ?? `the server answered ${response.status}`;
+      replace(part, fresh);
+    }
+    return "";
+  } catch {
+    return "the server does not answer";
+  }
+}
+
+let fault = "";
+while (pulse && parts.length > 0) {
+  const words = fault ? `Out of date: ${fault}` : "Live";
+  if (pulse.textContent !== words) pulse.textContent = words;
+  pulse.className = fault ? "failed" : "completed";
+  await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+  if (!document.hidden) fault = await refresh();
+}

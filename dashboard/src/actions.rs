@@ -1,0 +1,108 @@
+//! The buttons. Each answers with a redirect, so that reloading repeats nothing.
+
+use axum::Form;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use serde::Deserialize;
+use winddown_core::{Error, JobId, JobRecord, Result};
+
+use crate::Dashboard;
+use crate::page::Frame;
+
+/// Paths are read by name, because the application's own may have parameters too.
+#[derive(Deserialize)]
+pub(crate) struct OnJob {
+    job: String,
+    action: JobAction,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum JobAction {
+    Retry,
+    Cancel,
+    Delete,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct OnQueue {
+    action: QueueAction,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum QueueAction {
+    Pause,
+    Resume,
+}
+
+/// In the body, since a browser would rewrite a path that has a name such as `..`.
+#[derive(Deserialize)]
+pub(crate) struct Named {
+    queue: String,
+}
+
+/// What the page after an action says. A link can carry only the key, and so no words of its own.
+pub(crate) fn notice(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "retried" => "The job has a full set of attempts again.",
+        "cancelled" => "The job was cancelled. If it was running, its handler is told to end.",
+        "deleted" => "The job was deleted.",
+        "not-retried" => {
+            "The job was not retried. It must be failed or cancelled, no other job may hold its \
+             unique key, and a parent that did not complete must be retried first."
+        }
+        "not-cancelled" => "The job was not cancelled: it had ended, or had been told to already.",
+        "not-deleted" => "The job was not deleted, because it was running. Cancel it first.",
+        _ => return None,
+    })
+}
+
+pub(crate) async fn job(
+    State(dashboard): State<Dashboard>,
+    frame: Frame,
+    Path(on): Path<OnJob>,
+) -> Response {
+    let changed = async { change(&dashboard, on.job.parse()?, on.action).await };
+    go(&frame, changed.await)
+}
+
+pub(crate) async fn queue(
+    State(Dashboard { client, .. }): State<Dashboard>,
+    frame: Frame,
+    Path(on): Path<OnQueue>,
+    Form(Named { queue }): Form<Named>,
+) -> Response {
+    let changed = match on.action {
+        QueueAction::Pause => client.pause(&queue).await,
+        QueueAction::Resume => client.resume(&queue).await,
+    };
+    go(&frame, changed.map(|()| "queues".to_owned()))
+}
+
+/// Returns the page to go to.
+async fn change(dashboard: &Dashboard, id: JobId, action: JobAction) -> Result<String> {
+    let Dashboard { client, counts, .. } = dashboard;
+    let before = client.job(id).await?.ok_or(Error::NotFound(id))?;
+    let (changed, word) = match action {
+        JobAction::Retry => (client.retry(id).await?, "retried"),
+        JobAction::Cancel => (client.cancel(id).await?, "cancelled"),
+        JobAction::Delete => (client.delete(id).await?, "deleted"),
+    };
+    if !changed {
+        return Ok(format!("jobs/{id}?notice=not-{word}"));
+    }
+    let after = client.job(id).await?;
+    counts.moved(before.queue(), before.state(), after.as_ref().map(JobRecord::state));
+    Ok(match after {
+        Some(_) => format!("jobs/{id}?notice={word}"),
+        None => format!("jobs?notice={word}"),
+    })
+}
+
+fn go(frame: &Frame, page: Result<String>) -> Response {
+    match page {
+        Ok(page) => Redirect::to(&format!("{}{page}", frame.base)).into_response(),
+        Err(error) => frame.fail(&error),
+    }
+}

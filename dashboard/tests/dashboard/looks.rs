@@ -1,0 +1,160 @@
+//! Every page of a busy store, in light, in dark and on a phone.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use serde_json::json;
+use winddown_core::store::{Exchange, Throughput, Want, WorkerStore, millis};
+use winddown_core::{JobId, JobOptions, JobSpec, Rate, Timing, Worker};
+
+use crate::browser::Browser;
+use crate::support::{Export, HOUR, Site};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_page_fits_its_screen_and_follows_the_colour_scheme() -> Result<()> {
+    let site = Site::new().await?;
+    let (job, _workers) = fill(&site).await?;
+    let browser = Browser::get().await?;
+    let folder = std::env::var_os("WINDDOWN_TEST_SCREENSHOTS").map(PathBuf::from);
+    for (name, path, selector, words) in [
+        ("queues", "queues", ".tile.ready", "217"),
+        ("jobs", "jobs", ".jobs", "Attempts"),
+        ("queue", "jobs?queue=reports", ".why", "is paused"),
+        ("job", &format!("jobs/{job}"), "#parents", "completed"),
+        ("workers", "workers", "#workers", "cancelling"),
+        ("schedules", "schedules", "#schedules", "0 3 * * * in Europe/Paris"),
+    ] {
+        browser.look(1280, 700, "light")?;
+        browser.open(&site.at(path))?;
+        browser.sees(selector, words).await?;
+        for (look, width, scheme, background) in [
+            ("light", 1280, "light", "rgb(245, 246, 249)"),
+            ("dark", 1280, "dark", "rgb(14, 17, 23)"),
+            ("phone", 375, "light", "rgb(245, 246, 249)"),
+        ] {
+            browser.look(width, 700, scheme)?;
+            if let Some(folder) = &folder {
+                browser.screenshot(&folder.join(format!("{name}-{look}.png")))?;
+            }
+            assert_eq!(
+                browser.eval("getComputedStyle(document.body).backgroundColor")?,
+                background
+            );
+            let boxes = "[...document.querySelectorAll('html, section')]";
+            let scrolls =
+                browser.eval(&format!("{boxes}.some(e => e.scrollWidth > e.clientWidth)"))?;
+            assert_eq!(scrolls, false, "{name} scrolls sideways in {look}");
+        }
+    }
+    assert!(browser.complaints()?.is_empty());
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_chart_draws_each_minute_in_its_place_and_to_scale() -> Result<()> {
+    let (site, browser) = (Site::new().await?, Browser::get().await?);
+    let now = site.store.now().await?;
+    let minutes = [
+        (90, "a", [7, 7, 7]),
+        (30, "a", [500, 0, 0]),
+        (30, "b", [500, 0, 0]),
+        (10, "a", [250, 100, 50]),
+    ];
+    let minutes = minutes.map(|(age, queue, runs)| ends(now, age, queue, runs));
+    site.join("host:1", "a", "{}").await?.add_throughput(minutes.into(), 0).await?;
+    browser.open(&site.url)?;
+    assert_eq!(browser.texts(".legend li")?, ["1,250 completed", "50 interrupted", "100 failed"]);
+    let drawn = "[...document.querySelectorAll('.chart rect')].map((e, _, all) => \
+        [e.classList[0], e.x.baseVal.value - all[0].x.baseVal.value, e.y.baseVal.value, e.height.baseVal.value])";
+    let bars = json!([
+        ["completed", 0, 0, 100],
+        ["completed", 200, 75, 25],
+        ["interrupted", 200, 70, 5],
+        ["failed", 200, 60, 10]
+    ]);
+    assert_eq!(browser.eval(drawn)?, bars);
+    Ok(())
+}
+
+fn ends(now: i64, age: i64, queue: &str, [completed, failed, interrupted]: [i64; 3]) -> Throughput {
+    let ends = Throughput::builder().minute((now / 60_000 - age) * 60_000).queue(queue);
+    ends.completed(completed).failed(failed).interrupted(interrupted).build()
+}
+
+/// A shop's queues in the middle of a deploy. Returns a job with a past, and the workers' records.
+async fn fill(site: &Site) -> Result<(JobId, Vec<Box<dyn WorkerStore>>)> {
+    let (client, now) = (&site.client, site.client.now().await?);
+    let done = client.enqueue_many((0..146).map(|_| Export::new())).await?;
+    let worker = Worker::builder(client.clone()).handle(async |_: Export, _| anyhow::Ok(()));
+    let worker = worker.build()?.start().await?;
+    client.wait(done[145].id()).await?;
+    worker.stop().await;
+
+    let mail = |n| {
+        JobSpec::raw(
+            "send_email",
+            json!({ "to": format!("user{n}@example.com"), "template": "receipt" }).to_string(),
+        )
+    };
+    client
+        .enqueue_many((0..204).map(mail))
+        .queue("mail")
+        .start_at(now - Duration::from_secs(12))
+        .await?;
+    client.enqueue_many((0..38).map(mail)).queue("mail").delay(HOUR).await?;
+    client.enqueue_many((0..25).map(|_| Export::new())).await?;
+    client.enqueue_many((0..7).map(mail)).queue("webhooks").delay(HOUR / 6).await?;
+    let held = client
+        .enqueue_many((0..9).map(|_| Export::new()))
+        .queue("reports")
+        .start_at(now - HOUR / 3)
+        .await?;
+    client.enqueue(mail(1)).queue("reports").after([held[0].id()]).await?;
+    client.cancel(held[8].id()).await?;
+    let options = JobOptions::new()
+        .queue("billing")
+        .key("account:4821", 1)
+        .after([done[0].id(), done[1].id()]);
+    let job = site
+        .troubled_job(
+            options.metadata("origin", "checkout"),
+            "uploading orders.csv: the storage service answered 503",
+        )
+        .await?;
+    client.pause("reports").await?;
+    client.limit_rate("mail", Some(Rate::per_second(20))).await?;
+    client.limit_concurrency("billing", Some(4)).await?;
+    client
+        .schedule("nightly export", Timing::cron("0 3 * * *", "Europe/Paris"), Export::new())
+        .await?;
+    client.schedule("digest", Timing::every(HOUR), mail(0)).await?;
+
+    let mut workers = Vec::new();
+    for (name, version, queue, jobs, phase) in [
+        ("worker-1:2210", "1.41.0", "mail", 1, 2),
+        ("worker-2:3187", "1.41.0", "default", 3, 1),
+        ("worker-3:912", "1.42.0", "mail", 8, 0),
+        ("worker-4:877", "1.42.0", "default", 8, 0),
+    ] {
+        let details = json!({ "version": version, "concurrency": { queue: 8 } });
+        let worker = site.join(name, queue, &details.to_string()).await?;
+        let wants = vec![Want::builder().queue(queue).limit(jobs).build()];
+        worker.exchange(Exchange::builder().number(1).wants(wants).build().into()).await?;
+        worker.heartbeat(phase).await?;
+        workers.push(worker);
+    }
+    let now = millis(now.duration_since(SystemTime::UNIX_EPOCH)?);
+    let minutes = (1..60).flat_map(|age| {
+        let wave = |length: f64, height: f64| ((1.5 + (age as f64 / length).sin()) * height) as i64;
+        let (failed, interrupted) =
+            (if (31..37).contains(&age) { 90 } else { 0 }, if age < 3 { 40 } else { 0 });
+        [
+            ends(now, age, "default", [wave(7.0, 150.0) + age * 37 % 60, 0, interrupted]),
+            ends(now, age, "mail", [wave(3.0, 50.0) + 200, 0, 0]),
+            ends(now, age, "webhooks", [age * 53 % 40 + 30, failed, 0]),
+        ]
+    });
+    workers[3].add_throughput(minutes.collect(), 0).await?;
+    Ok((job, workers))
+}
