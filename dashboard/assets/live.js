@@ -1,6 +1,7 @@
 // Keeps the parts of a page that are marked `data-live` up to date. Pages also work without it.
 
 const PAUSE_MS = 1000;
+const LONGEST_PAUSE_MS = 5000;
 const LIMIT_MS = 15000;
 
 const parts = [...document.querySelectorAll("[data-live]")];
@@ -11,6 +12,11 @@ let pressed = false;
 addEventListener("pointerdown", () => (pressed = true));
 for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
   addEventListener(type, () => (pressed = false));
+}
+
+/** @param {Element} control */
+function identity(control) {
+  return ["href", "value", "formaction", "popovertarget"].map((name) => control.getAttribute(name)).join();
 }
 
 /**
@@ -24,8 +30,6 @@ function replace(part, fresh) {
   if (pressed || selected || part.querySelector(":popover-open") || part.isEqualNode(fresh)) return;
   const controls = () => [...part.querySelectorAll("a, button")];
   const old = controls().find((control) => control === document.activeElement);
-  /** @param {Element} control */
-  const identity = (control) => ["href", "value", "formaction", "popovertarget"].map((name) => control.getAttribute(name)).join();
   part.replaceChildren(...fresh.childNodes);
   const same = old && controls().find((control) => identity(control) === identity(old));
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
@@ -47,11 +51,23 @@ async function refresh() {
   }
 }
 
-let fault = "";
-while (pulse && parts.length > 0) {
+/**
+ * Shows how the last refresh went, and plans the next. A page that is slow to make is asked for less often.
+ * @param {string} fault
+ * @param {number} tookMs
+ */
+function carryOn(fault, tookMs) {
   const words = fault ? `Out of date: ${fault}` : "Live";
-  if (pulse.textContent !== words) pulse.textContent = words;
-  pulse.className = fault ? "failed" : "completed";
-  await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-  if (!document.hidden) fault = await refresh();
+  // Screen readers announce every change.
+  if (pulse && pulse.textContent !== words) {
+    pulse.textContent = words;
+    pulse.className = fault ? "failed" : "completed";
+  }
+  const pause = Math.min(Math.max(PAUSE_MS, 3 * tookMs), LONGEST_PAUSE_MS);
+  setTimeout(async () => {
+    const began = performance.now();
+    carryOn(document.hidden ? fault : await refresh(), performance.now() - began);
+  }, pause);
 }
+
+if (parts.length > 0) carryOn("", 0);

@@ -80,7 +80,7 @@ fn describe(run: &RunRecord) -> (&'static str, &'static str, &'static str) {
             "A stop or a lost lease cut it short. It used no attempt.",
         ),
         RunEnd::Cancelled => ("cancelled", "Cancelled", "The job was cancelled while it ran."),
-        RunEnd::Crashed => ("crashed", "Crashed", "Its worker died. It used no attempt."),
+        RunEnd::Crashed => ("crashed", "Crashed", "It used no attempt."),
         _ => ("cancelled", "Ended", "A later release recorded it."),
     }
 }

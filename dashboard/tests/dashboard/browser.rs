@@ -1,4 +1,4 @@
-//! Headless Chromium, through chromedriver's WebDriver protocol.
+//! Headless Chromium, driven through chromedriver.
 
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 //! Every page of a busy store, in light, in dark and on a phone.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -16,7 +16,6 @@ async fn every_page_fits_its_screen_and_follows_the_colour_scheme() -> Result<()
     let site = Site::new().await?;
     let (job, _workers) = fill(&site).await?;
     let browser = Browser::get().await?;
-    let folder = std::env::var_os("WINDDOWN_TEST_SCREENSHOTS").map(PathBuf::from);
     for (name, path, selector, words) in [
         ("queues", "queues", ".tile.ready", "217"),
         ("jobs", "jobs", ".jobs", "Attempts"),
@@ -34,21 +33,32 @@ async fn every_page_fits_its_screen_and_follows_the_colour_scheme() -> Result<()
             ("phone", 375, "light", "rgb(245, 246, 249)"),
         ] {
             browser.look(width, 700, scheme)?;
-            if let Some(folder) = &folder {
-                browser.screenshot(&folder.join(format!("{name}-{look}.png")))?;
-            }
-            assert_eq!(
-                browser.eval("getComputedStyle(document.body).backgroundColor")?,
-                background
-            );
-            let boxes = "[...document.querySelectorAll('html, section')]";
-            let scrolls =
-                browser.eval(&format!("{boxes}.some(e => e.scrollWidth > e.clientWidth)"))?;
-            assert_eq!(scrolls, false, "{name} scrolls sideways in {look}");
+            keep_screenshot(&browser, &format!("{name}-{look}"))?;
+            let shown = browser.eval("getComputedStyle(document.body).backgroundColor")?;
+            assert_eq!(shown, background);
+            assert!(fits(&browser)?, "{name} scrolls sideways in {look}");
         }
     }
     assert!(browser.complaints()?.is_empty());
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_longest_names_fit_a_phone() -> Result<()> {
+    let (site, long) = (Site::new().await?, "w".repeat(128));
+    let job = || JobSpec::raw(&long, json!(long).to_string());
+    let id = site.client.enqueue(job()).queue(&long).key(&long, 1).await?.id();
+    site.client.schedule(&long, Timing::every(HOUR), job()).await?;
+    let _worker = site.join(&long, &long, &json!({ "version": long }).to_string()).await?;
+    let browser = Browser::get().await?;
+    browser.look(375, 700, "dark")?;
+    for page in ["queues", "workers", "schedules", "jobs", &format!("jobs/{id}")] {
+        browser.open(&site.at(page))?;
+        assert!(fits(&browser)?, "{page} scrolls sideways");
+    }
+    browser.click(".actions > [popovertarget]").await?;
+    browser.sees("#confirm:popover-open", "Delete this job?").await?;
+    keep_screenshot(&browser, "delete-phone")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -75,6 +85,16 @@ async fn the_chart_draws_each_minute_in_its_place_and_to_scale() -> Result<()> {
     ]);
     assert_eq!(browser.eval(drawn)?, bars);
     Ok(())
+}
+
+fn fits(browser: &Browser) -> Result<bool> {
+    let boxes = "[...document.querySelectorAll('html, section')]";
+    Ok(browser.eval(&format!("{boxes}.every(e => e.scrollWidth <= e.clientWidth)"))? == true)
+}
+
+fn keep_screenshot(browser: &Browser, name: &str) -> Result<()> {
+    let Some(folder) = std::env::var_os("WINDDOWN_TEST_SCREENSHOTS") else { return Ok(()) };
+    browser.screenshot(&Path::new(&folder).join(format!("{name}.png")))
 }
 
 fn ends(now: i64, age: i64, queue: &str, [completed, failed, interrupted]: [i64; 3]) -> Throughput {

@@ -32,10 +32,11 @@ async fn a_timeline_tells_ends_apart_and_the_job_can_be_retried_cancelled_and_de
     browser.sees("h1 .pill", "cancelled").await?;
     browser.click(".actions > [popovertarget]").await?;
     assert_eq!(site.job(id).await?.state(), JobState::Cancelled);
+    // Not later, since a refresh may ask for the job just as it has gone.
+    assert!(browser.complaints()?.is_empty());
     browser.click("[formaction$=delete]").await?;
     browser.sees(".notice", "was deleted").await?;
     assert!(site.client.job(id).await?.is_none());
-    assert!(browser.complaints()?.is_empty());
     Ok(())
 }
 

@@ -12,7 +12,8 @@ use tokio::net::TcpListener;
 use ureq::http::Response;
 use winddown_core::store::{Exchange, JobStore, Want, WorkerId, WorkerInfo, WorkerStore};
 use winddown_core::{
-    Backoff, Client, Context, Job, JobId, JobOptions, JobRecord, JobState, Worker, WorkerBuilder,
+    Backoff, Client, Context, Job, JobId, JobOptions, JobRecord, JobState, StopPolicy, Worker,
+    WorkerBuilder,
 };
 use winddown_dashboard::Dashboard;
 use winddown_sqlite::SqliteStore;
@@ -53,11 +54,14 @@ impl Site {
 
     /// A worker of exports that runs each until it is cancelled.
     pub(crate) fn patient_worker(&self) -> WorkerBuilder {
-        Worker::builder(self.client.clone()).handle(async |_: Export, ctx: Context| {
-            ctx.save_checkpoint(&serde_json::json!({ "next_page": 42 })).await?;
-            ctx.report_progress(4100, 12_000);
-            Err::<(), _>(anyhow!(ctx.cancelled().await))
-        })
+        let policy = StopPolicy::default().with_close_timeout(PATIENCE);
+        Worker::builder(self.client.clone()).stop_policy(policy).handle(
+            async |_: Export, ctx: Context| {
+                ctx.save_checkpoint(&serde_json::json!({ "next_page": 42 })).await?;
+                ctx.report_progress(4100, 12_000);
+                Err::<(), _>(anyhow!(ctx.cancelled().await))
+            },
+        )
     }
 
     /// Waits until a patient worker has saved all that it will.
