@@ -1,8 +1,10 @@
-// Keeps the parts of a page that are marked `data-live` up to date. Pages also work without it.
+// Keeps the parts of a page that are marked `data-live` up to date, and carries on a search that has
+// found nothing yet. Pages also work without it.
 
 const PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 5000;
 const LIMIT_MS = 15000;
+const SILENT = "the server does not answer";
 
 const parts = [...document.querySelectorAll("[data-live]")];
 const pulse = document.getElementById("pulse");
@@ -35,19 +37,25 @@ function replace(part, fresh) {
   if (same instanceof HTMLElement) same.focus({ preventScroll: true });
 }
 
+/** @param {string} path With its query. A user name in the page's own address would be refused. */
+async function load(path) {
+  const response = await fetch(location.origin + path, { signal: AbortSignal.timeout(LIMIT_MS) });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return { page, fault: page.getElementById("failure")?.textContent ?? `the server answered ${response.status}` };
+}
+
 /** @returns {Promise<string>} What went wrong, or nothing. */
 async function refresh() {
   try {
-    const response = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(LIMIT_MS) });
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const { page, fault } = await load(location.pathname);
     for (const part of parts) {
       const fresh = page.getElementById(part.id);
-      if (!fresh) return page.getElementById("failure")?.textContent ?? `the server answered ${response.status}`;
+      if (!fresh) return fault;
       replace(part, fresh);
     }
     return "";
   } catch {
-    return "the server does not answer";
+    return SILENT;
   }
 }
 
@@ -70,4 +78,20 @@ function carryOn(fault, tookMs) {
   }, pause);
 }
 
+/** Follows "Older" until there is a match, or no job is left. */
+async function search() {
+  const note = document.getElementById("searching");
+  const older = document.querySelector("a[rel=next]");
+  if (!note || !(older instanceof HTMLAnchorElement)) return;
+  const { page, fault } = await load(older.pathname + older.search).catch(() => ({ page: null, fault: SILENT }));
+  const found = page?.getElementById("found");
+  if (!found) {
+    note.textContent = `The search stopped: ${fault}`;
+    return;
+  }
+  document.getElementById("found")?.replaceWith(found);
+  await search();
+}
+
 if (parts.length > 0) carryOn("", 0);
+await search();

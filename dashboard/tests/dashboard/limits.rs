@@ -6,6 +6,7 @@ use anyhow::Result;
 use winddown_core::{Filter, JobId, JobSpec};
 use winddown_sqlite::rusqlite::Connection;
 
+use crate::browser::Browser;
 use crate::support::{Export, Site, agent, get, until};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -29,20 +30,21 @@ async fn huge_jobs_and_many_queues_make_small_pages() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_search_that_runs_out_of_time_says_where_to_go_on() -> Result<()> {
+async fn a_search_that_runs_out_of_time_goes_on_from_there() -> Result<()> {
     let site = Site::new().await?;
     let rare = site.client.enqueue(JobSpec::raw("rare", "0")).await?.id();
-    site.client.enqueue_many((0..5001).map(|_| JobSpec::raw("common", "0"))).await?;
-    let filter = Filter::new().kind("rare");
-    let first = site.client.list_within(filter.clone(), Duration::ZERO).await?;
-    let Some(next) = first.next().filter(|_| first.items().is_empty()) else {
-        anyhow::bail!("{first:?}")
-    };
-    assert_eq!(
-        site.client.list_within(filter.before(next), Duration::ZERO).await?.items()[0].id(),
-        rare
-    );
-    Ok(())
+    // These ids sort above that of any job enqueued now.
+    Connection::open(site.folder.path().join("jobs.db"))?.execute_batch(
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT 150000)
+         INSERT INTO winddown_jobs (id, kind, args)
+         SELECT CAST(printf('%016d', n) AS BLOB), 'common', '0' FROM numbers",
+    )?;
+    let first = site.client.list_within(Filter::new().kind("rare"), Duration::ZERO).await?;
+    assert!(first.items().is_empty() && first.next() > Some(rare), "{first:?}");
+
+    let browser = Browser::get().await?;
+    browser.open(&site.at("jobs?kind=rare"))?;
+    browser.sees(".jobs .name", &rare.to_string()[28..]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
