@@ -80,7 +80,7 @@ pub(crate) async fn prepare(
     let version = stored_version(connection, shared).await?.unwrap_or(0);
     if version < FORMAT {
         if verify_only {
-            return Err(not_migrated(&shared.schema, version));
+            return Err(Error::not_migrated(format!("schema {:?}", shared.schema.name()), version));
         }
         migrate(connection, shared).await?;
     }
@@ -133,18 +133,6 @@ async fn check_encoding(connection: &mut PgConnection) -> Result<()> {
             "the database's encoding is {other}, which cannot hold all text; use a UTF8 database"
         ))),
     }
-}
-
-fn not_migrated(schema: &Schema, version: usize) -> Error {
-    let found = match version {
-        0 => "has no winddown store".to_owned(),
-        _ => format!("has format {version}"),
-    };
-    Error::Incompatible(format!(
-        "schema {:?} {found}, and this release needs format {FORMAT}; run the SQL from \
-         `migrations`, or connect once without verify_only",
-        schema.name()
-    ))
 }
 
 async fn fetch(connection: &mut PgConnection, query: Query) -> Result<Vec<PgRow>> {

@@ -84,6 +84,11 @@ impl RedisStoreBuilder {
         self.set(|settings| settings.connect_timeout = timeout)
     }
 
+    /// Whether to fail, instead of creating the store, if there is none. The default is `false`.
+    pub fn verify_only(self, verify_only: bool) -> Self {
+        self.set(|settings| settings.verify_only = verify_only)
+    }
+
     /// Opens the store, with the checks and errors of [`RedisStore::connect`]. Cancel safe.
     pub async fn connect(self) -> Result<RedisStore> {
         RedisStore::open(self.settings?).await

@@ -71,6 +71,7 @@ pub(crate) struct Settings {
     /// A certificate chain and its key.
     pub(crate) identity: Option<(Secret, Secret)>,
     pub(crate) connect_timeout: Duration,
+    pub(crate) verify_only: bool,
 }
 
 impl Default for Settings {
@@ -86,6 +87,7 @@ impl Default for Settings {
             authority: None,
             identity: None,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+            verify_only: false,
         }
     }
 }

@@ -35,7 +35,7 @@ impl RedisStore {
     /// ```
     ///
     /// `rediss` in place of `redis` turns on TLS. The parameters are `prefix`, `ca_file`,
-    /// `sentinel_username` and `sentinel_password`.
+    /// `verify_only`, `sentinel_username` and `sentinel_password`.
     ///
     /// # Errors
     ///
@@ -56,10 +56,23 @@ impl RedisStore {
     }
 
     pub(crate) async fn open(settings: Settings) -> Result<Self> {
+        let verify_only = settings.verify_only;
         let server = Arc::new(Server::new(settings).await?);
         let store = Self { link: Arc::new(Link::new(server.clone())) };
+        if verify_only {
+            server.in_time(store.verify()).await?;
+        }
         server.in_time(store.check()).await?;
         Ok(store)
+    }
+
+    /// Not a script, since each of those records the format of a new store.
+    async fn verify(&self) -> Result<()> {
+        let (connection, base) = (self.link.connection().await?, &self.link.server.base);
+        if connection.query(redis::cmd("EXISTS").arg(format!("{base}format"))).await? {
+            return Ok(());
+        }
+        Err(Error::not_migrated(format!("Redis at {}, under {base}*,", connection.address), 0))
     }
 
     async fn check(&self) -> Result<()> {

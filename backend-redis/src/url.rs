@@ -55,12 +55,16 @@ fn read(url: &str) -> Result<Settings, &'static str> {
         let value = decode(&value.replace('+', " "))?;
         match name {
             "prefix" => settings.prefix = value,
+            "verify_only" => {
+                settings.verify_only =
+                    value.parse().map_err(|_| "verify_only must be true or false")?;
+            }
             "ca_file" => settings.authority = Some(Authority::File(value.into())),
             "sentinel_username" => settings.sentinel_login.username = secret(value),
             "sentinel_password" => settings.sentinel_login.password = secret(value),
             _ => {
-                return Err("it has a parameter other than prefix, ca_file, sentinel_username \
-                            and sentinel_password");
+                return Err("it has a parameter other than prefix, ca_file, verify_only, \
+                            sentinel_username and sentinel_password");
             }
         }
     }

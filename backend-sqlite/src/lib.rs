@@ -24,5 +24,6 @@ mod worker;
 /// of SQLite in one process break each other's file locks.
 pub use rusqlite;
 
+pub use crate::migrate::migrations;
 pub use crate::settings::{SqliteBuilder, Synchronous};
 pub use crate::store::SqliteStore;

@@ -10,11 +10,19 @@ const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
 
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
+/// The SQL that sets up a store, for another migration tool to run.
+///
+/// The first script makes format 1 from nothing, the second would make format 2 from that, and so
+/// on. Run each once, in order, in a transaction.
+pub fn migrations() -> &'static [&'static str] {
+    MIGRATIONS
+}
+
 /// Puts the file in WAL mode and brings its tables up to date. Returns its full path.
-pub(crate) fn prepare(connection: &mut Connection) -> Outcome<String> {
+pub(crate) fn prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String> {
     let began = Instant::now();
     loop {
-        match try_prepare(connection) {
+        match try_prepare(connection, verify_only) {
             // Switching to WAL fails on a lock at once, without calling the busy handler.
             Err(fault) if fault.is_busy() && began.elapsed() < LOCK_WAIT => {
                 std::thread::sleep(Duration::from_millis(5));
@@ -24,7 +32,7 @@ pub(crate) fn prepare(connection: &mut Connection) -> Outcome<String> {
     }
 }
 
-fn try_prepare(connection: &mut Connection) -> Outcome<String> {
+fn try_prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String> {
     let not_utf8 = || Error::Invalid("the database's path is not UTF-8; rename it".to_owned());
     let path = connection.path().ok_or_else(not_utf8)?.to_owned();
     // SQLite would take a file of one byte for an empty one. Only the length is looked at, because
@@ -35,13 +43,16 @@ fn try_prepare(connection: &mut Connection) -> Outcome<String> {
         );
     }
     // Before anything is written, so that a file that is refused stays as it was.
-    let up_to_date = pending(connection, &path)?.is_empty();
+    let behind = pending(connection, &path)?.len();
+    if verify_only && behind > 0 {
+        return Err(Error::not_migrated(format!("{path:?}"), MIGRATIONS.len() - behind).into());
+    }
     let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
     if mode != "wal" {
         let message = format!("{path:?} cannot use SQLite's WAL mode; put it on a local disk");
         return Err(Error::Incompatible(message).into());
     }
-    if !up_to_date {
+    if behind > 0 {
         write(connection, |connection, _| {
             // Another process may have got the lock first.
             let mut migrations = pending(connection, &path)?.iter();

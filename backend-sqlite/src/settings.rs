@@ -22,11 +22,12 @@ pub enum Synchronous {
 pub struct SqliteBuilder {
     pub(crate) path: PathBuf,
     pub(crate) synchronous: Synchronous,
+    pub(crate) verify_only: bool,
 }
 
 impl SqliteBuilder {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, synchronous: Synchronous::default() }
+        Self { path, synchronous: Synchronous::default(), verify_only: false }
     }
 
     pub(crate) fn from_url(url: &str) -> Result<Self> {
@@ -46,6 +47,8 @@ impl SqliteBuilder {
             match parameter.to_ascii_lowercase().as_str() {
                 "synchronous=full" => builder.synchronous = Synchronous::Full,
                 "synchronous=normal" => builder.synchronous = Synchronous::Normal,
+                "verify_only=true" => builder.verify_only = true,
+                "verify_only=false" => builder.verify_only = false,
                 // What sqlx needs in order to create the file, so that one URL serves both.
                 "mode=rwc" => {}
                 other => {
@@ -63,6 +66,13 @@ impl SqliteBuilder {
         self
     }
 
+    /// Sets whether to fail, instead of creating or migrating, if the store is missing or older than
+    /// this release. Default: `false`.
+    pub fn verify_only(mut self, verify_only: bool) -> Self {
+        self.verify_only = verify_only;
+        self
+    }
+
     /// Opens the file, creating it and migrating winddown's tables if need be.
     ///
     /// A file that is not a database, or is of a newer format, is refused and left untouched.
@@ -72,6 +82,9 @@ impl SqliteBuilder {
             let message = "winddown needs a file for its SQLite database, not memory; \
                            in tests, use one in a temporary folder";
             return Err(Error::Invalid(message.to_owned()));
+        }
+        if self.verify_only && self.path.try_exists().is_ok_and(|exists| !exists) {
+            return Err(Error::not_migrated(format!("{:?}", self.path), 0));
         }
         SqliteStore::open(self).await
     }

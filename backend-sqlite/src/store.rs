@@ -33,7 +33,8 @@ pub struct SqliteStore {
 
 impl SqliteStore {
     /// Opens `sqlite://relative/path` or `sqlite:///absolute/path`, as [`SqliteBuilder::connect`]
-    /// does. Add `?synchronous=normal` for [`Synchronous::Normal`](crate::Synchronous::Normal).
+    /// does. Add `?synchronous=normal` for [`Synchronous::Normal`](crate::Synchronous::Normal),
+    /// and `verify_only=true` for [`SqliteBuilder::verify_only`].
     pub async fn connect(url: &str) -> Result<Self> {
         SqliteBuilder::from_url(url)?.connect().await
     }
@@ -44,9 +45,9 @@ impl SqliteStore {
     }
 
     pub(crate) async fn open(mut settings: SqliteBuilder) -> Result<Self> {
-        let writer = Database::open(&settings).await?;
+        let (writer, verify_only) = (Database::open(&settings).await?, settings.verify_only);
         // Later connections must find the same file even if the working directory changes.
-        settings.path = writer.call(migrate::prepare).await?.into();
+        settings.path = writer.call(move |file| migrate::prepare(file, verify_only)).await?.into();
         let reader = Database::open(&settings).await?;
         Ok(Self {
             settings,

@@ -130,6 +130,18 @@ impl Error {
         ))
     }
 
+    /// The refusal to create or migrate a store under `verify_only`, for backends. `format` is 0 if
+    /// there is no store at `place`.
+    pub fn not_migrated(place: impl std::fmt::Display, format: usize) -> Self {
+        let found = match format {
+            0 => "has no winddown store; check the URL, or create one".to_owned(),
+            _ => format!("has format {format}, which is older than this release's; update it"),
+        };
+        Self::Incompatible(format!(
+            "{place} {found} with `winddown migrate`, or by connecting without verify_only"
+        ))
+    }
+
     /// An [`Error::Os`], for backends. `action` follows the words "could not".
     pub fn os(action: impl Into<String>, source: std::io::Error) -> Self {
         Self::Os { action: action.into(), source }

@@ -12,11 +12,14 @@ use crate::{Client, Error, Job, JobId, JobOptions, JobRecord, JobState, Result};
 /// Which jobs a call is about: those that match all that is set, newest first, up to a limit.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
-pub struct Filter(Query);
+pub struct Filter {
+    query: Query,
+    since: Option<JobId>,
+}
 
 impl Default for Filter {
     fn default() -> Self {
-        Self(Query::builder().limit(100).build())
+        Self { query: Query::builder().limit(100).build(), since: None }
     }
 }
 
@@ -28,42 +31,48 @@ impl Filter {
 
     /// Only this queue.
     pub fn queue(mut self, name: impl Into<String>) -> Self {
-        self.0.queue = Some(name.into());
+        self.query.queue = Some(name.into());
         self
     }
 
     /// Only this kind.
     pub fn kind(mut self, kind: impl Into<String>) -> Self {
-        self.0.kind = Some(kind.into());
+        self.query.kind = Some(kind.into());
         self
     }
 
     /// Only jobs with this [key](JobOptions::key).
     pub fn key(mut self, name: impl Into<String>) -> Self {
-        self.0.key = Some(name.into());
+        self.query.key = Some(name.into());
         self
     }
 
     /// Only this state, or any other that this is called with.
     pub fn state(mut self, state: JobState) -> Self {
-        self.0.states.push(state);
+        self.query.states.push(state);
         self
     }
 
     /// Only jobs with ids below this one. Pass [`Batch::next`] to go on from an earlier call.
     pub fn before(mut self, id: JobId) -> Self {
-        self.0.before = Some(id);
+        self.query.before = Some(id);
+        self
+    }
+
+    /// Only jobs with this id or one above it.
+    pub fn since(mut self, id: JobId) -> Self {
+        self.since = Some(id);
         self
     }
 
     /// The most jobs in one call: from 1 to 1,000. Default: 100.
     pub fn limit(mut self, limit: usize) -> Self {
-        self.0.limit = limit;
+        self.query.limit = limit;
         self
     }
 
     fn check(&self) -> Result<()> {
-        let Query { queue, kind, key, limit, .. } = &self.0;
+        let Query { queue, kind, key, limit, .. } = &self.query;
         for (what, name) in [("queue name", queue), ("kind", kind), ("key", key)] {
             name.iter().try_for_each(|name| check_name(what, name))?;
         }
@@ -114,10 +123,12 @@ impl Client {
     pub async fn list_within(&self, filter: Filter, time: Duration) -> Result<Batch<JobRecord>> {
         filter.check()?;
         let began = tokio::time::Instant::now();
-        let (Filter(mut query), mut items, mut bytes) = (filter, Vec::new(), 0);
+        let (Filter { mut query, since }, mut items, mut bytes) = (filter, Vec::new(), 0);
         loop {
             let asked = Arc::new(query.clone());
-            let page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
+            let mut page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
+            page.jobs.retain(|job| Some(job.id) >= since);
+            page.next.take_if(|next| Some(*next) <= since);
             (query.before, query.limit) = (page.next, query.limit.saturating_sub(page.jobs.len()));
             for job in page.jobs {
                 let texts = [&job.checkpoint, &job.output, &job.history].into_iter().flatten();
@@ -206,7 +217,7 @@ impl Client {
     }
 
     async fn change_many(&self, filter: Filter, action: Action) -> Result<Batch<JobId>> {
-        let states = filter.0.states.clone();
+        let states = filter.query.states.clone();
         let found = self.list(filter).await?;
         let mut ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
         // Ending the newest first releases no job that is about to be ended; retrying the oldest

@@ -6,19 +6,17 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
-use crate::{CancelReason, Context, Error, Interrupted, Result};
+use crate::{Context, Error, Result};
 
-/// Leads the child's process group, and kills it when the worker's end of the pipe closes, as it
-/// does when the worker is killed. A parent-death signal would miss grandchildren.
-const GUARD: &str = "trap '' TERM INT HUP; echo; read -r _; kill -s KILL 0";
+const GUARD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A platform that signals every process may reach the child this long before the worker.
 const SIGNAL_SKEW: Duration = Duration::from_millis(500);
 
-/// The process groups of a run. Each is listed only while its guard is unreaped, so its id cannot
+/// The process groups of a run. Each is listed only while its leader is unreaped, so its id cannot
 /// have passed to another process.
 #[derive(Debug, Default)]
 pub(super) struct Groups(Vec<Pid>);
@@ -49,9 +47,10 @@ pub struct Child {
     /// Its standard error, if the command piped it.
     pub stderr: Option<ChildStderr>,
     process: tokio::process::Child,
-    group: Pid,
+    /// The group that it leads if it makes one of its own, as `timeout` does.
+    own_group: Option<Pid>,
+    guard: Guard,
     ctx: Context,
-    _guard: tokio::process::Child,
 }
 
 impl Context {
@@ -59,43 +58,49 @@ impl Context {
     ///
     /// The group gets SIGTERM when the run is cancelled, and SIGKILL before the job goes back to the
     /// queue or if the worker is killed. A terminal's Ctrl-C does not reach it, so it gets the soft
-    /// stop timeout as the handler does. A process that leaves the group escapes all this.
+    /// stop timeout as the handler does. The program is followed if it makes a new group for itself,
+    /// but a descendant that does so escapes all this.
     ///
     /// Unix only, and `/bin/sh` must exist. Fails if the run is already cancelled. Cancel safe.
     pub async fn spawn(&self, command: &mut Command) -> Result<Child> {
-        let guarded = start_guard().await;
-        let (guard, group) =
-            guarded.map_err(|error| Error::os("start /bin/sh to guard a child process", error))?;
+        let guard = match Guard::start().await {
+            Ok(guard) => guard,
+            Err(error) => {
+                self.blame_stop().await?;
+                return Err(Error::os("start /bin/sh to guard a child process", error));
+            }
+        };
         self.check()?;
         let program = command.as_std().get_program().to_owned();
-        let spawned = command.process_group(group.as_raw_pid()).spawn();
+        let spawned = command.process_group(guard.group.as_raw_pid()).spawn();
         let mut process =
             spawned.map_err(|error| Error::os(format!("start {program:?}"), error))?;
-        self.0.state.lock().children.0.push(group);
-        let child = Child {
+        let own_group = pid(&process);
+        self.0.state.lock().children.0.extend(own_group.into_iter().chain([guard.group]));
+        let mut child = Child {
             stdin: process.stdin.take(),
             stdout: process.stdout.take(),
             stderr: process.stderr.take(),
             process,
-            group,
+            own_group,
+            guard,
             ctx: self.clone(),
-            _guard: guard,
         };
-        // A cancel that came before the group was listed has missed it.
+        if let Some(group) = own_group {
+            child.guard.also_kill(group).await;
+        }
+        // A cancel that came before the groups were listed has missed them.
         self.check()?;
         Ok(child)
     }
-}
 
-async fn start_guard() -> io::Result<(tokio::process::Child, Pid)> {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", GUARD]).env_clear().process_group(0);
-    let mut guard = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let pid = guard.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-    let (mut stdout, pid) = guard.stdout.take().zip(pid).ok_or(io::ErrorKind::BrokenPipe)?;
-    // Until it has spoken, a SIGTERM for the group would end it.
-    stdout.read_u8().await?;
-    Ok((guard, pid))
+    /// Fails as interrupted if a stop has begun, or begins soon enough to have sent a signal.
+    async fn blame_stop(&self) -> Result<()> {
+        match tokio::time::timeout(SIGNAL_SKEW, self.stopping()).await {
+            Ok(interrupted) => Err(interrupted.into()),
+            Err(_no_stop) => Ok(()),
+        }
+    }
 }
 
 impl Child {
@@ -108,27 +113,89 @@ impl Child {
     ///
     /// Fails with [`Error::Interrupted`] if the run was cancelled first, whatever the status, since
     /// a program may answer SIGTERM by exiting with 0 and half its work done. It does so too if the
-    /// platform's own SIGTERM or SIGINT ended the child along with the worker. Pass that error on.
+    /// platform's own SIGTERM or SIGINT reached the child along with the worker. Pass that error on.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.stdin = None;
         let waited = self.process.wait().await;
         let status = waited.map_err(|error| Error::os("wait for a child process", error))?;
-        self.ctx.check()?;
+        // Now that it is reaped, its id may pass to another process.
+        self.end_own_group();
+        let cancelled = self.ctx.check();
+        let signalled = self.guard.was_signalled().await;
+        cancelled?;
         // A shell reports a signal as 128 more than its number.
         let signal = status.signal().or(status.code().map(|code| code - 128));
-        if [Signal::TERM, Signal::INT].iter().any(|stop| signal == Some(stop.as_raw()))
-            && tokio::time::timeout(SIGNAL_SKEW, self.ctx.stopping()).await.is_ok()
+        if signalled || [Signal::TERM, Signal::INT].iter().any(|stop| signal == Some(stop.as_raw()))
         {
-            self.ctx.check()?;
-            return Err(Interrupted::new(CancelReason::Stop).into());
+            self.ctx.blame_stop().await?;
         }
         Ok(status)
+    }
+
+    fn end_own_group(&mut self) {
+        if let Some(group) = self.own_group.take() {
+            self.end(group);
+        }
+    }
+
+    fn end(&self, group: Pid) {
+        self.ctx.0.state.lock().children.0.retain(|&listed| listed != group);
+        signal(group, Signal::KILL);
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.ctx.0.state.lock().children.0.retain(|&group| group != self.group);
-        signal(self.group, Signal::KILL);
+        self.end_own_group();
+        self.end(self.guard.group);
+    }
+}
+
+fn pid(process: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(process.id()?.try_into().ok()?)
+}
+
+/// A shell that leads the child's process group, and kills it when the worker's end of the pipe
+/// closes, as it does when the worker is killed. A parent-death signal would miss grandchildren.
+///
+/// It also witnesses the signals that a platform sends to every process, writing `T` for each. A
+/// child that catches one and exits would otherwise look as if it had ended of its own accord.
+#[derive(Debug)]
+struct Guard {
+    group: Pid,
+    orders: ChildStdin,
+    answers: ChildStdout,
+    signalled: bool,
+    _process: tokio::process::Child,
+}
+
+impl Guard {
+    async fn start() -> io::Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", include_str!("guard.sh")]).env_clear().process_group(0);
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let parts = pid(&process).zip(process.stdin.take()).zip(process.stdout.take());
+        let ((group, orders), mut answers) = parts.ok_or(io::ErrorKind::BrokenPipe)?;
+        // Until it has spoken, a SIGTERM for the group would end it.
+        answers.read_u8().await?;
+        Ok(Self { group, orders, answers, signalled: false, _process: process })
+    }
+
+    async fn also_kill(&mut self, group: Pid) {
+        // It fails only if the guard has been killed, and the child's end will tell of that.
+        drop(self.orders.write_all(format!("-{}\n", group.as_raw_pid()).as_bytes()).await);
+    }
+
+    /// Withdraws [`also_kill`](Self::also_kill) with an empty line. The guard answers in kind, but
+    /// only after it has told of any signal that came before.
+    async fn was_signalled(&mut self) -> bool {
+        let answer = async {
+            self.orders.write_all(b"\n").await?;
+            self.answers.read_u8().await
+        };
+        // One that has been killed or stopped has nothing to tell.
+        let answer = tokio::time::timeout(GUARD_PATIENCE, answer).await;
+        self.signalled |= matches!(answer, Ok(Ok(b'T')));
+        self.signalled
     }
 }

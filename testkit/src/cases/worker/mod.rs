@@ -16,6 +16,7 @@ mod stale;
 mod stop;
 mod throughput;
 mod unique;
+mod why;
 
 use super::Case;
 
@@ -37,6 +38,7 @@ pub(super) fn all() -> Vec<Case> {
         stop::CASES,
         throughput::CASES,
         unique::CASES,
+        why::CASES,
     ]
     .concat()
 }

@@ -1,0 +1,231 @@
+//! `cancel`, `retry`, `reschedule` and `delete`, by id or by filter.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::Args;
+use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled, Waiting};
+use winddown::{Batch, Client, Error, Filter, JobId, JobRecord, JobState};
+
+use crate::exit::{self, Code};
+use crate::jobs::Matching;
+use crate::output::{Output, note};
+use crate::store::Store;
+use crate::text::{count, join};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Cancel,
+    Retry,
+    Reschedule(SystemTime),
+    Delete,
+}
+
+impl Action {
+    fn done(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancelled",
+            Self::Retry => "retried",
+            Self::Reschedule(_) => "rescheduled",
+            Self::Delete => "deleted",
+        }
+    }
+
+    fn states(self) -> &'static [JobState] {
+        match self {
+            Self::Cancel => &[Waiting, Scheduled, Ready, Running],
+            Self::Retry => &[Failed, Cancelled],
+            Self::Reschedule(_) => &[Waiting, Scheduled, Ready],
+            Self::Delete => &[Waiting, Scheduled, Ready, Completed, Failed, Cancelled],
+        }
+    }
+
+    fn rule(self) -> String {
+        format!("only jobs in these states can be {}: {}", self.done(), join(self.states()))
+    }
+
+    async fn one(self, client: &Client, id: JobId) -> winddown::Result<bool> {
+        match self {
+            Self::Cancel => client.cancel(id).await,
+            Self::Retry => client.retry(id).await,
+            Self::Reschedule(time) => client.reschedule(id, time).await,
+            Self::Delete => client.delete(id).await,
+        }
+    }
+
+    async fn many(self, client: &Client, filter: Filter) -> winddown::Result<Batch<JobId>> {
+        match self {
+            Self::Cancel => client.cancel_many(filter).await,
+            Self::Retry => client.retry_many(filter).await,
+            Self::Reschedule(time) => client.reschedule_many(filter, time).await,
+            Self::Delete => client.delete_many(filter).await,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Reschedule {
+    /// How long from now, such as 30s or 2h
+    #[arg(long, value_name = "D", default_value = "0s", value_parser = humantime::parse_duration)]
+    delay: Duration,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Reschedule {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let time = SystemTime::now().checked_add(self.delay);
+        let time = time.ok_or_else(|| Code::Usage.because("the delay is too long"))?;
+        self.targets.run(Action::Reschedule(time), store, out).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Targets {
+    /// The jobs, unless a filter names them
+    #[arg(value_name = "ID", conflicts_with_all = ["Matching", "all"])]
+    ids: Vec<JobId>,
+    /// Take every job, with no need for a filter
+    #[arg(long)]
+    all: bool,
+    /// Print the ids of the jobs that match, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    matching: Matching,
+}
+
+impl Targets {
+    pub(crate) async fn run(
+        mut self,
+        action: Action,
+        store: &Store,
+        out: &mut Output,
+    ) -> Result<()> {
+        if self.ids.is_empty() && self.matching.is_empty() && !self.all {
+            let message = "name the jobs: give their ids, a filter such as --queue Q, or --all";
+            return Err(Code::Usage.because(message));
+        }
+        let states = &mut self.matching.states;
+        if states.iter().any(|state| !action.states().contains(state)) {
+            return Err(Code::Usage.because(action.rule()));
+        }
+        if states.is_empty() {
+            // A cancelled job was called off on purpose, or has been replaced.
+            states.extend(if action == Action::Retry { &[Failed] } else { action.states() });
+        }
+
+        let (client, dry_run) = (store.open().await?, self.dry_run);
+        let mut change = Change { client, action, dry_run, out, changed: 0 };
+        let result = match self.ids.as_slice() {
+            [] => change.by_filter(self.matching.filter()).await,
+            ids => change.by_id(ids).await,
+        };
+        let summary = change.summary();
+        out.end_progress();
+        if out.json {
+            out.end_array()?;
+        }
+        result.map_err(|error| exit::after(&error, &summary)).map(|()| note(summary))
+    }
+}
+
+struct Change<'a> {
+    client: Client,
+    action: Action,
+    dry_run: bool,
+    out: &'a mut Output,
+    changed: u64,
+}
+
+impl Change<'_> {
+    /// Goes on past a job that cannot be changed, and then fails.
+    async fn by_id(&mut self, ids: &[JobId]) -> Result<()> {
+        let mut refusals = Vec::new();
+        for &id in ids {
+            if !self.dry_run && self.action.one(&self.client, id).await? {
+                self.record(&[id])?;
+                continue;
+            }
+            let state = self.client.job(id).await?.map(|job| job.state());
+            let fault = match state {
+                None => {
+                    refusals.push((Code::NotFound, Error::NotFound(id).to_string()));
+                    continue;
+                }
+                Some(state) if !self.action.states().contains(&state) => {
+                    format!("is {state}, and {}", self.action.rule())
+                }
+                Some(_) if self.dry_run => {
+                    self.record(&[id])?;
+                    continue;
+                }
+                Some(_) if self.action == Action::Retry => {
+                    "has a parent to retry first, or another job holds its unique key".to_owned()
+                }
+                Some(Running) => "is already being cancelled".to_owned(),
+                Some(state) => format!("has just become {state}; try again"),
+            };
+            refusals.push((Code::WrongState, format!("job {id} {fault}")));
+        }
+        let (codes, messages): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
+        codes.into_iter().min().map_or(Ok(()), |code| Err(code.because(messages.join("\n"))))
+    }
+
+    /// Finds the jobs a batch at a time, keeping only each batch's range of ids, and then changes
+    /// them. That gives the bar its total, and leaves alone the jobs that are enqueued meanwhile.
+    async fn by_filter(&mut self, filter: Filter) -> Result<()> {
+        self.out.start_progress(None)?;
+        let (mut ranges, mut found, mut page) = (Vec::new(), 0, Some(filter.clone()));
+        while let Some(range) = page {
+            let batch = self.client.list(range.clone()).await?;
+            let ids: Vec<_> = batch.items().iter().map(JobRecord::id).collect();
+            ranges.extend(ids.first().zip(ids.last()).map(|(&newest, &oldest)| (newest, oldest)));
+            found += ids.len() as u64;
+            self.out.progress(found, format!("found {}", count(found, "job")));
+            if self.dry_run {
+                self.record(&ids)?;
+            }
+            page = batch.next().map(|id| range.before(id));
+        }
+        if self.dry_run {
+            return Ok(());
+        }
+
+        // Parents must be retried before their dependants, and a key's line keeps its order.
+        if self.action == Action::Retry {
+            ranges.reverse();
+        }
+        self.out.start_progress(Some(found))?;
+        for (newest, oldest) in ranges {
+            let mut before = Some(just_above(newest));
+            while let Some(id) = before {
+                let range = filter.clone().since(oldest).before(id);
+                let batch = self.action.many(&self.client, range).await?;
+                self.record(batch.items())?;
+                before = batch.next();
+            }
+        }
+        self.out.end_progress();
+        if self.changed < found {
+            let passed = count(found - self.changed, "matching job");
+            note(format!("passed over {passed}; give the id of one to see why"));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, ids: &[JobId]) -> Result<()> {
+        self.changed += ids.len() as u64;
+        self.out.progress(self.changed, self.summary());
+        if self.out.json { self.out.items(ids) } else { self.out.lines(ids) }
+    }
+
+    fn summary(&self) -> String {
+        let mood = if self.dry_run { "would be " } else { "" };
+        format!("{} {mood}{}", count(self.changed, "job"), self.action.done())
+    }
+}
+
+fn just_above(id: JobId) -> JobId {
+    JobId::from_bytes(u128::from_be_bytes(*id.as_bytes()).saturating_add(1).to_be_bytes())
+}

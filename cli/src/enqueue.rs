@@ -1,0 +1,194 @@
+//! `enqueue`, of one job or of a stream.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use winddown::{Enqueued, Error, JobId, JobOptions, JobSpec, Unique};
+
+use crate::exit::{self, Code};
+use crate::jobs::BATCH;
+use crate::lines::{self, Line};
+use crate::output::{Output, note};
+use crate::store::Store;
+use crate::text::count;
+
+#[derive(Args)]
+pub(crate) struct Enqueue {
+    /// The name of the job's handler
+    kind: String,
+    /// The job's arguments, which reach its handler exactly as given
+    #[arg(value_name = "JSON", default_value = "{}", allow_negative_numbers = true)]
+    args: String,
+    /// Read JSON Lines, with one job's arguments on each line; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "args")]
+    from: Option<PathBuf>,
+    /// The queue
+    #[arg(long, value_name = "Q", default_value = "default")]
+    queue: String,
+    /// From -1000 to 1000; higher runs first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i16>,
+    /// Start no sooner than this, such as 5s or 1h30m
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    delay: Option<Duration>,
+    /// How many runs may fail before the job does [default: 20]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// How long one run may take [default: 1h]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    /// If an unfinished job of this kind has this unique key, store nothing and print its id
+    #[arg(long, value_name = "KEY")]
+    unique: Option<String>,
+    /// Wait in line with the other jobs that have this key
+    #[arg(long)]
+    key: Option<String>,
+    /// How many jobs of the key may be in progress at once
+    #[arg(long, value_name = "N", default_value = "1", requires = "key")]
+    key_limit: u32,
+    /// Wait until this job has completed; may be repeated
+    #[arg(long, value_name = "ID")]
+    after: Vec<JobId>,
+}
+
+impl Enqueue {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        if let Some(path) = &self.from {
+            let mut tally = Tally::default();
+            let result = self.stream(path, store, out, &mut tally).await;
+            out.end_progress();
+            if result.is_ok() && tally.duplicates > 0 {
+                note(tally.jobs());
+            }
+            return result.map_err(|error| exit::after(&error, &tally.account()));
+        }
+        // Before connecting, so that a slip of the shell's quoting creates no database.
+        serde_json::from_str::<serde_json::Value>(&self.args).map_err(|error| {
+            let example = r#"'{"path": "a.png"}' or '"text"'"#;
+            Code::Usage
+                .because(format!("the arguments are not JSON: {error}; quote them like {example}"))
+        })?;
+        let job = store.open_or_create().await?.enqueue(self.job(&self.args)).await?;
+        if job.is_duplicate() {
+            note("an unfinished job holds that unique key, so nothing was stored");
+        }
+        print(out, &[job])
+    }
+
+    fn job(&self, args: &str) -> JobSpec {
+        let options = JobOptions::new().queue(&self.queue).after(self.after.iter().copied());
+        let options = self.priority.into_iter().fold(options, JobOptions::priority);
+        let options = self.delay.into_iter().fold(options, JobOptions::delay);
+        let options = self.max_attempts.into_iter().fold(options, JobOptions::max_attempts);
+        let options = self.timeout.into_iter().fold(options, JobOptions::timeout);
+        let options = self.unique.iter().map(Unique::by_key).fold(options, JobOptions::unique);
+        let options =
+            self.key.iter().fold(options, |options, key| options.key(key, self.key_limit));
+        JobSpec::raw(&self.kind, args).options(options)
+    }
+
+    /// Stores whatever has been read so far in one call, so a slow pipe's lines do not wait.
+    async fn stream(
+        &self,
+        path: &Path,
+        store: &Store,
+        out: &mut Output,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let mut lines = lines::open(path)?;
+        let client = store.open_or_create().await?;
+        let mut stop = Box::pin(stop_signal()?);
+        out.start_progress(lines.size)?;
+        loop {
+            let mut read = Vec::new();
+            // A signal is heard only between batches, so every job that is stored has its id printed.
+            tokio::select! {
+                biased;
+                () = &mut stop => return Err(Code::Failed.because("stopped by a signal")),
+                count = lines.read.recv_many(&mut read, BATCH) => if count == 0 { return Ok(()) },
+            }
+            let fault = read.pop_if(|line| line.is_err());
+            let batch: Vec<Line> = read.into_iter().collect::<Result<_>>()?;
+            if let (Some(first), Some(last)) = (batch.first(), batch.last()) {
+                let jobs: Vec<_> = batch.iter().map(|line| self.job(&line.json)).collect();
+                let ids = (first.number, last.number, jobs[0].id());
+                let enqueued = client.enqueue_many(jobs).await.inspect_err(|error| {
+                    tally.in_doubt = matches!(error, Error::Unavailable { .. }).then_some(ids);
+                })?;
+                tally.add(&enqueued, last.number);
+                print(out, &enqueued)?;
+                out.progress(last.offset, tally.jobs());
+            }
+            fault.transpose()?;
+        }
+    }
+}
+
+fn print(out: &mut Output, jobs: &[Enqueued]) -> Result<()> {
+    if !out.json {
+        return out.lines(jobs.iter().map(Enqueued::id));
+    }
+    let object =
+        |job: &Enqueued| serde_json::json!({"id": job.id(), "duplicate": job.is_duplicate()});
+    out.values(jobs.iter().map(object))
+}
+
+/// What a stream has enqueued.
+#[derive(Default)]
+struct Tally {
+    stored: u64,
+    duplicates: u64,
+    last_line: u64,
+    /// The first and last line of a batch that got no answer, and the id of its first job.
+    in_doubt: Option<(u64, u64, JobId)>,
+}
+
+impl Tally {
+    fn add(&mut self, jobs: &[Enqueued], last_line: u64) {
+        let duplicates = jobs.iter().filter(|job| job.is_duplicate()).count();
+        self.stored += (jobs.len() - duplicates) as u64;
+        self.duplicates += duplicates as u64;
+        self.last_line = last_line;
+    }
+
+    fn jobs(&self) -> String {
+        let stored = format!("{} enqueued", count(self.stored, "job"));
+        match self.duplicates {
+            0 => stored,
+            left_out => format!("{stored} and {} left out", count(left_out, "duplicate")),
+        }
+    }
+
+    fn account(&self) -> String {
+        let done = format!("{}, up to and including line {}", self.jobs(), self.last_line);
+        match (self.last_line, self.in_doubt) {
+            (0, None) => "nothing was enqueued".to_owned(),
+            (_, None) => format!("{done}; nothing after it was"),
+            (line, Some((first, last, id))) => format!(
+                "{}; lines {first} to {last} were all stored if job {id} exists, and otherwise none was",
+                if line == 0 { "no job was confirmed" } else { &done }
+            ),
+        }
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { interrupt.recv().await.unwrap_or(()) })
+}

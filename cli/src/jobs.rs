@@ -1,0 +1,201 @@
+//! `list`, `show` and `why`.
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use winddown::{Error, Filter, JobId, JobRecord, JobState, Reason, RunRecord};
+
+use crate::json;
+use crate::output::{Output, note};
+use crate::store::Store;
+use crate::table::Table;
+use crate::text::{excerpt, join, moment, relative, span, timestamp};
+
+/// The most jobs that the client takes in one call.
+pub(crate) const BATCH: usize = 1000;
+
+#[derive(Args)]
+#[command(next_help_heading = "Filter")]
+pub(crate) struct Matching {
+    /// Only this queue
+    #[arg(long, value_name = "Q")]
+    queue: Option<String>,
+    /// Only this kind
+    #[arg(long)]
+    kind: Option<String>,
+    /// Only jobs with this key
+    #[arg(long)]
+    key: Option<String>,
+    /// Only these states
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = state())]
+    pub(crate) states: Vec<JobState>,
+}
+
+fn state() -> impl TypedValueParser<Value = JobState> {
+    let names = JobState::ALL.iter().map(|state| state.as_str());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<JobState>())
+}
+
+impl Matching {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_none() && self.kind.is_none() && self.key.is_none() && self.states.is_empty()
+    }
+
+    pub(crate) fn filter(self) -> Filter {
+        let filter = self.states.into_iter().fold(Filter::new().limit(BATCH), Filter::state);
+        let filter = self.queue.into_iter().fold(filter, Filter::queue);
+        let filter = self.kind.into_iter().fold(filter, Filter::kind);
+        self.key.into_iter().fold(filter, Filter::key)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    /// The most jobs to list
+    #[arg(long, value_name = "N", default_value = "50")]
+    limit: std::num::NonZeroUsize,
+    /// List every job that matches
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Start below this id
+    #[arg(long, value_name = "ID")]
+    before: Option<JobId>,
+    #[command(flatten)]
+    matching: Matching,
+}
+
+impl List {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let (client, filter) = (store.open().await?, self.matching.filter());
+        let mut table =
+            Table::new(["id", "state", "queue", "kind", "attempts", "created", "detail"]);
+        let limit = if self.all { usize::MAX } else { self.limit.get() };
+        let (mut before, mut listed) = (self.before, 0);
+        loop {
+            let page = before.into_iter().fold(filter.clone(), Filter::before);
+            let batch = client.list(page.limit(BATCH.min(limit - listed))).await?;
+            if out.json {
+                out.items(batch.items().iter().map(json::job))?;
+            } else {
+                table.print(out, batch.items().iter().map(row))?;
+            }
+            (before, listed) = (batch.next(), listed + batch.items().len());
+            if before.is_none() || listed == limit || out.is_closed() {
+                break;
+            }
+        }
+        match before {
+            _ if out.json => out.end_array()?,
+            _ if listed == 0 => note("no job matches"),
+            Some(id) if !out.is_closed() => note(format!("for more, add --all or --before {id}")),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn row(job: &JobRecord) -> [String; 7] {
+    let error = job.last_error().and_then(|error| error.trim_end().lines().last());
+    [
+        job.id().to_string(),
+        job.state().to_string(),
+        job.queue().to_owned(),
+        job.kind().to_owned(),
+        job.attempts().to_string(),
+        relative(job.created_at()),
+        excerpt(error.unwrap_or(job.args())),
+    ]
+}
+
+#[derive(Args)]
+pub(crate) struct Show {
+    /// The job
+    id: JobId,
+}
+
+impl Show {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let client = store.open().await?;
+        let job = client.job(self.id).await?.ok_or(Error::NotFound(self.id))?;
+        if out.json {
+            return out.values([json::job(&job)]);
+        }
+        let reasons = if job.state().is_final() { Vec::new() } else { client.why(self.id).await? };
+        Table::default().print(out, fields(&job, &reasons))?;
+        if !job.history().is_empty() {
+            out.lines([""])?;
+        }
+        let runs = job.history().iter().flat_map(run_rows);
+        Table::new(["started", "took", "end", "worker", "error"]).print(out, runs)
+    }
+}
+
+fn fields(job: &JobRecord, reasons: &[Reason]) -> Vec<[String; 2]> {
+    let mut rows = Vec::new();
+    let mut add = |name: &str, value: Option<String>| {
+        rows.extend(value.map(|value| [name.to_owned(), value]));
+    };
+    add("id", Some(job.id().to_string()));
+    add("kind", Some(job.kind().to_owned()));
+    add("queue", Some(job.queue().to_owned()));
+    add("state", Some(job.state().to_string()));
+    reasons.iter().for_each(|reason| add("why", Some(reason.to_string())));
+    add("cause", job.cancel_cause().map(|cause| cause.to_string()));
+    add("priority", Some(job.priority().to_string()));
+    add("attempts", Some(job.attempts().to_string()));
+    add("interruptions", Some(job.interruptions().to_string()));
+    add("crashes", Some(job.crashes().to_string()));
+    add("created", Some(moment(job.created_at())));
+    add("due", Some(moment(job.due_at())));
+    add("finished", job.finished_at().map(moment));
+    add("key", job.key().map(|(name, limit)| format!("{name} (limit {limit})")));
+    add("parents", (!job.parents().is_empty()).then(|| join(job.parents())));
+    add("progress", job.progress().map(|at| format!("{} of {}", at.done(), at.total())));
+    for (name, value) in job.all_metadata() {
+        add("metadata", Some(format!("{name}: {value}")));
+    }
+    add("args", Some(job.args().to_owned()));
+    add("checkpoint", job.checkpoint().map(str::to_owned));
+    add("output", job.output().map(str::to_owned));
+    rows
+}
+
+/// A run's row, and one more for each further line of its error.
+fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
+    let mut cells = [
+        timestamp(run.started_at()),
+        run.duration().map(span).unwrap_or_default(),
+        serde_json::json!(run.end()).as_str().unwrap_or_default().replace('_', " "),
+        run.worker().to_owned(),
+    ];
+    let row = |line: &str| {
+        let [started, took, end, worker] = std::mem::take(&mut cells);
+        [started, took, end, worker, line.replace('\t', "    ")]
+    };
+    run.error().unwrap_or_default().trim_end().split('\n').map(row).collect()
+}
+
+#[derive(Args)]
+pub(crate) struct Why {
+    /// A job's id, or a queue's name
+    #[arg(value_name = "ID|QUEUE")]
+    subject: String,
+    /// Take it as a queue's name, even if it looks like an id
+    #[arg(long)]
+    queue: bool,
+}
+
+impl Why {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let client = store.open().await?;
+        let reasons = match self.subject.parse() {
+            Ok(id) if !self.queue => client.why(id).await?,
+            _ => client.why_queue(&self.subject).await?,
+        };
+        if !out.json {
+            return out.lines(reasons);
+        }
+        out.items(reasons.iter().map(json::reason))?;
+        out.end_array()
+    }
+}

@@ -1,0 +1,135 @@
+//! The shapes that `--json` prints. Scripts rely on them: fields may be added, never changed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use winddown::{
+    JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord, WorkerRecord,
+};
+
+use crate::text::timestamp;
+
+/// Stored JSON, copied as it is: a [`Value`] would round its numbers and sort its keys.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Stored<'a> {
+    Json(&'a RawValue),
+    /// What plain SQL put there.
+    Other(&'a str),
+}
+
+fn stored(text: &str) -> Stored<'_> {
+    serde_json::from_str(text).map_or(Stored::Other(text), Stored::Json)
+}
+
+/// An object of ordinary fields, and then those that hold stored JSON.
+#[derive(Serialize)]
+pub(crate) struct Object<'a> {
+    #[serde(flatten)]
+    fields: Value,
+    #[serde(flatten)]
+    stored: BTreeMap<&'static str, Option<Stored<'a>>>,
+}
+
+pub(crate) fn job(job: &JobRecord) -> Object<'_> {
+    let fields = json!({
+        "id": job.id(),
+        "kind": job.kind(),
+        "queue": job.queue(),
+        "state": job.state().as_str(),
+        "priority": job.priority(),
+        "attempts": job.attempts(),
+        "interruptions": job.interruptions(),
+        "crashes": job.crashes(),
+        "error": job.last_error(),
+        "history": job.history().iter().map(run).collect::<Value>(),
+        "created_at": timestamp(job.created_at()),
+        "due_at": timestamp(job.due_at()),
+        "finished_at": job.finished_at().map(timestamp),
+        "worker": job.worker().map(|id| id.to_string()),
+        "key": job.key().map(|(name, _)| name),
+        "key_limit": job.key().map(|(_, limit)| limit),
+        "parents": job.parents(),
+        "cancel_cause": job.cancel_cause().map(|cause| cause.to_string()),
+        "progress": job.progress().map(|at| json!({"done": at.done(), "total": at.total()})),
+        "metadata": job.all_metadata(),
+    });
+    let texts =
+        [("args", Some(job.args())), ("output", job.output()), ("checkpoint", job.checkpoint())];
+    Object { fields, stored: texts.map(|(name, text)| (name, text.map(stored))).into() }
+}
+
+fn run(run: &RunRecord) -> Value {
+    json!({
+        "end": run.end(),
+        "started_at": timestamp(run.started_at()),
+        "duration_ms": run.duration().map(millis),
+        "worker": run.worker(),
+        "error": run.error(),
+    })
+}
+
+pub(crate) fn reason(reason: &Reason) -> Value {
+    json!({"code": reason.code(), "text": reason.to_string(), "jobs": reason.jobs()})
+}
+
+pub(crate) fn stats(queues: &[QueueRecord]) -> Value {
+    let counts = |queue: &QueueRecord| -> Value {
+        JobState::ALL.iter().map(|&state| (state.as_str(), queue.count(state))).collect()
+    };
+    let by_queue = |value: &dyn Fn(&QueueRecord) -> Value| -> Value {
+        queues.iter().map(|queue| (queue.name(), value(queue))).collect()
+    };
+    json!({
+        "queues": by_queue(&counts),
+        "oldest_ready_ms": by_queue(&|queue| queue.oldest_ready().map(millis).into()),
+        "settings": by_queue(&|queue| settings(Some(queue))),
+    })
+}
+
+/// A queue with no job and no setting has no record.
+pub(crate) fn settings(queue: Option<&QueueRecord>) -> Value {
+    let rate = |rate: Rate| json!({"jobs": rate.jobs(), "period_ms": millis(rate.period())});
+    json!({
+        "paused": queue.is_some_and(QueueRecord::is_paused),
+        "concurrency": queue.and_then(QueueRecord::concurrency_limit),
+        "rate": queue.and_then(QueueRecord::rate_limit).map(rate),
+    })
+}
+
+pub(crate) fn worker(worker: &WorkerRecord) -> Value {
+    let slots = worker.queues().iter().map(|queue| (queue, worker.concurrency(queue)));
+    json!({
+        "id": worker.id().to_string(),
+        "host": worker.host(),
+        "pid": worker.pid(),
+        "version": worker.version(),
+        "phase": worker.phase().to_string(),
+        "queues": worker.queues(),
+        "concurrency": slots.collect::<Value>(),
+        "kinds": worker.kinds(),
+        "jobs": worker.jobs(),
+        "joined_at": timestamp(worker.joined_at()),
+        "seen_at": timestamp(worker.seen_at()),
+        "overdue": worker.is_overdue(),
+        "stop_requested": worker.is_stop_requested(),
+    })
+}
+
+pub(crate) fn schedule(schedule: &ScheduleRecord) -> Object<'_> {
+    let fields = json!({
+        "name": schedule.name(),
+        "timing": schedule.timing().to_string(),
+        "next_tick": schedule.next_tick().map(timestamp),
+        "kind": schedule.kind(),
+        "queue": schedule.queue(),
+    });
+    Object { fields, stored: [("args", Some(stored(schedule.args())))].into() }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

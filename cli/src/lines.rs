@@ -1,0 +1,110 @@
+//! Reads JSON Lines on a thread of its own, a bounded way ahead of the store.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::exit::Code;
+use crate::jobs::BATCH;
+use crate::store::MAX_PAYLOAD;
+
+/// Room for a line's ending.
+const MAX_LINE: usize = MAX_PAYLOAD + "\r\n".len();
+
+/// The most bytes that have been read and not yet stored.
+const READ_AHEAD: usize = 8 * MAX_PAYLOAD;
+
+/// A line that holds one JSON value.
+pub(crate) struct Line {
+    pub(crate) number: u64,
+    pub(crate) json: String,
+    /// How much of the input has been read, counted as UTF-8.
+    pub(crate) offset: u64,
+    _room: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Lines {
+    /// The size of a regular file.
+    pub(crate) size: Option<u64>,
+    /// Ends after the first error.
+    pub(crate) read: mpsc::Receiver<Result<Line>>,
+}
+
+pub(crate) fn open(path: &Path) -> Result<Lines> {
+    let (input, size): (Box<dyn Read + Send>, _) = if path == "-" {
+        (Box::new(io::stdin()), None)
+    } else {
+        let unreadable = |error| Code::Usage.because(format!("could not open {path:?}: {error}"));
+        let file = File::open(path).map_err(unreadable)?;
+        let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+        (Box::new(file), size)
+    };
+    let (lines, read) = mpsc::channel(2 * BATCH);
+    let runtime = tokio::runtime::Handle::current();
+    // Not one of tokio's blocking threads, which the exit would wait for while stdin stays open.
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = send_all(input, &lines, &runtime) {
+            drop(lines.blocking_send(Err(error)));
+        }
+    })?;
+    Ok(Lines { size, read })
+}
+
+fn send_all(
+    input: impl Read,
+    lines: &mpsc::Sender<Result<Line>>,
+    runtime: &tokio::runtime::Handle,
+) -> Result<()> {
+    // UTF-8 passes through, so that a byte that is not valid is refused instead of replaced.
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let (mut input, room) = (BufReader::new(decoded), Arc::new(Semaphore::new(READ_AHEAD)));
+    let (mut bytes, mut offset) = (Vec::new(), 0);
+    for number in 1.. {
+        bytes.clear();
+        let read = input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes);
+        if read.with_context(|| format!("could not read line {number}"))? == 0 {
+            break;
+        }
+        offset += bytes.len() as u64;
+        let refuse = |fault| Code::Usage.because(format!("line {number} {fault}"));
+        let Some(json) = record(&bytes).map_err(refuse)? else { continue };
+        let _room =
+            runtime.block_on(Arc::clone(&room).acquire_many_owned(json.len().try_into()?))?;
+        let line = Line { number, json: json.to_owned(), offset, _room };
+        lines.blocking_send(Ok(line)).map_err(|_| anyhow!("the enqueue has ended"))?;
+    }
+    Ok(())
+}
+
+/// The line's JSON, `None` if it is blank, or what is wrong with it.
+fn record(line: &[u8]) -> Result<Option<&str>, String> {
+    if line.len() > MAX_LINE || line.trim_ascii().len() > MAX_PAYLOAD {
+        return Err(format!(
+            "is over the limit of {MAX_PAYLOAD} bytes; keep the data elsewhere and pass a reference"
+        ));
+    }
+    let text = str::from_utf8(line).map_err(|_| "is not UTF-8; save the file as UTF-8")?;
+    // Files that were joined end to end keep their byte order marks.
+    let json = text.trim_start_matches('\u{feff}').trim_ascii();
+    if json.is_empty() {
+        return Ok(None);
+    }
+    let Err(error) = serde_json::from_str::<serde_json::Value>(
+        text.trim_start_matches('\u{feff}').trim_ascii_end(),
+    ) else {
+        return Ok(Some(json));
+    };
+    let advice = match () {
+        () if json.contains('\0') => "it looks like UTF-16, so save the file as UTF-8",
+        () if json.contains('\r') => "end each line with LF or CRLF, not CR alone",
+        () => "write one whole value on each line, as `jq -c` does",
+    };
+    // Its own line number is always 1.
+    let fault = error.to_string().replace(" at line 1 column ", " at column ");
+    Err(format!("is not JSON: {fault}; {advice}"))
+}

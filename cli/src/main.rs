@@ -1,0 +1,134 @@
+//! The `winddown` command. docs/command.md is its manual.
+
+mod change;
+mod dashboard;
+mod enqueue;
+mod exit;
+mod fleet;
+mod jobs;
+mod json;
+mod lines;
+mod output;
+#[cfg(unix)]
+mod program;
+mod queues;
+mod store;
+mod table;
+mod text;
+#[cfg(unix)]
+mod work;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::change::Action;
+use crate::output::Output;
+use crate::store::Store;
+
+const AFTER_HELP: &str = "\
+Exit codes:
+  0  done
+  1  failed
+  2  the command or its input is wrong
+  3  there is no such job or worker
+  4  the job's state does not allow the change
+  5  the store did not answer; a later try may work";
+
+/// Inspect and steer a winddown job queue, and run any program as a handler
+#[derive(Parser)]
+#[command(name = "winddown", version, after_help = AFTER_HELP)]
+struct Cli {
+    /// The store: sqlite://FILE, postgres://... or redis://...
+    #[arg(long, global = true, help_heading = "Global options")]
+    #[arg(env = "WINDDOWN_URL", hide_env_values = true, default_value = "sqlite://winddown.db")]
+    url: String,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Store a job, or one for each line of a file, and print the ids
+    Enqueue(enqueue::Enqueue),
+    #[cfg(unix)]
+    Work(work::Work),
+    /// Count the jobs of each queue
+    Stats,
+    /// List jobs, newest first
+    List(jobs::List),
+    /// Show one job, with its history
+    Show(jobs::Show),
+    /// Say why a job, or a queue's jobs, are not running
+    Why(jobs::Why),
+    /// Cancel jobs that have not ended
+    Cancel(change::Targets),
+    /// Give failed or cancelled jobs a full set of attempts
+    ///
+    /// A filter with no --state takes only the failed ones.
+    Retry(change::Targets),
+    /// Make jobs due now, or later, whatever their delay or backoff
+    Reschedule(change::Reschedule),
+    /// Remove jobs that are not running
+    Delete(change::Targets),
+    /// Stop all workers from starting a queue's jobs
+    Pause { queue: String },
+    /// Undo a pause
+    Resume { queue: String },
+    /// Set or show a queue's limits, which hold for all workers together
+    Limit(queues::Limit),
+    /// List the workers, or ask one to stop
+    Workers(fleet::Workers),
+    /// List the periodic jobs
+    Schedules,
+    /// Create the store, or bring it up to date
+    Migrate {
+        /// Print the SQL instead, without connecting
+        #[arg(long)]
+        print: bool,
+    },
+    /// Serve the web dashboard, until SIGINT or SIGTERM
+    Dashboard(dashboard::Dashboard),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    exit::report(run(Cli::parse()))
+}
+
+#[tokio::main]
+async fn run(Cli { url, json, command }: Cli) -> Result<()> {
+    let (store, out) = (&Store::new(url), &mut Output::new(json));
+    match command {
+        Command::Enqueue(enqueue) => enqueue.run(store, out).await,
+        #[cfg(unix)]
+        Command::Work(work) => work.run(store).await,
+        Command::Stats => queues::stats(store, out).await,
+        Command::List(list) => list.run(store, out).await,
+        Command::Show(show) => show.run(store, out).await,
+        Command::Why(why) => why.run(store, out).await,
+        Command::Cancel(targets) => targets.run(Action::Cancel, store, out).await,
+        Command::Retry(targets) => targets.run(Action::Retry, store, out).await,
+        Command::Reschedule(reschedule) => reschedule.run(store, out).await,
+        Command::Delete(targets) => targets.run(Action::Delete, store, out).await,
+        Command::Pause { queue } => queues::pause(&queue, true, store, out).await,
+        Command::Resume { queue } => queues::pause(&queue, false, store, out).await,
+        Command::Limit(limit) => limit.run(store, out).await,
+        Command::Workers(workers) => workers.run(store, out).await,
+        Command::Schedules => fleet::schedules(store, out).await,
+        Command::Migrate { print: false } => store.migrate().await,
+        Command::Migrate { print: true } => out.own_text(&store.migrations()?),
+        Command::Dashboard(dashboard) => dashboard.run(store).await,
+        Command::Completions { shell } => {
+            // Written straight to a closed pipe, the generator would panic.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "winddown", &mut script);
+            out.own_text(&String::from_utf8(script)?)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Values as people read them.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+
+/// Whether a terminal would act on it: control characters, and those that reorder or break lines.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub(crate) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    escaped
+}
+
+/// The start of a text that may be long, for a table's cell.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Such as `1 job` or `2 jobs`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Its two largest units, such as `3h 20m`.
+pub(crate) fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        s @ ..60 => format!("{s}s"),
+        s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
+        s @ ..86_400 => format!("{}h {}m", s / 3600, s % 3600 / 60),
+        s => format!("{}d {}h", s / 86_400, s % 86_400 / 3600),
+    }
+}
+
+/// Such as `5m 2s ago` or `in 3s`, by this host's clock.
+pub(crate) fn relative(time: SystemTime) -> String {
+    match time.elapsed() {
+        Ok(elapsed) => format!("{} ago", span(elapsed)),
+        Err(ahead) => format!("in {}", span(ahead.duration())),
+    }
+}
+
+/// RFC 3339 in UTC, to the millisecond.
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    format!("{:.3}", Timestamp::try_from(time).unwrap_or(Timestamp::MAX))
+}
+
+pub(crate) fn moment(time: SystemTime) -> String {
+    format!("{} ({})", timestamp(time), relative(time))
+}
+
+pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

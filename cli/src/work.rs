@@ -1,0 +1,81 @@
+//! `work`: a worker whose handler is a program.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use winddown::{Event, Events, Fate, Worker, WorkerBuilder};
+
+use crate::exit::Code;
+use crate::output::start_log;
+use crate::program::Program;
+use crate::store::Store;
+
+/// Run a program once for each job of a kind, until SIGINT or SIGTERM
+///
+/// The program gets the job's JSON on standard input, and WINDDOWN_JOB_ID and WINDDOWN_ATTEMPT in
+/// its environment. Exit 0 completes the job, with standard output as its output. Any other end
+/// fails the attempt, with the end of standard error. A job that a stop cuts short goes back to the
+/// queue with no attempt used.
+#[derive(Args)]
+#[allow(clippy::doc_markdown, reason = "this is the text of --help")]
+pub(crate) struct Work {
+    /// The kind of job to run
+    kind: String,
+    /// The queue to work; may be repeated
+    #[arg(long = "queue", value_name = "Q", default_value = "default")]
+    queues: Vec<String>,
+    /// How many programs run at once, in each queue
+    #[arg(long, value_name = "N", default_value = "1")]
+    concurrency: usize,
+    /// How long running programs may go on once a stop begins; then they get SIGTERM [default: 6s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    soft_stop_timeout: Option<Duration>,
+    /// How long a program has between SIGTERM and SIGKILL [default: 1s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    hard_stop_timeout: Option<Duration>,
+    /// How long this worker may go unheard before its jobs are given to others [default: 15s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    lease: Option<Duration>,
+    /// The program and its arguments, which are passed as they are, with no shell
+    #[arg(value_name = "PROGRAM", last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Work {
+    pub(crate) async fn run(mut self, store: &Store) -> Result<()> {
+        let name = self.command.remove(0);
+        // Otherwise a mistyped name would use up an attempt of every job in the queue.
+        which::which(&name).map_err(|_| {
+            let advice = "check its name, that it is executable, and that it is in PATH or has a path such as ./run";
+            Code::Usage.because(format!("cannot run {name:?}; {advice}"))
+        })?;
+        let program = Arc::new(Program { name, args: self.command });
+
+        start_log();
+        let worker = Worker::builder(store.open_or_create().await?)
+            .handle_raw(self.kind, move |args, ctx| Arc::clone(&program).run(args, ctx));
+        let worker = self.queues.iter().fold(worker, |worker, q| worker.queue(q, self.concurrency));
+        let worker =
+            self.soft_stop_timeout.into_iter().fold(worker, WorkerBuilder::soft_stop_timeout);
+        let worker =
+            self.hard_stop_timeout.into_iter().fold(worker, WorkerBuilder::hard_stop_timeout);
+        let worker = self.lease.into_iter().fold(worker, WorkerBuilder::lease).build()?;
+
+        // On a thread of its own, since a full pipe blocks whoever logs.
+        let (events, runtime) = (worker.events(), tokio::runtime::Handle::current());
+        std::thread::Builder::new().spawn(move || runtime.block_on(log(events)))?;
+        worker.run_and_exit().await
+    }
+}
+
+/// The library logs what goes wrong. At a terminal, people also want to see what goes right.
+async fn log(mut events: Events) {
+    while let Some(event) = events.next().await {
+        if let Event::Ended { id, fate: Fate::Completed, saved: true, .. } = event {
+            tracing::info!(%id, "job completed");
+        }
+    }
+}

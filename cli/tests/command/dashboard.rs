@@ -1,0 +1,63 @@
+//! That `dashboard` passes its flags on. The pages are tested in their own crate.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use rustix::process::Signal;
+
+use crate::support::{Process, Queue, run, until};
+
+const TOKEN: &str = "0123456789abcdef";
+
+on_every_backend![it_serves_loopback_until_it_is_stopped];
+
+fn serve(queue: &Queue, flags: &str) -> (Process, String) {
+    let server = queue.start(&mut queue.command(&format!("dashboard --listen 127.0.0.1:0{flags}")));
+    let address = || Some(queue.read("log").split_once("http://")?.1.split_once("/\n")?.0.into());
+    (server, until("the address", address))
+}
+
+fn request(address: &str, line: &str, headers: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    let request = format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
+}
+
+fn cancel(address: &str, id: &str, more: &str) -> String {
+    let own = format!("Host: {address}\r\nOrigin: http://{address}\r\nContent-Length: 0{more}");
+    request(address, &format!("POST /jobs/{id}/cancel"), &own)
+}
+
+fn it_serves_loopback_until_it_is_stopped(queue: &Queue) {
+    let id = queue.ok("enqueue k");
+    let (mut server, address) = serve(queue, "");
+    assert!(request(&address, "GET /jobs", "Host: localhost").contains(&id));
+    assert!(request(&address, "GET /jobs", "Host: other.example").starts_with("HTTP/1.1 403"));
+    let reply = cancel(&address, &id, "");
+    assert_eq!(queue.job(&id)["state"], "cancelled", "{reply}");
+    server.signal(Signal::INT);
+    assert_eq!(server.exit_code(), Some(0));
+}
+
+#[test]
+fn a_token_and_read_only_are_enforced() {
+    let queue = Queue::sqlite();
+    let id = queue.ok("enqueue k");
+    let (_server, address) = serve(&queue, &format!(" --read-only --token {TOKEN}"));
+    assert!(request(&address, "GET /jobs", "Host: localhost").starts_with("HTTP/1.1 401"));
+    let bearer = format!("\r\nAuthorization: Bearer {TOKEN}");
+    assert!(request(&address, "GET /jobs", &format!("Host: localhost{bearer}")).contains(&id));
+    assert!(cancel(&address, &id, &bearer).starts_with("HTTP/1.1 403"));
+    assert_eq!(queue.job(&id)["state"], "ready");
+}
+
+#[test]
+fn a_missing_store_or_a_short_token_is_refused() {
+    let queue = Queue::sqlite();
+    queue.run("dashboard --listen 127.0.0.1:0").fails(1, "has no winddown store");
+    queue.ok("migrate");
+    let mut short = queue.command("dashboard --listen 127.0.0.1:0");
+    run(short.env("WINDDOWN_DASHBOARD_TOKEN", "short")).fails(2, "at least 16");
+}

@@ -1,0 +1,29 @@
+//! The command, run as a process against real stores.
+
+#![cfg(unix)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
+
+/// Makes a test of each function for each backend.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {
+        on_every_backend!(@ sqlite: $($test)*);
+        on_every_backend!(@ postgres: $($test)*);
+        on_every_backend!(@ redis: $($test)*);
+    };
+    (@ $backend:ident: $($test:ident)*) => {
+        mod $backend {$(
+            #[test]
+            fn $test() {
+                super::$test(&crate::support::Queue::$backend());
+            }
+        )*}
+    };
+}
+
+mod dashboard;
+mod enqueue;
+mod managing;
+mod printing;
+mod programs;
+mod stopping;
+mod support;

@@ -1,0 +1,134 @@
+//! Looking at a store and steering it.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use winddown::sqlite::rusqlite::Connection;
+use winddown::{JobId, JobSpec, Timing};
+
+use crate::support::{Queue, run, until};
+
+on_every_backend![
+    reading_creates_no_store,
+    jobs_are_changed_by_id,
+    jobs_are_changed_by_filter,
+    a_stuck_queue_is_explained_and_freed,
+];
+
+fn reading_creates_no_store(queue: &Queue) {
+    let id = JobId::generate();
+    let (show, cancel) = (format!("show {id}"), format!("cancel {id}"));
+    for line in
+        ["stats", "list", &show, "why q", "workers", "schedules", "limit q", &cancel, "stats"]
+    {
+        queue.run(line).fails(1, "has no winddown store");
+    }
+    assert!(!queue.path("jobs.db").exists());
+    queue.ok("migrate");
+    assert_eq!(queue.json("stats")["queues"], json!({}));
+    queue.run(&show).fails(3, "not in the store");
+    queue.run(&format!("why {id}")).fails(3, "not in the store");
+
+    queue.with_client(async |client| {
+        let hourly = Timing::every(Duration::from_secs(3600));
+        client.schedule("sync", hourly, JobSpec::raw("k", "[1]")).await.unwrap();
+    });
+    assert_eq!(queue.json("schedules")[0]["args"], json!([1]));
+    assert!(queue.ok("schedules").contains("sync  every 3600s"));
+}
+
+fn jobs_are_changed_by_id(queue: &Queue) {
+    let (id, missing) = (queue.ok("enqueue k --delay 1h"), JobId::generate());
+    queue.run(&format!("retry {id}")).fails(4, "is scheduled");
+    assert_eq!(queue.ok(&format!("delete {id} --dry-run")), id);
+    queue.ok(&format!("reschedule {id}"));
+    queue.reaches(&id, "ready");
+
+    let ran = queue.run(&format!("cancel {missing} {id}")).fails(3, "1 job cancelled");
+    assert_eq!(ran.out.trim(), id);
+    assert_eq!(queue.json(&format!("retry {id}")), json!([id]));
+    queue.ok(&format!("delete {id}"));
+    queue.run(&format!("show {id}")).fails(3, &id);
+}
+
+fn jobs_are_changed_by_filter(queue: &Queue) {
+    // The parent is more than one batch away from its last dependant.
+    let parent = queue.ok("enqueue k --queue q");
+    queue.write("jobs", "1\n".repeat(1010));
+    queue.ok(&format!("enqueue k --queue q --from jobs --after {parent}"));
+    let other = queue.ok("enqueue other");
+    let changed = |line| queue.ok(line).lines().count();
+    let count = |state| queue.json("stats")["queues"]["q"][state].clone();
+
+    queue.run("delete").fails(2, "name the jobs");
+    queue.run("delete --state running").fails(2, "can be deleted");
+    queue.run(&format!("delete {other} --queue q")).fails(2, "cannot be used with");
+    assert_eq!((changed("cancel --queue q --dry-run"), count("waiting")), (1011, json!(1010)));
+    assert_eq!((changed("cancel --queue q"), count("cancelled")), (1011, json!(1011)));
+    assert_eq!(changed("retry --all"), 0);
+    assert_eq!((changed("retry --state cancelled"), count("waiting")), (1011, json!(1010)));
+
+    assert!(queue.run("list --state waiting,ready --limit 2").err.contains("--before"));
+    assert_eq!(queue.json("list --queue q --state ready")[0]["id"], parent);
+    assert_eq!(changed("delete --kind k"), 1011);
+    assert_eq!(queue.json("list").as_array().unwrap().len(), 1);
+}
+
+fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
+    let codes = |subject: &str| -> Value {
+        let reasons = queue.json(&format!("why {subject}"));
+        reasons.as_array().unwrap().iter().map(|reason| reason["code"].clone()).collect()
+    };
+    let (first, second) = (queue.ok("enqueue k"), queue.ok("enqueue k"));
+    assert_eq!(queue.ok("pause default"), "default: paused");
+    assert_eq!(codes("default"), json!(["paused", "no_worker"]));
+    let settings =
+        json!({"paused": true, "concurrency": 1, "rate": {"jobs": 9, "period_ms": 60_000}});
+    assert_eq!(queue.json("limit default --concurrency 1 --rate 9/m"), settings);
+    assert_eq!(queue.json("stats")["settings"]["default"], settings);
+    queue.ok("limit default --rate none");
+    assert_eq!(queue.ok("resume default"), "default: concurrency 1");
+
+    let mut worker = queue.worker("--concurrency 2 --soft-stop-timeout 0s", "exec sleep 600");
+    queue.reaches(&first, "running");
+    assert!(queue.ok(&format!("why {second}")).ends_with(&format!("limit of 1; held by {first}")));
+    queue.ok("limit default --concurrency none");
+    queue.reaches(&second, "running");
+
+    let listed =
+        until("two jobs", || Some(queue.json("workers")[0].clone()).filter(|w| w["jobs"] == 2));
+    assert_eq!([&listed["pid"], &listed["kinds"]], [&json!(worker.0.id()), &json!(["k"])]);
+    let stop = format!("workers --stop {}", listed["id"].as_str().unwrap());
+    queue.ok(&stop);
+    assert_eq!(worker.exit_code(), Some(0));
+    queue.run(&stop).fails(3, "no live worker");
+}
+
+#[test]
+fn the_url_comes_from_the_flag_the_environment_or_the_default() {
+    let queue = Queue::sqlite();
+    queue.ok("--url sqlite://flag.db migrate");
+    run(queue.command("migrate").env_remove("WINDDOWN_URL")).ok();
+    let made = ["flag.db", "winddown.db", "jobs.db"].map(|name| queue.path(name).exists());
+    assert_eq!(made, [true, true, false]);
+    let help = run(queue.command("--help").env("WINDDOWN_URL", "sqlite://hunter2.db")).ok();
+    assert!(help.contains("WINDDOWN_URL") && !help.contains("hunter2"));
+}
+
+#[test]
+fn the_printed_sql_makes_a_store_in_a_database_that_reading_left_alone() {
+    let queue = Queue::sqlite();
+    let sql = queue.ok("migrate --print");
+    assert!(!queue.path("jobs.db").exists());
+    let database = Connection::open(queue.path("jobs.db")).unwrap();
+    database.execute_batch("CREATE TABLE users (name TEXT)").unwrap();
+    let before = std::fs::read(queue.path("jobs.db")).unwrap();
+    queue.run("stats").fails(1, "has no winddown store");
+    assert_eq!(std::fs::read(queue.path("jobs.db")).unwrap(), before);
+    database.execute_batch(&sql).unwrap();
+    queue.ok("stats");
+
+    let sql = queue.ok(&format!("migrate --print --url {}&schema=jobs", Queue::postgres().url));
+    assert!(sql.ends_with(winddown::postgres::migrations("jobs").unwrap().concat().trim_end()));
+    Queue::redis().run("migrate --print").fails(2, "only SQLite and PostgreSQL");
+}

@@ -1,0 +1,62 @@
+//! What reaches a terminal or a pipe.
+
+use std::io::pipe;
+
+use crate::support::{Queue, run, until};
+
+#[test]
+fn no_control_character_from_a_job_is_printed() {
+    let queue = Queue::sqlite();
+    let args = "{\r\n\t\"a\": \"\u{9b}31m \u{7f} \u{202e} \\u001b\"}";
+    let id = run(queue.command("enqueue k --max-attempts 1 --key \u{202e}").arg(args)).ok();
+    let _worker = queue.worker("", r"cat >&2; printf '\033]0;title\007' >&2; exit 1");
+    let job = queue.reaches(&id, "failed");
+    assert_eq!(job["args"], serde_json::from_str::<serde_json::Value>(args).unwrap());
+
+    let mut printed =
+        until("the log", || Some(queue.read("log")).filter(|log| log.contains("title")));
+    for line in ["list".to_owned(), format!("show {id}"), format!("why {id}")] {
+        for text in [queue.ok(&line), queue.ok(&format!("{line} --json"))] {
+            assert!(text.contains("title"), "{text}");
+            printed += &text;
+        }
+    }
+    let is_unsafe = |c: char| c == '\u{202e}' || c.is_control() && c != '\n';
+    assert!(!printed.contains(is_unsafe), "{printed:?}");
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_cuts_no_change_short() {
+    let queue = Queue::sqlite();
+    queue.write("jobs", "1\n".repeat(2500));
+    let (reader, closed) = pipe().unwrap();
+    drop(reader);
+    let unread = |line| run(queue.command(line).stdout(closed.try_clone().unwrap()));
+    for line in ["enqueue k --from jobs", "list --all", "list --json", "stats", "completions zsh"] {
+        let ran = unread(line);
+        assert_eq!((ran.code, ran.err.as_str()), (0, ""), "{line}");
+    }
+    unread("cancel --all").ok();
+    assert_eq!(queue.json("stats")["queues"]["default"]["cancelled"], 2500);
+}
+
+#[test]
+fn columns_line_up_by_their_width_on_screen() {
+    let queue = Queue::sqlite();
+    queue.ok("enqueue k --queue 日本語の列 --delay 1h");
+    queue.ok("enqueue k --queue mail --delay 1h");
+    let table = queue.ok("stats");
+    let starts =
+        ["QUEUE       WAITING  SCHEDULED", "mail        0        1", "日本語の列  0        1"];
+    assert_eq!(table.lines().count(), 3);
+    assert!(table.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{table}");
+}
+
+#[test]
+fn completions_need_no_store() {
+    let queue = Queue::sqlite();
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(queue.ok(&format!("completions {shell}")).contains("soft-stop-timeout"));
+    }
+    assert!(!queue.path("jobs.db").exists());
+}

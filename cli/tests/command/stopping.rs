@@ -1,0 +1,97 @@
+//! The stop promises, for programs.
+
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Signal, getpgid, kill_process_group};
+
+use crate::support::{Queue, tally, until, until_gone};
+
+/// Neither it nor its child heeds SIGTERM.
+const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $$ $! >pids; wait";
+
+on_every_backend![
+    a_stop_costs_no_attempt_and_leaves_no_process,
+    ctrl_c_lets_the_program_finish,
+    a_killed_worker_leaves_no_process_and_its_job_comes_back,
+    a_cancel_ends_the_program,
+];
+
+fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
+    let id = queue.ok("enqueue k --max-attempts 1");
+    let mut worker = queue.worker("--soft-stop-timeout 100ms --hard-stop-timeout 100ms", STUBBORN);
+    let pids = queue.pids();
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.exit_code(), Some(0));
+    until_gone(&pids);
+    let job = queue.job(&id);
+    assert_eq!((job["state"].as_str(), tally(&job)), (Some("ready"), [0, 1, 0]));
+    assert!(queue.read("log").contains(&format!("1 interrupted: k {id}")));
+
+    let _next = queue.worker("", "echo $WINDDOWN_ATTEMPT");
+    assert_eq!(queue.reaches(&id, "completed")["output"], 1);
+}
+
+fn ctrl_c_lets_the_program_finish(queue: &Queue) {
+    let (id, next) = (queue.ok("enqueue k"), queue.ok("enqueue k"));
+    let mut command = queue.command("work k --soft-stop-timeout 10m -- sh -c");
+    command.arg("echo $$ >pids; until [ -e go ]; do sleep 0.05; done; echo true");
+    let mut worker = queue.start(command.process_group(0));
+    queue.pids();
+    // A terminal signals the whole foreground group.
+    kill_process_group(worker.pid(), Signal::INT).unwrap();
+    until("the stop", || (queue.json("workers")[0]["phase"] == "draining").then_some(()));
+    queue.write("go", "");
+    assert_eq!(worker.exit_code(), Some(0));
+    assert_eq!(queue.job(&id)["output"], true);
+    assert_eq!(queue.job(&next)["state"], "ready");
+}
+
+fn a_killed_worker_leaves_no_process_and_its_job_comes_back(queue: &Queue) {
+    let id = queue.ok("enqueue k --max-attempts 1");
+    let worker = queue.worker("--lease 5s", STUBBORN);
+    let pids = queue.pids();
+    drop(worker);
+    until_gone(&pids);
+    let _next = queue.worker("", "true");
+    assert_eq!(tally(&queue.reaches(&id, "completed")), [1, 0, 1]);
+}
+
+fn a_cancel_ends_the_program(queue: &Queue) {
+    let id = queue.ok("enqueue k");
+    let _worker = queue.worker("--hard-stop-timeout 100ms", STUBBORN);
+    let pids = queue.pids();
+    queue.run(&format!("delete {id}")).fails(4, "is running");
+    queue.ok(&format!("cancel {id}"));
+    queue.reaches(&id, "cancelled");
+    until_gone(&pids);
+}
+
+#[test]
+fn a_platform_that_signals_every_process_interrupts_the_job_however_the_program_exits() {
+    for trap in ["-", "'exit 1'", "'exit 0'"] {
+        let queue = Queue::sqlite();
+        let id = queue.ok("enqueue k --max-attempts 1");
+        let script = format!("trap {trap} TERM; sleep 600 & echo $$ >pids; wait");
+        let mut worker = queue.worker("--soft-stop-timeout 10m", &script);
+        let group = getpgid(Some(queue.pids()[0])).unwrap();
+        worker.signal(Signal::TERM);
+        until("the stop", || (queue.json("workers")[0]["phase"] == "draining").then_some(()));
+        kill_process_group(group, Signal::TERM).unwrap();
+        assert_eq!(worker.exit_code(), Some(0));
+        assert_eq!(tally(&queue.job(&id)), [0, 1, 0], "trap {trap}");
+    }
+}
+
+#[test]
+fn a_program_that_makes_its_own_group_is_followed() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let queue = Queue::sqlite();
+        queue.ok("enqueue k");
+        let line = "work k --soft-stop-timeout 0s --hard-stop-timeout 100ms -- timeout 600 sh -c";
+        // Its input comes only once its guard knows of it.
+        let worker = queue.start(queue.command(line).arg(format!("cat; {STUBBORN}")));
+        let pids = queue.pids();
+        worker.signal(signal);
+        until_gone(&pids);
+    }
+}
