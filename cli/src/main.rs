@@ -40,7 +40,7 @@ Exit codes:
 #[derive(Parser)]
 #[command(name = "winddown", version, after_help = AFTER_HELP)]
 struct Cli {
-    /// The store: sqlite://FILE, postgres://... or redis://...
+    #[arg(help = "The store: sqlite://FILE, postgres://... or redis://...")]
     #[arg(long, global = true, help_heading = "Global options")]
     #[arg(env = "WINDDOWN_URL", hide_env_values = true, default_value = "sqlite://winddown.db")]
     url: String,
