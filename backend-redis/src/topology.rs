@@ -26,15 +26,15 @@ pub(crate) struct Server {
     /// The start of every key and channel.
     pub(crate) base: String,
     tls: Option<TlsConnector>,
-    /// The Cluster nodes that last had the store's slot, for when those in the URL are gone.
-    shard: Mutex<Vec<Address>>,
+    /// The Cluster's nodes as last seen, for when those in the URL are gone.
+    known: Mutex<Vec<Address>>,
 }
 
 impl Server {
     pub(crate) async fn new(settings: Settings) -> Result<Self> {
         settings.check()?;
         let tls = if settings.tls { Some(crate::tls::connector(&settings).await?) } else { None };
-        Ok(Self { base: settings.base(), settings, tls, shard: Mutex::default() })
+        Ok(Self { base: settings.base(), settings, tls, known: Mutex::default() })
     }
 
     /// Gives `work` the connect timeout.
@@ -57,7 +57,7 @@ impl Server {
         listener: Option<&Listener>,
     ) -> Result<Connection> {
         let mut nodes = self.settings.addresses();
-        for node in self.shard.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for node in self.known.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             if !nodes.contains(node) {
                 nodes.push(node.clone());
             }
@@ -142,24 +142,28 @@ impl Server {
         expect_mode(&connection, "cluster").await?;
         let slot: i64 = connection.query(cmd("CLUSTER").arg("KEYSLOT").arg(&self.base)).await?;
         let ranges: Vec<Vec<Value>> = connection.query(cmd("CLUSTER").arg("SLOTS")).await?;
-        let shard = ranges.iter().find_map(|range| match &range[..] {
-            [Value::Int(first), Value::Int(last), members @ ..]
-                if (*first..=*last).contains(&slot) =>
-            {
-                members
-                    .iter()
-                    .map(|member| member_address(member, node))
-                    .collect::<Option<Vec<_>>>()
+        let (mut primary, mut known) = (None, Vec::new());
+        for range in &ranges {
+            let [Value::Int(first), Value::Int(last), members @ ..] = &range[..] else { continue };
+            let mut members = members.iter().map(|member| member_address(member, node)).peekable();
+            if (*first..=*last).contains(&slot) {
+                primary = members.peek().cloned().flatten();
             }
-            _ => None,
-        });
-        let Some(shard @ [primary, ..]) = shard.as_deref() else {
+            // Every node, and not just this slot's: a replica is left out of the reply until gossip
+            // says that it has caught up, and may then be the only one of its shard to survive.
+            for member in members.flatten() {
+                if !known.contains(&member) {
+                    known.push(member);
+                }
+            }
+        }
+        let Some(primary) = primary else {
             let message =
                 format!("the Redis Cluster at {node} has no node for slot {slot} just now");
             return Err(Error::unavailable(message, "the slot is not served"));
         };
-        *self.shard.lock().unwrap_or_else(PoisonError::into_inner) = shard.to_vec();
-        Ok(primary.clone())
+        *self.known.lock().unwrap_or_else(PoisonError::into_inner) = known;
+        Ok(primary)
     }
 }
 

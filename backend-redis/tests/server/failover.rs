@@ -143,7 +143,7 @@ async fn a_store_leaves_a_replaced_primary_that_still_takes_writes() -> Result<(
     Ok(())
 }
 
-/// Primaries that share the slots evenly, and then as many replicas as asked for.
+/// Primaries that share the slots evenly, and then as many nodes for `replicate` as asked for.
 async fn cluster(primaries: usize, replicas: usize) -> Result<Vec<Redis>> {
     let settings = [
         "cluster-node-timeout 1500",
@@ -164,19 +164,27 @@ async fn cluster(primaries: usize, replicas: usize) -> Result<Vec<Redis>> {
             tell(node, &format!("CLUSTER MEET 127.0.0.1 {} {bus}", port(other)))?;
         }
     }
-    for (primary, replica) in nodes.iter().zip(&nodes[primaries..]) {
+    for node in &nodes {
+        until_it_says(node, "CLUSTER INFO", "cluster_state:ok").await?;
+    }
+    Ok(nodes)
+}
+
+/// Makes the second half of the nodes replicas of the first.
+async fn replicate(nodes: &[Redis]) -> Result<()> {
+    let replicas = nodes.len() / 2;
+    for (primary, replica) in nodes.iter().zip(&nodes[replicas..]) {
         let id: String = ask(primary, "CLUSTER MYID")?;
         until_it_says(replica, "CLUSTER NODES", &id).await?;
         tell(replica, &format!("CLUSTER REPLICATE {id}"))?;
     }
-    for node in &nodes {
-        until_it_says(node, "CLUSTER INFO", "cluster_state:ok").await?;
+    for node in nodes {
         let known = async || {
             Ok(ask::<String>(node, "CLUSTER NODES")?.matches("slave ").count() == replicas)
         };
         until("every replica is known", known).await?;
     }
-    Ok(nodes)
+    Ok(())
 }
 
 /// The slot of the default prefix, and which of the primaries has it.
@@ -188,19 +196,21 @@ fn home(nodes: &[Redis]) -> Result<(u16, usize)> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn work_resumes_after_a_cluster_failover() -> Result<()> {
     let nodes = cluster(3, 3).await?;
+    // The URL names only the node that will die, which has no replica yet.
+    let (_, owner) = home(&nodes)?;
+    let url = format!("redis+cluster://winddown:s3cret@{}", hosts([&nodes[owner]]));
+    let early = RedisStore::connect(&url).await?;
+    replicate(&nodes).await?;
     for prefix in ODD_PREFIXES {
         let builder = RedisStore::builder(&nodes[4].url()).cluster().prefix(*prefix);
         let store = builder.connect().await.with_context(|| format!("{prefix:?}"))?;
         exercise(&store).await?;
     }
 
-    // The URL names only the node that will die.
-    let (_, owner) = home(&nodes)?;
-    let url = format!("redis+cluster://winddown:s3cret@{}", hosts([&nodes[owner]]));
     let store = RedisStore::connect(&url).await?;
-    fail_over(store.clone(), &nodes[owner], &nodes[owner + 3]).await?;
+    fail_over(store, &nodes[owner], &nodes[owner + 3]).await?;
 
-    let client = Client::new(store);
+    let client = Client::new(early);
     let _worker = worker_that_needs_waking(&client).await?;
     run_some(&client).await
 }
