@@ -74,7 +74,8 @@ pub(crate) struct Reschedule {
 
 impl Reschedule {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
-        let time = SystemTime::now().checked_add(self.delay);
+        // Only the store's clock judges due times.
+        let time = store.open().await?.now().await?.checked_add(self.delay);
         let time = time.ok_or_else(|| Code::Usage.because("the delay is too long"))?;
         self.targets.run(Action::Reschedule(time), store, out).await
     }

@@ -34,7 +34,8 @@ Exit codes:
   2  the command or its input is wrong
   3  there is no such job or worker
   4  the job's state does not allow the change
-  5  the store did not answer; a later try may work";
+  5  the store did not answer; a later try may work
+`work` ends as any worker does: 2 then means that some results could not be saved.";
 
 /// Inspect and steer a winddown job queue, and run any program as a handler
 #[derive(Parser)]

@@ -84,19 +84,24 @@ impl Database {
         let ours = "datname = current_database() AND pid <> pg_backend_pid()";
         self.count(&format!("pg_stat_activity WHERE {ours} AND {condition}")).await
     }
-
-    #[tokio::main(flavor = "current_thread")]
-    async fn remove(&self) -> Result<()> {
-        execute(&Postgres::shared_url()?, &format!("DROP DATABASE {} (FORCE)", self.name)).await
-    }
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        // On a thread of its own, because this one is driving a runtime.
-        if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(|| self.remove()).join()) {
-            eprintln!("could not drop the database {}: {error:#}", self.name);
+        #[tokio::main(flavor = "current_thread")]
+        async fn remove(name: &str) -> Result<()> {
+            execute(&Postgres::shared_url()?, &format!("DROP DATABASE {name} (FORCE)")).await
         }
+        // On a thread of its own, because this one is driving a runtime.
+        let (name, (working, ended)) = (self.name.clone(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if let Err(error) = remove(&name) {
+                eprintln!("could not drop the database {name}: {error:#}");
+            }
+            drop(working);
+        });
+        // The server waits for any connection that is half open, which may be that runtime's.
+        _ = ended.recv_timeout(Duration::from_secs(2));
     }
 }
 

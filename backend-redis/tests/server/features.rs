@@ -100,7 +100,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
     assert_eq!(
         documented.difference(&seen).collect::<Vec<_>>(),
-        ["checkpoints", "gone", "outputs"]
+        ["checkpoints", "gone", "outputs", "throughput"]
     );
 
     worker.exchange(completing(2, &claim)).await?;

@@ -25,7 +25,12 @@ fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
     until_gone(&pids);
     let job = queue.job(&id);
     assert_eq!((job["state"].as_str(), tally(&job)), (Some("ready"), [0, 1, 0]));
-    assert!(queue.read("log").contains(&format!("1 interrupted: k {id}")));
+    // A run that the runtime is slow to drop is abandoned, which costs its job no more.
+    let log = queue.read("log");
+    assert!(
+        ["interrupted", "abandoned"].iter().any(|fate| log.contains(&format!("1 {fate}: k {id}"))),
+        "{log}"
+    );
 
     let _next = queue.worker("", "echo $WINDDOWN_ATTEMPT");
     assert_eq!(queue.reaches(&id, "completed")["output"], 1);

@@ -26,7 +26,10 @@ pub(crate) struct Ran {
 impl Queue {
     pub(crate) fn sqlite() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { url: format!("sqlite://{}/jobs.db", folder.path().display()), folder }
+        Self {
+            url: format!("sqlite://{}/jobs.db?synchronous=normal", folder.path().display()),
+            folder,
+        }
     }
 
     pub(crate) fn postgres() -> Self {

@@ -108,7 +108,9 @@ async fn fill(site: &Site) -> Result<(JobId, Vec<Box<dyn WorkerStore>>)> {
     let done = client.enqueue_many((0..146).map(|_| Export::new())).await?;
     let worker = Worker::builder(client.clone()).handle(async |_: Export, _| anyhow::Ok(()));
     let worker = worker.build()?.start().await?;
-    client.wait(done[145].id()).await?;
+    for job in &done {
+        client.wait(job.id()).await?;
+    }
     worker.stop().await;
 
     let mail = |n| {

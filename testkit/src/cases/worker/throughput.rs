@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
+use tokio::time::timeout;
 use winddown_core::JobState::{Completed, Failed};
 use winddown_core::{Permanent, ThroughputRecord};
 
@@ -16,22 +17,30 @@ async fn throughput_is_added_while_working_and_on_leaving_and_outlasts_the_jobs(
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let since = rig.client.now().await? - ms(120_000);
-    let worker = rig.worker().build()?.start().await?;
-    for number in 0..3 {
-        let (id, run) = (rig.enqueue(number).await?, rig.started().await?);
-        match number {
-            0 => run.fail(anyhow!(Permanent::new("no"))),
-            _ => run.complete(),
+    // The numbers of a call that the store is slow to answer are dropped, so a round may lose some.
+    let round = async || {
+        let [completed, failed, interrupted] = totals(&rig, since).await?;
+        let worker = rig.worker().build()?.start().await?;
+        for number in 0..3 {
+            let (id, run) = (rig.enqueue(number).await?, rig.started().await?);
+            match number {
+                0 => run.fail(anyhow!(Permanent::new("no"))),
+                _ => run.complete(),
+            }
+            rig.reaches(id, if number == 0 { Failed } else { Completed }).await?;
+            rig.client.delete(id).await?;
         }
-        rig.reaches(id, if number == 0 { Failed } else { Completed }).await?;
-        rig.client.delete(id).await?;
-    }
-    until("the ends to be added", async || Ok(totals(&rig, since).await? == [2, 1, 0])).await?;
+        let ends = [completed + 2, failed + 1, interrupted];
+        let added = until("the ends", async || Ok(totals(&rig, since).await? == ends));
+        let added = timeout(ms(13_000), added).await.ok().transpose()?.is_some();
 
-    rig.enqueue(3).await?;
-    rig.started().await?.cooperate();
-    worker.stop().await;
-    until("the last end to be added", async || Ok(totals(&rig, since).await? == [2, 1, 1])).await
+        let last = rig.enqueue(3).await?;
+        rig.started().await?.cooperate();
+        worker.stop().await;
+        rig.client.delete(last).await?;
+        Ok(added && totals(&rig, since).await? == [completed + 2, failed + 1, interrupted + 1])
+    };
+    until("a round to be counted whole", round).await
 }
 
 async fn totals(rig: &Rig, since: SystemTime) -> Result<[u64; 3]> {

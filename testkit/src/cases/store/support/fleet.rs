@@ -67,11 +67,17 @@ impl Worker {
         let (mut all, mut held) = (Vec::new(), Vec::new());
         let rounds = async {
             loop {
-                let reply = self.send(|ask| {
+                let exchange = self.prepare(|ask| {
                     ask.settlements = held.iter().map(|c| finish(c, Completed, keep)).collect();
                     ask.wants = vec![want(QUEUE, BATCH)];
                 });
-                let reply = reply.await?;
+                // As core does: a store may give up waiting behind another worker's long exchange.
+                let reply = loop {
+                    match self.exchange(Arc::clone(&exchange)).await {
+                        Err(winddown_core::Error::Unavailable { .. }) => sleep(ms(20)).await,
+                        reply => break reply?,
+                    }
+                };
                 accepted(&reply.refusals)?;
                 held = claims(&reply);
                 all.extend(ids(&held));
