@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlx::postgres::PgRow;
-use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
+use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
     Claim, ClaimedJob, Count, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule, StoredJob,
     StoredQueue, StoredWorker, Tally, Token, WorkerInfo,
@@ -11,6 +11,7 @@ use winddown_core::store::{
 use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor};
 
 use crate::error::unexpected;
+use crate::resume::Place;
 use crate::uuid::Uuid;
 
 /// Reads a column.
@@ -49,7 +50,7 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         .maybe_options(get(row, "options")?)
         .priority(get(row, "priority")?)
         .state(state)
-        .tally(tally(row)?)
+        .tally(tally(row, row.try_column("attempts").map_err(unexpected)?.ordinal())?)
         .created_at(get(row, "created_at")?)
         .due_at(get(row, "due_at")?)
         .maybe_finished_at(get(row, "finished_at")?)
@@ -123,24 +124,30 @@ pub(crate) fn count(row: &PgRow) -> Result<Count> {
     Ok(Count::builder().queue(get(row, 0)?).state(state(get(row, 1)?)?).jobs(jobs).build())
 }
 
-/// The reply to the exchange that `token` stands for.
-pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<Reply> {
+/// The reply to the exchange that `token` stands for, and the places of the jobs that it claimed.
+pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Place>)> {
     let summary = last(rows)?;
-    let claimed = rows[..rows.len() - 1].iter().map(|row| {
-        Ok(ClaimedJob::builder()
-            .claim(claim(row, token)?)
-            .queue(get(row, "queue")?)
-            .args(get(row, "args")?)
-            .maybe_checkpoint(get(row, "checkpoint")?)
-            .build())
+    // They come in the table's order. Sorting them here spares the server a copy of each.
+    let mut order = Vec::with_capacity(rows.len());
+    for row in &rows[..rows.len() - 1] {
+        let id = get::<Uuid>(row, 0)?.into();
+        let place = Place { priority: get(row, 12)?, due_at: get(row, 13)?, id };
+        order.push((get::<bool>(row, 14)?, place, row));
+    }
+    order.sort_by_key(|(suspect, place, _)| (!suspect, -place.priority, place.due_at, place.id));
+    let claimed = order.iter().map(|(.., row)| {
+        let job = ClaimedJob::builder().claim(claim(row, token)?).queue(get(row, 9)?);
+        Ok(job.args(get(row, 10)?).maybe_checkpoint(get(row, 11)?).build())
     });
+    let claimed = claimed.collect::<Result<_>>()?;
+    let places = order.into_iter().map(|(_, place, _)| place).collect();
     let next_due = get::<Option<i64>>(summary, "next_due")?;
-    Ok(Reply::builder()
+    let reply = Reply::builder()
         .live(get(summary, "live")?)
         .refusals(refusals(summary)?)
-        .claimed(claimed.collect::<Result<_>>()?)
-        .maybe_next_due(next_due.map(duration))
-        .build())
+        .claimed(claimed)
+        .maybe_next_due(next_due.map(duration));
+    Ok((reply.build(), places))
 }
 
 pub(crate) fn refusals(row: &PgRow) -> Result<Refusals> {
@@ -156,24 +163,26 @@ pub(crate) fn orphan(row: &PgRow) -> Result<Orphan> {
         .build())
 }
 
+/// Reads a row's first nine columns. Looking them up by name would cost more than decoding them.
 fn claim(row: &PgRow, token: Token) -> Result<Claim> {
     Ok(Claim::builder()
-        .job(get::<Uuid>(row, "id")?.into())
+        .job(get::<Uuid>(row, 0)?.into())
         .token(token)
-        .claimed_at(get(row, "claimed_at")?)
-        .kind(get(row, "kind")?)
-        .maybe_options(get(row, "options")?)
-        .tally(tally(row)?)
-        .maybe_history(get(row, "history")?)
+        .claimed_at(get(row, 1)?)
+        .kind(get(row, 2)?)
+        .maybe_options(get(row, 3)?)
+        .maybe_history(get(row, 4)?)
+        .tally(tally(row, 5)?)
         .build())
 }
 
-fn tally(row: &PgRow) -> Result<Tally> {
+/// Reads the four columns from `first` on.
+fn tally(row: &PgRow, first: usize) -> Result<Tally> {
     Ok(Tally::builder()
-        .attempts(get(row, "attempts")?)
-        .interruptions(get(row, "interruptions")?)
-        .crashes(get(row, "crashes")?)
-        .crash_streak(get(row, "crash_streak")?)
+        .attempts(get(row, first)?)
+        .interruptions(get(row, first + 1)?)
+        .crashes(get(row, first + 2)?)
+        .crash_streak(get(row, first + 3)?)
         .build())
 }
 

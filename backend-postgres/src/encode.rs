@@ -5,9 +5,10 @@ use std::time::Duration;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::JobState;
 use winddown_core::store::{
-    self, Action, Checkpoint, Due, NewJob, Next, Parents, QueueSetting, Settlement,
+    self, Action, Checkpoint, Due, NewJob, Next, Parents, QueueSetting, Settlement, Want,
 };
 
+use crate::resume::Place;
 use crate::sql::Query;
 use crate::uuid::Uuid;
 
@@ -84,6 +85,17 @@ pub(crate) fn setting(query: Query, setting: QueueSetting) -> Query {
     query.bind(name).bind(amount.map(i64::from)).bind(period)
 }
 
+/// Each want, and the place that its claim goes on after.
+pub(crate) fn wants(query: Query, all: &[Want], starts: &[Option<Place>]) -> Query {
+    query
+        .bind(all.iter().map(|want| want.queue.as_str()).bind_iter())
+        .bind(all.iter().map(|want| limit(want.limit)).bind_iter())
+        .bind(all.iter().map(|want| limit(want.ahead)).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|place| place.priority)).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|place| place.due_at)).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|place| Uuid::from(place.id))).bind_iter())
+}
+
 pub(crate) fn checkpoints(query: Query, all: &[Checkpoint]) -> Query {
     query
         .bind(all.iter().map(|one| Uuid::from(one.job)).bind_iter())
@@ -93,7 +105,30 @@ pub(crate) fn checkpoints(query: Query, all: &[Checkpoint]) -> Query {
         .bind(all.iter().map(|one| one.advanced).bind_iter())
 }
 
-pub(crate) fn settlements(query: Query, all: &[Settlement]) -> Query {
+/// Splits settlements into runs that are alike, as short jobs that were claimed
+/// together mostly do. A run too short to be worth its own statements is split into single ones.
+pub(crate) fn alike(all: &[Settlement]) -> Vec<&[Settlement]> {
+    const SHORTEST: usize = 8;
+    let alike = |a: &Settlement, b: &Settlement| {
+        (a.token, a.tally, a.suspect, &a.next, &a.history)
+            == (b.token, b.tally, b.suspect, &b.next, &b.history)
+    };
+    let size = |run: &[Settlement]| if run.len() < SHORTEST { 1 } else { run.len() };
+    all.chunk_by(alike).flat_map(|run| run.chunks(size(run))).collect()
+}
+
+/// The runs' sizes and ids.
+pub(crate) fn members(query: Query, runs: &[&[Settlement]]) -> Query {
+    query
+        .bind(runs.iter().map(|run| i32::try_from(run.len()).unwrap_or(i32::MAX)).bind_iter())
+        .bind(runs.iter().copied().flatten().map(|one| Uuid::from(one.job)).bind_iter())
+}
+
+pub(crate) fn settlements<'a>(
+    query: Query,
+    all: impl IntoIterator<Item = &'a Settlement>,
+) -> Query {
+    let all: Vec<_> = all.into_iter().collect();
     let next = || all.iter().map(|one| Destination::from(&one.next));
     query
         .bind(all.iter().map(|one| Uuid::from(one.job)).bind_iter())

@@ -27,10 +27,12 @@ pub(crate) struct Enqueued {
 
 /// Plain jobs are inserted all at once. Any others need the slower way, one by one.
 pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
-    if jobs.iter().all(|job| job.unique.is_none() && job.parents.is_none() && job.key.is_none()) {
-        return encode::plain_jobs(statements.enqueue.query(), jobs);
-    }
-    encode::jobs(statements.admit.query(), jobs).bind(owner == Owner::Application)
+    let plain = |job: &NewJob| job.unique.is_none() && job.parents.is_none() && job.key.is_none();
+    let query = match jobs.iter().all(plain) {
+        true => encode::plain_jobs(statements.enqueue.query(), jobs),
+        false => encode::jobs(statements.admit.query(), jobs),
+    };
+    query.bind(owner == Owner::Application)
 }
 
 impl Enqueued {

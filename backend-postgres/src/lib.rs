@@ -23,6 +23,7 @@ mod error;
 mod hints;
 mod listener;
 mod migrate;
+mod resume;
 mod session;
 mod sql;
 mod store;

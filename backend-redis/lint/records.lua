@@ -67,6 +67,7 @@
 ---@class Want
 ---@field queue string
 ---@field limit number
+---@field ahead number
 
 ---@class Settings
 ---@field paused? number

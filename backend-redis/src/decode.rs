@@ -138,6 +138,7 @@ pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     let (live, stale, next_due, hold, joined, records, args, checkpoints) = raw;
+    let checkpoints = checkpoints.into_iter().chain(std::iter::repeat(None));
     let jobs = ids(&joined).zip(records).zip(args).zip(checkpoints);
     let claimed = jobs.map(|(((id, record), args), checkpoint)| {
         let (claim, queue) = claim(worker, id, &hold, &record)?;

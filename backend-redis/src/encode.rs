@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use winddown_core::store::{Checkpoint, Due, NewJob, Next, Settlement, Token, WorkerId, millis};
+use winddown_core::store::{Checkpoint, Due, NewJob, Next, Settlement, Token, millis};
 use winddown_core::{Error, JobId, JobState, Result};
 
 use crate::link::Call;
@@ -74,51 +74,43 @@ fn rules(call: &mut Call, job: &NewJob) {
         .arg(time(parents.and_then(|parents| parents.cancel)));
 }
 
-/// Starts each write's first value: the worker as 36 characters, the job, and the exchange.
-#[derive(Default)]
-struct Head {
-    worker: Option<WorkerId>,
-    bytes: Vec<u8>,
+/// Starts a group of writes' first value: the worker as 36 characters, and the exchange.
+fn head(token: Token) -> Vec<u8> {
+    [token.worker.to_string().as_bytes(), &token.exchange.to_be_bytes()].concat()
 }
 
-impl Head {
-    fn start(&mut self, job: JobId, token: Token) -> &mut Vec<u8> {
-        if self.worker.replace(token.worker) != Some(token.worker) {
-            self.bytes = token.worker.to_string().into_bytes();
-        }
-        self.bytes.truncate(36);
-        self.bytes.extend(job.as_bytes());
-        self.bytes.extend(token.exchange.to_be_bytes());
-        &mut self.bytes
-    }
-}
-
-/// Each is its head, its value, and whether it advanced.
+/// Each is a group of one: its head, its job, its value, and whether it advanced.
 pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Checkpoint]) {
     call.arg(checkpoints.len());
-    let mut head = Head::default();
     for checkpoint in checkpoints {
-        call.arg(&head.start(checkpoint.job, checkpoint.token)[..]);
+        call.arg(head(checkpoint.token)).arg(&checkpoint.job.as_bytes()[..]);
         call.arg(record::optional(checkpoint.value.as_deref())).arg(checkpoint.advanced);
     }
 }
 
-/// Each is its head with the step, the suspect flag, a span and the tally; its history; its output.
+/// Each group is its head with the step, the suspect flag, a span and the tally; its jobs; its
+/// history; and its output. Short jobs that were claimed together mostly end alike.
 pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result<()> {
-    call.arg(settlements.len());
-    let mut head = Head::default();
-    for settlement in settlements {
-        let (step, duration, output) = match &settlement.next {
+    let alike = |a: &Settlement, b: &Settlement| {
+        (a.token, a.tally, a.suspect, &a.next, &a.history)
+            == (b.token, b.tally, b.suspect, &b.next, &b.history)
+    };
+    let groups: Vec<_> = settlements.chunk_by(alike).collect();
+    call.arg(groups.len());
+    for group in groups {
+        let first = &group[0];
+        let (step, duration, output) = match &first.next {
             Next::Requeue => (b'r', Duration::ZERO, None),
             Next::Schedule(delay) => (b's', *delay, None),
             Next::Finish { state, output, keep } => (stage(*state)?, *keep, output.as_deref()),
         };
-        let head = head.start(settlement.job, settlement.token);
-        head.extend([step, settlement.suspect.into()]);
+        let mut head = head(first.token);
+        head.extend([step, first.suspect.into()]);
         head.extend(&span(duration).to_be_bytes()[2..]);
-        head.extend(record::tally(settlement.tally));
-        call.arg(&head[..]);
-        call.arg(record::optional(settlement.history.as_deref())).arg(record::optional(output));
+        head.extend(record::tally(first.tally));
+        let jobs: Vec<_> = group.iter().map(|settlement| *settlement.job.as_bytes()).collect();
+        call.arg(head).arg(jobs.as_flattened());
+        call.arg(record::optional(first.history.as_deref())).arg(record::optional(output));
     }
     Ok(())
 }

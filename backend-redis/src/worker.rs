@@ -69,7 +69,7 @@ impl WorkerStore for RedisWorker {
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
         call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
         for want in wants {
-            call.arg(&want.queue).arg(encode::limit(want.limit));
+            call.arg(&want.queue).arg(encode::limit(want.limit)).arg(encode::limit(want.ahead));
         }
         encode::checkpoints(&mut call, checkpoints);
         encode::settlements(&mut call, settlements)?;

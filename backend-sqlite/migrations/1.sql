@@ -77,6 +77,16 @@ CREATE TABLE winddown_jobs (
     parents       BLOB
 ) STRICT;
 
+-- SQLite writes a row afresh at each change, so long arguments are kept here, and are empty there.
+CREATE TABLE winddown_long_args (
+    seq  INTEGER PRIMARY KEY,
+    args TEXT NOT NULL
+) STRICT;
+
+CREATE TRIGGER winddown_forget_args AFTER DELETE ON winddown_jobs WHEN old.args = '' BEGIN
+    DELETE FROM winddown_long_args WHERE seq = old.seq;
+END;
+
 -- A plain job is in exactly one of these. A claim reads only the lines that its worker can take.
 CREATE INDEX winddown_scheduled ON winddown_jobs (queue, due_at) WHERE state = 'scheduled';
 CREATE INDEX winddown_ready ON winddown_jobs (queue, kind, suspect, priority DESC, due_at)

@@ -183,6 +183,8 @@ pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
         Synchronous::Normal => "NORMAL",
     };
     connection.pragma_update(None, "synchronous", synchronous)?;
+    // Only a new file heeds this. Rows grow as their jobs run, and larger pages split less often.
+    connection.pragma_update(None, "page_size", 8192)?;
     // Otherwise the log never shrinks after a long reader has made it grow.
     connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
     Ok(connection)

@@ -72,6 +72,10 @@ impl<'a> Limits<'a> {
         Ok(Self { connection, queue, paused, concurrency, rate, claimed })
     }
 
+    pub(crate) fn any(&self) -> bool {
+        self.concurrency.is_some() || self.rate.is_some()
+    }
+
     /// How many jobs may be claimed now. Forgets the claims that no longer count against the rate.
     pub(crate) fn room(&self, now: UnixMs) -> Outcome<usize> {
         if self.paused {

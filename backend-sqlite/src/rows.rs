@@ -50,18 +50,19 @@ pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
         .build())
 }
 
-pub(crate) fn claimed_job(row: &Row<'_>) -> Result<ClaimedJob> {
+pub(crate) fn claimed_job(row: &Row<'_>, token: Token) -> Result<ClaimedJob> {
     Ok(ClaimedJob::builder()
-        .claim(claim(row)?)
-        .queue(text(row, 11)?)
-        .args(text(row, 12)?)
-        .maybe_checkpoint(optional_text(row, 13)?)
+        .claim(claim(row, token)?)
+        .queue(text(row, 9)?)
+        .args(text(row, 10)?)
+        .maybe_checkpoint(optional_text(row, 11)?)
         .build())
 }
 
 pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
+    let token = Token { worker: WorkerId::from_bytes(row.get(9)?), exchange: row.get(10)? };
     Ok(Orphan::builder()
-        .claim(claim(row)?)
+        .claim(claim(row, token)?)
         .worker_name(text(row, 11)?)
         .stopping(row.get(12)?)
         .build())
@@ -74,15 +75,15 @@ pub(crate) fn key(row: &Row<'_>, column: usize) -> Result<Option<Key>> {
     Ok(limit.map(|limit| Key::builder().name(name).limit(limit).build()))
 }
 
-fn claim(row: &Row<'_>) -> Result<Claim> {
+fn claim(row: &Row<'_>, token: Token) -> Result<Claim> {
     Ok(Claim::builder()
         .tally(tally(row)?)
         .job(JobId::from_bytes(row.get(4)?))
-        .token(Token { worker: WorkerId::from_bytes(row.get(5)?), exchange: row.get(6)? })
-        .claimed_at(row.get(7)?)
-        .kind(text(row, 8)?)
-        .maybe_options(optional_text(row, 9)?)
-        .maybe_history(optional_text(row, 10)?)
+        .token(token)
+        .claimed_at(row.get(5)?)
+        .kind(text(row, 6)?)
+        .maybe_options(optional_text(row, 7)?)
+        .maybe_history(optional_text(row, 8)?)
         .build())
 }
 

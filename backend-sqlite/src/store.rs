@@ -28,7 +28,8 @@ pub struct SqliteStore {
     /// Opened for the first count, which reads every job and must not hold up the other reads.
     counter: OnceCell<Database>,
     /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
-    turn: Mutex<()>,
+    /// The writer's thread ends each turn, since the caller might not be polled again.
+    turn: Arc<Mutex<()>>,
 }
 
 impl SqliteStore {
@@ -55,7 +56,7 @@ impl SqliteStore {
             enqueued: watch::Sender::new(()),
             reader,
             counter: OnceCell::new(),
-            turn: Mutex::new(()),
+            turn: Arc::default(),
         })
     }
 
@@ -64,16 +65,22 @@ impl SqliteStore {
         &self,
         body: impl FnOnce(&Connection, UnixMs) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.turn.lock().await;
-        self.writer.call(move |connection| write(connection, body)).await
+        let turn = Arc::clone(&self.turn).lock_owned().await;
+        self.writer
+            .call(move |connection| {
+                let _turn = turn;
+                write(connection, body)
+            })
+            .await
     }
 }
 
 #[async_trait]
 impl JobStore for SqliteStore {
     async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let (_turn, enqueued) = (self.turn.lock().await, self.enqueued.clone());
+        let (turn, enqueued) = (Arc::clone(&self.turn).lock_owned().await, self.enqueued.clone());
         let insert = move |connection: &mut _| {
+            let _turn = turn;
             let collisions = write(connection, |connection, now| {
                 Transition::run(connection, now, |transition| transition.enqueue(&new))
             })?;

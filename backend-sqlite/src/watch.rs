@@ -1,7 +1,7 @@
 //! Notices the jobs that other connections add or re-queue. SQLite cannot notify, so this polls.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
@@ -9,7 +9,10 @@ use winddown_core::Result;
 
 use crate::{SqliteBuilder, database};
 
-const INTERVAL: Duration = Duration::from_millis(10);
+/// Each look costs about 0.1 ms, so they are further apart once nothing has changed for a while.
+const BUSY_INTERVAL: Duration = Duration::from_millis(10);
+const IDLE_INTERVAL: Duration = Duration::from_millis(25);
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 /// For changes that add no row, and so would go unnoticed.
 pub(crate) fn wake_workers(connection: &Connection) -> rusqlite::Result<()> {
@@ -38,14 +41,16 @@ fn watch(connection: &Connection, changed: &Weak<Notify>, started: impl Sized) {
         let read = "SELECT wakes, (SELECT max(seq) FROM winddown_jobs) FROM winddown_meta";
         connection.prepare_cached(read).ok()?.query_row([], |row| row.try_into()).ok()
     };
-    let mut last = mark();
+    let (mut last, mut changed_at) = (mark(), Instant::now());
     drop(started);
     loop {
-        std::thread::sleep(INTERVAL);
+        let idle = changed_at.elapsed() > IDLE_AFTER;
+        std::thread::sleep(if idle { IDLE_INTERVAL } else { BUSY_INTERVAL });
         let Some(changed) = changed.upgrade() else { return };
         let mark = mark();
         if std::mem::replace(&mut last, mark) != mark {
             changed.notify_one();
+            changed_at = Instant::now();
         }
     }
 }

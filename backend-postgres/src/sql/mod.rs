@@ -90,5 +90,6 @@ macro_rules! statements {
 statements! {
     admit, change, configure, counts, due_schedules, enqueue, exchange, fire, format, heartbeat,
     job, join, leave, list, now, prune, put_schedule, queues, remove_schedule, request_stop, rescue,
-    schedules, send_hints, settle, settle_in_transaction, workers, add_throughput, throughput
+    schedules, send_hints, settle, settle_apart, settle_in_transaction,
+    workers, add_throughput, throughput
 }

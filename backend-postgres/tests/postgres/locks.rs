@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 use tokio::task::JoinHandle;
 use winddown_core::JobState;
-use winddown_core::store::{Claim, JobStore, Refusals, WorkerStore};
+use winddown_core::store::{Claim, JobStore, Refusals, Want, WorkerStore};
 
 use crate::support::*;
 
@@ -176,5 +176,80 @@ async fn a_worker_that_freezes_before_reading_a_large_reply_is_still_rescued() -
     };
     until("the rescue", rescued).await?;
     assert_eq!(claim(&*join(&store).await?, 1, 1).await?.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_large_exchange_tells_its_jobs_apart_and_repeats_its_answer() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let mut jobs: Vec<_> = (0..299).map(|_| job()).collect();
+    jobs.extend([keyed("line"), keyed("line")]);
+    store.enqueue(jobs.as_slice().into()).await?;
+    let worker = join(&store).await?;
+    let results: Vec<_> = claim(&*worker, 1, 300).await?.iter().map(completion).collect();
+    worker.exchange(settling(2, results[1..2].to_vec())).await?;
+    let mut connection = database.connection().await?;
+    let mut other = connection.begin().await?;
+    other.execute("SELECT FROM winddown.jobs ORDER BY id LIMIT 1 FOR UPDATE").await?;
+
+    let mut exchange = Arc::unwrap_or_clone(settling(3, results));
+    exchange.wants = vec![Want::builder().queue("default").limit(0).ahead(10).build()];
+    let (exchange, refused) = (Arc::new(exchange), Refusals::builder().locked(vec![jobs[0].id]));
+    let refused = refused.stale(vec![jobs[1].id]).build();
+    let reply = soon("the reply", worker.exchange(Arc::clone(&exchange))).await??;
+    assert_eq!(reply.refusals, refused);
+    assert_eq!(reply.next_due, Some(Duration::ZERO), "the key's next job may have been missed");
+    assert_eq!(database.count("winddown.jobs WHERE state = 'completed'").await?, 299);
+    assert_ne!(state(&store, jobs[300].id).await?, JobState::Waiting);
+
+    other.rollback().await?;
+    assert_eq!(worker.exchange(exchange).await?.refusals, refused);
+    assert_eq!(state(&store, jobs[0].id).await?, JobState::Running);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_contended_claim_misses_no_job_that_only_looks_taken() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let jobs: Vec<_> = (0..6).map(|_| job()).collect();
+    store.enqueue(jobs.as_slice().into()).await?;
+    let mut connection = database.connection().await?;
+    let mut other = connection.begin().await?;
+    other.execute("SELECT FROM winddown.jobs ORDER BY id LIMIT 3 FOR UPDATE").await?;
+    other.execute("SELECT FROM winddown.jobs FOR KEY SHARE").await?;
+
+    let claims = soon("the claim", claim(&*join(&store).await?, 1, 2)).await??;
+    assert_eq!(claims.iter().map(|claim| claim.job).collect::<Vec<_>>(), [jobs[3].id, jobs[4].id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_large_exchange_that_was_half_made_is_finished_by_its_retry() -> Result<()> {
+    for (half, state) in [("claim", "running"), ("settlements", "completed")] {
+        let database = Database::new().await?;
+        let store = database.store().await?;
+        store.enqueue((0..310).map(|_| job()).collect()).await?;
+        let worker = join(&store).await?;
+        let results = claim(&*worker, 1, 300).await?.iter().map(completion).collect();
+        let mut exchange = Arc::unwrap_or_clone(settling(2, results));
+        exchange.wants = vec![Want::builder().queue("default").limit(1).ahead(4).build()];
+        let exchange = Arc::new(exchange);
+
+        let refuse = format!(
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END'; \
+             CREATE TRIGGER refuse BEFORE UPDATE ON winddown.jobs FOR EACH ROW \
+             WHEN (NEW.state = '{state}') EXECUTE FUNCTION refuse()"
+        );
+        database.execute(&refuse).await?;
+        assert!(worker.exchange(Arc::clone(&exchange)).await.is_err(), "{half}");
+        database.execute("DROP TRIGGER refuse ON winddown.jobs").await?;
+
+        let reply = worker.exchange(exchange).await?;
+        assert_eq!((reply.refusals, reply.claimed.len()), (Refusals::default(), 5), "{half}");
+        assert_eq!(database.count("winddown.jobs WHERE state = 'completed'").await?, 300);
+        assert_eq!(database.count("winddown.jobs WHERE state = 'running'").await?, 5);
+    }
     Ok(())
 }

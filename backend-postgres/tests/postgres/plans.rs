@@ -14,19 +14,21 @@ const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FR
 /// Claims a batch, checkpoints it, and finishes it; then looks for orphans, and prunes.
 const CYCLE: &str = "
     CREATE TEMP TABLE claimed ON COMMIT DROP AS
-    SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{work,rare}', true)
+    SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
+        '{work,rare}', true)
     WHERE id IS NOT NULL;
-    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{work,rare}', true);
+    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
+        '{work,rare}', true);
     SELECT FROM claimed, winddown.find_job(claimed.id);
     SELECT FROM winddown.exchange(:me, 2,
         ARRAY(SELECT (id, :me, 1, '1', true)::winddown.checkpoint FROM claimed),
-        '{}', '{}', '{}', '{}', false);
+        '{}', '{}', '{}', '{}', '{}', '{}', false);
     SELECT FROM winddown.leave(:me, 1000);
     SELECT FROM winddown.rescue(NULL, 1000);
-    SELECT FROM winddown.exchange(:me, 3, '{}',
-        ARRAY(SELECT (id, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
-            ::winddown.settlement FROM claimed),
-        '{}', '{}', '{}', false);
+    SELECT FROM winddown.settle_apart(:me, 3,
+        array_fill((NULL, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
+            ::winddown.settlement, '{51}'),
+        array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed));
     SELECT winddown.prune(100)";
 
 /// Jobs that the claim may take, and as many of each sort that it may not, ahead of them.
@@ -106,7 +108,8 @@ const FEATURES: &str = "
         (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, 'long', 1,
             ARRAY[:parent], 0)
     ]::winddown.new_job[], 3000);
-    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{work}', true);
+    SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
+        '{work}', true);
     SELECT FROM winddown.heartbeat(:me, 0::smallint);
     SELECT FROM winddown.list(NULL, NULL, 'line', '{}', NULL, 10);
     SELECT FROM winddown.list(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
@@ -114,7 +117,7 @@ const FEATURES: &str = "
     SELECT FROM winddown.exchange(:me, 2, '{}',
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
-        '{}', '{}', '{}', false);
+        '{}', '{}', '{}', '{}', '{}', false);
     SELECT FROM winddown.change(ARRAY[:parent], '{}', 'retry', NULL, NULL);
     SELECT FROM winddown.change(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
 

@@ -171,3 +171,18 @@ async fn dropped_calls_and_handlers_never_swallow_a_later_write() -> Result<()> 
     let none_open = async || Ok(database.sessions("state LIKE 'idle in transaction%'").await? == 0);
     until("every transaction to end", none_open).await
 }
+
+#[tokio::test]
+async fn enqueues_at_once_share_commits() -> Result<()> {
+    let database = Database::new().await?;
+    let client = Client::new(database.store().await?);
+    // Callers go alone behind a call that is slow, which any one round's may be.
+    let round = async || {
+        database.execute("DELETE FROM winddown.jobs").await?;
+        let calls = (0..50).map(|n| client.enqueue(Work(n)).into_future());
+        try_join_all(calls).await?;
+        assert_eq!(database.count("winddown.jobs").await?, 50);
+        Ok(database.count("(SELECT DISTINCT xmin::text FROM winddown.jobs) AS commits").await? == 2)
+    };
+    until("all but the first to share a commit", round).await
+}

@@ -86,5 +86,6 @@ local workers = workers_of(requested)
 for _, id in ipairs(requested) do
   if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
 end
+if ARGV[3] == 'delete' then unenrol(changed) end
 commit()
 return { done, table.concat(changed) }

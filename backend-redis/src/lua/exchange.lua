@@ -1,9 +1,9 @@
 -- ARGV: worker, acknowledged exchange, number, the number as 8 bytes, whether to take a suspect;
--- then four lists, each led by its count: kinds, wants (queue, limit), checkpoints, settlements.
+-- then four lists, each led by its count: kinds, wants (queue, limit, ahead), checkpoints, settlements.
 --
 -- Returns nothing if the worker has no record. Otherwise: whether it is live; the stale ids, joined;
 -- the time until a job is due; and of the claimed jobs their hold, their ids joined, and their
--- records, arguments and checkpoints.
+-- records, arguments and checkpoints; the last may be empty.
 local worker, number, token = ARGV[1], ARGV[3], ARGV[4]
 local record, held = base .. 'worker:' .. worker, 'held:' .. worker
 local last = redis.call('HMGET', record, 'number', 'stale', 'claimed')
@@ -14,17 +14,18 @@ local kinds, wants, at = {}, {}, 6
 for n = 1, tonumber(ARGV[at]) do kinds[n] = ARGV[at + n] end
 at = at + 1 + #kinds
 for n = 1, tonumber(ARGV[at]) do
-  wants[n] = { queue = ARGV[at + 2 * n - 1], limit = tonumber(ARGV[at + 2 * n]) }
+  local i = at + 3 * n
+  wants[n] = { queue = ARGV[i - 2], limit = tonumber(ARGV[i - 1]), ahead = tonumber(ARGV[i]) }
 end
-at = at + 1 + 2 * #wants
+at = at + 1 + 3 * #wants
 
-local stale, ids, hold, behind = '', {}, token .. stamp, false
+local stale, ids, args, hold, behind = '', {}, {}, token .. stamp, false
 if tonumber(number) > tonumber(last[1]) then
   local refused = {}
   settle(save_checkpoints(at, refused), refused)
   behind = live and catch_up()
   behind = commit() or behind
-  if live and #wants > 0 then ids = claim(wants, kinds, ARGV[5] == '1') end
+  if live and #wants > 0 then ids, args = claim(wants, kinds, ARGV[5] == '1') end
   local holds = {}
   for n, id in ipairs(ids) do holds[2 * n - 1], holds[2 * n] = id, hold end
   apply('HSET', held, holds)
@@ -36,6 +37,7 @@ elseif number == last[1] then
   for n, still in ipairs(fetch(held, claimed)) do
     if still then ids[#ids + 1], hold = claimed[n], still end
   end
+  read_args(ids, args)
 end
 
 local next_due = live and behind and 0
@@ -44,7 +46,9 @@ for _, want in ipairs(wants) do
   if time then next_due = math.min(math.max(time - now, 0), next_due or LATEST) end
 end
 
+-- Most stores hold no checkpoint at all.
+local checkpoints = redis.call('EXISTS', base .. 'checkpoints') == 1 and fetch('checkpoints', ids) or {}
 return {
   live and 1 or 0, stale, next_due,
-  hold, table.concat(ids), fetch_all('jobs', ids), fetch_all('args', ids), fetch('checkpoints', ids),
+  hold, table.concat(ids), fetch_all('jobs', ids), args, checkpoints,
 }

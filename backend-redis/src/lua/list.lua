@@ -6,15 +6,14 @@ local limit, states, queue, kind, key, before = tonumber(ARGV[1]), read_states(A
 local SCAN, RUNNING, PAGE_BYTES = 2000, 10000, 8 * 1024 * 1024
 local STAGES = { waiting = 'w', failed = 'f', cancelled = 'x' }
 
--- Adds the highest ids below `before` that follow `prefix` in a sorted set: one more than can be
+-- Adds the highest ids below `before` that follow `prefix` in `index`: one more than can be
 -- looked at, which shows whether there are more.
 ---@param ids string[]
----@param name string
 ---@param prefix string
 ---@return string[]
-local function gather(ids, name, prefix)
+local function gather(ids, prefix)
   local top = '(' .. prefix .. (before ~= '' and before or string.rep('\255', 17))
-  local members = redis.call('ZRANGE', base .. name, top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
+  local members = redis.call('ZRANGE', base .. 'index', top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
   for _, member in ipairs(members) do ids[#ids + 1] = sub(member, -16) end
   return ids
 end
@@ -57,6 +56,29 @@ local function falling(ids)
   return rows
 end
 
+-- The highest ids of all that are below `before`: more than can be looked at, if there are more.
+---@return string[]
+local function newest()
+  local ids, same_stem = {}, {}
+  local top = before ~= '' and '[' .. sub(before, 1, STEM) .. AFTER_STEM or '+'
+  ---@return boolean enough
+  local function end_stem()
+    for _, id in ipairs(falling(same_stem)) do ids[#ids + 1] = id end
+    same_stem = {}
+    return #ids > SCAN
+  end
+  repeat
+    local members = redis.call('ZRANGE', base .. 'ids', top, '-', 'BYLEX', 'REV', 'LIMIT', 0, 100)
+    for _, member in ipairs(members) do
+      if same_stem[1] and sub(member, 1, STEM) ~= sub(same_stem[1], 1, STEM) and end_stem() then return ids end
+      for _, id in ipairs(split_ids(member)) do same_stem[#same_stem + 1] = id end
+      top = '(' .. member
+    end
+  until #members == 0
+  end_stem()
+  return ids
+end
+
 -- The ids of jobs in the states asked for, if each of those can be found without a scan.
 ---@return string[]?
 local function by_state()
@@ -68,7 +90,7 @@ local function by_state()
   if states.running then ids = running() end
   if not ids then return nil end
   for state, stage in pairs(STAGES) do
-    if states[state] then gather(ids, 'index', stage) end
+    if states[state] then gather(ids, stage) end
   end
   return falling(ids)
 end
@@ -93,7 +115,7 @@ local function text_bytes(job, row)
   return bytes + #row[10]
 end
 
-local ids = by_state() or (key ~= '' and gather({}, 'index', key_prefix(key)) or gather({}, 'ids', ''))
+local ids = by_state() or (key ~= '' and gather({}, key_prefix(key)) or newest())
 local rows, bytes = {}, 0
 for n, id in ipairs(ids) do
   if n > SCAN or #rows == limit or bytes >= PAGE_BYTES then return { fill_in_workers(rows), ids[n - 1] } end

@@ -66,6 +66,7 @@ for n, record in ipairs(fetch_all('jobs', ids)) do
   seen = n
 end
 erase(unwanted)
+unenrol(unwanted)
 if seen > 0 then redis.call('ZREMRANGEBYRANK', base .. 'expiry', 0, seen - 1) end
 flush()
 

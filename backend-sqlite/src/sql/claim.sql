@@ -1,2 +1,2 @@
-UPDATE winddown_jobs SET state = 'running', worker = ?2, exchange = ?3, claimed_at = ?4
-WHERE seq = ?1
+UPDATE OR FAIL winddown_jobs SET state = 'running', worker = ?3, exchange = ?4, claimed_at = ?5
+WHERE seq BETWEEN ?1 AND ?2

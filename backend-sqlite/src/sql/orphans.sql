@@ -1,6 +1,6 @@
 -- Of one gone worker, or of all. CROSS JOIN keeps the few workers as the outer loop.
-SELECT j.attempts, j.interruptions, j.crashes, j.crash_streak, j.id, j.worker, j.exchange,
-       j.claimed_at, j.kind, j.options, j.history, w.name, w.stopping
+SELECT j.attempts, j.interruptions, j.crashes, j.crash_streak, j.id, j.claimed_at, j.kind,
+       j.options, j.history, j.worker, j.exchange, w.name, w.stopping
 FROM winddown_workers w
 CROSS JOIN winddown_jobs j INDEXED BY winddown_held ON j.worker = w.id
 WHERE w.gone AND (?1 IS NULL OR w.id = ?1)

@@ -6,6 +6,7 @@ use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
 use super::keys::Position;
+use super::plain::{are_alike, has_long_args, is_plain};
 use super::{Standing, Transition};
 use crate::database::{Outcome, Statements};
 use crate::rows::{self, Id};
@@ -25,18 +26,15 @@ impl Parent {
 
 impl Transition<'_> {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
-        let connection = self.connection;
-        let mut plain = connection.prepare_cached(include_str!("../sql/insert_plain_job.sql"))?;
         let mut collisions = Vec::new();
-        for job in jobs {
-            let NewJob { id, queue, kind, priority, due, options, args, .. } = job;
-            if job.unique.is_none() && job.parents.is_none() && job.key.is_none() {
-                let (id, due_at) = (id.as_bytes(), due.resolve(self.now));
-                let state = self.state_at(due_at).as_str();
-                plain
-                    .execute((id, queue, kind, priority, state, self.now, due_at, options, args))?;
-            } else if let Some(holder) = self.admit(job)? {
-                collisions.push(Collision::builder().job(*id).holder(holder).build());
+        for group in jobs.chunk_by(|a, b| is_plain(a) && is_plain(b) && are_alike(a, b)) {
+            match group {
+                [job] if !is_plain(job) => {
+                    let collision =
+                        |holder| Collision::builder().job(job.id).holder(holder).build();
+                    collisions.extend(self.admit(job)?.map(collision));
+                }
+                plain => self.insert_plain(plain)?,
             }
         }
         Ok(collisions)
@@ -89,7 +87,7 @@ impl Transition<'_> {
             self.now,
             due_at,
             job.options,
-            job.args,
+            if has_long_args(job) { "" } else { &job.args },
             job.unique.as_ref().filter(|unique| unique.window.is_none()).map(|unique| &unique.key),
             replaced.as_ref().map(JobId::as_bytes),
             job.key.as_ref().map(|key| &key.name),
@@ -99,6 +97,11 @@ impl Transition<'_> {
             job.parents.as_ref().map(|parents| rows::pack(&parents.ids)),
         ];
         self.connection.run(include_str!("../sql/insert_job.sql"), values)?;
+        if has_long_args(job) {
+            let keep =
+                "INSERT INTO winddown_long_args (seq, args) VALUES (last_insert_rowid(), ?1)";
+            self.connection.run(keep, [&job.args])?;
+        }
         if let Some((parent, keep)) = cancelled
             && let Some(job) = Standing::read(self.connection, job.id)?
         {

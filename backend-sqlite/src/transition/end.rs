@@ -19,7 +19,7 @@ pub(super) enum Cause {
 }
 
 impl Transition<'_> {
-    /// The one way out of the running state. Returns false if the settlement is stale.
+    /// Takes a job out of the running state, whatever its ties. Returns false if the settlement is stale.
     pub(crate) fn settle(&mut self, settlement: &Settlement) -> Outcome<bool> {
         let Settlement { job, token, next, tally, suspect, history, .. } = settlement;
         let job = Standing::read(self.connection, *job)?;

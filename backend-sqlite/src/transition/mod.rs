@@ -3,6 +3,7 @@
 mod admit;
 mod end;
 mod keys;
+mod plain;
 mod release;
 mod standing;
 
@@ -111,8 +112,8 @@ pub(crate) fn settle(
 ) -> Outcome<Vec<JobId>> {
     Transition::run(connection, now, |transition| {
         let mut stale = Vec::new();
-        for settlement in settlements {
-            if !transition.settle(settlement)? {
+        for (settlement, done) in settlements.iter().zip(transition.finish_plain(settlements)?) {
+            if !done && !transition.settle(settlement)? {
                 stale.push(settlement.job);
             }
         }

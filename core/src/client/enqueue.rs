@@ -1,5 +1,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
@@ -43,7 +44,8 @@ impl Enqueued {
 /// [`tx`](Self::tx).
 ///
 /// Once it returns `Ok`, each job runs at least once or ends in a final state that says why. Its
-/// own retries never make a second job.
+/// own retries never make a second job. Single jobs that are enqueued at the same time may share
+/// a commit; one that is alone does not wait for company.
 ///
 /// # Cancel safety
 ///
@@ -175,9 +177,10 @@ impl<T: Send + 'static> IntoFuture for Enqueue<T> {
 
 fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result<Vec<NewJob>> {
     let (mut jobs, mut parents) = (Vec::with_capacity(specs.len()), 0);
+    let overrides = *options != JobOptions::new();
     for spec in specs {
-        let job = spec.options(options.clone()).into_job(client)?;
-        parents += job.parents.as_ref().map_or(0, |parents| parents.ids.len());
+        let job = if overrides { spec.options(options.clone()) } else { spec }.into_job(client)?;
+        parents += count_parents(&job);
         if parents > MAX_JOBS {
             let message =
                 format!("the jobs of one call may have {MAX_JOBS} parents in all; split them");
@@ -189,6 +192,10 @@ fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result
         check_parents(&jobs)?;
     }
     Ok(jobs)
+}
+
+fn count_parents(job: &NewJob) -> usize {
+    job.parents.as_ref().map_or(0, |parents| parents.ids.len())
 }
 
 /// A stored job cannot gain parents, so a cycle could only be made within one call.
@@ -217,12 +224,24 @@ async fn store(client: &Client, jobs: Vec<NewJob>, enqueued: &mut [Enqueued]) ->
     if jobs.is_empty() {
         return Ok(());
     }
-    let parents = |job: &NewJob| job.parents.as_ref().map_or(0, |parents| parents.ids.len());
-    let micros: usize = jobs.iter().map(|job| 400 * (1 + parents(job)) + job.args.len() / 5).sum();
+
+    let micros: usize =
+        jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args.len() / 5).sum();
     let jobs = Arc::<[NewJob]>::from(jobs);
-    let enqueue = || client.store.enqueue(Arc::clone(&jobs));
+    // A retry goes alone, or it could meet its first try in one call.
+    let tried = AtomicBool::new(false);
+    let enqueue = || async {
+        match tried.swap(true, Ordering::Relaxed) {
+            false => {
+                client.gather.enqueue(&client.store, Arc::clone(&jobs), client.timeout / 2).await
+            }
+            true => client.store.enqueue(Arc::clone(&jobs)).await,
+        }
+    };
     let collisions = client.long_call(Duration::from_micros(micros as u64), enqueue).await?;
-    note_collisions(enqueued, &collisions, &replacing(&jobs));
+    if !collisions.is_empty() {
+        note_collisions(enqueued, &collisions, &replacing(&jobs));
+    }
     Ok(())
 }
 

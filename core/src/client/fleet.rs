@@ -12,7 +12,8 @@ use crate::{Client, Counts, Error, JobState, Phase, Rate, Result, WorkerId};
 /// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
 /// If a call's future is dropped, its change may still be made.
 impl Client {
-    /// Stops all workers from claiming from a queue. Running jobs go on, and enqueueing still works.
+    /// Stops all workers from claiming from a queue. Jobs that are claimed go on, which may
+    /// include a tenth of a second of short ones that have yet to start. Enqueueing still works.
     pub async fn pause(&self, queue: &str) -> Result<()> {
         self.configure(queue, QueueSetting::Paused(true)).await
     }

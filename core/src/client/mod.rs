@@ -3,6 +3,7 @@
 mod admin;
 mod enqueue;
 mod fleet;
+mod gather;
 mod reason;
 mod record;
 mod spec;
@@ -20,6 +21,7 @@ pub use self::admin::{Batch, Filter};
 pub use self::enqueue::{Enqueue, Enqueued};
 pub(crate) use self::fleet::{Details, STORED_PHASES};
 pub use self::fleet::{QueueRecord, WorkerRecord};
+use self::gather::Gather;
 pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::spec::JobSpec;
@@ -37,6 +39,7 @@ use crate::{Error, JobId, Middleware, Result};
 pub struct Client {
     pub(crate) store: Arc<dyn JobStore>,
     pub(crate) middleware: Stack,
+    gather: Arc<Gather>,
     keep_cancelled: Duration,
     max_payload: usize,
     timeout: Duration,
@@ -47,6 +50,7 @@ impl From<Arc<dyn JobStore>> for Client {
         Self {
             store,
             middleware: Stack::default(),
+            gather: Arc::default(),
             keep_cancelled: crate::run::Retention::default().failed,
             max_payload: 1024 * 1024,
             timeout: Duration::from_secs(10),

@@ -106,8 +106,11 @@ impl JobSpec {
         let unique = unique.transpose()?;
         let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());
         let cancel = (!options.run_anyway).then_some(client.keep_cancelled);
-        let mut seen = std::collections::HashSet::new();
-        let ids: Vec<_> = options.parents.into_iter().filter(|&id| seen.insert(id)).collect();
+        let mut ids = options.parents;
+        if ids.len() > 1 {
+            let mut seen = std::collections::HashSet::new();
+            ids.retain(|&id| seen.insert(id));
+        }
         let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
         let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
         Ok(NewJob { id, queue, kind, args, options, priority, due, unique, parents, key })

@@ -96,8 +96,11 @@ pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
         size <= MAX_BYTES
     });
     let kept = &old[old.len() - fitting.count()..];
-    let entries = kept.iter().flat_map(|entry| [entry.get(), ","]);
-    Some(["["].into_iter().chain(entries).chain([new.as_str(), "]"]).collect())
+    let mut history = String::with_capacity(size.min(MAX_BYTES));
+    history.push('[');
+    history.extend(kept.iter().flat_map(|entry| [entry.get(), ","]));
+    history.extend([&new, "]"]);
+    Some(history)
 }
 
 #[cfg(test)]

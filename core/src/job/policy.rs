@@ -81,6 +81,11 @@ impl RunPolicy {
         self.backoff.unwrap_or_default()
     }
 
+    /// Whether one crash of the worker that holds the job would fail it.
+    pub(crate) fn is_fragile(self) -> bool {
+        self.at_most_once() || self.max_crashes() <= 1
+    }
+
     pub(crate) fn at_most_once(self) -> bool {
         self.at_most_once.unwrap_or(false)
     }

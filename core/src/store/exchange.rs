@@ -17,7 +17,7 @@ pub struct Exchange {
     /// Progress to save.
     #[builder(default)]
     pub checkpoints: Vec<Checkpoint>,
-    /// Runs that have ended. They are applied first, so their jobs can be claimed again at once.
+    /// Runs that have ended. A job that one puts back can be claimed again in the same exchange.
     #[builder(default)]
     pub settlements: Vec<Settlement>,
     /// The queues to claim from, each named once.
@@ -26,7 +26,7 @@ pub struct Exchange {
     /// Whether one [suspect](Settlement::suspect) may be claimed; otherwise none is.
     ///
     /// It comes from the first wanted queue that has one, goes ahead of that queue's other jobs,
-    /// and counts against its limit.
+    /// and counts among those wanted.
     #[builder(default)]
     pub take_suspect: bool,
 }
@@ -37,14 +37,22 @@ pub struct Exchange {
 /// ready jobs of the worker's kinds by highest priority, then earliest due time, then arrival. One
 /// process's ids rise, so the id may stand for arrival. It claims no more than the queue's
 /// [settings](super::QueueSetting) allow.
+///
+/// Once a worker has had 2,000 jobs from a queue with no claim falling short, the store may go on
+/// from where the last claim ended, as long as it looks at the head of the line every 2 seconds.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
 #[non_exhaustive]
 pub struct Want {
     /// One of the worker's queues.
     pub queue: String,
-    /// The most jobs to claim; at least 1.
+    /// The most jobs to claim for the slots that are free.
     pub limit: usize,
+    /// How many more to claim, unless the queue has a concurrency or rate limit. It and `limit` are
+    /// not both 0. A store may claim fewer, and must if their arguments would come to more than
+    /// 8 MiB, though it may pass that by 64 jobs.
+    #[builder(default)]
+    pub ahead: usize,
 }
 
 /// A running job's progress.

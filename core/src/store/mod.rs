@@ -119,7 +119,7 @@ pub trait WorkerStore: Send + Sync {
     /// highest that it has been given.
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat>;
 
-    /// Saves checkpoints and settlements and then claims jobs, in one commit.
+    /// Saves checkpoints and settlements and then claims jobs.
     ///
     /// What happens depends on [`Exchange::number`] and the last number in the worker's record,
     /// which starts at 0:
@@ -129,6 +129,10 @@ pub trait WorkerStore: Send + Sync {
     /// | greater | applies the writes; claims if the record is live; records the number |
     /// | the same | writes nothing; replies with the first refusals, and the jobs still held under this number |
     /// | smaller | writes nothing and claims nothing; no one reads the reply |
+    ///
+    /// That is one commit, except that settlements which all finish their jobs may have their own,
+    /// which the table then applies to by itself. If jobs are wanted [ahead](Want::ahead) it need not
+    /// come first, but what it releases must make [`next_due`](Reply::next_due) zero.
     ///
     /// With no record at all, every write is stale and nothing is claimed.
     ///

@@ -125,7 +125,8 @@ impl Control {
             let (phase, timer) = {
                 let (mut runs, now) = (self.runs.borrow_mut(), Instant::now());
                 runs.tick(now);
-                messages.drain(..).for_each(|message| runs.receive(message));
+                messages.drain(..).for_each(|message| runs.receive(message, now));
+                runs.catch_up(now);
                 if runs.phase() >= Phase::Draining && runs.all_saved() {
                     self.advance(Status::Drained);
                 }
@@ -192,7 +193,7 @@ impl Control {
     /// reply was lost is always found.
     async fn exchange(&self, store: &dyn WorkerStore) {
         for number in 1.. {
-            let (exchange, writes) = loop {
+            let (exchange, sent) = loop {
                 if let Some(next) = self.runs.borrow_mut().next_exchange(number) {
                     break next;
                 }
@@ -210,7 +211,7 @@ impl Control {
                 }
             };
             let reply = self.insist("exchange", call).await;
-            self.update(|runs, now| runs.answered(&exchange.wants, writes, reply, now));
+            self.update(|runs, now| runs.answered(&exchange, sent, reply, now));
         }
     }
 

@@ -70,7 +70,8 @@ impl Inline {
         let tick = self.store.heartbeat(0).await?.next_tick;
         let mut wait = tick.map(|tick| Duration::from_millis((tick - now).max(0).unsigned_abs()));
         for queue in Vec::from_iter(self.settings.queues.keys().cloned()) {
-            let want = |exchange: &mut Exchange| exchange.wants.push(Want { queue, limit: 1 });
+            let want =
+                |exchange: &mut Exchange| exchange.wants.push(Want { queue, limit: 1, ahead: 0 });
             let mut reply = self.exchange(want).await?;
             if let Some(job) = reply.claimed.pop() {
                 return Ok(ControlFlow::Continue(job));

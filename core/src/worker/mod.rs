@@ -4,6 +4,7 @@
 //! `handler`; the result goes through the `outbox` into the next exchange. Beside that, `lease`
 //! sends heartbeats, `upkeep` rescues, ticks and prunes for the whole fleet, and `observer` tells of it all.
 
+mod ahead;
 mod builder;
 mod control;
 mod events;

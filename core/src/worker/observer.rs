@@ -1,10 +1,11 @@
 //! Tells of what the control thread does: in the log, events, metrics, health and the stop report.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use super::events::{Event, Publisher};
@@ -196,7 +197,7 @@ impl Observer {
         let meters = Meters {
             running: gauge!("winddown_running", &labels),
             seconds: histogram!("winddown_run_seconds", &labels),
-            ended: HashMap::new(),
+            ended: HashMap::default(),
         };
         record(all.entry(queue.clone()).or_default().entry(kind.clone()).or_insert(meters));
     }

@@ -1,8 +1,10 @@
 //! The writes that wait for an exchange. A worker claims nothing while the store is not answering,
-//! so there are at most two for each slot.
+//! so there are at most two for each slot, and one for each job that it had claimed ahead.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+
+use foldhash::{HashSet, HashSetExt};
 
 use crate::JobId;
 use crate::run::{RunKey, Save};
@@ -20,7 +22,7 @@ pub(super) enum Write {
 }
 
 impl Write {
-    pub(super) fn job(&self) -> JobId {
+    fn job(&self) -> JobId {
         match self {
             Self::Save(save) => save.checkpoint.job,
             Self::Settle(settlement) => settlement.job,
@@ -36,6 +38,19 @@ impl Write {
             }
             Self::Settle(settlement) => size(&settlement.history),
         }
+    }
+}
+
+/// Whose writes an exchange has, each list in the exchange's order.
+#[derive(Default)]
+pub(super) struct Sent {
+    pub(super) saves: Vec<(RunKey, Save)>,
+    pub(super) settled: Vec<RunKey>,
+}
+
+impl Sent {
+    pub(super) fn is_empty(&self) -> bool {
+        self.saves.is_empty() && self.settled.is_empty()
     }
 }
 
@@ -67,23 +82,30 @@ impl Outbox {
         self.waiting.is_empty()
     }
 
-    /// Copies the oldest writes into `exchange` and returns them. It stops short of a second write
+    /// Moves the oldest writes into `exchange`. It stops short of a second write
     /// about one job, which keeps each job's writes in order.
-    pub(super) fn fill(&mut self, exchange: &mut Exchange) -> Vec<(RunKey, Write)> {
-        let (mut jobs, mut bytes) = (HashSet::new(), 0);
+    pub(super) fn fill(&mut self, exchange: &mut Exchange) -> Sent {
+        let (mut jobs, mut bytes) = (HashSet::with_capacity(self.waiting.len().min(MAX_WRITES)), 0);
         let fitting = self.waiting.iter().take(MAX_WRITES).take_while(|(_, write)| {
             let fits = bytes < MAX_BYTES && jobs.insert(write.job());
             bytes += write.size();
             fits
         });
         let count = fitting.count();
-        let writes: Vec<_> = self.waiting.drain(..count).collect();
-        for (_, write) in &writes {
+        let mut sent = Sent::default();
+        exchange.settlements.reserve(count);
+        for (key, write) in self.waiting.drain(..count) {
             match write {
-                Write::Save(save) => exchange.checkpoints.push(save.checkpoint.clone()),
-                Write::Settle(settlement) => exchange.settlements.push(settlement.clone()),
+                Write::Save(save) => {
+                    exchange.checkpoints.push(save.checkpoint.clone());
+                    sent.saves.push((key, save));
+                }
+                Write::Settle(settlement) => {
+                    exchange.settlements.push(settlement);
+                    sent.settled.push(key);
+                }
             }
         }
-        writes
+        sent
     }
 }

@@ -1,18 +1,31 @@
-//! Which queues to ask for jobs, for how many, and when.
+//! Which queues to ask for jobs, for how many, and when; and the jobs that wait for a slot.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::ahead::{Ahead, LONGEST_WAIT, MOST_JOBS};
 use super::settings::Settings;
-use crate::store::{Reply, Want};
+use crate::job::StoredOptions;
+use crate::store::{ClaimedJob, Reply, Want};
 
 const MAX_WANTED: usize = 1000;
 
 /// Keeps a stream of due times, or a due job that is locked, from making a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 
+/// A job that is claimed, and is not a run yet.
+pub(super) struct Held {
+    pub(super) job: ClaimedJob,
+    pub(super) options: StoredOptions,
+    pub(super) since: Instant,
+}
+
 struct Queue {
     name: String,
+    slots: usize,
     free: usize,
+    held: VecDeque<Held>,
+    ahead: Ahead,
     /// False once the store has run short, until something suggests otherwise.
     may_have_jobs: bool,
 }
@@ -23,15 +36,60 @@ pub(super) struct Queues {
     /// Rotates, so that queues take turns at the limit on one exchange and at the one suspect.
     first: usize,
     poll_interval: Duration,
-    pub(super) poll_at: Instant,
+    poll_at: Instant,
 }
 
 impl Queues {
     pub(super) fn new(settings: &Settings) -> Self {
-        let queue =
-            |(name, &free): (&String, _)| Queue { name: name.clone(), free, may_have_jobs: true };
+        let fragile =
+            settings.handlers.values().any(|kind| kind.options.stored.policy.is_fragile());
+        let queue = |(name, &slots): (&String, _)| {
+            let (name, held, mut ahead) = (name.clone(), VecDeque::new(), Ahead::default());
+            if fragile {
+                ahead.forbid();
+            }
+            Queue { name, slots, free: slots, held, ahead, may_have_jobs: true }
+        };
         let queues = settings.queues.iter().map(queue).collect();
         Self { queues, first: 0, poll_interval: settings.poll_interval, poll_at: Instant::now() }
+    }
+
+    /// Keeps a job until a slot is free, or gives it back if it must not wait: a crash would be
+    /// held against it although it never started.
+    pub(super) fn hold(&mut self, held: Held) -> Option<Held> {
+        let Held { job, options, .. } = &held;
+        let Some(queue) = self.named(&job.queue) else { return Some(held) };
+        if options.policy.is_fragile() {
+            queue.ahead.forbid();
+            return Some(held);
+        }
+        if job.claim.tally.crash_streak > 0 {
+            queue.ahead.start_again();
+            return Some(held);
+        }
+        let texts = [&job.checkpoint, &job.claim.options, &job.claim.history].into_iter().flatten();
+        queue.ahead.claimed(job.args.len() + texts.map(String::len).sum::<usize>());
+        queue.held.push_back(held);
+        None
+    }
+
+    /// Lets go of the jobs that have a slot to go to, and of all those of a queue that has kept
+    /// one waiting too long. With `all`, of every job.
+    pub(super) fn let_go(&mut self, all: bool, now: Instant) -> Vec<Held> {
+        let mut jobs = Vec::new();
+        for queue in &mut self.queues {
+            let mut count = queue.free.min(queue.held.len());
+            if queue.held.get(count).is_some_and(|next| all || now >= next.since + LONGEST_WAIT) {
+                count = queue.held.len();
+                queue.ahead.start_again();
+            }
+            jobs.extend(queue.held.drain(..count));
+        }
+        jobs
+    }
+
+    pub(super) fn holds_any(&self, wanted: impl Fn(&ClaimedJob) -> bool) -> bool {
+        self.queues.iter().flat_map(|queue| &queue.held).any(|held| wanted(&held.job))
     }
 
     pub(super) fn take_slot(&mut self, name: &str) -> bool {
@@ -39,9 +97,10 @@ impl Queues {
         queue.map(|queue| queue.free -= 1).is_some()
     }
 
-    pub(super) fn free_slot(&mut self, name: &str) {
+    pub(super) fn free_slot(&mut self, name: &str, held_for: Duration) {
         if let Some(queue) = self.named(name) {
             queue.free += 1;
+            queue.ahead.ran(held_for);
         }
     }
 
@@ -62,26 +121,61 @@ impl Queues {
         }
     }
 
+    pub(super) fn next_timer(&self) -> Instant {
+        let oldest = self.queues.iter().filter_map(|queue| queue.held.front());
+        oldest.map(|held| held.since + LONGEST_WAIT).fold(self.poll_at, Instant::min)
+    }
+
     /// What to ask for now. The queues count as empty from here, so that a wake-up that comes while
     /// the store is answering is not lost.
     pub(super) fn wants(&mut self) -> Vec<Want> {
-        let (mut wants, mut room) = (Vec::new(), MAX_WANTED);
-        self.first = (self.first + 1) % self.queues.len();
-        let (behind, ahead) = self.queues.split_at_mut(self.first);
-        for queue in ahead.iter_mut().chain(behind) {
-            let limit = queue.free.min(room);
-            if queue.may_have_jobs && limit > 0 {
-                (queue.may_have_jobs, room) = (false, room - limit);
-                wants.push(Want { queue: queue.name.clone(), limit });
+        let (mut asking, mut room) = (Vec::new(), MAX_WANTED);
+        for index in (self.first..self.queues.len()).chain(0..self.first) {
+            let queue = &self.queues[index];
+            let limit = queue.free.saturating_sub(queue.held.len()).min(room);
+            let waiting = queue.held.len().saturating_sub(queue.free);
+            let ahead = queue.ahead.jobs(queue.slots).saturating_sub(waiting);
+            if queue.may_have_jobs && limit + ahead > 0 && room > 0 {
+                asking.push((index, limit, ahead));
+                room -= limit;
+            }
+        }
+        let last = asking.last().filter(|_| room == 0).map_or(self.first, |&(index, ..)| index);
+        self.first = (last + 1) % self.queues.len();
+
+        // Free slots come first, and the queues share what is left evenly. Jobs that arrived
+        // together are then claimed together, which is how a store has them on its pages.
+        let held: usize = self.queues.iter().map(|queue| queue.held.len()).sum();
+        let mut spare = MOST_JOBS.saturating_sub(held).min(room);
+        let mut sharing = asking.iter().filter(|&&(.., ahead)| ahead > 0).count();
+        let mut wants = Vec::new();
+        for (index, limit, mut ahead) in asking {
+            if ahead > 0 {
+                ahead = ahead.min(spare.div_ceil(sharing));
+                (spare, sharing) = (spare - ahead, sharing - 1);
+            }
+            if limit + ahead > 0 {
+                let queue = &mut self.queues[index];
+                queue.may_have_jobs = false;
+                wants.push(Want { queue: queue.name.clone(), limit, ahead });
             }
         }
         wants
     }
 
     pub(super) fn answered(&mut self, wants: &[Want], reply: &Reply, now: Instant) {
-        for Want { queue, limit } in wants {
-            if reply.claimed.iter().filter(|job| job.queue == *queue).count() >= *limit {
-                self.wake(queue);
+        let mut claimed = vec![0; self.queues.len()];
+        for job in &reply.claimed {
+            if let Some(index) = self.index(&job.queue) {
+                claimed[index] += 1;
+            }
+        }
+        for Want { queue, limit, ahead } in wants {
+            let Some(index) = self.index(queue) else { continue };
+            let queue = &mut self.queues[index];
+            queue.may_have_jobs |= claimed[index] >= *limit;
+            if claimed[index] < limit + ahead {
+                queue.ahead.start_again();
             }
         }
         if let Some(wait) = reply.next_due {
@@ -89,8 +183,12 @@ impl Queues {
         }
     }
 
+    fn index(&self, name: &str) -> Option<usize> {
+        self.queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok()
+    }
+
     fn named(&mut self, name: &str) -> Option<&mut Queue> {
-        let index = self.queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok()?;
+        let index = self.index(name)?;
         self.queues.get_mut(index)
     }
 }

@@ -3,20 +3,21 @@
 //! A run that is told to end passes through the later [`Stage`]s until it goes idle. Its job is
 //! settled when it does, or when it is abandoned; its slot is freed only when it does.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tokio::task::AbortHandle;
 
 use super::lease::Lease;
 use super::observer::Observer;
-use super::outbox::{Outbox, Write};
-use super::queues::Queues;
+use super::outbox::{Outbox, Sent, Write};
+use super::queues::{Held, Queues};
 use super::settings::Settings;
 use crate::run::{Link, Message, Run, RunKey, is_last_chance, is_suspect};
-use crate::store::{ClaimedJob, Exchange, Reply, Want};
+use crate::store::{Exchange, Next, Reply};
 use crate::supervisor::Shared;
 use crate::{CancelReason, Error, Fate, JobId, Phase};
 
@@ -45,7 +46,8 @@ struct Entry {
     task: Option<AbortHandle>,
     stage: Stage,
     timer: Option<Instant>,
-    holds_slot: bool,
+    /// When it took the slot that it holds.
+    slot: Option<Instant>,
     error: Option<String>,
 }
 
@@ -59,7 +61,9 @@ pub(super) struct Runs {
     timers: BTreeSet<(Instant, RunKey)>,
     queues: Queues,
     outbox: Outbox,
-    /// The entries short of [`Stage::Answered`].
+    /// The runs whose jobs the store has just made final.
+    finished: Vec<RunKey>,
+    /// The jobs that wait for a slot, and the entries short of [`Stage::Answered`].
     unsaved: usize,
     /// Whether an exchange that asked for jobs is unanswered.
     claiming: bool,
@@ -84,10 +88,11 @@ impl Runs {
             shared,
             observer,
             link: Arc::new(link),
-            entries: HashMap::new(),
+            entries: HashMap::default(),
             next_key: 0,
             timers: BTreeSet::new(),
             outbox: Outbox::default(),
+            finished: Vec::new(),
             unsaved: 0,
             claiming: false,
             suspect: None,
@@ -121,7 +126,7 @@ impl Runs {
     pub(super) fn next_timer(&self) -> Instant {
         let timers =
             [self.timers.first().map(|&(at, _)| at), self.lease.until(), self.outbox.retry_at];
-        timers.into_iter().flatten().fold(self.queues.poll_at, Instant::min)
+        timers.into_iter().flatten().fold(self.queues.next_timer(), Instant::min)
     }
 
     pub(super) fn wake_all(&mut self) {
@@ -154,6 +159,11 @@ impl Runs {
         if !jobs.is_empty() {
             let (jobs, drop_at) =
                 (HashSet::<_>::from_iter(jobs), now + self.shared.stop.policy().hard);
+            if self.queues.holds_any(|job| jobs.contains(&job.claim.job)) {
+                for held in self.queues.let_go(true, now) {
+                    self.spawn(held, now);
+                }
+            }
             self.cancel_where(
                 |run| jobs.contains(&run.claim.job),
                 CancelReason::Requested,
@@ -176,9 +186,9 @@ impl Runs {
         self.outbox.tick(now);
     }
 
-    pub(super) fn receive(&mut self, message: Message) {
+    pub(super) fn receive(&mut self, message: Message, now: Instant) {
         match message {
-            Message::Idle(key) => self.went_idle(key),
+            Message::Idle(key) => self.went_idle(key, now),
             Message::Save(key, save) => {
                 if self.entries.get(&key).is_some_and(|entry| entry.stage <= Stage::Dropping) {
                     self.outbox.push(key, Write::Save(save));
@@ -188,66 +198,91 @@ impl Runs {
     }
 
     /// The next exchange and its writes, if there is anything to save or to ask for.
-    pub(super) fn next_exchange(
-        &mut self,
-        number: i64,
-    ) -> Option<(Exchange, Vec<(RunKey, Write)>)> {
+    pub(super) fn next_exchange(&mut self, number: i64) -> Option<(Exchange, Sent)> {
         let mut exchange = Exchange::builder().number(number).build();
-        let writes = self.outbox.fill(&mut exchange);
+        let sent = self.outbox.fill(&mut exchange);
         // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
         if self.may_claim() && self.outbox.is_empty() {
             (exchange.wants, exchange.take_suspect) = (self.queues.wants(), self.suspect.is_none());
         }
         self.claiming = !exchange.wants.is_empty();
-        (!writes.is_empty() || self.claiming).then_some((exchange, writes))
+        (!sent.is_empty() || self.claiming).then_some((exchange, sent))
     }
 
     pub(super) fn answered(
         &mut self,
-        wants: &[Want],
-        writes: Vec<(RunKey, Write)>,
+        exchange: &Exchange,
+        sent: Sent,
         mut reply: Reply,
         now: Instant,
     ) {
         self.claiming = false;
-        for (key, write) in writes {
-            let job = write.job();
-            let (stale, locked) =
-                (reply.refusals.stale.contains(&job), reply.refusals.locked.contains(&job));
-            match write {
-                Write::Settle(_) if locked => self.outbox.push_locked(key, write, now),
-                Write::Settle(_) => self.settlement_answered(key, stale),
-                Write::Save(save) => {
-                    let result = match (stale, locked) {
-                        (true, _) => Err(Error::Stale),
-                        (_, true) => Err(Error::Invalid(
-                            "an open transaction has locked this job; \
-                             save checkpoints before complete_in"
-                                .to_owned(),
-                        )),
-                        _ => Ok(()),
-                    };
-                    if result.is_ok() && save.checkpoint.advanced {
-                        self.clear_suspect(key);
-                    }
-                    // The handler may have stopped waiting.
-                    drop(save.reply.send(result));
-                }
+        let [stale, locked] =
+            [&reply.refusals.stale, &reply.refusals.locked].map(HashSet::<_>::from_iter);
+        for (key, save) in sent.saves {
+            let result = match &save.checkpoint.job {
+                job if stale.contains(job) => Err(Error::Stale),
+                job if locked.contains(job) => Err(Error::Invalid(
+                    "an open transaction has locked this job; save checkpoints before complete_in"
+                        .to_owned(),
+                )),
+                _ => Ok(()),
+            };
+            if result.is_ok() && save.checkpoint.advanced {
+                self.clear_suspect(key);
+            }
+            // The handler may have stopped waiting.
+            drop(save.reply.send(result));
+        }
+        for (key, settlement) in sent.settled.into_iter().zip(&exchange.settlements) {
+            let (stale, finished) =
+                (stale.contains(&settlement.job), matches!(settlement.next, Next::Finish { .. }));
+            if locked.contains(&settlement.job) {
+                self.outbox.push_locked(key, Write::Settle(settlement.clone()), now);
+            } else if finished && !stale {
+                self.finished.push(key);
+            } else {
+                // At once, because this reply may have the job's next run.
+                self.settlement_answered(key, stale);
             }
         }
         if !reply.live {
             self.set_lease(Lease::Lost, now);
         }
-        self.queues.answered(wants, &reply, now);
-        reply.claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
-        reply.claimed.into_iter().for_each(|job| self.spawn(job, now));
+        self.queues.answered(&exchange.wants, &reply, now);
+        // Suspects first, and otherwise in order. The jobs are too large to sort for nothing.
+        if reply.claimed.iter().any(|job| is_suspect(job.claim.tally)) {
+            reply.claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
+        }
+        self.unsaved += reply.claimed.len();
+        for job in reply.claimed {
+            let options = self.settings.options(&job.claim, &self.shared.log);
+            if let Some(held) = self.queues.hold(Held { job, options, since: now }) {
+                // Those in front of it go first.
+                self.spawn_held(now);
+                self.spawn(held, now);
+            }
+        }
     }
 
-    fn spawn(&mut self, job: ClaimedJob, now: Instant) {
+    /// Does what `answered` has left, so that the next exchange need not wait for it.
+    pub(super) fn catch_up(&mut self, now: Instant) {
+        self.spawn_held(now);
+        for key in std::mem::take(&mut self.finished) {
+            self.settlement_answered(key, false);
+        }
+    }
+
+    fn spawn_held(&mut self, now: Instant) {
+        for held in self.queues.let_go(!self.may_claim(), now) {
+            self.spawn(held, now);
+        }
+    }
+
+    /// Makes a job a run, which is handed back unless it can have a slot.
+    fn spawn(&mut self, Held { job, options, .. }: Held, now: Instant) {
         let key = self.next_key;
         self.next_key += 1;
-        self.unsaved += 1;
-        let options = self.settings.options(&job.claim, &self.shared.log);
         let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options);
         let run = Arc::clone(&busy.0);
         self.observer.claimed(&run);
@@ -257,17 +292,14 @@ impl Runs {
         let task = handler
             .filter(|_| self.queues.take_slot(&run.queue))
             .map(|handler| self.shared.application.spawn(handler.task(busy, args)).abort_handle());
-        let holds_slot = task.is_some();
-        if holds_slot && is_suspect(run.claim.tally) {
+        let slot = task.is_some().then_some(now);
+        if slot.is_some() && is_suspect(run.claim.tally) {
             self.suspect = Some((key, is_last_chance(run.claim.tally, run.options.policy)));
         }
-        self.entries.insert(
-            key,
-            Entry { run, task, stage: Stage::Working, timer: None, holds_slot, error: None },
-        );
-        if holds_slot {
-            self.enter(key, Stage::Spawned(now), Some(first_look));
-        } else {
+        let (stage, timer) = (Stage::Spawned(now), Some(first_look));
+        self.entries.insert(key, Entry { run, task, stage, timer, slot, error: None });
+        self.timers.insert((first_look, key));
+        if slot.is_none() {
             self.settle(key, false);
         }
     }
@@ -357,13 +389,13 @@ impl Runs {
         }
     }
 
-    fn went_idle(&mut self, key: RunKey) {
+    fn went_idle(&mut self, key: RunKey, now: Instant) {
         self.settle(key, false);
         self.clear_suspect(key);
         self.stalled_on.take_if(|stalled| *stalled == key);
         let Some(entry) = self.entries.get_mut(&key) else { return };
-        if std::mem::take(&mut entry.holds_slot) {
-            self.queues.free_slot(&entry.run.queue);
+        if let Some(since) = entry.slot.take() {
+            self.queues.free_slot(&entry.run.queue, now - since);
         }
         self.forget_if_done(key);
     }
@@ -380,7 +412,7 @@ impl Runs {
         *error = end.describe(run.options.policy).and_then(|(_, error)| error);
         let settlement = run.settlement(end);
         self.observer.settled(run, fate, error.as_ref(), &settlement.next);
-        // Its end may free a place under a limit, and asking costs nothing more.
+        // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);
         self.outbox.push(key, Write::Settle(settlement));
         self.enter(key, Stage::Settled(fate), None);
@@ -429,7 +461,7 @@ impl Runs {
     }
 
     fn forget_if_done(&mut self, key: RunKey) {
-        if self.entries.get(&key).is_some_and(|e| e.stage == Stage::Answered && !e.holds_slot) {
+        if self.entries.get(&key).is_some_and(|e| e.stage == Stage::Answered && e.slot.is_none()) {
             self.entries.remove(&key);
         }
     }

@@ -100,7 +100,9 @@ impl State {
         let mut claimed = Vec::new();
         let mut suspects_left = usize::from(ask.take_suspect);
         for want in &ask.wants {
-            let (limit, before) = (want.limit.min(self.room(&want.queue, now)), claimed.len());
+            let limited = self.queues.get(&want.queue).is_some_and(|queue| queue.is_limited());
+            let limit = want.limit + if limited { 0 } else { want.ahead };
+            let (limit, before) = (limit.min(self.room(&want.queue, now)), claimed.len());
             let mut line: Vec<&mut Job> = self.jobs.values_mut().collect();
             line.retain(|job| {
                 job.state(now) == JobState::Ready
@@ -111,7 +113,14 @@ impl State {
                 (Reverse(job.stored.priority), job.stored.due_at, job.stored.id)
             });
             let (suspects, others): (Vec<_>, Vec<_>) = line.into_iter().partition(|j| j.suspect);
+            let mut bytes_ahead = 0;
             for job in suspects.into_iter().take(suspects_left).chain(others).take(limit) {
+                if claimed.len() - before >= want.limit {
+                    bytes_ahead += job.stored.args.len();
+                }
+                if bytes_ahead > 8 << 20 {
+                    break;
+                }
                 suspects_left -= usize::from(job.suspect);
                 job.stored.state = JobState::Running;
                 job.held = Some((token, now));

@@ -18,6 +18,10 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    pub(crate) fn is_limited(&self) -> bool {
+        self.concurrency.is_some() || self.rate.is_some()
+    }
+
     fn rate_allows(&self, now: UnixMs) -> usize {
         let counted = self.claims.len() - self.claims.partition_point(|until| *until <= now);
         self.rate.map_or(usize::MAX, |rate| (rate.jobs() as usize).saturating_sub(counted))

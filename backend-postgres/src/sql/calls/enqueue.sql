@@ -1,3 +1,3 @@
 SELECT pg_current_xact_id()::text::bigint,
     '{}'::uuid[] AS collided, '{}'::uuid[] AS holders, '{}'::text[] AS woken
-FROM {schema}.enqueue($1, $2, $3, $4, $5, $6, $7, $8)
+FROM {schema}.enqueue($1, $2, $3, $4, $5, $6, $7, $8, $9)

@@ -1,6 +1,6 @@
-ARRAY(
-    SELECT ROW(given.*)::{schema}.settlement FROM unnest(
-        $1::uuid[], $2::uuid[], $3::bigint[], $4::text[], $5::bigint[], $6::bigint[], $7::text[],
-        $8::integer[], $9::integer[], $10::integer[], $11::integer[], $12::boolean[], $13::text[]
-    ) AS given
-)
+ARRAY(SELECT (
+    unnest($1::uuid[]), unnest($2::uuid[]), unnest($3::bigint[]), unnest($4::text[]),
+    unnest($5::bigint[]), unnest($6::bigint[]), unnest($7::text[]), unnest($8::integer[]),
+    unnest($9::integer[]), unnest($10::integer[]), unnest($11::integer[]), unnest($12::boolean[]),
+    unnest($13::text[])
+)::{schema}.settlement)

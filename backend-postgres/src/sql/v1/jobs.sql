@@ -1,19 +1,46 @@
+-- A job is due at its due_time, or if that is null, after its delay. The planner inlines this.
+CREATE FUNCTION {schema}.plain_rows(
+    ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
+    due_times bigint[], delays bigint[], present bigint
+) RETURNS TABLE (
+    id uuid, queue text, kind text, job_args text, job_options text, priority smallint,
+    created_at bigint, due_at bigint, state text
+) LANGUAGE sql IMMUTABLE
+BEGIN ATOMIC
+    SELECT id, queue, kind, job_args, job_options, priority, present,
+        coalesce(due_time, present + delay),
+        CASE WHEN coalesce(due_time, present + delay) > present THEN 'scheduled' ELSE 'ready' END
+    FROM (
+        SELECT unnest(ids), unnest(queues), unnest(kinds), unnest(args), unnest(options),
+            unnest(priorities), unnest(due_times), unnest(delays)
+    ) AS job (id, queue, kind, job_args, job_options, priority, due_time, delay);
+END;
+
 -- Stores jobs that have no unique key, parents or key.
---
--- A job is due at its due_time, or if that is null, after its delay.
 CREATE FUNCTION {schema}.enqueue(
     ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
-    due_times bigint[], delays bigint[]
+    due_times bigint[], delays bigint[], in_application boolean
 ) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
 BEGIN
+    -- ON CONFLICT adds a third to the cost of a row, and only a retry needs it. But doing without
+    -- takes a subtransaction, and an application's transaction could gather too many of those.
+    IF cardinality(ids) >= 100 AND NOT in_application THEN
+        BEGIN
+            INSERT INTO jobs (id, queue, kind, args, options, priority, created_at, due_at, state)
+            SELECT * FROM plain_rows(
+                ids, queues, kinds, args, options, priorities, due_times, delays, present
+            );
+            RETURN;
+        EXCEPTION WHEN unique_violation THEN
+            -- Go on below.
+        END;
+    END IF;
     INSERT INTO jobs (id, queue, kind, args, options, priority, created_at, due_at, state)
-    SELECT job.id, job.queue, job.kind, job.args, job.options, job.priority, present, due.at,
-        CASE WHEN due.at > present THEN 'scheduled' ELSE 'ready' END
-    FROM unnest(ids, queues, kinds, args, options, priorities, due_times, delays)
-            AS job (id, queue, kind, args, options, priority, due_time, delay),
-        LATERAL (SELECT coalesce(job.due_time, present + job.delay)) AS due (at)
+    SELECT * FROM plain_rows(
+        ids, queues, kinds, args, options, priorities, due_times, delays, present
+    )
     ON CONFLICT (id) DO NOTHING;
 END $$;
 

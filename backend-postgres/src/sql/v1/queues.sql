@@ -32,10 +32,11 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller claims nothing from those that are still locked.
 END $$;
 
--- Cuts each limit to what its queue's settings allow, and keeps others from claiming there until
--- the commit. rated has the queues whose claims must be recorded.
+-- Cuts each limit to what its queue's settings allow, with none ahead, and keeps others from
+-- claiming there until the commit. rated has the queues whose claims must be recorded.
 CREATE FUNCTION {schema}.apply_limits(
-    queues text[], INOUT limits bigint[], OUT rated text[], INOUT pause bigint
+    queues text[], INOUT limits bigint[], INOUT aheads bigint[], OUT rated text[],
+    INOUT pause bigint
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     settings queue_settings;
@@ -46,18 +47,20 @@ BEGIN
     rated := '{}';
     PERFORM await_queues(queues);
     present := now_ms();
-    FOR want IN 1..cardinality(queues) LOOP
+    FOR want IN 1..cardinality(aheads) LOOP
         SELECT * INTO settings FROM queue_settings WHERE name = queues[want] AND NOT paused
         FOR NO KEY UPDATE SKIP LOCKED;
         IF NOT FOUND THEN
             SELECT * INTO settings FROM queue_settings WHERE name = queues[want];
             CONTINUE WHEN NOT FOUND;
             limits[want] := 0;
+            aheads[want] := 0;
             pause := least(pause, CASE WHEN NOT settings.paused THEN pause_when_locked() END);
             CONTINUE;
         END IF;
 
         room := limits[want];
+        aheads[want] := 0;
         IF settings.concurrency IS NOT NULL THEN
             -- A worker's record stays for as long as it holds a job.
             room := least(room, settings.concurrency - (

@@ -48,6 +48,11 @@ BEGIN
             )
             FROM unnest(runs) AS run
         );
+        IF array_position(places, NULL) IS NULL THEN
+            stale := '{}';
+            locked := '{}';
+            RETURN;
+        END IF;
         SELECT coalesce(array_agg(job) FILTER (WHERE owns IS NOT TRUE), '{}'),
             coalesce(array_agg(job) FILTER (WHERE owns), '{}')
         INTO stale, locked
@@ -78,7 +83,53 @@ BEGIN
     FROM unnest(places, checkpoints) AS given (place) WHERE jobs.ctid = given.place;
 END $$;
 
--- The only way out of the running state. woken has the queues that may now have a job to claim.
+-- Takes settlements that each stand for a run of jobs, whose ids follow each other in members.
+-- Finishes the jobs whose end sets nothing off, a run at a time, and returns the others' settlements.
+CREATE FUNCTION {schema}.finish_plain(alike {schema}.settlement[], sizes integer[], members uuid[])
+RETURNS {schema}.settlement[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    limited text[] := ARRAY(SELECT name FROM queue_settings WHERE concurrency IS NOT NULL);
+    rest settlement[] := '{}';
+    given settlement;
+    runs integer := 0;
+    passed integer := 0;
+    ids uuid[];
+    places tid[];
+    finished uuid[];
+BEGIN
+    FOREACH given IN ARRAY alike LOOP
+        runs := runs + 1;
+        ids := members[passed + 1:passed + sizes[runs]];
+        passed := passed + sizes[runs];
+        IF sizes[runs] > 1 THEN
+            SELECT array_agg(place), array_agg(id) INTO places, finished FROM (
+                SELECT ctid AS place, id FROM jobs WHERE id = ANY (ids) AND coalesce(
+                    worker = given.worker AND exchange = given.exchange AND cancelling IS NULL
+                        AND key IS NULL AND parents IS NULL AND awaited IS NULL
+                        AND queue <> ALL (limited),
+                    false
+                )
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) AS plain;
+            UPDATE jobs SET state = given.state, finished_at = present,
+                expires_at = present + given.keep, claimed_at = NULL, worker = NULL, exchange = NULL,
+                attempts = given.attempts, interruptions = given.interruptions,
+                crashes = given.crashes, crash_streak = given.crash_streak, suspect = given.suspect,
+                output = given.output, history = given.history
+            WHERE ctid = ANY (places);
+            CONTINUE WHEN cardinality(places) = sizes[runs];
+            ids := ARRAY(SELECT id FROM unnest(ids) AS id WHERE id NOT IN (SELECT unnest(finished)));
+        END IF;
+        FOR member IN 1..cardinality(ids) LOOP
+            given.job := ids[member];
+            rest := rest || given;
+        END LOOP;
+    END LOOP;
+    RETURN rest;
+END $$;
+
+-- Takes jobs out of the running state, whatever their ties. woken has the queues that may now have a job to claim.
 CREATE FUNCTION {schema}.apply_settlements(
     settlements {schema}.settlement[], budget integer,
     OUT stale uuid[], OUT locked uuid[], OUT woken text[]
@@ -125,6 +176,34 @@ BEGIN
         SELECT done.budget, done.woken INTO budget, woken
         FROM run_releases(after_end(job_id, true), budget, woken) AS done;
     END LOOP;
+END $$;
+
+-- Applies the settlements of a large exchange, while another session makes its claim. They need no
+-- fence but their tokens, and are numbered only so that a retry gets the first answer.
+CREATE FUNCTION {schema}.settle_apart(
+    worker_id uuid, exchange_number bigint, alike {schema}.settlement[], sizes integer[],
+    members uuid[],
+    OUT stale uuid[], OUT locked uuid[], OUT woken text[], OUT releases_left boolean
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    previous settlings;
+BEGIN
+    INSERT INTO settlings (worker) SELECT id FROM workers WHERE id = worker_id FOR KEY SHARE
+    ON CONFLICT DO NOTHING;
+    SELECT * INTO previous FROM settlings WHERE worker = worker_id FOR UPDATE;
+    IF exchange_number > previous.number
+        AND exchange_number >= (SELECT number FROM exchanges WHERE worker = worker_id)
+    THEN
+        SELECT * INTO previous.stale, previous.locked, previous.woken
+        FROM apply_settlements(finish_plain(alike, sizes, members), full_budget());
+        UPDATE settlings SET number = exchange_number, stale = previous.stale,
+            locked = previous.locked, woken = previous.woken
+        WHERE worker = worker_id;
+    END IF;
+    stale := coalesce(previous.stale, members);
+    locked := coalesce(previous.locked, '{}');
+    woken := coalesce(previous.woken, '{}');
+    releases_left := (SELECT id FROM releases ORDER BY id LIMIT 1) IS NOT NULL;
 END $$;
 
 -- Settles a run in its handler's transaction. A stale run aborts that transaction, so that its

@@ -23,18 +23,12 @@ CREATE DOMAIN {schema}.job_name AS text COLLATE "C"
 CREATE DOMAIN {schema}.job_priority AS smallint
     CONSTRAINT priority_is_within_1000 CHECK (VALUE BETWEEN -1000 AND 1000);
 
--- JSON is kept as text, because jsonb would rewrite it.
+-- JSON is kept as text, because jsonb would rewrite it. Indexed columns come early, since each
+-- update walks the row to every one of them.
 CREATE TABLE {schema}.jobs (
     id uuid PRIMARY KEY DEFAULT {schema}.new_job_id(),
     created_at bigint NOT NULL DEFAULT {schema}.now_ms(),
     due_at bigint NOT NULL DEFAULT {schema}.now_ms(),
-    -- Set while the job is final.
-    finished_at bigint,
-    expires_at bigint,
-    -- Set while the job is running. The worker and the exchange are the token.
-    claimed_at bigint,
-    exchange bigint,
-    worker uuid,
     attempts integer NOT NULL DEFAULT 0,
     interruptions integer NOT NULL DEFAULT 0,
     crashes integer NOT NULL DEFAULT 0,
@@ -45,6 +39,13 @@ CREATE TABLE {schema}.jobs (
     state text COLLATE "C" NOT NULL DEFAULT 'scheduled',
     queue {schema}.job_name NOT NULL DEFAULT 'default',
     kind {schema}.job_name NOT NULL,
+    -- Set while the job is final.
+    finished_at bigint,
+    expires_at bigint,
+    -- Set while the job is running. The worker and the exchange are the token.
+    claimed_at bigint,
+    exchange bigint,
+    worker uuid,
     args text NOT NULL,
     options text,
     checkpoint text,
@@ -188,6 +189,15 @@ CREATE TABLE {schema}.workers (
 -- The worker's last exchange. The lock on this row is the fence: it is held to claim for the
 -- worker, to mark the worker gone, and to delete it. So none of these can overlap another.
 CREATE TABLE {schema}.exchanges (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    number bigint NOT NULL DEFAULT 0,
+    stale uuid[] NOT NULL DEFAULT '{}',
+    locked uuid[] NOT NULL DEFAULT '{}',
+    woken text[] NOT NULL DEFAULT '{}'
+) WITH (vacuum_truncate = off);
+
+-- The last of the worker's exchanges whose settlements came apart from its claim. See settle_apart.
+CREATE TABLE {schema}.settlings (
     worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
     number bigint NOT NULL DEFAULT 0,
     stale uuid[] NOT NULL DEFAULT '{}',

@@ -1,6 +1,8 @@
 -- Takes jobs out of their lanes.
 
 local PROMOTE_LIMIT = 1000
+-- A job's size is not known until it is read, so jobs are claimed ahead a few at a time.
+local STEP_AHEAD, MOST_BYTES_AHEAD = 64, 8 * 1024 * 1024
 
 -- Makes a queue's earliest due jobs ready.
 ---@param queue string
@@ -101,24 +103,45 @@ local function take(queue, lanes, limit, ids)
   return #places
 end
 
--- The ids of the jobs taken for `wants`, in order.
+-- Reads the arguments of the ids that have none yet, and returns their size.
+---@param ids string[]
+---@param args string[]
+---@return integer
+local function read_args(ids, args)
+  local before, bytes = #args, 0
+  if before == #ids then return 0 end
+  for n, text in ipairs(fetch_all('args', { unpack(ids, before + 1) })) do
+    args[before + n], bytes = text, bytes + #text
+  end
+  return bytes
+end
+
+-- The ids and the arguments of the jobs taken for `wants`, in order.
 ---@param wants Want[]
 ---@param kinds string[]
 ---@param take_suspect boolean
----@return string[]
+---@return string[] ids
+---@return string[] args
 local function claim(wants, kinds, take_suspect)
-  local ids, suspects = {}, {}
+  local ids, args, suspects = {}, {}, {}
   for n, kind in ipairs(kinds) do suspects[n] = kind .. SUSPECT end
   for _, want in ipairs(wants) do
     local queue, before = want.queue, #ids
     promote(queue)
-    local limit = room(queue, want.limit)
-    if take_suspect and take(queue, suspects, math.min(limit, 1), ids) == 1 then
-      take_suspect, limit = false, limit - 1
+    local limit, ahead = room(want)
+    if take_suspect and take(queue, suspects, math.min(limit + ahead, 1), ids) == 1 then
+      take_suspect = false
+      if limit > 0 then limit = limit - 1 else ahead = ahead - 1 end
     end
-    take(queue, kinds, limit, ids)
+    local more, bytes = take(queue, kinds, limit, ids) == limit, 0
+    read_args(ids, args)
+    while more and ahead > 0 and bytes < MOST_BYTES_AHEAD do
+      local step = math.min(ahead, STEP_AHEAD)
+      more, ahead = take(queue, kinds, step, ids) == step, ahead - step
+      bytes = bytes + read_args(ids, args)
+    end
     count_claims(queue, #ids - before)
   end
-  return ids
+  return ids, args
 end
 

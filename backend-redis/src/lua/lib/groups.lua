@@ -53,32 +53,47 @@ local function new_record(group)
   return struct.pack('>c2I6', priority, due) .. 'o' .. NO_TIME .. NO_TALLY .. stamp .. names .. '\0\0', due
 end
 
+-- Adds ids to those that listings walk.
+---@param ids string[]
+local function enrol(ids)
+  local members, first, stem = batch('ZADD', 'ids'), 1, sub(ids[1], 1, STEM)
+  for n = 1, #ids do
+    local next_stem = ids[n + 1] and sub(ids[n + 1], 1, STEM)
+    if next_stem ~= stem then
+      add(members, '0', table.concat(ids, '', first, n))
+      first, stem = n + 1, next_stem
+    end
+  end
+end
+
 -- Stores a group that has no rules, whose jobs all share one record. `stored` has the record of
 -- each job of the call that is stored already.
 ---@param group Group
 ---@param stored Fetched
 local function add_plain(group, stored)
-  local n = group.before
   local record, due = new_record(group)
   local queue, kind = names(record)
-  local records, args, ids = batch('HSET', 'jobs'), batch('HSET', 'args'), batch('ZADD', 'ids')
+  local rank, records, args = sub(record, 1, 8), batch('HSET', 'jobs'), batch('HSET', 'args')
   ---@diagnostic disable-next-line: unbalanced-assignments
-  local rank, added, values, order, suffix = sub(record, 1, 8), 0
+  local ids, added, n, places, order, suffix = {}, 0, group.before
   for i = group.first, group.last, 2 do
     n = n + 1
     if not stored[n] then
-      if added == 0 then values, order, suffix = destination(queue, kind, due) end
-      local id = ARGV[i]
-      add(records, id, record)
-      add(args, id, ARGV[i + 1])
-      add(ids, '0', id)
-      add(values, order, rank .. id .. suffix)
+      if added == 0 then places, order, suffix = destination(queue, kind, due) end
+      -- This is most of a bulk enqueue's time in Lua, so it fills the batches without `add`.
+      local id, at = ARGV[i], 2 * added + 1
+      local r, a, p = records.size + at, args.size + at, places.size + at
+      records[r], records[r + 1] = id, record
+      args[a], args[a + 1] = id, ARGV[i + 1]
+      places[p], places[p + 1] = order, rank .. id .. suffix
       added = added + 1
+      ids[added] = id
     end
   end
-  if added > 0 then
-    count('o', queue, added)
-    woken[queue] = true
-  end
+  if added == 0 then return end
+  for _, values in ipairs({ records, args, places }) do values.size = values.size + 2 * added end
+  enrol(ids)
+  count('o', queue, added)
+  woken[queue] = true
 end
 

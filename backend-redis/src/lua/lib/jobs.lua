@@ -40,6 +40,17 @@ local function add(values, first, second)
   values.size = size + (second and 2 or 1)
 end
 
+-- Adds a stretch of a list to a batch.
+---@param values Batch
+---@param list Value[]
+---@param first integer
+---@param last integer
+local function add_all(values, list, first, last)
+  local offset = values.size - first + 1
+  for n = first, last do values[offset + n] = list[n] end
+  values.size = offset + last
+end
+
 -- Changes how many jobs of a queue are in a stage.
 ---@param stage Stage
 ---@param queue string
@@ -92,6 +103,10 @@ local function split_ids(joined)
   for n = 1, #joined / 16 do ids[n] = sub(joined, 16 * n - 15, 16 * n) end
   return ids
 end
+
+-- Listings walk `ids`, whose members are ids joined, so that a bulk enqueue adds few. A member's ids
+-- share a stem: their first 11 bytes, which up to 256 that one process made in a row have in common.
+local STEM, AFTER_STEM = 11, string.rep('\255', 17)
 
 -- The time that 'after' or 'at' and a number stand for.
 ---@param how string

@@ -51,20 +51,22 @@ local function rate_allows(queue, rate)
   return rate.jobs - (last_claim(queue) - unpack_bytes('>I6', first[1])), first[2] + rate.period
 end
 
--- How many of `limit` jobs a claim may take.
----@param queue string
----@param limit number
----@return number
-local function room(queue, limit)
+-- How many jobs a claim may take, and how many more ahead.
+---@param want Want
+---@return number limit
+---@return number ahead
+local function room(want)
+  local queue, limit = want.queue, want.limit
   local set = settings(queue)
-  if set.paused then return 0 end
+  if set.paused then return 0, 0 end
+  if not set.concurrency and not set.jobs then return limit, want.ahead end
   if set.concurrency then
     local open = redis.call('HGET', base .. 'counts', 'o' .. queue) or 0
     local running = open - redis.call('ZCARD', base .. 'scheduled:' .. queue) - in_lanes(queue)
     limit = math.min(limit, set.concurrency - running)
   end
   if set.jobs then limit = math.min(limit, (rate_allows(queue, set))) end
-  return math.max(limit, 0)
+  return math.max(limit, 0), 0
 end
 
 ---@param queue string

@@ -16,9 +16,29 @@ local function forget(job)
   loaded[id] = false
 end
 
+-- Takes erased ids out of those that listings walk, all at once since they share members.
+---@param ids string[]
+local function unenrol(ids)
+  local erased, stems, old, new = {}, {}, {}, {}
+  for _, id in ipairs(ids) do erased[id], stems[sub(id, 1, STEM)] = true, true end
+  for stem in pairs(stems) do
+    for _, member in ipairs(redis.call('ZRANGE', base .. 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')) do
+      local kept = {}
+      for _, id in ipairs(split_ids(member)) do
+        if not erased[id] then kept[#kept + 1] = id end
+      end
+      if #kept * 16 < #member then
+        old[#old + 1] = member
+        if kept[1] then new[#new + 1], new[#new + 2] = '0', table.concat(kept) end
+      end
+    end
+  end
+  apply('ZREM', 'ids', old)
+  apply('ZADD', 'ids', new)
+end
+
 ---@param ids string[]
 local function erase(ids)
   for _, name in ipairs({ 'jobs', 'args', 'checkpoints', 'outputs' }) do apply('HDEL', name, ids) end
-  apply('ZREM', 'ids', ids)
 end
 

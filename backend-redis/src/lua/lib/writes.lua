@@ -1,8 +1,9 @@
--- Writes about runs. In ARGV each list of them is a count and then three values for each write,
--- the first of which begins with the worker, the job and the exchange. See encode.rs.
+-- Writes about runs. In ARGV each list of them is a count and then four values for each group of
+-- writes that are alike: one that begins with the worker and the exchange, the jobs' ids joined,
+-- and two more. See encode.rs.
 
 -- Reads the list at ARGV[at], and adds to `stale` the jobs that are not held under their token.
--- Returns the rest, as their positions in ARGV and their ids, and the position after the list.
+-- Returns the rest, as their groups' positions in ARGV and their ids, and the position after the list.
 -- With `release`, those jobs stop being held.
 ---@param at integer
 ---@param stale string[]
@@ -11,33 +12,42 @@
 ---@return string[] ids
 ---@return integer after
 local function fence(at, stale, release)
-  local after = at + 1 + 3 * ARGV[at]
-  local groups, group_of = {}, {}
-  for i = at + 1, after - 1, 3 do
-    local worker, id, exchange = unpack_bytes('c36c16c8', ARGV[i])
-    local group = group_of[worker]
-    if not group then
-      group = { held = 'held:' .. worker, positions = {}, ids = {}, exchanges = {}, size = 0 }
-      group_of[worker], groups[#groups + 1] = group, group
+  local after = at + 1 + 4 * ARGV[at]
+  local owners, owner_named = {}, {}
+  for i = at + 1, after - 1, 4 do
+    local worker, joined = sub(ARGV[i], 1, 36), ARGV[i + 1]
+    local owner = owner_named[worker]
+    if not owner then
+      owner = { held = 'held:' .. worker, positions = {}, ids = {}, size = 0 }
+      owner_named[worker], owners[#owners + 1] = owner, owner
     end
-    local n = group.size + 1
-    group.positions[n], group.ids[n], group.exchanges[n], group.size = i, id, exchange, n
+    local n, positions, ids = owner.size, owner.positions, owner.ids
+    for last = 16, #joined, 16 do
+      n = n + 1
+      positions[n], ids[n] = i, sub(joined, last - 15, last)
+    end
+    owner.size = n
   end
 
   local positions, ids, size, seen = {}, {}, 0, {}
-  for _, group in ipairs(groups) do
-    local holds = fetch(group.held, group.ids)
-    local released = release and batch('HDEL', group.held)
-    for n = 1, group.size do
-      local id, hold = group.ids[n], holds[n]
-      if hold and not seen[id] and sub(hold, 1, 8) == group.exchanges[n] then
+  for _, owner in ipairs(owners) do
+    local holds, first = fetch(owner.held, owner.ids), size + 1
+    ---@type integer?, string|false?, boolean?
+    local i, hold, owns
+    for n = 1, owner.size do
+      local id = owner.ids[n]
+      if i ~= owner.positions[n] or hold ~= holds[n] then
+        i, hold = owner.positions[n], holds[n]
+        owns = hold and sub(hold, 1, 8) == sub(ARGV[i], 37, 44)
+      end
+      if owns and not seen[id] then
         size = size + 1
-        positions[size], ids[size], seen[id] = group.positions[n], id, true
-        if released then add(released, id) end
+        positions[size], ids[size], seen[id] = i, id, true
       else
         stale[#stale + 1] = id
       end
     end
+    if release then add_all(batch('HDEL', owner.held), ids, first, size) end
   end
   return positions, ids, after
 end
@@ -49,7 +59,7 @@ local function save_checkpoints(at, stale)
   local positions, ids, after = fence(at, stale)
   local records = fetch_all('jobs', ids)
   for n, id in ipairs(ids) do
-    local value, advanced = ARGV[positions[n] + 1], ARGV[positions[n] + 2]
+    local value, advanced = ARGV[positions[n] + 2], ARGV[positions[n] + 3]
     if value == '' then
       add(batch('HDEL', 'checkpoints'), id)
     else
@@ -62,6 +72,45 @@ local function save_checkpoints(at, stale)
   return after
 end
 
+-- Applies the group of settlements at ARGV[i] to a job. Returns how long it is to be kept.
+---@param job Job
+---@param i integer
+---@return number
+local function settle_one(job, i)
+  local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
+  job.tally, job.history = tally, ARGV[i + 2]
+  if job.cause then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
+  if settings(job.queue).concurrency then woken[job.queue] = true end
+  if FINAL[step] then
+    if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs'), id, ARGV[i + 3]) end
+    job.cause = nil
+    finalise(job, step, span)
+  elseif job.cause then
+    finalise(job, 'x', job.keep_after_request)
+  else
+    if step == 's' then set_due(job, resolve('after', span)) end
+    place(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
+  end
+  return span
+end
+
+-- Does to more jobs what has been done to one that completed with no links and no output.
+---@param job Job
+---@param keep number
+---@param ids string[]
+---@param first integer
+---@param last integer
+local function complete_alike(job, keep, ids, first, last)
+  local records, expiry = batch('HSET', 'jobs'), batch('ZADD', 'expiry')
+  local record, expires = record_of(job), score(now + keep)
+  for n = first, last do
+    add(records, ids[n], record)
+    add(expiry, expires, ids[n])
+  end
+  count('o', job.queue, first - last - 1)
+  count('c', job.queue, last - first + 1)
+end
+
 ---@param at integer
 ---@param stale string[]
 ---@return integer after
@@ -69,24 +118,16 @@ local function settle(at, stale)
   local positions, ids, after = fence(at, stale, true)
   local records = fetch_all('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as saved so that `save` does not keep it.
-  local spare = { saved = true }
-  for n, id in ipairs(ids) do
-    local i, job = positions[n], parse(id, records[n], spare)
-    local step, suspect, span, tally = unpack_bytes('>c1BI6c16', ARGV[i], 61)
-    job.tally, job.history = tally, ARGV[i + 1]
-    if job.cause then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
-    if settings(job.queue).concurrency then woken[job.queue] = true end
-    if FINAL[step] then
-      if ARGV[i + 2] ~= '' then add(batch('HSET', 'outputs'), id, ARGV[i + 2]) end
-      job.cause = nil
-      finalise(job, step, span)
-    elseif job.cause then
-      finalise(job, 'x', job.keep_after_request)
-    else
-      if step == 's' then set_due(job, resolve('after', span)) end
-      place(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
-    end
+  local spare, n = { saved = true }, 1
+  while ids[n] do
+    local i, job, last = positions[n], parse(ids[n], records[n], spare), n
+    local keep = settle_one(job, i)
     if job == spare then put(job) else release() end
+    if job == spare and job.stage == 'c' and ARGV[i + 3] == '' then
+      while positions[last + 1] == i and records[last + 1] == records[n] do last = last + 1 end
+      if last > n then complete_alike(job, keep, ids, n + 1, last) end
+    end
+    n = last + 1
   end
   return after
 end

@@ -14,6 +14,9 @@ cases! {
     only_wanted_queues_are_claimed_from,
     each_queue_has_its_own_limit,
     concurrent_workers_never_share_a_job,
+    nothing_is_claimed_ahead_under_a_limit,
+    large_jobs_cut_claiming_ahead_short,
+    jobs_that_get_in_front_of_a_deep_backlog_are_found,
 }
 
 async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> {
@@ -165,5 +168,55 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
     let ran = ran.into_iter().collect::<Result<Vec<_>>>()?.concat();
     ensure!(sorted(ran) == all, "a job was claimed twice, or never");
     assert_eq!(store.counts().await?, [count(QUEUE, Completed, 600)]);
+    Ok(())
+}
+
+async fn nothing_is_claimed_ahead_under_a_limit(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    store.add(jobs(100)).await?;
+    let worker = store.worker().await?;
+    let claim = async |limit| {
+        let wants = vec![Want::builder().queue(QUEUE).limit(limit).ahead(10).build()];
+        anyhow::Ok(worker.send(|exchange| exchange.wants = wants).await?.claimed.len())
+    };
+    ensure!((2..=12).contains(&claim(2).await?));
+    store.set(QueueSetting::Concurrency(Some(90))).await?;
+    assert_eq!((claim(2).await?, claim(0).await?), (2, 0));
+    store.set(QueueSetting::Concurrency(None)).await?;
+    store.set(QueueSetting::Rate(Some(Rate::new(90, HOUR)))).await?;
+    assert_eq!((claim(2).await?, claim(0).await?), (2, 0));
+    Ok(())
+}
+
+async fn large_jobs_cut_claiming_ahead_short(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let large = |_| job_with(|job| job.args = "1".repeat(256 << 10));
+    let all = store.add((0..110).map(large).collect::<Vec<_>>()).await?;
+    let worker = store.worker().await?;
+    let wants = vec![Want::builder().queue(QUEUE).limit(2).ahead(200).build()];
+    let claimed = ids(&claims(&worker.send(|exchange| exchange.wants = wants).await?));
+    ensure!((2..=2 + 32 + 64).contains(&claimed.len()), "claimed {}", claimed.len());
+    assert_eq!(claimed, all[..claimed.len()]);
+    Ok(())
+}
+
+async fn jobs_that_get_in_front_of_a_deep_backlog_are_found(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let backlog = store.add(jobs(2 * BATCH + 30)).await?;
+    let worker = store.worker().await?;
+    let mut held = Vec::new();
+    for limit in [BATCH, BATCH, 10] {
+        held.extend(worker.claim(limit).await?);
+    }
+    assert_eq!(ids(&held), backlog[..held.len()]);
+
+    // In time, however deep the backlog.
+    let urgent = store.add_one(job_with(|job| job.priority = 1)).await?;
+    worker.let_pass(ms(2100)).await?;
+    assert_eq!(ids(&worker.claim(2).await?), [urgent, backlog[held.len()]]);
+    // And at once, before a claim falls short.
+    worker.end([requeue(&held[0])]).await?;
+    let rest = [&backlog[..1], &backlog[held.len() + 1..]].concat();
+    assert_eq!(ids(&worker.claim(100).await?), rest);
     Ok(())
 }

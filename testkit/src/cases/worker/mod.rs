@@ -1,9 +1,11 @@
 //! The worker's behaviour on top of the store, within one process.
 
+mod ahead;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
 mod failures;
+mod gathering;
 mod growth;
 mod hooks;
 mod input;
@@ -22,10 +24,12 @@ use super::Case;
 
 pub(super) fn all() -> Vec<Case> {
     [
+        ahead::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
         failures::CASES,
+        gathering::CASES,
         growth::CASES,
         hooks::CASES,
         input::CASES,

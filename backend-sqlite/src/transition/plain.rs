@@ -1,0 +1,117 @@
+//! Jobs with no ties to others, many to a statement. Starting a statement on the table of jobs
+//! costs about as much as writing a row.
+
+use std::sync::LazyLock;
+
+use rusqlite::params;
+use winddown_core::store::{NewJob, Next, Settlement};
+
+use super::Transition;
+use crate::database::{Outcome, Statements};
+use crate::rows::Id;
+
+/// Statements that insert so many jobs, which differ only in their ids and arguments.
+static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
+    [32, 6, 1].map(|jobs| {
+        let rows = vec!["(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?, ?)"; jobs].join(", ");
+        (jobs, include_str!("../sql/insert_plain_jobs.sql").replace("{rows}", &rows))
+    })
+});
+
+pub(super) fn has_long_args(job: &NewJob) -> bool {
+    job.args.len() > 2000
+}
+
+pub(super) fn is_plain(job: &NewJob) -> bool {
+    job.unique.is_none() && job.parents.is_none() && job.key.is_none() && !has_long_args(job)
+}
+
+pub(super) fn are_alike(a: &NewJob, b: &NewJob) -> bool {
+    (a.priority, a.due, &a.queue, &a.kind, &a.options)
+        == (b.priority, b.due, &b.queue, &b.kind, &b.options)
+}
+
+impl Transition<'_> {
+    /// Stores plain jobs that [are alike](are_alike).
+    pub(super) fn insert_plain(&self, mut jobs: &[NewJob]) -> Outcome<()> {
+        let [NewJob { queue, kind, priority, due, options, .. }, ..] = jobs else { return Ok(()) };
+        let due_at = due.resolve(self.now);
+        let state = self.state_at(due_at).as_str();
+        let shared = params![queue, kind, priority, state, self.now, due_at, options];
+        for (size, sql) in &*INSERTS {
+            if jobs.len() < *size {
+                continue;
+            }
+            let mut insert = self.connection.prepare_cached(sql)?;
+            for (index, value) in (1..).zip(shared) {
+                insert.raw_bind_parameter(index, value)?;
+            }
+            while let Some(chunk) = jobs.split_off(..*size) {
+                for (index, job) in (shared.len() + 1..).step_by(2).zip(chunk) {
+                    insert.raw_bind_parameter(index, job.id.as_bytes())?;
+                    insert.raw_bind_parameter(index + 1, &job.args)?;
+                }
+                insert.raw_execute()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the settlements that finish a job and set nothing else off. Says which those were.
+    pub(super) fn finish_plain(&self, all: &[Settlement]) -> Outcome<Vec<bool>> {
+        let mut done = vec![false; all.len()];
+        let mut found = self.find_plain(all)?;
+        found.sort_unstable();
+        let same_end = |a: &Settlement, b: &Settlement| {
+            (a.tally, a.suspect, &a.next, &a.history) == (b.tally, b.suspect, &b.next, &b.history)
+        };
+        for run in found.chunk_by(|a, b| a.0 + 1 == b.0 && same_end(&all[a.1], &all[b.1])) {
+            let ((first, index), (last, _)) = (run[0], run[run.len() - 1]);
+            let Settlement { next, tally, suspect, history, .. } = &all[index];
+            let Next::Finish { state, output, keep } = next else { continue };
+            let values = params![
+                first,
+                last,
+                tally.attempts,
+                tally.interruptions,
+                tally.crashes,
+                tally.crash_streak,
+                suspect,
+                history,
+                state.as_str(),
+                self.now,
+                self.after(*keep),
+                output,
+            ];
+            self.connection.run(include_str!("../sql/finish_plain.sql"), values)?;
+            run.iter().for_each(|&(_, index)| done[index] = true);
+        }
+        Ok(done)
+    }
+
+    /// The `seq` and the index of each settlement whose run holds a job with no ties. It reads on
+    /// through the ids for as long as they are the ones wanted, and seeks only after a gap.
+    fn find_plain(&self, all: &[Settlement]) -> Outcome<Vec<(i64, usize)>> {
+        let mut wanted: Vec<_> = all.iter().enumerate().collect();
+        wanted.sort_by_key(|(_, settlement)| settlement.job);
+        wanted.dedup_by_key(|(_, settlement)| settlement.job);
+        let mut wanted = wanted.into_iter().peekable();
+        let mut read = self.connection.prepare_cached(include_str!("../sql/find_plain.sql"))?;
+        let mut found = Vec::new();
+        while let Some(first @ (_, Settlement { job, token, .. })) = wanted.next() {
+            let mut rows = read.query((job.as_bytes(), token.worker.as_bytes(), token.exchange))?;
+            let mut next = Some(first);
+            while let Some((index, settlement)) = next
+                && let Some(row) = rows.next()?
+                && row.get::<_, Id>(0)? == *settlement.job.as_bytes()
+            {
+                found.extend(row.get::<_, Option<i64>>(1)?.map(|seq| (seq, index)));
+                if index != first.0 {
+                    wanted.next();
+                }
+                next = wanted.peek().copied().filter(|(_, next)| next.token == *token);
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,162 @@
+//! Lets single enqueues that come at the same time share one call to the store.
+//!
+//! A lone enqueue makes its own call at once. Those that come while a call is under way wait for
+//! it to end, and then go together. Storing a job twice is harmless, so if a shared call fails, each
+//! caller makes its own and gets an answer that is about its job alone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, Id};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use crate::retry::within;
+use crate::store::{Collision, JobStore, NewJob};
+use crate::{JobId, Result};
+
+/// A shared call has at most this many jobs, each with at most this many bytes of arguments.
+const MOST_JOBS: usize = 1000;
+const MOST_BYTES: usize = 16 * 1024;
+
+/// Callers go alone once their line has stood still this long. The call in front may be on a silent
+/// connection, or belong to a future that no one is polling.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+type Waiting = VecDeque<(NewJob, oneshot::Sender<()>)>;
+
+#[derive(Debug)]
+struct Line {
+    /// One entry for each caller.
+    waiting: Waiting,
+    moved_at: Instant,
+}
+
+/// A line for each runtime that has a call under way, so that a blocked one holds up no other.
+#[derive(Debug, Default)]
+pub(super) struct Gather(Mutex<HashMap<Id, Line>>);
+
+enum Place {
+    First,
+    Waiting(oneshot::Receiver<()>),
+    Alone,
+}
+
+impl Gather {
+    /// As [`JobStore::enqueue`]. A shared call is given up after `limit`.
+    pub(super) async fn enqueue(
+        self: &Arc<Self>,
+        store: &Arc<dyn JobStore>,
+        jobs: Arc<[NewJob]>,
+        limit: Duration,
+    ) -> Result<Vec<Collision>> {
+        // Any other job could wait for a lock or be refused, and would hold up its companions.
+        let [job @ NewJob { unique: None, parents: None, key: None, .. }] = &*jobs else {
+            return store.enqueue(jobs).await;
+        };
+        if job.args.len() > MOST_BYTES {
+            return store.enqueue(jobs).await;
+        }
+        let runtime = Handle::current();
+        match self.join(runtime.id(), job) {
+            Place::First => {
+                let duty =
+                    Duty { gather: Arc::clone(self), store: Arc::clone(store), runtime, limit };
+                let _first = First(Some(duty));
+                return store.enqueue(jobs).await;
+            }
+            Place::Waiting(mut stored) => loop {
+                match timeout(PATIENCE, &mut stored).await {
+                    Ok(Ok(())) => return Ok(Vec::new()),
+                    Err(_elapsed) if !self.leave_if_stuck(runtime.id(), job.id) => {}
+                    Ok(Err(_)) | Err(_) => break,
+                }
+            },
+            Place::Alone => {}
+        }
+        store.enqueue(jobs).await
+    }
+
+    fn join(&self, runtime: Id, job: &NewJob) -> Place {
+        let (job, now, (sender, stored)) = (job.clone(), Instant::now(), oneshot::channel());
+        let mut lines = self.0.lock();
+        match lines.get_mut(&runtime) {
+            Some(line) if now >= line.moved_at + PATIENCE => Place::Alone,
+            Some(line) => {
+                line.waiting.push_back((job, sender));
+                Place::Waiting(stored)
+            }
+            None => {
+                lines.insert(runtime, Line { waiting: Waiting::new(), moved_at: now });
+                Place::First
+            }
+        }
+    }
+
+    /// A job that is already in a shared call stays there.
+    fn leave_if_stuck(&self, runtime: Id, id: JobId) -> bool {
+        let mut lines = self.0.lock();
+        let stuck = lines.get_mut(&runtime).filter(|line| line.moved_at.elapsed() >= PATIENCE);
+        let Some(Line { waiting, .. }) = stuck else { return false };
+        let place = waiting.iter().position(|(job, _)| job.id == id);
+        place.and_then(|place| waiting.remove(place)).is_some()
+    }
+}
+
+/// The duty to serve an open line. Dropping it closes the line, and any who still wait go alone.
+struct Duty {
+    gather: Arc<Gather>,
+    store: Arc<dyn JobStore>,
+    runtime: Handle,
+    limit: Duration,
+}
+
+impl Duty {
+    async fn serve(self) {
+        loop {
+            // Those who have just been answered often come straight back.
+            tokio::task::yield_now().await;
+            let (jobs, callers): (Vec<_>, Vec<_>) = self.take().into_iter().unzip();
+            if jobs.is_empty() || within(self.limit, self.store.enqueue(jobs.into())).await.is_err()
+            {
+                return;
+            }
+            // A caller may have stopped waiting.
+            callers.into_iter().for_each(|caller| _ = caller.send(()));
+        }
+    }
+
+    fn take(&self) -> Waiting {
+        let mut lines = self.gather.0.lock();
+        let Some(Line { waiting, moved_at }) = lines.get_mut(&self.runtime.id()) else {
+            return Waiting::new();
+        };
+        *moved_at = Instant::now();
+        waiting.retain(|(_, caller)| !caller.is_closed());
+        waiting.drain(..waiting.len().min(MOST_JOBS)).collect()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.gather.0.lock().get(&self.runtime.id()).is_none_or(|line| line.waiting.is_empty())
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        self.gather.0.lock().remove(&self.runtime.id());
+    }
+}
+
+/// Held by the caller who opened a line. However its call ends, a task takes over those who wait.
+struct First(Option<Duty>);
+
+impl Drop for First {
+    fn drop(&mut self) {
+        if let Some(duty) = self.0.take().filter(|duty| !duty.is_empty()) {
+            duty.runtime.clone().spawn(duty.serve());
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Jobs that a worker claims beyond its free slots.
+
+use anyhow::{Result, bail, ensure};
+use winddown_core::JobState::{Completed, Ready, Running};
+use winddown_core::{Context, Event, Fate, Filter, Job, JobId, JobOptions, WorkerBuilder};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{Probe, Rig, expect, soon, until};
+
+cases![
+    jobs_claimed_ahead_go_back_when_the_slots_turn_slow,
+    jobs_claimed_ahead_go_back_at_a_stop_for_free,
+    jobs_that_may_start_only_once_are_not_claimed_ahead,
+];
+
+const QUICK: usize = 250;
+const SLOW: usize = 40;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Quick;
+
+impl Job for Quick {
+    const KIND: &'static str = "quick";
+    type Output = ();
+}
+
+/// Enqueues quick jobs with slow ones behind them, and gives a worker for both with one slot.
+async fn backlog(rig: &Rig, options: JobOptions) -> Result<WorkerBuilder> {
+    rig.client.enqueue_many((0..QUICK).map(|_| Quick)).options(options.clone()).await?;
+    rig.client.enqueue_many((0..SLOW).map(Probe)).options(options).await?;
+    Ok(rig.worker().concurrency(1).handle(async |_: Quick, _: Context| anyhow::Ok(())))
+}
+
+/// Checks that only one slow job was ever started, and empties the store.
+async fn check_and_clear(rig: &Rig, started: JobId) -> Result<()> {
+    let jobs = rig.client.list(Filter::new().limit(1000)).await?;
+    ensure!(jobs.items().len() == QUICK + SLOW);
+    for job in jobs.items().iter().filter(|job| job.id() != started) {
+        if job.kind() == Quick::KIND && job.state() == Completed {
+            expect(job, Completed, [1, 0, 0])?;
+        } else {
+            expect(job, Ready, [0, 0, 0])?;
+            ensure!(job.history().is_empty(), "{job:?}");
+        }
+    }
+    rig.client.delete_many(Filter::new().limit(1000)).await?;
+    Ok(())
+}
+
+/// Waits until a slow job has the slot.
+async fn turned_slow(rig: &Rig) -> Result<JobId> {
+    let run = rig.started().await?;
+    let id = run.ctx.id();
+    run.cooperate();
+    Ok(id)
+}
+
+/// A worker that is held up claims nothing ahead, so a case goes on until it has seen one do so.
+async fn until_seen(round: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    for _ in 0..100 {
+        if round().await? {
+            return Ok(());
+        }
+    }
+    bail!("no worker claimed ahead")
+}
+
+async fn jobs_claimed_ahead_go_back_when_the_slots_turn_slow(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let round = async || {
+        let worker = backlog(&rig, JobOptions::new()).await?.build()?;
+        let mut events = worker.events();
+        let worker = worker.start().await?;
+        let slow = turned_slow(&rig).await?;
+        until("the rest to be let go", async || Ok(rig.count(Running).await? == 1)).await?;
+        worker.stop().await;
+        check_and_clear(&rig, slow).await?;
+        let mut handed_back = false;
+        while let Some(event) = soon("the last event", events.next()).await? {
+            handed_back |= matches!(event, Event::Ended { fate: Fate::Unstarted, .. });
+        }
+        Ok(handed_back)
+    };
+    until_seen(round).await
+}
+
+async fn jobs_claimed_ahead_go_back_at_a_stop_for_free(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let round = async || {
+        let worker = backlog(&rig, JobOptions::new()).await?.build()?.start().await?;
+        let slow = turned_slow(&rig).await?;
+        let report = worker.stop().await;
+        ensure!(report.jobs().iter().all(|job| job.is_saved()), "{report}");
+        check_and_clear(&rig, slow).await?;
+        Ok(report.jobs().iter().any(|job| job.fate() == Fate::Unstarted))
+    };
+    until_seen(round).await
+}
+
+async fn jobs_that_may_start_only_once_are_not_claimed_ahead(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let worker = backlog(&rig, JobOptions::new().at_most_once()).await?.build()?;
+    let mut events = worker.events();
+    let worker = worker.start().await?;
+    let slow = turned_slow(&rig).await?;
+    worker.stop().await;
+    while let Some(event) = soon("the last event", events.next()).await? {
+        ensure!(!matches!(event, Event::Ended { fate: Fate::Unstarted, .. }), "{event:?}");
+    }
+    check_and_clear(&rig, slow).await
+}
