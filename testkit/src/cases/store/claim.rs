@@ -151,12 +151,12 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
     let drain = |worker: Worker| async move {
         let (mut ran, mut held) = (Vec::new(), Vec::new());
         loop {
-            let reply = worker.send(|exchange| {
+            let exchange = worker.prepare(|exchange| {
                 exchange.settlements = held.iter().map(complete).collect();
                 exchange.wants = vec![want(QUEUE, 7)];
             });
-            let reply = reply.await?;
-            accepted(&reply.refusals)?;
+            let reply = worker.exchange(exchange.clone()).await?;
+            worker.settle_locked(&exchange, &reply).await?;
             held = claims(&reply);
             ran.extend(ids(&held));
             if held.is_empty() {
@@ -165,7 +165,9 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
         }
     };
     let ran = try_join_all(workers.into_iter().map(drain).map(tokio::spawn)).await?;
-    let ran = ran.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let mut ran = ran.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    // The last claim of each may have passed over a job that another had locked.
+    ran.extend(store.worker().await?.drain(HOUR).await?);
     ensure!(sorted(ran) == all, "a job was claimed twice, or never");
     assert_eq!(store.counts().await?, [count(QUEUE, Completed, 600)]);
     Ok(())

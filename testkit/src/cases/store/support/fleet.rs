@@ -31,12 +31,12 @@ pub(crate) async fn work_together(
         let mut held: Vec<ClaimedJob> = Vec::new();
         while left.get() > 0 {
             held.iter().for_each(&ending);
-            let reply = worker.send(|ask| {
+            let exchange = worker.prepare(|ask| {
                 ask.settlements = held.iter().map(|job| complete(&job.claim)).collect();
                 ask.wants = vec![want(QUEUE, 3)];
             });
-            let reply = reply.await?;
-            accepted(&reply.refusals)?;
+            let reply = worker.exchange(Arc::clone(&exchange)).await?;
+            worker.settle_locked(&exchange, &reply).await?;
             left.set(left.get().checked_sub(held.len()).context("too many jobs ran")?);
             held = reply.claimed;
             held.iter().for_each(&started);
@@ -50,6 +50,20 @@ pub(crate) async fn work_together(
 }
 
 impl Worker {
+    /// Sends again, as core does, the exchange's settlements that met a lock. None may be stale.
+    ///
+    /// Another worker's claim or an enqueue may have a running job locked until it commits.
+    pub(crate) async fn settle_locked(&self, exchange: &Exchange, reply: &Reply) -> Result<()> {
+        let (mut ends, mut refusals) = (exchange.settlements.clone(), reply.refusals.clone());
+        while refusals.stale.is_empty() && !refusals.locked.is_empty() {
+            ends.retain(|end| refusals.locked.contains(&end.job));
+            sleep(ms(20)).await;
+            let again = self.prepare(|ask| ask.settlements.clone_from(&ends));
+            refusals = self.exchange(again).await?.refusals;
+        }
+        accepted(&refusals)
+    }
+
     /// Asks for the jobs of an empty queue until the store says that nothing is left to release.
     pub(crate) async fn release_all(&self) -> Result<()> {
         let rounds = async {
@@ -78,10 +92,13 @@ impl Worker {
                         reply => break reply?,
                     }
                 };
-                accepted(&reply.refusals)?;
+                self.settle_locked(&exchange, &reply).await?;
                 held = claims(&reply);
                 all.extend(ids(&held));
-                if held.is_empty() && reply.next_due != Some(Duration::ZERO) {
+                // A settlement that came after the claim may have released more.
+                let more =
+                    reply.next_due == Some(Duration::ZERO) || !reply.refusals.locked.is_empty();
+                if held.is_empty() && !more {
                     return anyhow::Ok(());
                 }
                 tokio::task::yield_now().await;
