@@ -17,7 +17,14 @@ use winddown_testkit::Backend;
 pub(crate) struct SqliteBackend {
     /// Holds the write lock while the store is down.
     blocker: Mutex<Option<Connection>>,
+    /// The last connection to close locks the file while it syncs, which could outlast the wait
+    /// of one that a case is opening. So this one stays open.
+    _first: Arc<dyn JobStore>,
     folder: TempDir,
+}
+
+fn url_in(folder: &TempDir) -> String {
+    format!("sqlite://{}", folder.path().join("jobs.db").display())
 }
 
 impl SqliteBackend {
@@ -29,9 +36,9 @@ impl SqliteBackend {
 #[async_trait]
 impl Backend for SqliteBackend {
     async fn create() -> Result<Self> {
-        let backend = Self { blocker: Mutex::default(), folder: TempDir::new()? };
-        Self::open(&backend.url()).await?;
-        Ok(backend)
+        let folder = TempDir::new()?;
+        let first = Self::open(&url_in(&folder)).await?;
+        Ok(Self { blocker: Mutex::default(), _first: first, folder })
     }
 
     async fn create_alone() -> Result<Self> {
@@ -43,7 +50,7 @@ impl Backend for SqliteBackend {
     }
 
     fn url(&self) -> String {
-        format!("sqlite://{}", self.path("jobs.db").display())
+        url_in(&self.folder)
     }
 
     async fn footprint(&self) -> Result<u64> {
