@@ -50,18 +50,24 @@ fn assert_works(client: &TcpStream, server: &TcpStream) {
     assert_gets(client, "pong");
 }
 
+/// Why no byte came. A plain `read` with a timeout would also end at a signal, as when another
+/// test's process ends.
 #[track_caller]
-fn assert_silent(mut stream: &TcpStream) {
-    stream.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-    let error = stream.read(&mut [0]).unwrap_err();
+fn read_error(mut stream: &TcpStream, patience: Duration) -> std::io::Error {
+    stream.set_read_timeout(Some(patience)).unwrap();
+    stream.read_exact(&mut [0]).unwrap_err()
+}
+
+#[track_caller]
+fn assert_silent(stream: &TcpStream) {
+    let error = read_error(stream, Duration::from_millis(100));
     assert!(matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut), "{error}");
 }
 
 #[track_caller]
-fn assert_closed(mut stream: &TcpStream) {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let read = stream.read(&mut [0]).map_err(|error| error.kind());
-    assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+fn assert_closed(stream: &TcpStream) {
+    let kind = read_error(stream, PATIENCE).kind();
+    assert!(matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset), "{kind}");
 }
 
 #[test]
