@@ -241,7 +241,7 @@ impl Checker<'_> {
             false => life.signalled.is_some() && matches!(exit.code, Some(0 | 2)),
         });
         require!(self, Deadline, told, "the process did not end as it was told to");
-        let took = life.stop_time().unwrap_or_default();
+        let took = life.stop_time_awake().unwrap_or_default();
         let in_time = took <= DEADLINE + self.evidence.slack;
         require!(self, Deadline, in_time, "the stop took {took} µs of its {DEADLINE}");
     }

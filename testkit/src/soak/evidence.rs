@@ -195,10 +195,19 @@ impl Evidence {
 impl Life {
     /// From the first signal to the exit, less the time spent frozen.
     pub(super) fn stop_time(&self) -> Option<Time> {
+        self.stop_time_less(&self.freezes)
+    }
+
+    /// The same, less the time for which a busy machine ran no tick or kept the soak from seeing
+    /// the exit. A process that merely overruns goes on ticking.
+    pub(super) fn stop_time_awake(&self) -> Option<Time> {
+        self.stop_time().min(self.stop_time_less(&self.pauses))
+    }
+
+    fn stop_time_less(&self, spans: &[Range<Time>]) -> Option<Time> {
         let (from, to) = (self.signalled?, self.exit?.at);
-        let frozen =
-            self.freezes.iter().map(|span| (span.end.min(to) - span.start.max(from)).max(0));
-        Some(to - from - frozen.sum::<Time>())
+        let within = spans.iter().map(|span| (span.end.min(to) - span.start.max(from)).max(0));
+        Some(to - from - within.sum::<Time>())
     }
 }
 

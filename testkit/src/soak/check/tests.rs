@@ -200,6 +200,15 @@ fn a_stop_must_meet_its_deadline_apart_from_time_frozen() {
         e.exit().at = 5 * SECOND;
         e.life().freezes.push(3 * SECOND..4 * SECOND);
     });
+    allowed(|e| {
+        e.exit().at = 5 * SECOND;
+        e.life().pauses.push(4 * SECOND..5 * SECOND);
+    });
+    caught(rule, "the stop took", |e| {
+        e.exit().at = 6 * SECOND;
+        e.life().freezes.push(3 * SECOND..4 * SECOND);
+        e.life().pauses.push(3 * SECOND..4 * SECOND);
+    });
     caught(rule, "as it was told", |e| e.life().signalled = None);
     caught(rule, "as it was told", |e| e.exit().code = Some(1));
     caught(rule, "as it was told", |e| e.exit().killed = true);
