@@ -20,6 +20,7 @@ async fn resize(Resize(path): Resize, ctx: Context) -> anyhow::Result<()> {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    tracing_subscriber::fmt::init(); // shows failed jobs and store trouble
     let client = winddown::connect("sqlite://jobs.db").await?; // or postgres://, redis://
     client.enqueue(Resize("cat.png".into())).await?;
 

@@ -104,8 +104,8 @@ fn missing(input: &Path, output: &Path) -> Result<Vec<Pack>> {
 /// How many files are left, and how many have failed.
 async fn progress(client: &Client) -> Result<(u64, u64)> {
     let counts = client.counts().await?;
-    let unfinished = [JobState::Scheduled, JobState::Ready, JobState::Running];
-    let left = unfinished.iter().map(|&state| counts.in_queue(QUEUE, state)).sum();
+    let unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
+    let left = unfinished.map(|&state| counts.in_queue(QUEUE, state)).sum();
     Ok((left, counts.in_queue(QUEUE, JobState::Failed)))
 }
 

@@ -27,7 +27,7 @@ async fn main() -> anyhow::Result<()> {
     let folder = tempfile::tempdir()?;
     let client =
         winddown::connect(&format!("sqlite://{}/jobs.db", folder.path().display())).await?;
-    client.enqueue_many([Nap { millis: 1000 }, Nap { millis: 60_000 }]).await?;
+    client.enqueue_many([Nap { millis: 2000 }, Nap { millis: 60_000 }]).await?;
 
     let (started, mut starts) = mpsc::channel(2);
     let worker = Worker::builder(client.clone())
@@ -39,7 +39,7 @@ async fn main() -> anyhow::Result<()> {
     starts.recv().await;
     starts.recv().await;
 
-    let report = match timeout(Duration::from_secs(3), worker.stop()).await {
+    let report = match timeout(Duration::from_secs(5), worker.stop()).await {
         Ok(report) => report,
         Err(_) => {
             println!("still busy, so cancelling");

@@ -74,7 +74,7 @@ impl Job for Summarise {
 async fn summarise(_: Summarise, ctx: Context) -> Result<Vec<String>> {
     let mut tenants = BTreeMap::<String, [u32; 3]>::new();
     for parent in ctx.parents().await? {
-        let (tenant, _) = parent.key().context("a delivery has no tenant")?;
+        let tenant = parent.key().context("a delivery has no tenant")?;
         let [delivered, retries, failed] = tenants.entry(tenant.to_owned()).or_default();
         match parent.output_of::<Deliver>() {
             Ok(attempts) => (*delivered, *retries) = (*delivered + 1, *retries + attempts - 1),
@@ -131,7 +131,7 @@ async fn main() -> Result<()> {
 
     let worker = Worker::builder(client.clone()).handle_with(&receiver, deliver).handle(summarise);
     let worker = worker.build()?.start().await?;
-    println!("{}", client.output::<Summarise>(id).await?.join("\n"));
+    println!("{}", client.wait_for_output::<Summarise>(id).await?.join("\n"));
     worker.stop().await;
     Ok(())
 }

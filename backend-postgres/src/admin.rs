@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
     Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
-    UnixMs, WorkerId,
+    UnixMs,
 };
-use winddown_core::{JobId, JobState, Result};
+use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::decode::{self, get};
 use crate::uuid::Uuid;

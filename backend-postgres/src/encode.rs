@@ -109,12 +109,8 @@ pub(crate) fn checkpoints(query: Query, all: &[Checkpoint]) -> Query {
 /// together mostly do. A run too short to be worth its own statements is split into single ones.
 pub(crate) fn alike(all: &[Settlement]) -> Vec<&[Settlement]> {
     const SHORTEST: usize = 8;
-    let alike = |a: &Settlement, b: &Settlement| {
-        (a.token, a.tally, a.suspect, &a.next, &a.history)
-            == (b.token, b.tally, b.suspect, &b.next, &b.history)
-    };
     let size = |run: &[Settlement]| if run.len() < SHORTEST { 1 } else { run.len() };
-    all.chunk_by(alike).flat_map(|run| run.chunks(size(run))).collect()
+    all.chunk_by(Settlement::is_like).flat_map(|run| run.chunks(size(run))).collect()
 }
 
 /// The runs' sizes and ids.

@@ -27,8 +27,7 @@ pub(crate) struct Enqueued {
 
 /// Plain jobs are inserted all at once. Any others need the slower way, one by one.
 pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
-    let plain = |job: &NewJob| job.unique.is_none() && job.parents.is_none() && job.key.is_none();
-    let query = match jobs.iter().all(plain) {
+    let query = match jobs.iter().all(NewJob::is_plain) {
         true => encode::plain_jobs(statements.enqueue.query(), jobs),
         false => encode::jobs(statements.admit.query(), jobs),
     };

@@ -3,8 +3,7 @@ use sqlx::error::BoxDynError;
 use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgTypeInfo, PgValueRef};
 use sqlx::{Decode, Encode, Postgres, Type};
-use winddown_core::JobId;
-use winddown_core::store::WorkerId;
+use winddown_core::{JobId, WorkerId};
 
 /// PostgreSQL's `uuid` in its binary form. sqlx's own needs a feature that drags in its SQLite
 /// driver.

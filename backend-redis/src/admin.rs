@@ -3,9 +3,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use winddown_core::store::{
     Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
-    UnixMs, WorkerId,
+    UnixMs,
 };
-use winddown_core::{JobId, JobState, Result};
+use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::{RedisStore, decode, encode, script};
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use winddown_core::store::{
     Claim, ClaimedJob, Collision, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule,
-    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerId, WorkerInfo,
+    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerInfo,
 };
-use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor};
+use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
 use crate::error::damaged;
 use crate::record::{Reader, Record, read_optional};

@@ -36,12 +36,7 @@ pub(crate) fn due(call: &mut Call, due: Due) -> &mut Call {
 }
 
 pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
-    let alike = |a: &NewJob, b: &NewJob| {
-        (a.priority, a.due, &a.queue, &a.kind, &a.options)
-            == (b.priority, b.due, &b.queue, &b.kind, &b.options)
-            && (&a.unique, &a.key, &a.parents) == (&b.unique, &b.key, &b.parents)
-    };
-    for group in jobs.chunk_by(alike) {
+    for group in jobs.chunk_by(NewJob::is_like) {
         let [first, ..] = group else { continue };
         call.arg(&record::priority(first.priority)[..]);
         due(call, first.due).arg(record::ending(first)?).arg(group.len());
@@ -53,14 +48,10 @@ pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn has_rules(job: &NewJob) -> bool {
-    job.unique.is_some() || job.key.is_some() || job.parents.is_some()
-}
-
 /// Whether a job has rules, and if so all of them, with an empty value for each that is not set.
 fn rules(call: &mut Call, job: &NewJob) {
-    call.arg(has_rules(job));
-    if !has_rules(job) {
+    call.arg(!job.is_plain());
+    if job.is_plain() {
         return;
     }
     let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
@@ -89,13 +80,9 @@ pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Checkpoint]) {
 }
 
 /// Each group is its head with the step, the suspect flag, a span and the tally; its jobs; its
-/// history; and its output. Short jobs that were claimed together mostly end alike.
+/// history; and its output.
 pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result<()> {
-    let alike = |a: &Settlement, b: &Settlement| {
-        (a.token, a.tally, a.suspect, &a.next, &a.history)
-            == (b.token, b.tally, b.suspect, &b.next, &b.history)
-    };
-    let groups: Vec<_> = settlements.chunk_by(alike).collect();
+    let groups: Vec<_> = settlements.chunk_by(Settlement::is_like).collect();
     call.arg(groups.len());
     for group in groups {
         let first = &group[0];

@@ -122,9 +122,9 @@ impl fmt::Debug for RedisStore {
 #[async_trait]
 impl JobStore for RedisStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let ruled = jobs.iter().any(encode::has_rules);
+        let plain = jobs.iter().all(NewJob::is_plain);
         let mut call =
-            self.link.call(if ruled { &script::ENQUEUE } else { &script::ENQUEUE_PLAIN });
+            self.link.call(if plain { &script::ENQUEUE_PLAIN } else { &script::ENQUEUE });
         encode::jobs(&mut call, &jobs)?;
         decode::collisions(self.link.run(&call).await?)
     }

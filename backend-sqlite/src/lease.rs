@@ -10,7 +10,8 @@ use std::io::{ErrorKind, Result};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use winddown_core::store::{UnixMs, WorkerId};
+use winddown_core::WorkerId;
+use winddown_core::store::UnixMs;
 
 use crate::database::unix_ms;
 

@@ -1,8 +1,8 @@
 //! Rows as the store contract's types. Every query lists the tally's four columns first.
 
 use rusqlite::{Result, Row};
-use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, WorkerId};
-use winddown_core::{CancelCause, JobId, JobState, WaitingFor};
+use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token};
+use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
 
 use crate::database::Outcome;
 

@@ -8,9 +8,9 @@ use rusqlite::{Connection, params};
 use tokio::sync::{Mutex, Notify, watch};
 use winddown_core::store::{
     Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, StoredWorker,
-    Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
+    Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{JobId, Result, WorkerId};
 
 use crate::database::{Database, Outcome, Statements, integer, now, write};
 use crate::exchange::Exchanging;

@@ -10,6 +10,9 @@ use tokio::sync::{mpsc, oneshot};
 use winddown_core::{Client, Context, Error, Job, JobState, StopPolicy, Worker};
 use winddown_sqlite::SqliteStore;
 
+/// Long enough that no stall of a loaded machine ends it.
+const LEASE: Duration = Duration::from_secs(8);
+
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Task;
 
@@ -55,7 +58,8 @@ async fn a_full_disk_refuses_jobs_keeps_results_and_does_not_hold_up_a_stop() ->
     let worker = || {
         let worker = Worker::builder(client.clone()).handle_with(&starts, task).concurrency(1);
         let policy = StopPolicy::default().with_soft_stop_timeout(Duration::ZERO);
-        worker.lease(Duration::from_secs(1)).stop_policy(policy).build()
+        // From 5 s up, the worker has the most time to get its error into the report.
+        worker.lease(LEASE).stop_policy(policy.with_close_timeout(Duration::from_secs(5))).build()
     };
     let jobs = client.enqueue_many([Task, Task]).await?;
     let first = worker()?.start().await?;
@@ -64,7 +68,7 @@ async fn a_full_disk_refuses_jobs_keeps_results_and_does_not_hold_up_a_stop() ->
     let full = Full::begin()?;
     let error = client.enqueue(Task).await.unwrap_err();
     assert!(matches!(error, Error::Store { .. }) && error.to_string().contains("free space"));
-    let save = tokio::time::timeout(Duration::from_secs(2), ctx.save_checkpoint(&1));
+    let save = tokio::time::timeout(LEASE, ctx.save_checkpoint(&1));
     assert!(save.await.is_err() && ctx.check().is_ok(), "it waits, and keeps its lease meanwhile");
     end.send(()).unwrap();
     drop(full);

@@ -201,7 +201,7 @@ impl Change<'_> {
         for (newest, oldest) in ranges {
             let mut before = Some(just_above(newest));
             while let Some(id) = before {
-                let range = filter.clone().since(oldest).before(id);
+                let range = filter.clone().down_to(oldest).before(id);
                 let batch = self.action.many(&self.client, range).await?;
                 self.record(batch.items())?;
                 before = batch.next();

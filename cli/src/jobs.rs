@@ -148,7 +148,10 @@ fn fields(job: &JobRecord, reasons: &[Reason]) -> Vec<[String; 2]> {
     add("created", Some(moment(job.created_at())));
     add("due", Some(moment(job.due_at())));
     add("finished", job.finished_at().map(moment));
-    add("key", job.key().map(|(name, limit)| format!("{name} (limit {limit})")));
+    add(
+        "key",
+        job.key().zip(job.key_limit()).map(|(name, limit)| format!("{name} (limit {limit})")),
+    );
     add("parents", (!job.parents().is_empty()).then(|| join(job.parents())));
     add("progress", job.progress().map(|at| format!("{} of {}", at.done(), at.total())));
     for (name, value) in job.all_metadata() {
@@ -166,7 +169,7 @@ fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
         timestamp(run.started_at()),
         run.duration().map(span).unwrap_or_default(),
         serde_json::json!(run.end()).as_str().unwrap_or_default().replace('_', " "),
-        run.worker().to_owned(),
+        run.worker_name().to_owned(),
     ];
     let row = |line: &str| {
         let [started, took, end, worker] = std::mem::take(&mut cells);

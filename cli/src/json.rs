@@ -50,12 +50,12 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "due_at": timestamp(job.due_at()),
         "finished_at": job.finished_at().map(timestamp),
         "worker": job.worker().map(|id| id.to_string()),
-        "key": job.key().map(|(name, _)| name),
-        "key_limit": job.key().map(|(_, limit)| limit),
+        "key": job.key(),
+        "key_limit": job.key_limit(),
         "parents": job.parents(),
         "cancel_cause": job.cancel_cause().map(|cause| cause.to_string()),
         "progress": job.progress().map(|at| json!({"done": at.done(), "total": at.total()})),
-        "metadata": job.all_metadata(),
+        "metadata": std::collections::BTreeMap::from_iter(job.all_metadata()),
     });
     let texts =
         [("args", Some(job.args())), ("output", job.output()), ("checkpoint", job.checkpoint())];
@@ -67,7 +67,7 @@ fn run(run: &RunRecord) -> Value {
         "end": run.end(),
         "started_at": timestamp(run.started_at()),
         "duration_ms": run.duration().map(millis),
-        "worker": run.worker(),
+        "worker": run.worker_name(),
         "error": run.error(),
     })
 }
@@ -85,7 +85,7 @@ pub(crate) fn stats(queues: &[QueueRecord]) -> Value {
     };
     json!({
         "queues": by_queue(&counts),
-        "oldest_ready_ms": by_queue(&|queue| queue.oldest_ready().map(millis).into()),
+        "oldest_ready_ms": by_queue(&|queue| queue.oldest_ready_age().map(millis).into()),
         "settings": by_queue(&|queue| settings(Some(queue))),
     })
 }

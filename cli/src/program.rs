@@ -39,7 +39,7 @@ impl Program {
             .stderr(Stdio::piped());
         command.env("WINDDOWN_JOB_ID", ctx.id().to_string());
         command.env("WINDDOWN_ATTEMPT", ctx.attempt().to_string());
-        let mut child = ctx.spawn(&mut command).await?;
+        let mut child = ctx.spawn_child(&mut command).await?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), stderr) = pipes.context("the program has no pipes")?;
 

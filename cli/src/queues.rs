@@ -25,7 +25,7 @@ pub(crate) async fn stats(store: &Store, out: &mut Output) -> Result<()> {
     let row = |queue: &QueueRecord| {
         let mut row = vec![queue.name().to_owned()];
         row.extend(JobState::ALL.iter().map(|&state| queue.count(state).to_string()));
-        row.extend([queue.oldest_ready().map_or("-".to_owned(), span), settings(queue)]);
+        row.extend([queue.oldest_ready_age().map_or("-".to_owned(), span), settings(queue)]);
         row
     };
     Table::new(header).print(out, queues.iter().map(row))
@@ -110,7 +110,7 @@ async fn show_settings(client: &Client, name: &str, out: &mut Output) -> Result<
     out.lines([format!("{name}: {}", settings.as_deref().unwrap_or("not paused, no limit"))])?;
     // Any name is accepted, so this is the only sign of a mistyped one.
     let any = Filter::new().queue(name).limit(1);
-    let found = client.list_within(any, Duration::from_millis(200)).await?;
+    let found = client.list(any.search_time(Duration::from_millis(200))).await?;
     if found.items().is_empty() && found.next().is_none() {
         note(format!("queue {name:?} holds no job; `winddown stats` lists those that do"));
     }

@@ -1,4 +1,5 @@
 use std::error::Error as StdError;
+use std::fmt::Display;
 
 /// Any error. Handlers and services may return whatever converts into this.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -25,7 +26,7 @@ pub enum Error {
         /// The limit in bytes.
         limit: usize,
         /// What to do about it.
-        advice: &'static str,
+        advice: String,
     },
 
     /// The store did not answer. A write may still have happened, and a later call may work.
@@ -48,7 +49,27 @@ pub enum Error {
         source: BoxError,
     },
 
-    /// This release cannot use the store: its format, or its server, is too new or too old.
+    /// Under `verify_only`, there is no store, or it is of an earlier format.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NotMigrated {
+        /// What was found and what to do.
+        message: String,
+    },
+
+    /// A job's parent is not in the store. Nothing was stored.
+    #[error(
+        "parent {parent} is not in the store, so nothing was enqueued; it may have been pruned. \
+         Enqueue a parent before its dependants, or in the same call"
+    )]
+    #[non_exhaustive]
+    UnknownParent {
+        /// The parent.
+        parent: crate::JobId,
+    },
+
+    /// This release cannot use the store: its format is too new, or its server too old. A worker that
+    /// meets this while it runs ends as failed.
     #[error("{0}")]
     Incompatible(String),
 
@@ -111,38 +132,45 @@ pub enum Error {
     },
 }
 
+/// For backends.
 impl Error {
-    /// An [`Error::Unavailable`], for backends. `message` must make sense without `source`.
+    /// An [`Error::Unavailable`]. `message` must make sense without `source`.
     pub fn unavailable(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
         Self::Unavailable { message: message.into(), source: source.into() }
     }
 
-    /// An [`Error::Store`], for backends. `message` must make sense without `source`.
+    /// An [`Error::Store`]. `message` must make sense without `source`.
     pub fn store(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
         Self::Store { message: message.into(), source: source.into() }
     }
 
-    /// The refusal of a job whose parent is not in the store, for backends.
+    /// An [`Error::UnknownParent`].
     pub fn unknown_parent(parent: crate::JobId) -> Self {
-        Self::Invalid(format!(
-            "parent {parent} is not in the store, so nothing was enqueued; it may have been pruned. \
-             Enqueue a parent before its dependants, or in the same call"
-        ))
+        Self::UnknownParent { parent }
     }
 
-    /// The refusal to create or migrate a store under `verify_only`, for backends. `format` is 0 if
-    /// there is no store at `place`.
-    pub fn not_migrated(place: impl std::fmt::Display, format: usize) -> Self {
+    /// An [`Error::NotMigrated`]. `format` is 0 if there is no store at `place`.
+    pub fn not_migrated(place: impl Display, format: usize) -> Self {
         let found = match format {
             0 => "has no winddown store; check the URL, or create one".to_owned(),
             _ => format!("has format {format}, which is older than this release's; update it"),
         };
-        Self::Incompatible(format!(
+        let message = format!(
             "{place} {found} with `winddown migrate`, or by connecting without verify_only"
+        );
+        Self::NotMigrated { message }
+    }
+
+    /// The [`Error::Incompatible`] of a store that only releases of format `oldest` or later may use,
+    /// where this release's is `known`.
+    pub fn too_new(place: impl Display, oldest: usize, known: usize) -> Self {
+        Self::Incompatible(format!(
+            "{place} needs a release of format {oldest} or later, and this one's is {known}; \
+             upgrade winddown"
         ))
     }
 
-    /// An [`Error::Os`], for backends. `action` follows the words "could not".
+    /// An [`Error::Os`]. `action` follows the words "could not".
     pub fn os(action: impl Into<String>, source: std::io::Error) -> Self {
         Self::Os { action: action.into(), source }
     }

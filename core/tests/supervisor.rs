@@ -30,7 +30,7 @@ impl Calls {
         let add = |supervisor: Supervisor, &(name, fault)| {
             supervisor.service(name, Service { name, fault, calls: self.clone() })
         };
-        services.iter().fold(Supervisor::new().soft_stop_timeout(AGES), add)
+        services.iter().fold(patient(), add)
     }
 
     /// Without the runs, whose order is not fixed.
@@ -80,13 +80,19 @@ impl Lifecycle for Service {
         Err(ctx.stopping().await.into())
     }
 
-    async fn close(&mut self) -> Result<(), BoxError> {
+    async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
         self.call("close").await
     }
 }
 
 fn overran(report: &StopReport) -> Vec<&str> {
     report.services().iter().filter(|service| service.overran()).map(|s| s.name()).collect()
+}
+
+/// No limit ends a phase by itself, however slow the machine is.
+fn patient() -> Supervisor {
+    let policy = StopPolicy::default().with_soft_stop_timeout(AGES).with_hard_stop_timeout(AGES);
+    Supervisor::new().stop_policy(policy.with_close_timeout(AGES))
 }
 
 fn brief() -> StopPolicy {
@@ -133,18 +139,20 @@ async fn a_stop_during_start_up_unwinds_at_once() {
 
 #[tokio::test]
 async fn a_start_that_gives_way_is_no_failure_and_is_not_closed() {
-    struct Slow;
+    struct Slow(Arc<Notify>);
     #[async_trait]
     impl Lifecycle for Slow {
         async fn start(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+            self.0.notify_one();
             Err(ctx.stopping().await.into())
         }
-        async fn close(&mut self) -> Result<(), BoxError> {
+        async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
             Err("it never started".into())
         }
     }
-    let trigger = tokio::time::sleep(Duration::from_millis(50));
-    let report = Supervisor::new().service("slow", Slow).run_until(trigger).await.unwrap();
+    let starting = Arc::new(Notify::new());
+    let supervisor = patient().service("slow", Slow(Arc::clone(&starting)));
+    let report = supervisor.run_until(starting.notified()).await.unwrap();
     assert!(report.is_clean(), "{report}");
 }
 
@@ -175,8 +183,9 @@ async fn a_service_that_returns_stops_the_rest_cleanly() {
 async fn a_run_that_ignores_the_stop_is_dropped_named_and_closed() {
     let calls = Calls::default();
     let supervisor = calls.supervisor(&[("a", Fault::None), ("b", Fault::Hang("run"))]);
-    let report = supervisor.stop_policy(brief()).run_until(calls.wait_for("run b")).await.unwrap();
-    assert_eq!((overran(&report), report.exit_code()), (vec!["b"], 2));
+    let supervisor = supervisor.stop_policy(brief().with_close_timeout(AGES));
+    let report = supervisor.run_until(calls.wait_for("run b")).await.unwrap();
+    assert_eq!((overran(&report), report.exit_code()), (vec!["b"], 75));
     assert_eq!(report.time_in(Phase::Cancelling), Duration::from_millis(100));
     assert!(calls.order().ends_with("close b, close a"));
 }
@@ -184,14 +193,17 @@ async fn a_run_that_ignores_the_stop_is_dropped_named_and_closed() {
 #[tokio::test]
 async fn a_close_that_hangs_or_fails_does_not_keep_others_from_closing() {
     let calls = Calls::default();
-    let services = [("a", Fault::None), ("b", Fault::Fail("close")), ("c", Fault::Hang("close"))];
-    let handle = calls.supervisor(&services).stop_policy(brief()).start().await.unwrap();
+    // Five services wait behind the one that hangs, so it leaves them half of the time: seconds each.
+    let mut services = Vec::from(["a", "b", "c", "d"].map(|name| (name, Fault::None)));
+    services.extend([("e", Fault::Fail("close")), ("f", Fault::Hang("close"))]);
+    let policy = StopPolicy::default().with_close_timeout(Duration::from_secs(12));
+    let handle = calls.supervisor(&services).stop_policy(policy).start().await.unwrap();
     let began = Instant::now();
     let report = handle.stop().await;
-    assert!(began.elapsed() < brief().total());
-    assert_eq!((overran(&report), report.exit_code()), (vec!["c"], 2));
-    assert_eq!(report.services()[1].error(), Some("it broke"));
-    assert!(calls.order().ends_with("close c, close b, close a"));
+    assert!(began.elapsed() < policy.total());
+    assert_eq!((overran(&report), report.exit_code()), (vec!["f"], 75));
+    assert_eq!(report.services()[4].error(), Some("it broke"));
+    assert!(calls.order().ends_with("close f, close e, close d, close c, close b, close a"));
 }
 
 #[test]
@@ -209,7 +221,7 @@ fn the_deadline_holds_while_the_runtime_is_not_running_at_all() {
 #[tokio::test]
 async fn a_service_sees_each_phase_and_its_time_left() {
     let (tell, told) = oneshot::channel();
-    let supervisor = Supervisor::new().soft_stop_timeout(AGES).task("a", async |ctx| {
+    let supervisor = patient().task("a", async |ctx| {
         tell.send(ctx.clone()).unwrap();
         Err::<(), _>(ctx.cancelled().await)
     });

@@ -17,7 +17,6 @@ const LONGEST_REST: Duration = Duration::from_secs(120);
 const LONGEST_REST_AFTER_ERROR: Duration = Duration::from_secs(10);
 /// How long after a count began a page still waits for it.
 const PATIENCE: Duration = Duration::from_millis(300);
-const COUNT_LIMIT: Duration = Duration::from_secs(120);
 const MOST_MOVES: usize = 1000;
 
 trait Count: Future<Output = Result<Counts>> + Send + 'static {}
@@ -73,7 +72,7 @@ impl Snapshot {
 impl SharedCounts {
     /// Begins a count if one is due, and waits only for one that is quick. Cancel safe.
     pub(crate) async fn get(self: &Arc<Self>, client: &Client) -> Snapshot {
-        let client = client.clone().with_timeout(COUNT_LIMIT);
+        let client = client.clone();
         self.get_by(async move { client.counts().await }).await
     }
 

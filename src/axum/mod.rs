@@ -110,7 +110,7 @@ impl Lifecycle for Server {
     }
 
     /// Waits until the requests that were cut off have let go of what earlier services own.
-    async fn close(&mut self) -> Result<(), BoxError> {
+    async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
         self.accepting.shutdown().await;
         self.finish.closed().await;
         Ok(())

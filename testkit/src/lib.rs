@@ -5,6 +5,8 @@
 //! For a backend's, the `conformance` feature adds the suite that holds every backend to the same
 //! promises. Implement `Backend`, and give it a test target of its own with `harness = false`, whose
 //! one line is `winddown_testkit::conformance!(MyBackend);`. Each rule becomes a named test.
+//!
+//! What these docs hide is for winddown's own tests, and may change in any release.
 
 #[cfg(feature = "conformance")]
 mod backend;
@@ -23,6 +25,7 @@ mod reference;
 #[cfg(feature = "conformance")]
 mod runner;
 #[cfg(all(unix, feature = "conformance"))]
+#[doc(hidden)]
 pub mod servers;
 #[cfg(all(unix, feature = "conformance"))]
 mod soak;
@@ -30,9 +33,11 @@ mod soak;
 #[cfg(feature = "conformance")]
 pub use backend::Backend;
 #[cfg(feature = "conformance")]
+#[doc(hidden)]
 pub use proxy::Proxy;
 pub use queue::{TestQueue, TestWorker};
 #[cfg(feature = "conformance")]
+#[doc(hidden)]
 pub use runner::main;
 
 /// Defines the `main` of a test target that runs the whole suite against a [`Backend`].

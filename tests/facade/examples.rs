@@ -100,8 +100,10 @@ async fn supervisor_closes_the_pool_after_both_tasks_have_used_it() -> Result<()
 async fn traces_exports_a_run_that_links_to_its_enqueuer() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (status, text) = Example::start("traces", folder.path(), &[])?.end().await?;
-    let span =
-        |name| text.lines().find_map(|line| line.strip_prefix(name)?.split_once(" links to "));
+    // A run that a stalled runtime hands back unstarted has a span too, before the real one.
+    let span = |name| {
+        text.lines().rev().find_map(|line| line.strip_prefix(name)?.split_once(" links to "))
+    };
     let (enqueuer, _) = span("sign_up ").context(text.clone())?;
     let (run, links) = span("job ").context(text.clone())?;
     assert!(status.success(), "{text}");
@@ -143,8 +145,8 @@ async fn web_stores_an_order_that_comes_during_the_stop_and_ships_it_next_time()
 
     let mut last = Connection::begin_post(address, "/orders", "kettle").await?;
     example.signal(Signal::TERM)?;
-    // Unready during the delay, and refusing after it.
-    while get(address, "/ready").await.is_ok_and(|(status, _)| status == 200) {}
+    // Draining during the delay, and refusing after it. A stall alone can make it unready.
+    while get(address, "/ready").await.is_ok_and(|(_, body)| body.starts_with("running")) {}
     assert_eq!(last.finish_post("kettle").await?, (200, "order 2\n".into()));
     let (status, text) = example.end().await?;
     assert!(status.success() && text.starts_with("pool closed\n"), "{text}");

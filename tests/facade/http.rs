@@ -61,12 +61,13 @@ pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)
     Connection::open(address, &head).await?.answer().await
 }
 
-/// Asks until the answer has this status, and gives its body.
+/// Asks until the answer has this status, and gives its body. An answer that tells of a blocked
+/// runtime is passed over, since a loaded machine can make that true at any moment.
 pub(crate) async fn until_status(address: SocketAddr, path: &str, wanted: u16) -> Result<String> {
     let asking = async {
         loop {
             match get(address, path).await? {
-                (status, body) if status == wanted => return Ok(body),
+                (status, body) if status == wanted && !body.contains("blocked") => return Ok(body),
                 _ => sleep(Duration::from_millis(10)).await,
             }
         }

@@ -1,22 +1,32 @@
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 use rustix::process::Signal;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
-use winddown::{Client, JobState};
+use tokio::net::unix::pipe;
+use winddown::{Client, JobState, Rate};
 
 use crate::examples::{Example, PATIENCE};
 
 const FILES: u64 = 150;
+const QUEUE: &str = "pipeline";
+
+/// Every tenth is empty.
+fn input_file(folder: &Path, number: u64) -> PathBuf {
+    folder.join(format!("in/part {}/é {number}.txt", number % 7))
+}
 
 /// A folder with an `in` of files that compress slowly, nested and oddly named.
 fn folder() -> Result<TempDir> {
     let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(1));
     for number in 0..FILES {
-        let path = folder.path().join(format!("in/part {}/é {number}.txt", number % 7));
+        let path = input_file(folder.path(), number);
         fs::create_dir_all(path.parent().context("no folder")?)?;
         let length = if number % 10 == 0 { 0 } else { 40_000 };
         fs::write(path, (0..length).map(|_| rng.u8(b'a'..=b'c')).collect::<Vec<_>>())?;
@@ -48,11 +58,26 @@ fn check_output(folder: &Path) -> Result<()> {
 async fn until_count(client: &Client, state: JobState, least: u64) -> Result<()> {
     let wait = async {
         while client.counts().await?.total(state) < least {
-            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+            tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Ok(())
     };
     tokio::time::timeout(PATIENCE, wait).await?
+}
+
+/// Waits until a named pipe has a reader, which is then held until the result is dropped.
+async fn hold_reader(path: &Path) -> Result<pipe::Sender> {
+    let open = async {
+        loop {
+            match pipe::OpenOptions::new().open_sender(path) {
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+                opened => return opened,
+            }
+        }
+    };
+    Ok(tokio::time::timeout(PATIENCE, open).await??)
 }
 
 #[tokio::test]
@@ -65,11 +90,14 @@ async fn it_resumes_after_each_kind_of_stop_and_leaves_no_temporary_file() -> Re
         [(Signal::INT, "packing 150"), (Signal::TERM, "resuming"), (Signal::KILL, "resuming")]
     {
         let done = client.counts().await?.total(JobState::Completed);
+        // However late the signals come, three runs of 40 files leave some for the last.
+        client.limit_rate(QUEUE, Some(Rate::new(40, Duration::from_secs(3600)))).await?;
         let mut example = start()?;
         until_count(&client, JobState::Completed, done + 5).await?;
         example.signal(signal)?;
         assert!(example.line().await?.starts_with(opening));
         let (status, text) = example.end().await?;
+        client.limit_rate(QUEUE, None).await?;
         if signal != Signal::KILL {
             assert!(status.success() && text.contains("winddown: stopped by SIG"), "{text}");
             let packed = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "gz");
@@ -86,10 +114,23 @@ async fn it_resumes_after_each_kind_of_stop_and_leaves_no_temporary_file() -> Re
 async fn two_workers_share_the_work(url: &str) -> Result<()> {
     let (folder, client) = (folder()?, winddown::connect(url).await?);
     let start = || Example::start("pipeline", folder.path(), &["in", "out", url]);
+    client.pause(QUEUE).await?;
     let mut first = start()?;
     ensure!(first.line().await?.starts_with("packing 150"));
-    let second = start()?;
-    until_count(&client, JobState::Running, 3).await?;
+
+    // Three empty files are pipes for a while, so their jobs cannot end before all have started.
+    let pipes = [0, 10, 20].map(|number| input_file(folder.path(), number));
+    pipes.iter().try_for_each(fs::remove_file)?;
+    ensure!(Command::new("mkfifo").args(&pipes).status()?.success());
+    client.resume(QUEUE).await?;
+    let (second, mut held) = (start()?, Vec::new());
+    for path in &pipes {
+        held.push(hold_reader(path).await?);
+        fs::remove_file(path)?;
+        fs::write(path, "")?;
+    }
+    drop(held);
+
     for example in [first, second] {
         let (status, text) = example.end().await?;
         ensure!(status.success() && text.contains("all done"), "{text}");

@@ -36,7 +36,9 @@ async fn set_up<F: Future<Output = Result<u32>> + Send + 'static>(
 ) -> Result<(TestQueue, TestWorker)> {
     // A midnight in UTC.
     let queue = TestQueue::starting_at(SystemTime::UNIX_EPOCH + HOUR * 24 * 20_000);
-    let worker = queue.worker(Worker::builder(queue.client()).handle(handler)).await?;
+    // The queue's clock runs with the real one, so a stall could use up the default second.
+    let builder = Worker::builder(queue.client()).hard_stop_timeout(Duration::from_secs(60));
+    let worker = queue.worker(builder.handle(handler)).await?;
     Ok((queue, worker))
 }
 

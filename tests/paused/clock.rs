@@ -17,7 +17,7 @@ async fn a_sleeping_handler_meets_its_limits_and_heartbeats_put_one_off() -> Res
     let (_, mut worker) = set_up(async |Task(pause), ctx: Context| {
         for _ in 0..100 {
             tokio::time::sleep(Duration::from_secs(pause.into())).await;
-            ctx.heartbeat();
+            ctx.note_progress();
         }
         Ok(0)
     })

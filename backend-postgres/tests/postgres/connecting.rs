@@ -168,9 +168,10 @@ async fn dropping_a_store_and_its_worker_closes_their_connections() -> Result<()
     let database = Database::new().await?;
     let store = database.store().await?;
     let worker = join(&store).await?;
-    assert_eq!(database.sessions("application_name = 'winddown'").await?, 4);
+    let open = async || database.sessions("application_name = 'winddown'").await;
+    // A join does not wait long for its listener.
+    until("four connections", async || Ok(open().await? == 4)).await?;
     enqueue(&store).await?;
     drop((store, worker));
-    let closed = async || Ok(database.sessions("application_name = 'winddown'").await? == 0);
-    until("the connections to close", closed).await
+    until("the connections to close", async || Ok(open().await? == 0)).await
 }

@@ -11,7 +11,6 @@ use winddown_testkit::Proxy;
 
 use crate::support::*;
 
-const CHANNEL: &str = "winddown:winddown";
 const LISTENER: &str = "(query LIKE 'LISTEN%' OR query = 'SELECT')";
 
 /// How many hints have been sent, found by sending a last one.
@@ -40,7 +39,8 @@ async fn hints_return_after_the_listeners_session_is_ended() -> Result<()> {
         "CASE WHEN datname = current_database() AND pid <> pg_backend_pid() AND {LISTENER} \
          THEN pg_terminate_backend(pid) END"
     );
-    assert_eq!(database.sessions(&end).await?, 1);
+    // A join does not wait long for its listener.
+    until("a listener to end", async || Ok(database.sessions(&end).await? == 1)).await?;
     recovers(&database, &worker).await
 }
 
@@ -60,8 +60,7 @@ async fn poll_only_neither_listens_nor_notifies() -> Result<()> {
     let _worker = join(&store).await?;
     assert_eq!(database.sessions(LISTENER).await?, 0);
 
-    let mut listener = PgListener::connect(&database.url).await?;
-    listener.listen(CHANNEL).await?;
+    let mut listener = database.listener().await?;
     exercise(&store).await?;
     assert_eq!(hints_sent(&database, &mut listener).await?, 0);
     Ok(())
@@ -71,8 +70,7 @@ async fn poll_only_neither_listens_nor_notifies() -> Result<()> {
 async fn a_burst_of_enqueues_shares_its_hints() -> Result<()> {
     let database = Database::new().await?;
     let store = database.store().await?;
-    let mut listener = PgListener::connect(&database.url).await?;
-    listener.listen(CHANNEL).await?;
+    let mut listener = database.listener().await?;
 
     let start = Instant::now();
     futures_util::future::try_join_all((0..500).map(|_| enqueue(&store))).await?;

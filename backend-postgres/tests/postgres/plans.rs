@@ -49,7 +49,7 @@ fn fill(each: i64) -> String {
 
 /// How many rows of `jobs` and entries of its indexes one cycle reads.
 async fn cost(connection: &mut PgConnection) -> Result<i64> {
-    let me = format!("'{}'::uuid", winddown_core::store::WorkerId::generate());
+    let me = format!("'{}'::uuid", winddown_core::WorkerId::generate());
     let join = "INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0); \
                 INSERT INTO winddown.exchanges VALUES (:me);";
     let mut cycle = connection.begin().await?;

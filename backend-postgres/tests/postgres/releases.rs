@@ -117,7 +117,9 @@ async fn a_parent_deleted_just_after_its_dependant_commits_still_releases_it() -
     scene.end(&parent, JobState::Completed).await?;
 
     let commit = async {
-        let waits = async || Ok(scene.database.sessions("wait_event_type = 'Lock'").await? == 1);
+        // It sleeps between its tries at the lock, and gives up after a few seconds.
+        let waiting = "(wait_event_type = 'Lock' OR wait_event = 'PgSleep')";
+        let waits = async || Ok(scene.database.sessions(waiting).await? == 1);
         until("the delete to wait", waits).await?;
         anyhow::Ok(tx.execute("COMMIT").await?)
     };

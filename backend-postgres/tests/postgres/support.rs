@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgListener;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -11,15 +12,16 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
     Claim, Collision, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction,
-    Want, WorkerId, WorkerInfo, WorkerStore, Write,
+    Want, WorkerInfo, WorkerStore, Write,
 };
-use winddown_core::{Job, JobId, JobState};
+use winddown_core::{Job, JobId, JobState, StopPolicy, WorkerId};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::servers::Postgres;
 
 /// Far above what anything takes on a loaded machine, and below the server's statement timeout.
 const LIMIT: Duration = Duration::from_secs(45);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const CHANNEL: &str = "winddown:winddown";
 const CHILD_VARIABLE: &str = "WINDDOWN_TEST_CHILD_URL";
 
 /// An empty database on the shared server, which is removed when this is dropped.
@@ -64,6 +66,13 @@ impl Database {
         let mut connection = self.connection().await?;
         connection.execute("BEGIN").await?;
         Ok(connection)
+    }
+
+    /// Hears the hints that are sent from now on.
+    pub(crate) async fn listener(&self) -> Result<PgListener> {
+        let mut listener = PgListener::connect(&self.url).await?;
+        listener.listen(CHANNEL).await?;
+        Ok(listener)
     }
 
     /// Checks that nothing is left of keys, dependants and releases.
@@ -130,6 +139,12 @@ pub(crate) fn with_login(url: &str, user: &str, password: &str) -> String {
     url.set_username(user).unwrap();
     url.set_password(Some(password)).unwrap();
     url.into()
+}
+
+/// For a stop that must save everything, however slow the machine is. Await that stop: a worker
+/// that outlives its database would use up the time.
+pub(crate) fn patient() -> StopPolicy {
+    StopPolicy::default().with_soft_stop_timeout(LIMIT).with_close_timeout(LIMIT)
 }
 
 /// Fails instead of hanging.

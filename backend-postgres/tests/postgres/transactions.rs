@@ -37,14 +37,18 @@ async fn start_committing(client: &Client, pool: &PgPool) -> Result<Handle> {
     Ok(Worker::builder(client.clone()).handle_with(pool, handler).build()?.start().await?)
 }
 
-/// A worker whose handlers give their contexts to the test, and never return.
-async fn start_lending(client: &Client) -> Result<(Handle, mpsc::Receiver<Context>)> {
+/// A worker whose handlers give their contexts to the test, and never return. Its stop cancels them
+/// at once, and then has the policy's close timeout.
+async fn start_lending(
+    client: &Client,
+    policy: StopPolicy,
+) -> Result<(Handle, mpsc::Receiver<Context>)> {
     let (lend, contexts) = mpsc::channel(1);
     let handler = |_: Work, ctx, lend: mpsc::Sender<Context>| async move {
         lend.send(ctx).await?;
         std::future::pending::<Result<()>>().await
     };
-    let policy = StopPolicy::default()
+    let policy = policy
         .with_soft_stop_timeout(Duration::ZERO)
         .with_hard_stop_timeout(Duration::from_millis(10));
     let worker = Worker::builder(client.clone()).handle_with(&lend, handler).stop_policy(policy);
@@ -70,14 +74,16 @@ async fn an_enqueue_commits_or_rolls_back_with_its_transaction() -> Result<()> {
 
 #[tokio::test]
 async fn workers_are_woken_once_the_transaction_has_committed() -> Result<()> {
-    let (_database, store, client, pool) = application().await?;
-    let worker = join(&store).await?;
+    let (database, store, client, pool) = application().await?;
+    // The worker cannot witness a silence, since it wakes by itself if it began to listen late.
+    let (worker, mut listener) = (join(&store).await?, database.listener().await?);
     let mut tx = pool.begin().await?;
     let id = client.enqueue(Work(0)).tx(&mut tx).await?.id();
     // A hint that came now would be spent on a job that no one can see yet.
-    assert!(tokio::time::timeout(Duration::from_millis(200), worker.wait()).await.is_err());
+    assert!(tokio::time::timeout(Duration::from_millis(200), listener.recv()).await.is_err());
     tx.commit().await?;
-    soon("the hint", worker.wait()).await?;
+    soon("the hint", listener.recv()).await??;
+    soon("the worker to wake", worker.wait()).await?;
     assert_eq!(claim(&*worker, 1, 1).await?[0].job, id);
     Ok(())
 }
@@ -112,7 +118,7 @@ async fn a_transaction_on_another_database_is_a_clear_error() -> Result<()> {
 async fn a_completion_commits_or_rolls_back_with_its_effects() -> Result<()> {
     let (database, store, client, pool) = application().await?;
     let id = client.enqueue(Work(0)).await?.id();
-    let (_worker, mut contexts) = start_lending(&client).await?;
+    let (_worker, mut contexts) = start_lending(&client, StopPolicy::default()).await?;
     let ctx = soon("the run", contexts.recv()).await?.unwrap();
 
     complete(&ctx, &pool).await?.rollback().await?;
@@ -129,10 +135,10 @@ async fn a_completion_commits_or_rolls_back_with_its_effects() -> Result<()> {
 async fn a_stale_run_cannot_commit_even_if_it_ignores_the_error() -> Result<()> {
     let (database, store, client, pool) = application().await?;
     let id = client.enqueue(Work(0)).await?.id();
-    let (first, mut contexts) = start_lending(&client).await?;
+    let (first, mut contexts) = start_lending(&client, patient()).await?;
     let stale = soon("the first run", contexts.recv()).await?.unwrap();
     first.stopper().stop().await;
-    let (_second, mut contexts) = start_lending(&client).await?;
+    let (_second, mut contexts) = start_lending(&client, StopPolicy::default()).await?;
     soon("the second run", contexts.recv()).await?;
 
     let mut tx = pool.begin().await?;
@@ -149,7 +155,9 @@ async fn a_stale_run_cannot_commit_even_if_it_ignores_the_error() -> Result<()> 
 async fn an_open_completion_holds_up_neither_other_jobs_nor_the_stop() -> Result<()> {
     let (database, store, client, pool) = application().await?;
     let held = client.enqueue(Work(0)).await?.id();
-    let (worker, mut contexts) = start_lending(&client).await?;
+    // The stop takes all of this, and must save the other job within it.
+    let policy = StopPolicy::default().with_close_timeout(Duration::from_secs(8));
+    let (worker, mut contexts) = start_lending(&client, policy).await?;
     let tx = complete(&soon("the run", contexts.recv()).await?.unwrap(), &pool).await?;
 
     let other = client.enqueue(Work(1)).await?.id();
@@ -176,7 +184,8 @@ async fn a_stop_rolls_back_a_handlers_open_completion_and_returns_the_job() -> R
         std::future::pending::<Result<()>>().await
     };
     let builder = Worker::builder(client.clone()).handle_with(&(pool, open), handler);
-    let worker = builder.hard_stop_timeout(Duration::from_millis(10)).build()?.start().await?;
+    let policy = patient().with_hard_stop_timeout(Duration::from_millis(10));
+    let worker = builder.stop_policy(policy).build()?.start().await?;
     soon("the run", opened.recv()).await?;
 
     assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);
@@ -199,7 +208,8 @@ async fn kill(commit: bool) -> Result<()> {
         };
         let worker = Worker::builder(Client::new(PostgresStore::connect(&url).await?));
         let worker = worker.handle_with(&PgPool::connect(&url).await?, handler).lease(LEASE);
-        worker.build()?.run_until(parent_gone()).await?;
+        // A stall could outlast so short a lease, and the job would then go back before the kill.
+        worker.keep_running_without_lease().build()?.run_until(parent_gone()).await?;
         return Ok(());
     }
     let (database, store, client, pool) = application().await?;
@@ -245,7 +255,7 @@ async fn one_plain_insert_enqueues_a_job() -> Result<()> {
     let (run, mut runs) = mpsc::channel(4);
     let handler = |Work(number), _, run: mpsc::Sender<u32>| async move { run.send(number).await };
     let worker = Worker::builder(client.clone()).handle_with(&run, handler).concurrency(1);
-    let worker = worker.build()?.start().await?;
+    let worker = worker.stop_policy(patient()).build()?.start().await?;
     for expected in [3, 1, 2] {
         assert_eq!(soon("a run", runs.recv()).await?, Some(expected));
     }

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 async fn start_polling(client: &Client) -> Result<Handle> {
     let worker = Worker::builder(client.clone()).handle(|_: Work, _| async { anyhow::Ok(()) });
-    Ok(worker.poll_interval(POLL).build()?.start().await?)
+    Ok(worker.poll_interval(POLL).stop_policy(patient()).build()?.start().await?)
 }
 
 /// Enqueues jobs one by one, each when the worker has nothing left to do.
@@ -37,8 +37,10 @@ async fn a_worker_that_does_not_listen_finds_jobs_by_polling() -> Result<()> {
     let database = Database::new().await?;
     let store = PostgresStore::builder().poll_only(true).connect(&database.url).await?;
     let client = Client::new(store);
-    let _worker = start_polling(&client).await?;
-    feed(&client).await
+    let worker = start_polling(&client).await?;
+    feed(&client).await?;
+    worker.stopper().stop().await;
+    Ok(())
 }
 
 #[tokio::test]
@@ -63,7 +65,8 @@ async fn a_worker_and_transactions_work_through_a_pooler() -> Result<()> {
 
 #[tokio::test]
 async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() -> Result<()> {
-    const LEASE: Duration = Duration::from_secs(2);
+    // Long enough that no stall of a loaded machine ends it.
+    const LEASE: Duration = Duration::from_secs(8);
     let database = Database::new().await?;
     let pool = PgPoolOptions::new().max_connections(4).connect(&database.url).await?;
     let client = Client::new(PostgresStore::builder().connect_pool(pool.clone()).await?);
@@ -79,16 +82,18 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
         }
     };
     let worker = Worker::builder(client).handle_with(&pool, handler).lease(LEASE);
-    let worker = worker.build()?.start().await?;
+    let worker = worker.stop_policy(patient()).build()?.start().await?;
     until("the pool to run out", async || Ok(held.len() == 4)).await?;
 
     let watcher = database.store().await?;
     let rescuer = join(&watcher).await?;
     let now = async || anyhow::Ok(rescuer.heartbeat(0).await?.now);
-    let end = now().await? + 3 * i64::try_from(LEASE.as_millis())?;
-    while now().await? < end {
-        assert_eq!(rescuer.rescue(Some(now().await?), 10).await?, []);
+    let mut cutoff = now().await?;
+    let end = cutoff + i64::try_from(LEASE.as_millis())? * 5 / 4;
+    while cutoff < end {
         sleep(POLL).await;
+        cutoff = now().await?;
+        assert_eq!(rescuer.rescue(Some(cutoff), 10).await?, []);
     }
 
     assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);

@@ -46,11 +46,21 @@ async fn until_primary(redis: &Redis) -> Result<()> {
 }
 
 /// Kills the primary under load. Only jobs that had not reached the replica may be lost.
-async fn fail_over(store: RedisStore, primary: &Redis, replica: &Redis) -> Result<()> {
+///
+/// The `judges` get their short limit on silence, by the command `hurry`, only just before the kill.
+/// Any sooner, they could take a stall of a loaded machine for a death.
+async fn fail_over(
+    store: RedisStore,
+    primary: &Redis,
+    replica: &Redis,
+    judges: &[Redis],
+    hurry: &str,
+) -> Result<()> {
     let load = Load::start(store).await?;
     load.flows().await?;
     let replicated = load.position();
     until_replicated(primary, replica).await?;
+    judges.iter().try_for_each(|judge| tell(judge, hurry))?;
     primary.server().stop();
     until_primary(replica).await?;
     let doubtful = replicated..load.position() + 1;
@@ -72,16 +82,22 @@ async fn work_follows_a_swap_of_roles_behind_one_address() -> Result<()> {
 }
 
 /// Sentinels that have found each other and the replica, and their `host:port` list.
-async fn sentinels(primary: &Redis, count: usize, down_after: u32) -> Result<(Vec<Redis>, String)> {
+async fn sentinels(
+    primary: &Redis,
+    count: usize,
+    failover_ms: u32,
+) -> Result<(Vec<Redis>, String)> {
     let settings = [
         &*format!("sentinel monitor jobs 127.0.0.1 {} {}", port(primary), count / 2 + 1),
         &format!("sentinel auth-pass jobs {}", Redis::password()),
-        &format!("sentinel down-after-milliseconds jobs {down_after}"),
-        "sentinel failover-timeout jobs 3000",
+        "sentinel down-after-milliseconds jobs 600000",
+        &format!("sentinel failover-timeout jobs {failover_ms}"),
     ];
     let start = |_| Redis::start_sentinel(Folder::new()?, &settings);
     let sentinels = (0..count).map(start).collect::<Result<Vec<_>>>()?;
     for sentinel in &sentinels {
+        // One that has stalled for 2 s would otherwise do nothing for the next 30.
+        tell(sentinel, "SENTINEL DEBUG tilt-period 100")?;
         until_it_says(sentinel, "INFO sentinel", &format!("slaves=1,sentinels={count}")).await?;
     }
     let hosts = hosts(&sentinels);
@@ -97,7 +113,7 @@ fn hosts<'a>(servers: impl IntoIterator<Item = &'a Redis>) -> String {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn work_resumes_after_a_sentinel_failover() -> Result<()> {
     let (primary, replica) = pair().await?;
-    let (sentinels, hosts) = sentinels(&primary, 3, 1000).await?;
+    let (sentinels, hosts) = sentinels(&primary, 3, 3000).await?;
     let password = Redis::password();
     let url = format!("redis+sentinel://:{password}@{hosts}/jobs/1?sentinel_password={password}");
     refusal(RedisStore::connect(&url.replace("/jobs", "/other")).await, "knows no service")?;
@@ -109,7 +125,13 @@ async fn work_resumes_after_a_sentinel_failover() -> Result<()> {
 
     let client = Client::new(RedisStore::connect(&format!("{url}&prefix=idle")).await?);
     let _idle = worker_that_needs_waking(&client).await?;
-    fail_over(RedisStore::connect(&url).await?, &primary, &replica).await?;
+    let hurry = "SENTINEL SET jobs down-after-milliseconds 1000";
+    fail_over(RedisStore::connect(&url).await?, &primary, &replica, &sentinels, hurry).await?;
+    // Late word of the switch would retire a connection just as no Sentinel is left to ask.
+    let switched = format!("address=127.0.0.1:{},", port(&replica));
+    for sentinel in &sentinels {
+        until_it_says(sentinel, "INFO sentinel", &switched).await?;
+    }
     run_some(&client).await?;
     sentinels.iter().for_each(|sentinel| sentinel.server().stop());
     run_some(&client).await
@@ -120,7 +142,8 @@ async fn a_store_leaves_a_replaced_primary_that_still_takes_writes() -> Result<(
     let (primary, replica) = pair().await?;
     // Sentinel can then neither demote the old primary nor end its clients.
     tell(&primary, "ACL SETUSER default -replicaof -slaveof -client|kill")?;
-    let (sentinels, _) = sentinels(&primary, 1, 30_000).await?;
+    // A failover by hand that runs out of time is not tried again.
+    let (sentinels, _) = sentinels(&primary, 1, 600_000).await?;
     // A node that never answers comes first.
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let store = RedisStore::builder(&format!("redis://{}", silent.local_addr()?))
@@ -145,11 +168,7 @@ async fn a_store_leaves_a_replaced_primary_that_still_takes_writes() -> Result<(
 
 /// Primaries that share the slots evenly, and then as many nodes for `replicate` as asked for.
 async fn cluster(primaries: usize, replicas: usize) -> Result<Vec<Redis>> {
-    let settings = [
-        "cluster-node-timeout 1500",
-        "cluster-replica-validity-factor 0",
-        "cluster-allow-replica-migration no",
-    ];
+    let settings = ["cluster-replica-validity-factor 0", "cluster-allow-replica-migration no"];
     let start = |_| Redis::start_cluster_node(Folder::new()?, &settings);
     let nodes = (0..primaries + replicas).map(start).collect::<Result<Vec<_>>>()?;
     for (n, node) in nodes.iter().enumerate() {
@@ -208,7 +227,8 @@ async fn work_resumes_after_a_cluster_failover() -> Result<()> {
     }
 
     let store = RedisStore::connect(&url).await?;
-    fail_over(store, &nodes[owner], &nodes[owner + 3]).await?;
+    let hurry = "CONFIG SET cluster-node-timeout 1500";
+    fail_over(store, &nodes[owner], &nodes[owner + 3], &nodes, hurry).await?;
 
     let client = Client::new(early);
     let _worker = worker_that_needs_waking(&client).await?;

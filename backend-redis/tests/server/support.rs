@@ -5,9 +5,9 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::FromRedisValue;
 use tokio::time::{Instant, sleep, timeout};
 use winddown_core::store::{
-    Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerId, WorkerInfo, WorkerStore,
+    Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerInfo, WorkerStore,
 };
-use winddown_core::{Error, JobId, JobState};
+use winddown_core::{Error, JobId, JobState, WorkerId};
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 

@@ -6,7 +6,7 @@ use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
 use super::keys::Position;
-use super::plain::{are_alike, has_long_args, is_plain};
+use super::plain::{has_long_args, is_plain};
 use super::{Standing, Transition};
 use crate::database::{Outcome, Statements};
 use crate::rows::{self, Id};
@@ -27,7 +27,7 @@ impl Parent {
 impl Transition<'_> {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
         let mut collisions = Vec::new();
-        for group in jobs.chunk_by(|a, b| is_plain(a) && is_plain(b) && are_alike(a, b)) {
+        for group in jobs.chunk_by(|a, b| is_plain(a) && is_plain(b) && a.is_like(b)) {
             match group {
                 [job] if !is_plain(job) => {
                     let collision =

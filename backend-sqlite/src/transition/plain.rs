@@ -23,16 +23,11 @@ pub(super) fn has_long_args(job: &NewJob) -> bool {
 }
 
 pub(super) fn is_plain(job: &NewJob) -> bool {
-    job.unique.is_none() && job.parents.is_none() && job.key.is_none() && !has_long_args(job)
-}
-
-pub(super) fn are_alike(a: &NewJob, b: &NewJob) -> bool {
-    (a.priority, a.due, &a.queue, &a.kind, &a.options)
-        == (b.priority, b.due, &b.queue, &b.kind, &b.options)
+    job.is_plain() && !has_long_args(job)
 }
 
 impl Transition<'_> {
-    /// Stores plain jobs that [are alike](are_alike).
+    /// Stores plain jobs that [are alike](NewJob::is_like).
     pub(super) fn insert_plain(&self, mut jobs: &[NewJob]) -> Outcome<()> {
         let [NewJob { queue, kind, priority, due, options, .. }, ..] = jobs else { return Ok(()) };
         let due_at = due.resolve(self.now);
@@ -62,10 +57,7 @@ impl Transition<'_> {
         let mut done = vec![false; all.len()];
         let mut found = self.find_plain(all)?;
         found.sort_unstable();
-        let same_end = |a: &Settlement, b: &Settlement| {
-            (a.tally, a.suspect, &a.next, &a.history) == (b.tally, b.suspect, &b.next, &b.history)
-        };
-        for run in found.chunk_by(|a, b| a.0 + 1 == b.0 && same_end(&all[a.1], &all[b.1])) {
+        for run in found.chunk_by(|a, b| a.0 + 1 == b.0 && all[a.1].is_like(&all[b.1])) {
             let ((first, index), (last, _)) = (run[0], run[run.len() - 1]);
             let Settlement { next, tally, suspect, history, .. } = &all[index];
             let Next::Finish { state, output, keep } = next else { continue };

@@ -1,6 +1,6 @@
 use rusqlite::Connection;
-use winddown_core::store::{Key, Token, UnixMs, WorkerId};
-use winddown_core::{JobId, JobState};
+use winddown_core::store::{Key, Token, UnixMs};
+use winddown_core::{JobId, JobState, WorkerId};
 
 use crate::database::Outcome;
 use crate::rows::{self, Id};

@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use winddown_core::store::{
     AdminStore, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey,
-    Want, WorkerId, WorkerInfo, WorkerStore, Write,
+    Want, WorkerInfo, WorkerStore, Write,
 };
-use winddown_core::{JobId, JobState};
+use winddown_core::{JobId, JobState, WorkerId};
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
 

@@ -6,7 +6,7 @@ use winddown_core::Error;
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
 
-use crate::support::{Pay, Queue, connect};
+use crate::support::{Pay, Queue, connect, connection};
 
 /// Checks that the file is refused by name and left as it was.
 async fn refusal(path: &Path) -> Result<Error> {
@@ -78,7 +78,7 @@ async fn many_may_create_the_file_at_once_beside_the_applications_migrations() -
         }
         connects.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
 
-        let application = Connection::open(&path)?;
+        let application = connection(&path)?;
         let read = "SELECT * FROM pragma_user_version, pragma_journal_mode";
         let found: (u32, String) = application.query_row(read, [], |row| row.try_into())?;
         assert_eq!(found, (0, "wal".to_owned()));

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{Exchange, JobStore, Want, WorkerId, WorkerInfo};
-use winddown_core::{Error, RunEnd};
+use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo};
+use winddown_core::{Error, RunEnd, WorkerId};
 use winddown_sqlite::SqliteStore;
 
 use crate::support::{Pay, Queue, next};
@@ -14,8 +14,9 @@ async fn a_worker_that_only_waits_for_the_write_lock_keeps_its_jobs() -> Result<
     let queue = Queue::new().await?;
     let jobs = queue.client.enqueue_many([Pay(1), Pay(2)]).await?;
     let (worker, mut started) = queue.worker();
-    let _worker = worker.lease(Duration::from_secs(1)).build()?.start().await?;
-    let ((_, first), (ctx, second)) = (next(&mut started).await?, next(&mut started).await?);
+    // Longer than any stall of a loaded machine, and shorter than the 10 s that the enqueue waits.
+    let _worker = worker.lease(Duration::from_secs(8)).build()?.start().await?;
+    let ((ended, first), (ctx, second)) = (next(&mut started).await?, next(&mut started).await?);
     let _watching = queue.worker().0.build()?.start().await?;
 
     let blocker = queue.connection()?;
@@ -28,7 +29,7 @@ async fn a_worker_that_only_waits_for_the_write_lock_keeps_its_jobs() -> Result<
     ctx.check()?;
 
     drop(blocker);
-    queue.completed(jobs[0].id()).await?;
+    queue.completed(ended.id()).await?;
     second.send(()).unwrap();
     for job in jobs {
         assert_eq!(queue.completed(job.id()).await?.history().len(), 1);

@@ -5,7 +5,9 @@ use anyhow::{Context as _, Result};
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use winddown_core::{Client, Context, Job, JobId, JobRecord, JobState, Worker, WorkerBuilder};
+use winddown_core::{
+    Client, Context, Job, JobId, JobRecord, JobState, StopPolicy, Worker, WorkerBuilder,
+};
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
 
@@ -33,6 +35,18 @@ pub(crate) async fn connect(path: &Path) -> winddown_core::Result<Client> {
     SqliteStore::builder(path).connect().await.map(Client::new)
 }
 
+/// An application's connection, which outwaits a worker that has stalled with the write lock.
+pub(crate) fn connection(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(PATIENCE)?;
+    Ok(connection)
+}
+
+/// For a stop that must be clean, however slow the machine is.
+pub(crate) fn patient() -> StopPolicy {
+    StopPolicy::default().with_soft_stop_timeout(PATIENCE).with_close_timeout(PATIENCE)
+}
+
 impl Queue {
     pub(crate) async fn new() -> Result<Self> {
         let folder = TempDir::new()?;
@@ -42,7 +56,7 @@ impl Queue {
     }
 
     pub(crate) fn connection(&self) -> Result<Connection> {
-        Ok(Connection::open(&self.path)?)
+        connection(&self.path)
     }
 
     pub(crate) fn payments(&self) -> Result<u32> {

@@ -3,13 +3,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use winddown_core::{Context, Error, Fate, Worker};
-use winddown_sqlite::rusqlite::{Connection, Transaction, TransactionBehavior};
+use winddown_sqlite::rusqlite::{Transaction, TransactionBehavior};
 
-use crate::support::{PATIENCE, Pay, Queue, connect, next};
+use crate::support::{PATIENCE, Pay, Queue, connect, connection, next, patient};
 
 /// Makes a payment and completes the job in one transaction, which `end` commits or not.
 fn pay(path: &Path, ctx: &Context, end: impl FnOnce(Transaction<'_>) -> Result<()>) -> Result<()> {
-    let mut connection = Connection::open(path)?;
+    let mut connection = connection(path)?;
     let tx = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     tx.execute("INSERT INTO payments VALUES (5)", [])?;
     ctx.complete_in(&tx, &99)?;
@@ -65,7 +65,7 @@ async fn a_job_completes_with_its_effects_or_not_at_all() -> Result<()> {
     let queue = Queue::new().await?;
     let id = queue.client.enqueue(Pay(1)).await?.id();
     let (worker, mut started) = queue.worker();
-    let worker = worker.soft_stop_timeout(PATIENCE).build()?.start().await?;
+    let worker = worker.stop_policy(patient()).build()?.start().await?;
 
     let (stale, fail) = next(&mut started).await?;
     pay(&queue.path, &stale, |tx| Ok(tx.rollback()?))?;
@@ -106,7 +106,7 @@ async fn a_kill_on_either_side_of_the_commit_pays_once() -> Result<()> {
     let worker = async |path: &Path, die| {
         let worker =
             Worker::builder(connect(path).await?).handle_with(&(path.to_owned(), die), handle);
-        anyhow::Ok(worker.build()?.start().await?)
+        anyhow::Ok(worker.stop_policy(patient()).build()?.start().await?)
     };
     if let Some(path) = std::env::var_os("WINDDOWN_TEST_DIE_IN") {
         let _worker = worker(path.as_ref(), true).await?;

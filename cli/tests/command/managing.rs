@@ -89,8 +89,10 @@ fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
     queue.ok("limit default --rate none");
     assert_eq!(queue.ok("resume default"), "default: concurrency 1");
 
-    let mut worker = queue.worker("--concurrency 2 --soft-stop-timeout 0s", "exec sleep 600");
-    queue.reaches(&first, "running");
+    let script = "echo $$ >pids; exec sleep 600";
+    let mut worker = queue.worker("--concurrency 2 --soft-stop-timeout 0s", script);
+    // A job that is only claimed goes back if the worker stalls.
+    queue.pids();
     assert!(queue.ok(&format!("why {second}")).ends_with(&format!("limit of 1; held by {first}")));
     queue.ok("limit default --concurrency none");
     queue.reaches(&second, "running");

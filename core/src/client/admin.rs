@@ -14,12 +14,17 @@ use crate::{Client, Error, Job, JobId, JobOptions, JobRecord, JobState, Result};
 #[must_use]
 pub struct Filter {
     query: Query,
-    since: Option<JobId>,
+    lowest: Option<JobId>,
+    search_time: Duration,
 }
 
 impl Default for Filter {
     fn default() -> Self {
-        Self { query: Query::builder().limit(100).build(), since: None }
+        Self {
+            query: Query::builder().limit(100).build(),
+            lowest: None,
+            search_time: Duration::MAX,
+        }
     }
 }
 
@@ -60,8 +65,15 @@ impl Filter {
     }
 
     /// Only jobs with this id or one above it.
-    pub fn since(mut self, id: JobId) -> Self {
-        self.since = Some(id);
+    pub fn down_to(mut self, id: JobId) -> Self {
+        self.lowest = Some(id);
+        self
+    }
+
+    /// Searches no further once this time has passed. The batch may then be short, or even empty, and
+    /// [`Batch::next`] goes on from where the search got to. Default: no limit.
+    pub fn search_time(mut self, time: Duration) -> Self {
+        self.search_time = time;
         self
     }
 
@@ -87,6 +99,7 @@ impl Filter {
 ///
 /// Paging is stable: a job that matches throughout is met exactly once, whatever else changes.
 #[derive(Clone, Debug)]
+#[must_use = "this is only one batch; go on from `next`"]
 pub struct Batch<T> {
     items: Vec<T>,
     next: Option<JobId>,
@@ -115,30 +128,24 @@ impl<T> Batch<T> {
 impl Client {
     /// Lists one batch of jobs. It is cut short at about 8 MiB of text. Cancel safe.
     pub async fn list(&self, filter: Filter) -> Result<Batch<JobRecord>> {
-        self.list_within(filter, Duration::MAX).await
-    }
-
-    /// As [`list`](Self::list), but searches no further once `time` has passed. The batch may then be
-    /// short, or even empty, and [`Batch::next`] goes on from where the search got to.
-    pub async fn list_within(&self, filter: Filter, time: Duration) -> Result<Batch<JobRecord>> {
         filter.check()?;
         let began = tokio::time::Instant::now();
-        let (Filter { mut query, since }, mut items, mut bytes) = (filter, Vec::new(), 0);
+        let (Filter { mut query, lowest, search_time }, mut items, mut bytes) =
+            (filter, Vec::new(), 0);
         loop {
             let asked = Arc::new(query.clone());
             let mut page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
-            page.jobs.retain(|job| Some(job.id) >= since);
-            page.next.take_if(|next| Some(*next) <= since);
+            page.jobs.retain(|job| Some(job.id) >= lowest);
+            page.next.take_if(|next| Some(*next) <= lowest);
             (query.before, query.limit) = (page.next, query.limit.saturating_sub(page.jobs.len()));
             for job in page.jobs {
-                let texts = [&job.checkpoint, &job.output, &job.history].into_iter().flatten();
-                bytes += job.args.len() + texts.map(String::len).sum::<usize>();
+                bytes += job.text_bytes();
                 items.push(JobRecord::new(job)?);
             }
             if page.next.is_none()
                 || query.limit == 0
                 || bytes >= 8 << 20
-                || began.elapsed() >= time
+                || began.elapsed() >= search_time
             {
                 return Ok(Batch { items, next: page.next });
             }
@@ -160,8 +167,11 @@ impl Client {
         }
     }
 
-    /// [Waits](Self::wait) for a job of kind `J`, and gives its [output](JobRecord::output_of).
-    pub async fn output<J: Job<Output: DeserializeOwned>>(&self, id: JobId) -> Result<J::Output> {
+    /// [Waits](Self::wait) for a job of kind `J`, and gives its [output](JobRecord::output_of). Cancel safe.
+    pub async fn wait_for_output<J: Job<Output: DeserializeOwned>>(
+        &self,
+        id: JobId,
+    ) -> Result<J::Output> {
         self.wait(id).await?.output_of::<J>()
     }
 

@@ -1,12 +1,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::shortcuts::shortcuts;
 use crate::store::{Collision, JobStore, NewJob, Transaction, Write};
-use crate::{Client, Error, JobId, JobOptions, JobSpec, Result, Unique};
+use crate::{Client, Error, JobId, JobOptions, JobSpec, Result};
 
 const MAX_JOBS: usize = 100_000;
 pub(super) const MAX_BYTES: usize = 64 * 1024 * 1024;
@@ -29,12 +30,12 @@ impl Enqueued {
         self.id
     }
 
-    /// Whether the job was left out, because another holds its [unique key](Unique).
+    /// Whether the job was left out, because another holds its [unique key](crate::Unique).
     pub fn is_duplicate(&self) -> bool {
         self.duplicate
     }
 
-    /// The job that this one [replaced](Unique::replace), which is now cancelled.
+    /// The job that this one [replaced](crate::Unique::replace), which is now cancelled.
     pub fn replaced(&self) -> Option<JobId> {
         self.replaced
     }
@@ -95,55 +96,14 @@ impl<T: Send + 'static> Enqueue<T> {
         self
     }
 
-    /// See [`JobOptions::queue`].
-    pub fn queue(self, name: impl Into<String>) -> Self {
-        self.options(JobOptions::new().queue(name))
-    }
-
-    /// See [`JobOptions::priority`].
-    pub fn priority(self, priority: i16) -> Self {
-        self.options(JobOptions::new().priority(priority))
-    }
-
-    /// See [`JobOptions::delay`].
-    pub fn delay(self, delay: Duration) -> Self {
-        self.options(JobOptions::new().delay(delay))
-    }
-
-    /// See [`JobOptions::start_at`].
-    pub fn start_at(self, time: SystemTime) -> Self {
-        self.options(JobOptions::new().start_at(time))
-    }
-
-    /// See [`JobOptions::max_attempts`].
-    pub fn max_attempts(self, attempts: u32) -> Self {
-        self.options(JobOptions::new().max_attempts(attempts))
-    }
-
-    /// See [`JobOptions::timeout`].
-    pub fn timeout(self, timeout: Duration) -> Self {
-        self.options(JobOptions::new().timeout(timeout))
-    }
-
-    /// See [`JobOptions::unique`].
-    pub fn unique(self, unique: Unique) -> Self {
-        self.options(JobOptions::new().unique(unique))
-    }
-
-    /// See [`JobOptions::key`].
-    pub fn key(self, name: impl Into<String>, limit: u32) -> Self {
-        self.options(JobOptions::new().key(name, limit))
-    }
-
-    /// See [`JobOptions::after`].
-    pub fn after(self, parents: impl IntoIterator<Item = JobId>) -> Self {
-        self.options(JobOptions::new().after(parents))
-    }
+    shortcuts!();
 
     /// Enqueues inside your transaction, so that the jobs exist only if it commits.
     ///
     /// With sqlx on PostgreSQL, write `.tx(&mut tx).await`. With rusqlite, write `.tx(&tx)`, which
     /// blocks as rusqlite does. A transaction of another backend is an [`Error::Invalid`].
+    ///
+    /// If the future is dropped, roll the transaction back: the jobs may be in it.
     pub fn tx<S: JobStore, X: Transaction<S>>(self, tx: X) -> X::Reply<T> {
         let Self { client, jobs, options, mut reply, view } = self;
         let jobs = jobs.and_then(|jobs| prepare(&client, jobs, &options));

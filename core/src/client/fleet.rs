@@ -127,7 +127,7 @@ impl QueueRecord {
     }
 
     /// How long ago the oldest of its ready jobs was due.
-    pub fn oldest_ready(&self) -> Option<Duration> {
+    pub fn oldest_ready_age(&self) -> Option<Duration> {
         self.oldest_ready
     }
 
@@ -176,7 +176,7 @@ impl WorkerRecord {
         self.worker.info.id
     }
 
-    /// Its host and process id, as a [run's record](crate::RunRecord::worker) gives them.
+    /// Its host and process id, as a [run's record](crate::RunRecord::worker_name) gives them.
     pub fn name(&self) -> &str {
         &self.worker.info.name
     }

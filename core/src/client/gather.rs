@@ -54,12 +54,10 @@ impl Gather {
         limit: Duration,
     ) -> Result<Vec<Collision>> {
         // Any other job could wait for a lock or be refused, and would hold up its companions.
-        let [job @ NewJob { unique: None, parents: None, key: None, .. }] = &*jobs else {
-            return store.enqueue(jobs).await;
+        let job = match &*jobs {
+            [job] if job.is_plain() && job.args.len() <= MOST_BYTES => job,
+            _ => return store.enqueue(jobs).await,
         };
-        if job.args.len() > MOST_BYTES {
-            return store.enqueue(jobs).await;
-        }
         let runtime = Handle::current();
         match self.join(runtime.id(), job) {
             Place::First => {

@@ -6,13 +6,14 @@ mod fleet;
 mod gather;
 mod reason;
 mod record;
+mod shortcuts;
 mod spec;
 mod throughput;
 mod why;
 
 use std::any::{Any, type_name};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use tokio::time::Instant;
@@ -28,7 +29,7 @@ pub use self::spec::JobSpec;
 pub use self::throughput::ThroughputRecord;
 use crate::middleware::Stack;
 use crate::retry::{Pauses, no_answer};
-use crate::store::JobStore;
+use crate::store::{JobStore, system_time};
 use crate::text::{FOREVER, clean};
 use crate::{Error, JobId, Middleware, Result};
 
@@ -116,9 +117,16 @@ impl Client {
         self.call(|| self.store.job(id)).await?.map(JobRecord::new).transpose()
     }
 
-    /// Counts the stored jobs. On the SQL backends the cost grows with their number. Cancel safe.
+    /// The store's present time, to compare with the times in its records. Cancel safe.
+    pub async fn now(&self) -> Result<SystemTime> {
+        self.call(|| self.store.now()).await.map(system_time)
+    }
+
+    /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
+    /// answers gets two minutes more than [the timeout](Self::with_timeout). Cancel safe.
     pub async fn counts(&self) -> Result<Counts> {
-        self.call(|| self.store.counts()).await.map(Counts)
+        self.now().await?;
+        self.long_call(Duration::from_secs(120), || self.store.counts()).await.map(Counts)
     }
 
     /// Makes a store call that is safe to repeat, until it is answered or time runs out.
@@ -162,7 +170,9 @@ impl Client {
             what: what(),
             size: json.len(),
             limit: self.max_payload,
-            advice: "keep the data elsewhere and pass a reference, or call Client::with_max_payload",
+            advice:
+                "keep the data elsewhere and pass a reference, or call Client::with_max_payload"
+                    .to_owned(),
         })
     }
 
@@ -173,13 +183,13 @@ impl Client {
         Ok((json != "null").then_some(json))
     }
 
-    /// The store as the backend that a transaction belongs to.
+    /// The store as the backend that a transaction belongs to. A wrapper around it is another type.
     pub(crate) fn store_as<S: JobStore>(&self) -> Result<Arc<S>> {
         (Arc::clone(&self.store) as Arc<dyn Any + Send + Sync>).downcast().map_err(|_| {
+            let backend = type_name::<S>().rsplit("::").next().unwrap_or_default();
             Error::Invalid(format!(
-                "this transaction belongs to a {}, but the client is connected to another backend; \
-                 use a transaction of the database that holds the queue",
-                type_name::<S>()
+                "this transaction is for a {backend}, but the client is connected to another store; \
+                 use a transaction of the database that holds the queue"
             ))
         })
     }

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use crate::job::StoredOptions;
 use crate::run::Saved;
@@ -16,6 +17,8 @@ use crate::{
 pub struct JobRecord {
     job: StoredJob,
     history: Vec<RunRecord>,
+    metadata: BTreeMap<String, String>,
+    saved: Saved,
 }
 
 impl JobRecord {
@@ -27,7 +30,15 @@ impl JobRecord {
                 error,
             )
         };
-        Ok(Self { history: history.map_err(unreadable)?, job })
+        // Plain SQL can store anything in these, and a worker too goes on without them.
+        let metadata = StoredOptions::decode(job.options.as_deref()).unwrap_or_default().metadata;
+        let saved = job.checkpoint.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        Ok(Self {
+            history: history.map_err(unreadable)?,
+            metadata,
+            saved: saved.unwrap_or_default(),
+            job,
+        })
     }
 
     /// The job's id.
@@ -95,17 +106,17 @@ impl JobRecord {
 
     /// What its handler last [reported](crate::Context::report_progress).
     pub fn progress(&self) -> Option<Progress> {
-        serde_json::from_str::<Saved>(self.checkpoint()?).ok()?.progress
+        self.saved.progress.clone()
     }
 
     /// One value of its [metadata](crate::JobOptions::metadata).
-    pub fn metadata(&self, name: &str) -> Option<String> {
-        self.all_metadata().remove(name)
+    pub fn metadata(&self, name: &str) -> Option<&str> {
+        self.metadata.get(name).map(String::as_str)
     }
 
     /// All of its [metadata](crate::JobOptions::metadata), by name.
-    pub fn all_metadata(&self) -> BTreeMap<String, String> {
-        StoredOptions::decode(self.job.options.as_deref()).unwrap_or_default().metadata
+    pub fn all_metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.metadata.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// The worker that holds it, while it is running.
@@ -113,9 +124,14 @@ impl JobRecord {
         self.job.worker
     }
 
-    /// Its [key](crate::JobOptions::key) and that key's limit.
-    pub fn key(&self) -> Option<(&str, u32)> {
-        self.job.key.as_ref().map(|key| (key.name.as_str(), key.limit))
+    /// Its [key](crate::JobOptions::key).
+    pub fn key(&self) -> Option<&str> {
+        self.job.key.as_ref().map(|key| key.name.as_str())
+    }
+
+    /// The limit that it gave with its key.
+    pub fn key_limit(&self) -> Option<u32> {
+        self.job.key.as_ref().map(|key| key.limit)
     }
 
     /// Its [parents](crate::JobOptions::after).
@@ -133,9 +149,14 @@ impl JobRecord {
         self.job.cancel_cause
     }
 
-    /// What its runs have saved, as JSON: the checkpoint's `value`, the `steps` and the `progress`.
+    /// Its last [checkpoint](crate::Context::save_checkpoint), as JSON.
     pub fn checkpoint(&self) -> Option<&str> {
-        self.job.checkpoint.as_deref()
+        self.saved.value.as_deref().map(RawValue::get)
+    }
+
+    /// The [steps](crate::Context::step) that it has passed, by name, with their results as JSON.
+    pub fn steps(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.saved.steps.iter().map(|(name, result)| (name.as_str(), result.get()))
     }
 
     /// How many of its runs completed, failed or timed out.

@@ -3,6 +3,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::not_json;
+use super::shortcuts::shortcuts;
 use crate::store::{NewJob, Parents, UniqueKey};
 use crate::text::check_name;
 use crate::{Client, Error, Job, JobId, JobOptions, Result};
@@ -37,7 +38,7 @@ impl JobSpec {
     }
 
     /// Makes each job wait for the one before it. Pass the result to
-    /// [`enqueue_many`](Client::enqueue_many).
+    /// [`enqueue_many`](Client::enqueue_many). For jobs of several kinds, make each a `JobSpec` first.
     pub fn chain(jobs: impl IntoIterator<Item = impl Into<Self>>) -> impl Iterator<Item = Self> {
         jobs.into_iter().scan(None, |previous, job| {
             let job: Self = job.into();
@@ -57,15 +58,7 @@ impl JobSpec {
         self.options = options.or(std::mem::take(&mut self.options));
     }
 
-    /// See [`JobOptions::key`].
-    pub fn key(self, name: impl Into<String>, limit: u32) -> Self {
-        self.options(JobOptions::new().key(name, limit))
-    }
-
-    /// See [`JobOptions::after`].
-    pub fn after(self, parents: impl IntoIterator<Item = JobId>) -> Self {
-        self.options(JobOptions::new().after(parents))
-    }
+    shortcuts!();
 
     /// The id that the job will be stored under, by which later jobs of the same enqueue can wait
     /// for it.

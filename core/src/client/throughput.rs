@@ -6,11 +6,6 @@ use crate::store::{Throughput, system_time, unix_ms};
 use crate::{Client, Result};
 
 impl Client {
-    /// The store's present time, to compare with the times in its records. Cancel safe.
-    pub async fn now(&self) -> Result<SystemTime> {
-        self.call(|| self.store.now()).await.map(system_time)
-    }
-
     /// The runs that ended in each queue in each minute that began at `since` or later, by minute and
     /// then by queue. Minutes without any are left out, and a day of them is kept. Cancel safe.
     ///

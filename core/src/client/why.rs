@@ -67,7 +67,9 @@ impl Client {
     }
 
     async fn why_waiting(&self, job: &JobRecord) -> Result<Reason> {
-        if let (Some(WaitingFor::Key), Some((key, limit))) = (job.waiting_for(), job.key()) {
+        if let (Some(WaitingFor::Key), Some((key, limit))) =
+            (job.waiting_for(), job.key().zip(job.key_limit()))
+        {
             let holders = Query::builder().key(key).states(vec![Scheduled, Ready, Running]);
             let mut holders = self.search(holders.limit(NAMED).build()).await?;
             if holders.is_empty() {

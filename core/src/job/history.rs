@@ -9,7 +9,7 @@ use crate::store::{UnixMs, system_time};
 
 const MAX_BYTES: usize = 32 * 1024;
 
-/// How a run ended.
+/// How a run ended, as its job's history has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -31,6 +31,22 @@ pub enum RunEnd {
     /// An end recorded by a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl RunEnd {
+    /// Its name, as it is stored and printed.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed_out",
+            Self::Snoozed => "snoozed",
+            Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
+            Self::Crashed => "crashed",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 /// One run in a job's history.
@@ -64,7 +80,7 @@ impl RunRecord {
     }
 
     /// The worker's host and process id.
-    pub fn worker(&self) -> &str {
+    pub fn worker_name(&self) -> &str {
         &self.worker
     }
 

@@ -41,6 +41,10 @@ pub use self::unique::Unique;
 ///     }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    note = "a job's type needs `impl winddown::Job`",
+    note = "a handler is `async fn(YourJob, Context) -> Result<Output, Error>`, with the job first"
+)]
 pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     /// The stored name that pairs a job with its handler: 1 to 128 bytes with no control
     /// characters. Keep it when you rename the type.

@@ -88,7 +88,7 @@ impl JobOptions {
     }
 
     /// How long a run may go without [reporting progress](crate::Context::report_progress), saving a
-    /// checkpoint or calling [`heartbeat`](crate::Context::heartbeat). It then ends as after a
+    /// checkpoint or calling [`note_progress`](crate::Context::note_progress). It then ends as after a
     /// [`timeout`](Self::timeout). Default: no limit.
     pub fn progress_timeout(mut self, timeout: Duration) -> Self {
         self.stored.policy.progress_timeout_ms = Some(millis(timeout.min(FOREVER)).unsigned_abs());

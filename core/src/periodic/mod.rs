@@ -6,12 +6,15 @@ mod timing;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use self::timing::Rule;
 pub use self::timing::Timing;
 use crate::client::not_json;
-use crate::job::StoredOptions;
-use crate::store::{Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, system_time};
+
+use crate::store::{
+    Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, millis, system_time,
+};
 use crate::text::check_name;
 use crate::{Client, Error, JobId, JobSpec, Result};
 
@@ -23,10 +26,23 @@ struct Template {
     kind: String,
     args: String,
     priority: i16,
-    options: StoredOptions,
-    /// The digest, the window, and how long a replaced job is kept.
-    unique: Option<(String, Option<Duration>, Option<Duration>)>,
-    key: Option<(String, u32)>,
+    /// Not decoded, so that a tick keeps the options that a later release has added.
+    options: Map<String, Value>,
+    unique: Option<UniqueTemplate>,
+    key: Option<KeyTemplate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct UniqueTemplate {
+    digest: String,
+    window_ms: Option<u64>,
+    keep_replaced_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct KeyTemplate {
+    name: String,
+    limit: u32,
 }
 
 /// If a call's future is dropped, its change may still be made.
@@ -68,7 +84,7 @@ impl Client {
         self.call(|| self.store.remove_schedule(name)).await
     }
 
-    /// All the schedules, by name.
+    /// All the schedules, by name. Cancel safe.
     pub async fn schedules(&self) -> Result<Vec<ScheduleRecord>> {
         let mut records: Vec<ScheduleRecord> = Vec::new();
         loop {
@@ -88,15 +104,20 @@ fn encode(
     job: NewJob,
     next_at: UnixMs,
 ) -> serde_json::Result<Schedule> {
+    let ms = |span: Option<Duration>| span.map(|span| millis(span).unsigned_abs());
     let template = Template {
         catch_up: timing.catch_up,
         queue: job.queue,
         kind: job.kind,
         args: job.args,
         priority: job.priority,
-        options: StoredOptions::decode(job.options.as_deref())?,
-        unique: job.unique.map(|unique| (unique.key, unique.window, unique.replace)),
-        key: job.key.map(|key| (key.name, key.limit)),
+        options: serde_json::from_str(job.options.as_deref().unwrap_or("{}"))?,
+        unique: job.unique.map(|UniqueKey { key, window, replace }| UniqueTemplate {
+            digest: key,
+            window_ms: ms(window),
+            keep_replaced_ms: ms(replace),
+        }),
+        key: job.key.map(|Key { name, limit }| KeyTemplate { name, limit }),
     };
     let (timing, template) =
         (serde_json::to_string(&timing.rule)?, serde_json::to_string(&template)?);
@@ -109,18 +130,24 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
     let ScheduleRecord { rule, template, .. } = ScheduleRecord::decode(&schedule)?;
     let ticks = rule.compile()?;
     let job = |tick| {
-        let Template { queue, kind, args, priority, options, unique, key, .. } = template.clone();
+        let Template { queue, kind, args, priority, mut options, unique, key, .. } =
+            template.clone();
+        options.insert("tick".to_owned(), Value::from(tick));
         NewJob {
             id: JobId::generate(),
             queue,
             kind,
             args,
-            options: StoredOptions { tick: Some(tick), ..options }.encode(),
+            options: Some(Value::Object(options).to_string()),
             priority,
             due: Due::At(tick),
-            unique: unique.map(|(key, window, replace)| UniqueKey { key, window, replace }),
+            unique: unique.map(|unique| UniqueKey {
+                key: unique.digest,
+                window: unique.window_ms.map(Duration::from_millis),
+                replace: unique.keep_replaced_ms.map(Duration::from_millis),
+            }),
             parents: None,
-            key: key.map(|(name, limit)| Key { name, limit }),
+            key: key.map(|KeyTemplate { name, limit }| Key { name, limit }),
         }
     };
     let mut due = ticks.latest(schedule.next_at, working_since, template.catch_up.into());
@@ -192,5 +219,28 @@ impl ScheduleRecord {
     /// Their arguments, as JSON.
     pub fn args(&self) -> &str {
         &self.template.args
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fire(timing: &str) -> Result<Firing> {
+        let template = r#"{"catch_up":1,"queue":"q","kind":"k","args":"{}","priority":0,
+            "options":{"later":[1]},"unique":null,"key":null}"#;
+        let (name, timing, template) = ("name".to_owned(), timing.to_owned(), template.to_owned());
+        firing(Schedule { name, timing, template, next_at: 5000 }, 0, 5000)
+    }
+
+    #[test]
+    fn a_tick_keeps_the_options_of_a_later_release() {
+        let jobs = fire(r#"{"every_ms":1000}"#).unwrap().jobs;
+        assert_eq!(jobs[0].options.as_deref(), Some(r#"{"later":[1],"tick":5000}"#));
+    }
+
+    #[test]
+    fn a_timing_of_a_later_release_is_left_to_its_workers() {
+        assert!(fire(r#"{"every_ms":1000,"until":1}"#).is_err());
     }
 }

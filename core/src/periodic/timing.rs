@@ -22,9 +22,9 @@ pub struct Timing {
     pub(super) catch_up: u16,
 }
 
-/// The stored form.
+/// The stored form. A rule with a field of a later release is left to its workers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, deny_unknown_fields)]
 pub(super) enum Rule {
     Cron { cron: String, zone: String },
     Every { every_ms: i64 },

@@ -19,9 +19,9 @@ use crate::{BoxError, Context, Error, Result};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Saved {
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<Box<RawValue>>,
+    pub(crate) value: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    steps: BTreeMap<String, Box<RawValue>>,
+    pub(crate) steps: BTreeMap<String, Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Progress>,
 }
@@ -122,6 +122,7 @@ impl Context {
             state.continues &= had_none;
             state.steps_passed.clear();
         }
+        let _waiting = self.waiting_for_store();
         self.save(|saved| *saved = Saved::default()).await
     }
 
@@ -130,7 +131,8 @@ impl Context {
     ///
     /// A step that is cut short runs again from its start. No step begins once the run is cancelled.
     /// Each step of a job needs its own name, of 1 to 128 bytes. An error from `work` comes back as
-    /// [`Error::Step`]; saving is as in [`save_checkpoint`](Self::save_checkpoint).
+    /// [`Error::Step`]. Saving, and its cancel safety, are as in
+    /// [`save_checkpoint`](Self::save_checkpoint).
     pub async fn step<T, E>(
         &self,
         name: &str,

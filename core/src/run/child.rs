@@ -2,11 +2,11 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::{Context, Error, Result};
@@ -36,7 +36,9 @@ fn signal(group: Pid, signal: Signal) {
     kill_process_group(group, signal).unwrap_or(());
 }
 
-/// A child process of a run, from [`Context::spawn`]. Dropping it kills its process group.
+const MOST_OUTPUT: usize = 16 << 20;
+
+/// A child process of a run, from [`Context::spawn_child`]. Dropping it kills its process group.
 #[derive(Debug)]
 #[must_use = "dropping the child kills it"]
 pub struct Child {
@@ -61,8 +63,11 @@ impl Context {
     /// stop timeout as the handler does. The program is followed if it makes a new group for itself,
     /// but a descendant that does so escapes all this.
     ///
+    /// The system stops a child that uses the terminal from there, so give it `Stdio::null()` or a pipe
+    /// as its standard input.
+    ///
     /// Unix only, and `/bin/sh` must exist. Fails if the run is already cancelled. Cancel safe.
-    pub async fn spawn(&self, command: &mut Command) -> Result<Child> {
+    pub async fn spawn_child(&self, command: &mut Command) -> Result<Child> {
         let guard = match Guard::start().await {
             Ok(guard) => guard,
             Err(error) => {
@@ -132,6 +137,18 @@ impl Child {
         Ok(status)
     }
 
+    /// As [`wait`](Self::wait), and reads whichever of its standard output and error are piped. Fails
+    /// with [`Error::TooLarge`] once either passes 16 MiB. Dropping the future kills the child.
+    pub async fn wait_with_output(mut self) -> Result<Output> {
+        let (stdout, stderr) = (read_all(self.stdout.take()), read_all(self.stderr.take()));
+        let wait = async move {
+            // Dropping it then ends any descendant that keeps the pipes open.
+            self.wait().await
+        };
+        let (status, stdout, stderr) = tokio::try_join!(wait, stdout, stderr)?;
+        Ok(Output { status, stdout, stderr })
+    }
+
     fn end_own_group(&mut self) {
         if let Some(group) = self.own_group.take() {
             self.end(group);
@@ -149,6 +166,23 @@ impl Drop for Child {
         self.end_own_group();
         self.end(self.guard.group);
     }
+}
+
+async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        let read = pipe.take(MOST_OUTPUT as u64 + 1).read_to_end(&mut bytes).await;
+        read.map_err(|error| Error::os("read from a child process", error))?;
+    }
+    if bytes.len() <= MOST_OUTPUT {
+        return Ok(bytes);
+    }
+    Err(Error::TooLarge {
+        what: "a child's output so far".to_owned(),
+        size: bytes.len(),
+        limit: MOST_OUTPUT,
+        advice: "send it to a file, or read the pipe yourself".to_owned(),
+    })
 }
 
 fn pid(process: &tokio::process::Child) -> Option<Pid> {

@@ -9,7 +9,7 @@ use crate::{Context, Error};
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How far a job has got, in units of its own choosing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     done: u64,
     total: u64,
@@ -30,17 +30,17 @@ impl Progress {
 impl Context {
     /// Says that the run is still getting somewhere, which restarts its
     /// [progress timeout](crate::JobOptions::progress_timeout). It does not touch the store.
-    pub fn heartbeat(&self) {
+    pub fn note_progress(&self) {
         self.0.state.lock().active_at = Some(Instant::now());
     }
 
     /// Reports progress, for [`JobRecord::progress`](crate::JobRecord::progress), and counts as a
-    /// [`heartbeat`](Self::heartbeat).
+    /// [`note_progress`](Self::note_progress).
     ///
     /// It never waits, so call it as often as you like, from blocking code too. The latest report is
     /// saved up to four times a second, and one made just before the run ends may not be.
     pub fn report_progress(&self, done: u64, total: u64) {
-        self.heartbeat();
+        self.note_progress();
         let mut state = self.0.state.lock();
         state.unsaved_progress = Some(Progress { done, total });
         if !std::mem::replace(&mut state.saving_progress, true) {
@@ -54,7 +54,7 @@ impl Context {
         struct Waiting<'a>(&'a Context);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
-                self.0.heartbeat();
+                self.0.note_progress();
                 self.0.0.state.lock().saves_waiting -= 1;
             }
         }

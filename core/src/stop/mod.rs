@@ -67,6 +67,8 @@ pub enum StopCause {
     ServiceFailed(String),
     /// A call to [`Client::stop_worker`](crate::Client::stop_worker).
     Remote,
+    /// A worker that was to [stop when done](crate::WorkerBuilder::stop_when_done) was.
+    Done,
     /// The handle, or the future that held it, was dropped.
     HandleDropped,
     /// The application's runtime was dropped.
@@ -82,6 +84,7 @@ impl fmt::Display for StopCause {
             Self::ServiceEnded(name) => write!(f, "the end of service {name:?}"),
             Self::ServiceFailed(name) => write!(f, "the failure of service {name:?}"),
             Self::Remote => f.write_str("a request through the store"),
+            Self::Done => f.write_str("the end of its work"),
             Self::HandleDropped => f.write_str("its handle being dropped"),
             Self::RuntimeDropped => f.write_str("its runtime being dropped"),
         }

@@ -60,7 +60,7 @@ impl Fate {
 }
 
 /// How one service stopped.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceReport {
     pub(crate) name: String,
     pub(crate) error: Option<String>,
@@ -115,13 +115,13 @@ impl StopReport {
     ///
     /// - 0: the stop [is clean](Self::is_clean).
     /// - 1: a service failed to start or to run.
-    /// - 2: something was not saved, or a service overran or failed to close.
+    /// - 75 (`EX_TEMPFAIL`): something was not saved, or a service overran or failed to close.
     pub fn exit_code(&self) -> u8 {
         let any = |fault: fn(&ServiceReport) -> bool| self.services.iter().any(fault);
         if any(|service| service.failed) {
             1
         } else if any(|s| s.overran || s.error.is_some()) || !self.unsaved().is_empty() {
-            2
+            75
         } else {
             0
         }
@@ -181,7 +181,9 @@ impl fmt::Display for StopReport {
             seconds(Phase::Closing),
         )?;
         for fate in self.jobs.iter().map(JobReport::fate).collect::<BTreeSet<_>>() {
-            list(f, fate.as_str(), self.jobs.iter().filter(|job| job.fate == fate))?;
+            // Most jobs have attempts left, so "failed" alone would say too much.
+            let title = if fate == Fate::Failed { "failed an attempt" } else { fate.as_str() };
+            list(f, title, self.jobs.iter().filter(|job| job.fate == fate))?;
         }
         list(f, "not saved", self.jobs.iter().filter(|job| !job.saved))?;
         for ServiceReport { name, error, overran, .. } in self.services.iter() {

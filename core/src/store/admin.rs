@@ -34,8 +34,9 @@ pub trait AdminStore: Send + Sync {
     /// Each queue that has a setting or a job that reads as ready, in any order.
     async fn queues(&self) -> Result<Vec<StoredQueue>>;
 
-    /// Changes one setting of a queue, for the claims that begin after this returns, and wakes its
-    /// workers. A queue with no setting leaves nothing in the store.
+    /// Changes one setting of a queue, and wakes its workers. It binds the claims that begin after
+    /// this returns, and every claim of a job that is stored after that. A queue with no setting
+    /// leaves nothing in the store.
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()>;
 
     /// The live records of workers, in any order.
@@ -112,6 +113,7 @@ pub enum Action {
     /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
     /// counts, history and checkpoint stay. It takes back its unique key, unless that has a window.
     /// The action does not apply if another job holds that key, or if a parent would cancel it.
+    /// Dependants that its earlier end has yet to release may be released by that end or by the next.
     Retry,
     /// Sets the due time of a waiting, scheduled or ready job.
     Reschedule(Due),

@@ -90,6 +90,16 @@ pub struct Settlement {
     pub history: Option<String>,
 }
 
+impl Settlement {
+    /// Whether the two differ only in their jobs, and so can be written together. Short jobs that were
+    /// claimed together mostly end so.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let Self { job: _, token, next, tally, suspect, history } = other;
+        (&self.token, &self.tally, &self.suspect, &self.next, &self.history)
+            == (token, tally, suspect, next, history)
+    }
+}
+
 /// Where a settled job goes. A backend must handle every variant, so the list is exhaustive.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {

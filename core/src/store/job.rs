@@ -34,6 +34,22 @@ pub struct NewJob {
     pub key: Option<Key>,
 }
 
+impl NewJob {
+    /// Whether it has no unique key, parents or key, so that nothing can keep it out or waiting.
+    pub fn is_plain(&self) -> bool {
+        self.unique.is_none() && self.parents.is_none() && self.key.is_none()
+    }
+
+    /// Whether the two differ only in their ids and arguments, and so can be written together.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let Self { id: _, args: _, queue, kind, options, priority, due, unique, parents, key } =
+            other;
+        (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
+            && (&self.options, &self.unique, &self.parents, &self.key)
+                == (options, unique, parents, key)
+    }
+}
+
 /// When a job may start: never before 1970, nor after the year 9999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Due {
@@ -155,6 +171,14 @@ pub struct StoredJob {
     pub waiting_for: Option<WaitingFor>,
     /// Why it was cancelled or, while it is running, why it is to be.
     pub cancel_cause: Option<CancelCause>,
+}
+
+impl StoredJob {
+    /// The size of its texts, by which a [page](super::AdminStore::list) is cut short.
+    pub fn text_bytes(&self) -> usize {
+        let texts = [&self.options, &self.checkpoint, &self.output, &self.history];
+        self.args.len() + texts.into_iter().flatten().map(String::len).sum::<usize>()
+    }
 }
 
 /// How many jobs of a queue are in a state.

@@ -27,7 +27,25 @@
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
 //!
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
-//! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable).
+//! A store that cannot be reached is an [`Error::Unavailable`].
+//!
+//! # Making the values
+//!
+//! The structs may gain fields, so each has a builder with a setter for each field. A field that is
+//! an `Option` or has a default may be left out, and also has a `maybe_` setter that takes an `Option`.
+//!
+//! ```
+//! use winddown_core::store::Heartbeat;
+//!
+//! let beat = Heartbeat::builder().live(true).now(1_800_000_000_000).maybe_next_tick(None).build();
+//! assert!(beat.cancelled.is_empty());
+//! ```
+//!
+//! # How the contract grows
+//!
+//! A later release adds only provided methods, and fields that have defaults. Core sets a new field of
+//! a request only for a backend that has said, through a provided method, that it reads it. So a
+//! backend keeps working unchanged, and a feature that it lacks is refused instead of ignored.
 
 mod admin;
 mod admission;
@@ -53,8 +71,7 @@ pub use self::schedule::{Firing, Schedule};
 pub use self::throughput::Throughput;
 pub use self::transaction::{Transaction, Write};
 pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
-pub use crate::job::WorkerId;
-use crate::{JobId, Result};
+use crate::{Error, JobId, JobState, Result, WorkerId};
 
 /// A time on the store's clock, in milliseconds since the Unix epoch.
 pub type UnixMs = i64;
@@ -62,6 +79,16 @@ pub type UnixMs = i64;
 /// A duration in the store's unit, rounded up so that a short delay is still a delay.
 pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
+}
+
+/// Reads the [name](JobState::as_str) of a stored state. Any other text is an
+/// [`Error::Incompatible`].
+pub fn read_state(name: &str) -> Result<JobState> {
+    name.parse().map_err(|_| {
+        Error::Incompatible(format!(
+            "a stored job is in the state {name:?}, which this release does not know; upgrade winddown"
+        ))
+    })
 }
 
 /// The start of the year 9999, which no stored time passes.
@@ -86,7 +113,7 @@ pub trait JobStore: AdminStore + Any + Debug {
     /// They are admitted in order, as if one by one, and the collisions come back in that order. A
     /// job whose id is already stored is left as it is, and repeats its collision if it replaced
     /// another, which makes a retry harmless. A parent that is not stored is an
-    /// [`Error::unknown_parent`](crate::Error::unknown_parent).
+    /// [`Error::UnknownParent`].
     ///
     /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
     /// 100,000 parents.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep_until, timeout, timeout_at};
 
 use super::exit::{self, BeforeExit};
-use super::service::{Service, Stage};
-use super::{Lifecycle, ServiceContext, Shared, signals};
+use super::service::{Service, Stage, Unstarted};
+use super::{ServiceContext, Shared, signals};
 use crate::stop::{Event, StopState};
 use crate::{Phase, Result, ServiceReport, StopCause, StopReport};
 
@@ -19,7 +19,7 @@ pub(super) enum Mode {
     Exit(BeforeExit),
 }
 
-type Services = Vec<(String, Box<dyn Lifecycle>)>;
+type Services = Vec<Unstarted>;
 
 pub(super) async fn spawn(shared: Arc<Shared>, services: Services, mode: Mode) -> Result<()> {
     let hold = follow_runtime(&shared);
@@ -78,7 +78,10 @@ async fn drive(shared: &Arc<Shared>, services: Services, listen: bool) -> StopRe
             close(stop, &mut begun).await;
         } => {}
     }
-    reports.extend(begun.iter().map(Service::report));
+    // No one is left to hear a probe that is still waiting.
+    shared.signs.lock().probed_at = None;
+    let health = shared.health();
+    reports.extend(begun.iter().map(|service| service.report(&health)));
     let jobs = shared.jobs.lock().values().cloned().collect();
     StopReport { machine: stop.machine(), jobs, services: reports.into() }
 }
@@ -107,8 +110,8 @@ async fn keep_time(shared: &Shared) {
 async fn start(shared: &Arc<Shared>, services: Services, begun: &mut Vec<Service>) {
     let mut services = services.into_iter();
     while shared.stop.phase() == Phase::Starting {
-        let Some((name, service)) = services.next() else { break };
-        let service = Service::spawn(name, service, ServiceContext(Arc::clone(shared)));
+        let Some(service) = services.next() else { break };
+        let service = Service::spawn(service, ServiceContext(Arc::clone(shared)));
         tokio::select! {
             () = service.reached(Stage::Started) => {}
             () = shared.stop.reached(Phase::Draining) => {}

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::ops::Deref;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -28,6 +28,31 @@ impl Handle {
         self.0.clone()
     }
 
+    /// See [`Stopper::stop`].
+    pub fn stop(&self) -> Stopped {
+        self.0.stop()
+    }
+
+    /// See [`Stopper::stop_and_cancel`].
+    pub fn stop_and_cancel(&self) -> Stopped {
+        self.0.stop_and_cancel()
+    }
+
+    /// See [`Stopper::stopped`].
+    pub fn stopped(&self) -> Stopped {
+        self.0.stopped()
+    }
+
+    /// See [`Stopper::health`].
+    pub fn health(&self) -> crate::Health {
+        self.0.health()
+    }
+
+    /// See [`Stopper::phase`].
+    pub fn phase(&self) -> Phase {
+        self.0.phase()
+    }
+
     /// Waits for the start to end, and fails if a service did.
     pub(super) async fn started(&self) -> Result<()> {
         let shared = &self.0.0;
@@ -42,14 +67,6 @@ impl Handle {
             }),
             None => Ok(()),
         }
-    }
-}
-
-impl Deref for Handle {
-    type Target = Stopper;
-
-    fn deref(&self) -> &Stopper {
-        &self.0
     }
 }
 

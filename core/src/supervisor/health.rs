@@ -10,7 +10,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const BLOCKED_AFTER: Duration = Duration::from_secs(2);
 
 /// How a supervisor and its workers are doing, for liveness and readiness probes. Reading it makes
-/// no call to the store. Its `Display` form is one line that says what is wrong.
+/// no call to the store. Its `Display` form is one line that is safe to show to anyone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     phase: Phase,
@@ -35,7 +35,7 @@ impl Health {
         self.phase
     }
 
-    /// Why a worker cannot use its store.
+    /// Why a worker cannot use its store. It may name the store's host and user.
     pub fn store_error(&self) -> Option<&str> {
         self.store_error.as_deref()
     }
@@ -47,7 +47,7 @@ impl fmt::Display for Health {
         if self.runtime_blocked {
             f.write_str("; the runtime is blocked")?;
         }
-        self.store_error.iter().try_for_each(|error| write!(f, "; {error}"))
+        self.store_error.iter().try_for_each(|_| f.write_str("; the store is unavailable"))
     }
 }
 
@@ -55,7 +55,7 @@ impl fmt::Display for Health {
 #[derive(Debug, Default)]
 pub(crate) struct Signs {
     /// When the probe that is still waiting for the application's runtime was spawned.
-    probed_at: Option<Instant>,
+    pub(super) probed_at: Option<Instant>,
     /// The calls that are failing, by worker and name.
     pub(crate) failing: BTreeMap<(u64, &'static str), String>,
 }

@@ -32,22 +32,10 @@ pub trait Lifecycle: Send + 'static {
 
     /// Flushes and frees resources. It is called whenever `start` succeeded, after every service
     /// that started later has closed or used up its time.
-    async fn close(&mut self) -> Result<(), BoxError> {
+    async fn close(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
+        let _ = ctx;
         Ok(())
     }
-
-    #[doc(hidden)]
-    fn placement(&self) -> Placement {
-        Placement::Application
-    }
-}
-
-/// Where a service's methods run. The type is not exported, so only the worker can choose: its
-/// methods merely wait for its control thread, and must do so with the application blocked.
-#[derive(Debug)]
-pub enum Placement {
-    Application,
-    Supervisor,
 }
 
 /// A service's view of the stop. Clones are cheap.
@@ -75,6 +63,19 @@ impl ServiceContext {
     /// Resolves once the soft stop timeout is over: give up what is unfinished. Cancel safe.
     pub fn cancelled(&self) -> impl Future<Output = Interrupted> + Send + use<> {
         self.reached(Phase::Cancelling)
+    }
+
+    /// Runs `future` until the soft stop timeout is over, and then drops it and fails. It is as
+    /// cancel safe as `future` is.
+    pub async fn until_cancelled<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> Result<F::Output, Interrupted> {
+        tokio::select! {
+            biased;
+            interrupted = self.cancelled() => Err(interrupted),
+            output = future => Ok(output),
+        }
     }
 
     /// How long until `run` is dropped at the latest, or `None` before the stop.
@@ -113,7 +114,7 @@ pub(super) struct OnClose<F>(pub(super) Option<F>);
 
 #[async_trait]
 impl<F: Future<Output = ()> + Send + 'static> Lifecycle for OnClose<F> {
-    async fn close(&mut self) -> Result<(), BoxError> {
+    async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
         if let Some(close) = self.0.take() {
             close.await;
         }

@@ -21,9 +21,10 @@ use self::exit::BeforeExit;
 pub use self::handle::{Handle, Stopped, Stopper};
 pub use self::health::Health;
 use self::health::Signs;
-pub(crate) use self::lifecycle::Placement;
+
 pub use self::lifecycle::{Lifecycle, ServiceContext};
 use self::lifecycle::{OnClose, Task};
+use self::service::Unstarted;
 use crate::log::Log;
 use crate::stop::StopState;
 use crate::{BoxError, JobId, JobReport, Result, StopPolicy, StopReport};
@@ -56,7 +57,7 @@ use crate::{BoxError, JobId, JobReport, Result, StopPolicy, StopReport};
 #[must_use]
 pub struct Supervisor {
     policy: StopPolicy,
-    services: Vec<(String, Box<dyn Lifecycle>)>,
+    services: Vec<Unstarted>,
     before_exit: Option<BeforeExit>,
 }
 
@@ -91,8 +92,10 @@ impl Supervisor {
     }
 
     /// Adds a service. Add what others depend on first, so that it closes last.
+    ///
+    /// Add a [`Worker`](crate::Worker) itself, with no wrapper, and set its stop timeouts here.
     pub fn service(mut self, name: impl Into<String>, service: impl Lifecycle) -> Self {
-        self.services.push((name.into(), Box::new(service)));
+        self.services.push(Unstarted::new(name.into(), service));
         self
     }
 
@@ -190,7 +193,7 @@ impl Supervisor {
 
 impl fmt::Debug for Supervisor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.services.iter().map(|(name, _)| name).collect();
+        let names: Vec<_> = self.services.iter().map(|service| &service.name).collect();
         f.debug_struct("Supervisor")
             .field("policy", &self.policy)
             .field("services", &names)

@@ -1,30 +1,45 @@
 //! The life of one service, as a task, and the supervisor's hold on it.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 
 use futures_util::FutureExt;
 use tokio::sync::{oneshot, watch};
 
-use super::{Lifecycle, Placement, ServiceContext};
+use super::{Lifecycle, ServiceContext};
 use crate::run::Intent;
 use crate::stop::Event;
 use crate::text::{describe, describe_panic};
-use crate::{BoxError, Phase, ServiceReport, StopCause};
+use crate::worker::out_of_time;
+use crate::{BoxError, Health, Phase, ServiceReport, StopCause, Worker};
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Stage {
-    #[default]
     Starting,
     Started,
     Drained,
     Closed,
 }
 
-#[derive(Default)]
 struct Progress {
     stage: Stage,
     report: ServiceReport,
+}
+
+pub(super) struct Unstarted {
+    pub(super) name: String,
+    service: Box<dyn Lifecycle>,
+    /// A worker's methods merely wait for its control thread, and must do so with the application's
+    /// runtime blocked.
+    is_worker: bool,
+}
+
+impl Unstarted {
+    pub(super) fn new(name: String, service: impl Lifecycle) -> Self {
+        let is_worker = (&service as &dyn Any).is::<Worker>();
+        Self { name, service: Box::new(service), is_worker }
+    }
 }
 
 pub(super) struct Service {
@@ -32,19 +47,19 @@ pub(super) struct Service {
     /// Dropped to give the service its turn to close.
     turn: Option<oneshot::Sender<()>>,
     pub(super) overran: bool,
+    is_worker: bool,
 }
 
 impl Service {
-    pub(super) fn spawn(name: String, service: Box<dyn Lifecycle>, ctx: ServiceContext) -> Self {
-        let report = ServiceReport { name, ..ServiceReport::default() };
+    pub(super) fn spawn(unstarted: Unstarted, ctx: ServiceContext) -> Self {
+        let Unstarted { name, service, is_worker } = unstarted;
+        let report = ServiceReport { name, error: None, failed: false, overran: false };
         let (sender, progress) = watch::channel(Progress { stage: Stage::Starting, report });
         let (turn, has_turn) = oneshot::channel();
-        let runtime = match service.placement() {
-            Placement::Application => ctx.0.application.clone(),
-            Placement::Supervisor => tokio::runtime::Handle::current(),
-        };
+        let runtime =
+            if is_worker { tokio::runtime::Handle::current() } else { ctx.0.application.clone() };
         runtime.spawn(Life { ctx, progress: sender }.live(service, has_turn));
-        Self { progress, turn: Some(turn), overran: false }
+        Self { progress, turn: Some(turn), overran: false, is_worker }
     }
 
     /// Also resolves if the service's runtime is dropped, since it will then get no further.
@@ -56,12 +71,16 @@ impl Service {
         self.turn = None;
     }
 
-    pub(super) fn report(&self) -> ServiceReport {
+    pub(super) fn report(&self, health: &Health) -> ServiceReport {
         let dropped = self.progress.has_changed().is_err();
         let progress = self.progress.borrow();
         let mut report = progress.report.clone();
         let closed = progress.stage == Stage::Closed;
         report.overran |= self.overran || !(closed || dropped);
+        // A worker that is out of time says why, but its thread may not have been run yet.
+        if self.is_worker && !closed && report.error.is_none() {
+            report.error = health.store_error().map(out_of_time);
+        }
         if dropped && !closed {
             report.error.get_or_insert_with(|| "its runtime was dropped before it closed".into());
         }
@@ -86,7 +105,9 @@ impl Life {
             }
             self.enter(Stage::Drained);
             drop(turn.await);
-            if let Err(Fault::Failed(error)) = caught(async { service.close().await }).await {
+            if let Err(Fault::Failed(error)) =
+                caught(async { service.close(&self.ctx).await }).await
+            {
                 self.progress.send_modify(|now| _ = now.report.error.get_or_insert(error));
             }
         }

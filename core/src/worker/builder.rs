@@ -22,6 +22,7 @@ pub struct WorkerBuilder {
     policy: Option<StopPolicy>,
     lease: Duration,
     keep_running: bool,
+    stop_when_done: bool,
     poll_interval: Duration,
     retention: Retention,
     retry_policy: Option<RetryPolicy>,
@@ -38,6 +39,7 @@ impl WorkerBuilder {
             policy: None,
             lease: Duration::from_secs(15),
             keep_running: false,
+            stop_when_done: false,
             poll_interval: Duration::from_secs(1),
             retention: Retention::default(),
             retry_policy: None,
@@ -48,9 +50,12 @@ impl WorkerBuilder {
     /// Adds the handler of a kind: an async function or closure that takes the job and a
     /// [`Context`].
     ///
-    /// It may return any error, including [`Snooze`](crate::Snooze), [`Permanent`](crate::Permanent)
-    /// and [`Interrupted`](crate::Interrupted). A panic is a failure. Jobs of kinds that have no
+    /// It may return any error that is `Send + Sync`, including [`Snooze`](crate::Snooze),
+    /// [`Permanent`](crate::Permanent) and [`Interrupted`](crate::Interrupted). A closure must name its
+    /// error, as by ending in `anyhow::Ok(())`. A panic is a failure. Jobs of kinds that have no
     /// handler here wait, unharmed, for a worker that has one.
+    ///
+    /// For a handler that also takes your state, see [`handle_with`](Self::handle_with).
     pub fn handle<J, F, Fut, E>(mut self, handler: F) -> Self
     where
         J: Job,
@@ -94,7 +99,7 @@ impl WorkerBuilder {
     /// Works this queue, with up to `concurrency` jobs at once.
     ///
     /// A worker with no queue named works those of its handlers' [kinds](Job::options). Once you
-    /// name one, it works only those that you name.
+    /// name one, it works only those that you name, and logs a warning for each kind left out.
     pub fn queue(mut self, name: impl Into<String>, concurrency: usize) -> Self {
         self.queues.push((name.into(), concurrency));
         self
@@ -139,6 +144,14 @@ impl WorkerBuilder {
     /// A job may then run twice at once, so this suits long, idempotent jobs. Default: off.
     pub fn keep_running_without_lease(mut self) -> Self {
         self.keep_running = true;
+        self
+    }
+
+    /// Begins the stop once the worker's queues hold no unfinished job, for a program that works a batch.
+    /// A job that is scheduled, as for a retry, is unfinished, and so is one of a kind with no handler
+    /// here. Failed jobs do not make the stop unclean. Default: off.
+    pub fn stop_when_done(mut self) -> Self {
+        self.stop_when_done = true;
         self
     }
 
@@ -207,6 +220,7 @@ impl WorkerBuilder {
             queues,
             lease,
             keep_running,
+            stop_when_done: self.stop_when_done,
             poll_interval,
             retention,
         };

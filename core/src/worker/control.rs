@@ -22,7 +22,7 @@ use crate::run::{End, Link, Message};
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
 use crate::text::describe;
-use crate::{Client, Phase, Result};
+use crate::{CancelReason, Client, Phase, Result};
 
 /// How far the control thread has got.
 #[derive(Debug, PartialEq, PartialOrd)]
@@ -68,6 +68,7 @@ pub(super) async fn spawn(
         retention: settings.retention,
         messages,
     };
+    settings.warn_of_unworked_queues(&shared.log);
     let settings = Arc::new(settings);
     crate::thread::spawn_async("winddown-worker", move || async move {
         let observer = Rc::new(Observer::new(Arc::clone(&shared), events));
@@ -95,17 +96,23 @@ pub(super) async fn spawn(
     Ok(receiver)
 }
 
+pub(crate) fn out_of_time(cause: &str) -> String {
+    format!("could not finish with the store in time: {cause}")
+}
+
 impl Control {
     async fn run(&self, inbox: mpsc::UnboundedReceiver<Message>) {
         let status = tokio::select! {
-            biased;
-            never = self.follow_runs(inbox) => match never {},
-            served = self.serve() => served.map_or_else(|e| Status::Failed(describe(&e)), |()| Status::Left),
-            () = self.out_of_time() => {
-                let cause = self.observer.store_error().unwrap_or_else(|| "it did not answer".to_owned());
-                Status::Failed(format!("could not finish with the store in time: {cause}"))
-            }
-        };
+                    biased;
+                    never = self.follow_runs(inbox) => match never {},
+                    served = self.serve() => served.map_or_else(|e| Status::Failed(describe(&e)), |()| Status::Left),
+                    error = self.observer.shut_out() => Status::Failed(error),
+                    never = super::done::watch(self, &self.client) => match never {},
+                    () = self.near_deadline() => {
+                        let cause = self.observer.store_error();
+         Status::Failed(out_of_time(cause.as_deref().unwrap_or("it did not answer")))
+        }
+                };
         self.status.send_replace(status);
     }
 
@@ -148,7 +155,7 @@ impl Control {
         let mut joined =
             self.unless_stopping(self.client.call(|| self.join())).await.transpose()?;
         while let Some((store, sent_at)) = joined {
-            self.update(|runs, _| runs.joined(Lease::renewed(self, sent_at)));
+            self.update(|runs, _| runs.joined(Lease::joined(self, sent_at)));
             self.advance(Status::Joined);
             self.work(store.as_ref()).await;
             self.leave(store.as_ref()).await;
@@ -215,17 +222,20 @@ impl Control {
         }
     }
 
-    /// Retires the record. Every known run is saved by now, so anything that it holds never started.
+    /// Retires the record. Every known run is saved by now, so it holds a job only if the store has lost
+    /// writes, and that job may well have started.
     async fn leave(&self, store: &dyn WorkerStore) {
+        let mut pauses = Pauses::new();
         loop {
             let orphans = self.insist("leave", || store.leave(ORPHAN_BATCH)).await;
             if orphans.is_empty() {
                 return;
             }
-            let settlements = upkeep::settlements(self, &orphans, |_| End::Unstarted);
+            let end = |_: &_| End::Interrupted(CancelReason::LeaseLost);
+            let settlements = upkeep::settlements(self, &orphans, end);
             let refusals = self.insist("leave", || store.settle(Arc::clone(&settlements))).await;
             if !refusals.locked.is_empty() {
-                sleep(Pauses::new().next()).await;
+                sleep(pauses.next()).await;
             }
         }
     }
@@ -274,7 +284,7 @@ impl Control {
     }
 
     /// Resolves just before the deadline, so that the report can still say what went wrong.
-    async fn out_of_time(&self) {
+    async fn near_deadline(&self) {
         let stop = &self.shared.stop;
         stop.reached(Phase::Closing).await;
         if let Some(deadline) = stop.latest_entry(Phase::Stopped) {

@@ -46,7 +46,8 @@ pub enum Event {
         id: JobId,
     },
     /// The worker could not renew its lease.
-    LeaseLost,
+    #[non_exhaustive]
+    LeaseLost {},
     /// The worker has entered a phase. [`Phase::Stopped`] is the last event.
     Phase(Phase),
     /// The subscriber fell behind, and this many events were dropped.

@@ -34,6 +34,7 @@ impl fmt::Debug for RetryPolicy {
 pub(super) struct Handler {
     /// The kind's options, for jobs that were enqueued without its type.
     pub(super) options: JobOptions,
+    pub(super) typed: bool,
     call: Arc<Call>,
 }
 
@@ -56,7 +57,7 @@ impl Handler {
                 Ok(ctx.client().encode_output(&output).map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: J::options(), call: Arc::new(call) }
+        Self { options: J::options(), typed: true, call: Arc::new(call) }
     }
 
     pub(super) fn raw<F, Fut, E>(handler: F) -> Self
@@ -74,7 +75,7 @@ impl Handler {
                 Ok(output.map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: JobOptions::new(), call: Arc::new(call) }
+        Self { options: JobOptions::new(), typed: false, call: Arc::new(call) }
     }
 
     /// The run's whole task. `busy` goes last, so the control thread hears that the run is idle only
@@ -84,14 +85,15 @@ impl Handler {
         async move {
             let busy = busy;
             let (run, claim) = (&busy.0, &busy.0.claim);
+            if !run.start() {
+                return;
+            }
             let (kind, queue, attempt) = (&claim.kind, &run.queue, run.attempt());
             let (id, ctx) = (claim.job, Context::new(Arc::clone(run)));
             let traceparent = ctx.metadata("traceparent");
             let span =
                 tracing::info_span!(parent: None, "job", %id, kind, queue, attempt, traceparent);
-            if !run.start() {
-                return;
-            }
+
             run.link.events.publish(|| Event::Started { id, kind: kind.clone(), attempt });
             let handle = async {
                 let mut output = None;

@@ -16,8 +16,8 @@ use super::{Publisher, WorkerBuilder};
 use crate::job::StoredOptions;
 use crate::run::{Link, Message, Run, Save, Saved};
 use crate::stop::{Event, StopState};
-use crate::store::{ClaimedJob, Exchange, JobStore, Reply, Want, WorkerId, WorkerStore};
-use crate::{CancelReason, Client, Error, Result, StopCause, StopPolicy, periodic};
+use crate::store::{ClaimedJob, Exchange, JobStore, Reply, Want, WorkerStore};
+use crate::{CancelReason, Client, Error, Result, StopCause, StopPolicy, WorkerId, periodic};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 

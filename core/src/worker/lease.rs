@@ -22,6 +22,8 @@ const GRACE_MS: UnixMs = 900;
 /// the store's does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Lease {
+    /// Nothing may be claimed until a heartbeat has been answered.
+    Unconfirmed,
     /// Handlers must be cancelled at `until`, if at all.
     Held {
         until: Option<Instant>,
@@ -30,6 +32,14 @@ pub(super) enum Lease {
 }
 
 impl Lease {
+    /// A slow join may have used up most of a short lease.
+    pub(super) fn joined(control: &Control, sent_at: Instant) -> Self {
+        match sent_at.elapsed() < control.settings.lease / 5 {
+            true => Self::renewed(control, sent_at),
+            false => Self::Unconfirmed,
+        }
+    }
+
     pub(super) fn renewed(control: &Control, sent_at: Instant) -> Self {
         let settings = &control.settings;
         Self::Held { until: (!settings.keep_running).then(|| sent_at + settings.lease * 4 / 5) }
@@ -38,7 +48,7 @@ impl Lease {
     pub(super) fn until(self) -> Option<Instant> {
         match self {
             Self::Held { until } => until,
-            Self::Lost => None,
+            Self::Unconfirmed | Self::Lost => None,
         }
     }
 }

@@ -3,10 +3,15 @@
 //! A job's path: `control` claims it in an exchange; `runs` gives it a slot and spawns its
 //! `handler`; the result goes through the `outbox` into the next exchange. Beside that, `lease`
 //! sends heartbeats, `upkeep` rescues, ticks and prunes for the whole fleet, and `observer` tells of it all.
+//!
+//! A stop's path: `runs::cancel` follows the phase, handing back what has not started and later
+//! cancelling the rest. Once all is saved, `control` leaves the store. The [`Lifecycle`] methods below
+//! only wait for those two moments.
 
 mod ahead;
 mod builder;
 mod control;
+mod done;
 mod events;
 mod handler;
 mod inline;
@@ -24,12 +29,13 @@ use tokio::sync::watch;
 
 pub use self::builder::WorkerBuilder;
 use self::control::Status;
+pub(crate) use self::control::out_of_time;
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::handler::RetryPolicy;
 pub use self::inline::Inline;
 use self::settings::Settings;
-use crate::supervisor::Placement;
+
 use crate::{
     BoxError, Client, Handle, Lifecycle, Phase, Result, ServiceContext, StopPolicy, StopReport,
     Supervisor,
@@ -125,11 +131,7 @@ impl Lifecycle for Worker {
         }
     }
 
-    async fn close(&mut self) -> Result<(), BoxError> {
+    async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
         self.reached(Status::Left).await
-    }
-
-    fn placement(&self) -> Placement {
-        Placement::Supervisor
     }
 }

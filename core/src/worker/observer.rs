@@ -1,12 +1,12 @@
 //! Tells of what the control thread does: in the log, events, metrics, health and the stop report.
 
 use std::cell::{Cell, RefCell};
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use tokio::sync::SetOnce;
 
 use super::events::{Event, Publisher};
 use crate::client::STORED_PHASES;
@@ -37,11 +37,13 @@ pub(super) struct Observer {
     logged_at: Cell<Option<Instant>>,
     unlogged: Cell<u64>,
     phase: Cell<Phase>,
+    /// Why this release may no longer use the store.
+    incompatible: SetOnce<String>,
     pub(super) ends: super::throughput::Ends,
 }
 
 struct Meters {
-    running: Gauge,
+    held: Gauge,
     seconds: Histogram,
     ended: HashMap<Fate, Counter>,
 }
@@ -57,6 +59,7 @@ impl Observer {
             logged_at,
             unlogged,
             phase: Cell::new(Phase::Starting),
+            incompatible: SetOnce::new(),
             ends: Default::default(),
         }
     }
@@ -75,6 +78,10 @@ impl Observer {
     pub(super) fn call<T>(&self, call: &'static str, need: Need, result: Result<T>) -> Option<T> {
         let error = result.as_ref().err().map(|error| self.call_failed(call, error));
         if need == Need::Vital {
+            if let Err(Error::Incompatible(why)) = &result {
+                // The first account stands.
+                drop(self.incompatible.set(why.clone()));
+            }
             let failing = &mut self.shared.signs.lock().failing;
             match error {
                 Some(error) => failing.insert((self.id, call), error),
@@ -82,6 +89,11 @@ impl Observer {
             };
         }
         result.ok()
+    }
+
+    /// Resolves once the store has refused this release, which no retry can cure.
+    pub(super) async fn shut_out(&self) -> String {
+        self.incompatible.wait().await.clone()
     }
 
     fn call_failed(&self, call: &'static str, error: &Error) -> String {
@@ -106,7 +118,7 @@ impl Observer {
 
     pub(super) fn lease_lost(&self, jobs: usize) {
         counter!("winddown_leases_lost_total").increment(1);
-        self.events.publish(|| Event::LeaseLost);
+        self.events.publish(|| Event::LeaseLost {});
         self.shared.log.emit(move || tracing::error!(jobs, "lost the lease; giving up the jobs"));
     }
 
@@ -117,7 +129,7 @@ impl Observer {
     pub(super) fn rescued(&self, orphan: Orphan, settlement: &Settlement) {
         let (id, kind, worker) = (settlement.job, orphan.claim.kind, orphan.worker_name);
         let failed = settlement.next != Next::Requeue;
-        counter!("winddown_rescued_total").increment(1);
+        counter!("winddown_rescued_jobs_total").increment(1);
         self.events.publish(|| Event::Rescued { id });
         self.shared.log.emit(move || match failed {
             true => tracing::error!(%id, kind, worker, "job failed: its worker died"),
@@ -126,7 +138,7 @@ impl Observer {
     }
 
     pub(super) fn claimed(&self, run: &Run) {
-        self.with_meters(run, |meters| meters.running.increment(1));
+        self.with_meters(run, |meters| meters.held.increment(1));
         let claim = &run.claim;
         if claim.tally.interruptions > 0 && history::is_not_advancing(claim.history.as_deref()) {
             let (id, kind) = (claim.job, claim.kind.clone());
@@ -141,7 +153,7 @@ impl Observer {
     pub(super) fn settled(&self, run: &Run, fate: Fate, error: Option<&String>, next: &Next) {
         self.ends.count(&run.queue, fate);
         self.with_meters(run, |meters| {
-            meters.running.decrement(1);
+            meters.held.decrement(1);
             run.started_at().inspect(|at| meters.seconds.record(at.elapsed()));
             let ended = meters.ended.entry(fate).or_insert_with(|| {
                 let (queue, kind) = (run.queue.clone(), run.claim.kind.clone());
@@ -153,12 +165,17 @@ impl Observer {
         if failed || matches!(fate, Fate::Failed | Fate::Abandoned) {
             let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
             let error = error.cloned();
+            let retry_in = if let Next::Schedule(delay) = next {
+                Some(tracing::field::debug(*delay))
+            } else {
+                None
+            };
             self.shared.log.emit(move || match fate {
                 _ if failed => tracing::error!(%id, kind, attempt, error, "job failed"),
                 Fate::Abandoned => {
                     tracing::warn!(%id, kind, "abandoned a run that is blocking a thread")
                 }
-                _ => tracing::warn!(%id, kind, attempt, error, "attempt failed"),
+                _ => tracing::warn!(%id, kind, attempt, error, retry_in, "attempt failed"),
             });
         }
     }
@@ -195,8 +212,8 @@ impl Observer {
         }
         let labels = [("queue", queue.clone()), ("kind", kind.clone())];
         let meters = Meters {
-            running: gauge!("winddown_running", &labels),
-            seconds: histogram!("winddown_run_seconds", &labels),
+            held: gauge!("winddown_held_jobs", &labels),
+            seconds: histogram!("winddown_run_duration_seconds", &labels),
             ended: HashMap::default(),
         };
         record(all.entry(queue.clone()).or_default().entry(kind.clone()).or_insert(meters));

@@ -14,7 +14,7 @@ const MAX_WANTED: usize = 1000;
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 
 /// A job that is claimed, and is not a run yet.
-pub(super) struct Held {
+pub(super) struct Unslotted {
     pub(super) job: ClaimedJob,
     pub(super) options: StoredOptions,
     pub(super) since: Instant,
@@ -24,7 +24,7 @@ struct Queue {
     name: String,
     slots: usize,
     free: usize,
-    held: VecDeque<Held>,
+    held: VecDeque<Unslotted>,
     ahead: Ahead,
     /// False once the store has run short, until something suggests otherwise.
     may_have_jobs: bool,
@@ -56,8 +56,8 @@ impl Queues {
 
     /// Keeps a job until a slot is free, or gives it back if it must not wait: a crash would be
     /// held against it although it never started.
-    pub(super) fn hold(&mut self, held: Held) -> Option<Held> {
-        let Held { job, options, .. } = &held;
+    pub(super) fn hold(&mut self, held: Unslotted) -> Option<Unslotted> {
+        let Unslotted { job, options, .. } = &held;
         let Some(queue) = self.named(&job.queue) else { return Some(held) };
         if options.policy.is_fragile() {
             queue.ahead.forbid();
@@ -75,7 +75,7 @@ impl Queues {
 
     /// Lets go of the jobs that have a slot to go to, and of all those of a queue that has kept
     /// one waiting too long. With `all`, of every job.
-    pub(super) fn let_go(&mut self, all: bool, now: Instant) -> Vec<Held> {
+    pub(super) fn let_go(&mut self, all: bool, now: Instant) -> Vec<Unslotted> {
         let mut jobs = Vec::new();
         for queue in &mut self.queues {
             let mut count = queue.free.min(queue.held.len());

@@ -2,11 +2,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::handler::{Handler, RetryPolicy};
+use crate::WorkerId;
 use crate::client::Details;
 use crate::job::StoredOptions;
 use crate::log::Log;
 use crate::run::Retention;
-use crate::store::{Claim, WorkerId, WorkerInfo};
+use crate::store::{Claim, WorkerInfo};
 use crate::text::clean;
 
 /// A worker's checked settings.
@@ -19,6 +20,7 @@ pub(super) struct Settings {
     pub(super) queues: BTreeMap<String, usize>,
     pub(super) lease: Duration,
     pub(super) keep_running: bool,
+    pub(super) stop_when_done: bool,
     pub(super) poll_interval: Duration,
     pub(super) retention: Retention,
 }
@@ -37,6 +39,22 @@ impl Settings {
             details: serde_json::json!(self.details).to_string(),
             queues: self.queues.keys().cloned().collect(),
             kinds: self.handlers.keys().cloned().collect(),
+        }
+    }
+
+    /// Warns of each kind whose jobs, unless they are enqueued elsewhere, this worker will never see.
+    pub(super) fn warn_of_unworked_queues(&self, log: &Log) {
+        for (kind, handler) in self.handlers.iter().filter(|(_, handler)| handler.typed) {
+            let (kind, queue) = (kind.clone(), handler.options.queue_name().to_owned());
+            if !self.queues.contains_key(&queue) {
+                log.emit(move || {
+                    tracing::warn!(
+                        kind,
+                        queue,
+                        "this worker does not work the kind's own queue; name it with queue()"
+                    );
+                });
+            }
         }
     }
 

@@ -45,7 +45,8 @@ pub(super) async fn run(
         if let Some(beat) = &mut beat
             && beat.next_tick.is_some_and(|tick| tick <= beat.store_time())
         {
-            let ticked = tick(control, store, working_since.unwrap_or(0), beat.store_time()).await;
+            let ticked =
+                fire_schedules(control, store, working_since.unwrap_or(0), beat.store_time()).await;
             beat.next_tick = observer.call("tick", Need::Upkeep, ticked).flatten();
         }
         if Instant::now() >= add_at {
@@ -91,7 +92,7 @@ async fn rescue(control: &Control, store: &dyn WorkerStore, cutoff: Option<UnixM
 
 /// Fires a batch of the schedules that are due, and returns when to look again. `None` leaves that
 /// to the next heartbeat, so that a schedule that is locked or unreadable makes no busy loop.
-async fn tick(
+async fn fire_schedules(
     control: &Control,
     store: &dyn WorkerStore,
     working_since: UnixMs,

@@ -34,7 +34,6 @@ struct Page<'a> {
     job: JobRecord,
     why: Vec<Why>,
     parents: Vec<Parent>,
-    metadata: Vec<(String, String)>,
     now: SystemTime,
 }
 
@@ -63,8 +62,7 @@ async fn read<'a>(client: &Client, frame: &'a Frame, id: &str, asked: &Asked) ->
         parents.push(Parent { id, found });
     }
     let why = if job.state() == JobState::Completed { Vec::new() } else { Why::all(&why) };
-    let metadata = job.all_metadata().into_iter().collect();
-    Ok(Page { frame, notice: actions::notice(&asked.notice), job, why, parents, metadata, now })
+    Ok(Page { frame, notice: actions::notice(&asked.notice), job, why, parents, now })
 }
 
 /// How a run's end is shown: its class in the style sheet, its name, and what it cost the job.

@@ -61,7 +61,7 @@ async fn read<'a>(client: &Client, frame: &'a Frame, asked: &'a Asked) -> Result
             false => Ok(Vec::new()),
         }
     };
-    let listed = client.list_within(asked.filter()?, SEARCH_TIME);
+    let listed = client.list(asked.filter()?.search_time(SEARCH_TIME));
     let (jobs, why, now) = tokio::try_join!(listed, why, client.now())?;
     Ok(Page { frame, asked, jobs, why: Why::all(&why), now })
 }

@@ -57,14 +57,15 @@ async fn read<'a>(
     let (totals, left_out) = (count(&counted, &queues), queues.len().saturating_sub(MOST_ROWS));
     if left_out > 0 {
         // Those that may be stuck must not be the ones left out.
-        queues.sort_by_key(|queue| std::cmp::Reverse((queue.is_paused(), queue.oldest_ready())));
+        queues
+            .sort_by_key(|queue| std::cmp::Reverse((queue.is_paused(), queue.oldest_ready_age())));
     }
     let row = |queue: QueueRecord| {
         let live = workers.iter().filter(|worker| !worker.is_overdue());
         let served = live.flat_map(|worker| worker.queues()).any(|name| name == queue.name());
         Row {
             counts: count(&counted, std::slice::from_ref(&queue)),
-            unserved: queue.oldest_ready().is_some() && !served,
+            unserved: queue.oldest_ready_age().is_some() && !served,
             outline: Chart::new(by_queue.remove(queue.name()).unwrap_or_default(), now).outline(),
             queue,
         }

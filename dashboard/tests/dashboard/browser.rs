@@ -1,6 +1,7 @@
 //! Headless Chromium, driven through chromedriver.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,9 +9,11 @@ use serde_json::{Value, json};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use winddown_testkit::servers::{Folder, Program, Server};
 
-use crate::support::{agent, until};
+use crate::support::{PATIENCE, agent, until};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+/// The driver's error code for an element that has left its page.
+const STALE: &str = "stale element reference";
 
 pub(crate) struct Browser {
     session: String,
@@ -92,10 +95,19 @@ impl Browser {
         seen.await.with_context(|| format!("{selector} never showed {words:?}"))
     }
 
-    /// Clicks as a user does. A live page may replace the element just as it is found.
-    pub(crate) async fn click(&self, selector: &str) -> Result<()> {
+    /// Clicks as a user does, on an element that must be there already. It is found again only if a
+    /// live page has replaced it in between.
+    pub(crate) fn click(&self, selector: &str) -> Result<()> {
         let click = || self.call(&format!("{}/click", self.find(selector)?), json!({}));
-        until(click, |_| true).await.with_context(|| format!("could not click {selector}"))
+        let began = Instant::now();
+        loop {
+            match click() {
+                Err(error) if error.to_string().contains(STALE) && began.elapsed() < PATIENCE => {}
+                ended => {
+                    return ended.map(drop).with_context(|| format!("could not click {selector}"));
+                }
+            }
+        }
     }
 
     /// Types into a field, and presses Enter.
@@ -135,6 +147,7 @@ impl Browser {
 fn post(url: &str, body: Value) -> Result<Value> {
     let mut response = agent().post(url).send(body.to_string())?;
     let mut reply: Value = serde_json::from_reader(response.body_mut().as_reader())?;
-    ensure!(response.status().is_success(), "{url}: {}", reply["value"]["message"]);
-    Ok(reply["value"].take())
+    let value = reply["value"].take();
+    ensure!(response.status().is_success(), "{url}: {}: {}", value["error"], value["message"]);
+    Ok(value)
 }

@@ -52,12 +52,12 @@ async fn a_form_on_another_site_is_refused_and_the_dashboards_own_is_not() -> Re
             "<form method=post action='{root}/jobs/{id}/cancel'><button>Go</button></form>"
         );
         browser.open(&serve(Router::new().fallback(Html(form))).await?)?;
-        browser.click("button").await?;
+        browser.click("button")?;
         browser.sees("body", "was refused").await?;
         assert_eq!(site.job(id).await?.state(), JobState::Ready);
 
         browser.open(&format!("{root}/jobs/{id}"))?;
-        browser.click("[formaction$=cancel]").await?;
+        browser.click("[formaction$=cancel]")?;
         browser.sees("h1 .pill", "cancelled").await?;
     }
     Ok(())
@@ -115,6 +115,7 @@ async fn any_other_address_needs_a_token_which_a_browser_can_give() -> Result<()
     let browser = Browser::get().await?;
     browser.open(&root.replace("//", &format!("//anyone:{TOKEN}@")))?;
     site.client.enqueue(Export::new()).await?;
-    browser.click(".queues button").await?;
+    browser.sees(".queues button", "Pause").await?;
+    browser.click(".queues button")?;
     browser.sees(".lead", "paused").await
 }

@@ -39,7 +39,7 @@ async fn a_search_that_runs_out_of_time_goes_on_from_there() -> Result<()> {
          INSERT INTO winddown_jobs (id, kind, args)
          SELECT CAST(printf('%016d', n) AS BLOB), 'common', '0' FROM numbers",
     )?;
-    let first = site.client.list_within(Filter::new().kind("rare"), Duration::ZERO).await?;
+    let first = site.client.list(Filter::new().kind("rare").search_time(Duration::ZERO)).await?;
     assert!(first.items().is_empty() && first.next() > Some(rare), "{first:?}");
 
     let browser = Browser::get().await?;

@@ -56,7 +56,7 @@ async fn the_longest_names_fit_a_phone() -> Result<()> {
         browser.open(&site.at(page))?;
         assert!(fits(&browser)?, "{page} scrolls sideways");
     }
-    browser.click(".actions > [popovertarget]").await?;
+    browser.click(".actions > [popovertarget]")?;
     browser.sees("#confirm:popover-open", "Delete this job?").await?;
     keep_screenshot(&browser, "delete-phone")
 }

@@ -16,25 +16,29 @@ async fn a_timeline_tells_ends_apart_and_the_job_can_be_retried_cancelled_and_de
     let browser = Browser::get().await?;
     browser.open(&site.url)?;
     browser.sees(".tile.failed b", "1").await?;
-    browser.click(".tile.failed").await?;
+    browser.click(".tile.failed")?;
     browser.sees(".jobs .error", "the disk is full").await?;
-    browser.click(".jobs .name").await?;
+    browser.click(".jobs .name")?;
     browser.sees("#why", "the disk is full").await?;
     let ends = ["Failed", "Failed", "Crashed", "Interrupted", "Enqueued"];
     assert_eq!(browser.texts(".timeline b")?, ends);
     browser.sees("#args", "\"account\": 4821").await?;
     browser.sees("#checkpoint", "\"next_page\": 42").await?;
 
-    browser.click("[formaction$=retry]").await?;
+    // The page that is being left may refresh to the new state. Only the next one has the notice.
+    browser.click("[formaction$=retry]")?;
+    browser.sees(".notice", "full set of attempts").await?;
     browser.sees("#why", "o live worker").await?;
     assert_eq!(site.job(id).await?.state(), JobState::Ready);
-    browser.click("[formaction$=cancel]").await?;
+    browser.click("[formaction$=cancel]")?;
+    browser.sees(".notice", "was cancelled").await?;
     browser.sees("h1 .pill", "cancelled").await?;
-    browser.click(".actions > [popovertarget]").await?;
+    browser.click(".actions > [popovertarget]")?;
+    browser.sees("#confirm:popover-open", "Delete this job?").await?;
     assert_eq!(site.job(id).await?.state(), JobState::Cancelled);
     // Not later, since a refresh may ask for the job just as it has gone.
     assert!(browser.complaints()?.is_empty());
-    browser.click("[formaction$=delete]").await?;
+    browser.click("[formaction$=delete]")?;
     browser.sees(".notice", "was deleted").await?;
     assert!(site.client.job(id).await?.is_none());
     Ok(())
@@ -48,13 +52,14 @@ async fn a_queue_says_why_it_is_stuck_and_can_be_paused_and_resumed() -> Result<
     browser.open(&site.url)?;
     browser.sees(".oldest", "2h ").await?;
     browser.sees(".lead", "no worker").await?;
-    browser.click(".queues button").await?;
+    browser.click(".queues button")?;
     browser.sees(".lead", "paused").await?;
     assert!(site.client.queues().await?[0].is_paused());
-    browser.click(".queues .name").await?;
+    browser.click(".queues .name")?;
     browser.sees(".why", "\"..\" is paused").await?;
-    browser.click(".brand").await?;
-    browser.click(".queues button").await?;
+    browser.click(".brand")?;
+    browser.sees(".queues button", "Resume").await?;
+    browser.click(".queues button")?;
     browser.sees(".queues button", "Pause").await?;
     assert!(!site.client.queues().await?[0].is_paused());
     Ok(())
@@ -71,13 +76,13 @@ async fn jobs_are_filtered_paged_and_followed_to_their_parents() -> Result<()> {
     browser.sees("tbody tr:first-child", "a&b c").await?;
     let first = browser.texts(".jobs .clip")?;
     let last: usize = first.last().map_or("", String::as_str).parse()?;
-    browser.click("[rel=next]").await?;
+    browser.click("[rel=next]")?;
     browser.sees("footer", "Newest").await?;
     assert_eq!((first[0].as_str(), browser.texts(".jobs .clip")?.len()), ("52", last));
 
     browser.enter("[name=id]", &child.to_string())?;
     browser.sees("#parents", "ready").await?;
-    browser.click("#why a").await?;
+    browser.click("#why a")?;
     browser.sees("#job", &parent.to_string()).await
 }
 
@@ -124,7 +129,8 @@ async fn it_works_at_any_path_with_or_without_a_slash() -> Result<()> {
         browser.open(&url)?;
         assert_eq!(browser.eval("document.baseURI")?, format!("{root}/"));
         browser.open(&format!("{root}/jobs/{id}"))?;
-        browser.click("[formaction$=cancel]").await?;
+        browser.click("[formaction$=cancel]")?;
+        browser.sees(".notice", "was cancelled").await?;
         browser.sees("h1 .pill", "cancelled").await?;
         assert_eq!(browser.eval("location.href")?, format!("{root}/jobs/{id}?notice=cancelled"));
     }

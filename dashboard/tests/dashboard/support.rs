@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use ureq::http::Response;
-use winddown_core::store::{Exchange, JobStore, Want, WorkerId, WorkerInfo, WorkerStore};
+use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo, WorkerStore};
 use winddown_core::{
     Backoff, Client, Context, Job, JobId, JobOptions, JobRecord, JobState, StopPolicy, Worker,
-    WorkerBuilder,
+    WorkerBuilder, WorkerId,
 };
 use winddown_dashboard::Dashboard;
 use winddown_sqlite::SqliteStore;
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Site {
     pub(crate) client: Client,

@@ -8,14 +8,20 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use winddown_core::store::JobStore;
 use winddown_core::{
-    Backoff, Client, Context, Job, JobId, JobOptions, JobRecord, JobState, RunEnd, StopPolicy,
-    Worker, WorkerBuilder,
+    Backoff, Client, Context, Event, Events, Job, JobId, JobOptions, JobRecord, JobState, RunEnd,
+    StopPolicy, Worker, WorkerBuilder,
 };
 
 use crate::backend::Fixture;
 
 /// Longer than any case waits, so that what lasts this long must be ended by something else.
 pub(crate) const AGES: Duration = Duration::from_secs(600);
+
+/// How long a busy machine may hold up any thread or server without failing a case.
+pub(crate) const STALL: Duration = ms(3000);
+
+/// The shortest lease that outlasts a [`STALL`]: it is renewed each second, and given up after four.
+pub(crate) const SHORT_LEASE: Duration = ms(5000);
 
 pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -26,10 +32,23 @@ pub(crate) fn size<T>(quick: T, full: T) -> T {
     if std::env::var_os("WINDDOWN_TEST_FULL").is_some() { full } else { quick }
 }
 
-/// The close timeout is roomy, since a stop with a working store does not use it up.
+/// What to add to an upper bound on time: a [`STALL`], and the heartbeats that a worker then needs
+/// before it judges others. Full runs are for a quiet machine, and get none.
+pub(crate) fn slack() -> Duration {
+    size(STALL + ms(2000), Duration::ZERO)
+}
+
+/// The close timeout outlasts a [`STALL`]. It is no longer, because a worker that is dropped along
+/// with its store goes on calling that store until it ends.
 pub(crate) fn policy(soft: Duration) -> StopPolicy {
     let policy = StopPolicy::default().with_soft_stop_timeout(soft);
     policy.with_hard_stop_timeout(ms(300)).with_close_timeout(ms(5000))
+}
+
+/// For a stop that has more to do than hand back its jobs. It also waits the longest that a worker
+/// will, a second, for a future to drop.
+pub(crate) fn patient(soft: Duration) -> StopPolicy {
+    policy(soft).with_close_timeout(ms(20_000))
 }
 
 /// Fails a wait that is not going to end.
@@ -48,6 +67,12 @@ pub(crate) async fn until(what: &str, mut check: impl AsyncFnMut() -> Result<boo
         Ok(())
     };
     soon(what, checks).await?
+}
+
+/// Skips to just after the next event that is `wanted`.
+pub(crate) async fn told(events: &mut Events, wanted: impl Fn(&Event) -> bool) -> Result<()> {
+    while !wanted(&soon("an event", events.next()).await?.context("the worker has stopped")?) {}
+    Ok(())
 }
 
 /// A job whose handler does nothing, and ignores cancellation, until the case gives it an order.
@@ -167,17 +192,19 @@ impl Rig {
         self.client.job(id).await?.with_context(|| format!("job {id} is not in the store"))
     }
 
+    /// The job as it was seen in `state`. A state that passes by itself can be missed.
     pub(crate) async fn reaches(&self, id: JobId, state: JobState) -> Result<JobRecord> {
+        let mut seen = None;
         let reached = async || {
             let job = self.job(id).await?;
             anyhow::ensure!(
                 job.state() == state || !job.state().is_final(),
                 "not {state}: {job:?}"
             );
-            Ok(job.state() == state)
+            Ok(seen.insert(job).state() == state)
         };
         until(&format!("job {id} to be {state}"), reached).await?;
-        self.job(id).await
+        seen.context("the job was never read")
     }
 
     pub(crate) async fn count(&self, state: JobState) -> Result<usize> {

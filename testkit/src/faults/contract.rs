@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use winddown_core::JobId;
-use winddown_core::store::{Due, Next, Token, WorkerId};
+use winddown_core::store::{Due, Next, Token};
+use winddown_core::{JobId, WorkerId};
 
 use super::Fault;
 use crate::reference::State;

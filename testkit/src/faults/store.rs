@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, UnixMs, WorkerId, WorkerInfo, WorkerStore,
+    StoredWorker, UnixMs, WorkerInfo, WorkerStore,
 };
-use winddown_core::{JobId, JobState, Result};
+use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::reference::{MemoryStore, State};
 

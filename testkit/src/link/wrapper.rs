@@ -10,9 +10,9 @@ use tokio::runtime::Handle;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
-use winddown_core::{Error, JobId, JobState, Result};
+use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
 use crate::proxy::{Mode, Switch};
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use winddown_core::store::{
-    Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs, WorkerId,
+    Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs,
 };
-use winddown_core::{JobId, JobState};
+use winddown_core::{JobId, JobState, WorkerId};
 
 use super::state::{Job, State, after};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use winddown_core::store::{
     Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Throughput, Token, UniqueKey,
-    UnixMs, WorkerId, millis,
+    UnixMs, millis,
 };
-use winddown_core::{JobId, JobState};
+use winddown_core::{JobId, JobState, WorkerId};
 
 use super::keys::Line;
 use super::queues::Queue;

@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, Throughput, UnixMs, WorkerId, WorkerInfo, WorkerStore, millis,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
-use winddown_core::{JobId, JobState, Result};
+use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use super::State;
 

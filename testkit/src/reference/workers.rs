@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use winddown_core::store::{
-    Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerId, WorkerInfo,
-};
+use winddown_core::WorkerId;
+use winddown_core::store::{Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo};
 
 use super::state::{Job, Record, State, after};
 

@@ -52,7 +52,7 @@ impl Postgres {
         let bin = programs()?;
         // Other users of the machine can reach the port, so the superuser has a real password.
         // SCRAM would cost an unoptimised client tens of milliseconds for each connection.
-        let password = winddown_core::store::WorkerId::generate().to_string();
+        let password = winddown_core::WorkerId::generate().to_string();
         folder.write("password", &password)?;
         Program::new(bin.join("initdb"))
             .args(["--pgdata=data", "--username=postgres", "--pwfile=password"])

@@ -42,7 +42,7 @@ impl Redis {
     /// the machine can reach their ports.
     pub fn password() -> &'static str {
         static PASSWORD: LazyLock<String> =
-            LazyLock::new(|| winddown_core::store::WorkerId::generate().to_string());
+            LazyLock::new(|| winddown_core::WorkerId::generate().to_string());
         &PASSWORD
     }
 

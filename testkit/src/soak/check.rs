@@ -238,7 +238,7 @@ impl Checker<'_> {
     fn exit(&mut self, life: &Life) {
         let told = life.exit.is_some_and(|exit| match exit.killed {
             true => life.kill_sent,
-            false => life.signalled.is_some() && matches!(exit.code, Some(0 | 2)),
+            false => life.signalled.is_some() && matches!(exit.code, Some(0 | 75)),
         });
         require!(self, Deadline, told, "the process did not end as it was told to");
         let took = life.stop_time_awake().unwrap_or_default();

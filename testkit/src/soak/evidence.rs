@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
 use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
 use super::log::{Clock, Event, Outcome, Report, RunId, Time, micros};
@@ -213,11 +212,8 @@ impl Life {
 
 impl Stored {
     pub(super) fn new(record: &JobRecord, clock: Clock) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Checkpoint {
-            steps: BTreeMap<usize, RunId>,
-        }
-        let checkpoint = record.checkpoint().map(serde_json::from_str::<Checkpoint>).transpose()?;
+        let step =
+            |(name, run): (&str, &str)| anyhow::Ok((name.parse()?, serde_json::from_str(run)?));
         Ok(Self {
             task: serde_json::from_str(record.args())?,
             queue: record.queue().to_owned(),
@@ -227,7 +223,7 @@ impl Stored {
             finished: record.finished_at().map(|time| clock.at(time)),
             attempts: record.attempts(),
             output: record.output().map(serde_json::from_str).transpose()?,
-            steps: checkpoint.map(|checkpoint| checkpoint.steps).unwrap_or_default(),
+            steps: record.steps().map(step).collect::<Result<_>>()?,
             history: record
                 .history()
                 .iter()
@@ -239,7 +235,8 @@ impl Stored {
 
 impl Entry {
     fn new(run: &RunRecord, clock: Clock) -> Result<Self> {
-        let (_host, pid) = run.worker().rsplit_once(':').context("a worker's name has no pid")?;
+        let (_host, pid) =
+            run.worker_name().rsplit_once(':').context("a worker's name has no pid")?;
         let error = run.error().unwrap_or_default().to_owned();
         Ok(Self {
             end: run.end(),

@@ -5,11 +5,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use winddown_core::JobState::{Completed, Failed, Running};
-use winddown_core::{JobOptions, RunEnd, Unique};
+use winddown_core::{JobOptions, Phase, RunEnd, Unique};
 
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Rig, ends, expect, last_error, ms, soon, until};
+use crate::cases::rig::{AGES, Rig, SHORT_LEASE, ends, expect, last_error, ms, slack, soon, until};
 
 cases![
     a_killed_workers_job_comes_back_and_its_twins_is_untouched,
@@ -30,13 +30,13 @@ async fn a_killed_workers_job_comes_back_and_its_twins_is_untouched(
     let mut survivor = plan.start()?;
     survivor.says("start 0").await?;
     let lost = rig.client.enqueue(Drill::new(1)).await?.id();
-    let mut victim = plan.start()?;
+    let mut victim = Plan { lease: SHORT_LEASE, ..plan.clone() }.start()?;
     victim.says("start 1").await?;
 
     victim.kill().await?;
     let (killed_at, mut restarted) = (Instant::now(), plan.start()?);
     restarted.says("start 1").await?;
-    ensure!(killed_at.elapsed() < plan.lease + ms(2000), "{:?}", killed_at.elapsed());
+    ensure!(killed_at.elapsed() < SHORT_LEASE + ms(2000) + slack(), "{:?}", killed_at.elapsed());
     expect(&rig.job(lost).await?, Running, [0, 0, 1])?;
     expect(&rig.job(kept).await?, Running, [0, 0, 0])
 }
@@ -44,13 +44,13 @@ async fn a_killed_workers_job_comes_back_and_its_twins_is_untouched(
 async fn a_crash_uses_no_attempt_and_is_recorded_as_a_crash(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.client.enqueue(Drill::new(0)).max_attempts(1).await?.id();
-    let mut victim = Plan::new(fixture, Act::Sleep(AGES)).start()?;
+    let mut victim = Plan::doomed(fixture, Act::Sleep(AGES)).start()?;
     victim.says("start").await?;
     victim.kill().await?;
     let _next = Plan::new(fixture, Act::Return).start()?;
     let job = rig.reaches(id, Completed).await?;
     ensure!(ends(&job) == [RunEnd::Crashed, RunEnd::Completed]);
-    ensure!(job.history()[0].worker().ends_with(&format!(":{}", victim.id)), "{job:?}");
+    ensure!(job.history()[0].worker_name().ends_with(&format!(":{}", victim.id)), "{job:?}");
     expect(&job, Completed, [1, 0, 1])
 }
 
@@ -61,17 +61,12 @@ async fn a_job_that_kills_its_worker_fails_while_its_neighbours_complete(
     let good = rig.client.enqueue_many((1..=20).map(Drill::new)).await?;
     let bad = Drill { act: Some(Act::Abort), ..Drill::new(0) };
     let bad = rig.client.enqueue(bad).priority(1).await?.id();
-    let plan = Plan { lease: ms(1500), concurrency: 32, ..Plan::new(fixture, Act::Sleep(ms(150))) };
-    let restart = async {
-        loop {
-            plan.start()?.exit().await?;
-        }
-    };
-    let all_ended = until("all to end", async || Ok(rig.client.counts().await?.unfinished() == 0));
-    tokio::select! {
-        failed = restart => return failed,
-        ended = all_ended => ended?,
+    let plan = Plan { concurrency: 32, ..Plan::doomed(fixture, Act::Sleep(ms(150))) };
+    for _ in 0..5 {
+        plan.start()?.exit().await?;
     }
+    let _last = plan.start()?;
+    until("all to end", async || Ok(rig.client.counts().await?.unfinished() == 0)).await?;
     let job = rig.job(bad).await?;
     ensure!(last_error(&job).contains("crash limit is 5"), "{job:?}");
     expect(&job, Failed, [0, 0, 5])?;
@@ -89,8 +84,8 @@ async fn a_job_that_advances_between_crashes_is_never_failed_for_them(
     let id =
         rig.client.enqueue(Drill::new(0)).options(JobOptions::new().max_crashes(2)).await?.id();
     for step in 1..=3 {
-        let mut worker = Plan { lease: ms(1500), ..Plan::new(fixture, Act::Advance) }.start()?;
-        let saved = format!("{{\"value\":{step}}}");
+        let mut worker = Plan::doomed(fixture, Act::Advance).start()?;
+        let saved = step.to_string();
         until("a step", async || Ok(rig.reaches(id, Running).await?.checkpoint() == Some(&saved)))
             .await?;
         worker.kill().await?;
@@ -101,15 +96,14 @@ async fn a_job_that_advances_between_crashes_is_never_failed_for_them(
 async fn a_worker_killed_while_stopping_has_not_crashed(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let slow = rig.client.enqueue(Drill::new(0)).await?.id();
-    let marker = Drill { act: Some(Act::Sleep(ms(2000))), ..Drill::new(1) };
-    let marker = rig.client.enqueue(marker).await?.id();
     let mut victim =
-        Plan { soft_stop_timeout: AGES, ..Plan::new(fixture, Act::Sleep(AGES)) }.start()?;
-    victim.says("start").await?;
+        Plan { soft_stop_timeout: AGES, ..Plan::doomed(fixture, Act::Sleep(AGES)) }.start()?;
     victim.says("start").await?;
     victim.signal(Signal::TERM)?;
-    // By now it has been stopping for about a lease, so it has sent a heartbeat that says so.
-    rig.reaches(marker, Completed).await?;
+    until("the store to hear", async || {
+        Ok(rig.client.workers().await?[0].phase() == Phase::Draining)
+    })
+    .await?;
     victim.kill().await?;
     let _next = Plan::new(fixture, Act::Return).start()?;
     expect(&rig.reaches(slow, Completed).await?, Completed, [1, 1, 0])
@@ -137,7 +131,7 @@ async fn a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants(
         .options(JobOptions::new().after([id]).run_anyway())
         .await?
         .id();
-    let mut victim = Plan::new(fixture, Act::Sleep(AGES)).start()?;
+    let mut victim = Plan::doomed(fixture, Act::Sleep(AGES)).start()?;
     victim.says("start 0").await?;
     victim.kill().await?;
 

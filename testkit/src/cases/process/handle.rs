@@ -5,19 +5,20 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::program::{Act, Plan, VARIABLE};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, ms, policy, soon};
+use crate::cases::rig::{AGES, ms, slack, soon};
 
 impl Plan {
     pub(super) fn new(fixture: &Fixture, act: Act) -> Self {
         Self {
             url: fixture.backend.url(),
             act,
-            lease: ms(2000),
+            lease: ms(15_000),
+            keep_running_without_lease: false,
             soft_stop_timeout: ms(200),
             concurrency: 16,
             keep: AGES * 10,
@@ -25,6 +26,12 @@ impl Plan {
             flood: false,
             announce: false,
         }
+    }
+
+    /// For a worker that is to die with no other beside it. Its lease is short, so that its jobs
+    /// soon come back, and yet it cannot lose that lease by being held up.
+    pub(super) fn doomed(fixture: &Fixture, act: Act) -> Self {
+        Self { lease: ms(1500), keep_running_without_lease: true, ..Self::new(fixture, act) }
     }
 
     pub(super) fn start(&self) -> Result<Process> {
@@ -42,10 +49,10 @@ impl Plan {
         let mut child = command.spawn()?;
         Ok(Process {
             id: child.id().context("no process id")?,
-            _input: child.stdin.take(),
+            input: child.stdin.take().context("no input")?,
             output: BufReader::new(child.stdout.take().context("no output")?).lines(),
             child,
-            budget: policy(self.soft_stop_timeout).total(),
+            budget: self.policy().total() + slack(),
         })
     }
 }
@@ -54,7 +61,7 @@ impl Plan {
 pub(super) struct Process {
     pub(super) id: u32,
     child: Child,
-    _input: Option<ChildStdin>,
+    input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
     budget: std::time::Duration,
 }
@@ -62,6 +69,11 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_raw(self.id.try_into()?).context("no process id")?, signal)?)
+    }
+
+    /// Lets its [`Act::Wait`] and [`Act::Block`] return.
+    pub(super) async fn release(&mut self) -> Result<()> {
+        Ok(self.input.write_all(b"\n").await?)
     }
 
     /// Skips to the next line that begins with `word`, and returns the rest of it.

@@ -10,7 +10,7 @@ use winddown_core::JobState::{Completed, Running};
 use super::handle::Process;
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Rig, expect, ms, size, until};
+use crate::cases::rig::{AGES, Rig, SHORT_LEASE, expect, ms, size, slack, until};
 use crate::proxy::host_and_port;
 
 cases![
@@ -34,8 +34,10 @@ async fn a_worker_that_spins_on_a_current_thread_runtime_keeps_its_job(
 
 async fn spin(fixture: &Fixture, current_thread: bool, threads: usize) -> Result<()> {
     let (rig, mut ids) = (Rig::new(fixture).await?, Vec::new());
-    let act = Act::Spin(size(ms(4500), ms(10_000)));
-    let mut busy = Plan { current_thread, ..Plan::new(fixture, act) }.start()?;
+    // Long enough for a lease to end, and for the other worker to act on that.
+    let act = Act::Spin(SHORT_LEASE + size(ms(2000), ms(5000)));
+    let mut busy =
+        Plan { current_thread, lease: SHORT_LEASE, ..Plan::new(fixture, act) }.start()?;
     for number in 0..threads {
         ids.push(rig.client.enqueue(Drill::new(number)).await?.id());
         busy.says("start").await?;
@@ -53,21 +55,24 @@ async fn a_frozen_workers_late_result_is_refused(fixture: &Fixture) -> Result<()
     let rig = Rig::new(fixture).await?;
     let id = rig.client.enqueue(Drill::new(0)).await?.id();
     // With its one slot full it writes nothing, so it is not frozen in the middle of a write.
-    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Spin(ms(1500))) };
-    let mut frozen = plan.start()?;
+    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Wait) };
+    let mut frozen = Plan { act: Act::Block, lease: SHORT_LEASE, ..plan.clone() }.start()?;
     frozen.says("start").await?;
     frozen.signal(Signal::STOP)?;
-    let mut other = Plan { act: Act::Sleep(ms(3000)), ..plan }.start()?;
+    let mut other = plan.start()?;
     other.says("start").await?;
 
+    frozen.release().await?;
     frozen.signal(Signal::CONT)?;
     // It can take this only after it has offered its result and joined again.
-    rig.client.enqueue(Drill { act: Some(Act::Return), ..Drill::new(1) }).await?;
+    let next = rig.client.enqueue(Drill { act: Some(Act::Return), ..Drill::new(1) }).await?.id();
+    rig.reaches(next, Completed).await?;
+    expect(&rig.job(id).await?, Running, [0, 0, 1])?;
+    other.release().await?;
     let job = rig.reaches(id, Completed).await?;
     ensure!(job.output() == Some(&other.id.to_string()) && job.history().len() == 2, "{job:?}");
     expect(&job, Completed, [1, 0, 1])?;
     other.stop(Signal::TERM).await?;
-    until("the next job", async || Ok(rig.count(Completed).await? == 2)).await?;
     frozen.stop(Signal::TERM).await
 }
 
@@ -80,26 +85,27 @@ async fn workers_with_wrong_clocks_neither_steal_nor_strand_jobs(fixture: &Fixtu
     let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Sleep(AGES)) };
     // A store without a server has one host, whose clock is the store's and every worker's.
     let skews = if host_and_port(&plan.url).is_some() { ["-10m", "+10m"] } else { ["+0", "+0"] };
-    let start = |skew| {
+    let start = |plan: &Plan, skew| {
         let variables =
             [("LD_PRELOAD", library.trim()), ("FAKETIME", skew), ("DONT_FAKE_MONOTONIC", "1")];
         plan.start_with(variables)
     };
 
     let (held, delay) = (rig.client.enqueue(Drill::new(0)).await?.id(), size(ms(3000), ms(5000)));
-    let mut behind = start(skews[0])?;
+    let mut behind = start(&plan, skews[0])?;
     behind.says("start 0").await?;
-    let (mut ahead, began) = (start(skews[1])?, Instant::now());
+    let short = Plan { lease: SHORT_LEASE, ..plan.clone() };
+    let (mut ahead, began) = (start(&short, skews[1])?, Instant::now());
     let delayed = rig.client.enqueue(Drill::new(1)).delay(delay).await?.id();
     ahead.says("start 1").await?;
     ensure!(began.elapsed() >= delay - ms(1), "{:?}", began.elapsed());
     expect(&rig.job(held).await?, Running, [0, 0, 0])?;
 
-    let mut spare = start(skews[0])?;
+    let mut spare = start(&plan, skews[0])?;
     ahead.kill().await?;
     let killed_at = Instant::now();
     spare.says("start 1").await?;
-    ensure!(killed_at.elapsed() < plan.lease + ms(2000), "{:?}", killed_at.elapsed());
+    ensure!(killed_at.elapsed() < short.lease + ms(2000) + slack(), "{:?}", killed_at.elapsed());
     expect(&rig.job(delayed).await?, Running, [0, 0, 1])?;
     // Stopping them lets the library remove its shared memory.
     spare.stop(Signal::TERM).await?;
@@ -110,12 +116,7 @@ async fn the_store_and_the_worker_do_not_grow_under_steady_work(fixture: &Fixtur
     const ROUNDS: usize = 10;
     const PADDING: usize = 2000;
     let (rig, per_round) = (Rig::new(fixture).await?, size(1000, 10_000));
-    let plan = Plan {
-        keep: ms(1000),
-        lease: ms(15_000),
-        concurrency: 50,
-        ..Plan::new(fixture, Act::Mixed)
-    };
+    let plan = Plan { keep: ms(1000), concurrency: 50, ..Plan::new(fixture, Act::Mixed) };
     let (idle, mut worker, mut memory) =
         (fixture.backend.footprint().await?, plan.start()?, Vec::new());
     for _ in 0..ROUNDS {

@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use winddown_core::{Client, Context, Job, JobOptions, Supervisor, Worker};
+use tokio::sync::Semaphore;
+use winddown_core::{Client, Context, Job, JobOptions, StopPolicy, Supervisor, Worker};
 
 use crate::Backend;
-use crate::cases::rig::{AGES, Probe, ms, policy};
+use crate::cases::rig::{AGES, Probe, ms, patient, policy};
 
 pub(super) const VARIABLE: &str = "WINDDOWN_TESTKIT_WORKER";
+
+/// Has a permit once the case has written to standard input.
+static RELEASED: Semaphore = Semaphore::const_new(0);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plan {
@@ -19,6 +23,7 @@ pub(super) struct Plan {
     /// What this worker does with a job that has no act of its own.
     pub(super) act: Act,
     pub(super) lease: Duration,
+    pub(super) keep_running_without_lease: bool,
     pub(super) soft_stop_timeout: Duration,
     pub(super) concurrency: usize,
     pub(super) keep: Duration,
@@ -29,11 +34,22 @@ pub(super) struct Plan {
     pub(super) announce: bool,
 }
 
+impl Plan {
+    pub(super) fn policy(&self) -> StopPolicy {
+        // With its output full, a process ends only at its deadline.
+        if self.flood { policy(self.soft_stop_timeout) } else { patient(self.soft_stop_timeout) }
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Act {
     Return,
     /// Sleeps without looking out for cancellation.
     Sleep(Duration),
+    /// Waits to be released.
+    Wait,
+    /// Blocks its runtime thread until it is released.
+    Block,
     Cooperate,
     /// Keeps its runtime thread busy.
     Spin(Duration),
@@ -78,7 +94,9 @@ pub(crate) fn main_if_worker<B: Backend>() -> Option<ExitCode> {
     let plan = std::env::var(VARIABLE).ok()?;
     // The input closes when the case's process ends, however that comes about.
     std::thread::spawn(|| {
-        drop(std::io::stdin().read(&mut [0]));
+        while std::io::stdin().read_exact(&mut [0]).is_ok() {
+            RELEASED.add_permits(1);
+        }
         std::process::abort()
     });
     let Err(error) = run::<B>(&plan);
@@ -102,13 +120,16 @@ fn run<B: Backend>(plan: &str) -> Result<std::convert::Infallible> {
                 }
             });
         }
-        let worker = Worker::builder(client)
+        let mut worker = Worker::builder(client)
             .handle_with(&plan.act, handle)
             .concurrency(plan.concurrency)
             .lease(plan.lease)
             .keep_completed(plan.keep)
             .keep_failed(plan.keep);
-        let mut supervisor = Supervisor::new().stop_policy(policy(plan.soft_stop_timeout));
+        if plan.keep_running_without_lease {
+            worker = worker.keep_running_without_lease();
+        }
+        let mut supervisor = Supervisor::new().stop_policy(plan.policy());
         if plan.announce {
             supervisor = supervisor.task("announcer", async |ctx| {
                 let stopping = ctx.stopping().await;
@@ -138,6 +159,12 @@ async fn handle(job: Drill, ctx: Context, act: Act) -> Result<u32> {
     match act {
         Act::Return => {}
         Act::Sleep(time) => tokio::time::sleep(time).await,
+        Act::Wait => drop(RELEASED.acquire().await?),
+        Act::Block => {
+            while RELEASED.available_permits() == 0 {
+                std::thread::sleep(ms(5));
+            }
+        }
         Act::Cooperate => return Err(ctx.cancelled().await.into()),
         Act::Spin(time) => {
             let began = Instant::now();
@@ -150,7 +177,7 @@ async fn handle(job: Drill, ctx: Context, act: Act) -> Result<u32> {
         Act::Child => {
             let script = format!("trap '' TERM; sleep 600 & echo start {number}; wait");
             let mut command = tokio::process::Command::new("sh");
-            ctx.spawn(command.args(["-c", &script])).await?.wait().await?;
+            ctx.spawn_child(command.args(["-c", &script])).await?.wait().await?;
         }
         Act::Advance => {
             ctx.save_checkpoint(&(ctx.checkpoint::<u32>().unwrap_or(0) + 1)).await?;

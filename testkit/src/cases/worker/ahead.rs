@@ -5,7 +5,7 @@ use winddown_core::JobState::{Completed, Ready, Running};
 use winddown_core::{Context, Event, Fate, Filter, Job, JobId, JobOptions, WorkerBuilder};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{Probe, Rig, expect, soon, until};
+use crate::cases::rig::{Probe, Rig, expect, soon, told, until};
 
 cases![
     jobs_claimed_ahead_go_back_when_the_slots_turn_slow,
@@ -43,7 +43,7 @@ async fn check_and_clear(rig: &Rig, started: JobId) -> Result<()> {
             ensure!(job.history().is_empty(), "{job:?}");
         }
     }
-    rig.client.delete_many(Filter::new().limit(1000)).await?;
+    drop(rig.client.delete_many(Filter::new().limit(1000)).await?);
     Ok(())
 }
 
@@ -104,6 +104,8 @@ async fn jobs_that_may_start_only_once_are_not_claimed_ahead(fixture: &Fixture) 
     let worker = worker.start().await?;
     let slow = turned_slow(&rig).await?;
     worker.stop().await;
+    // Until then, a job may also go back because the runtime was slow to start it.
+    told(&mut events, |event| matches!(event, Event::Started { id, .. } if *id == slow)).await?;
     while let Some(event) = soon("the last event", events.next()).await? {
         ensure!(!matches!(event, Event::Ended { fate: Fate::Unstarted, .. }), "{event:?}");
     }

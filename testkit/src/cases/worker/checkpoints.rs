@@ -78,9 +78,11 @@ async fn progress_can_be_discarded_and_is_redone_if_it_no_longer_decodes(
     let ctx = rig.started().await?.ctx;
     ensure!(ctx.checkpoint::<u32>().is_none() && ctx.checkpoint() == Some("text".to_owned()));
     ensure!(ctx.step("step", async { anyhow::Ok(5) }).await? == 5);
-    ensure!(rig.job(id).await?.checkpoint() == Some(r#"{"value":"text","steps":{"step":5}}"#));
+    let job = rig.job(id).await?;
+    ensure!(job.checkpoint() == Some(r#""text""#) && job.steps().eq([("step", "5")]));
     ctx.discard_checkpoint().await?;
     ensure!(ctx.checkpoint::<String>().is_none() && rig.job(id).await?.checkpoint().is_none());
+    ensure!(rig.job(id).await?.steps().next().is_none());
     ensure!(ctx.step("step", async { anyhow::Ok(6) }).await? == 6);
     Ok(())
 }
@@ -94,6 +96,6 @@ async fn a_run_that_has_ended_cannot_save(fixture: &Fixture) -> Result<()> {
     first.fail(anyhow!("again"));
     rig.started().await?.ctx.save_checkpoint("new").await?;
     ensure!(matches!(old.save_checkpoint("old").await, Err(Error::Stale)));
-    ensure!(rig.job(id).await?.checkpoint() == Some(r#"{"value":"new"}"#));
+    ensure!(rig.job(id).await?.checkpoint() == Some(r#""new""#));
     Ok(())
 }

@@ -2,17 +2,19 @@
 
 use std::process::Stdio;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
+use futures_util::future::BoxFuture;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 use winddown_core::JobState::{Completed, Failed, Ready};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, soon};
+use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon};
 
 cases![
     a_child_gives_its_status_and_leaves_nothing_behind,
+    a_childs_output_is_read_up_to_a_limit,
     a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption,
     a_child_that_ignores_sigterm_is_killed_with_its_own_children,
     a_child_ended_by_the_platforms_stop_signal_is_an_interruption,
@@ -28,18 +30,28 @@ struct Script {
 impl Script {
     /// Makes the handler wait for a shell script, which must first print a line.
     async fn run(run: Started, script: &str) -> Result<Self> {
+        let (script, wait) = Self::start(&run, script).await?;
+        run.then(wait);
+        Ok(script)
+    }
+
+    /// As [`run`](Self::run), but returns the wait instead of giving it to the handler.
+    async fn start(
+        run: &Started,
+        script: &str,
+    ) -> Result<(Self, BoxFuture<'static, Result<String>>)> {
         let mut command = Command::new("sh");
         command.args(["-c", script]).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = run.ctx.spawn(&mut command).await?;
+        let mut child = run.ctx.spawn_child(&mut command).await?;
         let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("no pid")?;
         let mut output = BufReader::new(child.stdout.take().context("no stdout")?).lines();
         soon("the script to start", output.next_line()).await??;
-        run.then(async move {
+        let wait: BoxFuture<'static, Result<String>> = Box::pin(async move {
             let status = child.wait().await?;
             ensure!(status.success(), "{status}");
             Ok(String::new())
         });
-        Ok(Self { pid, output })
+        Ok((Self { pid, output }, wait))
     }
 
     async fn next_line(&mut self) -> Result<Option<String>> {
@@ -54,11 +66,30 @@ async fn a_child_gives_its_status_and_leaves_nothing_behind(fixture: &Fixture) -
     Script::run(rig.started().await?, "echo; exit 3").await?;
     let run = rig.started().await?;
     ensure!(last_error(&rig.job(id).await?) == "exit status: 3");
-    let missing = run.ctx.spawn(&mut Command::new("no-such-program")).await;
+    let missing = run.ctx.spawn_child(&mut Command::new("no-such-program")).await;
     ensure!(missing.is_err_and(|error| error.to_string().contains("\"no-such-program\"")));
     let mut script = Script::run(run, "sleep 600 & echo").await?;
     rig.reaches(id, Completed).await?;
     ensure!(script.next_line().await?.is_none());
+    Ok(())
+}
+
+async fn a_childs_output_is_read_up_to_a_limit(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let run = rig.started().await?;
+    let output = async |script: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        soon("the output", run.ctx.spawn_child(&mut command).await?.wait_with_output()).await
+    };
+    // More than a pipe holds, and a descendant that would keep both pipes open.
+    let both = output("head -c 200000 /dev/zero >&2; echo out; sleep 600 & exit 3").await??;
+    ensure!(
+        both.status.code() == Some(3) && both.stdout == b"out\n" && both.stderr.len() == 200_000
+    );
+    ensure!(matches!(output("cat /dev/zero").await?, Err(winddown_core::Error::TooLarge { .. })));
     Ok(())
 }
 
@@ -85,7 +116,7 @@ async fn a_child_that_ignores_sigterm_is_killed_with_its_own_children(
     // Held outside the handler, so that only the worker can be what kills it.
     let mut command = Command::new("sh");
     command.args(["-c", "trap '' TERM; sleep 600 & echo; wait"]).stdout(Stdio::piped());
-    let mut child = run.ctx.spawn(&mut command).await?;
+    let mut child = run.ctx.spawn_child(&mut command).await?;
     let mut output = BufReader::new(child.stdout.take().context("no stdout")?).lines();
     soon("the script to start", output.next_line()).await??;
     ensure!(soon("the stop", worker.stop()).await?.is_clean());
@@ -99,10 +130,19 @@ async fn a_child_ended_by_the_platforms_stop_signal_is_an_interruption(
     let rig = Rig::new(fixture).await?;
     let id = rig.enqueue(0).await?;
     let worker = rig.worker().soft_stop_timeout(AGES).build()?.start().await?;
-    let script = Script::run(rig.started().await?, "echo; exec sleep 600").await?;
-    // The child hears first, as it may under systemd.
+    let run = rig.started().await?;
+    let (script, mut wait) = Script::start(&run, "echo; exec sleep 600").await?;
+    // The child hears first, as it may under systemd. The wait is not polled again until the stop
+    // has begun, so it cannot run out of patience in between.
     kill_process(script.pid, Signal::TERM)?;
-    soon("the stop", worker.stop()).await?;
+    tokio::select! {
+        biased;
+        () = tokio::time::sleep(ms(100)) => {}
+        ended = &mut wait => bail!("it did not wait for a stop: {ended:?}"),
+    }
+    let stopped = worker.stop();
+    run.then(wait);
+    soon("the stop", stopped).await?;
     expect(&rig.job(id).await?, Ready, [0, 1, 0])
 }
 

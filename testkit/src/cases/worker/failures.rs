@@ -108,7 +108,7 @@ async fn old_arguments_back_off_until_a_worker_can_decode_them(fixture: &Fixture
     }
     const ARGS: &str = r#"{ "old": 1e3 }"#;
     let rig = Rig::new(fixture).await?;
-    let backoff = JobOptions::new().backoff(Backoff::fixed(ms(500)));
+    let backoff = JobOptions::new().backoff(Backoff::fixed(ms(500))).max_attempts(1000);
     let id = rig.client.enqueue(JobSpec::raw("probe", ARGS)).options(backoff).await?.id();
     let neighbour = rig.enqueue(1).await?;
     let worker = rig.worker().build()?.start().await?;

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Completed, Failed};
-use winddown_core::store::{Exchange, Next, Settlement, Want, WorkerId, WorkerInfo};
-use winddown_core::{Filter, Permanent};
+use winddown_core::store::{Exchange, Next, Settlement, Want, WorkerInfo};
+use winddown_core::{Filter, Permanent, WorkerId};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, expect, ms, size, until};
+use crate::cases::rig::{AGES, Probe, Rig, SHORT_LEASE, expect, ms, size, slack, until};
 
 cases![
     completed_and_failed_jobs_are_kept_for_their_own_times;
@@ -27,19 +27,19 @@ async fn completed_and_failed_jobs_are_kept_for_their_own_times(fixture: &Fixtur
 }
 
 async fn a_large_purge_holds_up_no_call_and_costs_no_lease(fixture: &Fixture) -> Result<()> {
-    const SLOWEST_CALL: Duration = ms(2000);
+    let (slowest_call, lease) = (ms(2000) + slack(), size(SHORT_LEASE, ms(3000)));
     let rig = Rig::new(fixture).await?;
     let last = finish_jobs(fixture, &rig, size(20, 1000)).await?;
 
     let long = rig.enqueue(0).await?;
-    let _worker = rig.worker().lease(ms(3000)).build()?.start().await?;
+    let _worker = rig.worker().lease(lease).build()?.start().await?;
     let (long_run, mut worked) = (rig.started().await?, 0);
     while worked == 0 || rig.client.job(last).await?.is_some() {
         let began = Instant::now();
         let id = rig.enqueue(1).await?;
-        rig.client.delete_many(Filter::new().queue("old").limit(500).before(last)).await?;
+        drop(rig.client.delete_many(Filter::new().queue("old").limit(500).before(last)).await?);
         ensure!(
-            began.elapsed() < SLOWEST_CALL,
+            began.elapsed() < slowest_call,
             "an enqueue and a bulk delete took {:?}",
             began.elapsed()
         );

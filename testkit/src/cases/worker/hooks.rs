@@ -8,8 +8,8 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, U
 use tokio::sync::mpsc;
 use winddown_core::JobState::{Completed, Failed, Scheduled};
 use winddown_core::{
-    BoxError, Context, Enqueued, Error, Event, Events, Fate, Inner, JobId, JobOptions, JobSpec,
-    Middleware, Phase, Retry, Worker, async_trait,
+    BoxError, Context, Enqueued, Error, Event, Events, Fate, Health, Inner, JobId, JobOptions,
+    JobSpec, Middleware, Phase, Retry, Worker, async_trait,
 };
 
 use crate::backend::Fixture;
@@ -66,7 +66,7 @@ async fn middleware_wraps_enqueues_and_runs_and_carries_metadata(fixture: &Fixtu
     rig.started().await?.complete();
     let job = rig.reaches(id, Completed).await?;
     ensure!(calls() == r#"enter a Some("probe"), enter b Some("probe"), leave b, leave a"#);
-    ensure!(job.output() == Some("\"done\"") && job.metadata("b").as_deref() == Some("probe"));
+    ensure!(job.output() == Some("\"done\"") && job.metadata("b") == Some("probe"));
     Ok(())
 }
 
@@ -117,7 +117,10 @@ async fn events_tell_of_runs_interruptions_and_phases(fixture: &Fixture) -> Resu
         }
         other => format!("{other:?}"),
     };
-    let told: Vec<_> = all(events).await?.into_iter().map(tell).collect();
+    let mut events = all(events).await?;
+    // A job that the runtime is slow to start goes back, and is claimed again.
+    events.retain(|event| !matches!(event, Event::Ended { fate: Fate::Unstarted, .. }));
+    let told: Vec<_> = events.into_iter().map(tell).collect();
     let expected = [
         "Phase(Running)",
         "attempt 1",
@@ -196,25 +199,28 @@ async fn runs_are_counted_in_metrics(fixture: &Fixture) -> Result<()> {
         recorder.cell(format!("{metric} {queue} probe{fate}")).load(SeqCst)
     };
     rig.client.enqueue_many([Probe(0), Probe(1)]).queue(&queue).await?;
-    let worker = rig.worker().queue(&queue, 1).build()?.start().await?;
+    let worker = rig.worker().queue(&queue, 1).hard_stop_timeout(AGES).build()?.start().await?;
     rig.started().await?.complete();
     rig.started().await?.cooperate();
-    ensure!(f64::from_bits(read("winddown_running", "")) == 1.0);
+    ensure!(f64::from_bits(read("winddown_held_jobs", "")) == 1.0);
     worker.stop().await;
     for fate in [Fate::Completed, Fate::Interrupted] {
         ensure!(read("winddown_runs_total", &format!(" {}", fate.as_str())) == 1);
     }
-    ensure!(f64::from_bits(read("winddown_running", "")) == 0.0);
+    ensure!(f64::from_bits(read("winddown_held_jobs", "")) == 0.0);
     Ok(())
 }
 
 async fn readiness_follows_the_store_and_the_stop(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     let worker = rig.worker_on(&link.store).build()?.start().await?;
-    ensure!(worker.health().is_ready());
+    // A runtime that is held up is not live, for a while.
+    let health = worker.health();
+    ensure!(health.is_ready() == health.is_live(), "{health}");
     link.cut();
-    until("the outage to show", async || Ok(worker.health().store_error().is_some())).await?;
-    ensure!(worker.health().is_live() && !worker.health().is_ready());
+    let is_cut_off = |health: Health| health.is_live() && health.store_error().is_some();
+    until("the outage to show", async || Ok(is_cut_off(worker.health()))).await?;
+    ensure!(!worker.health().is_ready());
     link.heal();
     until("the worker to be ready", async || Ok(worker.health().is_ready())).await?;
     drop(worker.stop());

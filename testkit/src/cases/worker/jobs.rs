@@ -5,10 +5,12 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use tokio::sync::oneshot;
 use winddown_core::JobState::{Completed, Ready, Running, Scheduled};
-use winddown_core::{CancelReason, JobOptions, JobSpec, RunEnd, Snooze, Worker};
+use winddown_core::{CancelReason, Event, Fate, JobOptions, JobSpec, RunEnd, Snooze, Worker};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, size, soon, until};
+use crate::cases::rig::{
+    AGES, Probe, Rig, SHORT_LEASE, STALL, ends, expect, ms, size, soon, told, until,
+};
 
 cases![
     a_job_runs_once_and_keeps_its_output,
@@ -140,11 +142,12 @@ async fn a_snooze_uses_no_attempt(fixture: &Fixture) -> Result<()> {
 
 async fn blocking_code_holds_its_slot_until_the_thread_ends(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let slow = rig.client.enqueue(Probe(0)).timeout(ms(1000)).max_attempts(1).await?.id();
+    // The thread has to begin before the timeout.
+    let slow = rig.client.enqueue(Probe(0)).timeout(STALL).max_attempts(1).await?.id();
     let next = rig.enqueue(1).await?;
     let _worker = rig.worker().concurrency(1).poll_interval(ms(10)).build()?.start().await?;
     let run = rig.started().await?;
-    let (ctx, (release, released), (tell, told)) =
+    let (ctx, (release, released), (tell, reason)) =
         (run.ctx.clone(), std::sync::mpsc::channel::<()>(), oneshot::channel());
     let work = move |ctx: &winddown_core::Context| {
         released.recv().unwrap_or(());
@@ -158,22 +161,22 @@ async fn blocking_code_holds_its_slot_until_the_thread_ends(fixture: &Fixture) -
     // The exchange that saved the failure would have claimed this, had the slot been free.
     expect(&rig.job(next).await?, Ready, [0, 0, 0])?;
     drop(release);
-    ensure!(soon("the thread to end", told).await?? == Some(CancelReason::Timeout));
+    ensure!(soon("the thread to end", reason).await?? == Some(CancelReason::Timeout));
     ensure!(rig.started().await?.number == 1);
     Ok(())
 }
 
 async fn a_job_may_run_for_many_leases(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let mut workers = Vec::new();
+    let (lease, mut workers) = (size(SHORT_LEASE, ms(1000)), Vec::new());
     for _ in 0..3 {
-        workers.push(rig.worker().lease(ms(1000)).build()?.start().await?);
+        workers.push(rig.worker().lease(lease).build()?.start().await?);
     }
     let id = rig.client.enqueue(Probe(0)).options(JobOptions::new().no_timeout()).await?.id();
     let run = rig.started().await?;
     ensure!(run.ctx.time_left().is_none());
-    run.then(async {
-        tokio::time::sleep(size(ms(3500), ms(30_000))).await;
+    run.then(async move {
+        tokio::time::sleep(size(lease * 7 / 2, lease * 30)).await;
         Ok(String::new())
     });
     expect(&rig.reaches(id, Completed).await?, Completed, [1, 0, 0])?;
@@ -184,7 +187,7 @@ async fn a_job_may_run_for_many_leases(fixture: &Fixture) -> Result<()> {
 async fn a_blocked_runtime_hands_back_the_jobs_it_cannot_start(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let (worker, (unblock, blocked)) = (rig.worker().build()?, std::sync::mpsc::channel::<()>());
-    let (started, has_started) = oneshot::channel();
+    let (mut events, (started, has_started)) = (worker.events(), oneshot::channel());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::spawn(move || {
         runtime.block_on(async {
@@ -197,8 +200,9 @@ async fn a_blocked_runtime_hands_back_the_jobs_it_cannot_start(fixture: &Fixture
     let stopper = soon("the worker to start", has_started).await??;
 
     let id = rig.enqueue(0).await?;
-    rig.reaches(id, Running).await?;
-    let job = rig.reaches(id, Ready).await?;
+    told(&mut events, |event| matches!(event, Event::Ended { fate: Fate::Unstarted, .. })).await?;
+    let job = rig.job(id).await?;
+    expect(&job, Ready, [0, 0, 0])?;
     ensure!(job.history().is_empty() && !rig.more_started().await);
     until("the block to show", async || Ok(!stopper.health().is_live())).await?;
     let other = rig.worker().build()?.start().await?;

@@ -26,19 +26,21 @@ async fn a_queues_concurrency_holds_across_workers_and_changes_at_run_time(
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     rig.client.limit_concurrency("default", Some(2)).await?;
-    let worker = || rig.worker().poll_interval(AGES).build();
+    let worker = || rig.worker().poll_interval(AGES).soft_stop_timeout(AGES).build();
     let first = worker()?.start().await?;
     rig.client.enqueue_many((0..10).map(Probe)).await?;
-    rig.started_many(2).await?.into_iter().for_each(|run| run.cooperate());
+    let (given_back, _kept) = (rig.started().await?, rig.started().await?);
     let _others = (worker()?.start().await?, worker()?.start().await?);
 
-    first.stop().await;
-    let mut runs = rig.started_many(2).await?;
-    runs.remove(0).complete();
-    runs.push(rig.started().await?);
+    // The job that it keeps holds it in its stop. A worker that leaves may take its wake-ups along.
+    drop(first.stop());
+    let stopping = given_back.ctx.stopping().await;
+    given_back.fail(stopping);
+    rig.started().await?.complete();
+    rig.started().await?;
     ensure!(rig.count(Running).await? == 2);
     rig.client.limit_concurrency("default", Some(5)).await?;
-    runs.extend(rig.started_many(3).await?);
+    rig.started_many(3).await?;
     ensure!(
         rig.count(Running).await? == 5
             && rig.client.queues().await?[0].concurrency_limit() == Some(5)
@@ -76,7 +78,8 @@ async fn a_key_keeps_strict_order_through_retries_stops_and_a_failure(
     let first = rig.worker().build()?.start().await?;
     next(0).await?.cooperate();
     let behind = rig.job(jobs[1].id()).await?;
-    ensure!(behind.waiting_for() == Some(WaitingFor::Key) && behind.key() == Some(("tenant", 1)));
+    ensure!(behind.waiting_for() == Some(WaitingFor::Key) && behind.key() == Some("tenant"));
+    ensure!(behind.key_limit() == Some(1));
     let _others = (rig.worker().build()?.start().await?, rig.worker().build()?.start().await?);
     first.stop().await;
     next(0).await?.fail(anyhow!("again"));
@@ -120,9 +123,9 @@ async fn a_chain_runs_in_order_and_passes_outputs_on(fixture: &Fixture) -> Resul
         .start()
         .await?;
     let jobs = rig.client.enqueue_many(JobSpec::chain([1, 20, 300].map(Sum))).await?;
-    ensure!(soon("the chain", rig.client.output::<Sum>(jobs[2].id())).await?? == 321);
+    ensure!(soon("the chain", rig.client.wait_for_output::<Sum>(jobs[2].id())).await?? == 321);
     let late = rig.client.enqueue(Sum(4000)).after([jobs[2].id(), jobs[2].id()]).await?;
-    ensure!(soon("a late dependant", rig.client.output::<Sum>(late.id())).await?? == 4321);
+    ensure!(soon("a late dependant", rig.client.wait_for_output::<Sum>(late.id())).await?? == 4321);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Looking at the queue and steering it from another connection.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled};
@@ -15,6 +15,7 @@ cases![
     a_failed_job_can_be_retried_and_a_scheduled_one_moved,
     bulk_changes_take_one_batch_at_a_time,
     a_paused_queue_is_not_worked_until_it_is_resumed,
+    a_worker_can_stop_when_its_own_queues_are_done,
     a_worker_is_listed_with_its_phase_and_can_be_asked_to_stop,
     a_jobs_end_and_progress_can_be_followed_from_elsewhere,
 ];
@@ -27,12 +28,11 @@ async fn cancelling_a_running_job_tells_its_handler_and_then_drops_it(
     let _worker = rig.worker_on(&fixture.store().await?).build()?.start().await?;
     let mut runs = rig.started_many(2).await?;
     runs.sort_by_key(|run| run.number);
-    ensure!(rig.client.cancel(id).await? && !rig.client.delete(id).await?);
+    ensure!(rig.client.cancel(id).await?);
     ensure!(soon("the cancel", runs[0].ctx.cancelled()).await?.reason() == CancelReason::Requested);
+    runs[0].dropped().await?;
     let job = rig.reaches(id, Cancelled).await?;
-    ensure!(
-        runs[0].is_dropped() && ends(&job) == [RunEnd::Cancelled] && runs[1].ctx.check().is_ok()
-    );
+    ensure!(ends(&job) == [RunEnd::Cancelled] && runs[1].ctx.check().is_ok());
     expect(&job, Cancelled, [0, 0, 0])?;
     expect(&rig.job(other).await?, Running, [0, 0, 0])
 }
@@ -46,6 +46,7 @@ async fn a_cancel_is_not_undone_by_a_stop_and_does_not_undo_a_completion(
     let (stopped, finishing) = (rig.started().await?, rig.started().await?);
     let ids = [stopped.ctx.id(), finishing.ctx.id()];
     ensure!(rig.client.cancel_many(Filter::new()).await?.items().len() == 2);
+    ensure!(!rig.client.delete(ids[0]).await?);
     stopped.cooperate();
     finishing.complete();
     ensure!(soon("the stop", worker.stop()).await?.is_clean());
@@ -93,7 +94,8 @@ async fn bulk_changes_take_one_batch_at_a_time(fixture: &Fixture) -> Result<()> 
     }
     ensure!(cancelled.into_iter().rev().eq(jobs.iter().map(|job| job.id())));
 
-    let range = rig.client.list(filter.clone().since(jobs[20].id()).before(jobs[23].id())).await?;
+    let range =
+        rig.client.list(filter.clone().down_to(jobs[20].id()).before(jobs[23].id())).await?;
     ensure!(range.items().len() == 3 && range.next().is_none());
 
     ensure!(rig.client.retry_many(filter.clone().limit(5)).await?.items().len() == 5);
@@ -120,10 +122,27 @@ async fn a_paused_queue_is_not_worked_until_it_is_resumed(fixture: &Fixture) -> 
         .map(|q| (q.name(), q.is_paused(), q.count(Ready), q.count(Running)))
         .collect();
     ensure!(seen == [("default", false, 0, 1), ("held", true, 1, 0)]);
-    ensure!(queues[0].oldest_ready().is_none() && queues[1].oldest_ready() > Some(AGES / 2));
+    ensure!(
+        queues[0].oldest_ready_age().is_none() && queues[1].oldest_ready_age() > Some(AGES / 2)
+    );
     rig.client.resume("held").await?;
     ensure!(rig.started().await?.number == 1);
     Ok(())
+}
+
+async fn a_worker_can_stop_when_its_own_queues_are_done(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue(Probe(9)).queue("other").await?;
+    rig.enqueue(0).await?;
+    let worker = rig.worker().stop_when_done().build()?.start().await?;
+    let first = rig.started().await?;
+    // Long enough for the worker to count while nothing is ready or running.
+    let last = rig.client.enqueue(Probe(1)).delay(Duration::from_millis(500)).await?.id();
+    first.complete();
+    rig.started().await?.complete();
+    let report = soon("the stop", worker.stopped()).await?;
+    ensure!(*report.cause() == StopCause::Done && report.is_clean(), "{report}");
+    expect(&rig.job(last).await?, Completed, [1, 0, 0])
 }
 
 async fn a_worker_is_listed_with_its_phase_and_can_be_asked_to_stop(
@@ -168,11 +187,11 @@ async fn a_jobs_end_and_progress_can_be_followed_from_elsewhere(fixture: &Fixtur
         run.complete();
         Ok(())
     };
-    let output = async { Ok(soon("the output", rig.client.output::<Probe>(id)).await??) };
+    let output = async { Ok(soon("the output", rig.client.wait_for_output::<Probe>(id)).await??) };
     ensure!(tokio::try_join!(output, work)?.0 == "done");
 
     let id = rig.client.enqueue(Probe(1)).max_attempts(1).timeout(ms(50)).await?.id();
-    let failed = soon("the failure", rig.client.output::<Probe>(id)).await?;
+    let failed = soon("the failure", rig.client.wait_for_output::<Probe>(id)).await?;
     ensure!(
         matches!(&failed, Err(Error::NotCompleted { state: Failed, reason, .. }) if reason.contains("timed out")),
         "{failed:?}"

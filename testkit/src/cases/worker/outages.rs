@@ -5,10 +5,12 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{CancelReason, Client, Context, Fate, Phase, Worker};
+use winddown_core::{CancelReason, Client, Context, Fate, Handle, Phase, Worker};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, expect, ms, policy, size, soon, until};
+use crate::cases::rig::{
+    AGES, Probe, Rig, SHORT_LEASE, expect, ms, patient, policy, size, slack, soon, until,
+};
 use crate::link::Link;
 
 cases![
@@ -37,9 +39,10 @@ async fn a_worker_that_is_cut_off_ends_its_jobs_before_another_starts_them(
 ) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
-    let _first = rig.worker_on(&link.store).lease(ms(3000)).build()?.start().await?;
+    // The handler is dropped with a tenth of the lease to spare, so a short one would not do.
+    let _first = rig.worker_on(&link.store).lease(ms(15_000)).build()?.start().await?;
     let cut_off = rig.started().await?;
-    let _second = rig.worker().lease(ms(3000)).build()?.start().await?;
+    let _second = rig.worker().build()?.start().await?;
     link.silence();
     let elsewhere = rig.started().await?;
     ensure!(cut_off.is_dropped());
@@ -70,7 +73,7 @@ async fn a_worker_that_lost_its_lease_saves_its_results_and_joins_again(
 ) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
-    let _worker = rig.worker_on(&link.store).lease(ms(2000)).build()?.start().await?;
+    let _worker = rig.worker_on(&link.store).lease(SHORT_LEASE).build()?.start().await?;
     let (finished, mut unfinished) = (rig.started().await?, rig.started().await?);
     let ids = [finished.ctx.id(), unfinished.ctx.id()];
     link.cut();
@@ -99,7 +102,7 @@ async fn a_stop_at_any_moment_on_a_slow_link_leaves_nothing_running(
                 anyhow::Ok(format!("{:?}", ran.send(ctx.id())))
             });
             link.heal();
-            let worker = worker.stop_policy(policy(AGES)).build()?.start().await?;
+            let worker = worker.stop_policy(patient(AGES)).build()?.start().await?;
             link.delay(ms(latency));
             sleep(ms(rng.u64(..latency * 3))).await;
             let report = soon("the stop", worker.stop()).await?;
@@ -153,17 +156,24 @@ async fn an_enqueue_whose_reply_was_lost_makes_one_job(fixture: &Fixture) -> Res
     Ok(())
 }
 
+/// The link cannot tell a claim from other requests. But under a lease of [`AGES`], only an exchange
+/// times out soon enough to show in the worker's health.
+async fn claim_is_held(worker: &Handle) -> Result<()> {
+    until("the claim to time out", async || Ok(worker.health().store_error().is_some())).await
+}
+
 async fn a_claim_that_arrives_after_the_stop_strands_nothing(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     let (first, second) = (rig.enqueue(0).await?, rig.enqueue(1).await?);
     let worker = rig.worker_on(&link.store).concurrency(1).lease(AGES);
-    let worker = worker.soft_stop_timeout(AGES).build()?.start().await?;
+    let worker = worker.stop_policy(patient(AGES)).build()?.start().await?;
     let run = rig.started().await?;
     link.hold_requests();
     run.complete();
-    soon("a request to be held", link.holding()).await?;
+    claim_is_held(&worker).await?;
+    let stopped = worker.stop();
     link.heal();
-    let report = soon("the stop", worker.stop()).await?;
+    let report = soon("the stop", stopped).await?;
     soon("the late request", link.release()).await?;
     ensure!(report.is_clean(), "{report}");
     expect(&rig.job(first).await?, Completed, [1, 0, 0])?;
@@ -175,7 +185,7 @@ async fn a_claim_that_arrives_after_the_stop_strands_nothing(fixture: &Fixture) 
 async fn a_stop_gets_past_connections_that_have_gone_silent(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     let id = rig.enqueue(0).await?;
-    let worker = rig.worker_on(&link.store).build()?.start().await?;
+    let worker = rig.worker_on(&link.store).stop_policy(patient(ms(0))).build()?.start().await?;
     rig.started().await?.cooperate();
     link.silence_existing();
     let report = soon("the stop", worker.stop()).await?;
@@ -189,8 +199,9 @@ async fn a_stop_waits_within_its_budget_for_an_unanswered_claim(fixture: &Fixtur
         rig.worker_on(&link.store).lease(AGES).stop_policy(policy(AGES)).build()?.start().await?;
 
     link.hold_requests();
+    claim_is_held(&worker).await?;
+    // Not sooner, or a claim that was already past the link could find it.
     let id = rig.enqueue(1).await?;
-    until("the claim to time out", async || Ok(!worker.health().is_ready())).await?;
     let stopped = worker.stop();
     sleep(ms(300)).await;
     ensure!(worker.phase() == Phase::Draining);
@@ -217,17 +228,21 @@ async fn a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_sav
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     rig.client.enqueue_many([Probe(0), Probe(1)]).max_attempts(1).await?;
-    let worker =
-        rig.worker().stop_policy(policy(ms(1000))).lease(ms(5000)).build()?.start().await?;
+    let worker = rig.worker().stop_policy(policy(ms(1000))).lease(SHORT_LEASE);
+    let worker = worker.build()?.start().await?;
     let (finished, unfinished) = (rig.started().await?, rig.started().await?);
     let ids = [finished.ctx.id(), unfinished.ctx.id()];
     fixture.backend.take_down().await?;
-    let (began, stopped) = (Instant::now(), worker.stop());
+    let ctx = finished.ctx.clone();
     finished.complete();
-    let report = soon("the stop", stopped).await?;
-    ensure!(began.elapsed() < policy(ms(1000)).total(), "{:?}", began.elapsed());
-    ensure!(report.ids(Fate::Completed) == ids[..1] && report.ids(Fate::Interrupted) == ids[1..]);
-    ensure!(report.unsaved().len() == 2 && report.exit_code() == 2, "{report}");
+    ensure!(soon("its return", ctx.cancelled()).await?.reason() == CancelReason::Returned);
+    let began = Instant::now();
+    let report = soon("the stop", worker.stop()).await?;
+    ensure!(began.elapsed() < policy(ms(1000)).total() + slack(), "{:?}", began.elapsed());
+    // A future that the runtime is slow to drop is abandoned.
+    let cut_short = [Fate::Interrupted, Fate::Abandoned].map(|fate| report.ids(fate)).concat();
+    ensure!(report.ids(Fate::Completed) == ids[..1] && cut_short == ids[1..], "{report}");
+    ensure!(report.unsaved().len() == 2 && report.exit_code() == 75, "{report}");
     ensure!(report.to_string().contains("2 not saved"), "{report}");
 
     fixture.backend.bring_up().await?;
@@ -271,15 +286,17 @@ async fn a_result_waits_out_an_outage_and_the_job_does_not_run_again(
 async fn an_outage_longer_than_the_lease_is_no_crash(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let jobs = rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
+    // Heartbeats 800 ms apart pass the grace only at the third, which gives the slower of the two
+    // workers the longest time to reconnect.
     let worker =
-        || rig.worker().concurrency(1).lease(ms(1500)).keep_running_without_lease().build();
+        || rig.worker().concurrency(1).lease(ms(4000)).keep_running_without_lease().build();
     let _workers = (worker()?.start().await?, worker()?.start().await?);
     let runs = rig.started_many(2).await?;
     fixture.backend.take_down().await?;
-    sleep(ms(2500)).await;
+    sleep(ms(5000)).await;
     fixture.backend.bring_up().await?;
     // Long enough for each worker to have judged the other.
-    sleep(ms(2000)).await;
+    sleep(ms(3000)).await;
     runs.into_iter().for_each(|run| run.complete());
     for job in jobs {
         expect(&rig.reaches(job.id(), Completed).await?, Completed, [1, 0, 0])?;

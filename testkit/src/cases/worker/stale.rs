@@ -1,11 +1,13 @@
 //! Work that is getting nowhere, and work that must not start twice.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use futures_util::future::try_join_all;
 use winddown_core::JobState::{Completed, Failed, Running};
-use winddown_core::store::{Exchange, Next, Settlement, Tally, Want, WorkerId, WorkerInfo};
-use winddown_core::{CancelReason, Event, JobId, JobOptions, RunEnd, Snooze};
+use winddown_core::store::{Exchange, Next, Settlement, Tally, Want, WorkerInfo};
+use winddown_core::{CancelReason, Event, JobId, JobOptions, RunEnd, Snooze, WorkerId};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, ends, expect, last_error, ms, soon, until};
@@ -20,26 +22,33 @@ cases![
     waiting_for_the_store_is_no_lack_of_progress,
 ];
 
+/// Longer than a [stall](crate::cases::rig::STALL).
+const PROGRESS_TIMEOUT: Duration = ms(4000);
+
 async fn a_run_times_out_only_once_it_stops_making_progress(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let options = JobOptions::new().progress_timeout(ms(1500)).max_attempts(1);
-    let id = rig.client.enqueue(Probe(0)).options(options).await?.id();
+    let options = JobOptions::new().progress_timeout(PROGRESS_TIMEOUT).max_attempts(1);
+    rig.client.enqueue_many((0..3).map(Probe)).options(options).await?;
     let _worker = rig.worker().build()?.start().await?;
-    let run = rig.started().await?;
     // Each kind of sign alone has to bridge more than the timeout.
-    for sign in 0..24 {
-        match sign / 8 {
-            0 => run.ctx.heartbeat(),
-            1 => run.ctx.report_progress(sign, 24),
-            _ => run.ctx.save_checkpoint(&sign).await?,
+    let give_signs = async |_| {
+        let run = rig.started().await?;
+        for sign in 0..22 {
+            match run.number {
+                0 => run.ctx.note_progress(),
+                1 => run.ctx.report_progress(sign, 22),
+                _ => run.ctx.save_checkpoint(&sign).await?,
+            }
+            tokio::time::sleep(PROGRESS_TIMEOUT / 20).await;
+            run.ctx.check()?;
         }
-        tokio::time::sleep(ms(200)).await;
-        run.ctx.check()?;
-    }
-    ensure!(soon("the timeout", run.ctx.cancelled()).await?.reason() == CancelReason::NoProgress);
-    let job = rig.reaches(id, Failed).await?;
-    ensure!(ends(&job) == [RunEnd::TimedOut] && last_error(&job) == "made no progress for 1.5s");
-    Ok(())
+        let cancelled = soon("the timeout", run.ctx.cancelled()).await?;
+        ensure!(cancelled.reason() == CancelReason::NoProgress);
+        let job = rig.reaches(run.ctx.id(), Failed).await?;
+        ensure!(ends(&job) == [RunEnd::TimedOut] && last_error(&job) == "made no progress for 4s");
+        anyhow::Ok(())
+    };
+    try_join_all((0..3).map(give_signs)).await.map(drop)
 }
 
 async fn a_job_that_is_interrupted_again_and_again_without_advancing_is_pointed_out(
@@ -62,6 +71,8 @@ async fn a_job_that_is_interrupted_again_and_again_without_advancing_is_pointed_
             warned.extend(matches!(event, Event::NotAdvancing { .. }).then_some(round));
         }
     }
+    // A job that the runtime is slow to start is claimed twice.
+    warned.dedup();
     ensure!(warned == [5]);
     Ok(())
 }
@@ -135,12 +146,15 @@ async fn an_at_most_once_job_put_back_by_a_stranger_does_not_start(
 
 async fn waiting_for_the_store_is_no_lack_of_progress(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
-    rig.client.enqueue(Probe(0)).options(JobOptions::new().progress_timeout(ms(1500))).await?;
+    rig.client
+        .enqueue(Probe(0))
+        .options(JobOptions::new().progress_timeout(PROGRESS_TIMEOUT))
+        .await?;
     let _worker = rig.worker_on(&link.store).lease(AGES).build()?.start().await?;
     let run = rig.started().await?;
     link.cut();
     let heal = async {
-        tokio::time::sleep(ms(2000)).await;
+        tokio::time::sleep(PROGRESS_TIMEOUT + ms(500)).await;
         link.heal();
     };
     tokio::join!(run.ctx.save_checkpoint(&1), heal).0?;

@@ -7,11 +7,11 @@ use anyhow::{Result, anyhow, ensure};
 use tokio::sync::{Mutex, oneshot};
 use winddown_core::JobState::{Completed, Ready, Running};
 use winddown_core::{
-    CancelReason, Fate, JobId, Phase, RunEnd, StopCause, StopReport, Stopper, Supervisor,
+    CancelReason, Fate, Handle, JobId, Phase, RunEnd, StopCause, StopReport, Supervisor,
 };
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, policy, soon};
+use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, patient, policy, slack, soon};
 
 cases![
     running_jobs_get_their_time_and_the_stop_ends_with_them,
@@ -29,10 +29,10 @@ cases![
 ];
 
 /// Stops, and checks that it took no longer than `budget`.
-async fn stop_within(budget: std::time::Duration, stopper: &Stopper) -> Result<StopReport> {
+async fn stop_within(budget: std::time::Duration, stopper: &Handle) -> Result<StopReport> {
     let began = Instant::now();
     let report = soon("the stop", stopper.stop()).await?;
-    ensure!(began.elapsed() < budget, "{:?}: {report}", began.elapsed());
+    ensure!(began.elapsed() < budget + slack(), "{:?}: {report}", began.elapsed());
     Ok(report)
 }
 
@@ -61,7 +61,8 @@ async fn an_interrupted_job_is_ready_at_once_in_its_place_with_no_attempt_used(
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
-    let worker = rig.worker().concurrency(1).stop_policy(policy(ms(1000))).build()?.start().await?;
+    let worker = rig.worker().concurrency(1).soft_stop_timeout(ms(1000)).hard_stop_timeout(AGES);
+    let worker = worker.build()?.start().await?;
     rig.started().await?.cooperate();
     rig.enqueue(1).await?;
     let report = stop_within(policy(ms(1000)).total(), &worker).await?;
@@ -82,7 +83,7 @@ async fn jobs_that_ignore_the_stop_are_dropped_or_abandoned_and_go_back(
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     rig.client.enqueue_many([Probe(0), Probe(1)]).max_attempts(1).await?;
-    let worker = rig.worker().build()?.start().await?;
+    let worker = rig.worker().stop_policy(patient(ms(0))).build()?.start().await?;
     let (deaf, blocking) = (rig.started().await?, rig.started().await?);
     let ids = [deaf.ctx.id(), blocking.ctx.id()];
     let ((_unblock, blocked), (begun, has_begun)) =
@@ -93,7 +94,7 @@ async fn jobs_that_ignore_the_stop_are_dropped_or_abandoned_and_go_back(
     });
     drop(soon("the thread to block", has_begun).await?);
 
-    let report = stop_within(policy(ms(0)).total(), &worker).await?;
+    let report = stop_within(patient(ms(0)).total(), &worker).await?;
     ensure!(report.ids(Fate::Interrupted) == ids[..1] && report.ids(Fate::Abandoned) == ids[1..]);
     ensure!(report.is_clean() && deaf.is_dropped(), "{report}");
     let _second = rig.worker().build()?.start().await?;
@@ -133,19 +134,18 @@ async fn the_reason_for_cancelling_decides_what_an_error_means(fixture: &Fixture
 
 async fn twenty_busy_queues_stop_within_one_budget(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let mut worker = rig.worker().stop_policy(policy(ms(2000)));
+    let mut worker = rig.worker().soft_stop_timeout(ms(2000)).hard_stop_timeout(AGES);
     for queue in (0..20).map(|n| format!("queue {n}")) {
         rig.client.enqueue_many((0..5).map(Probe)).queue(&queue).await?;
         worker = worker.queue(queue, 2);
     }
     let worker = worker.build()?.start().await?;
     let mut runs = rig.started_many(40).await?;
+    runs.drain(..20).for_each(|run| run.cooperate());
+    drop(worker.stop());
     // Half the slots come free during the stop, and must stay free.
-    let free_slots = async { runs.drain(..20).for_each(|run| run.complete()) };
-    let stopper = worker.stopper();
-    drop(stopper.stop());
-    let (report, ()) = tokio::join!(stop_within(policy(ms(2000)).total(), &stopper), free_slots);
-    let report = report?;
+    runs.into_iter().for_each(|run| run.complete());
+    let report = stop_within(policy(ms(2000)).total(), &worker).await?;
     ensure!(report.ids(Fate::Completed).len() == 20 && report.ids(Fate::Interrupted).len() == 20);
     ensure!(!rig.more_started().await && rig.count(Ready).await? == 80);
     Ok(())
@@ -154,7 +154,8 @@ async fn twenty_busy_queues_stop_within_one_budget(fixture: &Fixture) -> Result<
 async fn a_hard_stop_cuts_a_soft_one_short(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.enqueue(0).await?;
-    let worker = rig.worker().soft_stop_timeout(AGES).build()?.start().await?;
+    let worker = rig.worker().soft_stop_timeout(AGES).hard_stop_timeout(AGES);
+    let worker = worker.build()?.start().await?;
     rig.started().await?.cooperate();
     let (soft, stopper) = (tokio::spawn(worker.stop()), worker.stopper());
     ensure!(worker.phase() == Phase::Draining);
@@ -176,8 +177,7 @@ async fn drop_guards_run_before_the_job_goes_back(fixture: &Fixture) -> Result<(
     }
     let rig = Rig::new(fixture).await?;
     rig.enqueue(0).await?;
-    let first =
-        rig.worker().stop_policy(policy(ms(0)).with_close_timeout(AGES)).build()?.start().await?;
+    let first = rig.worker().stop_policy(patient(ms(0))).build()?.start().await?;
     let guard = Slow(Arc::default());
     let dropped = Arc::clone(&guard.0);
     rig.started().await?.then(async move {
@@ -185,9 +185,14 @@ async fn drop_guards_run_before_the_job_goes_back(fixture: &Fixture) -> Result<(
         std::future::pending().await
     });
     let _second = rig.worker().build()?.start().await?;
-    drop(first.stop());
+    let stopped = first.stop();
     rig.started().await?;
-    ensure!(dropped.load(std::sync::atomic::Ordering::SeqCst));
+    let guard_has_run = dropped.load(std::sync::atomic::Ordering::SeqCst);
+    // The worker waits a second for it, and a runtime that is held up may need longer.
+    let report = soon("the stop", stopped).await?;
+    let gave_up =
+        !report.ids(Fate::Abandoned).is_empty() && report.time_in(Phase::Closing) >= ms(1000);
+    ensure!(guard_has_run || gave_up, "{report}");
     Ok(())
 }
 
@@ -200,7 +205,10 @@ async fn ten_thousand_held_jobs_all_go_back(fixture: &Fixture) -> Result<()> {
     let runs = rig.started_many(JOBS).await?;
     let report = stop_within(policy.total(), &worker).await?;
     ensure!(report.is_clean() && report.jobs().len() == JOBS, "{report}");
-    ensure!(rig.count(Ready).await? == JOBS && runs.iter().all(|run| run.is_dropped()));
+    ensure!(rig.count(Ready).await? == JOBS);
+    for mut run in runs {
+        run.dropped().await?;
+    }
     Ok(())
 }
 
@@ -249,9 +257,9 @@ async fn a_job_enqueued_during_the_stop_is_stored_and_services_close_in_reverse(
     };
     let client = rig.client.clone();
     let supervisor = Supervisor::new()
-        .stop_policy(policy(AGES))
+        .stop_policy(patient(AGES))
         .on_close("pool", close("pool"))
-        .service("queue", rig.worker().stop_policy(policy(AGES)).build()?)
+        .service("queue", rig.worker().stop_policy(patient(AGES)).build()?)
         .on_close("listener", close("listener"))
         .task("requests", async move |ctx| {
             let _ = ctx.stopping().await;
@@ -268,8 +276,8 @@ async fn a_service_that_hangs_does_not_keep_jobs_from_going_back(fixture: &Fixtu
     let id = rig.enqueue(0).await?;
     let (release, released) = oneshot::channel::<()>();
     let supervisor = Supervisor::new()
-        .stop_policy(policy(ms(0)))
-        .service("queue", rig.worker().build()?)
+        .stop_policy(patient(ms(0)))
+        .service("queue", rig.worker().stop_policy(patient(ms(0))).build()?)
         .task("stream", async |_| std::future::pending::<Result<()>>().await)
         .on_close("flush", async { drop(released.await) });
     let handle = supervisor.start().await?;

@@ -218,7 +218,7 @@ fn a_stop_must_meet_its_deadline_apart_from_time_frozen() {
 fn a_report_must_agree_with_the_store() {
     let rule = Rule::TrueReport;
     caught(rule, "no report", |e| e.life().report = None);
-    caught(rule, "exit code", |e| e.report().exit_code = 2);
+    caught(rule, "exit code", |e| e.report().exit_code = 75);
     caught(rule, "a clean stop left", |e| e.report().jobs[0].saved = false);
     caught(rule, "does not have", |e| e.report().jobs[0].fate = "Completed".to_owned());
     caught(rule, "does not have", |e| e.job().history[0].rescued = true);

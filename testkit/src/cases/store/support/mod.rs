@@ -17,7 +17,7 @@ pub(crate) use winddown_core::JobState::{
     Cancelled, Completed, Failed, Ready, Running, Scheduled, Waiting,
 };
 pub(crate) use winddown_core::store::*;
-pub(crate) use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor};
+pub(crate) use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor, WorkerId};
 
 pub(crate) use self::{endings::*, fleet::*, related::*, steering::*, waking::*};
 pub(crate) use crate::backend::Fixture;

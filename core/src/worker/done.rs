@@ -1,0 +1,31 @@
+//! Stops a worker that was to work only until its queues hold no unfinished job.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use super::control::Control;
+use super::observer::Need;
+use crate::stop::Event;
+use crate::{Client, JobState, Phase, StopCause};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
+    let (settings, stop) = (&control.settings, &control.shared.stop);
+    stop.reached(Phase::Running).await;
+    while settings.stop_when_done && stop.phase() == Phase::Running {
+        // One count sees all the queues at one moment, so a job that passes work on is never missed.
+        let began = Instant::now();
+        let counts = control.observer.call("count", Need::Upkeep, client.counts().await);
+        let is_done = |counts: crate::Counts| {
+            let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
+            unfinished.all(|&state| settings.queues.keys().all(|q| counts.in_queue(q, state) == 0))
+        };
+        if counts.is_some_and(is_done) {
+            stop.handle(Event::Stop(StopCause::Done));
+        }
+        // Counting may take a tenth of the time.
+        tokio::time::sleep(SHORTEST_PAUSE.max(began.elapsed() * 9)).await;
+    }
+    std::future::pending().await
+}

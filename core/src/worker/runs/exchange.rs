@@ -1,0 +1,109 @@
+//! What goes into an exchange, and what comes of its reply.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use super::{Entry, Runs, Stage};
+use crate::run::{RunKey, is_suspect};
+use crate::store::{Exchange, Next, Reply};
+use crate::worker::lease::Lease;
+use crate::worker::outbox::{Sent, Write};
+use crate::worker::queues::Unslotted;
+use crate::{Error, Fate};
+
+impl Runs {
+    /// The next exchange and its writes, if there is anything to save or to ask for.
+    pub(in crate::worker) fn next_exchange(&mut self, number: i64) -> Option<(Exchange, Sent)> {
+        let mut exchange = Exchange::builder().number(number).build();
+        let sent = self.outbox.fill(&mut exchange);
+        // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
+        if self.may_claim() && self.outbox.is_empty() {
+            (exchange.wants, exchange.take_suspect) = (self.queues.wants(), self.suspect.is_none());
+        }
+        self.claiming = !exchange.wants.is_empty();
+        (!sent.is_empty() || self.claiming).then_some((exchange, sent))
+    }
+
+    pub(in crate::worker) fn answered(
+        &mut self,
+        exchange: &Exchange,
+        sent: Sent,
+        mut reply: Reply,
+        now: Instant,
+    ) {
+        self.claiming = false;
+        let [stale, locked] =
+            [&reply.refusals.stale, &reply.refusals.locked].map(HashSet::<_>::from_iter);
+        for (key, save) in sent.saves {
+            let own_lock = self.entries.get(&key).is_some_and(|entry| entry.run.completed_in_tx());
+            let result = match &save.checkpoint.job {
+                job if stale.contains(job) => Err(Error::Stale),
+                job if locked.contains(job) && !own_lock => {
+                    self.outbox.push_locked(key, Write::Save(save), now);
+                    continue;
+                }
+                job if locked.contains(job) => Err(Error::Invalid(
+                    "an open transaction has locked this job; save checkpoints before complete_in"
+                        .to_owned(),
+                )),
+                _ => Ok(()),
+            };
+            if result.is_ok() && save.checkpoint.advanced {
+                self.clear_suspect(key);
+            }
+            // The handler may have stopped waiting.
+            drop(save.reply.send(result));
+        }
+        for (key, settlement) in sent.settled.into_iter().zip(&exchange.settlements) {
+            let (stale, finished) =
+                (stale.contains(&settlement.job), matches!(settlement.next, Next::Finish { .. }));
+            if locked.contains(&settlement.job) {
+                self.outbox.push_locked(key, Write::Settle(settlement.clone()), now);
+            } else if finished && !stale {
+                self.finished.push(key);
+            } else {
+                // At once, because this reply may have the job's next run.
+                self.settlement_answered(key, stale);
+            }
+        }
+        if !reply.live {
+            self.set_lease(Lease::Lost, now);
+        }
+        self.queues.answered(&exchange.wants, &reply, now);
+        // Suspects first, and otherwise in order. The jobs are too large to sort for nothing.
+        if reply.claimed.iter().any(|job| is_suspect(job.claim.tally)) {
+            reply.claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
+        }
+        self.unsaved += reply.claimed.len();
+        for job in reply.claimed {
+            let options = self.settings.options(&job.claim, &self.shared.log);
+            if let Some(held) = self.queues.hold(Unslotted { job, options, since: now }) {
+                // Those in front of it go first.
+                self.spawn_held(now);
+                self.spawn(held, now);
+            }
+        }
+    }
+
+    /// Does what `answered` has left, so that the next exchange need not wait for it.
+    pub(in crate::worker) fn catch_up(&mut self, now: Instant) {
+        self.spawn_held(now);
+        for key in std::mem::take(&mut self.finished) {
+            self.settlement_answered(key, false);
+        }
+    }
+
+    fn settlement_answered(&mut self, key: RunKey, stale: bool) {
+        let Some(Entry { run, error, stage: Stage::Settled(fate), .. }) =
+            self.entries.get_mut(&key)
+        else {
+            return;
+        };
+        let saved = !stale || (run.completed_in_tx() && *fate == Fate::Completed);
+        self.observer.answered(run, *fate, error.take(), saved);
+        self.report(key, saved);
+        self.unsaved -= 1;
+        self.enter(key, Stage::Answered, None);
+        self.forget_if_done(key);
+    }
+}
