@@ -26,7 +26,7 @@
 ---@field tally string
 ---@field fixed string
 ---@field history string
----@field saved? boolean
+---@field dirty? boolean
 ---@field unique? string
 ---@field windowed? boolean
 ---@field replaced? string
@@ -37,6 +37,7 @@
 ---@field awaited? boolean
 ---@field cause? string
 ---@field keep_after_request? number
+---@field later_links? string
 
 ---@class Rules
 ---@field unique? string

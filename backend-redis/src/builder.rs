@@ -10,11 +10,11 @@ use crate::settings::{Authority, Secret, Settings, Topology};
 /// Nothing is reported until [`connect`](Self::connect). `Debug` shows no password or key.
 #[derive(Debug)]
 #[must_use = "call `connect` to open the store"]
-pub struct RedisStoreBuilder {
+pub struct RedisBuilder {
     settings: Result<Settings>,
 }
 
-impl RedisStoreBuilder {
+impl RedisBuilder {
     pub(crate) fn new(url: &str) -> Self {
         Self { settings: crate::url::parse(url) }
     }

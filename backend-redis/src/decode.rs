@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use winddown_core::store::{
     Claim, ClaimedJob, Collision, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule,
-    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerInfo,
+    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerInfo, read_state,
 };
 use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
@@ -38,7 +38,7 @@ pub(crate) type RawOrphans = Vec<(String, String, bool, Vec<Bytes>, Vec<Bytes>, 
 pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let (job, record, args, checkpoint, output, state, worker, key, limit, parents, pending, cause) =
         raw;
-    let (record, state) = (Record::read(&record)?, state.parse()?);
+    let (record, state) = (Record::read(&record)?, read_state(&state)?);
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob::builder()
         .id(id(&job)?)
@@ -65,11 +65,11 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
 
 fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
     Ok(match bytes {
-        [] => None,
         [b'r'] => Some(CancelCause::Requested),
         [b'u', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
         [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
-        _ => return Err(damaged("a job was cancelled for an unknown cause")),
+        // It has none, or one that a later format added.
+        _ => None,
     })
 }
 

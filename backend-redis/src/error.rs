@@ -13,6 +13,10 @@ pub(crate) fn is_redirect(error: &RedisError) -> bool {
     matches!(error.code(), Some("READONLY" | "MOVED" | "MASTERDOWN"))
 }
 
+pub(crate) fn is_out_of_memory(error: &RedisError) -> bool {
+    error.code() == Some("OOM")
+}
+
 /// Whether the next call is better off with a new connection.
 pub(crate) fn spoils_connection(error: &RedisError) -> bool {
     // A primary that is cut off from the rest says CLUSTERDOWN or NOREPLICAS for as long as it is.
@@ -28,10 +32,10 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
             (true, "did not answer as Redis does; check the port".to_owned())
         }
         None => (true, format!("broke off the connection: {error}")),
-        Some("TOONEW") => {
+        Some("TOONEW") => return too_new(address, detail),
+        Some("NOT64BIT") => {
             return Error::Incompatible(format!(
-                "the store in Redis at {address} was written by a newer winddown: {detail}; \
-                 upgrade this program"
+                "Redis at {address} is a 32-bit build, so {detail}; use a 64-bit build"
             ));
         }
         Some("DAMAGED") => return damaged(detail),
@@ -42,6 +46,10 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
             "BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "MOVED" | "NOREPLICAS" | "NOSCRIPT"
             | "READONLY",
         ) => (true, format!("cannot take calls just now: {said}")),
+        // The driver puts this code in place of BUSY when SELECT is refused.
+        Some("ERR") if detail.contains("is busy running") => {
+            (true, format!("cannot take calls just now: {detail}"))
+        }
         Some("ERR") if detail.starts_with("max number of clients") => {
             (true, "has too many clients; raise maxclients".to_owned())
         }
@@ -89,6 +97,16 @@ pub(crate) fn from_socket(address: &Address, error: io::Error) -> Error {
     } else {
         let advice = "check the address, and that the server is up";
         Error::unavailable(format!("could not reach Redis at {address}: {error}; {advice}"), error)
+    }
+}
+
+/// `formats` is the store's oldest usable format and then this release's.
+fn too_new(address: &Address, formats: &str) -> Error {
+    match formats.split_once(' ').map(|(oldest, known)| (oldest.parse(), known.parse())) {
+        Some((Ok(oldest), Ok(known))) => {
+            Error::too_new(format!("the store in Redis at {address}"), oldest, known)
+        }
+        _ => damaged("its format is not a whole number"),
     }
 }
 

@@ -10,6 +10,10 @@
 //!
 //! Every transition is one Lua script on one primary, which may be found through Sentinel or be
 //! part of a Cluster. Jobs are as durable as the server's own settings make them.
+//!
+//! This crate turns on rustls's `ring` feature. An application that also has rustls's `aws-lc-rs`
+//! feature must call `CryptoProvider::install_default` before its own use of TLS, since rustls
+//! cannot choose between two providers.
 
 mod admin;
 mod builder;
@@ -29,5 +33,5 @@ mod url;
 mod wake;
 mod worker;
 
-pub use builder::RedisStoreBuilder;
+pub use builder::RedisBuilder;
 pub use store::RedisStore;

@@ -1,7 +1,8 @@
 //! A line of calls to the primary that outlasts any one connection.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, RedisResult, Value};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::OnceCell;
@@ -52,7 +53,7 @@ impl Link {
 
     fn slot(&self) -> Slot {
         let runtime = Handle::current().id();
-        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = self.slots.lock();
         slots.retain(|(_, slot)| match slot.get() {
             Some(connection) => !connection.is_retired(),
             None => Arc::strong_count(slot) > 1,

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use redis::InfoDict;
 use tracing::warn;
 use winddown_core::store::{
-    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
+    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore, read_state,
 };
 use winddown_core::{Error, JobId, Result};
 
@@ -13,7 +13,7 @@ use crate::link::Link;
 use crate::settings::Settings;
 use crate::topology::Server;
 use crate::worker::RedisWorker;
-use crate::{RedisStoreBuilder, decode, encode, script};
+use crate::{RedisBuilder, decode, encode, script};
 
 /// Jobs kept in Redis 7 or later, or in Valkey.
 ///
@@ -40,8 +40,9 @@ impl RedisStore {
     /// # Errors
     ///
     /// [`Error::Invalid`] for a malformed URL, [`Error::Unavailable`] if no primary answers within
-    /// 5 s, [`Error::Store`] for a refused password, certificate or permission, and
-    /// [`Error::Incompatible`] if the server is too old or the stored format too new.
+    /// 5 s, [`Error::Store`] for a refused password, certificate or permission,
+    /// [`Error::NotMigrated`] if `verify_only` finds no store, and [`Error::Incompatible`] if the
+    /// server is too old or a 32-bit build, or the stored format is too new.
     ///
     /// # Cancel safety
     ///
@@ -51,8 +52,8 @@ impl RedisStore {
     }
 
     /// Starts from `url`, in a form that [`connect`](Self::connect) takes, to add other settings.
-    pub fn builder(url: &str) -> RedisStoreBuilder {
-        RedisStoreBuilder::new(url)
+    pub fn builder(url: &str) -> RedisBuilder {
+        RedisBuilder::new(url)
     }
 
     pub(crate) async fn open(settings: Settings) -> Result<Self> {
@@ -139,7 +140,7 @@ impl JobStore for RedisStore {
         let rows: Vec<(String, String, u64)> =
             self.link.run(&self.link.call(&script::COUNTS)).await?;
         let count = |(queue, state, jobs): (String, String, u64)| {
-            Ok(Count::builder().queue(queue).state(state.parse()?).jobs(jobs).build())
+            Ok(Count::builder().queue(queue).state(read_state(&state)?).jobs(jobs).build())
         };
         rows.into_iter().map(count).collect()
     }

@@ -4,11 +4,12 @@
 //! it is only asked where to connect.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use redis::{FromRedisValue, Value, cmd};
 use tokio_rustls::TlsConnector;
 use winddown_core::{Error, Result};
@@ -57,7 +58,7 @@ impl Server {
         listener: Option<&Listener>,
     ) -> Result<Connection> {
         let mut nodes = self.settings.addresses();
-        for node in self.known.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for node in self.known.lock().iter() {
             if !nodes.contains(node) {
                 nodes.push(node.clone());
             }
@@ -162,7 +163,7 @@ impl Server {
                 format!("the Redis Cluster at {node} has no node for slot {slot} just now");
             return Err(Error::unavailable(message, "the slot is not served"));
         };
-        *self.known.lock().unwrap_or_else(PoisonError::into_inner) = known;
+        *self.known.lock() = known;
         Ok(primary)
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use redis::{PushKind, Value, cmd};
+use redis::{PushKind, cmd};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::Result;
 
 use crate::connection::{Connection, Listener, Task};
+use crate::error;
 use crate::topology::Server;
 
 /// How often the connection is tried, and how long it may take to answer. A subscriber sends
@@ -25,7 +26,8 @@ pub(crate) struct Wake {
 }
 
 impl Wake {
-    /// Returns once subscribed, so that nothing published afterwards is missed.
+    /// Returns once subscribed, so that nothing published afterwards is missed. A full server
+    /// may refuse that. The worker must still join to drain it, and so polls until there is room.
     pub(crate) async fn start(server: Arc<Server>, queues: &[String]) -> Result<Self> {
         let channels = queues.iter().map(|queue| format!("{}wake:{queue}", server.base)).collect();
         let hint = Arc::new(Notify::new());
@@ -46,7 +48,8 @@ struct Subscriber {
 }
 
 impl Subscriber {
-    async fn subscribe(&self) -> Result<Connection> {
+    /// `None` if the server is too full to take a subscription.
+    async fn subscribe(&self) -> Result<Option<Connection>> {
         let ended = Arc::new(Notify::new());
         let (hint, end) = (self.hint.clone(), ended.clone());
         let listener: Listener = Arc::new(move |push| match push.kind {
@@ -58,21 +61,27 @@ impl Subscriber {
         let mut connection = self.server.connect(Some(&listener)).await?;
         connection.retire_after(async move { ended.notified().await });
         // One channel to a command, because the driver expects one reply to each.
-        let subscriptions = self.channels.iter().map(|channel| async {
-            connection.query::<Value>(cmd("SSUBSCRIBE").arg(&*channel)).await
-        });
-        self.server.in_time(try_join_all(subscriptions)).await?;
-        Ok(connection)
+        let subscriptions = self
+            .channels
+            .iter()
+            .map(|channel| async { connection.send(cmd("SSUBSCRIBE").arg(&*channel)).await });
+        let replies = self.server.in_time(async { Ok(try_join_all(subscriptions).await) }).await?;
+        match replies {
+            Ok(_) => Ok(Some(connection)),
+            Err(error) if error::is_out_of_memory(&error) => Ok(None),
+            Err(error) => Err(error::from_driver(&connection.address, error)),
+        }
     }
 
-    async fn maintain(self, mut connection: Connection) {
+    async fn maintain(self, mut subscription: Option<Connection>) {
         loop {
-            tokio::select! {
-                () = connection.retired() => {}
-                () = until_unfit(&connection) => {}
+            if let Some(connection) = subscription {
+                tokio::select! {
+                    () = connection.retired() => {}
+                    () = until_unfit(&connection) => {}
+                }
             }
-            drop(connection);
-            connection = self.resubscribe().await;
+            subscription = Some(self.resubscribe().await);
             // Whatever was published in the gap is lost.
             self.hint.notify_one();
         }
@@ -83,7 +92,8 @@ impl Subscriber {
         loop {
             sleep(pause).await;
             match self.subscribe().await {
-                Ok(connection) => return connection,
+                Ok(Some(connection)) => return connection,
+                Ok(None) => tracing::debug!("Redis is too full to subscribe to wake-ups"),
                 // The worker polls meanwhile, and its other calls report an outage.
                 Err(error) => tracing::debug!(%error, "could not subscribe to wake-ups"),
             }

@@ -16,7 +16,7 @@ function actions.cancel(job, keep)
     cancel(job, 'r', tonumber(keep) --[[@as number]])
   elseif job.stage == 'o' and not job.cause then
     job.cause, job.keep_after_request, requested[#requested + 1] = 'r', tonumber(keep), job.id
-    save(job)
+    mark_dirty(job)
   else
     return false
   end
@@ -64,7 +64,7 @@ end
 function actions.delete(job)
   if withdraw(job) then cancel(job, 'r', 0) end
   if not FINAL[job.stage] then return false end
-  store()
+  send_dirty_jobs()
   forget(job)
   erase({ job.id })
   redis.call('ZREM', base .. 'expiry', job.id)
@@ -87,5 +87,5 @@ for _, id in ipairs(requested) do
   if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
 end
 if ARGV[3] == 'delete' then unenrol(changed) end
-commit()
+release_and_send()
 return { done, table.concat(changed) }

@@ -1,5 +1,11 @@
 -- Returns the commands that scripts use and this user may not. A script that was refused one
 -- halfway would keep its earlier writes, so this is settled before any other runs.
+
+-- A 32-bit server would silently cut every time in a record to its low 4 bytes.
+if struct.unpack('>I6', struct.pack('>I6', 2 ^ 40)) ~= 2 ^ 40 then
+  return redis.error_reply('NOT64BIT its scripts cannot store times')
+end
+
 local key = base .. 'jobs'
 local commands = {
   { 'DEL', key }, { 'EXISTS', key }, { 'UNLINK', key }, { 'HDEL', key, 0 }, { 'HGET', key, 0 },

@@ -13,4 +13,4 @@ else
   redis.call('HDEL', base .. 'queues', queue)
 end
 woken[queue] = true
-flush()
+send_and_wake()

@@ -19,7 +19,7 @@ for i = 1, #counts, 2 do
     report(queue, 'ready', ready)
     report(queue, 'running', jobs - scheduled - ready)
   else
-    report(queue, STATES[stage], jobs)
+    report(queue, state_of(stage), jobs)
   end
 end
 return rows

@@ -3,5 +3,5 @@
 local groups, ids = read_groups(1)
 local stored = fetch('jobs', ids)
 for _, group in ipairs(groups) do add_plain(group, stored) end
-flush()
+send_and_wake()
 return { false, '' }

@@ -24,7 +24,7 @@ if tonumber(number) > tonumber(last[1]) then
   local refused = {}
   settle(save_checkpoints(at, refused), refused)
   behind = live and catch_up()
-  behind = commit() or behind
+  behind = release_and_send() or behind
   if live and #wants > 0 then ids, args = claim(wants, kinds, ARGV[5] == '1') end
   local holds = {}
   for n, id in ipairs(ids) do holds[2 * n - 1], holds[2 * n] = id, hold end

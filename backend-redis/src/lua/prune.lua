@@ -68,7 +68,7 @@ end
 erase(unwanted)
 unenrol(unwanted)
 if seen > 0 then redis.call('ZREMRANGEBYRANK', base .. 'expiry', 0, seen - 1) end
-flush()
+send_and_wake()
 
 local lapsed = redis.call('ZRANGE', base .. 'windows', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
 apply('HDEL', 'unique', lapsed)

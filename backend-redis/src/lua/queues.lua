@@ -25,7 +25,7 @@ for _, field in ipairs(redis.call('HKEYS', base .. 'counts')) do
   if sub(field, 1, 1) == 'o' then queues[sub(field, 2)] = true end
 end
 for queue in pairs(queues) do
-  local set, oldest = settings(queue), oldest_ready(queue) -- luacheck: ignore 421
+  local set, oldest = settings(queue), oldest_ready(queue)
   if oldest or next(set) then
     rows[#rows + 1] = {
       queue, set.paused or 0, set.concurrency or false, set.jobs or false, set.period or 0, oldest or false,

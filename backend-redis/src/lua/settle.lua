@@ -1,5 +1,5 @@
 -- ARGV: a list of settlements. Returns the stale ids, joined.
 local stale = {}
 settle(1, stale)
-commit()
+release_and_send()
 return table.concat(stale)

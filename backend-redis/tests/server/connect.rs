@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use redis::RedisError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tracing::instrument::WithSubscriber;
@@ -12,7 +13,7 @@ use winddown_core::Error;
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::{Folder, Port, Redis};
 
-use crate::support::{ask, enqueue, exercise, join, port, refusal, tell};
+use crate::support::{PATIENCE, port, refusal, tell, until};
 
 #[tokio::test]
 async fn a_malformed_url_is_refused_without_being_repeated() -> Result<()> {
@@ -117,25 +118,34 @@ async fn a_server_of_the_wrong_sort_is_named() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_newer_format_is_used_only_while_it_admits_this_release() -> Result<()> {
+async fn a_32_bit_server_is_refused() -> Result<()> {
+    // The check itself, on a server whose packing is cut to 32 bits as such a server's is.
+    let narrow = "local real, base = struct, ''
+        local struct = { unpack = real.unpack, pack = function(f, n) return real.pack(f, n % 2^32) end }";
+    let check = format!("{narrow}\n{}", include_str!("../../src/lua/check.lua"));
     let redis = Redis::start(&[])?;
-    let store = RedisStore::connect(&redis.url()).await?;
-    let format = || ask::<(u32, u32)>(&redis, "HMGET {winddown}:format version oldest");
-    assert_eq!(format()?, (1, 1));
+    let mut connection = redis::Client::open(redis.url())?.get_connection()?;
+    let reply = redis::cmd("EVAL").arg(check).arg(0).exec(&mut connection);
+    assert_eq!(reply.err().as_ref().and_then(RedisError::code), Some("NOT64BIT"));
 
-    tell(&redis, "HSET {winddown}:format version 3")?;
-    exercise(&RedisStore::connect(&redis.url()).await?).await?;
-    assert_eq!(format()?, (3, 1));
+    let url = mock("-NOT64BIT its scripts cannot store times\r\n").await?;
+    let error = refusal(RedisStore::connect(&url).await, "use a 64-bit build")?;
+    assert!(matches!(error, Error::Incompatible(_)));
+    Ok(())
+}
 
-    tell(&redis, "HSET {winddown}:format oldest 2")?;
-    for error in [
-        refusal(RedisStore::connect(&redis.url()).await, "newer winddown")?,
-        refusal(enqueue(&store).await, "newer winddown")?,
-        refusal(join(&store).await, "newer winddown")?,
-    ] {
-        assert!(matches!(error, Error::Incompatible(_)));
-    }
-    assert_eq!((format()?, ask(&redis, "DBSIZE")?), ((3, 2), 1));
+#[tokio::test]
+async fn a_server_that_is_too_busy_to_select_a_database_is_unavailable() -> Result<()> {
+    let redis = Redis::start(&["busy-reply-threshold 1"])?;
+    let mut looping = redis::Client::open(redis.url())?.get_connection()?;
+    let endless = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
+    looping.send_packed_command(&endless)?;
+    until("it is busy", async || Ok(tell(&redis, "PING").is_err())).await?;
+    let builder = RedisStore::builder(&format!("{}/1", redis.url())).connect_timeout(PATIENCE);
+    let result = builder.connect().await;
+    tell(&redis, "SCRIPT KILL")?;
+    let error = refusal(result, "is busy running")?;
+    assert!(matches!(error, Error::Unavailable { .. }), "{error:?}");
     Ok(())
 }
 

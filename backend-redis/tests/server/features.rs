@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use winddown_core::store::{
-    Action, AdminStore, Due, Firing, JobStore, Key, NewJob, Parents, Query, QueueSetting, Schedule,
-    UniqueKey,
+    Action, AdminStore, Due, Exchange, Firing, JobStore, Key, NewJob, Parents, Query, QueueSetting,
+    Schedule, UniqueKey, Want,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_redis::RedisStore;
@@ -46,7 +46,7 @@ fn sorts_of_key(redis: &Redis) -> Result<BTreeSet<String>> {
 
 /// The same, for the keys in the manual's table.
 fn documented_sorts() -> BTreeSet<String> {
-    let table = include_str!("../../../docs/redis.md").split("\n## Keys\n").nth(1).unwrap_or("");
+    let table = include_str!("../../../docs/redis.md").split("\n### Keys\n").nth(1).unwrap_or("");
     let cells = table.lines().filter_map(|line| line.split('|').nth(1));
     let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
     names.filter_map(|name| name.split(':').next()).map(str::to_owned).collect()
@@ -154,5 +154,16 @@ async fn a_retry_of_jobs_with_many_parents_is_spread_over_scripts() -> Result<()
     tell(&redis, "CONFIG RESETSTAT")?;
     assert_eq!(store.change(&ids, &[], Action::Retry).await?, ids);
     assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_claim_takes_more_jobs_than_lua_can_unpack() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    store.enqueue((0..8100).map(|_| new_job()).collect()).await?;
+    let want = Want::builder().queue("default").limit(8100).build();
+    let exchange = Arc::new(Exchange::builder().number(1).wants(vec![want]).build());
+    assert_eq!(join(&store).await?.exchange(exchange).await?.claimed.len(), 8100);
     Ok(())
 }

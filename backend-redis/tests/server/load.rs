@@ -1,11 +1,12 @@
 //! A real worker, and a real client that keeps it busy.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -54,8 +55,8 @@ struct Progress {
 }
 
 impl Progress {
-    fn ids(&self) -> std::sync::MutexGuard<'_, Vec<JobId>> {
-        self.acknowledged.lock().unwrap_or_else(PoisonError::into_inner)
+    fn ids(&self) -> MutexGuard<'_, Vec<JobId>> {
+        self.acknowledged.lock()
     }
 }
 

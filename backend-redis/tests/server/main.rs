@@ -9,6 +9,7 @@ mod access;
 mod connect;
 mod failover;
 mod features;
+mod format;
 mod keys;
 mod load;
 mod recovery;

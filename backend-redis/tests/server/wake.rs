@@ -9,7 +9,7 @@ use winddown_testkit::Proxy;
 use winddown_testkit::servers::Redis;
 
 use crate::load::{run_some, worker};
-use crate::support::{PATIENCE, ask, until};
+use crate::support::{PATIENCE, ask, tell, until};
 
 /// A worker that polls too seldom for any test to pass by it.
 pub(crate) async fn worker_that_needs_waking(client: &Client) -> Result<Handle> {
@@ -64,5 +64,16 @@ async fn polling_finds_jobs_while_no_wake_up_gets_through() -> Result<()> {
     let _worker = worker.build()?.start().await?;
     let subscriber = single_out_subscriber(&redis, &front).await?;
     subscriber.silence();
+    run_some(&client).await
+}
+
+/// Only a server that refuses to subscribe when full, such as Redis 8.8, puts this to the test.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn wake_ups_begin_once_a_full_server_has_room() -> Result<()> {
+    let redis = Redis::start(&["maxmemory-policy noeviction"])?;
+    let client = Client::new(RedisStore::connect(&redis.url()).await?);
+    tell(&redis, "CONFIG SET maxmemory 1")?;
+    let _worker = worker_that_needs_waking(&client).await?;
+    tell(&redis, "CONFIG SET maxmemory 0")?;
     run_some(&client).await
 }

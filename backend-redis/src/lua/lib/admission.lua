@@ -48,7 +48,7 @@ local function admit(job, parents)
       if waits then pending = pending + 1 end
       if not parent.awaited then
         parent.awaited = true
-        save(parent)
+        mark_dirty(parent)
       end
     else
       -- A deleted parent may still be telling its dependants, and this is no longer one.
@@ -56,7 +56,7 @@ local function admit(job, parents)
     end
   end
   job.stage, job.pending = 'w', parents[1] and pending
-  save(job)
+  mark_dirty(job)
   if pending == 0 then join_line(job) end
 end
 

@@ -5,13 +5,13 @@
 local base = KEYS[1]
 
 -- The format that this release writes, and the oldest format whose releases can still use that.
-local FORMAT, OLDEST = 1, 1
+local VERSION, OLDEST_USABLE = 1, 1
 
-local oldest = redis.call('HGET', base .. 'format', 'oldest')
-if not oldest then
-  redis.call('HSET', base .. 'format', 'version', FORMAT, 'oldest', OLDEST)
-elseif tonumber(oldest) > FORMAT then
-  return redis.error_reply('TOONEW it needs format ' .. oldest .. ' and this release has ' .. FORMAT)
+local oldest_usable = redis.call('HGET', base .. 'format', 'oldest_usable')
+if not oldest_usable then
+  redis.call('HSET', base .. 'format', 'version', VERSION, 'oldest_usable', OLDEST_USABLE)
+elseif tonumber(oldest_usable) > VERSION then
+  return redis.error_reply('TOONEW ' .. oldest_usable .. ' ' .. VERSION)
 end
 
 local time = redis.call('TIME')

@@ -14,7 +14,7 @@ local function promote(queue)
     local values, order = destination(queue, sub(member, 25), now)
     add(values, order, sub(member, 1, 24))
   end
-  write()
+  send_batches()
   redis.call('ZREMRANGEBYRANK', key, 0, #due - 1)
 end
 
@@ -110,7 +110,9 @@ end
 local function read_args(ids, args)
   local before, bytes = #args, 0
   if before == #ids then return 0 end
-  for n, text in ipairs(fetch_all('args', { unpack(ids, before + 1) })) do
+  local unread = {}
+  for n = before + 1, #ids do unread[n - before] = ids[n] end
+  for n, text in ipairs(fetch_all('args', unread)) do
     args[before + n], bytes = text, bytes + #text
   end
   return bytes

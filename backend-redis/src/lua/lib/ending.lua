@@ -19,7 +19,7 @@ local tails = {}
 ---@param key string
 ---@return string
 local function written_line(key)
-  if tails[key] then write() end
+  if tails[key] then send_batches() end
   tails[key] = nil
   return base .. 'line:' .. key
 end
@@ -51,7 +51,7 @@ local function finalise(job, stage, keep)
     redis.call('SADD', base .. 'unneeded', id)
   end
   job.stage, job.ended = stage, stamp
-  save(job)
+  mark_dirty(job)
   add(batch('ZADD', 'expiry'), score(now + keep), id)
 end
 
@@ -118,7 +118,7 @@ local function tell_dependants(parent, completed)
         cancel(job, 'p' .. parent, job.keep_after_parent)
       else
         job.pending = job.pending - 1
-        save(job)
+        mark_dirty(job)
         if job.pending == 0 then join_line(job) end
       end
     end
@@ -158,14 +158,14 @@ end
 
 -- Ends a script's changes to jobs. Says whether it has left tasks for later.
 ---@return boolean
-local function commit()
+local function release_and_send()
   release()
   local left = tasks[next_task] ~= nil
   if left then
     local last = redis.call('ZRANGE', base .. 'releases', '-1', '-1', 'WITHSCORES')[2] or 0
     for n = next_task, #tasks do redis.call('ZADD', base .. 'releases', 'NX', last + n, tasks[n]) end
   end
-  store()
+  send_dirty_jobs()
   return left
 end
 

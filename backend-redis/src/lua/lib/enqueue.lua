@@ -79,7 +79,7 @@ local function enqueue(at)
       add_plain(group, stored)
     end
   end
-  commit()
+  release_and_send()
   return { false, table.concat(collisions) }
 end
 

@@ -16,7 +16,7 @@ local stamp = struct.pack('>I6', now)
 local batches, batch_for = {}, { HDEL = {}, HSET = {}, SADD = {}, ZADD = {}, ZREM = {} }
 local count_changes, woken = { w = {}, o = {}, c = {}, f = {}, x = {} }, {}
 
--- The values that `write` will give to `command` on a key, and whether the batch is new.
+-- The values that `send_batches` will give to `command` on a key, and whether the batch is new.
 ---@param command BatchCommand
 ---@param name string
 ---@return Batch values
@@ -61,7 +61,7 @@ local function count(stage, queue, change)
 end
 
 -- Sends the batches. Whatever reads a key that may have one calls this first.
-local function write()
+local function send_batches()
   for n = 1, #batches do
     local values = batches[n]
     apply(values.command, values.name, values)
@@ -70,8 +70,8 @@ local function write()
 end
 
 -- Sends the batches, the counts and the wake-ups.
-local function flush()
-  write()
+local function send_and_wake()
+  send_batches()
   for stage, changes in pairs(count_changes) do
     for queue, change in pairs(changes) do
       if redis.call('HINCRBY', base .. 'counts', stage .. queue, change) == 0 then
@@ -84,6 +84,13 @@ local function flush()
     redis.call('SPUBLISH', base .. 'wake:' .. queue, '')
     woken[queue] = nil
   end
+end
+
+-- The state of a job that is not open. An unknown stage is passed on, for the reader to refuse.
+---@param stage string
+---@return string
+local function state_of(stage)
+  return STATES[stage] or stage
 end
 
 -- A record's queue and kind, and the position of the last byte of its options.

@@ -1,4 +1,4 @@
--- Jobs as tables. A script reads each record once, and `store` writes those that were saved.
+-- Jobs as tables. A script reads each record once, and `send_dirty_jobs` writes those that changed.
 --
 -- Besides the parts of its record, a job has these links, each nil unless it applies:
 --   unique, windowed     its unique key, and whether that has a window
@@ -9,9 +9,10 @@
 --   awaited              whether it has ever had a dependant
 --   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id
 --   keep_after_request   how long it is kept if the cancel that was asked of its run takes effect
+-- A later format may add more. Their bytes are kept unread, as `later_links`.
 
 ---@type table<string, Job|false>, Job[]
-local loaded, saved = {}, {}
+local loaded, dirty = {}, {}
 
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
@@ -33,8 +34,10 @@ local function parse(id, record, spare)
   job.stage, job.stored_stage = stage, stage
   job.fixed, job.history = sub(record, 32, at + options - 1), sub(record, history)
   if links ~= '' then
-    job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
-      job.awaited, job.cause, job.keep_after_request = cmsgpack.unpack(links)
+    local known_bytes
+    known_bytes, job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
+      job.awaited, job.cause, job.keep_after_request = cmsgpack.unpack_limit(links, 10)
+    if known_bytes ~= -1 then job.later_links = sub(links, known_bytes + 1) end
   end
   return job
 end
@@ -43,9 +46,9 @@ end
 ---@return string
 local function record_of(job)
   local links = '\0\0'
-  if job.unique or job.key or job.pending or job.awaited or job.cause then
+  if job.unique or job.key or job.pending or job.awaited or job.cause or job.later_links then
     links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
-      job.keep_after_parent, job.awaited, job.cause, job.keep_after_request)
+      job.keep_after_parent, job.awaited, job.cause, job.keep_after_request) .. (job.later_links or '')
     links = struct.pack('>I2', #links) .. links
   end
   return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
@@ -59,7 +62,7 @@ local function preload(ids)
     if loaded[id] == nil then unread[#unread + 1] = id end
   end
   if #unread == 0 then return end
-  write()
+  send_batches()
   for n, record in ipairs(fetch('jobs', unread)) do
     loaded[unread[n]] = record and parse(unread[n], record)
   end
@@ -74,13 +77,13 @@ local function find(id)
 end
 
 ---@param job Job
-local function save(job)
-  if not job.saved then job.saved, saved[#saved + 1] = true, job end
+local function mark_dirty(job)
+  if not job.dirty then job.dirty, dirty[#dirty + 1] = true, job end
 end
 
 -- Adds a job's record to the batches, with the counts and the index that follow from its stage.
 ---@param job Job
-local function put(job)
+local function batch_record(job)
   local old, new = job.stored_stage, job.stage
   add(batch('HSET', 'jobs'), job.id, record_of(job))
   if old == new then return end
@@ -91,14 +94,14 @@ local function put(job)
   job.stored_stage = new
 end
 
--- Writes the saved jobs, and all else that is waiting to be.
-local function store()
-  for n = 1, #saved do
-    put(saved[n])
-    saved[n].saved = false
-    saved[n] = nil
+-- Writes the dirty jobs, and all else that is waiting to be.
+local function send_dirty_jobs()
+  for n = 1, #dirty do
+    batch_record(dirty[n])
+    dirty[n].dirty = false
+    dirty[n] = nil
   end
-  flush()
+  send_and_wake()
 end
 
 -- What the ids of a key's jobs follow in `index`.
@@ -120,7 +123,7 @@ end
 ---@param due number
 local function set_due(job, due)
   job.rank = struct.pack('>c2I6', job.rank, due)
-  save(job)
+  mark_dirty(job)
 end
 
 -- Makes a job scheduled or ready, by its own due time unless `due` is given.
@@ -131,7 +134,7 @@ local function place(job, lane, due)
   local values, order, suffix = destination(job.queue, lane, due or unpack_bytes('>I6', job.rank, 3))
   add(values, order, job.rank .. job.id .. suffix)
   job.stage, woken[job.queue] = 'o', true
-  save(job)
+  mark_dirty(job)
 end
 
 -- A job's state. If it is scheduled or ready, also its lane, and the key and member that hold it.
@@ -142,8 +145,8 @@ end
 ---@return string? key
 ---@return string? member
 local function locate(job)
-  if job.stage ~= 'o' then return STATES[job.stage] end
-  write()
+  if job.stage ~= 'o' then return state_of(job.stage) end
+  send_batches()
   local member = job.rank .. job.id
   for _, lane in ipairs({ job.kind, job.kind .. SUSPECT }) do
     local key = base .. lane_name(job.queue, lane)

@@ -117,12 +117,12 @@ end
 local function settle(at, stale)
   local positions, ids, after = fence(at, stale, true)
   local records = fetch_all('jobs', ids)
-  -- Jobs with no links share one table, for speed. It counts as saved so that `save` does not keep it.
-  local spare, n = { saved = true }, 1
+  -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
+  local spare, n = { dirty = true }, 1
   while ids[n] do
     local i, job, last = positions[n], parse(ids[n], records[n], spare), n
     local keep = settle_one(job, i)
-    if job == spare then put(job) else release() end
+    if job == spare then batch_record(job) else release() end
     if job == spare and job.stage == 'c' and ARGV[i + 3] == '' then
       while positions[last + 1] == i and records[last + 1] == records[n] do last = last + 1 end
       if last > n then complete_alike(job, keep, ids, n + 1, last) end
