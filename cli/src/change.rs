@@ -9,6 +9,7 @@ use winddown::{Batch, Client, Error, Filter, JobId, JobRecord, JobState};
 
 use crate::exit::{self, Code};
 use crate::jobs::Matching;
+use crate::json;
 use crate::output::{Output, note};
 use crate::store::Store;
 use crate::text::{count, join};
@@ -218,7 +219,11 @@ impl Change<'_> {
     fn record(&mut self, ids: &[JobId]) -> Result<()> {
         self.changed += ids.len() as u64;
         self.out.progress(self.changed, self.summary());
-        if self.out.json { self.out.items(ids) } else { self.out.lines(ids) }
+        if self.out.json {
+            self.out.items(ids.iter().map(json::changed))
+        } else {
+            self.out.lines(ids)
+        }
     }
 
     fn summary(&self) -> String {

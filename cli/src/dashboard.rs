@@ -7,10 +7,12 @@ use clap::Args;
 use winddown::Supervisor;
 use winddown::axum::Server;
 
+use crate::exit::STOP_HELP;
 use crate::output::note;
 use crate::store::Store;
 
 #[derive(Args)]
+#[command(after_help = STOP_HELP)]
 pub(crate) struct Dashboard {
     /// An IP address and a port; any but loopback needs a token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7878")]

@@ -7,6 +7,13 @@ use winddown::Error;
 
 use crate::output::note;
 
+/// The end of `--help` for the commands that run until they are stopped.
+pub(crate) const STOP_HELP: &str = "\
+Exit codes, once it has started:
+  0   the stop was clean
+  1   it failed
+  75  the stop was unclean; the report on standard error says why";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Code {
     Failed = 1,
@@ -24,7 +31,7 @@ impl Code {
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(Error::Invalid(_) | Error::TooLarge { .. }) => Self::Usage,
-            Some(Error::NotFound(_)) => Self::NotFound,
+            Some(Error::NotFound(_) | Error::UnknownParent { .. }) => Self::NotFound,
             Some(Error::Unavailable { .. }) => Self::Unavailable,
             _ => error.downcast_ref::<Failure>().map_or(Self::Failed, |failure| failure.code),
         }

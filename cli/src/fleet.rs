@@ -1,7 +1,8 @@
-//! `workers` and `schedules`.
+//! `workers`, `stop-worker` and `schedules`.
+
+use std::time::SystemTime;
 
 use anyhow::Result;
-use clap::Args;
 use winddown::{Phase, ScheduleRecord, WorkerId, WorkerRecord};
 
 use crate::exit::Code;
@@ -11,37 +12,36 @@ use crate::store::Store;
 use crate::table::Table;
 use crate::text::{excerpt, join, moment, relative};
 
-#[derive(Args)]
-pub(crate) struct Workers {
-    /// Ask this worker to stop, as a first SIGTERM would
-    #[arg(long, value_name = "ID")]
-    stop: Option<WorkerId>,
-}
-
-impl Workers {
-    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
-        let client = store.open().await?;
-        if let Some(id) = self.stop
-            && !client.stop_worker(id).await?
-        {
-            return Err(Code::NotFound.because(format!("there is no live worker {id}")));
-        }
-        let workers = client.workers().await?;
-        if out.json {
-            out.items(workers.iter().map(json::worker))?;
-            return out.end_array();
-        }
-        if workers.is_empty() {
-            note("no worker is running");
-        }
-        let header = ["id", "name", "phase", "jobs", "seen", "queues", "kinds", "version"];
-        Table::new(header).print(out, workers.iter().map(worker_row))
+pub(crate) async fn workers(store: &Store, out: &mut Output) -> Result<()> {
+    let client = store.open().await?;
+    let workers = client.workers().await?;
+    if out.json {
+        out.items(workers.iter().map(json::worker))?;
+        return out.end_array();
     }
+    if workers.is_empty() {
+        note("no worker is running");
+    }
+    let now = client.now().await?;
+    let header = ["id", "name", "phase", "jobs", "seen", "queues", "kinds", "version"];
+    Table::new(header).print(out, workers.iter().map(|worker| worker_row(worker, now)))
 }
 
-fn worker_row(worker: &WorkerRecord) -> [String; 8] {
+pub(crate) async fn stop_worker(id: WorkerId, store: &Store, out: &mut Output) -> Result<()> {
+    if !store.open().await?.stop_worker(id).await? {
+        return Err(Code::NotFound.because(format!("there is no live worker {id}")));
+    }
+    note("the worker was asked to stop; `winddown workers` shows how far it has got");
+    if !out.json {
+        return out.lines([id]);
+    }
+    out.items([json::changed(id)])?;
+    out.end_array()
+}
+
+fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 8] {
     let phase = match worker.phase() {
-        _ if worker.is_overdue() => "lease ended".to_owned(),
+        _ if worker.is_overdue() => "overdue".to_owned(),
         Phase::Running if worker.is_stop_requested() => "asked to stop".to_owned(),
         phase => phase.to_string(),
     };
@@ -54,7 +54,7 @@ fn worker_row(worker: &WorkerRecord) -> [String; 8] {
         worker.name().to_owned(),
         phase,
         worker.jobs().to_string(),
-        relative(worker.seen_at()),
+        relative(worker.seen_at(), now),
         join(worker.queues().iter().map(with_slots)),
         excerpt(&join(worker.kinds())),
         worker.version().to_owned(),
@@ -62,7 +62,8 @@ fn worker_row(worker: &WorkerRecord) -> [String; 8] {
 }
 
 pub(crate) async fn schedules(store: &Store, out: &mut Output) -> Result<()> {
-    let schedules = store.open().await?.schedules().await?;
+    let client = store.open().await?;
+    let schedules = client.schedules().await?;
     if out.json {
         out.items(schedules.iter().map(json::schedule))?;
         return out.end_array();
@@ -70,11 +71,12 @@ pub(crate) async fn schedules(store: &Store, out: &mut Output) -> Result<()> {
     if schedules.is_empty() {
         note("there is no schedule");
     }
+    let now = client.now().await?;
     let row = |schedule: &ScheduleRecord| {
         [
             schedule.name().to_owned(),
             schedule.timing().to_string(),
-            schedule.next_tick().map_or("never".to_owned(), moment),
+            schedule.next_tick().map_or("never".to_owned(), |tick| moment(tick, now)),
             schedule.queue().to_owned(),
             schedule.kind().to_owned(),
             excerpt(schedule.args()),

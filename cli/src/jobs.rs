@@ -1,5 +1,7 @@
 //! `list`, `show` and `why`.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -77,7 +79,8 @@ impl List {
             if out.json {
                 out.items(batch.items().iter().map(json::job))?;
             } else {
-                table.print(out, batch.items().iter().map(row))?;
+                let now = client.now().await?;
+                table.print(out, batch.items().iter().map(|job| row(job, now)))?;
             }
             (before, listed) = (batch.next(), listed + batch.items().len());
             if before.is_none() || listed == limit || out.is_closed() {
@@ -94,7 +97,7 @@ impl List {
     }
 }
 
-fn row(job: &JobRecord) -> [String; 7] {
+fn row(job: &JobRecord, now: SystemTime) -> [String; 7] {
     let error = job.last_error().and_then(|error| error.trim_end().lines().last());
     [
         job.id().to_string(),
@@ -102,7 +105,7 @@ fn row(job: &JobRecord) -> [String; 7] {
         job.queue().to_owned(),
         job.kind().to_owned(),
         job.attempts().to_string(),
-        relative(job.created_at()),
+        relative(job.created_at(), now),
         excerpt(error.unwrap_or(job.args())),
     ]
 }
@@ -121,7 +124,7 @@ impl Show {
             return out.values([json::job(&job)]);
         }
         let reasons = if job.state().is_final() { Vec::new() } else { client.why(self.id).await? };
-        Table::default().print(out, fields(&job, &reasons))?;
+        Table::default().print(out, fields(&job, &reasons, client.now().await?))?;
         if !job.history().is_empty() {
             out.lines([""])?;
         }
@@ -130,7 +133,7 @@ impl Show {
     }
 }
 
-fn fields(job: &JobRecord, reasons: &[Reason]) -> Vec<[String; 2]> {
+fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     let mut add = |name: &str, value: Option<String>| {
         rows.extend(value.map(|value| [name.to_owned(), value]));
@@ -145,9 +148,9 @@ fn fields(job: &JobRecord, reasons: &[Reason]) -> Vec<[String; 2]> {
     add("attempts", Some(job.attempts().to_string()));
     add("interruptions", Some(job.interruptions().to_string()));
     add("crashes", Some(job.crashes().to_string()));
-    add("created", Some(moment(job.created_at())));
-    add("due", Some(moment(job.due_at())));
-    add("finished", job.finished_at().map(moment));
+    add("created", Some(moment(job.created_at(), now)));
+    add("due", Some(moment(job.due_at(), now)));
+    add("finished", job.finished_at().map(|time| moment(time, now)));
     add(
         "key",
         job.key().zip(job.key_limit()).map(|(name, limit)| format!("{name} (limit {limit})")),
@@ -159,6 +162,9 @@ fn fields(job: &JobRecord, reasons: &[Reason]) -> Vec<[String; 2]> {
     }
     add("args", Some(job.args().to_owned()));
     add("checkpoint", job.checkpoint().map(str::to_owned));
+    for (name, result) in job.steps() {
+        add("step", Some(format!("{name}: {result}")));
+    }
     add("output", job.output().map(str::to_owned));
     rows
 }
@@ -168,7 +174,7 @@ fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
     let mut cells = [
         timestamp(run.started_at()),
         run.duration().map(span).unwrap_or_default(),
-        serde_json::json!(run.end()).as_str().unwrap_or_default().replace('_', " "),
+        run.end().as_str().replace('_', " "),
         run.worker_name().to_owned(),
     ];
     let row = |line: &str| {
@@ -179,21 +185,22 @@ fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
 }
 
 #[derive(Args)]
+#[group(required = true, multiple = false)]
 pub(crate) struct Why {
     /// A job's id, or a queue's name
     #[arg(value_name = "ID|QUEUE")]
-    subject: String,
-    /// Take it as a queue's name, even if it looks like an id
-    #[arg(long)]
-    queue: bool,
+    subject: Option<String>,
+    /// A queue's name, even if it looks like an id
+    #[arg(long, value_name = "Q")]
+    queue: Option<String>,
 }
 
 impl Why {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
         let client = store.open().await?;
-        let reasons = match self.subject.parse() {
-            Ok(id) if !self.queue => client.why(id).await?,
-            _ => client.why_queue(&self.subject).await?,
+        let reasons = match self.subject.as_deref().map(str::parse) {
+            Some(Ok(id)) => client.why(id).await?,
+            _ => client.why_queue(&self.queue.or(self.subject).unwrap_or_default()).await?,
         };
         if !out.json {
             return out.lines(reasons);

@@ -1,13 +1,15 @@
 //! The shapes that `--json` prints. Scripts rely on them: fields may be added, never changed.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use winddown::{
-    JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord, WorkerRecord,
+    CancelCause, JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord,
+    WorkerRecord,
 };
 
 use crate::text::timestamp;
@@ -19,6 +21,7 @@ enum Stored<'a> {
     Json(&'a RawValue),
     /// What plain SQL put there.
     Other(&'a str),
+    ByName(BTreeMap<&'a str, Self>),
 }
 
 fn stored(text: &str) -> Stored<'_> {
@@ -44,30 +47,47 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "attempts": job.attempts(),
         "interruptions": job.interruptions(),
         "crashes": job.crashes(),
-        "error": job.last_error(),
+        "last_error": job.last_error(),
         "history": job.history().iter().map(run).collect::<Value>(),
         "created_at": timestamp(job.created_at()),
         "due_at": timestamp(job.due_at()),
         "finished_at": job.finished_at().map(timestamp),
-        "worker": job.worker().map(|id| id.to_string()),
+        "worker_id": job.worker().map(|id| id.to_string()),
         "key": job.key(),
         "key_limit": job.key_limit(),
         "parents": job.parents(),
-        "cancel_cause": job.cancel_cause().map(|cause| cause.to_string()),
+        "cancel_cause": job.cancel_cause().map(cancel_cause),
         "progress": job.progress().map(|at| json!({"done": at.done(), "total": at.total()})),
-        "metadata": std::collections::BTreeMap::from_iter(job.all_metadata()),
+        "metadata": BTreeMap::from_iter(job.all_metadata()),
     });
     let texts =
         [("args", Some(job.args())), ("output", job.output()), ("checkpoint", job.checkpoint())];
-    Object { fields, stored: texts.map(|(name, text)| (name, text.map(stored))).into() }
+    let steps = job.steps().map(|(name, result)| (name, stored(result))).collect();
+    let mut stored = BTreeMap::from(texts.map(|(name, text)| (name, text.map(stored))));
+    stored.insert("steps", Some(Stored::ByName(steps)));
+    Object { fields, stored }
+}
+
+fn cancel_cause(cause: CancelCause) -> Value {
+    let (code, job) = match cause {
+        CancelCause::Requested => ("requested", None),
+        CancelCause::Replaced(job) => ("replaced", Some(job)),
+        CancelCause::Parent(job) => ("parent", Some(job)),
+        _ => ("unknown", None),
+    };
+    json!({"code": code, "job": job, "text": cause.to_string()})
+}
+
+pub(crate) fn changed(id: impl Display) -> Value {
+    json!({"id": id.to_string()})
 }
 
 fn run(run: &RunRecord) -> Value {
     json!({
-        "end": run.end(),
+        "end": run.end().as_str(),
         "started_at": timestamp(run.started_at()),
         "duration_ms": run.duration().map(millis),
-        "worker": run.worker_name(),
+        "worker_name": run.worker_name(),
         "error": run.error(),
     })
 }
@@ -95,8 +115,8 @@ pub(crate) fn settings(queue: Option<&QueueRecord>) -> Value {
     let rate = |rate: Rate| json!({"jobs": rate.jobs(), "period_ms": millis(rate.period())});
     json!({
         "paused": queue.is_some_and(QueueRecord::is_paused),
-        "concurrency": queue.and_then(QueueRecord::concurrency_limit),
-        "rate": queue.and_then(QueueRecord::rate_limit).map(rate),
+        "concurrency_limit": queue.and_then(QueueRecord::concurrency_limit),
+        "rate_limit": queue.and_then(QueueRecord::rate_limit).map(rate),
     })
 }
 
@@ -104,6 +124,7 @@ pub(crate) fn worker(worker: &WorkerRecord) -> Value {
     let slots = worker.queues().iter().map(|queue| (queue, worker.concurrency(queue)));
     json!({
         "id": worker.id().to_string(),
+        "name": worker.name(),
         "host": worker.host(),
         "pid": worker.pid(),
         "version": worker.version(),
@@ -122,7 +143,7 @@ pub(crate) fn worker(worker: &WorkerRecord) -> Value {
 pub(crate) fn schedule(schedule: &ScheduleRecord) -> Object<'_> {
     let fields = json!({
         "name": schedule.name(),
-        "timing": schedule.timing().to_string(),
+        "timing": {"text": schedule.timing().to_string()},
         "next_tick": schedule.next_tick().map(timestamp),
         "kind": schedule.kind(),
         "queue": schedule.queue(),

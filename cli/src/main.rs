@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use winddown::WorkerId;
 
 use crate::change::Action;
 use crate::output::Output;
@@ -29,13 +30,13 @@ use crate::store::Store;
 
 const AFTER_HELP: &str = "\
 Exit codes:
-  0  done
-  1  failed
-  2  the command or its input is wrong
-  3  there is no such job or worker
-  4  the job's state does not allow the change
-  5  the store did not answer; a later try may work
-`work` ends as any worker does: 2 then means that some results could not be saved.";
+  0   done
+  1   failed
+  2   the command or its input is wrong
+  3   there is no such job or worker
+  4   the job's state does not allow the change
+  5   the store did not answer; a later try may work
+  75  the stop of `work` or `dashboard` was unclean";
 
 /// Inspect and steer a winddown job queue, and run any program as a handler
 #[derive(Parser)]
@@ -82,8 +83,13 @@ enum Command {
     Resume { queue: String },
     /// Set or show a queue's limits, which hold for all workers together
     Limit(queues::Limit),
-    /// List the workers, or ask one to stop
-    Workers(fleet::Workers),
+    /// List the workers
+    Workers,
+    /// Ask a worker to stop, as a first SIGTERM would
+    StopWorker {
+        /// The worker, as `workers` lists it
+        id: WorkerId,
+    },
     /// List the periodic jobs
     Schedules,
     /// Create the store, or bring it up to date
@@ -120,7 +126,8 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Pause { queue } => queues::pause(&queue, true, store, out).await,
         Command::Resume { queue } => queues::pause(&queue, false, store, out).await,
         Command::Limit(limit) => limit.run(store, out).await,
-        Command::Workers(workers) => workers.run(store, out).await,
+        Command::Workers => fleet::workers(store, out).await,
+        Command::StopWorker { id } => fleet::stop_worker(id, store, out).await,
         Command::Schedules => fleet::schedules(store, out).await,
         Command::Migrate { print: false } => store.migrate().await,
         Command::Migrate { print: true } => out.own_text(&store.migrations()?),

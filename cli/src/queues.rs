@@ -48,7 +48,7 @@ pub(crate) async fn pause(
     store: &Store,
     out: &mut Output,
 ) -> Result<()> {
-    let client = store.open_or_create().await?;
+    let client = store.open().await?;
     if paused {
         client.pause(queue).await?
     } else {
@@ -83,8 +83,7 @@ fn rate(text: &str) -> Result<Rate> {
 
 impl Limit {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
-        let only_reads = self.concurrency.is_none() && self.rate.is_none();
-        let client = if only_reads { store.open().await? } else { store.open_or_create().await? };
+        let client = store.open().await?;
         if let Some(jobs) = self.concurrency {
             client.limit_concurrency(&self.queue, jobs).await?;
         }

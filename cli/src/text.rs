@@ -41,9 +41,9 @@ pub(crate) fn span(duration: Duration) -> String {
     }
 }
 
-/// Such as `5m 2s ago` or `in 3s`, by this host's clock.
-pub(crate) fn relative(time: SystemTime) -> String {
-    match time.elapsed() {
+/// Such as `5m 2s ago` or `in 3s`, where `now` is by the store's clock.
+pub(crate) fn relative(time: SystemTime, now: SystemTime) -> String {
+    match now.duration_since(time) {
         Ok(elapsed) => format!("{} ago", span(elapsed)),
         Err(ahead) => format!("in {}", span(ahead.duration())),
     }
@@ -54,8 +54,8 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
     format!("{:.3}", Timestamp::try_from(time).unwrap_or(Timestamp::MAX))
 }
 
-pub(crate) fn moment(time: SystemTime) -> String {
-    format!("{} ({})", timestamp(time), relative(time))
+pub(crate) fn moment(time: SystemTime, now: SystemTime) -> String {
+    format!("{} ({})", timestamp(time), relative(time, now))
 }
 
 pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>) -> String {

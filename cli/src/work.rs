@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use winddown::{Event, Events, Fate, Worker, WorkerBuilder};
+use winddown::{Event, Events, Fate, StopPolicy, Worker, WorkerBuilder};
 
-use crate::exit::Code;
+use crate::exit::{Code, STOP_HELP};
 use crate::output::start_log;
 use crate::program::Program;
 use crate::store::Store;
@@ -20,6 +20,7 @@ use crate::store::Store;
 /// fails the attempt, with the end of standard error. A job that a stop cuts short goes back to the
 /// queue with no attempt used.
 #[derive(Args)]
+#[command(after_help = STOP_HELP)]
 #[allow(clippy::doc_markdown, reason = "this is the text of --help")]
 pub(crate) struct Work {
     /// The kind of job to run
@@ -36,6 +37,12 @@ pub(crate) struct Work {
     /// How long a program has between SIGTERM and SIGKILL [default: 1s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     hard_stop_timeout: Option<Duration>,
+    /// How long a stop then has to save results and put jobs back [default: 2s]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    close_timeout: Option<Duration>,
+    /// Stop once the queues hold no unfinished job, of any kind
+    #[arg(long)]
+    stop_when_done: bool,
     /// How long this worker may go unheard before its jobs are given to others [default: 15s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     lease: Option<Duration>,
@@ -58,10 +65,14 @@ impl Work {
         let worker = Worker::builder(store.open_or_create().await?)
             .handle_raw(self.kind, move |args, ctx| Arc::clone(&program).run(args, ctx));
         let worker = self.queues.iter().fold(worker, |worker, q| worker.queue(q, self.concurrency));
-        let worker =
-            self.soft_stop_timeout.into_iter().fold(worker, WorkerBuilder::soft_stop_timeout);
-        let worker =
-            self.hard_stop_timeout.into_iter().fold(worker, WorkerBuilder::hard_stop_timeout);
+        let policy = StopPolicy::default();
+        let policy =
+            self.soft_stop_timeout.into_iter().fold(policy, StopPolicy::with_soft_stop_timeout);
+        let policy =
+            self.hard_stop_timeout.into_iter().fold(policy, StopPolicy::with_hard_stop_timeout);
+        let policy = self.close_timeout.into_iter().fold(policy, StopPolicy::with_close_timeout);
+        let worker = worker.stop_policy(policy);
+        let worker = if self.stop_when_done { worker.stop_when_done() } else { worker };
         let worker = self.lease.into_iter().fold(worker, WorkerBuilder::lease).build()?;
 
         // On a thread of its own, since a full pipe blocks whoever logs.

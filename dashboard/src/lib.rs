@@ -55,7 +55,7 @@ impl Dashboard {
     pub fn router(self) -> Router {
         let actions = Router::new()
             .route("/jobs/{job}/{action}", post(actions::job))
-            .route("/queues/{action}", post(actions::queue))
+            .route("/actions/queues/{action}", post(actions::queue))
             .route_layer(from_fn(guard::same_origin))
             .route_layer(from_fn_with_state(self.read_only, guard::writable));
         Router::new()

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use rustix::process::Signal;
+use winddown_testkit::servers::Redis;
 
 use crate::support::{Process, Queue, run, until};
 
@@ -51,6 +52,19 @@ fn a_token_and_read_only_are_enforced() {
     assert!(request(&address, "GET /jobs", &format!("Host: localhost{bearer}")).contains(&id));
     assert!(cancel(&address, &id, &bearer).starts_with("HTTP/1.1 403"));
     assert_eq!(queue.job(&id)["state"], "ready");
+}
+
+#[test]
+fn an_outage_gets_a_page_that_says_so() {
+    let (mut queue, redis) = (Queue::sqlite(), Redis::start(&[]).unwrap());
+    queue.url = redis.url().to_string();
+    queue.ok("enqueue k");
+    let (_server, address) = serve(&queue, "");
+    let page = || request(&address, "GET /queues", "Host: localhost");
+    until("the count", || page().contains("Ready</span><b>1<").then_some(()));
+    redis.server().stop();
+    let reply = page();
+    assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("out of reach"), "{reply}");
 }
 
 #[test]

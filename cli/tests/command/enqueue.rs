@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::json;
+use winddown::JobId;
 use winddown_testkit::servers::Redis;
 
 use crate::support::{Queue, run};
@@ -24,11 +25,14 @@ fn every_option_is_stored(queue: &Queue) {
     let expected = json!({
         "id": id, "kind": "k", "queue": "q", "state": "waiting", "priority": -7, "args": {},
         "key": "t", "key_limit": 3, "parents": [parent], "output": null, "history": [],
-        "attempts": 0, "interruptions": 0, "crashes": 0,
+        "attempts": 0, "interruptions": 0, "crashes": 0, "steps": {}, "cancel_cause": null,
+        "worker_id": null, "last_error": null,
     });
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(job.get(name), Some(value), "{name}");
     }
+    let orphan = format!("enqueue k --after {}", JobId::generate());
+    queue.run(&orphan).fails(3, "is not in the store");
     let stats = &queue.json("stats")["queues"];
     assert_eq!(
         [&stats["q"]["waiting"], &stats["default"]["scheduled"], &stats["q"]["ready"]],

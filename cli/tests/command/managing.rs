@@ -2,25 +2,26 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use winddown::sqlite::rusqlite::Connection;
-use winddown::{JobId, JobSpec, Timing};
+use winddown::{Context, JobId, JobSpec, Timing, Worker};
 
 use crate::support::{Queue, run, until};
 
 on_every_backend![
-    reading_creates_no_store,
+    reading_and_steering_create_no_store,
     jobs_are_changed_by_id,
     jobs_are_changed_by_filter,
     a_stuck_queue_is_explained_and_freed,
 ];
 
-fn reading_creates_no_store(queue: &Queue) {
+fn reading_and_steering_create_no_store(queue: &Queue) {
     let id = JobId::generate();
     let (show, cancel) = (format!("show {id}"), format!("cancel {id}"));
-    for line in
-        ["stats", "list", &show, "why q", "workers", "schedules", "limit q", &cancel, "stats"]
-    {
+    let reading = ["stats", "list", &show, "why q", "workers", "schedules", "limit q"];
+    let steering = [&cancel, "pause q", "resume q", "limit q --concurrency 1", "stats"];
+    for line in reading.into_iter().chain(steering) {
         queue.run(line).fails(1, "has no winddown store");
     }
     assert!(!queue.path("jobs.db").exists());
@@ -34,6 +35,7 @@ fn reading_creates_no_store(queue: &Queue) {
         client.schedule("sync", hourly, JobSpec::raw("k", "[1]")).await.unwrap();
     });
     assert_eq!(queue.json("schedules")[0]["args"], json!([1]));
+    assert_eq!(queue.json("schedules")[0]["timing"], json!({"text": "every 3600s"}));
     assert!(queue.ok("schedules").contains("sync  every 3600s"));
 }
 
@@ -46,9 +48,14 @@ fn jobs_are_changed_by_id(queue: &Queue) {
 
     let ran = queue.run(&format!("cancel {missing} {id}")).fails(3, "1 job cancelled");
     assert_eq!(ran.out.trim(), id);
-    assert_eq!(queue.json(&format!("retry {id}")), json!([id]));
+    let cause = json!({"code": "requested", "job": null, "text": "cancelled on request"});
+    assert_eq!(queue.job(&id)["cancel_cause"], cause);
+    assert_eq!(queue.json(&format!("retry {id}")), json!([{"id": id}]));
+    let child = queue.ok(&format!("enqueue k --after {id}"));
     queue.ok(&format!("delete {id}"));
     queue.run(&format!("show {id}")).fails(3, &id);
+    let cause = &queue.reaches(&child, "cancelled")["cancel_cause"];
+    assert_eq!([&cause["code"], &cause["job"]], ["parent", &id]);
 }
 
 fn jobs_are_changed_by_filter(queue: &Queue) {
@@ -82,8 +89,12 @@ fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
     let (first, second) = (queue.ok("enqueue k"), queue.ok("enqueue k"));
     assert_eq!(queue.ok("pause default"), "default: paused");
     assert_eq!(codes("default"), json!(["paused", "no_worker"]));
-    let settings =
-        json!({"paused": true, "concurrency": 1, "rate": {"jobs": 9, "period_ms": 60_000}});
+    assert_eq!(codes("--queue default"), codes("default"));
+    assert_ne!(codes(&format!("--queue {first}")), codes(&first));
+    queue.run("why").fails(2, "required");
+    queue.run("why default --queue default").fails(2, "cannot be used with");
+    let rate = json!({"jobs": 9, "period_ms": 60_000});
+    let settings = json!({"paused": true, "concurrency_limit": 1, "rate_limit": rate});
     assert_eq!(queue.json("limit default --concurrency 1 --rate 9/m"), settings);
     assert_eq!(queue.json("stats")["settings"]["default"], settings);
     queue.ok("limit default --rate none");
@@ -100,10 +111,46 @@ fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
     let listed =
         until("two jobs", || Some(queue.json("workers")[0].clone()).filter(|w| w["jobs"] == 2));
     assert_eq!([&listed["pid"], &listed["kinds"]], [&json!(worker.0.id()), &json!(["k"])]);
-    let stop = format!("workers --stop {}", listed["id"].as_str().unwrap());
-    queue.ok(&stop);
+    assert_eq!(queue.job(&first)["worker_id"], listed["id"]);
+    assert!(queue.ok("workers").contains(listed["name"].as_str().unwrap()));
+    let stop = format!("stop-worker {}", listed["id"].as_str().unwrap());
+    assert_eq!(queue.json(&stop), json!([{"id": listed["id"]}]));
     assert_eq!(worker.exit_code(), Some(0));
     queue.run(&stop).fails(3, "no live worker");
+}
+
+#[test]
+fn a_checkpoint_and_steps_are_shown_apart() {
+    let queue = Queue::sqlite();
+    let id = queue.ok("enqueue k --max-attempts 1");
+    queue.with_client(async |client| {
+        let handler = async |_: String, ctx: Context| {
+            ctx.step("fetch", async { anyhow::Ok(u128::MAX) }).await?;
+            ctx.save_checkpoint(&[42]).await?;
+            Err::<String, _>(anyhow::anyhow!("no"))
+        };
+        let worker = Worker::builder(client.clone()).handle_raw("k", handler);
+        let worker = worker.build().unwrap().start().await.unwrap();
+        client.wait(id.parse().unwrap()).await.unwrap();
+        worker.stop().await;
+    });
+    assert_eq!(queue.job(&id)["checkpoint"], json!([42]));
+    let steps = format!(r#""steps":{{"fetch":{}}}"#, u128::MAX);
+    assert!(queue.ok(&format!("show {id} --json")).contains(&steps));
+    let shown = queue.ok(&format!("show {id}"));
+    let rows = format!("checkpoint     [42]\nstep           fetch: {}\n", u128::MAX);
+    assert!(shown.contains(&rows), "{shown}");
+}
+
+#[test]
+fn a_worker_past_its_lease_is_overdue() {
+    let queue = Queue::redis();
+    queue.ok("enqueue k");
+    let worker = queue.worker("--lease 5s", "echo $$ >pids");
+    queue.pids();
+    worker.signal(Signal::STOP);
+    until("its lease to end", || (queue.json("workers")[0]["overdue"] == true).then_some(()));
+    assert!(queue.ok("workers").contains("  overdue  "));
 }
 
 #[test]

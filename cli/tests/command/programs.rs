@@ -27,7 +27,8 @@ fn a_failure_keeps_the_end_of_standard_error(queue: &Queue) {
     let _worker = queue.worker("", script);
     let job = queue.reaches(&id, "failed");
     assert_eq!((tally(&job), &job["history"][1]["end"]), ([2, 0, 0], &json!("failed")));
-    let error = job["error"].as_str().unwrap();
+    assert!(job["history"][1]["worker_name"].is_string(), "{job}");
+    let error = job["last_error"].as_str().unwrap();
     assert!(error.starts_with("exit status: 3\n[cut] ") && error.ends_with("attempt 2 broke"));
 }
 
@@ -72,7 +73,11 @@ fn what_a_program_leaves_running_is_killed() {
 fn a_signal_with_no_stop_fails_the_job() {
     for name in ["KILL", "TERM"] {
         let (_queue, job) = outcome("", &format!("kill -s {name} $$"), "failed");
-        assert!(job["error"].as_str().unwrap().contains(&format!("SIG{name}")), "{}", job["error"]);
+        assert!(
+            job["last_error"].as_str().unwrap().contains(&format!("SIG{name}")),
+            "{}",
+            job["last_error"]
+        );
     }
 }
 
@@ -90,5 +95,6 @@ fn a_missing_program_is_refused_before_any_job_is_taken() {
     queue.run("work k -- no-such-program").fails(2, "cannot run \"no-such-program\"");
     queue.run("work k -- ./plain").fails(2, "executable");
     queue.run("work k --lease 1ms -- true").fails(2, "the lease");
+    queue.run("work k --close-timeout 1ms -- true").fails(2, "close_timeout");
     assert_eq!(queue.job(&id)["history"], json!([]));
 }

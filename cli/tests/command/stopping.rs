@@ -3,6 +3,7 @@
 use std::os::unix::process::CommandExt;
 
 use rustix::process::{Signal, getpgid, kill_process_group};
+use winddown_testkit::servers::Redis;
 
 use crate::support::{Queue, tally, until, until_gone};
 
@@ -14,6 +15,7 @@ on_every_backend![
     ctrl_c_lets_the_program_finish,
     a_killed_worker_leaves_no_process_and_its_job_comes_back,
     a_cancel_ends_the_program,
+    a_batch_is_worked_to_its_end,
 ];
 
 fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
@@ -38,7 +40,7 @@ fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
 
 fn ctrl_c_lets_the_program_finish(queue: &Queue) {
     let (id, next) = (queue.ok("enqueue k"), queue.ok("enqueue k"));
-    let mut command = queue.command("work k --soft-stop-timeout 10m -- sh -c");
+    let mut command = queue.command("work k --soft-stop-timeout 10m --close-timeout 1m -- sh -c");
     command.arg("echo $$ >pids; until [ -e go ]; do sleep 0.05; done; echo true");
     let mut worker = queue.start(command.process_group(0));
     queue.pids();
@@ -69,6 +71,32 @@ fn a_cancel_ends_the_program(queue: &Queue) {
     queue.ok(&format!("cancel {id}"));
     queue.reaches(&id, "cancelled");
     until_gone(&pids);
+}
+
+fn a_batch_is_worked_to_its_end(queue: &Queue) {
+    let parent = queue.ok("enqueue k 0 --delay 500ms");
+    let child = queue.ok(&format!("enqueue k 0 --after {parent}"));
+    let failing = queue.ok("enqueue k 1 --max-attempts 1");
+    let elsewhere = queue.ok("enqueue k 0 --queue other");
+    assert_eq!(queue.worker("--stop-when-done", "exit $(cat)").exit_code(), Some(0));
+    let states = [parent, child, failing, elsewhere].map(|id| queue.job(&id)["state"].clone());
+    assert_eq!(states, ["completed", "completed", "failed", "ready"]);
+}
+
+#[test]
+fn a_job_that_cannot_be_put_back_makes_the_stop_unclean() {
+    let (mut queue, server) = (Queue::sqlite(), Redis::start(&[]).unwrap());
+    queue.url = server.url().to_string();
+    queue.ok("enqueue k");
+    let mut command = queue.command("work k --soft-stop-timeout 0s --close-timeout 100ms -- sh -c");
+    let mut worker = queue.start(command.arg("echo $$ >pids; exec sleep 600"));
+    queue.pids();
+    server.server().stop();
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.exit_code(), Some(75), "{}", queue.read("log"));
+    for line in ["--help", "work --help", "dashboard --help"] {
+        assert!(queue.ok(line).contains("75  the stop"), "{line}");
+    }
 }
 
 #[test]

@@ -92,9 +92,10 @@ impl Queue {
         })
     }
 
-    /// A worker of kind `k`, whose program is a shell script.
+    /// A worker of kind `k`, whose program is a shell script. No stall makes its stop unclean.
     pub(crate) fn worker(&self, flags: &str, script: &str) -> Process {
-        self.start(self.command(format!("work k {flags}").trim()).args(["--", "sh", "-c", script]))
+        let line = format!("work k --close-timeout 1m {flags}");
+        self.start(self.command(line.trim()).args(["--", "sh", "-c", script]))
     }
 
     /// Its standard error goes to the file `log`.

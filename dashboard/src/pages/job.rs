@@ -14,6 +14,7 @@ use crate::{Dashboard, actions};
 /// Each is a read of its own.
 const MOST_PARENTS: usize = 20;
 const MOST_METADATA: usize = 20;
+const MOST_STEPS: usize = 50;
 
 #[derive(Deserialize)]
 pub(crate) struct Named {

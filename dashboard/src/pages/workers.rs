@@ -30,7 +30,7 @@ struct Page<'a> {
 struct Fleet {
     running: usize,
     stopping: usize,
-    silent: usize,
+    overdue: usize,
 }
 
 pub(crate) async fn show(State(dashboard): State<Dashboard>, frame: Frame) -> Response {
@@ -43,7 +43,7 @@ async fn read<'a>(client: &Client, frame: &'a Frame) -> Result<Page<'a>> {
     for worker in &workers {
         let fleet = versions.entry(cut(worker.version(), 40)).or_default();
         match worker.phase() {
-            _ if worker.is_overdue() => fleet.silent += 1,
+            _ if worker.is_overdue() => fleet.overdue += 1,
             Phase::Running => fleet.running += 1,
             _ => fleet.stopping += 1,
         }
@@ -62,5 +62,5 @@ fn slots(worker: &WorkerRecord) -> Option<usize> {
 }
 
 fn status(worker: &WorkerRecord) -> String {
-    if worker.is_overdue() { "silent".to_owned() } else { worker.phase().to_string() }
+    if worker.is_overdue() { "overdue".to_owned() } else { worker.phase().to_string() }
 }

@@ -11,7 +11,7 @@ use crate::support::{Export, Site, agent, get, serve};
 const TOKEN: &str = "0123456789abcdef";
 
 fn pause(root: &str, headers: &[(&str, &str)]) -> Result<u16> {
-    let request = agent().post(format!("{root}/queues/pause"));
+    let request = agent().post(format!("{root}/actions/queues/pause"));
     let request =
         headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
     Ok(request.send_form([("queue", "mail")])?.status().as_u16())
@@ -31,7 +31,7 @@ async fn an_action_must_be_a_post_from_the_same_origin() -> Result<()> {
     for headers in refused {
         assert_eq!(pause(&site.url, headers)?, 403, "{headers:?}");
     }
-    assert_eq!(get(&site.at("queues/pause?queue=mail"), &[("origin", own)])?.status(), 405);
+    assert_eq!(get(&site.at("actions/queues/pause?queue=mail"), &[("origin", own)])?.status(), 405);
     assert!(site.client.queues().await?.is_empty());
     assert_eq!(pause(&site.url, &[("origin", own)])?, 303);
     assert!(site.client.queues().await?[0].is_paused());

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::{JobOptions, JobSpec, JobState, Timing};
+use winddown_core::store::WorkerInfo;
+use winddown_core::{JobOptions, JobSpec, JobState, Timing, WorkerId};
 
 use crate::browser::Browser;
 use crate::support::{Export, HOUR, Site, serve, until};
@@ -24,6 +25,7 @@ async fn a_timeline_tells_ends_apart_and_the_job_can_be_retried_cancelled_and_de
     assert_eq!(browser.texts(".timeline b")?, ends);
     browser.sees("#args", "\"account\": 4821").await?;
     browser.sees("#checkpoint", "\"next_page\": 42").await?;
+    assert_eq!(browser.texts("#steps dt, #steps dd")?, ["count_orders", "12000"]);
 
     // The page that is being left may refresh to the new state. Only the next one has the notice.
     browser.click("[formaction$=retry]")?;
@@ -103,6 +105,17 @@ async fn a_deploy_can_be_watched_without_reloading() -> Result<()> {
     browser.sees("#workers", "No worker").await?;
     assert_eq!(browser.eval("window.same")?, true);
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_past_its_lease_is_overdue() -> Result<()> {
+    let (site, browser) = (Site::new().await?, Browser::get().await?);
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("host:1").details("{}");
+    let info = info.lease(Duration::from_millis(1)).queues(Vec::new()).kinds(Vec::new());
+    let _worker = site.store.join(info.build().into()).await?;
+    browser.open(&site.at("workers"))?;
+    browser.sees(".phase", "overdue").await?;
+    browser.sees("#versions", "1 overdue").await
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -57,6 +57,7 @@ impl Site {
         let policy = StopPolicy::default().with_close_timeout(PATIENCE);
         Worker::builder(self.client.clone()).stop_policy(policy).handle(
             async |_: Export, ctx: Context| {
+                ctx.step("count_orders", async { anyhow::Ok(12_000) }).await?;
                 ctx.save_checkpoint(&serde_json::json!({ "next_page": 42 })).await?;
                 ctx.report_progress(4100, 12_000);
                 Err::<(), _>(anyhow!(ctx.cancelled().await))
