@@ -1,6 +1,7 @@
 //! What reaches a terminal or a pipe.
 
 use std::io::pipe;
+use std::process::Command;
 
 use crate::support::{Queue, run, until};
 
@@ -59,4 +60,19 @@ fn completions_need_no_store() {
         assert!(queue.ok(&format!("completions {shell}")).contains("soft-stop-timeout"));
     }
     assert!(!queue.path("jobs.db").exists());
+}
+
+#[test]
+fn relative_times_follow_the_stores_clock() {
+    let queue = Queue::postgres();
+    let id = queue.ok("enqueue k --delay 150m");
+    let ahead = |args: &[&str]| {
+        let mut command = Command::new("faketime");
+        command.args(["-f", "+10d", env!("CARGO_BIN_EXE_winddown"), "--url", &queue.url]);
+        let output = command.args(args).env("FAKETIME_DONT_FAKE_MONOTONIC", "1").output();
+        String::from_utf8(output.expect("this test needs faketime; install it").stdout).unwrap()
+    };
+    let (shown, listed) = (ahead(&["show", &id]), ahead(&["list"]));
+    assert!(shown.contains("(in 2h "), "{shown}");
+    assert!(listed.contains("s ago"), "{listed}");
 }
