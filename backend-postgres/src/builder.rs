@@ -4,21 +4,16 @@ use sqlx::PgPool;
 use winddown_core::Result;
 
 use crate::PostgresStore;
+use crate::migrate::SCRIPTS;
 use crate::session::Source;
 
-/// The settings of a [`PostgresStore`]. Each is also a URL parameter of the same name.
-#[derive(Clone, Debug)]
+/// The settings of a [`PostgresStore`]. Each overrides the URL parameter of the same name.
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct PostgresBuilder {
-    pub(crate) schema: String,
-    pub(crate) poll_only: bool,
-    pub(crate) verify_only: bool,
-}
-
-impl Default for PostgresBuilder {
-    fn default() -> Self {
-        Self { schema: "winddown".to_owned(), poll_only: false, verify_only: false }
-    }
+    pub(crate) schema: Option<String>,
+    pub(crate) poll_only: Option<bool>,
+    pub(crate) verify_only: Option<bool>,
 }
 
 impl PostgresBuilder {
@@ -27,35 +22,35 @@ impl PostgresBuilder {
     /// The name is taken as it is, case included. Connecting fails unless it is 1 to 63 bytes with
     /// no control characters, and not one that PostgreSQL reserves.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.schema = name.into();
+        self.schema = Some(name.into());
         self
     }
 
     /// Whether to do without `LISTEN` and `NOTIFY`, so that workers find jobs only by polling.
     /// The default is `false`.
     pub fn poll_only(mut self, poll_only: bool) -> Self {
-        self.poll_only = poll_only;
+        self.poll_only = Some(poll_only);
         self
     }
 
     /// Whether to fail, instead of migrating, if the store is missing or older than this release.
     /// The default is `false`. See [`migrations`](crate::migrations).
     pub fn verify_only(mut self, verify_only: bool) -> Self {
-        self.verify_only = verify_only;
+        self.verify_only = Some(verify_only);
         self
     }
 
     /// Connects to a `postgres://` or `postgresql://` URL, and sets up or checks the store.
     ///
-    /// The URL's parameters override this builder's settings. What it leaves out comes from the
-    /// `PG*` environment variables and `.pgpass`. It makes one try, and gives a server 5 seconds to
-    /// answer.
+    /// What the URL leaves out comes from the `PG*` environment variables and `.pgpass`. It makes
+    /// one try, and gives a server 5 seconds to answer.
     ///
     /// # Errors
     ///
     /// [`Invalid`] for a malformed URL, an unknown parameter or a bad schema name; [`Unavailable`]
     /// if the server cannot be reached; [`Store`] if it refuses; [`Incompatible`] if it is too old,
-    /// or the store's format does not fit this release.
+    /// the database is not UTF8, or the store's format is too new; [`NotMigrated`] under
+    /// [`verify_only`](Self::verify_only).
     ///
     /// # Cancel safety
     ///
@@ -65,9 +60,15 @@ impl PostgresBuilder {
     /// [`Unavailable`]: winddown_core::Error::Unavailable
     /// [`Store`]: winddown_core::Error::Store
     /// [`Incompatible`]: winddown_core::Error::Incompatible
+    /// [`NotMigrated`]: winddown_core::Error::NotMigrated
     pub async fn connect(self, url: &str) -> Result<PostgresStore> {
-        let (builder, options) = crate::url::parse(url, self)?;
-        PostgresStore::open(builder, Source::Url(Arc::new(options))).await
+        let (in_url, options) = crate::url::parse(url)?;
+        let settings = Self {
+            schema: self.schema.or(in_url.schema),
+            poll_only: self.poll_only.or(in_url.poll_only),
+            verify_only: self.verify_only.or(in_url.verify_only),
+        };
+        PostgresStore::open(settings, Source::Url(Arc::new(options)), &SCRIPTS).await
     }
 
     /// Like [`connect`](Self::connect), but with the application's pool, which is never closed.
@@ -76,6 +77,6 @@ impl PostgresBuilder {
     /// that a busy pool cannot cost a worker its lease. Each of those takes the pool's connect
     /// options as they are at that moment, and does not run its `after_connect` hook.
     pub async fn connect_pool(self, pool: PgPool) -> Result<PostgresStore> {
-        PostgresStore::open(self, Source::Pool(pool)).await
+        PostgresStore::open(self, Source::Pool(pool), &SCRIPTS).await
     }
 }

@@ -6,9 +6,9 @@ use sqlx::postgres::PgRow;
 use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
     Claim, ClaimedJob, Count, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule, StoredJob,
-    StoredQueue, StoredWorker, Tally, Token, WorkerInfo,
+    StoredQueue, StoredWorker, Tally, Token, WorkerInfo, read_state,
 };
-use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor};
+use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor};
 
 use crate::error::unexpected;
 use crate::resume::Place;
@@ -38,7 +38,7 @@ pub(crate) fn woken(row: &PgRow) -> Result<Vec<String>> {
 }
 
 pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
-    let state = state(get(row, "state")?)?;
+    let state = read_state(get(row, "state")?)?;
     let in_line = get::<Option<i64>>(row, "turn")?.is_some();
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
@@ -121,11 +121,12 @@ pub(crate) fn heartbeat(row: &PgRow) -> Result<Heartbeat> {
 
 pub(crate) fn count(row: &PgRow) -> Result<Count> {
     let jobs = get::<i64>(row, 2)?.unsigned_abs();
-    Ok(Count::builder().queue(get(row, 0)?).state(state(get(row, 1)?)?).jobs(jobs).build())
+    Ok(Count::builder().queue(get(row, 0)?).state(read_state(get(row, 1)?)?).jobs(jobs).build())
 }
 
 /// The reply to the exchange that `token` stands for, and the places of the jobs that it claimed.
-pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Place>)> {
+/// A suspect is claimed out of turn, and so has none.
+pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<Place>>)> {
     let summary = last(rows)?;
     // They come in the table's order. Sorting them here spares the server a copy of each.
     let mut order = Vec::with_capacity(rows.len());
@@ -140,7 +141,7 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Place>)>
         Ok(job.args(get(row, 10)?).maybe_checkpoint(get(row, 11)?).build())
     });
     let claimed = claimed.collect::<Result<_>>()?;
-    let places = order.into_iter().map(|(_, place, _)| place).collect();
+    let places = order.into_iter().map(|(suspect, place, _)| (!suspect).then_some(place)).collect();
     let next_due = get::<Option<i64>>(summary, "next_due")?;
     let reply = Reply::builder()
         .live(get(summary, "live")?)
@@ -189,13 +190,11 @@ fn tally(row: &PgRow, first: usize) -> Result<Tally> {
 fn cancel_cause(row: &PgRow) -> Result<Option<CancelCause>> {
     let other = get::<Option<Uuid>>(row, "cancelled_by")?.map(JobId::from);
     match (get(row, "cancel_cause")?, other) {
-        (None, _) => Ok(None),
         (Some("requested"), _) => Ok(Some(CancelCause::Requested)),
         (Some("replaced"), Some(job)) => Ok(Some(CancelCause::Replaced(job))),
         (Some("parent"), Some(job)) => Ok(Some(CancelCause::Parent(job))),
-        (Some(name), _) => Err(Error::Incompatible(format!(
-            "a job has the cause {name:?}, which this release does not know; upgrade winddown"
-        ))),
+        // A later format may add causes.
+        _ => Ok(None),
     }
 }
 
@@ -206,12 +205,4 @@ fn limit(row: &PgRow, column: &str) -> Result<Option<u32>> {
 
 fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.max(0).unsigned_abs())
-}
-
-fn state(name: &str) -> Result<JobState> {
-    name.parse().map_err(|_| {
-        Error::Incompatible(format!(
-            "a job is in the state {name:?}, which this release does not know; upgrade winddown"
-        ))
-    })
 }

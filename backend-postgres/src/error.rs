@@ -10,6 +10,8 @@ use winddown_core::Error;
 const STALE: &str = "WD001";
 /// The code that `hold_parents` raises, with the parent's id as its message.
 const UNKNOWN_PARENT: &str = "WD002";
+/// Reserved for a later format, whose functions may raise it to shut this release out.
+const INCOMPATIBLE: &str = "WD003";
 
 /// The error of a call on an open connection.
 pub(crate) fn call(error: sqlx::Error) -> Error {
@@ -75,6 +77,9 @@ fn sort(what: &str, error: sqlx::Error) -> Error {
     let (cause, (cure, advice)) = match &error {
         sqlx::Error::Database(refusal) => {
             let code = code(&error).unwrap_or_default();
+            if code == INCOMPATIBLE {
+                return Error::Incompatible(refusal.message().to_owned());
+            }
             (refusal.message().to_owned(), sort_refusal(&code, refusal.message()))
         }
         // rustls reports a certificate that it rejects as invalid data.
@@ -119,7 +124,9 @@ fn sort_refusal(code: &str, message: &str) -> (Cure, &'static str) {
         (_, "53100") => (Cure::Act, "free some of the server's disk"),
         (_, "53300") => (Cure::Retry, "use fewer connections, or raise the server's limit"),
         (_, "25006") => (Cure::Retry, "unless a failover is under way, connect to the primary"),
-        ("08" | "40" | "53" | "57", _) | (_, "25P03" | "55P03") => (Cure::Retry, "try again"),
+        ("08" | "40" | "53" | "57", _) | (_, "25P03" | "25P04" | "55P03") => {
+            (Cure::Retry, "try again")
+        }
         _ => (Cure::Act, "see the server's log"),
     }
 }

@@ -12,6 +12,9 @@
 //!
 //! A `&mut sqlx::Transaction` can carry an enqueue, or a job's completion, so that it commits
 //! with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
+//!
+//! The default feature `tls` turns on sqlx's rustls, with ring and the system's roots. Without it,
+//! connections have whatever TLS the application has chosen for sqlx.
 
 mod admin;
 mod builder;
@@ -20,6 +23,7 @@ mod decode;
 mod encode;
 mod enqueue;
 mod error;
+mod exchange;
 mod hints;
 mod listener;
 mod migrate;
@@ -37,5 +41,5 @@ mod worker;
 pub use sqlx;
 
 pub use self::builder::PostgresBuilder;
-pub use self::migrate::migrations;
+pub use self::migrate::{Migration, migrations};
 pub use self::store::PostgresStore;

@@ -49,12 +49,11 @@ impl Resume {
     pub(crate) fn note<'a>(
         &mut self,
         wants: &[Want],
-        claimed: impl Iterator<Item = (&'a ClaimedJob, Place)>,
+        claimed: impl Iterator<Item = (&'a ClaimedJob, Option<Place>)>,
         began: Instant,
     ) {
         let mut ends = HashMap::new();
-        // A suspect is claimed out of turn.
-        for (job, place) in claimed.filter(|(job, _)| job.claim.tally.crash_streak == 0) {
+        for (job, place) in claimed.filter_map(|(job, place)| Some((job, place?))) {
             let (count, last) = ends.entry(job.queue.as_str()).or_insert((0, place));
             (*count, *last) = (*count + 1, place);
         }

@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     pub(crate) schema: Schema,
     pub(crate) statements: Statements,
     pub(crate) poll_only: bool,
+    /// The format that this release writes.
+    pub(crate) format: usize,
 }
 
 /// A job store in a PostgreSQL schema.
@@ -51,17 +53,23 @@ impl PostgresStore {
         PostgresBuilder::default()
     }
 
-    pub(crate) async fn open(settings: PostgresBuilder, source: Source) -> Result<Self> {
-        let schema = Schema::new(&settings.schema)?;
+    pub(crate) async fn open(
+        settings: PostgresBuilder,
+        source: Source,
+        scripts: &[&str],
+    ) -> Result<Self> {
+        let schema = Schema::new(settings.schema.as_deref().unwrap_or("winddown"))?;
         let mut session = Session::open(&source, CLIENT_PATIENCE).await?;
         let shared = Arc::new(Shared {
             source,
             route: session.route,
             statements: Statements::new(&schema),
             schema,
-            poll_only: settings.poll_only,
+            poll_only: settings.poll_only.unwrap_or(false),
+            format: scripts.len(),
         });
-        migrate::prepare(&mut session.connection, &shared, settings.verify_only).await?;
+        let verify_only = settings.verify_only.unwrap_or(false);
+        migrate::prepare(&mut session.connection, &shared, scripts, verify_only).await?;
         if shared.route == Route::Pooler {
             tracing::info!("PostgreSQL is behind a pooler, so workers here will only poll");
         }

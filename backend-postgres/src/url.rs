@@ -30,11 +30,8 @@ const DRIVER_PARAMETERS: [&str; 18] = [
 ];
 const ENCODE: &str = "percent-encode any of / ? # @ in the user name and the password";
 
-/// Splits a URL into winddown's settings, which override `builder`'s, and the driver's.
-pub(crate) fn parse(
-    text: &str,
-    mut builder: PostgresBuilder,
-) -> Result<(PostgresBuilder, PgConnectOptions)> {
+/// Splits a URL into winddown's settings and the driver's.
+pub(crate) fn parse(text: &str) -> Result<(PostgresBuilder, PgConnectOptions)> {
     let scheme = text.trim_start().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
         return Err(malformed("it must start with postgres:// or postgresql://"));
@@ -48,6 +45,7 @@ pub(crate) fn parse(
 
     let parameters: Vec<_> = url.query_pairs().into_owned().collect();
     url.set_query(None);
+    let mut builder = PostgresBuilder::default();
     for (name, value) in parameters {
         match name.as_str() {
             "schema" => builder = builder.schema(value),

@@ -1,19 +1,19 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sqlx::postgres::PgRow;
 use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Next, Orphan, Refusals, Reply, Schedule, Settlement, Throughput,
-    Token, UnixMs, WorkerInfo, WorkerStore,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
 use crate::decode::{self, get};
+use crate::exchange::Exchanges;
 use crate::hints::{COMMITTED, Hints};
 use crate::listener::Listener;
-use crate::resume::Resume;
 use crate::session::Route;
 use crate::store::Shared;
 use crate::uuid::Uuid;
@@ -21,24 +21,18 @@ use crate::{encode, migrate};
 
 /// Two for a large exchange, and one each for upkeep and hints, should they all come at once.
 const WORK_CONNECTIONS: usize = 4;
-/// An exchange that finishes this many jobs, and settles no others, does so in a call of its own.
-const LARGE: usize = 200;
-/// After a fault, a worker makes do with one session for this long. The server may have no second.
-const UNPAIRED: Duration = Duration::from_secs(60);
 /// Below this, a busy machine could be taken for a frozen one.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One worker's handle, with connections that belong to the runtime that joined.
 pub(crate) struct Worker {
-    shared: Arc<Shared>,
-    info: Arc<WorkerInfo>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) info: Arc<WorkerInfo>,
     heartbeats: Own,
-    work: Arc<Connections>,
+    pub(crate) work: Arc<Connections>,
     hints: Hints,
     listener: Option<Listener>,
-    resume: Mutex<Resume>,
-    /// When a large exchange may next use two sessions at once.
-    paired_from: Mutex<Instant>,
+    pub(crate) exchanges: Exchanges,
 }
 
 impl Worker {
@@ -51,7 +45,7 @@ impl Worker {
         // A newer release may have migrated the store since this process connected.
         let check_format = async {
             let rows = work.run(shared.statements.format.query()).await?;
-            migrate::usable_version(&rows, &shared.schema)
+            migrate::usable_version(&rows, &shared)
         };
         let listen = async {
             // Behind a pooler, LISTEN would stay with a session that other clients then get.
@@ -73,62 +67,14 @@ impl Worker {
 
         let work = Arc::new(Connections::Own(work));
         let hints = Hints::new(Arc::clone(&shared), Arc::clone(&work));
-        Ok(Self {
-            shared,
-            info,
-            heartbeats,
-            work,
-            hints,
-            listener,
-            resume: Mutex::default(),
-            paired_from: Mutex::new(Instant::now()),
-        })
-    }
-
-    /// Makes the exchange in one commit, with these in place of its settlements.
-    async fn exchange_with(
-        &self,
-        exchange: &Exchange,
-        settlements: &[Settlement],
-    ) -> Result<Reply> {
-        let (wants, began) = (&exchange.wants, Instant::now());
-        let starts: Vec<_> =
-            wants.iter().map(|want| lock(&self.resume).start(&want.queue, began)).collect();
-        let query = encode::settlements(self.shared.statements.exchange.query(), settlements);
-        let query = encode::checkpoints(query, &exchange.checkpoints);
-        let query = encode::wants(query, wants, &starts)
-            .bind(&self.info.kinds)
-            .bind(exchange.take_suspect)
-            .bind(Uuid::from(self.info.id))
-            .bind(exchange.number);
-        let rows = self.work.run(query).await?;
-        self.wake(decode::last(&rows)?)?;
-        let (reply, places) =
-            decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })?;
-        lock(&self.resume).note(wants, reply.claimed.iter().zip(places), began);
-        Ok(reply)
-    }
-
-    async fn settle_apart(&self, exchange: &Exchange) -> Result<Vec<PgRow>> {
-        let (query, runs) =
-            (self.shared.statements.settle_apart.query(), encode::alike(&exchange.settlements));
-        let query = encode::settlements(query, runs.iter().map(|run| &run[0]))
-            .bind(Uuid::from(self.info.id))
-            .bind(exchange.number);
-        let rows = self.work.run(encode::members(query, &runs)).await?;
-        self.wake(decode::last(&rows)?)?;
-        Ok(rows)
+        Ok(Self { shared, info, heartbeats, work, hints, listener, exchanges: Exchanges::new() })
     }
 
     /// Wakes the workers of the queues in which a call has made a job claimable.
-    fn wake(&self, summary: &PgRow) -> Result<()> {
+    pub(crate) fn wake(&self, summary: &PgRow) -> Result<()> {
         self.hints.add(COMMITTED, decode::woken(summary)?.iter().map(String::as_str));
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[async_trait]
@@ -136,36 +82,16 @@ impl WorkerStore for Worker {
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let query = (self.shared.statements.heartbeat.query())
             .bind(Uuid::from(self.info.id))
-            .bind(i16::from(phase));
-        decode::heartbeat(decode::last(&self.heartbeats.run(query).await?)?)
+            .bind(i16::from(phase))
+            .bind(encode::limit(self.shared.format));
+        let rows = self.heartbeats.run(self.exchanges.bind_acknowledged(query)).await?;
+        let row = decode::last(&rows)?;
+        migrate::check_usable(get(row, "needed_format")?, &self.shared)?;
+        decode::heartbeat(row)
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        // Only the settlements decide this, so that a retry goes the same way.
-        let all = &exchange.settlements;
-        if all.len() < LARGE || !all.iter().all(|one| matches!(one.next, Next::Finish { .. })) {
-            return self.exchange_with(&exchange, all).await;
-        }
-        let (settle, claim) = (self.settle_apart(&exchange), self.exchange_with(&exchange, &[]));
-        // A worker that claims ahead has a backlog, and need not wait for what these ends release.
-        let (now, ahead) = (Instant::now(), exchange.wants.iter().any(|want| want.ahead > 0));
-        let (summary, mut reply) = if ahead && *lock(&self.paired_from) <= now {
-            *lock(&self.paired_from) = now + UNPAIRED;
-            let both = tokio::try_join!(settle, claim)?;
-            *lock(&self.paired_from) = now;
-            both
-        } else {
-            (settle.await?, claim.await?)
-        };
-        let summary = decode::last(&summary)?;
-        let (refusals, woken) = (decode::refusals(summary)?, decode::woken(summary)?);
-        reply.refusals.stale.extend(refusals.stale);
-        reply.refusals.locked.extend(refusals.locked);
-        woken.iter().for_each(|queue| lock(&self.resume).forget(queue));
-        if !woken.is_empty() || get(summary, "releases_left")? {
-            reply.next_due = Some(Duration::ZERO);
-        }
-        Ok(reply)
+        self.make_exchange(&exchange).await
     }
 
     async fn wait(&self) {

@@ -48,6 +48,9 @@ impl Store {
             "postgres" | "postgresql" => {
                 let schema = url.query_pairs().filter(|(name, _)| name == "schema").last();
                 winddown::postgres::migrations(schema.as_ref().map_or("winddown", |pair| &pair.1))?
+                    .iter()
+                    .map(|step| step.sql().to_owned())
+                    .collect::<Vec<_>>()
             }
             _ => return Err(unknown()),
         };

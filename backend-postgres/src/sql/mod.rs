@@ -46,8 +46,10 @@ impl Schema {
 
     /// Fills in a template. The name goes in last, so that no part of it is taken for a marker.
     pub(crate) fn fill(&self, template: &str) -> String {
+        let settings =
+            include_str!("v1/settings.sql").lines().filter(|line| !line.starts_with("--"));
         template
-            .replace("{settings}", include_str!("settings.sql"))
+            .replace("{settings}", &(settings.collect::<Vec<_>>().join("\n") + "\n"))
             .replace("{settlements}", include_str!("calls/settlements.sql"))
             .replace("{new_jobs}", include_str!("calls/new_jobs.sql"))
             .replace("{job_columns}", include_str!("calls/job_columns.sql"))

@@ -102,9 +102,12 @@ async fn a_server_that_is_too_old_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_database_that_cannot_hold_all_text_is_refused() -> Result<()> {
-    let database = Database::with("TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'").await?;
-    assert!(matches!(refusal(&database.url, "LATIN1").await?, Error::Incompatible(_)));
+async fn a_database_that_is_not_utf8_is_refused() -> Result<()> {
+    for encoding in ["LATIN1", "SQL_ASCII"] {
+        let clauses = format!("TEMPLATE template0 ENCODING {encoding} LOCALE 'C'");
+        let database = Database::with(&clauses).await?;
+        assert!(matches!(refusal(&database.url, encoding).await?, Error::Incompatible(_)));
+    }
     Ok(())
 }
 
@@ -155,10 +158,15 @@ async fn a_schema_name_that_cannot_work_is_refused() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_url_overrides_the_builder() -> Result<()> {
+async fn the_builder_overrides_the_url() -> Result<()> {
     let database = Database::new().await?;
     let url = with_parameter(&database.url, "schema", "second");
     enqueue(&PostgresStore::builder().schema("first").connect(&url).await?).await?;
+    assert_eq!(database.count("first.jobs").await?, 1);
+
+    let url = with_parameter(&url, "verify_only", "true");
+    assert!(matches!(PostgresStore::connect(&url).await, Err(Error::NotMigrated { .. })));
+    enqueue(&PostgresStore::builder().verify_only(false).connect(&url).await?).await?;
     assert_eq!(database.count("second.jobs").await?, 1);
     Ok(())
 }

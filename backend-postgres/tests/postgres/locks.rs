@@ -7,8 +7,10 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 use tokio::task::JoinHandle;
-use winddown_core::JobState;
-use winddown_core::store::{Claim, JobStore, Refusals, Want, WorkerStore};
+use winddown_core::store::{
+    Action, AdminStore, Claim, JobStore, QueueSetting, Refusals, Want, WorkerStore,
+};
+use winddown_core::{Error, JobState};
 
 use crate::support::*;
 
@@ -251,5 +253,70 @@ async fn a_large_exchange_that_was_half_made_is_finished_by_its_retry() -> Resul
         assert_eq!(database.count("winddown.jobs WHERE state = 'completed'").await?, 300);
         assert_eq!(database.count("winddown.jobs WHERE state = 'running'").await?, 5);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_exchange_under_way_claims_no_job_that_is_newer_than_a_pause() -> Result<()> {
+    // The second time, another of the worker's queues has settings from the start.
+    for limited in [None, Some(5)] {
+        let database = Database::new().await?;
+        let store = database.store().await?;
+        store.configure("other", QueueSetting::Concurrency(limited)).await?;
+        let worker = join(&store).await?;
+        let mut fence = database.begin().await?;
+        fence.execute("SELECT FROM winddown.exchanges FOR UPDATE").await?;
+
+        let mut exchange = Arc::unwrap_or_clone(claiming(1, 1));
+        exchange.wants.push(Want::builder().queue("other").limit(1).build());
+        let meanwhile = async {
+            waiting(&database, 1).await?;
+            store.configure("default", QueueSetting::Paused(true)).await?;
+            enqueue(&store).await?;
+            anyhow::Ok(fence.close().await?)
+        };
+        let (reply, done) = tokio::join!(worker.exchange(Arc::new(exchange)), meanwhile);
+        let (reply, ()) = (reply?, done?);
+        assert_eq!(reply.claimed.len(), 0);
+        assert!(limited.is_some() || reply.next_due == Some(Duration::ZERO));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lock_on_the_whole_table_holds_up_no_heartbeat_and_keeps_no_dropped_call() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let (worker, id) = (join(&store).await?, enqueue(&store).await?);
+    claim(&*worker, 1, 1).await?;
+    store.change(&[id], &[], Action::Cancel { keep: HOUR }).await?;
+    let mut other = database.begin().await?;
+    other.execute("LOCK winddown.jobs").await?;
+
+    let heartbeat = soon("a heartbeat", worker.heartbeat(0)).await??;
+    assert!(heartbeat.live && heartbeat.cancelled.is_empty());
+    if cfg!(target_os = "linux") {
+        tokio::select! {
+            _ = store.counts() => panic!("the table is locked"),
+            seen = waiting(&database, 1) => seen?,
+        }
+        waiting(&database, 0).await?;
+    }
+
+    other.execute("ROLLBACK").await?;
+    assert_eq!(worker.heartbeat(0).await?.cancelled, [id]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_action_says_that_a_transaction_is_in_its_way() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let id = enqueue(&store).await?;
+    let mut other = database.begin().await?;
+    other.execute("SELECT FROM winddown.jobs FOR UPDATE").await?;
+    let error = store.change(&[id], &[], Action::Cancel { keep: HOUR }).await.unwrap_err();
+    assert!(matches!(error, Error::Unavailable { .. }));
+    assert!(error.to_string().contains("an open transaction"), "{error}");
     Ok(())
 }

@@ -8,12 +8,14 @@ mod connecting;
 mod hints;
 mod limits;
 mod locks;
+mod lost_commits;
 mod migrations;
 mod plans;
 mod pool;
 mod pooler;
 mod releases;
 mod support;
+#[cfg(feature = "tls")]
 mod tls;
 mod transactions;
 mod unique;

@@ -4,8 +4,8 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqlSafeStr};
 use sqlx_core::migrate::{Migration, MigrationType, Migrator};
-use winddown_core::Error;
 use winddown_core::store::JobStore;
+use winddown_core::{Client, Error, Worker};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::servers::Postgres;
 
@@ -85,11 +85,13 @@ async fn the_exported_sql_runs_under_another_tool() -> Result<()> {
     let database = Database::new().await?;
     let verifying = PostgresStore::builder().schema("My \"queue\"").verify_only(true);
     let error = verifying.clone().connect(&database.url).await.unwrap_err();
-    assert!(matches!(error, Error::Incompatible(_)));
+    assert!(matches!(error, Error::NotMigrated { .. }));
     assert!(error.to_string().contains("has no winddown store"), "{error}");
     assert_eq!(database.count("pg_namespace WHERE nspname LIKE 'My%'").await?, 0);
 
-    migrate(&database.url, winddown_postgres::migrations("My \"queue\"")?).await?;
+    let steps = winddown_postgres::migrations("My \"queue\"")?;
+    assert_eq!((steps[0].format(), steps[0].in_transaction()), (1, true));
+    migrate(&database.url, steps.iter().map(|step| step.sql().to_owned()).collect()).await?;
     exercise(&verifying.connect(&database.url).await?).await
 }
 
@@ -134,7 +136,7 @@ async fn a_newer_format_is_used_only_while_it_allows_this_release() -> Result<()
     database.execute("UPDATE winddown.store_format SET oldest_usable = 98").await?;
     let error = PostgresStore::connect(&database.url).await.unwrap_err();
     assert!(matches!(error, Error::Incompatible(_)));
-    assert!(error.to_string().contains("format 99"), "{error}");
+    assert!(error.to_string().contains("format 98"), "{error}");
     let joined = old.join(worker_info(Duration::from_secs(1))).await;
     assert!(matches!(joined, Err(Error::Incompatible(_))));
     Ok(())
@@ -147,5 +149,41 @@ async fn a_migration_that_fails_leaves_nothing() -> Result<()> {
     let error = PostgresStore::connect(&database.url).await.unwrap_err();
     assert!(error.to_string().contains("a schema of its own"), "{error}");
     assert_eq!(database.count("pg_tables WHERE schemaname = 'winddown'").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_running_worker_that_is_shut_out_renews_nothing_and_fails() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let handle = join(&store).await?;
+    let worker = Worker::builder(Client::new(store)).handle(|_: Work, _| async { anyhow::Ok(()) });
+    let worker = worker.stop_policy(patient()).build()?.start().await?;
+
+    database.execute("UPDATE winddown.store_format SET version = 7, oldest_usable = 7").await?;
+    let report = soon("the worker to end", worker.stopped()).await?;
+    assert_eq!(report.exit_code(), 1);
+    let names_it = |error: &str| error.contains("format 7");
+    assert!(report.services().iter().filter_map(|one| one.error()).any(names_it), "{report:?}");
+
+    database.execute("UPDATE winddown.workers SET expires_at = 0").await?;
+    assert!(matches!(handle.heartbeat(0).await, Err(Error::Incompatible(_))));
+    assert_eq!(database.count("winddown.workers WHERE name = 'test' AND expires_at = 0").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_later_format_can_refuse_a_call_and_add_a_cancel_cause() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let id = enqueue(&store).await?;
+    let later = "UPDATE winddown.jobs SET state = 'cancelled', cancel_cause = 'expired'; \
+                 CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \
+                 $$ BEGIN RAISE 'upgrade first' USING ERRCODE = 'WD003'; END $$; \
+                 CREATE TRIGGER refuse BEFORE INSERT ON winddown.jobs EXECUTE FUNCTION refuse()";
+    database.execute(later).await?;
+    assert_eq!(store.job(id).await?.unwrap().cancel_cause, None);
+    let error = store.enqueue([job()].into()).await.unwrap_err();
+    assert!(matches!(&error, Error::Incompatible(why) if why == "upgrade first"), "{error}");
     Ok(())
 }

@@ -15,20 +15,20 @@ const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FR
 const CYCLE: &str = "
     CREATE TEMP TABLE claimed ON COMMIT DROP AS
     SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
-        '{work,rare}', true)
+        '{work,rare}', true, 0, 0)
     WHERE id IS NOT NULL;
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
-        '{work,rare}', true);
+        '{work,rare}', true, 0, 0);
     SELECT FROM claimed, winddown.find_job(claimed.id);
     SELECT FROM winddown.exchange(:me, 2,
         ARRAY(SELECT (id, :me, 1, '1', true)::winddown.checkpoint FROM claimed),
-        '{}', '{}', '{}', '{}', '{}', '{}', false);
+        '{}', '{}', '{}', '{}', '{}', '{}', false, 0, 0);
     SELECT FROM winddown.leave(:me, 1000);
     SELECT FROM winddown.rescue(NULL, 1000);
     SELECT FROM winddown.settle_apart(:me, 3,
         array_fill((NULL, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
             ::winddown.settlement, '{51}'),
-        array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed));
+        array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed), 0, 0);
     SELECT winddown.prune(100)";
 
 /// Jobs that the claim may take, and as many of each sort that it may not, ahead of them.
@@ -51,7 +51,8 @@ fn fill(each: i64) -> String {
 async fn cost(connection: &mut PgConnection) -> Result<i64> {
     let me = format!("'{}'::uuid", winddown_core::WorkerId::generate());
     let join = "INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0); \
-                INSERT INTO winddown.exchanges VALUES (:me);";
+                INSERT INTO winddown.exchanges VALUES (:me); \
+                INSERT INTO winddown.settlings VALUES (:me);";
     let mut cycle = connection.begin().await?;
     let before: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
     cycle.execute(AssertSqlSafe(format!("{join} {CYCLE}").replace(":me", &me))).await?;
@@ -109,15 +110,15 @@ const FEATURES: &str = "
             ARRAY[:parent], 0)
     ]::winddown.new_job[], 3000);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
-        '{work}', true);
-    SELECT FROM winddown.heartbeat(:me, 0::smallint);
+        '{work}', true, 0, 0);
+    SELECT FROM winddown.heartbeat(:me, 0::smallint, 1, 0, 0);
     SELECT FROM winddown.list(NULL, NULL, 'line', '{}', NULL, 10);
     SELECT FROM winddown.list(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
     SELECT FROM winddown.ready_heads();
     SELECT FROM winddown.exchange(:me, 2, '{}',
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
-        '{}', '{}', '{}', '{}', '{}', false);
+        '{}', '{}', '{}', '{}', '{}', false, 0, 0);
     SELECT FROM winddown.change(ARRAY[:parent], '{}', 'retry', NULL, NULL);
     SELECT FROM winddown.change(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
 

@@ -31,7 +31,7 @@ impl Pooler {
             let password = url.password().context("no password")?;
             folder.write("users", format!("\"postgres\" \"{password}\"\n"))?;
             let settings = format!(
-                "[databases]\npostgres = host=127.0.0.1 port={}\n\
+                "[databases]\npostgres = host=127.0.0.1 port={} datestyle=ISO\n\
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
                  auth_type = md5\nauth_file = users\npool_mode = transaction\n\
                  default_pool_size = 2\nserver_round_robin = 1\n\

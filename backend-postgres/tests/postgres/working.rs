@@ -8,6 +8,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, PgPool};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::{Client, Context, Handle, JobOptions, JobState, Worker};
 use winddown_postgres::PostgresStore;
@@ -190,4 +191,33 @@ async fn enqueues_at_once_share_commits() -> Result<()> {
         Ok(database.count("(SELECT DISTINCT xmin::text FROM winddown.jobs) AS commits").await? == 2)
     };
     until("all but the first to share a commit", round).await
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_meets_a_lock_is_saved_once_that_goes() -> Result<()> {
+    let database = Database::new().await?;
+    let client = Client::new(database.store().await?);
+    let id = client.enqueue(Work(0)).await?.id();
+    let locked = Arc::new(Notify::new());
+    let handler = |_: Work, ctx: Context, locked: Arc<Notify>| async move {
+        locked.notified().await;
+        ctx.save_checkpoint(&7).await?;
+        Err::<(), _>(anyhow::Error::from(ctx.cancelled().await))
+    };
+    let worker = Worker::builder(client.clone()).handle_with(&locked, handler);
+    let worker = worker.stop_policy(patient()).build()?.start().await?;
+    let some = async |from: &str| anyhow::Ok(database.count(from).await? > 0);
+    until("the claim", async || some("winddown.jobs WHERE state = 'running'").await).await?;
+
+    let mut other = database.begin().await?;
+    other.execute("SELECT FROM winddown.jobs FOR UPDATE").await?;
+    locked.notify_one();
+    until("a refusal", async || some("winddown.exchanges WHERE locked <> '{}'").await).await?;
+    other.execute("ROLLBACK").await?;
+    until("the save", async || some("winddown.jobs WHERE checkpoint IS NOT NULL").await).await?;
+
+    assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);
+    let job = client.job(id).await?.unwrap();
+    assert_eq!((job.state(), job.attempts(), job.interruptions()), (JobState::Ready, 0, 1));
+    Ok(())
 }

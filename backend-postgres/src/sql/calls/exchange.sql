@@ -8,5 +8,6 @@ SELECT * FROM {schema}.exchange(
     starts => ARRAY(
         SELECT (unnest($22::smallint[]), unnest($23::bigint[]), unnest($24::uuid[]))::{schema}.place
     ),
-    kinds => $25, take_suspect => $26, worker_id => $27, exchange_number => $28
+    kinds => $25, take_suspect => $26, worker_id => $27, exchange_number => $28,
+    exchanged => $29, settled => $30
 )

@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.heartbeat($1, $2)
+SELECT * FROM {schema}.heartbeat($1, $2, $3, $4, $5)

@@ -1,13 +1,15 @@
 -- Locks those of these jobs that an action may apply to, with all else that it needs.
 --
 -- Workers may need some of them. So it lets go of all when one is locked, and tries again, for
--- about five seconds. That also breaks a deadlock before the server would abort one side of it.
+-- three seconds, which is less than a client waits. That also breaks a deadlock before the server
+-- would abort one side of it.
 CREATE FUNCTION {schema}.lock_for_action(ids uuid[], action text) RETURNS uuid[]
 LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
 DECLARE
+    deadline bigint := now_ms() + 3000;
     targets uuid[];
 BEGIN
-    FOR try IN 1..50 LOOP
+    LOOP
         targets := ARRAY(
             SELECT id FROM jobs WHERE id = ANY (ids) AND CASE action
                 WHEN 'cancel' THEN finished_at IS NULL
@@ -34,6 +36,7 @@ BEGIN
                 SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE
             );
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            EXIT WHEN now_ms() >= deadline;
             PERFORM pg_sleep(0.05);
         END;
     END LOOP;

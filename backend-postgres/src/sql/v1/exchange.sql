@@ -161,7 +161,7 @@ CREATE FUNCTION {schema}.exchange(
     worker_id uuid, exchange_number bigint,
     checkpoints {schema}.checkpoint[], settlements {schema}.settlement[],
     queues text[], limits bigint[], aheads bigint[], starts {schema}.place[],
-    kinds text[], take_suspect boolean
+    kinds text[], take_suspect boolean, exchanged bigint, settled bigint
 ) RETURNS TABLE (
     id uuid, claimed_at bigint, kind text, options text, history text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
@@ -173,11 +173,15 @@ DECLARE
     previous exchanges;
     applied record;
     has_settings boolean := EXISTS (SELECT FROM queue_settings WHERE name = ANY (queues));
+    heeded text[] := '{}';
     rated text[] := '{}';
     present bigint;
     places tid[] := '{}';
 BEGIN
     SELECT * INTO previous FROM exchanges WHERE worker = worker_id FOR UPDATE;
+    IF previous.number < exchanged OR settled > 0 THEN
+        PERFORM end_if_behind(worker_id, exchanged, settled, true);
+    END IF;
     -- A statement of its own, so that it sees whatever the lock waited for.
     live := EXISTS (SELECT FROM workers WHERE id = worker_id AND NOT gone);
     stale := '{}';
@@ -221,7 +225,7 @@ BEGIN
         WHERE worker = worker_id;
 
         IF live AND has_settings THEN
-            SELECT * INTO limits, aheads, rated, next_due
+            SELECT * INTO limits, aheads, heeded, rated, next_due
             FROM apply_limits(queues, limits, aheads, next_due);
         END IF;
         present := now_ms();
@@ -229,6 +233,14 @@ BEGIN
             places := lock_wanted(
                 queues, limits, aheads, starts, woken, kinds, take_suspect, present
             );
+        END IF;
+        -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
+        IF places <> '{}' THEN
+            PERFORM FROM queue_settings WHERE name = ANY (queues) AND name <> ALL (heeded);
+            IF FOUND THEN
+                places := '{}';
+                next_due := 0;
+            END IF;
         END IF;
         IF rated <> '{}' THEN
             PERFORM record_claims(rated, places, present);

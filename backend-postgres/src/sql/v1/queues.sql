@@ -33,10 +33,11 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
 END $$;
 
 -- Cuts each limit to what its queue's settings allow, with none ahead, and keeps others from
--- claiming there until the commit. rated has the queues whose claims must be recorded.
+-- claiming there until the commit. heeded has the queues whose settings it found, and rated those
+-- whose claims must be recorded.
 CREATE FUNCTION {schema}.apply_limits(
-    queues text[], INOUT limits bigint[], INOUT aheads bigint[], OUT rated text[],
-    INOUT pause bigint
+    queues text[], INOUT limits bigint[], INOUT aheads bigint[], OUT heeded text[],
+    OUT rated text[], INOUT pause bigint
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     settings queue_settings;
@@ -44,6 +45,7 @@ DECLARE
     room bigint;
     lapsed bigint;
 BEGIN
+    heeded := '{}';
     rated := '{}';
     PERFORM await_queues(queues);
     present := now_ms();
@@ -53,12 +55,14 @@ BEGIN
         IF NOT FOUND THEN
             SELECT * INTO settings FROM queue_settings WHERE name = queues[want];
             CONTINUE WHEN NOT FOUND;
+            heeded := heeded || queues[want];
             limits[want] := 0;
             aheads[want] := 0;
             pause := least(pause, CASE WHEN NOT settings.paused THEN pause_when_locked() END);
             CONTINUE;
         END IF;
 
+        heeded := heeded || queues[want];
         room := limits[want];
         aheads[want] := 0;
         IF settings.concurrency IS NOT NULL THEN

@@ -178,18 +178,44 @@ BEGIN
     END LOOP;
 END $$;
 
+-- exchanged and settled are the last numbers that the worker was told were in exchanges and
+-- settlings. If a row is behind, a failover or a crash has lost commits, and a job whose result was
+-- among them would stay held for good. So the worker must leave, through no fault of its jobs.
+--
+-- Returns whether a row is behind. Unless patient, it leaves the marking to the fence's holder.
+CREATE FUNCTION {schema}.end_if_behind(
+    worker_id uuid, exchanged bigint, settled bigint, patient boolean
+) RETURNS boolean LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM exchanges WHERE worker = worker_id AND number < exchanged)
+        AND NOT EXISTS (SELECT FROM settlings WHERE worker = worker_id AND number < settled)
+    THEN
+        RETURN false;
+    END IF;
+    IF patient THEN
+        PERFORM FROM exchanges WHERE worker = worker_id FOR UPDATE;
+    ELSE
+        PERFORM FROM exchanges WHERE worker = worker_id FOR UPDATE SKIP LOCKED;
+    END IF;
+    IF FOUND THEN
+        UPDATE workers SET stopping = true, gone = true WHERE id = worker_id;
+    END IF;
+    RETURN true;
+END $$;
+
 -- Applies the settlements of a large exchange, while another session makes its claim. They need no
 -- fence but their tokens, and are numbered only so that a retry gets the first answer.
 CREATE FUNCTION {schema}.settle_apart(
     worker_id uuid, exchange_number bigint, alike {schema}.settlement[], sizes integer[],
-    members uuid[],
-    OUT stale uuid[], OUT locked uuid[], OUT woken text[], OUT releases_left boolean
+    members uuid[], exchanged bigint, settled bigint,
+    OUT stale uuid[], OUT locked uuid[], OUT woken text[], OUT releases_left boolean,
+    OUT recorded bigint
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     previous settlings;
 BEGIN
-    INSERT INTO settlings (worker) SELECT id FROM workers WHERE id = worker_id FOR KEY SHARE
-    ON CONFLICT DO NOTHING;
+    -- First, because whoever deletes the worker holds its fence while waiting for the row below.
+    PERFORM end_if_behind(worker_id, exchanged, settled, true);
     SELECT * INTO previous FROM settlings WHERE worker = worker_id FOR UPDATE;
     IF exchange_number > previous.number
         AND exchange_number >= (SELECT number FROM exchanges WHERE worker = worker_id)
@@ -199,7 +225,9 @@ BEGIN
         UPDATE settlings SET number = exchange_number, stale = previous.stale,
             locked = previous.locked, woken = previous.woken
         WHERE worker = worker_id;
+        previous.number := exchange_number;
     END IF;
+    recorded := coalesce(previous.number, 0);
     stale := coalesce(previous.stale, members);
     locked := coalesce(previous.locked, '{}');
     woken := coalesce(previous.woken, '{}');

@@ -10,7 +10,7 @@ RETURN (
     FROM (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) AS clock (micros)
 );
 
--- One row. A release may use the store if its own format is from oldest_usable to version.
+-- One row. A release may use the store if its own format is at least oldest_usable.
 CREATE TABLE {schema}.store_format (
     version integer PRIMARY KEY,
     oldest_usable integer NOT NULL
@@ -171,7 +171,7 @@ CREATE TABLE {schema}.schedules (
 ) WITH (vacuum_truncate = off);
 CREATE INDEX schedules_due ON {schema}.schedules (next_at);
 
--- A worker's record is two rows, so that its heartbeats and its exchanges never lock the same one.
+-- A worker's record is three rows, so that its heartbeats and its exchanges never lock the same one.
 CREATE TABLE {schema}.workers (
     id uuid PRIMARY KEY,
     name text NOT NULL,
@@ -198,21 +198,11 @@ CREATE TABLE {schema}.exchanges (
 
 -- The last of the worker's exchanges whose settlements came apart from its claim. See settle_apart.
 CREATE TABLE {schema}.settlings (
-    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
-    number bigint NOT NULL DEFAULT 0,
-    stale uuid[] NOT NULL DEFAULT '{}',
-    locked uuid[] NOT NULL DEFAULT '{}',
-    woken text[] NOT NULL DEFAULT '{}'
+    LIKE {schema}.exchanges INCLUDING ALL,
+    FOREIGN KEY (worker) REFERENCES {schema}.workers ON DELETE CASCADE
 ) WITH (vacuum_truncate = off);
 
 -- Apart from the worker's record, so that a request can hold up no heartbeat.
 CREATE TABLE {schema}.stop_requests (
     worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE
 ) WITH (vacuum_truncate = off);
-
--- A queue's statistics are nearly always wrong, so the functions leave the planner no choice:
---
--- 1. Their settings rule out sequential and bitmap scans, and hash and merge joins.
--- 2. Each statement on jobs can use one index only. A condition that would let it use another is
---    hidden in coalesce().
--- 3. Rows are locked first, and then changed by their places (ctid), which the lock keeps still.

@@ -67,18 +67,35 @@ BEGIN
     SELECT * INTO stale, locked, woken FROM apply_settlements(settlements, full_budget());
 END $$;
 
+-- The worker's jobs that are to be cancelled. A lock on the table must not cost it its lease.
+CREATE FUNCTION {schema}.to_cancel(worker_id uuid) RETURNS uuid[]
+LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+BEGIN
+    RETURN ARRAY(SELECT id FROM jobs WHERE cancelling = worker_id LIMIT 1000);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN '{}';
+END $$;
+
+-- Renews nothing if the worker's format is below needed_format.
 CREATE FUNCTION {schema}.heartbeat(
-    worker_id uuid, new_phase smallint,
+    worker_id uuid, new_phase smallint, worker_format bigint, exchanged bigint, settled bigint,
     OUT live boolean, OUT present bigint, OUT cancelled uuid[], OUT stop boolean,
-    OUT next_tick bigint
+    OUT next_tick bigint, OUT needed_format integer
 ) LANGUAGE plpgsql {settings} AS $$
 BEGIN
     present := now_ms();
-    UPDATE workers SET expires_at = greatest(expires_at, present + lease),
-        phase = greatest(phase, new_phase), stopping = stopping OR new_phase > 0
-    WHERE id = worker_id AND NOT gone;
-    live := FOUND;
-    cancelled := ARRAY(SELECT id FROM jobs WHERE cancelling = worker_id AND live LIMIT 1000);
+    needed_format := (SELECT oldest_usable FROM store_format);
+    IF worker_format < needed_format THEN
+        live := false;
+    ELSIF end_if_behind(worker_id, exchanged, settled, false) THEN
+        live := false;
+    ELSE
+        UPDATE workers SET expires_at = greatest(expires_at, present + lease),
+            phase = greatest(phase, new_phase), stopping = stopping OR new_phase > 0
+        WHERE id = worker_id AND NOT gone;
+        live := FOUND;
+    END IF;
+    cancelled := CASE WHEN live THEN to_cancel(worker_id) ELSE '{}' END;
     stop := live AND EXISTS (SELECT FROM stop_requests WHERE worker = worker_id);
     next_tick := (SELECT next_at FROM schedules ORDER BY next_at LIMIT 1);
 END $$;

@@ -1,0 +1,130 @@
+//! A worker's exchanges.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use sqlx::postgres::PgRow;
+use winddown_core::Result;
+use winddown_core::store::{Exchange, Next, Reply, Settlement, Token};
+
+use crate::decode::{self, get};
+use crate::encode;
+use crate::resume::Resume;
+use crate::sql::Query;
+use crate::uuid::Uuid;
+use crate::worker::Worker;
+
+/// An exchange that finishes this many jobs, and settles no others, does so in a call of its own.
+const LARGE: usize = 200;
+/// After a fault, a worker makes do with one session for this long. The server may have no second.
+const UNPAIRED: Duration = Duration::from_secs(60);
+
+/// What a worker remembers of its exchanges.
+pub(crate) struct Exchanges {
+    resume: Mutex<Resume>,
+    /// When a large exchange may next use two sessions at once.
+    paired_from: Mutex<Instant>,
+    /// The last exchange known to have moved a job.
+    exchanged: AtomicI64,
+    /// The last whose settlements are known to have been applied apart.
+    settled: AtomicI64,
+}
+
+impl Exchanges {
+    pub(crate) fn new() -> Self {
+        Self {
+            resume: Mutex::default(),
+            paired_from: Mutex::new(Instant::now()),
+            exchanged: AtomicI64::new(0),
+            settled: AtomicI64::new(0),
+        }
+    }
+
+    /// Adds the two numbers by which the server can tell that it has lost commits. They are read
+    /// before the call is sent, so its snapshots are sure to have whatever they stand for.
+    pub(crate) fn bind_acknowledged(&self, query: Query) -> Query {
+        query
+            .bind(self.exchanged.load(Ordering::Relaxed))
+            .bind(self.settled.load(Ordering::Relaxed))
+    }
+}
+
+impl Worker {
+    /// Makes an exchange, in one call or, if it is large, in two.
+    pub(crate) async fn make_exchange(&self, exchange: &Exchange) -> Result<Reply> {
+        // Only the settlements decide this, so that a retry goes the same way.
+        let all = &exchange.settlements;
+        if all.len() < LARGE || !all.iter().all(|one| matches!(one.next, Next::Finish { .. })) {
+            return self.exchange_with(exchange, all).await;
+        }
+        let (settle, claim) = (self.settle_apart(exchange), self.exchange_with(exchange, &[]));
+        // A worker that claims ahead has a backlog, and need not wait for what these ends release.
+        let (now, ahead) = (Instant::now(), exchange.wants.iter().any(|want| want.ahead > 0));
+        let (summary, mut reply) = if ahead && *lock(&self.exchanges.paired_from) <= now {
+            *lock(&self.exchanges.paired_from) = now + UNPAIRED;
+            let both = tokio::try_join!(settle, claim)?;
+            *lock(&self.exchanges.paired_from) = now;
+            both
+        } else {
+            (settle.await?, claim.await?)
+        };
+        let summary = decode::last(&summary)?;
+        let (refusals, woken) = (decode::refusals(summary)?, decode::woken(summary)?);
+        reply.refusals.stale.extend(refusals.stale);
+        reply.refusals.locked.extend(refusals.locked);
+        woken.iter().for_each(|queue| lock(&self.exchanges.resume).forget(queue));
+        if !woken.is_empty() || get(summary, "releases_left")? {
+            reply.next_due = Some(Duration::ZERO);
+        }
+        Ok(reply)
+    }
+
+    /// Makes the exchange in one commit, with these in place of its settlements.
+    async fn exchange_with(
+        &self,
+        exchange: &Exchange,
+        settlements: &[Settlement],
+    ) -> Result<Reply> {
+        let (wants, began) = (&exchange.wants, Instant::now());
+        let starts: Vec<_> = wants
+            .iter()
+            .map(|want| lock(&self.exchanges.resume).start(&want.queue, began))
+            .collect();
+        let query = encode::settlements(self.shared.statements.exchange.query(), settlements);
+        let query = encode::checkpoints(query, &exchange.checkpoints);
+        let query = encode::wants(query, wants, &starts)
+            .bind(&self.info.kinds)
+            .bind(exchange.take_suspect)
+            .bind(Uuid::from(self.info.id))
+            .bind(exchange.number);
+        let rows = self.work.run(self.exchanges.bind_acknowledged(query)).await?;
+        self.wake(decode::last(&rows)?)?;
+        let (reply, places) =
+            decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })?;
+        // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
+        if exchange.checkpoints.len() + settlements.len() + reply.claimed.len() > 0 {
+            self.exchanges.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
+        }
+        lock(&self.exchanges.resume).note(wants, reply.claimed.iter().zip(places), began);
+        Ok(reply)
+    }
+
+    async fn settle_apart(&self, exchange: &Exchange) -> Result<Vec<PgRow>> {
+        let (query, runs) =
+            (self.shared.statements.settle_apart.query(), encode::alike(&exchange.settlements));
+        let query = encode::settlements(query, runs.iter().map(|run| &run[0]))
+            .bind(Uuid::from(self.info.id))
+            .bind(exchange.number);
+        let query = self.exchanges.bind_acknowledged(encode::members(query, &runs));
+        let rows = self.work.run(query).await?;
+        let summary = decode::last(&rows)?;
+        self.exchanges.settled.fetch_max(get(summary, "recorded")?, Ordering::Relaxed);
+        self.wake(summary)?;
+        Ok(rows)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
