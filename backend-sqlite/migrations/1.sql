@@ -2,13 +2,14 @@
 
 CREATE TABLE winddown_meta (
     -- The last migration applied, and the oldest format whose releases may still use the file.
-    format        INTEGER NOT NULL,
-    oldest_format INTEGER NOT NULL,
+    -- Every write and heartbeat reads the second, so raising it shuts out running processes too.
+    version       INTEGER NOT NULL,
+    oldest_usable INTEGER NOT NULL,
     -- Rises when workers should look for jobs and the highest `seq` would not tell them so.
     wakes         INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
-INSERT INTO winddown_meta (format, oldest_format) VALUES (1, 1);
+INSERT INTO winddown_meta (version, oldest_usable) VALUES (1, 1);
 
 -- A worker's lease is not here but in its lock file, so that renewing it needs no write lock.
 CREATE TABLE winddown_workers (

@@ -10,7 +10,7 @@ use winddown_core::{JobId, JobState, Result, WorkerId};
 use crate::database::{Statements, now};
 use crate::lease::Leases;
 use crate::transition::Transition;
-use crate::{SqliteStore, list, queues, schedules, worker};
+use crate::{SqliteStore, list, queues, records, schedules};
 
 #[async_trait]
 impl AdminStore for SqliteStore {
@@ -52,7 +52,7 @@ impl AdminStore for SqliteStore {
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {
         let leases = Leases::beside(&self.settings.path.to_string_lossy());
-        self.reader.call(move |connection| worker::list(connection, &leases)).await
+        self.reader.call(move |connection| records::list(connection, &leases)).await
     }
 
     async fn request_stop(&self, worker: WorkerId) -> Result<bool> {

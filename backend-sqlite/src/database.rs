@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{
-    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, Transaction,
-    TransactionBehavior,
+    Connection, ErrorCode, OptionalExtension, Params, Row, Transaction, TransactionBehavior,
 };
 use tokio::sync::{mpsc, oneshot};
 use winddown_core::store::UnixMs;
 use winddown_core::{Error, Result};
 
-use crate::{SqliteBuilder, Synchronous};
+use crate::{SqliteBuilder, migrate, open};
 
 /// How long a call waits for another connection's lock. It counts from when the call was made, so
 /// that calls in line behind one lock do not add up their waits and miss their callers' deadlines.
@@ -125,14 +124,14 @@ impl Database {
         let (opened, is_open) = oneshot::channel();
         let database = Self { calls, path: Arc::new(settings.path.clone()) };
         let settings = settings.clone();
-        spawn(move || match open(&settings) {
+        spawn(move || match open::connection(&settings) {
             Ok(mut connection) => {
                 drop(opened.send(Ok(())));
                 while let Some(call) = queue.blocking_recv() {
                     call(&mut connection);
                 }
             }
-            Err(error) => drop(opened.send(Err(error.into()))),
+            Err(error) => drop(opened.send(Err(error))),
         })?;
         database.answer(is_open).await?;
         Ok(database)
@@ -167,27 +166,12 @@ pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
     spawned.map(drop).map_err(|error| Error::os("start a thread for SQLite", error))
 }
 
-pub(crate) fn open(settings: &SqliteBuilder) -> rusqlite::Result<Connection> {
-    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
-    #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
-    let mut connection = Connection::open_with_flags(&settings.path, flags)?;
-    // SQLite's own handler backs off to 100 ms, and so loses to every busier process.
-    connection.busy_handler(Some(|tries| {
-        std::thread::sleep(Duration::from_millis(1));
-        // One that was long in line still gets a fair chance.
-        tries < 50 || Instant::now() < GIVE_UP_AT.get()
-    }))?;
-    connection.set_prepared_statement_cache_capacity(128);
-    let synchronous = match settings.synchronous {
-        Synchronous::Full => "FULL",
-        Synchronous::Normal => "NORMAL",
-    };
-    connection.pragma_update(None, "synchronous", synchronous)?;
-    // Only a new file heeds this. Rows grow as their jobs run, and larger pages split less often.
-    connection.pragma_update(None, "page_size", 8192)?;
-    // Otherwise the log never shrinks after a long reader has made it grow.
-    connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
-    Ok(connection)
+/// A connection's busy handler. SQLite's own backs off to 100 ms, and so loses to every busier
+/// process.
+pub(crate) fn wait_for_lock(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    // One that was long in line still gets a fair chance.
+    tries < 50 || Instant::now() < GIVE_UP_AT.get()
 }
 
 /// Runs `body` in a transaction, with the time at which it got the write lock. The lock is taken
@@ -197,6 +181,8 @@ pub(crate) fn write<T>(
     body: impl FnOnce(&Connection, UnixMs) -> Outcome<T>,
 ) -> Outcome<T> {
     let transaction = begin(connection)?;
+    // Under the lock, so that no migration can come between this and the write.
+    migrate::require_usable(&transaction)?;
     let value = body(&transaction, now())?;
     transaction.commit()?;
     Ok(value)
@@ -204,7 +190,7 @@ pub(crate) fn write<T>(
 
 /// Takes the write lock. Each commit by another connection shows that the lock is not stuck, and
 /// starts the wait afresh.
-fn begin(connection: &Connection) -> Outcome<Transaction<'_>> {
+pub(crate) fn begin(connection: &Connection) -> Outcome<Transaction<'_>> {
     let began = Instant::now();
     // Makes the busy handler give up soon, so that commits can be looked for in between.
     let mut give_up_at = GIVE_UP_AT.replace(began);

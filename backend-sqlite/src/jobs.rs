@@ -1,8 +1,10 @@
 //! Reading, counting and pruning jobs.
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, params};
-use winddown_core::JobId;
 use winddown_core::store::{Count, StoredJob, UnixMs};
+use winddown_core::{JobId, JobState};
 
 use crate::database::{Outcome, Statements, integer, now, write};
 use crate::{rows, watch};
@@ -14,12 +16,24 @@ pub(crate) fn read(connection: &Connection, id: JobId, now: UnixMs) -> Outcome<O
 }
 
 pub(crate) fn count(connection: &Connection) -> Outcome<Vec<Count>> {
-    let mut count = connection.prepare_cached(include_str!("sql/count_jobs.sql"))?;
-    let counts = count.query_and_then([now()], |row| {
-        let (state, jobs) = (rows::text(row, 1)?.parse()?, row.get::<_, i64>(2)?.unsigned_abs());
-        Ok(Count::builder().queue(rows::text(row, 0)?).state(state).jobs(jobs).build())
-    })?;
-    counts.collect()
+    let mut read = connection.prepare_cached(include_str!("sql/count_jobs.sql"))?;
+    let mut jobs = read.query([now()])?;
+    let mut queues: BTreeMap<String, BTreeMap<JobState, u64>> = BTreeMap::new();
+    while let Some(row) = jobs.next()? {
+        let (queue, state) = (rows::borrowed_text(row, 0)?, rows::state(row, 1)?);
+        // `entry` would copy the name for every job.
+        match queues.get_mut(&*queue) {
+            Some(states) => *states.entry(state).or_default() += 1,
+            None => drop(queues.insert(queue.into_owned(), [(state, 1)].into())),
+        }
+    }
+    let counts = queues.iter().flat_map(|(queue, states)| {
+        let count = move |(&state, &jobs)| {
+            Count::builder().queue(queue.clone()).state(state).jobs(jobs).build()
+        };
+        states.iter().map(count)
+    });
+    Ok(counts.collect())
 }
 
 pub(crate) fn prune(connection: &mut Connection, limit: i64) -> Outcome<usize> {

@@ -9,7 +9,9 @@ mod jobs;
 mod lease;
 mod list;
 mod migrate;
+mod open;
 mod queues;
+mod records;
 mod rows;
 mod schedules;
 mod settings;
@@ -22,8 +24,11 @@ mod worker;
 
 /// The driver that this crate was built with. Open your own connections with this one: two copies
 /// of SQLite in one process break each other's file locks.
+///
+/// Its version is whichever Cargo picks from 0.39 to 0.44, and a later winddown may allow newer
+/// ones. If you use it, name the version that you write for in your own `Cargo.toml`.
 pub use rusqlite;
 
-pub use crate::migrate::migrations;
+pub use crate::migrate::{Migration, migrations};
 pub use crate::settings::{SqliteBuilder, Synchronous};
 pub use crate::store::SqliteStore;

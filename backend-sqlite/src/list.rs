@@ -1,7 +1,7 @@
 //! Listing jobs. A page looks at a bounded number of candidates, from the narrowest index at hand.
 
 use rusqlite::Connection;
-use winddown_core::store::{Page, Query, StoredJob};
+use winddown_core::store::{Page, Query};
 use winddown_core::{JobId, JobState};
 
 use crate::database::{Outcome, Statements, integer, now};
@@ -32,7 +32,7 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
         if (query.states.is_empty() || query.states.iter().any(|wanted| wanted.as_str() == state))
             && let Some(job) = jobs::read(&snapshot, id, now)?
         {
-            bytes += size(&job);
+            bytes += job.text_bytes();
             found.push(job);
         }
     }
@@ -85,9 +85,4 @@ fn in_states(
         ids.extend(all.into_iter().filter(|(id,)| id.as_slice() < before));
     }
     Ok(Some(ids))
-}
-
-fn size(job: &StoredJob) -> usize {
-    let texts = [&job.options, &job.checkpoint, &job.output, &job.history];
-    job.args.len() + texts.into_iter().flatten().map(String::len).sum::<usize>()
 }

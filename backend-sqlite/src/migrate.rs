@@ -1,38 +1,65 @@
-use std::time::{Duration, Instant};
+//! The stored format: bringing a file up to it, and keeping out of one that is too new.
 
 use rusqlite::{Connection, ffi};
 use winddown_core::Error;
 
-use crate::database::{Outcome, Statements, write};
+use crate::database::{Outcome, Statements, begin};
+use crate::open::patiently;
+
+#[cfg(test)]
+mod tests;
 
 /// Each records its own number in `winddown_meta`. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
+pub(crate) const SCRIPTS: &[&str] = &[include_str!("../migrations/1.sql")];
 
-const LOCK_WAIT: Duration = Duration::from_secs(10);
-
-/// The SQL that sets up a store, for another migration tool to run.
-///
-/// The first script makes format 1 from nothing, the second would make format 2 from that, and so
-/// on. Run each once, in order, in a transaction.
-pub fn migrations() -> &'static [&'static str] {
-    MIGRATIONS
+/// The SQL that makes one stored format from the one before. See [`migrations`].
+#[derive(Clone, Debug)]
+pub struct Migration {
+    format: usize,
+    sql: &'static str,
 }
 
-/// Puts the file in WAL mode and brings its tables up to date. Returns its full path.
-pub(crate) fn prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String> {
-    let began = Instant::now();
-    loop {
-        match try_prepare(connection, verify_only) {
-            // Switching to WAL fails on a lock at once, without calling the busy handler.
-            Err(fault) if fault.is_busy() && began.elapsed() < LOCK_WAIT => {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            result => return result,
-        }
+impl Migration {
+    /// The format that it makes. The first is 1, which is made from nothing.
+    pub fn format(&self) -> usize {
+        self.format
+    }
+
+    /// Its statements.
+    pub fn sql(&self) -> &str {
+        self.sql
+    }
+
+    /// Whether to run it inside a transaction. So far that is true of all.
+    pub fn in_transaction(&self) -> bool {
+        true
     }
 }
 
-fn try_prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String> {
+/// The SQL that sets up a store, for another migration tool to run.
+///
+/// A later release only adds to the list. Run each once, in order; then connect with
+/// [`verify_only`](crate::SqliteBuilder::verify_only).
+pub fn migrations() -> Vec<Migration> {
+    (1..).zip(SCRIPTS).map(|(format, &sql)| Migration { format, sql }).collect()
+}
+
+/// Puts the file in WAL mode and runs the `scripts` that it lacks. Returns its full path.
+pub(crate) fn prepare(
+    connection: &Connection,
+    scripts: &[&str],
+    verify_only: bool,
+) -> Outcome<String> {
+    // Switching to WAL fails on a lock at once, without calling the busy handler.
+    patiently(|| try_prepare(connection, scripts, verify_only))
+}
+
+/// Fails if a later format has shut this release out.
+pub(crate) fn require_usable(connection: &Connection) -> Outcome<()> {
+    usable_version(connection, SCRIPTS.len()).map(drop)
+}
+
+fn try_prepare(connection: &Connection, scripts: &[&str], verify_only: bool) -> Outcome<String> {
     let not_utf8 = || Error::Invalid("the database's path is not UTF-8; rename it".to_owned());
     let path = connection.path().ok_or_else(not_utf8)?.to_owned();
     // SQLite would take a file of one byte for an empty one. Only the length is looked at, because
@@ -43,9 +70,9 @@ fn try_prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String
         );
     }
     // Before anything is written, so that a file that is refused stays as it was.
-    let behind = pending(connection, &path)?.len();
+    let behind = pending(connection, scripts)?.len();
     if verify_only && behind > 0 {
-        return Err(Error::not_migrated(format!("{path:?}"), MIGRATIONS.len() - behind).into());
+        return Err(Error::not_migrated(format!("{path:?}"), scripts.len() - behind).into());
     }
     let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
     if mode != "wal" {
@@ -53,29 +80,31 @@ fn try_prepare(connection: &mut Connection, verify_only: bool) -> Outcome<String
         return Err(Error::Incompatible(message).into());
     }
     if behind > 0 {
-        write(connection, |connection, _| {
-            // Another process may have got the lock first.
-            let mut migrations = pending(connection, &path)?.iter();
-            Ok(migrations.try_for_each(|sql| connection.execute_batch(sql))?)
-        })?;
+        let transaction = begin(connection)?;
+        // Another process may have got the lock first.
+        for sql in pending(&transaction, scripts)? {
+            transaction.execute_batch(sql)?;
+        }
+        transaction.commit()?;
     }
     Ok(path)
 }
 
-fn pending(connection: &Connection, path: &str) -> Outcome<&'static [&'static str]> {
+fn pending<'a>(connection: &Connection, scripts: &'a [&'a str]) -> Outcome<&'a [&'a str]> {
     // `table_exists` would answer from a cached schema, and miss another process's migration.
     if !connection.any("SELECT 1 FROM sqlite_schema WHERE name = 'winddown_meta'", [])? {
-        return Ok(MIGRATIONS);
+        return Ok(scripts);
     }
-    let read = "SELECT format, oldest_format FROM winddown_meta";
-    let (format, oldest): (u16, u16) = connection.query_row(read, [], |row| row.try_into())?;
-    if usize::from(oldest) > MIGRATIONS.len() {
-        let known = MIGRATIONS.len();
-        return Err(Error::Incompatible(format!(
-            "{path:?} holds winddown's format {format}, and this release knows only up to {known}; \
-             upgrade winddown"
-        ))
-        .into());
+    Ok(scripts.get(usable_version(connection, scripts.len())?..).unwrap_or_default())
+}
+
+/// The file's format, if a release whose own is `known` may use it.
+fn usable_version(connection: &Connection, known: usize) -> Outcome<usize> {
+    let mut read = connection.prepare_cached("SELECT version, oldest_usable FROM winddown_meta")?;
+    let (version, oldest_usable): (u16, u16) = read.query_row([], |row| row.try_into())?;
+    if known < oldest_usable.into() {
+        let place = format!("{:?}", connection.path().unwrap_or_default());
+        return Err(Error::too_new(place, oldest_usable.into(), known).into());
     }
-    Ok(MIGRATIONS.get(format.into()..).unwrap_or_default())
+    Ok(version.into())
 }

@@ -1,7 +1,9 @@
 //! Rows as the store contract's types. Every query lists the tally's four columns first.
 
+use std::borrow::Cow;
+
 use rusqlite::{Result, Row};
-use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token};
+use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, read_state};
 use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
 
 use crate::database::Outcome;
@@ -19,14 +21,16 @@ pub(crate) fn unpack(ids: &[u8]) -> Vec<JobId> {
 }
 
 pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
-    let state = text(row, 9)?.parse()?;
+    let state = state(row, 9)?;
     let waiting_for = if row.get(20)? { WaitingFor::Key } else { WaitingFor::Parents };
     let cause_job = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
-    let cause = optional_text(row, 21)?.map(|cause| match cause_job {
-        Some(job) if cause == "replaced" => CancelCause::Replaced(job),
-        Some(job) => CancelCause::Parent(job),
-        None => CancelCause::Requested,
-    });
+    let cause = match (optional_text(row, 21)?.as_deref(), cause_job) {
+        (Some("requested"), _) => Some(CancelCause::Requested),
+        (Some("replaced"), Some(job)) => Some(CancelCause::Replaced(job)),
+        (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
+        // A later format may have more causes.
+        _ => None,
+    };
     Ok(StoredJob::builder()
         .id(id)
         .tally(tally(row)?)
@@ -94,6 +98,14 @@ fn tally(row: &Row<'_>) -> Result<Tally> {
         .crashes(row.get(2)?)
         .crash_streak(row.get(3)?)
         .build())
+}
+
+pub(crate) fn state(row: &Row<'_>, column: usize) -> Outcome<JobState> {
+    Ok(read_state(&borrowed_text(row, column)?)?)
+}
+
+pub(crate) fn borrowed_text<'a>(row: &'a Row<'_>, column: usize) -> Result<Cow<'a, str>> {
+    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes()?))
 }
 
 pub(crate) fn text(row: &Row<'_>, column: usize) -> Result<String> {

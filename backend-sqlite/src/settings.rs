@@ -17,7 +17,7 @@ pub enum Synchronous {
 }
 
 /// The settings of a [`SqliteStore`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct SqliteBuilder {
     pub(crate) path: PathBuf,
@@ -75,12 +75,19 @@ impl SqliteBuilder {
 
     /// Opens the file, creating it and migrating winddown's tables if need be.
     ///
-    /// A file that is not a database, or is of a newer format, is refused and left untouched.
+    /// A file that is not a database, or whose format is too new, is refused and left untouched.
+    /// Each step waits up to 10 s for the locks of other connections.
     /// Cancel safe: a migration is one transaction.
     pub async fn connect(self) -> Result<SqliteStore> {
         if ["", ":memory:"].iter().any(|name| self.path.as_os_str() == *name) {
             let message = "winddown needs a file for its SQLite database, not memory; \
                            in tests, use one in a temporary folder";
+            return Err(Error::Invalid(message.to_owned()));
+        }
+        // The bundled SQLite reads such a path as a URI, whatever flags it is opened with.
+        if self.path.as_os_str().as_encoded_bytes().starts_with(b"file:") {
+            let message = "winddown takes a path, not one of SQLite's file: URIs; \
+                           leave out file:, or put ./ before a name that begins so";
             return Err(Error::Invalid(message.to_owned()));
         }
         if self.verify_only && self.path.try_exists().is_ok_and(|exists| !exists) {
@@ -101,8 +108,9 @@ mod tests {
             ("sqlite:jobs.db?mode=rwc", "jobs.db", Synchronous::Full),
             ("sqlite:///a b/c%3F.db?synchronous=NORMAL", "/a b/c?.db", Synchronous::Normal),
         ] {
-            let expected = SqliteBuilder::new(path.into()).synchronous(synchronous);
-            assert_eq!(SqliteBuilder::from_url(url).unwrap(), expected);
+            let found = SqliteBuilder::from_url(url).unwrap();
+            assert_eq!((found.path, found.synchronous), (path.into(), synchronous));
+            assert!(!found.verify_only);
         }
         for url in ["jobs.db", "sqlite://jobs.db?synchronous=off", "sqlite://%ff"] {
             assert!(matches!(SqliteBuilder::from_url(url), Err(Error::Invalid(_))), "{url}");

@@ -48,7 +48,10 @@ impl SqliteStore {
     pub(crate) async fn open(mut settings: SqliteBuilder) -> Result<Self> {
         let (writer, verify_only) = (Database::open(&settings).await?, settings.verify_only);
         // Later connections must find the same file even if the working directory changes.
-        settings.path = writer.call(move |file| migrate::prepare(file, verify_only)).await?.into();
+        settings.path = writer
+            .call(move |file| migrate::prepare(file, migrate::SCRIPTS, verify_only))
+            .await?
+            .into();
         let reader = Database::open(&settings).await?;
         Ok(Self {
             settings,

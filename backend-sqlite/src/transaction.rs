@@ -7,11 +7,11 @@ use rusqlite::Connection;
 use winddown_core::store::{Collision, Transaction, Write};
 use winddown_core::{Error, Result};
 
-use crate::SqliteStore;
 use crate::database::{Outcome, Statements, now};
 use crate::transition::Transition;
+use crate::{SqliteStore, migrate};
 
-/// Outside a transaction, the write commits by itself.
+/// As for a `rusqlite::Transaction`. Fails with [`Error::Invalid`] if no transaction is open.
 impl Transaction<SqliteStore> for &Connection {
     type Reply<T: Send + 'static> = Result<T>;
 
@@ -25,6 +25,12 @@ impl Transaction<SqliteStore> for &Connection {
         if self.path().map(Path::new) != Some(path) {
             let message = format!("this transaction is not on the queue's file; open {path:?}");
             return Err(Error::Invalid(message));
+        }
+        // The write would commit by itself, apart from what it belongs with.
+        if self.is_autocommit() {
+            let message = "the connection is not in a transaction; begin one, with \
+                           TransactionBehavior::Immediate or BEGIN IMMEDIATE";
+            return Err(Error::Invalid(message.to_owned()));
         }
         all_or_none(self, &write).map(finish).map_err(|fault| fault.into_error(path))
     }
@@ -55,7 +61,8 @@ fn all_or_none(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>
 
 fn make(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>> {
     // Takes the write lock before anything is read, since only then does SQLite wait for it.
-    connection.run("UPDATE winddown_meta SET wakes = wakes WHERE false", [])?;
+    connection.run("UPDATE winddown_meta SET version = version WHERE false", [])?;
+    migrate::require_usable(connection)?;
     Transition::run(connection, now(), |transition| match write {
         Write::Enqueue(new) => transition.enqueue(new),
         Write::Settle(settlement) if transition.settle(settlement)? => Ok(Vec::new()),

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
 use winddown_core::Result;
 
-use crate::{SqliteBuilder, database};
+use crate::{SqliteBuilder, database, open};
 
 /// Each look costs about 0.1 ms, so they are further apart once nothing has changed for a while.
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
@@ -24,12 +24,12 @@ pub(crate) async fn start(settings: &SqliteBuilder) -> Result<Arc<Notify>> {
     let changed = Arc::new(Notify::new());
     let (started, has_started) = oneshot::channel();
     let (own_settings, weak) = (settings.clone(), Arc::downgrade(&changed));
-    database::spawn(move || match database::open(&own_settings) {
+    database::spawn(move || match open::connection(&own_settings) {
         Ok(connection) => watch(&connection, &weak, started),
         Err(error) => drop(started.send(error)),
     })?;
     match has_started.await {
-        Ok(error) => Err(database::Fault::from(error).into_error(&settings.path)),
+        Ok(error) => Err(error.into_error(&settings.path)),
         Err(_no_error) => Ok(changed),
     }
 }

@@ -1,22 +1,22 @@
-//! A worker's handle, and the life of its record.
+//! A worker's handle on the store.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, params};
 use tokio::sync::{Mutex, Notify, watch};
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, StoredWorker,
-    Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
+    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
+    WorkerInfo, WorkerStore, millis,
 };
-use winddown_core::{JobId, Result, WorkerId};
+use winddown_core::{JobId, Result};
 
 use crate::database::{Database, Outcome, Statements, integer, now, write};
 use crate::exchange::Exchanging;
 use crate::lease::{Lease, Leases};
+use crate::records::{collect, dead, mark_gone};
 use crate::rows::Id;
-use crate::{SqliteStore, jobs, rows, schedules, transition};
+use crate::{SqliteStore, jobs, migrate, schedules, transition};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
@@ -71,6 +71,8 @@ impl WorkerStore for SqliteWorker {
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let (id, lease) = (self.info.id, Arc::clone(&self.lease));
         let beat = move |connection: &mut Connection| {
+            // First, so that a worker that is shut out loses its lease, and its jobs come back.
+            migrate::require_usable(connection)?;
             let now = now();
             lease.renew(phase, now)?;
             let record = "SELECT stop_requested FROM winddown_workers WHERE id = ?1 AND NOT gone";
@@ -172,73 +174,4 @@ impl WorkerStore for SqliteWorker {
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
         self.write(move |connection, _| crate::throughput::add(connection, &ends, oldest)).await
     }
-}
-
-/// The live records, with what their lock files add.
-pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<StoredWorker>> {
-    let mut live = connection.prepare_cached(include_str!("sql/live_workers.sql"))?;
-    let workers = live.query_and_then([], |row| {
-        let names = |column| {
-            rows::text(row, column).map(|names| names.split('\n').map(String::from).collect())
-        };
-        let info = WorkerInfo::builder()
-            .id(WorkerId::from_bytes(row.get(0)?))
-            .name(rows::text(row, 1)?)
-            .lease(Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()))
-            .queues(names(3)?)
-            .kinds(names(4)?)
-            .details(rows::text(row, 5)?)
-            .build();
-        let (sign, joined_at) = (leases.read(info.id)?, row.get(6)?);
-        Ok(StoredWorker::builder()
-            .info(info)
-            .joined_at(joined_at)
-            .renewed_at(sign.renewed_at.max(joined_at))
-            .phase(sign.phase)
-            .stop_requested(row.get(7)?)
-            .jobs(row.get::<_, i64>(8)?.unsigned_abs())
-            .build())
-    })?;
-    workers.collect()
-}
-
-/// The live records whose workers are dead or out of lease, and whether each was stopping.
-fn dead(
-    connection: &Connection,
-    leases: &Leases,
-    expired_before: Option<UnixMs>,
-) -> Outcome<Vec<(WorkerId, bool)>> {
-    let mut live =
-        connection.prepare_cached("SELECT id, lease_ms FROM winddown_workers WHERE NOT gone")?;
-    let mut dead = Vec::new();
-    for record in live.query_map([], |row| row.try_into())? {
-        let (id, lease_ms): (Id, i64) = record?;
-        let sign = leases.read(WorkerId::from_bytes(id))?;
-        let lease_end = sign.renewed_at.saturating_add(lease_ms);
-        if !sign.alive || expired_before.is_some_and(|before| lease_end < before) {
-            dead.push((WorkerId::from_bytes(id), sign.phase > 0));
-        }
-    }
-    Ok(dead)
-}
-
-fn mark_gone(connection: &Connection, worker: WorkerId, stopping: bool) -> Outcome<()> {
-    let mark = "UPDATE winddown_workers SET gone = 1, stopping = ?2 WHERE id = ?1";
-    connection.prepare_cached(mark)?.execute(params![worker.as_bytes(), stopping])?;
-    Ok(())
-}
-
-/// Of one gone worker or of all: the jobs that they hold, and those deleted for holding none.
-fn collect(
-    connection: &Connection,
-    only: Option<WorkerId>,
-    limit: usize,
-) -> Outcome<(Vec<Orphan>, Vec<WorkerId>)> {
-    let (only, limit) = (only.as_ref().map(WorkerId::as_bytes), integer(limit));
-    let mut orphans = connection.prepare_cached(include_str!("sql/orphans.sql"))?;
-    let orphans =
-        orphans.query_map(params![only, limit], rows::orphan)?.collect::<Result<_, _>>()?;
-    let mut delete = connection.prepare_cached(include_str!("sql/delete_workers.sql"))?;
-    let deleted = delete.query_map([only], |row| row.get(0).map(WorkerId::from_bytes))?;
-    Ok((orphans, deleted.collect::<Result<_, _>>()?))
 }

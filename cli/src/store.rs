@@ -44,7 +44,9 @@ impl Store {
         };
         let url = Url::parse(&self.url).map_err(|_| unknown())?;
         let scripts = match url.scheme() {
-            "sqlite" => winddown::sqlite::migrations().iter().map(|&sql| sql.to_owned()).collect(),
+            "sqlite" => {
+                winddown::sqlite::migrations().iter().map(|step| step.sql().to_owned()).collect()
+            }
             "postgres" | "postgresql" => {
                 let schema = url.query_pairs().filter(|(name, _)| name == "schema").last();
                 winddown::postgres::migrations(schema.as_ref().map_or("winddown", |pair| &pair.1))?

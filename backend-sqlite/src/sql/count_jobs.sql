@@ -1,3 +1,2 @@
-SELECT queue, iif(state = 'scheduled' AND due_at <= ?1, 'ready', state), count(*)
-FROM winddown_jobs
-GROUP BY 1, 2
+-- A row for each job. GROUP BY would sort them all, in memory.
+SELECT queue, iif(state = 'scheduled' AND due_at <= ?1, 'ready', state) FROM winddown_jobs

@@ -1,7 +1,7 @@
 //! Letting a job in, when it is enqueued or retried: its unique key, its parents, and then its key.
 
 use rusqlite::params;
-use winddown_core::store::{Collision, Key, NewJob, UnixMs, millis};
+use winddown_core::store::{Collision, Key, NewJob, UnixMs, millis, read_state};
 use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
@@ -163,7 +163,7 @@ impl Transition<'_> {
     fn parent(&self, id: JobId) -> Outcome<Option<Parent>> {
         let read = "SELECT state, round FROM winddown_jobs WHERE id = ?1";
         let found: Option<(String, i64)> = self.connection.first(read, [id.as_bytes()])?;
-        found.map(|(state, round)| Ok(Parent { id, state: state.parse()?, round })).transpose()
+        found.map(|(state, round)| Ok(Parent { id, state: read_state(&state)?, round })).transpose()
     }
 
     fn holder(&self, key: &str) -> Outcome<Option<JobId>> {

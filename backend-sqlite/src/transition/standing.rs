@@ -34,7 +34,7 @@ impl Standing {
         Ok(Some(Self {
             id,
             seq: row.get(0)?,
-            state: rows::text(row, 1)?.parse()?,
+            state: rows::state(row, 1)?,
             due_at: row.get(2)?,
             token: worker.zip(row.get(4)?).map(|(worker, exchange)| Token { worker, exchange }),
             round: row.get(5)?,

@@ -7,35 +7,19 @@ use anyhow::{Context as _, Result};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use winddown_core::store::{
-    AdminStore, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey,
-    Want, WorkerInfo, WorkerStore, Write,
+    AdminStore, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey, Write,
 };
-use winddown_core::{JobId, JobState, WorkerId};
+use winddown_core::{JobId, JobState};
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
 
-use crate::support::{PATIENCE, Queue};
+use crate::support::{PATIENCE, Queue, claim, join, open};
 
 fn job(edit: impl FnOnce(&mut NewJob)) -> NewJob {
     let mut job =
         NewJob::builder().id(JobId::generate()).queue("default").kind("pay").args("1").build();
     edit(&mut job);
     job
-}
-
-async fn open(queue: &Queue) -> Result<Arc<SqliteStore>> {
-    Ok(Arc::new(SqliteStore::builder(&queue.path).connect().await?))
-}
-
-async fn join(store: &SqliteStore) -> Result<Box<dyn WorkerStore>> {
-    let info = WorkerInfo::builder().id(WorkerId::generate()).name("worker").lease(PATIENCE);
-    let info = info.queues(vec!["default".into()]).kinds(vec!["pay".into()]).build();
-    Ok(store.join(Arc::new(info)).await?)
-}
-
-fn claim(number: i64) -> Arc<Exchange> {
-    let wants = vec![Want::builder().queue("default").limit(10).build()];
-    Arc::new(Exchange::builder().number(number).wants(wants).build())
 }
 
 /// Enqueues a job with the one unique key, and returns the id that its caller is given.
@@ -83,6 +67,7 @@ async fn of_two_open_transactions_with_one_unique_key_the_first_to_commit_holds_
         for id in ids {
             assert_eq!(store.job(id).await?.is_some(), id == holder);
         }
+        first.execute_batch("BEGIN")?;
         assert_eq!(enqueue_unique(&store, &first, JobId::generate())?, holder);
     }
     Ok(())

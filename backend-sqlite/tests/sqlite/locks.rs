@@ -6,7 +6,7 @@ use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo};
 use winddown_core::{Error, RunEnd, WorkerId};
 use winddown_sqlite::SqliteStore;
 
-use crate::support::{Pay, Queue, next};
+use crate::support::{Pay, Queue, connect, connection, next};
 
 /// On one thread, so that the timer proves that no call blocks it.
 #[tokio::test]
@@ -56,5 +56,20 @@ async fn a_dead_workers_jobs_come_back_without_waiting_for_its_lease() -> Result
     drop(dead);
     next(&mut started).await?.1.send(()).unwrap();
     assert_eq!(queue.completed(id).await?.history()[0].end(), RunEnd::Crashed);
+    Ok(())
+}
+
+#[tokio::test]
+async fn connecting_waits_longer_than_a_call_for_a_file_that_is_locked_whole() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("app.db");
+    let neighbour = connection(&path)?;
+    neighbour.execute_batch("CREATE TABLE payments (amount); BEGIN EXCLUSIVE")?;
+    let unlock = async {
+        // A call gives up after 2 s.
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        drop(neighbour);
+    };
+    tokio::join!(connect(&path), unlock).0?.enqueue(Pay(1)).await?;
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod files;
+mod formats;
 mod locks;
 mod support;
 mod transactions;

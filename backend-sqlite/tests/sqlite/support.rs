@@ -1,12 +1,14 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
+use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo, WorkerStore};
 use winddown_core::{
-    Client, Context, Job, JobId, JobRecord, JobState, StopPolicy, Worker, WorkerBuilder,
+    Client, Context, Job, JobId, JobRecord, JobState, StopPolicy, Worker, WorkerBuilder, WorkerId,
 };
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
@@ -92,4 +94,19 @@ impl Queue {
 
 pub(crate) async fn next(started: &mut mpsc::UnboundedReceiver<Started>) -> Result<Started> {
     timeout(PATIENCE, started.recv()).await?.context("the worker has gone")
+}
+
+pub(crate) async fn open(queue: &Queue) -> Result<Arc<SqliteStore>> {
+    Ok(Arc::new(SqliteStore::builder(&queue.path).connect().await?))
+}
+
+pub(crate) async fn join(store: &SqliteStore) -> Result<Box<dyn WorkerStore>> {
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("worker").lease(PATIENCE);
+    let info = info.queues(vec!["default".into()]).kinds(vec!["pay".into()]).build();
+    Ok(store.join(Arc::new(info)).await?)
+}
+
+pub(crate) fn claim(number: i64) -> Arc<Exchange> {
+    let wants = vec![Want::builder().queue("default").limit(10).build()];
+    Arc::new(Exchange::builder().number(number).wants(wants).build())
 }

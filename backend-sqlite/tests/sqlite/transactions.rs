@@ -39,9 +39,28 @@ async fn jobs_exist_only_if_the_transaction_commits() -> Result<()> {
 #[tokio::test]
 async fn a_transaction_on_another_file_is_refused() -> Result<()> {
     let (queue, other) = (Queue::new().await?, Queue::new().await?);
-    let error = queue.client.enqueue(Pay(1)).tx(&other.connection()?).unwrap_err();
+    let error = queue.client.enqueue(Pay(1)).tx(&other.connection()?.transaction()?).unwrap_err();
     assert!(error.to_string().contains("not on the queue's file"), "{error}");
     assert_eq!(other.client.counts().await?.unfinished(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_that_is_not_in_a_transaction_is_refused() -> Result<()> {
+    let queue = Queue::new().await?;
+    let id = queue.client.enqueue(Pay(1)).await?.id();
+    let (worker, mut started) = queue.worker();
+    let _worker = worker.build()?.start().await?;
+    let (ctx, end) = next(&mut started).await?;
+
+    let connection = queue.connection()?;
+    let enqueued = queue.client.enqueue(Pay(2)).tx(&connection);
+    for error in [enqueued.unwrap_err(), ctx.complete_in(&connection, &99).unwrap_err()] {
+        assert!(matches!(&error, Error::Invalid(text) if text.contains("begin one")), "{error}");
+    }
+    end.send(()).unwrap();
+    assert_eq!(queue.completed(id).await?.output(), Some("1"));
+    assert_eq!(queue.client.counts().await?.unfinished(), 0);
     Ok(())
 }
 
