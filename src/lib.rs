@@ -59,14 +59,6 @@ fn feature_for(url: &str) -> Result<&'static str> {
     }
 }
 
-#[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../docs/postgres.md")]
-struct PostgresManual;
-
-#[cfg(all(doctest, feature = "redis"))]
-#[doc = include_str!("../docs/redis.md")]
-struct RedisManual;
-
 /// Compiles the manual's code.
 #[cfg(all(doctest, unix, feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod manual {
@@ -76,7 +68,10 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(guide, stopping, features, limits, operations, sqlite, postgres, redis, testing);
+    pages!(guide, stopping, features, limits, operations, deployment, testing);
+    pages!(sqlite, postgres, redis);
+    #[doc = include_str!("../docs/writing-a-backend.md")]
+    mod writing_a_backend {}
     #[cfg(feature = "axum")]
     pages!(web);
 }

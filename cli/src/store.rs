@@ -43,23 +43,20 @@ impl Store {
             Code::Usage.because(message)
         };
         let url = Url::parse(&self.url).map_err(|_| unknown())?;
-        let scripts = match url.scheme() {
+        let script = |format, sql: &str| format!("-- format {format}\n{sql}");
+        match url.scheme() {
             "sqlite" => {
-                winddown::sqlite::migrations().iter().map(|step| step.sql().to_owned()).collect()
+                let steps = winddown::sqlite::migrations();
+                Ok(steps.iter().map(|step| script(step.format(), step.sql())).collect())
             }
             "postgres" | "postgresql" => {
                 let schema = url.query_pairs().filter(|(name, _)| name == "schema").last();
-                winddown::postgres::migrations(schema.as_ref().map_or("winddown", |pair| &pair.1))?
-                    .iter()
-                    .map(|step| step.sql().to_owned())
-                    .collect::<Vec<_>>()
+                let steps = winddown::postgres::migrations(
+                    schema.as_ref().map_or("winddown", |pair| &pair.1),
+                )?;
+                Ok(steps.iter().map(|step| script(step.format(), step.sql())).collect())
             }
-            _ => return Err(unknown()),
-        };
-        Ok(scripts
-            .iter()
-            .zip(1..)
-            .map(|(sql, format)| format!("-- format {format}\n{sql}"))
-            .collect())
+            _ => Err(unknown()),
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod connect;
 #[cfg(all(unix, feature = "sqlite"))]
 mod examples;
+#[cfg(all(unix, feature = "postgres", feature = "redis", feature = "sqlite"))]
+mod formats;
 #[cfg(all(unix, feature = "axum", feature = "sqlite"))]
 mod http;
 #[cfg(all(unix, feature = "sqlite"))]

@@ -21,7 +21,7 @@ use crate::support::{
 
 const CANCEL: Action = Action::Cancel { keep: PATIENCE };
 const NEXT_FORMAT: &str = "HSET {winddown}:format version 2";
-/// Format 1's ten links with none set, and an eleventh, as MessagePack.
+/// Format 1's ten links with none set, and an eleventh, as `cmsgpack` packs them.
 const NO_LINKS: &[u8] = &[0xc0; 10];
 const LATER_LINK: &[u8] = b"\xa5later";
 

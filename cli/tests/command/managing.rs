@@ -178,6 +178,7 @@ fn the_printed_sql_makes_a_store_in_a_database_that_reading_left_alone() {
     queue.ok("stats");
 
     let sql = queue.ok(&format!("migrate --print --url {}&schema=jobs", Queue::postgres().url));
-    assert!(sql.ends_with(winddown::postgres::migrations("jobs").unwrap().concat().trim_end()));
+    let steps = winddown::postgres::migrations("jobs").unwrap();
+    assert!(sql.ends_with(steps[steps.len() - 1].sql().trim_end()));
     Queue::redis().run("migrate --print").fails(2, "only SQLite and PostgreSQL");
 }

@@ -123,7 +123,7 @@ impl Client {
     }
 
     /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
-    /// answers gets two minutes more than [the timeout](Self::with_timeout). Cancel safe.
+    /// answers gets two tries, each a minute longer than usual. Cancel safe.
     pub async fn counts(&self) -> Result<Counts> {
         self.now().await?;
         self.long_call(Duration::from_secs(120), || self.store.counts()).await.map(Counts)

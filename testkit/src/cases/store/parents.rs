@@ -133,7 +133,6 @@ async fn an_unknown_parent_refuses_the_whole_enqueue(fixture: &Fixture) -> Resul
         job().after_any_end_of(&[known, unknown]),
     ];
     let error = store.enqueue(batch.into()).await.err().context("the enqueue was accepted")?;
-    assert!(matches!(error, Error::Invalid(_)), "{error:?}");
     assert!(matches!(error, Error::UnknownParent { parent, .. } if parent == unknown), "{error}");
     assert_eq!(store.counts().await?, [count(QUEUE, Ready, 1)]);
     let [next] = store.admit([job().unique(2).key("k", 1)]).await?;

@@ -140,7 +140,7 @@ async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
         let (enqueued, pruned) = tokio::join!(store.enqueue([child].into()), worker.prune(BATCH));
         pruned?;
         let accepted = match enqueued {
-            Err(winddown_core::Error::Invalid(_)) => false,
+            Err(winddown_core::Error::UnknownParent { .. }) => false,
             result => result.map(|_| true)?,
         };
         assert_eq!(store.job(parent).await?.is_some(), accepted);

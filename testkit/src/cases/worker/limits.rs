@@ -181,14 +181,13 @@ async fn cycles_and_unknown_parents_are_refused(fixture: &Fixture) -> Result<()>
         (vec![a.after([b_id]), b.after([a_id])], "no cycle"),
         (vec![c.after([c_id])], "no cycle"),
         (vec![unique, after_unique], "is unique"),
-        (
-            vec![Probe(5).into(), JobSpec::from(Probe(6)).after([JobId::generate()])],
-            "not in the store",
-        ),
     ] {
         let result = rig.client.enqueue_many(jobs).await;
         ensure!(matches!(&result, Err(Error::Invalid(text)) if text.contains(cause)), "{result:?}");
     }
+    let orphan = JobSpec::from(Probe(6)).after([JobId::generate()]);
+    let result = rig.client.enqueue_many([Probe(5).into(), orphan]).await;
+    ensure!(matches!(result, Err(Error::UnknownParent { .. })), "{result:?}");
     ensure!(rig.client.counts().await?.unfinished() == 0);
     Ok(())
 }

@@ -1,0 +1,129 @@
+//! Stores that a release wrote must open, whole, in every later one.
+
+mod sample;
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use winddown::postgres::PostgresStore;
+use winddown::postgres::sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use winddown::redis::RedisStore;
+use winddown::sqlite::{SqliteStore, rusqlite};
+use winddown_testkit::servers::{Postgres, Redis};
+
+/// The format that this release writes.
+const FORMAT: usize = 1;
+
+fn fixture(format: usize, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}/{name}"))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Users' migration tools keep checksums of these scripts.
+fn digests(format: usize) -> Result<String> {
+    let mut text = String::new();
+    for step in winddown::sqlite::migrations().iter().filter(|step| step.format() == format) {
+        writeln!(text, "sqlite {}", hex(&Sha256::digest(step.sql())))?;
+    }
+    let steps = winddown::postgres::migrations("winddown")?;
+    for step in steps.iter().filter(|step| step.format() == format) {
+        writeln!(text, "postgres {}", hex(&Sha256::digest(step.sql())))?;
+    }
+    Ok(text)
+}
+
+#[test]
+fn released_migrations_never_change() -> Result<()> {
+    for format in 1..=FORMAT {
+        assert_eq!(digests(format)?, fs::read_to_string(fixture(format, "migrations.txt"))?);
+    }
+    ensure!(digests(FORMAT + 1)?.is_empty(), "a new format needs its fixtures");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_released_sqlite_store_is_worked_to_the_end() -> Result<()> {
+    for format in 1..=FORMAT {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("jobs.db");
+        fs::copy(fixture(format, "jobs.sqlite"), &path)?;
+        sample::work(SqliteStore::builder(path).connect().await?).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_released_postgres_store_is_worked_to_the_end() -> Result<()> {
+    for format in 1..=FORMAT {
+        let (server, dump) =
+            (Postgres::start()?, fs::read_to_string(fixture(format, "postgres.dump"))?);
+        PgConnection::connect(&server.url()).await?.execute(AssertSqlSafe(dump)).await?;
+        sample::work(PostgresStore::connect(&server.url()).await?).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_released_redis_store_is_worked_to_the_end() -> Result<()> {
+    for format in 1..=FORMAT {
+        let server = Redis::start(&[])?;
+        let mut connection = redis::Client::open(server.url())?.get_connection()?;
+        // Each line is a key and its DUMP, in hexadecimal.
+        for line in fs::read_to_string(fixture(format, "redis.dump"))?.lines() {
+            let (key, value) = line.split_once(' ').context("a line has no value")?;
+            let bytes = |hex: &str| -> Result<Vec<u8>> {
+                (0..hex.len())
+                    .step_by(2)
+                    .map(|at| Ok(u8::from_str_radix(&hex[at..at + 2], 16)?))
+                    .collect()
+            };
+            redis::cmd("RESTORE")
+                .arg(bytes(key)?)
+                .arg(0)
+                .arg(bytes(value)?)
+                .exec(&mut connection)?;
+        }
+        sample::work(RedisStore::connect(&server.url()).await?).await?;
+    }
+    Ok(())
+}
+
+/// Use the oldest Redis that is supported, since a server cannot restore a later one's dump.
+#[tokio::test]
+#[ignore = "writes the fixtures of a new format"]
+async fn write_fixtures() -> Result<()> {
+    fs::create_dir(fixture(FORMAT, "")).context("a released format's fixtures never change")?;
+    fs::write(fixture(FORMAT, "migrations.txt"), digests(FORMAT)?)?;
+
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("jobs.db");
+    sample::write(SqliteStore::builder(&path).connect().await?).await?;
+    let copy = fixture(FORMAT, "jobs.sqlite");
+    rusqlite::Connection::open(path)?.execute("VACUUM INTO ?1", [copy.to_str()])?;
+
+    let server = Postgres::start()?;
+    sample::write(PostgresStore::connect(&server.url()).await?).await?;
+    let dump = Command::new("pg_dump").args(["--inserts", "--no-owner", &server.url()]).output()?;
+    ensure!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
+    // Only psql knows the lines that begin with a backslash.
+    let dump = String::from_utf8(dump.stdout)?;
+    let sql: String = dump.split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect();
+    fs::write(fixture(FORMAT, "postgres.dump"), sql)?;
+
+    let server = Redis::start(&[])?;
+    sample::write(RedisStore::connect(&server.url()).await?).await?;
+    let (mut connection, mut text) =
+        (redis::Client::open(server.url())?.get_connection()?, String::new());
+    for key in redis::cmd("KEYS").arg("*").query::<Vec<Vec<u8>>>(&mut connection)? {
+        let value: Vec<u8> = redis::cmd("DUMP").arg(&key).query(&mut connection)?;
+        writeln!(text, "{} {}", hex(&key), hex(&value))?;
+    }
+    Ok(fs::write(fixture(FORMAT, "redis.dump"), text)?)
+}
