@@ -1,7 +1,6 @@
 """Scenarios in which the store holds more than the jobs that are measured."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..process import Failed, unfinished
 from ..stores import Postgres, Sqlite
@@ -11,8 +10,8 @@ from .rig import Burn, Rig, median
 SAME_RATE, SAME_MEMORY = 80, 120  # per cent
 
 
-def like_baseline(rig: Rig, title: str, burn: Burn) -> Iterator[Check]:
-    baseline = rig.baseline()
+def like_baseline(title: str, burns: Sequence[Burn], baseline: Burn) -> Iterator[Check]:
+    burn = median(burns)
     yield at_least(f"{title}: jobs/s", burn.rate, baseline.rate, SAME_RATE)
     yield at_most(f"{title}: peak MiB", burn.peak_mib, baseline.peak_mib, SAME_MEMORY)
 
@@ -23,27 +22,28 @@ def beside(rig: Rig, url: str, title: str, left: int) -> Iterator[Check]:
         rig.store.settle(url)
         return rig.burn(url, rig.sizes.jobs, left)
 
-    rig.store.age(url)
-    yield from like_baseline(rig, f"beside {rig.sizes.many:,} {title}", median(rig.repeat(run)))
+    yield from like_baseline(f"beside {rig.sizes.many:,} {title}", *rig.in_turns(run))
 
 
 def backlog(rig: Rig) -> Iterator[Check]:
     """Burns down a long queue, and then works beside the finished jobs that this leaves."""
-    jobs, many, baseline = rig.sizes.jobs, rig.sizes.many, rig.baseline()
+    jobs, many, before = rig.sizes.jobs, rig.sizes.many, rig.repeat(rig.baseline)
     with rig.filled(many) as url:
         burn = rig.burn(url, many)
+        rig.store.age(url)
+        baseline = median(before + rig.repeat(rig.baseline))
         title = f"{many:,} ready, the first {jobs:,}: jobs/s"
         yield at_least(title, burn.rate_between(0, jobs), baseline.rate, SAME_RATE)
-        yield from like_baseline(rig, f"{many:,} ready, all of them", burn)
+        yield from like_baseline(f"{many:,} ready, all of them", [burn], baseline)
         yield from beside(rig, url, "finished", 0)
 
 
 def untakable(rig: Rig, sort: str, title: str) -> Iterator[Check]:
-    rig.baseline()  # before the server has a large store to look after
     with rig.fresh() as url:
         rig.load(url, jobs=rig.sizes.many, sort=sort)
         if (left := unfinished(rig.who, url)) < rig.sizes.many:
             raise Failed(f"only {left:,} jobs were stored")
+        rig.store.age(url)
         yield from beside(rig, url, title, left)
 
 
@@ -78,8 +78,8 @@ def statistics(rig: Rig) -> Iterator[Check]:
 
     # SQLite has no statistics unless the application gathers them, so that is its baseline.
     if isinstance(store, Postgres):
-        yield from like_baseline(rig, "no statistics", median(rig.repeat(lambda: run(False))))
-    yield from like_baseline(rig, "stale statistics", median(rig.repeat(lambda: run(True))))
+        yield from like_baseline("no statistics", *rig.in_turns(lambda: run(False)))
+    yield from like_baseline("stale statistics", *rig.in_turns(lambda: run(True)))
 
 
 def snapshot(rig: Rig) -> Iterator[Check]:
@@ -87,10 +87,10 @@ def snapshot(rig: Rig) -> Iterator[Check]:
     if not isinstance(store, Postgres):
         return
 
-    def run(held: bool) -> Burn:
-        with rig.filled(jobs) as url, store.snapshot(url) if held else contextlib.nullcontext():
+    def run() -> Burn:
+        with rig.filled(jobs) as url, store.snapshot(url):
             return rig.burn(url, jobs)
 
-    free, held = median(rig.repeat(lambda: run(False))), median(rig.repeat(lambda: run(True)))
+    burns, free = rig.in_turns(run, jobs)
     title = f"behind a snapshot, the last fifth of {jobs:,}: jobs/s"
-    yield at_least(title, held.rate_between(jobs * 4 // 5, jobs), free.rate, 70)
+    yield at_least(title, median(burns).rate_between(jobs * 4 // 5, jobs), free.rate, 70)

@@ -34,7 +34,7 @@ SHORT = [name for name in SCENARIOS if name != "steady"]
 SIZES = {
     "jobs": (100_000, 1000, "jobs in the baseline; the other counts are in proportion"),
     "concurrency": (50, 50, "of each worker"),
-    "repeats": (1, 1, "runs per figure; the baseline has at least 3"),
+    "repeats": (3, 1, "runs per figure, each beside a baseline"),
     "cap": (300, 60, "seconds allowed per fill or burn-down"),
     "idle_seconds": (10, 2, "how long `idle` watches"),
     "steady_seconds": (600, 20, "how long `steady` runs"),

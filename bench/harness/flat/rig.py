@@ -2,16 +2,13 @@
 
 import contextlib
 import signal
-import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from urllib.parse import urlsplit
 
 from ..process import Contestant, Failed, Process, call, unfinished, wait_for
 from ..stores import Store
-
-BASELINE_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,6 @@ class Rig:
     who: Contestant
     store: Store
     sizes: Sizes
-    baselines: dict[int, Burn] = field(default_factory=dict)
 
     def fresh(self) -> contextlib.AbstractContextManager[str]:
         return self.store.fresh(self.who)
@@ -128,17 +124,17 @@ class Rig:
     def repeat(self, run: Callable[[], Burn]) -> list[Burn]:
         return [run() for _ in range(self.sizes.repeats)]
 
-    def baseline(self, concurrency: int | None = None) -> Burn:
-        """A burn-down of an otherwise empty store. Many rows share it, so it is always repeated."""
-        slots, jobs = concurrency or self.sizes.concurrency, self.sizes.jobs
-        if slots not in self.baselines:
-            burns = []
-            for _ in range(max(self.sizes.repeats, BASELINE_REPEATS)):
-                with self.filled(jobs) as url:
-                    burns.append(self.burn(url, jobs, concurrency=slots))
-            peak = statistics.median(burn.peak_mib for burn in burns)
-            self.baselines[slots] = Burn(median(burns).workers, peak)
-        return self.baselines[slots]
+    def baseline(self, jobs: int | None = None, **options: int) -> Burn:
+        """A burn-down of an otherwise empty store."""
+        with self.filled(jobs or self.sizes.jobs) as url:
+            return self.burn(url, jobs or self.sizes.jobs, 0, 1, **options)
+
+    def in_turns(
+        self, run: Callable[[], Burn], jobs: int | None = None, **options: int
+    ) -> tuple[list[Burn], Burn]:
+        """The runs and their median baseline. They take turns, since a machine's speed drifts."""
+        pairs = [(self.baseline(jobs, **options), run()) for _ in range(self.sizes.repeats)]
+        return [burn for _, burn in pairs], median([baseline for baseline, _ in pairs])
 
     @contextlib.contextmanager
     def relay(self, url: str, delay_us: int) -> Iterator[tuple[str, Process]]:

@@ -29,10 +29,10 @@ def delay(rig: Rig) -> Iterator[Check]:
             trips.append((store.round_trip_ms(slow_url, PINGS), store.round_trip_ms(url, PINGS)))
             return rig.burn(slow_url, jobs)
 
-    burn = median(rig.repeat(run))
+    burns, baseline = rig.in_turns(run)
     slow, direct = min(trips)
     yield Check("1 ms added: round trip, ms", figure(slow), figure(direct), "≥ 1", slow >= 1)
-    yield at_least("1 ms added: jobs/s", burn.rate, rig.baseline().rate, NO_COLLAPSE)
+    yield at_least("1 ms added: jobs/s", median(burns).rate, baseline.rate, NO_COLLAPSE)
 
 
 def processes(rig: Rig) -> Iterator[Check]:
@@ -42,8 +42,8 @@ def processes(rig: Rig) -> Iterator[Check]:
         with rig.filled(jobs) as url:
             return rig.burn(url, jobs, processes=PROCESSES)
 
-    burns = rig.repeat(run)
-    yield at_least(f"{title}: jobs/s", median(burns).rate, rig.baseline().rate, NO_COLLAPSE)
+    burns, baseline = rig.in_turns(run)
+    yield at_least(f"{title}: jobs/s", median(burns).rate, baseline.rate, NO_COLLAPSE)
     smallest = min(share for burn in burns for share in burn.shares)
     yield at_least(f"{title}: the smallest share, jobs", smallest, jobs / PROCESSES, 25)
     if isinstance(store, Postgres):
@@ -58,7 +58,8 @@ def queues(rig: Rig) -> Iterator[Check]:
         with rig.filled(rig.sizes.jobs, queues=QUEUES) as url:
             return rig.burn(url, rig.sizes.jobs, queues=QUEUES, concurrency=QUEUE_SLOTS)
 
-    burn, baseline = median(rig.repeat(run)), rig.baseline(QUEUES * QUEUE_SLOTS)
+    burns, baseline = rig.in_turns(run, concurrency=QUEUES * QUEUE_SLOTS)
+    burn = median(burns)
     title = f"{QUEUES} queues of {QUEUE_SLOTS} slots"
     yield at_least(f"{title}: jobs/s", burn.rate, baseline.rate, NO_COLLAPSE)
     yield under(f"{title}: peak MiB", burn.peak_mib, 30)
@@ -71,8 +72,9 @@ def arguments(rig: Rig) -> Iterator[Check]:
         with rig.filled(jobs, bytes=ARGUMENT_BYTES) as url:
             return rig.burn(url, jobs)
 
-    burn = median(rig.repeat(run))
-    yield at_least("10 KiB arguments: jobs/s", burn.rate, rig.baseline().rate, 10)
+    burns, baseline = rig.in_turns(run)
+    burn = median(burns)
+    yield at_least("10 KiB arguments: jobs/s", burn.rate, baseline.rate, 10)
     yield under("10 KiB arguments: peak MiB", burn.peak_mib, 30)
 
 

@@ -127,11 +127,20 @@ DECLARE
     suspect tid[];
     line tid[];
     room bigint;
+    suspected text[] := '{}';
 BEGIN
+    -- Most queues have neither due jobs nor suspects, and one statement finds each for them all.
+    PERFORM promote_due(name, present) FROM unnest(queues) AS name WHERE (
+        SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name ORDER BY due_at LIMIT 1
+    ) <= present;
+    IF take_suspect THEN
+        suspected := ARRAY(SELECT name FROM unnest(queues) AS name WHERE (
+            SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
+        ));
+    END IF;
     FOR want IN 1..cardinality(queues) LOOP
-        PERFORM promote_due(queues[want], present);
         room := limits[want];
-        IF take_suspect AND room + aheads[want] > 0 THEN
+        IF take_suspect AND room + aheads[want] > 0 AND queues[want] = ANY (suspected) THEN
             suspect := lock_ready(queues[want], kinds, true, 1, NULL);
             take_suspect := suspect = '{}';
             room := room - cardinality(suspect);
