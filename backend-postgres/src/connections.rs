@@ -3,9 +3,9 @@
 //! A call owns its connection, and gives it back only on success. So one that fails or is dropped
 //! closes it, and no later call can wait behind it or land in its transaction.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
 use sqlx::{PgPool, Postgres};
@@ -90,7 +90,7 @@ impl Own {
 
     /// Keeps a session of the calling runtime for a later call.
     pub(crate) fn keep(&self, session: Session) {
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         if idle.len() == self.most {
             idle.remove(0);
         }
@@ -116,14 +116,10 @@ impl Own {
 
     fn take(&self) -> Option<Session> {
         let runtime = Handle::current().id();
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         idle.retain(|idle| idle.since.elapsed() < IDLE_LIMIT);
         let latest = idle.iter().rposition(|idle| idle.runtime == runtime)?;
         Some(idle.remove(latest).session)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Idle>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -134,7 +130,7 @@ struct Doubt<'a>(Option<&'a Own>);
 impl Drop for Doubt<'_> {
     fn drop(&mut self) {
         if let Some(own) = self.0 {
-            own.idle().clear();
+            own.idle.lock().clear();
         }
     }
 }

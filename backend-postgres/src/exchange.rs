@@ -1,9 +1,9 @@
 //! A worker's exchanges.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::postgres::PgRow;
 use winddown_core::Result;
 use winddown_core::store::{Exchange, Next, Reply, Settlement, Token};
@@ -61,10 +61,10 @@ impl Worker {
         let (settle, claim) = (self.settle_apart(exchange), self.exchange_with(exchange, &[]));
         // A worker that claims ahead has a backlog, and need not wait for what these ends release.
         let (now, ahead) = (Instant::now(), exchange.wants.iter().any(|want| want.ahead > 0));
-        let (summary, mut reply) = if ahead && *lock(&self.exchanges.paired_from) <= now {
-            *lock(&self.exchanges.paired_from) = now + UNPAIRED;
+        let (summary, mut reply) = if ahead && *self.exchanges.paired_from.lock() <= now {
+            *self.exchanges.paired_from.lock() = now + UNPAIRED;
             let both = tokio::try_join!(settle, claim)?;
-            *lock(&self.exchanges.paired_from) = now;
+            *self.exchanges.paired_from.lock() = now;
             both
         } else {
             (settle.await?, claim.await?)
@@ -73,7 +73,7 @@ impl Worker {
         let (refusals, woken) = (decode::refusals(summary)?, decode::woken(summary)?);
         reply.refusals.stale.extend(refusals.stale);
         reply.refusals.locked.extend(refusals.locked);
-        woken.iter().for_each(|queue| lock(&self.exchanges.resume).forget(queue));
+        woken.iter().for_each(|queue| self.exchanges.resume.lock().forget(queue));
         if !woken.is_empty() || get(summary, "releases_left")? {
             reply.next_due = Some(Duration::ZERO);
         }
@@ -89,7 +89,7 @@ impl Worker {
         let (wants, began) = (&exchange.wants, Instant::now());
         let starts: Vec<_> = wants
             .iter()
-            .map(|want| lock(&self.exchanges.resume).start(&want.queue, began))
+            .map(|want| self.exchanges.resume.lock().start(&want.queue, began))
             .collect();
         let query = encode::settlements(self.shared.statements.exchange.query(), settlements);
         let query = encode::checkpoints(query, &exchange.checkpoints);
@@ -106,7 +106,7 @@ impl Worker {
         if exchange.checkpoints.len() + settlements.len() + reply.claimed.len() > 0 {
             self.exchanges.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
         }
-        lock(&self.exchanges.resume).note(wants, reply.claimed.iter().zip(places), began);
+        self.exchanges.resume.lock().note(wants, reply.claimed.iter().zip(places), began);
         Ok(reply)
     }
 
@@ -123,8 +123,4 @@ impl Worker {
         self.wake(summary)?;
         Ok(rows)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,7 +18,10 @@ async fn a_transaction_of_another_backend_is_refused() -> anyhow::Result<()> {
     let mut connection = winddown::sqlite::rusqlite::Connection::open_in_memory()?;
     let tx = connection.transaction()?;
     let error = client.enqueue(winddown::JobSpec::raw("kind", "1")).tx(&tx).unwrap_err();
-    assert!(matches!(&error, Error::Invalid(text) if text.contains("another backend")), "{error}");
+    assert!(
+        matches!(&error, Error::Invalid(text) if text.contains("for a SqliteStore")),
+        "{error}"
+    );
     assert_eq!(client.counts().await?.unfinished(), 0);
     Ok(())
 }

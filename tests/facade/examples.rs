@@ -59,7 +59,11 @@ async fn minimal_puts_its_job_back_and_takes_it_up_again() -> Result<()> {
     for (jobs, signal) in [(1, Signal::INT), (2, Signal::TERM)] {
         let mut example = Example::start("minimal", folder.path(), &[])?;
         for _ in 0..jobs {
-            assert_eq!(example.line().await?, "resizing cat.png, attempt 1");
+            let mut line = example.line().await?;
+            while line.contains("winddown_core") {
+                line = example.line().await?;
+            }
+            assert_eq!(line, "resizing cat.png, attempt 1");
         }
         example.signal(signal)?;
         let (status, text) = example.end().await?;

@@ -25,8 +25,10 @@ pub(super) async fn spawn(shared: Arc<Shared>, services: Services, mode: Mode) -
     let hold = follow_runtime(&shared);
     crate::thread::spawn_async("winddown-stop", move || async move {
         let report = drive(&shared, services, !matches!(mode, Mode::Manual)).await;
-        let text = report.clone();
+        // Before an exit it is printed, and need not be said twice.
+        let (text, printed) = (report.clone(), matches!(mode, Mode::Exit(_)));
         shared.log.emit(move || match text.is_clean() {
+            true if printed => tracing::debug!("{text}"),
             true => tracing::info!("{text}"),
             false => tracing::error!("{text}"),
         });

@@ -180,7 +180,7 @@ async fn check_as_written(client: &Client, jobs: &BTreeMap<String, JobRecord>) -
         ("second in line", Waiting),
     ];
     assert_eq!(states, written);
-    assert_eq!(jobs["failed"].last_error(), Some("it broke"));
+    assert_eq!(jobs["failed"].last_error(), Some("failed permanently: it broke"));
     assert_eq!(jobs["cancelled"].cancel_cause(), Some(CancelCause::Requested));
     assert_eq!(jobs["interrupted"].history()[0].end(), RunEnd::Interrupted);
     assert_eq!(jobs["ready"].priority(), 5);

@@ -23,7 +23,7 @@ async fn enqueues_at_once_each_get_their_own_answer(fixture: &Fixture) -> Result
     let answers = soon("answers", join_all((0..600).map(|n| enqueue(n).into_future()))).await?;
     for (n, answer) in answers.into_iter().enumerate() {
         match n {
-            7 => ensure!(matches!(answer, Err(Error::Invalid(_))), "{answer:?}"),
+            7 => ensure!(matches!(answer, Err(Error::UnknownParent { .. })), "{answer:?}"),
             _ => ensure!(rig.job(answer?.id()).await?.args() == n.to_string()),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{CancelReason, Client, Context, Fate, Handle, Phase, Worker};
+use winddown_core::{CancelReason, Client, Context, Event, Fate, Handle, Phase, Worker};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{
@@ -22,7 +22,8 @@ cases![
     an_enqueue_whose_reply_was_lost_makes_one_job,
     a_claim_that_arrives_after_the_stop_strands_nothing,
     a_stop_gets_past_connections_that_have_gone_silent,
- a_stop_waits_within_its_budget_for_an_unanswered_claim,
+    a_stop_waits_within_its_budget_for_an_unanswered_claim,
+    a_slow_join_does_not_use_up_the_lease,
     a_stop_during_start_up_does_not_wait_for_the_store;
     alone:
     a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved,
@@ -302,4 +303,23 @@ async fn an_outage_longer_than_the_lease_is_no_crash(fixture: &Fixture) -> Resul
         expect(&rig.reaches(job.id(), Completed).await?, Completed, [1, 0, 0])?;
     }
     Ok(())
+}
+
+async fn a_slow_join_does_not_use_up_the_lease(fixture: &Fixture) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    rig.enqueue(0).await?;
+    let worker = rig.worker_on(&link.store).lease(SHORT_LEASE).build()?;
+    let mut events = worker.events();
+    link.silence();
+    let heal = async {
+        sleep(SHORT_LEASE * 5 / 6).await;
+        link.heal();
+    };
+    let _worker = tokio::join!(worker.start(), heal).0?;
+    loop {
+        match soon("the job to start", events.next()).await? {
+            Some(Event::Started { .. }) => return Ok(()),
+            event => ensure!(!matches!(event, None | Some(Event::LeaseLost { .. })), "{event:?}"),
+        }
+    }
 }

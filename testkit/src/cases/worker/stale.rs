@@ -147,16 +147,18 @@ async fn an_at_most_once_job_put_back_by_a_stranger_does_not_start(
 async fn waiting_for_the_store_is_no_lack_of_progress(fixture: &Fixture) -> Result<()> {
     let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
     rig.client
-        .enqueue(Probe(0))
+        .enqueue_many([Probe(0), Probe(1)])
         .options(JobOptions::new().progress_timeout(PROGRESS_TIMEOUT))
         .await?;
     let _worker = rig.worker_on(&link.store).lease(AGES).build()?.start().await?;
-    let run = rig.started().await?;
+    let (saving, discarding) = (rig.started().await?, rig.started().await?);
     link.cut();
     let heal = async {
         tokio::time::sleep(PROGRESS_TIMEOUT + ms(500)).await;
         link.heal();
     };
-    tokio::join!(run.ctx.save_checkpoint(&1), heal).0?;
-    Ok(run.ctx.check()?)
+    let (saved, discarded, ()) =
+        tokio::join!(saving.ctx.save_checkpoint(&1), discarding.ctx.discard_checkpoint(), heal);
+    saved.and(discarded)?;
+    Ok(saving.ctx.check().and(discarding.ctx.check())?)
 }
