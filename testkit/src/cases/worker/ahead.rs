@@ -5,7 +5,7 @@ use winddown_core::JobState::{Completed, Ready, Running};
 use winddown_core::{Context, Event, Fate, Filter, Job, JobId, JobOptions, WorkerBuilder};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{Probe, Rig, expect, soon, told, until};
+use crate::cases::rig::{AGES, Probe, Rig, expect, soon, told, until};
 
 cases![
     jobs_claimed_ahead_go_back_when_the_slots_turn_slow,
@@ -28,7 +28,8 @@ impl Job for Quick {
 async fn backlog(rig: &Rig, options: JobOptions) -> Result<WorkerBuilder> {
     rig.client.enqueue_many((0..QUICK).map(|_| Quick)).options(options.clone()).await?;
     rig.client.enqueue_many((0..SLOW).map(Probe)).options(options).await?;
-    Ok(rig.worker().concurrency(1).handle(async |_: Quick, _: Context| anyhow::Ok(())))
+    // A lost lease would hand the jobs back too.
+    Ok(rig.worker().lease(AGES).concurrency(1).handle(async |_: Quick, _: Context| anyhow::Ok(())))
 }
 
 /// Checks that only one slow job was ever started, and empties the store.
