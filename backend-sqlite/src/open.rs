@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use winddown_core::{Error, Result};
 
@@ -48,6 +49,8 @@ fn configure(connection: &Connection, synchronous: Synchronous) -> Outcome<()> {
     // corrupt the file in a checkpoint. Other systems ignore these.
     connection.pragma_update(None, "fullfsync", flush_commits)?;
     connection.pragma_update(None, "checkpoint_fullfsync", true)?;
+    // Otherwise a statement whose plan might depend on its values is prepared again at each use.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // There may be no writable temporary folder. So no statement may sort or change all the jobs.
     connection.pragma_update(None, "temp_store", "MEMORY")?;
     // Only a new file heeds this. Rows grow as their jobs run, and larger pages split less often.

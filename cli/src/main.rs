@@ -33,7 +33,7 @@ Exit codes:
   0   done
   1   failed
   2   the command or its input is wrong
-  3   there is no such job or worker
+  3   there is no such job, parent or worker
   4   the job's state does not allow the change
   5   the store did not answer; a later try may work
   75  the stop of `work` or `dashboard` was unclean";

@@ -67,7 +67,7 @@ pub enum StopCause {
     ServiceFailed(String),
     /// A call to [`Client::stop_worker`](crate::Client::stop_worker).
     Remote,
-    /// A worker that was to [stop when done](crate::WorkerBuilder::stop_when_done) was.
+    /// A worker that was to [stop when done](crate::WorkerBuilder::stop_when_done) found no unfinished job.
     Done,
     /// The handle, or the future that held it, was dropped.
     HandleDropped,

@@ -50,7 +50,8 @@ impl NewJob {
     }
 }
 
-/// When a job may start: never before 1970, nor after the year 9999.
+/// When a job may start: never before 1970, nor after the year 9999. A backend may need to handle
+/// every variant, so the list is exhaustive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Due {
     /// This long after the store's present time.

@@ -105,7 +105,7 @@ pub(crate) fn system_time(time: UnixMs) -> SystemTime {
 
 /// A place where jobs are kept. See the [module's rules](self).
 ///
-/// Its methods are called from the application's runtimes.
+/// Its methods, except `join`, are called from the application's runtimes.
 #[async_trait]
 pub trait JobStore: AdminStore + Any + Debug {
     /// Stores all of `jobs` or none, and wakes the workers of their queues.

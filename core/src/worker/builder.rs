@@ -149,7 +149,8 @@ impl WorkerBuilder {
 
     /// Begins the stop once the worker's queues hold no unfinished job, for a program that works a batch.
     /// A job that is scheduled, as for a retry, is unfinished, and so is one of a kind with no handler
-    /// here. Failed jobs do not make the stop unclean. Default: off.
+    /// here. Failed jobs do not make the stop unclean. It finds out by [counting](Client::counts) through
+    /// its client, up to ten times a second. Default: off.
     pub fn stop_when_done(mut self) -> Self {
         self.stop_when_done = true;
         self

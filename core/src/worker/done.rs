@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinSet;
+
 use super::control::Control;
 use super::observer::Need;
 use crate::stop::Event;
-use crate::{Client, JobState, Phase, StopCause};
+use crate::{Client, Counts, JobState, Phase, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -16,8 +18,8 @@ pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
     while settings.stop_when_done && stop.phase() == Phase::Running {
         // One count sees all the queues at one moment, so a job that passes work on is never missed.
         let began = Instant::now();
-        let counts = control.observer.call("count", Need::Upkeep, client.counts().await);
-        let is_done = |counts: crate::Counts| {
+        let counts = count(control, client).await;
+        let is_done = |counts: Counts| {
             let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
             unfinished.all(|&state| settings.queues.keys().all(|q| counts.in_queue(q, state) == 0))
         };
@@ -28,4 +30,13 @@ pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
         tokio::time::sleep(SHORTEST_PAUSE.max(began.elapsed() * 9)).await;
     }
     std::future::pending().await
+}
+
+/// On the application's runtime, since the client's connections may be lent by its pool.
+async fn count(control: &Control, client: &Client) -> Option<Counts> {
+    let (mut task, client) = (JoinSet::new(), client.clone());
+    task.spawn_on(async move { client.counts().await }, &control.shared.application);
+    // A runtime that has dropped the task has begun the stop too.
+    let counts = task.join_next().await?.ok()?;
+    control.observer.call("count", Need::Upkeep, counts)
 }
