@@ -71,9 +71,8 @@ impl Server {
                 attempts.extend(untried.next().map(|node| self.connect_through(node, listener)));
                 match tokio::time::timeout(HEAD_START, attempts.next()).await {
                     Ok(Some(Ok(connection))) => return Ok(connection),
-                    // A refusal says more than a node that is down.
                     Ok(Some(Err(error))) => {
-                        if matches!(failure, None | Some(Error::Unavailable { .. })) {
+                        if failure.as_ref().is_none_or(|told| weight(&error) > weight(told)) {
                             failure = Some(error);
                         }
                     }
@@ -192,4 +191,14 @@ fn member_address(member: &Value, asked: &Address) -> Option<Address> {
     let host = Option::<String>::from_redis_value_ref(host).ok()?.filter(|host| !host.is_empty());
     let port = u16::from_redis_value_ref(port).ok()?;
     Some(Address { host: host.unwrap_or_else(|| asked.host.clone()), port })
+}
+
+/// Which of several nodes' errors to give. A refusal says more than a node that is down. One node
+/// that is too old says least, and would end the worker.
+fn weight(error: &Error) -> u8 {
+    match error {
+        Error::Incompatible(_) => 0,
+        Error::Unavailable { .. } => 1,
+        _ => 2,
+    }
 }

@@ -124,8 +124,16 @@ async fn a_parent_deleted_just_after_its_dependant_commits_still_releases_it() -
         anyhow::Ok(tx.execute("COMMIT").await?)
     };
     let parents = [parent.job];
-    let (deleted, committed) =
-        tokio::join!(scene.store.change(&parents, &[], Action::Delete), commit);
+    let delete = async {
+        loop {
+            // It gives up if the commit is late, and a client then calls again.
+            match scene.store.change(&parents, &[], Action::Delete).await {
+                Err(Error::Unavailable { .. }) => {}
+                result => break result,
+            }
+        }
+    };
+    let (deleted, committed) = soon("the delete", async { tokio::join!(delete, commit) }).await?;
     committed?;
     assert_eq!(deleted?, parents);
     assert_eq!(scene.claim_ids().await?, [child.id]);

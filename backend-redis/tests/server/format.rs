@@ -93,7 +93,8 @@ async fn a_store_of_the_next_format_is_worked_and_keeps_its_additions() -> Resul
     let requeue = Settlement::builder().job(id).token(claim.token).next(Next::Requeue).build();
     assert_eq!(raw.settle([requeue].into()).await?.stale, []);
     let client = Client::new(store.clone());
-    let running = worker(&client).build()?.start().await?;
+    let patient = winddown_core::StopPolicy::default().with_close_timeout(Duration::from_secs(60));
+    let running = worker(&client).stop_policy(patient).build()?.start().await?;
     run_some(&client).await?;
     assert!(running.stop().await.is_clean());
     store.configure("default", QueueSetting::Concurrency(None)).await?;

@@ -97,7 +97,7 @@ impl Transition<'_> {
         let told =
             "UPDATE winddown_dependencies SET round = NULL WHERE dependant = ?1 AND parent = ?2";
         connection.run(told, params![id, parent.as_bytes()])?;
-        // It is missing only if plain SQL has deleted it.
+        // It is missing only if plain SQL has deleted or damaged it.
         let Some(job) = Standing::read(connection, JobId::from_bytes(id))? else { return Ok(true) };
         if let Some(keep) = job.parent_keep.filter(|_| !completed) {
             self.cancel(&job, Cause::Parent(parent), keep)?;

@@ -26,15 +26,18 @@ pub(super) struct Standing {
 }
 
 impl Standing {
+    /// A job in a state that only plain SQL can have written counts as missing. An error would undo
+    /// every exchange that met it.
     pub(super) fn read(connection: &Connection, id: JobId) -> Outcome<Option<Self>> {
         let mut read = connection.prepare_cached(include_str!("../sql/standing.sql"))?;
         let mut found = read.query([id.as_bytes()])?;
         let Some(row) = found.next()? else { return Ok(None) };
+        let Ok(state) = rows::borrowed_text(row, 1)?.parse() else { return Ok(None) };
         let worker = row.get::<_, Option<Id>>(3)?.map(WorkerId::from_bytes);
         Ok(Some(Self {
             id,
             seq: row.get(0)?,
-            state: rows::state(row, 1)?,
+            state,
             due_at: row.get(2)?,
             token: worker.zip(row.get(4)?).map(|(worker, exchange)| Token { worker, exchange }),
             round: row.get(5)?,

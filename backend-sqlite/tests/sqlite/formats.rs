@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context as _, Result};
 use tokio::time::timeout;
-use winddown_core::Error;
 use winddown_core::store::{AdminStore, JobStore};
+use winddown_core::{Error, Worker};
 use winddown_sqlite::SqliteStore;
 
 use crate::support::{PATIENCE, Pay, Queue, claim, connection, join, next, open};
@@ -74,6 +74,18 @@ async fn an_unknown_cause_reads_as_none_and_an_unknown_state_is_refused() -> Res
         assert!(matches!(&error, Error::Incompatible(text) if text.contains("parked")), "{error}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_dependant_in_an_unknown_state_does_not_end_its_parents_worker() -> Result<()> {
+    let queue = Queue::new().await?;
+    let parent = queue.client.enqueue(Pay(1)).await?.id();
+    queue.client.enqueue(Pay(2)).after([parent]).await?;
+    let typo = "UPDATE winddown_jobs SET state = 'canceled' WHERE state = 'waiting'";
+    queue.connection()?.execute_batch(typo)?;
+    let worker = Worker::builder(queue.client.clone()).handle(async |_: Pay, _| anyhow::Ok(0));
+    let _worker = worker.build()?.start().await?;
+    queue.completed(parent).await.map(drop)
 }
 
 #[tokio::test]

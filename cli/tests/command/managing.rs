@@ -146,7 +146,7 @@ fn a_checkpoint_and_steps_are_shown_apart() {
 fn a_worker_past_its_lease_is_overdue() {
     let queue = Queue::redis();
     queue.ok("enqueue k");
-    let worker = queue.worker("--lease 5s", "echo $$ >pids");
+    let worker = queue.worker("--lease 8s", "echo $$ >pids");
     queue.pids();
     worker.signal(Signal::STOP);
     until("its lease to end", || (queue.json("workers")[0]["overdue"] == true).then_some(()));

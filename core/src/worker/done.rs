@@ -11,6 +11,7 @@ use crate::stop::Event;
 use crate::{Client, Counts, JobState, Phase, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
     let (settings, stop) = (&control.settings, &control.shared.stop);
@@ -23,11 +24,12 @@ pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
             let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
             unfinished.all(|&state| settings.queues.keys().all(|q| counts.in_queue(q, state) == 0))
         };
+        // Counting may take a tenth of the time.
+        let pause = if counts.is_some() { began.elapsed() * 9 } else { AFTER_FAILURE };
         if counts.is_some_and(is_done) {
             stop.handle(Event::Stop(StopCause::Done));
         }
-        // Counting may take a tenth of the time.
-        tokio::time::sleep(SHORTEST_PAUSE.max(began.elapsed() * 9)).await;
+        tokio::time::sleep(pause.max(SHORTEST_PAUSE)).await;
     }
     std::future::pending().await
 }
