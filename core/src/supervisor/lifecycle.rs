@@ -65,19 +65,6 @@ impl ServiceContext {
         self.reached(Phase::Cancelling)
     }
 
-    /// Runs `future` until the soft stop timeout is over, and then drops it and fails. It is as
-    /// cancel safe as `future` is.
-    pub async fn until_cancelled<F: IntoFuture>(
-        &self,
-        future: F,
-    ) -> Result<F::Output, Interrupted> {
-        tokio::select! {
-            biased;
-            interrupted = self.cancelled() => Err(interrupted),
-            output = future => Ok(output),
-        }
-    }
-
     /// How long until `run` is dropped at the latest, or `None` before the stop.
     pub fn time_left(&self) -> Option<Duration> {
         let closing = self.0.stop.latest_entry(Phase::Closing);
