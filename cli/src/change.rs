@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use clap::Args;
 use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled, Waiting};
-use winddown::{Batch, Client, Error, Filter, JobId, JobRecord, JobState};
+use winddown::{Client, Error, Filter, JobId, JobRecord, JobState};
 
 use crate::exit::{self, Code};
 use crate::jobs::Matching;
@@ -54,13 +54,19 @@ impl Action {
         }
     }
 
-    async fn many(self, client: &Client, filter: Filter) -> winddown::Result<Batch<JobId>> {
-        match self {
-            Self::Cancel => client.cancel_many(filter).await,
-            Self::Retry => client.retry_many(filter).await,
-            Self::Reschedule(time) => client.reschedule_many(filter, time).await,
-            Self::Delete => client.delete_many(filter).await,
-        }
+    /// Returns the jobs that were changed, and where to go on from.
+    async fn many(
+        self,
+        client: &Client,
+        filter: Filter,
+    ) -> winddown::Result<(Vec<JobId>, Option<JobId>)> {
+        let batch = match self {
+            Self::Cancel => client.cancel_many(filter).await?,
+            Self::Retry => return Ok((client.retry_many(filter).await?.ids().to_vec(), None)),
+            Self::Reschedule(time) => client.reschedule_many(filter, time).await?,
+            Self::Delete => client.delete_many(filter).await?,
+        };
+        Ok((batch.items().to_vec(), batch.next()))
     }
 }
 
@@ -145,7 +151,13 @@ impl Change<'_> {
     async fn by_id(&mut self, ids: &[JobId]) -> Result<()> {
         let mut refusals = Vec::new();
         for &id in ids {
-            if !self.dry_run && self.action.one(&self.client, id).await? {
+            let changed =
+                if self.dry_run { Ok(false) } else { self.action.one(&self.client, id).await };
+            if let Err(error @ Error::ParentGone { .. }) = changed {
+                refusals.push((Code::WrongState, error.to_string()));
+                continue;
+            }
+            if changed? {
                 self.record(&[id])?;
                 continue;
             }
@@ -203,9 +215,9 @@ impl Change<'_> {
             let mut before = Some(just_above(newest));
             while let Some(id) = before {
                 let range = filter.clone().down_to(oldest).before(id);
-                let batch = self.action.many(&self.client, range).await?;
-                self.record(batch.items())?;
-                before = batch.next();
+                let (changed, next) = self.action.many(&self.client, range).await?;
+                self.record(&changed)?;
+                before = next;
             }
         }
         self.out.end_progress();

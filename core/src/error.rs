@@ -68,6 +68,19 @@ pub enum Error {
         parent: crate::JobId,
     },
 
+    /// A parent of a stored job has been deleted or pruned, and its output with it.
+    #[error(
+        "job {job} needs its parent {parent}, which has been deleted or pruned; enqueue both \
+         again. To keep parents longer, raise the worker's keep_completed"
+    )]
+    #[non_exhaustive]
+    ParentGone {
+        /// The job.
+        job: crate::JobId,
+        /// The first of its parents that is gone.
+        parent: crate::JobId,
+    },
+
     /// This release cannot use the store: its format is too new, or its server too old. A worker that
     /// meets this while it runs ends as failed.
     #[error("{0}")]

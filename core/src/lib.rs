@@ -7,6 +7,7 @@
 mod client;
 mod error;
 mod job;
+mod json;
 mod log;
 mod middleware;
 mod periodic;
@@ -23,7 +24,7 @@ pub use async_trait::async_trait;
 
 pub use crate::client::{
     Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, Reason,
-    ThroughputRecord, WorkerRecord,
+    Retried, ThroughputRecord, WorkerRecord,
 };
 pub use crate::error::{BoxError, Error, Result};
 pub use crate::job::{

@@ -10,6 +10,7 @@ use crate::{Error, Result};
 const MAX_NAME_BYTES: usize = 128;
 const MAX_ERROR_BYTES: usize = 2000;
 const CUT: &str = " [cut]";
+const MASK: &str = "***";
 
 /// The longest duration accepted anywhere, so that no sum of times can overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -55,22 +56,60 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
 }
 
 pub(crate) fn describe_panic(payload: &(dyn Any + Send)) -> String {
+    // The way out of a handler whose checkpoint does not decode.
+    if let Some(error) = payload.downcast_ref::<Error>() {
+        return describe(error);
+    }
     let owned = payload.downcast_ref::<String>().map(String::as_str);
     let message = owned.or_else(|| payload.downcast_ref::<&str>().copied());
     clean(format_args!("panicked: {}", message.unwrap_or("(no message)")))
 }
 
-/// Caps text and replaces its control characters, so that storing it cannot fail.
+/// Caps text, replaces its control characters and masks its passwords, so that it is safe to store.
 pub(crate) fn clean(text: impl Display) -> String {
     let mut capped = Capped(String::new());
-    if write!(capped, "{text}").is_err() {
-        capped.0.truncate(capped.0.floor_char_boundary(MAX_ERROR_BYTES - CUT.len()));
-        capped.0.push_str(CUT);
+    let whole = write!(capped, "{text}").is_ok();
+    let mut text = mask_passwords(&capped.0);
+    if !whole || text.len() > MAX_ERROR_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES - CUT.len()));
+        text.push_str(CUT);
     }
-    capped.0
+    text
 }
 
-/// Fails once it is full, which stops the formatting of a huge error early.
+/// Masks the password of each URL, whether it comes before the host or is a parameter.
+fn mask_passwords(text: &str) -> String {
+    let mask_word = |word: &str| {
+        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let authority = match authority.rsplit_once('@') {
+            Some((login, host)) if let Some((user, _)) = login.split_once(':') => {
+                format!("{user}:{MASK}@{host}")
+            }
+            _ => authority.to_owned(),
+        };
+        let mask_parameter = |part: &str| match part.split_once('=') {
+            Some((name, value)) if name.ends_with("password") => {
+                format!("{name}={MASK}{}", value.trim_start_matches(|c| !ends_parameter(c)))
+            }
+            _ => part.to_owned(),
+        };
+        let path: String = path.split_inclusive('&').map(mask_parameter).collect();
+        format!("{scheme}://{authority}{path}")
+    };
+    text.split_inclusive(ends_url).map(mask_word).collect()
+}
+
+fn ends_url(c: char) -> bool {
+    c.is_whitespace() || c == '"'
+}
+
+fn ends_parameter(c: char) -> bool {
+    ends_url(c) || c == '&'
+}
+
+/// Fails once it is full, which stops the formatting of a huge error early. It takes more than is
+/// kept, so that a URL at the cut is still known for one.
 struct Capped(String);
 
 impl Write for Capped {
@@ -78,7 +117,7 @@ impl Write for Capped {
         for c in text.chars() {
             let unsafe_to_show = c.is_control() && c != '\n' && c != '\t';
             self.0.push(if unsafe_to_show { char::REPLACEMENT_CHARACTER } else { c });
-            if self.0.len() > MAX_ERROR_BYTES {
+            if self.0.len() > 2 * MAX_ERROR_BYTES {
                 return Err(fmt::Error);
             }
         }
@@ -100,6 +139,21 @@ mod tests {
     #[test]
     fn control_characters_are_replaced_but_lines_stay() {
         assert_eq!(clean("a\0b\x1b[0m\n\tc"), "a\u{fffd}b\u{fffd}[0m\n\tc");
+    }
+
+    #[test]
+    fn only_the_passwords_of_urls_are_masked() {
+        for (text, masked) in [
+            ("U=redis://:s3@cret@h:1/0\nok", "U=redis://:***@h:1/0\nok"),
+            (r#"["a://u:x@h","b://u:y@h"]"#, r#"["a://u:***@h","b://u:***@h"]"#),
+            ("pg://h?password=x&a=b&sslpassword=y z", "pg://h?password=***&a=b&sslpassword=*** z"),
+        ] {
+            assert_eq!(clean(text), masked);
+        }
+        let plain = "https://me@h:80/a:b@c?d=e wrong password=x at 12:00 for a@b";
+        assert_eq!(clean(plain), plain);
+        let at_the_cut = format!("{} pg://u:{}@h", "-".repeat(1975), "x".repeat(99));
+        assert!(!clean(at_the_cut).contains('x'));
     }
 
     #[test]

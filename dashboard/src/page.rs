@@ -59,6 +59,7 @@ impl Frame {
         let (status, title) = match error {
             Error::Invalid(_) => (StatusCode::BAD_REQUEST, "That cannot work"),
             Error::NotFound(_) => (StatusCode::NOT_FOUND, "No such job"),
+            Error::ParentGone { .. } => (StatusCode::CONFLICT, "The job was not retried"),
             Error::Unavailable { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "The store is out of reach")
             }

@@ -1,8 +1,9 @@
 //! testkit's queue, as an application uses it. scripts/check-test-queue runs these again with the
 //! clock paused.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -132,6 +133,29 @@ async fn advancing_times_out_a_run_that_is_under_way() -> Result<()> {
             tokio::join!(biased; worker.run(with(options)), async { queue.advance(HOUR * 2) });
         assert_eq!(last_error(&job?), error);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_run_that_times_out_is_held_until_its_thread_ends() -> Result<()> {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = Arc::new(Mutex::new(released));
+    let (queue, mut worker) =
+        set_up(move |_, ctx| {
+            let released = Arc::clone(&released);
+            async move {
+                Ok(ctx.blocking(move |_| released.lock().unwrap().iter().count() as u32).await?)
+            }
+        })
+        .await?;
+    let mut run = std::pin::pin!(worker.run(Task(1)));
+    for _ in 0..10 {
+        assert!(poll_fn(|cx| Poll::Ready(run.as_mut().poll(cx))).await.is_pending());
+        queue.advance(HOUR);
+        tokio::task::yield_now().await;
+    }
+    drop(release);
+    assert_eq!(last_error(&run.await?), "timed out after 3600s");
     Ok(())
 }
 

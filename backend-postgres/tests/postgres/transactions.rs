@@ -4,7 +4,9 @@ use anyhow::Result;
 use sqlx::{Connection, Executor, PgPool};
 use tokio::sync::mpsc;
 use winddown_core::store::JobStore;
-use winddown_core::{Client, Context, Error, Handle, JobState, StopPolicy, Worker};
+use winddown_core::{
+    Backoff, Client, Context, Error, Handle, JobOptions, JobState, StopPolicy, Worker,
+};
 use winddown_postgres::PostgresStore;
 
 use crate::support::*;
@@ -128,6 +130,34 @@ async fn a_completion_commits_or_rolls_back_with_its_effects() -> Result<()> {
     complete(&ctx, &pool).await?.commit().await?;
     assert_eq!(state(&store, id).await?, JobState::Completed);
     assert_eq!(database.count("effects").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_completion_that_does_not_commit_fails_the_attempt() -> Result<()> {
+    let (database, _store, client, pool) = application().await?;
+    let id = client
+        .enqueue(Work(0))
+        .options(JobOptions::new().backoff(Backoff::fixed(Duration::ZERO)))
+        .await?
+        .id();
+    let handler = |_: Work, ctx: Context, pool: PgPool| async move {
+        let mut tx = complete(&ctx, &pool).await?;
+        match ctx.attempt() {
+            1 => return anyhow::Ok(()),
+            2 => drop(tx.execute("SELECT 1 / 0").await.unwrap_err()),
+            _ => {}
+        }
+        // After an error the server turns this into a rollback, which sqlx may report as a success.
+        let _ = tx.commit().await;
+        Ok(())
+    };
+    let worker = Worker::builder(client.clone()).handle_with(&pool, handler);
+    let _worker = worker.build()?.start().await?;
+    let job = soon("the job's end", client.wait(id)).await??;
+    let errors = job.history().iter().filter_map(|run| run.error());
+    assert_eq!(errors.filter(|error| error.contains("did not commit")).count(), 2, "{job:?}");
+    assert_eq!((job.state(), database.count("effects").await?), (JobState::Completed, 1));
     Ok(())
 }
 

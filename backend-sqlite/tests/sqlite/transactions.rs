@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::{Context, Error, Fate, Worker};
+use winddown_core::{Backoff, Context, Error, Event, Fate, JobOptions, Worker};
 use winddown_sqlite::rusqlite::{Transaction, TransactionBehavior};
 
 use crate::support::{PATIENCE, Pay, Queue, connect, connection, next, patient};
@@ -100,6 +100,37 @@ async fn a_job_completes_with_its_effects_or_not_at_all() -> Result<()> {
     let report = stopped.await;
     assert!(report.is_clean() && report.ids(Fate::Completed) == [id], "{report}");
     let job = queue.completed(id).await?;
+    assert_eq!((job.output(), job.attempts(), queue.payments()?), (Some("99"), 2, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_completion_that_is_never_committed_fails_the_attempt() -> Result<()> {
+    let queue = Queue::new().await?;
+    let id = queue
+        .client
+        .enqueue(Pay(1))
+        .options(JobOptions::new().backoff(Backoff::fixed(Duration::ZERO)))
+        .await?
+        .id();
+    let (worker, mut started) = queue.worker();
+    let worker = worker.build()?;
+    let (mut events, _worker) = (worker.events(), worker.start().await?);
+    for (commit, expected) in [(false, Fate::Failed), (true, Fate::Completed)] {
+        let (ctx, end) = next(&mut started).await?;
+        pay(&queue.path, &ctx, |tx| Ok(if commit { tx.commit() } else { tx.rollback() }?))?;
+        end.send(()).unwrap();
+        let (fate, error, saved) = loop {
+            match tokio::time::timeout(PATIENCE, events.next()).await?.unwrap() {
+                Event::Ended { fate: Fate::Unstarted, .. } => {}
+                Event::Ended { fate, error, saved, .. } => break (fate, error, saved),
+                _ => {}
+            }
+        };
+        assert_eq!((fate, error.is_none(), saved), (expected, commit, true));
+    }
+    let job = queue.completed(id).await?;
+    assert!(job.history()[0].error().unwrap().contains("did not commit"), "{job:?}");
     assert_eq!((job.output(), job.attempts(), queue.payments()?), (Some("99"), 2, 1));
     Ok(())
 }

@@ -56,6 +56,12 @@ fn jobs_are_changed_by_id(queue: &Queue) {
     queue.run(&format!("show {id}")).fails(3, &id);
     let cause = &queue.reaches(&child, "cancelled")["cancel_cause"];
     assert_eq!([&cause["code"], &cause["job"]], ["parent", &id]);
+
+    let other = queue.ok("enqueue k");
+    queue.ok(&format!("cancel {other}"));
+    assert_eq!(queue.run(&format!("retry {child} {other}")).fails(4, &id).out.trim(), other);
+    assert!(queue.run("retry --state cancelled").err.contains("passed over 1 matching job"));
+    assert_eq!(queue.job(&child)["state"], "cancelled");
 }
 
 fn jobs_are_changed_by_filter(queue: &Queue) {

@@ -9,22 +9,23 @@ use crate::store::{Action, Query};
 use crate::text::check_name;
 use crate::{Client, Error, Job, JobId, JobOptions, JobRecord, JobState, Result};
 
-/// Which jobs a call is about: those that match all that is set, newest first, up to a limit.
+pub(super) const LONGEST_BATCH: usize = 1000;
+const USUAL_BATCH: usize = 100;
+
+/// Which jobs a call is about: those that match all that is set.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Filter {
-    query: Query,
+    pub(super) query: Query,
+    pub(super) limit: Option<usize>,
     lowest: Option<JobId>,
     search_time: Duration,
 }
 
 impl Default for Filter {
     fn default() -> Self {
-        Self {
-            query: Query::builder().limit(100).build(),
-            lowest: None,
-            search_time: Duration::MAX,
-        }
+        let query = Query::builder().limit(USUAL_BATCH).build();
+        Self { query, limit: None, lowest: None, search_time: Duration::MAX }
     }
 }
 
@@ -77,25 +78,35 @@ impl Filter {
         self
     }
 
-    /// The most jobs in one call: from 1 to 1,000. Default: 100.
+    /// The most jobs in one call: from 1 to 1,000. Default: 100, but no limit for
+    /// [`retry_many`](Client::retry_many).
     pub fn limit(mut self, limit: usize) -> Self {
-        self.query.limit = limit;
+        self.limit = Some(limit);
         self
     }
 
-    fn check(&self) -> Result<()> {
-        let Query { queue, kind, key, limit, .. } = &self.query;
+    /// Only the jobs that are also in one of these states, or `None` if there can be none.
+    pub(super) fn narrowed_to(mut self, states: &[JobState]) -> Option<Self> {
+        let own = std::mem::take(&mut self.query.states);
+        self.query
+            .states
+            .extend(states.iter().filter(|state| own.is_empty() || own.contains(state)));
+        (!self.query.states.is_empty()).then_some(self)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Query { queue, kind, key, .. } = &self.query;
         for (what, name) in [("queue name", queue), ("kind", kind), ("key", key)] {
             name.iter().try_for_each(|name| check_name(what, name))?;
         }
-        match limit {
-            1..=1000 => Ok(()),
+        match self.limit {
+            None | Some(1..=LONGEST_BATCH) => Ok(()),
             _ => Err(Error::Invalid("a filter's limit must be from 1 to 1000".to_owned())),
         }
     }
 }
 
-/// What one call with a [`Filter`] found or changed, and where to go on from.
+/// What one call with a [`Filter`] found or changed, newest first, and where to go on from.
 ///
 /// Paging is stable: a job that matches throughout is met exactly once, whatever else changes.
 #[derive(Clone, Debug)]
@@ -130,8 +141,9 @@ impl Client {
     pub async fn list(&self, filter: Filter) -> Result<Batch<JobRecord>> {
         filter.check()?;
         let began = tokio::time::Instant::now();
-        let (Filter { mut query, lowest, search_time }, mut items, mut bytes) =
+        let (Filter { mut query, limit, lowest, search_time }, mut items, mut bytes) =
             (filter, Vec::new(), 0);
+        query.limit = limit.unwrap_or(query.limit);
         loop {
             let asked = Arc::new(query.clone());
             let mut page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
@@ -183,14 +195,6 @@ impl Client {
         self.change(id, Action::Cancel { keep: self.keep_cancelled }).await
     }
 
-    /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history and
-    /// checkpoint, and goes to the back of its key's line.
-    ///
-    /// It does not apply while another job holds its unique key, or while a parent would cancel it.
-    pub async fn retry(&self, id: JobId) -> Result<bool> {
-        self.change(id, Action::Retry).await
-    }
-
     /// Moves the start time of a job that is neither running nor final.
     pub async fn reschedule(&self, id: JobId, time: SystemTime) -> Result<bool> {
         self.change(id, reschedule(time)?).await
@@ -206,11 +210,6 @@ impl Client {
         self.change_many(filter, Action::Cancel { keep: self.keep_cancelled }).await
     }
 
-    /// [Retries](Self::retry) one batch of the jobs that match, the oldest of them first.
-    pub async fn retry_many(&self, filter: Filter) -> Result<Batch<JobId>> {
-        self.change_many(filter, Action::Retry).await
-    }
-
     /// [Reschedules](Self::reschedule) one batch of the jobs that match.
     pub async fn reschedule_many(&self, filter: Filter, time: SystemTime) -> Result<Batch<JobId>> {
         self.change_many(filter, reschedule(time)?).await
@@ -221,7 +220,7 @@ impl Client {
         self.change_many(filter, Action::Delete).await
     }
 
-    async fn change(&self, id: JobId, action: Action) -> Result<bool> {
+    pub(super) async fn change(&self, id: JobId, action: Action) -> Result<bool> {
         let ids = [id];
         Ok(!self.call(|| self.store.change(&ids, &[], action)).await?.is_empty())
     }
@@ -229,12 +228,8 @@ impl Client {
     async fn change_many(&self, filter: Filter, action: Action) -> Result<Batch<JobId>> {
         let states = filter.query.states.clone();
         let found = self.list(filter).await?;
-        let mut ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
-        // Ending the newest first releases no job that is about to be ended; retrying the oldest
-        // first puts parents ahead of their dependants.
-        if action == Action::Retry {
-            ids.reverse();
-        }
+        // Ending the newest first releases no job that is about to be ended.
+        let ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
         let items = self.call(|| self.store.change(&ids, &states, action)).await?;
         Ok(Batch { items, next: found.next })
     }

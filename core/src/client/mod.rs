@@ -6,6 +6,7 @@ mod fleet;
 mod gather;
 mod reason;
 mod record;
+mod retrying;
 mod shortcuts;
 mod spec;
 mod throughput;
@@ -25,12 +26,14 @@ pub use self::fleet::{QueueRecord, WorkerRecord};
 use self::gather::Gather;
 pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
+pub use self::retrying::Retried;
 pub use self::spec::JobSpec;
 pub use self::throughput::ThroughputRecord;
+use crate::json::{self, not_json};
 use crate::middleware::Stack;
 use crate::retry::{Pauses, no_answer};
 use crate::store::{JobStore, system_time};
-use crate::text::{FOREVER, clean};
+use crate::text::FOREVER;
 use crate::{Error, JobId, Middleware, Result};
 
 /// A connection to a queue. Clones are cheap and share it; it closes with the last one.
@@ -178,7 +181,7 @@ impl Client {
 
     /// A handler's output as it is stored. Most are `()`, for which nothing is.
     pub(crate) fn encode_output(&self, output: &impl Serialize) -> Result<Option<String>> {
-        let json = serde_json::to_string(output).map_err(|error| not_json("the output", error))?;
+        let json = json::write(output).map_err(|error| not_json("the output", error))?;
         self.check_size(|| "the output".to_owned(), &json)?;
         Ok((json != "null").then_some(json))
     }
@@ -193,8 +196,4 @@ impl Client {
             ))
         })
     }
-}
-
-pub(crate) fn not_json(what: &str, error: serde_json::Error) -> Error {
-    Error::Invalid(clean(format_args!("{what} cannot be stored as JSON: {error}")))
 }

@@ -2,8 +2,8 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::not_json;
 use super::shortcuts::shortcuts;
+use crate::json::{self, not_json};
 use crate::store::{NewJob, Parents, UniqueKey};
 use crate::text::check_name;
 use crate::{Client, Error, Job, JobId, JobOptions, Result};
@@ -112,10 +112,10 @@ impl JobSpec {
 
 impl<J: Job> From<J> for JobSpec {
     fn from(job: J) -> Self {
-        // Some values encode but never decode, such as NaN and very deep nesting. The caller can
+        // Some values encode but never decode, such as very deep nesting. The caller can
         // act on that; a worker could only fail the job again and again.
-        let args = serde_json::to_string(&job)
-            .and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
+        let args =
+            json::write(&job).and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
         Self { id: OnceLock::new(), kind: Cow::Borrowed(J::KIND), args, options: J::options() }
     }
 }

@@ -85,18 +85,21 @@ impl RunRecord {
     }
 
     /// What went wrong: at most 2,000 bytes, ending in `[cut]` if there was more, with control
-    /// characters other than tab and newline replaced.
+    /// characters other than tab and newline replaced, and the passwords in URLs masked.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
 }
 
+/// A history that is not JSON was not written by winddown, and has no runs.
+pub(crate) fn runs(history: Option<&str>) -> Vec<RunRecord> {
+    history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
 /// Whether each of the last three runs was interrupted without its checkpoint advancing.
 pub(crate) fn is_not_advancing(history: Option<&str>) -> bool {
-    let runs: Vec<RunRecord> =
-        history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let in_vain = |run: &RunRecord| run.end == RunEnd::Interrupted && !run.advanced;
-    runs.last_chunk::<3>().is_some_and(|last| last.iter().all(in_vain))
+    runs(history).last_chunk::<3>().is_some_and(|last| last.iter().all(in_vain))
 }
 
 /// Adds a run, and drops the oldest ones that no longer fit.

@@ -101,9 +101,6 @@ impl JobOptions {
     /// So a job whose worker died just after claiming it may fail without having started. Set this
     /// in the [kind's options](crate::Job::options), so that its workers claim no more jobs than they
     /// have slots for; otherwise they know that only once they have met such a job.
-    ///
-    /// For a job enqueued by name or by plain SQL, every worker should know its kind: one that does
-    /// not will put it back if its worker was killed during a stop.
     pub fn at_most_once(mut self) -> Self {
         self.stored.policy.at_most_once = Some(true);
         self

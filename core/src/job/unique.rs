@@ -22,7 +22,8 @@ impl Unique {
         Self { key: Some(key.into()), ..Self::by_args() }
     }
 
-    /// Unique by its arguments, whatever the order of their fields.
+    /// Unique by its arguments, whatever the order of their fields or of a `HashSet`. The order of
+    /// any other sequence counts, so sort a `Vec` that you collect from a set.
     pub fn by_args() -> Self {
         Self { key: None, window: None, replace: false }
     }
@@ -89,6 +90,15 @@ mod tests {
     fn very_deep_nesting_is_refused() {
         assert!(
             Unique::by_args().digest("kind", &("[".repeat(20_000) + &"]".repeat(20_000))).is_err()
+        );
+    }
+
+    /// The first 16 bytes of `printf 'kind\0args\0{"a"[2;1;;;' | sha256sum`.
+    #[test]
+    fn the_digest_is_the_one_that_stores_hold() {
+        assert_eq!(
+            Unique::by_args().digest("kind", r#"{"a":[2,1]}"#).unwrap(),
+            "594e89ac9f54639f9b4614a6d9b86a5e"
         );
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use self::timing::Rule;
 pub use self::timing::Timing;
-use crate::client::not_json;
+use crate::json::not_json;
 
 use crate::store::{
     Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, millis, system_time,

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::{Message, Progress, Save};
-use crate::client::not_json;
+use crate::json::{self, not_json};
 use crate::store::Checkpoint;
 use crate::text::{check_name, clean};
 use crate::{BoxError, Context, Error, Result};
@@ -18,12 +18,16 @@ use crate::{BoxError, Context, Error, Result};
 /// The stored form.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Saved {
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
     pub(crate) value: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) steps: BTreeMap<String, Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Progress>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(value).map(Some)
 }
 
 impl Saved {
@@ -43,14 +47,15 @@ pub(super) struct Checkpoints {
 
 #[derive(Debug, Default)]
 struct State {
-    /// As it was claimed.
+    /// As it was claimed, until it has been decoded into `saved`.
     json: Option<String>,
-    /// Decoded from `json` on first use.
     saved: Option<Saved>,
     /// Whether this run goes on from where the last one got to. Saving the same ground over again
     /// is no advance, and must not let a job that kills its worker escape the crash limit.
     continues: bool,
     steps_passed: BTreeSet<String>,
+    /// Why finished work is not in `saved`: by its step's name, or `None` for the checkpoint.
+    unsaved: BTreeMap<Option<String>, String>,
 }
 
 impl Checkpoints {
@@ -59,43 +64,76 @@ impl Checkpoints {
         Self { state: Mutex::new(state), turns: OnceLock::new() }
     }
 
-    fn saved(&self) -> MappedMutexGuard<'_, Saved> {
-        MutexGuard::map(self.state.lock(), |State { json, saved, continues, .. }| {
-            saved.get_or_insert_with(|| {
-                let decoded = json.take().map_or(Some(Saved::default()), |json| decode(&json));
-                *continues = decoded.as_ref().is_some_and(|saved| saved.ground().next().is_none());
-                decoded.unwrap_or_default()
-            })
-        })
+    /// Why another run would repeat work that this one has finished, if it would.
+    pub(super) fn unsaved(&self) -> Option<String> {
+        self.state.lock().unsaved.values().next().cloned()
     }
 
-    fn load<T: DeserializeOwned>(&self, pick: impl Fn(&Saved) -> Option<&RawValue>) -> Option<T> {
-        let json = pick(&self.saved())?.to_owned();
-        let value = decode(json.get());
-        self.state.lock().continues = value.is_some();
-        value
+    fn saved(&self) -> Result<MappedMutexGuard<'_, Saved>> {
+        let mut state = self.state.lock();
+        if state.saved.is_none() {
+            let saved: Saved = decode("the saved progress", state.json.as_deref().unwrap_or("{}"))?;
+            state.continues = saved.ground().next().is_none();
+            (state.json, state.saved) = (None, Some(saved));
+        }
+        Ok(MutexGuard::map(state, |state| state.saved.get_or_insert_default()))
+    }
+
+    fn load<T: DeserializeOwned>(&self, step: Option<&str>) -> Result<Option<T>> {
+        let json = {
+            let saved = self.saved()?;
+            step.map_or(saved.value.as_ref(), |name| saved.steps.get(name)).cloned()
+        };
+        let Some(json) = json else { return Ok(None) };
+        let value = match decode(&describe(step), json.get()) {
+            // A handler may save an `Option<T>` and ask for a `T`.
+            Err(_) if step.is_none() && json.get() == "null" => return Ok(None),
+            value => value?,
+        };
+        self.state.lock().continues = true;
+        Ok(Some(value))
     }
 }
 
-fn decode<T: DeserializeOwned>(json: &str) -> Option<T> {
-    let warn = |error: &_| {
-        tracing::warn!(error = clean(error), "saved progress no longer decodes, so it is redone");
-    };
-    serde_json::from_str(json).inspect_err(warn).ok()
+fn describe(step: Option<&str>) -> String {
+    step.map_or("the checkpoint".to_owned(), |name| format!("the result of step {name:?}"))
+}
+
+fn decode<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| {
+        Error::Invalid(clean(format_args!(
+            "{what} no longer decodes; deploy a type that reads it, or call discard_checkpoint to \
+             do the work again: {error}"
+        )))
+    })
 }
 
 impl Context {
     /// The value last given to [`save_checkpoint`](Self::save_checkpoint), by this run or an
-    /// earlier one. A value that no longer decodes as `T` is logged and reads as `None`.
+    /// earlier one.
+    ///
+    /// If that no longer decodes as `T`, this does not return, since `None` would make the handler
+    /// repeat its work. The handler unwinds, the attempt fails with the reason, and the value is
+    /// kept. Under `panic = "abort"` unwinding ends the process, so use
+    /// [`try_checkpoint`](Self::try_checkpoint) there.
     pub fn checkpoint<T: DeserializeOwned>(&self) -> Option<T> {
-        self.0.checkpoints.load(|saved| saved.value.as_deref())
+        self.try_checkpoint().unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+    }
+
+    /// As [`checkpoint`](Self::checkpoint), but a value that no longer decodes is an
+    /// [`Error::Invalid`]. You can then try an older type, or
+    /// [start over](Self::discard_checkpoint).
+    pub fn try_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.0.checkpoints.load(None)
     }
 
     /// Saves the job's progress, and returns once the store has it. It survives stops, crashes and
     /// failures, and can still be saved after the run is cancelled. It waits out a store outage.
     ///
-    /// Fails with [`Error::Stale`] if the run no longer owns the job, and with [`Error::TooLarge`]
-    /// if the value and the steps together pass the [payload limit](crate::Client::with_max_payload).
+    /// Fails with [`Error::Stale`] if the run no longer owns the job, with [`Error::Invalid`] if JSON
+    /// cannot hold the value, and with [`Error::TooLarge`] if the value and the steps together pass
+    /// the [payload limit](crate::Client::with_max_payload). After those last two, another run would
+    /// repeat the work. So the job fails, unless this run saves a later checkpoint or completes.
     ///
     /// # Cancel safety
     ///
@@ -104,23 +142,21 @@ impl Context {
         &self,
         value: &T,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
-        let value = to_raw_value(value).map_err(|error| not_json("the checkpoint", error));
-        async move {
-            let value = value?;
-            let _waiting = self.waiting_for_store();
-            self.save(|saved| saved.value = Some(value)).await
-        }
+        self.save_work(None, json::write_raw(value))
     }
 
     /// Forgets the checkpoint and all the steps, as when the file that they describe is on another
     /// host. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
     pub async fn discard_checkpoint(&self) -> Result<()> {
         let checkpoints = &self.0.checkpoints;
-        let had_none = checkpoints.saved().ground().next().is_none();
+        let had_none = checkpoints.saved().is_ok_and(|saved| saved.ground().next().is_none());
         {
             let mut state = checkpoints.state.lock();
+            // What does not decode can be discarded too.
+            state.saved.get_or_insert_default();
             state.continues &= had_none;
             state.steps_passed.clear();
+            state.unsaved.clear();
         }
         let _waiting = self.waiting_for_store();
         self.save(|saved| *saved = Saved::default()).await
@@ -133,6 +169,10 @@ impl Context {
     /// Each step of a job needs its own name, of 1 to 128 bytes. An error from `work` comes back as
     /// [`Error::Step`]. Saving, and its cancel safety, are as in
     /// [`save_checkpoint`](Self::save_checkpoint).
+    ///
+    /// A step that has finished is not run again. A saved result that no longer decodes is kept, and
+    /// is an [`Error::Invalid`]. A result that cannot be saved fails the job, unless this run
+    /// completes.
     pub async fn step<T, E>(
         &self,
         name: &str,
@@ -148,21 +188,45 @@ impl Context {
             let message = format!("this run has already passed step {name:?}; rename one of them");
             return Err(Error::Invalid(message));
         }
-        let value = match checkpoints.load(|saved| saved.steps.get(name).map(Box::as_ref)) {
-            Some(value) => value,
-            None => {
-                self.check()?;
-                let failed = |error: E| Error::Step { name: name.to_owned(), source: error.into() };
-                let value = work.await.map_err(failed)?;
-                let _waiting = self.waiting_for_store();
-                let json =
-                    to_raw_value(&value).map_err(|error| not_json("a step's result", error))?;
-                self.save(|saved| drop(saved.steps.insert(name.to_owned(), json))).await?;
-                value
+        let pass = || checkpoints.state.lock().steps_passed.insert(name.to_owned());
+        if let Some(value) = checkpoints.load(Some(name))? {
+            pass();
+            return Ok(value);
+        }
+        self.check()?;
+        let failed = |error: E| Error::Step { name: name.to_owned(), source: error.into() };
+        let value = work.await.map_err(failed)?;
+        let saved = self.save_work(Some(name.to_owned()), json::write_raw(&value)).await;
+        pass();
+        saved.map(|()| value)
+    }
+
+    /// Saves a step's result, or else the checkpoint, and notes whether that could be done.
+    async fn save_work(
+        &self,
+        step: Option<String>,
+        value: serde_json::Result<Box<RawValue>>,
+    ) -> Result<()> {
+        let _waiting = self.waiting_for_store();
+        let put = |value| {
+            let step = step.clone();
+            move |saved: &mut Saved| match step {
+                Some(name) => drop(saved.steps.insert(name, value)),
+                None => saved.value = Some(value),
             }
         };
-        checkpoints.state.lock().steps_passed.insert(name.to_owned());
-        Ok(value)
+        let saved = match value {
+            Ok(value) => self.save(put(value)).await,
+            Err(error) => Err(not_json(&describe(step.as_deref()), error)),
+        };
+        let unsaved = &mut self.0.checkpoints.state.lock().unsaved;
+        match &saved {
+            Ok(()) => drop(unsaved.remove(&step)),
+            // The job's fate is no longer this run's to decide.
+            Err(Error::Stale) => {}
+            Err(error) => drop(unsaved.insert(step, error.to_string())),
+        }
+        saved
     }
 
     pub(super) async fn save(&self, change: impl FnOnce(&mut Saved)) -> Result<()> {
@@ -170,10 +234,10 @@ impl Context {
         let turns = Arc::clone(checkpoints.turns.get_or_init(|| Arc::new(Semaphore::new(1))));
         let _turn = turns.acquire_owned().await.map_err(|_closed| Error::Stale)?;
 
-        let mut saved = checkpoints.saved().clone();
+        let mut saved = checkpoints.saved()?.clone();
         change(&mut saved);
         let json = serde_json::to_string(&saved).map_err(|e| not_json("the checkpoint", e))?;
-        self.client().check_size(|| "the checkpoint".to_owned(), &json)?;
+        self.client().check_size(|| "the checkpoint with its steps".to_owned(), &json)?;
         let value = (json != "{}").then_some(json);
         let advanced = {
             let mut state = checkpoints.state.lock();

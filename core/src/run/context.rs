@@ -59,13 +59,15 @@ impl Context {
     }
 
     /// Reads the job's [parents](crate::JobOptions::after), in the order given, for their
-    /// [outputs](JobRecord::output_of). Any that has been deleted is left out. Cancel safe.
+    /// [outputs](JobRecord::output_of). Fails with [`Error::ParentGone`] if one has been deleted.
+    /// Cancel safe.
     pub async fn parents(&self) -> Result<Vec<JobRecord>> {
-        let job = self.client().job(self.id()).await?.ok_or(Error::NotFound(self.id()))?;
-        let reads =
-            futures_util::stream::iter(job.parents().to_vec()).map(|id| self.client().job(id));
-        let parents: Vec<_> = reads.buffered(8).try_collect().await?;
-        Ok(parents.into_iter().flatten().collect())
+        let (client, id) = (self.client(), self.id());
+        let job = client.job(id).await?.ok_or(Error::NotFound(id))?;
+        let read = |parent| async move {
+            client.job(parent).await?.ok_or(Error::ParentGone { job: id, parent })
+        };
+        futures_util::stream::iter(job.parents().to_vec()).map(read).buffered(8).try_collect().await
     }
 
     /// The worker's client, for enqueueing further jobs.
@@ -139,8 +141,9 @@ impl Context {
     ///
     /// With sqlx on PostgreSQL, write `.complete_in(&mut tx, &output).await`. With rusqlite, write
     /// `.complete_in(&tx, &output)` inside [`blocking`](Self::blocking). Commit soon after, and then
-    /// return `Ok`. Once committed, the job stays completed whatever the handler returns; if you roll
-    /// back, return an error.
+    /// return `Ok`. From this call on, only the transaction can complete the job. Once it has committed,
+    /// the job stays completed whatever the handler returns. If it does not commit, the attempt fails
+    /// even if the handler returns `Ok`.
     ///
     /// Fails with [`Error::Stale`](crate::Error::Stale) if the run no longer owns the job: do not
     /// commit then. A transaction of another backend is an [`Error::Invalid`](crate::Error::Invalid).
@@ -149,13 +152,13 @@ impl Context {
         tx: X,
         output: &impl Serialize,
     ) -> X::Reply<()> {
+        let run = Arc::clone(&self.0);
         tx.apply(
             self.client().store_as().and_then(|store| {
                 let output = self.client().encode_output(output)?;
-                self.0.state.lock().completed_in_tx = true;
                 Ok((store, Write::Settle(self.0.settlement(End::Completed { output }))))
             }),
-            drop,
+            move |_| run.state.lock().completed_in_tx = true,
         )
     }
 }

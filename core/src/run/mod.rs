@@ -27,7 +27,7 @@ pub use self::progress::Progress;
 use crate::job::StoredOptions;
 use crate::stop::StopState;
 use crate::store::{Checkpoint, Claim, ClaimedJob, Settlement};
-use crate::text::describe;
+use crate::text::{clean, describe};
 use crate::worker::{Publisher, RetryPolicy};
 use crate::{BoxError, Client, Phase, Result};
 
@@ -223,7 +223,28 @@ impl Run {
         let end = state.returned.take().unwrap_or(unreturned);
         drop(state);
         self.on_cancel.notify_waiters();
-        end
+        self.never_repeating(end)
+    }
+
+    /// The end of a run whose handler returned `Ok`, in case its transaction has not committed.
+    pub(crate) fn uncommitted(&self) -> End {
+        let error = "the handler called complete_in, but its transaction did not commit; commit \
+                     before returning, and check the result of each statement";
+        self.never_repeating(End::Failed { error: error.to_owned(), retry: Retry::Backoff })
+    }
+
+    /// Fails the job if its next run would repeat work that this one could not save.
+    fn never_repeating(&self, end: End) -> End {
+        if matches!(end, End::Completed { .. } | End::Interrupted(CancelReason::Requested)) {
+            return end;
+        }
+        let Some(cause) = self.checkpoints.unsaved() else { return end };
+        let also = match &end {
+            End::Failed { error, .. } if !error.contains(&cause) => format!(". Then: {error}"),
+            _ => String::new(),
+        };
+        let error = clean(format_args!("another run would repeat finished work: {cause}{also}"));
+        End::Failed { error, retry: Retry::Never }
     }
 
     pub(crate) fn settlement(&self, end: End) -> Settlement {

@@ -10,10 +10,12 @@ use serde_json::value::RawValue;
 use tracing::Instrument;
 
 use super::Event;
-use crate::client::not_json;
+use crate::job::history;
+use crate::json::not_json;
 use crate::run::Busy;
+use crate::store::Claim;
 use crate::text::describe_panic;
-use crate::{BoxError, Context, Job, JobOptions, Permanent, Retry};
+use crate::{BoxError, Context, Job, JobOptions, Permanent, Retry, RunEnd, RunRecord};
 
 /// Takes the arguments and gives the output, both as they are stored.
 type Call = dyn Fn(String, Context) -> BoxFuture<'static, Output> + Send + Sync;
@@ -98,9 +100,8 @@ impl Handler {
             let handle = async {
                 let mut output = None;
                 let handler = async {
-                    // A rescuer that did not know the kind may have put it back.
-                    if run.options.policy.at_most_once() && claim.tally.crash_streak > 0 {
-                        return Err("its worker died, and it may start at most once".into());
+                    if run.options.policy.at_most_once() && was_put_back(claim) {
+                        return Err("a run was cut short, and it may start at most once".into());
                     }
                     call(args, ctx.clone()).await.map(|json| output = json)
                 };
@@ -119,6 +120,14 @@ impl Handler {
             }
         }
     }
+}
+
+/// Whether the job's last run was cut short, and was settled by a worker that did not know that the
+/// job may start at most once. One that knows gives the interruption an error.
+fn was_put_back(claim: &Claim) -> bool {
+    let unexplained = |run: &RunRecord| run.end == RunEnd::Interrupted && run.error.is_none();
+    claim.tally.crash_streak > 0
+        || history::runs(claim.history.as_deref()).last().is_some_and(unexplained)
 }
 
 impl fmt::Debug for Handler {

@@ -17,7 +17,9 @@ use crate::job::StoredOptions;
 use crate::run::{Link, Message, Run, Save, Saved};
 use crate::stop::{Event, StopState};
 use crate::store::{ClaimedJob, Exchange, JobStore, Reply, Want, WorkerStore};
-use crate::{CancelReason, Client, Error, Result, StopCause, StopPolicy, WorkerId, periodic};
+use crate::{
+    CancelReason, Client, Error, Phase, Result, StopCause, StopPolicy, WorkerId, periodic,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -241,7 +243,8 @@ impl<'a> Limits<'a> {
             (None, _) if due < limits.timeout() => self.cancel(CancelReason::NoProgress, due),
             (None, _) => self.cancel(CancelReason::Timeout, due),
             (Some(_), None) => self.dropped_at = Some(now),
-            (_, Some(_)) => return None,
+            (_, Some(_)) if self.run.link.stop.phase() >= Phase::Cancelling => return None,
+            (_, Some(_)) => return Some(HEARTBEAT),
         }
         Some(Duration::ZERO)
     }

@@ -149,7 +149,14 @@ impl Observer {
         }
     }
 
-    /// The run has ended, and the store has yet to hear.
+    pub(super) fn overdue(&self, run: &Run) {
+        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        self.shared.log.emit(move || {
+            tracing::warn!(%id, kind, "a run that was told to end is blocking a thread; its job is held until that ends");
+        });
+    }
+
+    /// It is known how the run has ended.
     pub(super) fn settled(&self, run: &Run, fate: Fate, error: Option<&String>, next: &Next) {
         self.ends.count(&run.queue, fate);
         self.with_meters(run, |meters| {
@@ -161,7 +168,8 @@ impl Observer {
             });
             ended.increment(1);
         });
-        let failed = matches!(next, Next::Finish { state: crate::JobState::Failed, .. });
+        let failed = fate != Fate::Completed
+            && matches!(next, Next::Finish { state: crate::JobState::Failed, .. });
         if failed || matches!(fate, Fate::Failed | Fate::Abandoned) {
             let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
             let error = error.cloned();

@@ -79,9 +79,18 @@ impl Runs {
                 run.kill_children();
                 self.enter(key, Stage::Dropping, Some(now + policy.drop_limit()));
             }
-            Stage::Dropping => self.settle(key, true),
-            Stage::Working | Stage::Settled(_) | Stage::Answered => {}
+            Stage::Dropping if self.is_leaving() => self.settle(key, true),
+            Stage::Dropping => {
+                self.observer.overdue(run);
+                self.enter(key, Stage::Overdue, None);
+            }
+            Stage::Working | Stage::Overdue | Stage::Settled(_) | Stage::Answered => {}
         }
+    }
+
+    /// Whether the worker must give up every job, even one whose code it cannot stop.
+    fn is_leaving(&self) -> bool {
+        self.phase >= Phase::Cancelling || self.lease == Lease::Lost
     }
 
     fn cancel_where(
@@ -99,10 +108,12 @@ impl Runs {
     }
 
     fn cancel(&mut self, key: RunKey, reason: CancelReason, drop_at: Instant) {
-        if let Some(entry) = self.entries.get(&key).filter(|entry| entry.stage <= Stage::Cancelled)
-        {
+        let Some(entry) = self.entries.get(&key) else { return };
+        if entry.stage <= Stage::Cancelled {
             let drop_at = entry.run.cancel(reason, drop_at);
             self.enter(key, Stage::Cancelled, Some(drop_at));
+        } else if entry.stage == Stage::Overdue && self.is_leaving() {
+            self.settle(key, true);
         }
     }
 }

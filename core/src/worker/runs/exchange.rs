@@ -9,7 +9,7 @@ use crate::store::{Exchange, Next, Reply};
 use crate::worker::lease::Lease;
 use crate::worker::outbox::{Sent, Write};
 use crate::worker::queues::Unslotted;
-use crate::{Error, Fate};
+use crate::{Error, Fate, JobState};
 
 impl Runs {
     /// The next exchange and its writes, if there is anything to save or to ask for.
@@ -59,7 +59,10 @@ impl Runs {
                 (stale.contains(&settlement.job), matches!(settlement.next, Next::Finish { .. }));
             if locked.contains(&settlement.job) {
                 self.outbox.push_locked(key, Write::Settle(settlement.clone()), now);
-            } else if finished && !stale {
+                continue;
+            }
+            self.end_doubt(key, &settlement.next, stale);
+            if finished && !stale {
                 self.finished.push(key);
             } else {
                 // At once, because this reply may have the job's next run.
@@ -90,6 +93,21 @@ impl Runs {
         self.spawn_held(now);
         for key in std::mem::take(&mut self.finished) {
             self.settlement_answered(key, false);
+        }
+    }
+
+    /// A run that called `complete_in` and returned `Ok` counts as completed, and yet is settled as a
+    /// failure. The store's answer says which it was.
+    fn end_doubt(&mut self, key: RunKey, next: &Next, stale: bool) {
+        if !matches!(next, Next::Finish { state: JobState::Completed, .. })
+            && let Some(Entry { run, error, stage: Stage::Settled(fate @ Fate::Completed), .. }) =
+                self.entries.get_mut(&key)
+        {
+            match stale {
+                true => *error = None,
+                false => *fate = Fate::Failed,
+            }
+            self.observer.settled(run, *fate, error.as_ref(), next);
         }
     }
 

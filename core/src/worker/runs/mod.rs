@@ -32,8 +32,10 @@ enum Stage {
     Working,
     /// The timer drops its future.
     Cancelled,
-    /// The timer abandons it.
+    /// The timer abandons it, or makes it overdue.
     Dropping,
+    /// It is blocking a thread, and is held so that no other run can overlap with it.
+    Overdue,
     /// Its settlement is on the way to the store.
     Settled(Fate),
     /// The store has answered.
@@ -155,7 +157,7 @@ impl Runs {
         match message {
             Message::Idle(key) => self.went_idle(key, now),
             Message::Save(key, save) => {
-                if self.entries.get(&key).is_some_and(|entry| entry.stage <= Stage::Dropping) {
+                if self.entries.get(&key).is_some_and(|entry| entry.stage <= Stage::Overdue) {
                     self.outbox.push(key, Write::Save(save));
                 }
             }
@@ -175,16 +177,21 @@ impl Runs {
 
     /// Decides what becomes of the job, unless that has been done.
     fn settle(&mut self, key: RunKey, abandoned: bool) {
-        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Dropping);
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Overdue);
         let Some(Entry { run, error, .. }) = entry else { return };
         let end = run.end();
         let fate = match end.fate() {
             Fate::Interrupted if abandoned => Fate::Abandoned,
             fate => fate,
         };
+        // Only the store knows whether the handler's transaction committed. If so, it refuses this.
+        let in_doubt = fate == Fate::Completed && run.completed_in_tx();
+        let end = if in_doubt { run.uncommitted() } else { end };
         *error = end.describe(run.options.policy).and_then(|(_, error)| error);
         let settlement = run.settlement(end);
-        self.observer.settled(run, fate, error.as_ref(), &settlement.next);
+        if !in_doubt {
+            self.observer.settled(run, fate, error.as_ref(), &settlement.next);
+        }
         // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);
         self.outbox.push(key, Write::Settle(settlement));

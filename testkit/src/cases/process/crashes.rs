@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
-use winddown_core::JobState::{Completed, Failed, Running};
-use winddown_core::{JobOptions, Phase, RunEnd, Unique};
+use winddown_core::JobState::{Completed, Failed, Ready, Running};
+use winddown_core::{Job, JobOptions, JobSpec, Phase, RunEnd, Unique, Worker};
 
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
@@ -17,6 +17,7 @@ cases![
     a_job_that_kills_its_worker_fails_while_its_neighbours_complete,
     a_job_that_advances_between_crashes_is_never_failed_for_them,
     a_worker_killed_while_stopping_has_not_crashed,
+    an_at_most_once_kind_does_not_start_again_whoever_rescues_it,
     a_killed_workers_children_die_with_it,
     a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants,
 ];
@@ -93,9 +94,8 @@ async fn a_job_that_advances_between_crashes_is_never_failed_for_them(
     expect(&rig.job(id).await?, Running, [0, 0, 2])
 }
 
-async fn a_worker_killed_while_stopping_has_not_crashed(fixture: &Fixture) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    let slow = rig.client.enqueue(Drill::new(0)).await?.id();
+/// Starts a worker, and kills it once it has a job and has begun to stop.
+async fn kill_while_stopping(fixture: &Fixture, rig: &Rig) -> Result<()> {
     let mut victim =
         Plan { soft_stop_timeout: AGES, ..Plan::doomed(fixture, Act::Sleep(AGES)) }.start()?;
     victim.says("start").await?;
@@ -104,9 +104,42 @@ async fn a_worker_killed_while_stopping_has_not_crashed(fixture: &Fixture) -> Re
         Ok(rig.client.workers().await?[0].phase() == Phase::Draining)
     })
     .await?;
-    victim.kill().await?;
+    victim.kill().await
+}
+
+async fn a_worker_killed_while_stopping_has_not_crashed(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let slow = rig.client.enqueue(Drill::new(0)).await?.id();
+    kill_while_stopping(fixture, &rig).await?;
     let _next = Plan::new(fixture, Act::Return).start()?;
     expect(&rig.reaches(slow, Completed).await?, Completed, [1, 1, 0])
+}
+
+async fn an_at_most_once_kind_does_not_start_again_whoever_rescues_it(
+    fixture: &Fixture,
+) -> Result<()> {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Once {}
+    impl Job for Once {
+        const KIND: &'static str = Drill::KIND;
+        type Output = ();
+
+        fn options() -> JobOptions {
+            JobOptions::new().at_most_once()
+        }
+    }
+    let rig = Rig::new(fixture).await?;
+    let by_name = JobSpec::raw(Drill::KIND, serde_json::to_string(&Drill::new(0))?);
+    let id = rig.client.enqueue(by_name).await?.id();
+    kill_while_stopping(fixture, &rig).await?;
+    let _stranger = rig.worker().build()?.start().await?;
+    rig.reaches(id, Ready).await?;
+
+    let worker = Worker::builder(rig.client.clone()).handle(async |_: Once, _| anyhow::Ok(()));
+    let _worker = worker.build()?.start().await?;
+    ensure!(last_error(&rig.reaches(id, Failed).await?).contains("at most once"));
+    ensure!(rig.client.retry(id).await?);
+    rig.reaches(id, Completed).await.map(drop)
 }
 
 async fn a_killed_workers_children_die_with_it(fixture: &Fixture) -> Result<()> {

@@ -1,16 +1,24 @@
 //! Checkpoints and named steps.
 
-use anyhow::{Result, anyhow, ensure};
-use winddown_core::Error;
-use winddown_core::JobState::{Completed, Ready};
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use winddown_core::JobState::{Completed, Failed, Ready};
+use winddown_core::{Error, JobId, Snooze};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, expect, last_error, soon};
+use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon, until};
 
 cases![
     a_job_stopped_thirty_times_resumes_each_time_and_never_fails,
     finished_steps_are_not_repeated,
-    progress_can_be_discarded_and_is_redone_if_it_no_longer_decodes,
+    progress_can_be_discarded,
+    progress_that_no_longer_decodes_fails_the_attempt_and_is_kept,
+    a_step_whose_result_cannot_be_saved_fails_the_job,
+    a_checkpoint_that_cannot_be_saved_fails_the_job_unless_a_later_one_is,
+    a_checkpoint_that_is_null_is_read_by_a_type_that_can_hold_it,
     a_run_that_has_ended_cannot_save,
 ];
 
@@ -64,26 +72,109 @@ async fn finished_steps_are_not_repeated(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn progress_can_be_discarded_and_is_redone_if_it_no_longer_decodes(
-    fixture: &Fixture,
-) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
+/// Leaves a job with a checkpoint and a step, and gives its next run.
+async fn resumed(rig: &Rig) -> Result<(JobId, Started)> {
     let id = rig.enqueue(0).await?;
-    let _worker = rig.worker().build()?.start().await?;
     let run = rig.started().await?;
     run.ctx.save_checkpoint("text").await?;
     run.ctx.step("step", async { anyhow::Ok(true) }).await?;
     run.fail(anyhow!("again"));
+    Ok((id, rig.started().await?))
+}
 
-    let ctx = rig.started().await?.ctx;
-    ensure!(ctx.checkpoint::<u32>().is_none() && ctx.checkpoint() == Some("text".to_owned()));
-    ensure!(ctx.step("step", async { anyhow::Ok(5) }).await? == 5);
-    let job = rig.job(id).await?;
-    ensure!(job.checkpoint() == Some(r#""text""#) && job.steps().eq([("step", "5")]));
+async fn progress_can_be_discarded(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let (id, Started { ctx, .. }) = resumed(&rig).await?;
+    ensure!(ctx.checkpoint() == Some("text".to_owned()));
     ctx.discard_checkpoint().await?;
     ensure!(ctx.checkpoint::<String>().is_none() && rig.job(id).await?.checkpoint().is_none());
     ensure!(rig.job(id).await?.steps().next().is_none());
     ensure!(ctx.step("step", async { anyhow::Ok(6) }).await? == 6);
+    Ok(())
+}
+
+async fn progress_that_no_longer_decodes_fails_the_attempt_and_is_kept(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let (id, run) = resumed(&rig).await?;
+    let ctx = run.ctx.clone();
+    run.then(async move { Ok(ctx.step("step", async { anyhow::Ok("redone".to_owned()) }).await?) });
+    until("the attempt", async || Ok(rig.job(id).await?.attempts() == 2)).await?;
+    let job = rig.job(id).await?;
+    ensure!(last_error(&job).contains("step \"step\" no longer decodes"), "{job:?}");
+
+    let run = rig.started().await?;
+    let ctx = run.ctx.clone();
+    run.then(async move { Ok(format!("redone from {}", ctx.checkpoint().unwrap_or(0))) });
+    until("the attempt", async || Ok(rig.job(id).await?.attempts() == 3)).await?;
+    let job = rig.job(id).await?;
+    ensure!(last_error(&job).starts_with("the checkpoint no longer decodes"), "{job:?}");
+    ensure!(job.checkpoint() == Some(r#""text""#) && job.steps().eq([("step", "true")]));
+
+    let ctx = rig.started().await?.ctx;
+    ensure!(matches!(ctx.try_checkpoint::<u32>(), Err(Error::Invalid(_))));
+    ensure!(ctx.step("step", async { anyhow::Ok(false) }).await?);
+    Ok(())
+}
+
+/// Waits for the first attempt to end, and checks that it failed the job with this cause.
+async fn fails_at_once(rig: &Rig, id: JobId, cause: &str) -> Result<()> {
+    until("the run to end", async || Ok(!rig.job(id).await?.history().is_empty())).await?;
+    let job = rig.job(id).await?;
+    ensure!(last_error(&job).contains(cause), "{job:?}");
+    expect(&job, Failed, [1, 0, 0])
+}
+
+async fn a_step_whose_result_cannot_be_saved_fails_the_job(fixture: &Fixture) -> Result<()> {
+    async fn try_step<T>(rig: &Rig, result: T, then: anyhow::Error, cause: &str) -> Result<()>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let (id, run) = (rig.enqueue(0).await?, rig.started().await?);
+        ensure!(run.ctx.step("charge", async { anyhow::Ok(result) }).await.is_err(), "{cause}");
+        run.fail(then);
+        fails_at_once(rig, id, cause).await
+    }
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    try_step(&rig, "x".repeat(1 << 20), anyhow!("other words"), "over the limit").await?;
+    try_step(&rig, BTreeMap::from([((1, 2), 3)]), anyhow!("no"), "key must be a string").await?;
+    try_step(&rig, f64::NAN, Snooze::new(ms(0)).into(), "NaN").await
+}
+
+async fn a_checkpoint_that_cannot_be_saved_fails_the_job_unless_a_later_one_is(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let id = rig.enqueue(0).await?;
+    let run = rig.started().await?;
+    ensure!(run.ctx.save_checkpoint(&"x".repeat(1 << 20)).await.is_err());
+    run.ctx.save_checkpoint("smaller").await?;
+    run.fail(anyhow!("again"));
+    let run = rig.started().await?;
+    let refused = run.ctx.save_checkpoint(&[f32::INFINITY]).await.err();
+    run.fail(refused.context("infinity was saved")?);
+    until("the run to end", async || Ok(rig.job(id).await?.attempts() == 2)).await?;
+    let job = rig.job(id).await?;
+    ensure!(last_error(&job).contains("inf") && job.checkpoint() == Some(r#""smaller""#));
+    expect(&job, Failed, [2, 0, 0])
+}
+
+async fn a_checkpoint_that_is_null_is_read_by_a_type_that_can_hold_it(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    rig.enqueue(0).await?;
+    let run = rig.started().await?;
+    run.ctx.save_checkpoint(&None::<u32>).await?;
+    run.fail(anyhow!("again"));
+    let ctx = rig.started().await?.ctx;
+    ensure!(ctx.checkpoint::<Option<u32>>() == Some(None) && ctx.checkpoint::<u32>().is_none());
     Ok(())
 }
 

@@ -7,22 +7,26 @@ use winddown_core::JobState::{Completed, Failed};
 use winddown_core::{Error, Job, JobSpec, Worker};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{Probe, Rig, expect, last_error, size, until};
+use crate::cases::rig::{Probe, Rig, expect, last_error, size, soon, until};
 
 cases![
     a_bad_job_is_refused_along_with_its_batch,
     arguments_outputs_and_checkpoints_have_a_size_limit,
+    floats_arrive_exactly_or_are_refused,
+    a_password_in_an_errors_url_is_not_stored,
     nul_is_kept_in_arguments_and_replaced_in_errors,
     huge_errors_are_cut_and_the_history_stays_small,
 ];
 
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Ratios(Vec<Option<f64>>);
+
+impl Job for Ratios {
+    const KIND: &'static str = "ratios";
+    type Output = Vec<Option<f64>>;
+}
+
 async fn a_bad_job_is_refused_along_with_its_batch(fixture: &Fixture) -> Result<()> {
-    #[derive(serde::Serialize, serde::Deserialize)]
-    struct Ratio(f64);
-    impl Job for Ratio {
-        const KIND: &'static str = "ratio";
-        type Output = ();
-    }
     let rig = Rig::new(fixture).await?;
     let batch = |bad: JobSpec| rig.client.enqueue_many([Probe(0).into(), bad]);
     let good = || batch(Probe(1).into());
@@ -33,7 +37,7 @@ async fn a_bad_job_is_refused_along_with_its_batch(fixture: &Fixture) -> Result<
         (batch(JobSpec::raw("k", "{not json")), "cannot be stored as JSON"),
         (batch(JobSpec::raw("k", "\"\0\"")), "cannot be stored as JSON"),
         (batch(JobSpec::raw("k", "[".repeat(200) + &"]".repeat(200))), "recursion limit"),
-        (batch(Ratio(f64::NAN).into()), "cannot be stored as JSON"),
+        (batch(Ratios(vec![Some(f64::INFINITY)]).into()), "cannot be stored as JSON"),
         (good().queue(""), "the queue name is empty"),
         (good().priority(1001), "from -1000 to 1000"),
         (good().max_attempts(0), "at least 1"),
@@ -70,6 +74,32 @@ async fn arguments_outputs_and_checkpoints_have_a_size_limit(fixture: &Fixture) 
     ensure!(last_error(&job).contains("the output: 102 bytes is over the limit of 100"), "{job:?}");
     ensure!(job.output().is_none() && job.checkpoint().is_none());
     expect(&job, Failed, [1, 0, 0])
+}
+
+async fn floats_arrive_exactly_or_are_refused(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let worker = Worker::builder(rig.client.clone()).handle(async |Ratios(ratios), _| {
+        anyhow::Ok(if ratios.is_empty() { vec![Some(f64::NAN)] } else { ratios })
+    });
+    let _worker = worker.build()?.start().await?;
+    let mut random = fastrand::Rng::with_seed(1);
+    let ratios: Vec<_> = (0..1000).map(|_| Some(random.f64() * 100.0)).chain([None]).collect();
+    let id = rig.client.enqueue(Ratios(ratios.clone())).await?.id();
+    ensure!(soon("the output", rig.client.wait_for_output::<Ratios>(id)).await?? == ratios);
+
+    let job = rig.reaches(rig.client.enqueue(Ratios(Vec::new())).await?.id(), Failed).await?;
+    ensure!(last_error(&job).contains("the output cannot be stored as JSON: NaN"), "{job:?}");
+    expect(&job, Failed, [1, 0, 0])
+}
+
+async fn a_password_in_an_errors_url_is_not_stored(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
+    let _worker = rig.worker().build()?.start().await?;
+    rig.started().await?.fail(anyhow!("postgres://app:hunter2@db/jobs is down"));
+    let job = rig.reaches(id, Failed).await?;
+    ensure!(last_error(&job) == "postgres://app:***@db/jobs is down", "{job:?}");
+    Ok(())
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]

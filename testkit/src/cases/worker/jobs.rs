@@ -5,12 +5,10 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use tokio::sync::oneshot;
 use winddown_core::JobState::{Completed, Ready, Running, Scheduled};
-use winddown_core::{CancelReason, Event, Fate, JobOptions, JobSpec, RunEnd, Snooze, Worker};
+use winddown_core::{Event, Fate, JobOptions, JobSpec, RunEnd, Snooze, Worker};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{
-    AGES, Probe, Rig, SHORT_LEASE, STALL, ends, expect, ms, size, soon, told, until,
-};
+use crate::cases::rig::{AGES, Probe, Rig, SHORT_LEASE, ends, expect, ms, size, soon, told, until};
 
 cases![
     a_job_runs_once_and_keeps_its_output,
@@ -20,7 +18,6 @@ cases![
     each_queue_has_its_own_concurrency,
     a_new_kind_waits_unharmed_for_a_worker_that_knows_it,
     a_snooze_uses_no_attempt,
-    blocking_code_holds_its_slot_until_the_thread_ends,
     a_job_may_run_for_many_leases,
     a_blocked_runtime_hands_back_the_jobs_it_cannot_start,
 ];
@@ -138,32 +135,6 @@ async fn a_snooze_uses_no_attempt(fixture: &Fixture) -> Result<()> {
     ensure!(ends(&job) == [RunEnd::Snoozed, RunEnd::Completed]);
     ensure!(job.history()[1].started_at() >= job.history()[0].started_at() + ms(300));
     expect(&job, Completed, [1, 0, 0])
-}
-
-async fn blocking_code_holds_its_slot_until_the_thread_ends(fixture: &Fixture) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    // The thread has to begin before the timeout.
-    let slow = rig.client.enqueue(Probe(0)).timeout(STALL).max_attempts(1).await?.id();
-    let next = rig.enqueue(1).await?;
-    let _worker = rig.worker().concurrency(1).poll_interval(ms(10)).build()?.start().await?;
-    let run = rig.started().await?;
-    let (ctx, (release, released), (tell, reason)) =
-        (run.ctx.clone(), std::sync::mpsc::channel::<()>(), oneshot::channel());
-    let work = move |ctx: &winddown_core::Context| {
-        released.recv().unwrap_or(());
-        tell.send(ctx.check().err().map(|error| error.reason())).unwrap_or(());
-        String::new()
-    };
-    run.then(async move { Ok(ctx.blocking(work).await?) });
-
-    let job = rig.reaches(slow, winddown_core::JobState::Failed).await?;
-    ensure!(ends(&job) == [RunEnd::TimedOut]);
-    // The exchange that saved the failure would have claimed this, had the slot been free.
-    expect(&rig.job(next).await?, Ready, [0, 0, 0])?;
-    drop(release);
-    ensure!(soon("the thread to end", reason).await?? == Some(CancelReason::Timeout));
-    ensure!(rig.started().await?.number == 1);
-    Ok(())
 }
 
 async fn a_job_may_run_for_many_leases(fixture: &Fixture) -> Result<()> {

@@ -143,7 +143,7 @@ async fn a_failure_cancels_its_dependants_unless_they_run_anyway(fixture: &Fixtu
     for (job, parent) in [(ids[1], ids[0]), (ids[2], ids[1])] {
         ensure!(rig.job(job).await?.cancel_cause() == Some(CancelCause::Parent(parent)));
     }
-    ensure!(rig.client.retry_many(Filter::new()).await?.items() == ids);
+    ensure!(rig.client.retry_many(Filter::new()).await?.ids() == ids);
     let again = rig.started().await?;
     ensure!(again.number == 0);
     expect(&rig.job(ids[1]).await?, Waiting, [0, 0, 0])

@@ -98,7 +98,7 @@ async fn bulk_changes_take_one_batch_at_a_time(fixture: &Fixture) -> Result<()> 
         rig.client.list(filter.clone().down_to(jobs[20].id()).before(jobs[23].id())).await?;
     ensure!(range.items().len() == 3 && range.next().is_none());
 
-    ensure!(rig.client.retry_many(filter.clone().limit(5)).await?.items().len() == 5);
+    ensure!(rig.client.retry_many(filter.clone().limit(5)).await?.ids().len() == 5);
     let moved = rig.client.reschedule_many(filter.clone(), SystemTime::now() + AGES).await?;
     ensure!(moved.items().len() == 5 && rig.count(Scheduled).await? == 5);
     ensure!(rig.client.delete_many(filter.clone().state(Cancelled)).await?.items().len() == 20);

@@ -1,6 +1,7 @@
 //! The worker's behaviour on top of the store, within one process.
 
 mod ahead;
+mod blocking;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
@@ -14,6 +15,7 @@ mod limits;
 mod management;
 mod outages;
 mod periodic;
+mod retrying;
 mod stale;
 mod stop;
 mod throughput;
@@ -25,6 +27,7 @@ use super::Case;
 pub(super) fn all() -> Vec<Case> {
     [
         ahead::CASES,
+        blocking::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
@@ -38,6 +41,7 @@ pub(super) fn all() -> Vec<Case> {
         management::CASES,
         outages::CASES,
         periodic::CASES,
+        retrying::CASES,
         stale::CASES,
         stop::CASES,
         throughput::CASES,

@@ -1,16 +1,18 @@
 //! Unique jobs.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Ready};
-use winddown_core::{CancelCause, JobOptions, JobSpec, Unique};
+use winddown_core::{CancelCause, Job, JobOptions, JobSpec, Unique};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, expect, ms, until};
 
 cases![
     a_duplicate_gives_the_first_jobs_id,
+    equal_sets_are_equal_arguments_but_lists_keep_their_order,
     a_key_is_held_through_a_stop_and_a_retry_and_freed_by_any_end,
     a_window_holds_the_key_past_the_jobs_end,
     replacing_debounces_and_never_loses_the_last_job,
@@ -31,6 +33,25 @@ async fn a_duplicate_gives_the_first_jobs_id(fixture: &Fixture) -> Result<()> {
         rig.client.enqueue_many(["a\0b", "a\0c", "a\0b", &"long".repeat(9999)].map(by_key)).await?;
     ensure!(jobs.iter().map(|job| job.is_duplicate()).eq([false, false, true, false]));
     ensure!(jobs[2].id() == jobs[0].id() && rig.count(Ready).await? == 5);
+    Ok(())
+}
+
+async fn equal_sets_are_equal_arguments_but_lists_keep_their_order(
+    fixture: &Fixture,
+) -> Result<()> {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Notify {
+        groups: Vec<HashSet<u32>>,
+    }
+    impl Job for Notify {
+        const KIND: &'static str = "notify";
+        type Output = ();
+    }
+    let rig = Rig::new(fixture).await?;
+    let notify = |sizes: [u32; 2]| Notify { groups: sizes.map(|size| (0..size).collect()).into() };
+    let jobs = (0..20).flat_map(|_| [notify([2, 30]), notify([30, 2])]);
+    rig.client.enqueue_many(jobs).unique(Unique::by_args()).await?;
+    ensure!(rig.count(Ready).await? == 2);
     Ok(())
 }
 

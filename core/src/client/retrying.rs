@@ -1,0 +1,100 @@
+//! Giving failed and cancelled jobs their attempts again.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::admin::LONGEST_BATCH;
+use crate::store::Action;
+use crate::{Client, Error, Filter, JobId, JobRecord, JobState, Result};
+
+const RETRIABLE: [JobState; 2] = [JobState::Failed, JobState::Cancelled];
+
+/// The jobs of one call to the store, which holds up workers while it lasts.
+const CHANGE_BATCH: usize = 100;
+
+/// What [`Client::retry_many`] did.
+#[derive(Clone, Debug, Default)]
+#[must_use = "some jobs may have been passed over"]
+pub struct Retried {
+    ids: Vec<JobId>,
+    passed_over: Vec<JobId>,
+}
+
+impl Retried {
+    /// The jobs that were retried, oldest first.
+    pub fn ids(&self) -> &[JobId] {
+        &self.ids
+    }
+
+    /// The failed and cancelled jobs that matched, but that a [retry](Client::retry) was refused for
+    /// or did not apply to.
+    pub fn passed_over(&self) -> &[JobId] {
+        &self.passed_over
+    }
+}
+
+impl Client {
+    /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history and
+    /// checkpoint, and goes to the back of its key's line.
+    ///
+    /// Returns `false` if the job is missing or in another state, if another job holds its unique
+    /// key, or if a parent would cancel it. Fails with [`Error::ParentGone`] if a parent has been
+    /// deleted or pruned. If the future is dropped, the job may still be retried.
+    pub async fn retry(&self, id: JobId) -> Result<bool> {
+        let job = self.job(id).await?.filter(|job| RETRIABLE.contains(&job.state()));
+        let Some(job) = job else { return Ok(false) };
+        let gone = self.parents_gone(std::slice::from_ref(&job)).await?;
+        match job.parents().iter().find(|parent| gone.contains(parent)) {
+            Some(&parent) => Err(Error::ParentGone { job: id, parent }),
+            None => self.change(id, Action::Retry).await,
+        }
+    }
+
+    /// [Retries](Self::retry) all the jobs that match, oldest first, so that parents come before their
+    /// dependants and the jobs of a key keep their order. With a [limit](Filter::limit), it tries only
+    /// that many of the oldest.
+    ///
+    /// It holds the ids of the jobs that match. If it fails or is dropped, the older ones may have
+    /// been retried; call it again for the rest.
+    pub async fn retry_many(&self, filter: Filter) -> Result<Retried> {
+        filter.check()?;
+        let limit = filter.limit.unwrap_or(usize::MAX);
+        let Some(filter) = filter.narrowed_to(&RETRIABLE) else { return Ok(Retried::default()) };
+        let states = filter.query.states.clone();
+
+        // Each with whether its parents are all stored. Stores list the newest first.
+        let (mut found, mut page) = (Vec::new(), Some(filter.limit(LONGEST_BATCH)));
+        while let Some(filter) = page {
+            let batch = self.list(filter.clone()).await?;
+            let gone = self.parents_gone(batch.items()).await?;
+            let whole = |job: &JobRecord| !job.parents().iter().any(|parent| gone.contains(parent));
+            found.extend(batch.items().iter().map(|job| (job.id(), whole(job))));
+            page = batch.next().map(|id| filter.before(id));
+        }
+        found.reverse();
+        found.truncate(limit);
+
+        let mut retried = Retried::default();
+        for jobs in found.chunks(CHANGE_BATCH) {
+            let ids: Vec<_> = jobs.iter().filter(|(_, whole)| *whole).map(|(id, _)| *id).collect();
+            let changed = self.call(|| self.store.change(&ids, &states, Action::Retry)).await?;
+            let unchanged = jobs.iter().map(|(id, _)| *id).filter(|id| !changed.contains(id));
+            retried.passed_over.extend(unchanged);
+            retried.ids.extend(changed);
+        }
+        Ok(retried)
+    }
+
+    /// The parents of these jobs that are no longer stored.
+    async fn parents_gone(&self, jobs: &[JobRecord]) -> Result<HashSet<JobId>> {
+        let mut unseen: HashSet<_> = jobs.iter().flat_map(JobRecord::parents).copied().collect();
+        for job in jobs {
+            unseen.remove(&job.id());
+        }
+        let look =
+            |id| async move { Ok(self.call(|| self.store.job(id)).await?.is_none().then_some(id)) };
+        let looks = stream::iter(unseen).map(look).buffer_unordered(8);
+        looks.try_filter_map(|gone| std::future::ready(Ok(gone))).try_collect().await
+    }
+}

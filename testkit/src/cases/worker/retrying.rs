@@ -1,0 +1,89 @@
+//! Retrying by hand: in order, and never without a parent.
+
+use anyhow::{Result, anyhow, ensure};
+use winddown_core::JobState::{Cancelled, Completed, Failed, Ready, Waiting};
+use winddown_core::{Error, Filter, JobId, JobOptions, JobSpec, Permanent};
+
+use crate::backend::Fixture;
+use crate::cases::rig::{Probe, Rig, expect, ms, until};
+
+cases![
+    many_jobs_of_one_key_are_retried_in_their_order,
+    a_long_chain_is_retried_whole,
+    a_job_whose_parent_is_gone_is_not_retried,
+    a_handler_is_never_given_fewer_parents_than_its_job_has,
+];
+
+/// More than two calls to the store retry.
+const MANY: usize = 250;
+
+async fn many_jobs_of_one_key_are_retried_in_their_order(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue_many((0..MANY).map(Probe)).key("k", 1).await?;
+    ensure!(rig.client.cancel_many(Filter::new().limit(1000)).await?.items().len() == MANY);
+    let oldest = rig.client.retry_many(Filter::new().limit(5)).await?;
+    let rest = rig.client.retry_many(Filter::new().state(Cancelled)).await?;
+    ensure!((oldest.ids().len(), rest.ids().len()) == (5, MANY - 5));
+
+    let _worker = rig.worker().build()?.start().await?;
+    for number in 0..MANY {
+        let run = rig.started().await?;
+        ensure!(run.number == number, "job {} ran in the place of {number}", run.number);
+        run.complete();
+    }
+    Ok(())
+}
+
+async fn a_long_chain_is_retried_whole(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let jobs = rig.client.enqueue_many(JobSpec::chain((0..MANY).map(Probe))).await?;
+    ensure!(rig.client.cancel(jobs[0].id()).await? && rig.count(Cancelled).await? == MANY);
+    ensure!(rig.client.retry_many(Filter::new().state(Ready)).await?.ids().is_empty());
+    let retried = rig.client.retry_many(Filter::new()).await?;
+    ensure!(retried.ids().iter().copied().eq(jobs.iter().map(|job| job.id())), "{retried:?}");
+    ensure!((rig.count(Ready).await?, rig.count(Waiting).await?) == (1, MANY - 1));
+    Ok(())
+}
+
+async fn a_job_whose_parent_is_gone_is_not_retried(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let deleted = rig.enqueue(0).await?;
+    let orphan = rig.client.enqueue(Probe(1)).after([deleted]).await?.id();
+    ensure!(rig.client.delete(deleted).await?);
+    let refused = rig.client.retry(orphan).await;
+    ensure!(names(&refused, deleted), "{refused:?}");
+    let retried = rig.client.retry_many(Filter::new()).await?;
+    ensure!(retried.ids().is_empty() && retried.passed_over() == [orphan]);
+    expect(&rig.job(orphan).await?, Cancelled, [0, 0, 0])?;
+
+    let pruned = rig.enqueue(2).await?;
+    let failed = rig.client.enqueue(Probe(3)).after([pruned]).await?.id();
+    let _worker = rig.worker().keep_completed(ms(0)).build()?.start().await?;
+    rig.started().await?.complete();
+    rig.started().await?.fail(anyhow!(Permanent::new("no")));
+    until("the parent to be pruned", async || Ok(rig.client.job(pruned).await?.is_none())).await?;
+    let refused = rig.client.retry(failed).await;
+    ensure!(names(&refused, pruned), "{refused:?}");
+    expect(&rig.job(failed).await?, Failed, [1, 0, 0])
+}
+
+async fn a_handler_is_never_given_fewer_parents_than_its_job_has(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let [kept, deleted] = [rig.enqueue(0).await?, rig.enqueue(1).await?];
+    rig.client
+        .enqueue(Probe(2))
+        .after([kept, deleted])
+        .options(JobOptions::new().run_anyway())
+        .await?;
+    ensure!(rig.client.delete(deleted).await?);
+    let _worker = rig.worker().build()?.start().await?;
+    rig.started().await?.complete();
+    rig.reaches(kept, Completed).await?;
+    let parents = rig.started().await?.ctx.parents().await;
+    ensure!(names(&parents, deleted), "{parents:?}");
+    Ok(())
+}
+
+fn names<T>(result: &Result<T, Error>, missing: JobId) -> bool {
+    matches!(result, Err(error) if error.to_string().contains(&missing.to_string()))
+}
