@@ -7,6 +7,8 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
+use crate::durability::Adds;
+use crate::link::Link;
 use crate::{RedisStore, decode, encode, script};
 
 #[async_trait]
@@ -83,8 +85,12 @@ impl AdminStore for RedisStore {
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
         let Schedule { name, timing, template, next_at, .. } = schedule;
-        let mut call = self.link.call(&script::PUT_SCHEDULE);
-        self.link.run(call.arg(name).arg(timing).arg(template).arg(next_at)).await
+        let call = |link: &Link| {
+            let mut call = link.call(&script::PUT_SCHEDULE);
+            call.arg(name).arg(timing).arg(template).arg(next_at);
+            Ok(call)
+        };
+        self.writer.run(Adds::Schedule, call).await
     }
 
     async fn remove_schedule(&self, name: &str) -> Result<bool> {

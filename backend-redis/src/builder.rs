@@ -89,6 +89,14 @@ impl RedisBuilder {
         self.set(|settings| settings.verify_only = verify_only)
     }
 
+    /// Whether to accept that acknowledged jobs may be lost. The default is `false`.
+    ///
+    /// With `true`, jobs are stored on a server that may evict them or would forget them at a
+    /// restart, and an enqueue does not wait for a replica.
+    pub fn accept_data_loss(self, accept: bool) -> Self {
+        self.set(|settings| settings.accept_data_loss = accept)
+    }
+
     /// Opens the store, with the checks and errors of [`RedisStore::connect`]. Cancel safe.
     pub async fn connect(self) -> Result<RedisStore> {
         RedisStore::open(self.settings?).await

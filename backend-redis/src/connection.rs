@@ -1,7 +1,7 @@
 //! One connection to one server.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -19,6 +19,7 @@ use tokio_rustls::TlsConnector;
 use winddown_core::{Error, Result};
 
 use crate::error;
+use crate::replica::{Confirmation, Waiter};
 use crate::settings::{Address, Login};
 
 /// Keeps gateways from forgetting an idle connection.
@@ -56,6 +57,7 @@ pub(crate) struct Connection {
     driver: MultiplexedConnection,
     retired: watch::Sender<bool>,
     tasks: Vec<Task>,
+    waiter: OnceLock<Waiter>,
 }
 
 impl Connection {
@@ -109,7 +111,8 @@ impl Connection {
         let opened = MultiplexedConnection::new_with_config(&info, stream, config).await;
         let (driver, work) = opened.map_err(|error| error::from_greeting(address, error))?;
         let retired = watch::Sender::new(false);
-        let mut connection = Self { address: address.clone(), driver, retired, tasks: Vec::new() };
+        let (tasks, waiter) = (Vec::new(), OnceLock::new());
+        let mut connection = Self { address: address.clone(), driver, retired, tasks, waiter };
         connection.retire_after(work);
         Ok(connection)
     }
@@ -149,6 +152,11 @@ impl Connection {
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let value = self.send(command).await.and_then(|value| Ok(T::from_redis_value(value)?));
         value.map_err(|error| error::from_driver(&self.address, error))
+    }
+
+    /// Waits, for a bounded time, until a replica has this connection's writes.
+    pub(crate) async fn replicated(&self) -> Confirmation {
+        self.waiter.get_or_init(|| Waiter::start(self.driver.clone())).wait().await
     }
 
     /// Asks what the server is, which any user may, and refuses one that is too old.

@@ -39,6 +39,7 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
             ));
         }
         Some("DAMAGED") => return damaged(detail),
+        Some(risk @ ("EVICTS" | "FORGETS" | "NOWAIT")) => return would_lose_jobs(address, risk),
         Some("ASK" | "TRYAGAIN") => {
             (true, "is moving the store's slot; calls resume when it has finished".to_owned())
         }
@@ -98,6 +99,36 @@ pub(crate) fn from_socket(address: &Address, error: io::Error) -> Error {
         let advice = "check the address, and that the server is up";
         Error::unavailable(format!("could not reach Redis at {address}: {error}; {advice}"), error)
     }
+}
+
+/// `risk` is a code of `lua/lib/gate.lua`.
+pub(crate) fn would_lose_jobs(address: &Address, risk: &str) -> Error {
+    let (cause, cure) = match risk {
+        "EVICTS" => {
+            ("would evict jobs when its memory is full", "set maxmemory-policy to noeviction")
+        }
+        "FORGETS" => (
+            "has neither an append-only file nor a replica, and would lose jobs at a restart",
+            "run `CONFIG SET appendonly yes` and put that setting in its configuration",
+        ),
+        _ => (
+            "has a replica that this user may not wait for, and would lose jobs at a failover",
+            "run `ACL SETUSER NAME +wait` on each server",
+        ),
+    };
+    let message = format!(
+        "Redis at {address} {cause}, so new jobs are refused; {cure}, or add \
+         accept_data_loss=true to the URL"
+    );
+    Error::store(message, "the server could lose jobs")
+}
+
+pub(crate) fn unconfirmed(address: &Address, cause: String) -> Error {
+    let message = format!(
+        "Redis at {address} took the write, but no replica confirmed it ({cause}), so a failover \
+         could lose it; check the replicas and their links"
+    );
+    Error::unavailable(message, cause)
 }
 
 /// `formats` is the store's oldest usable format and then this release's.

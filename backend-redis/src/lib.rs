@@ -9,7 +9,8 @@
 //! ```
 //!
 //! Every transition is one Lua script on one primary, which may be found through Sentinel or be
-//! part of a Cluster. Jobs are as durable as the server's own settings make them.
+//! part of a Cluster. An enqueue is refused if the server says that it would lose the job, and
+//! waits for a replica if there is one.
 //!
 //! This crate turns on rustls's `ring` feature. An application that also has rustls's `aws-lc-rs`
 //! feature must call `CryptoProvider::install_default` before its own use of TLS, since rustls
@@ -17,12 +18,15 @@
 
 mod admin;
 mod builder;
+mod check;
 mod connection;
 mod decode;
+mod durability;
 mod encode;
 mod error;
 mod link;
 mod record;
+mod replica;
 mod script;
 mod sentinel;
 mod settings;

@@ -69,6 +69,11 @@ impl Link {
     /// Runs a script, following the primary if it has moved. If the future is dropped the script
     /// may still run, and later calls use another connection.
     pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T> {
+        read(self.send(call).await?.1)
+    }
+
+    /// The same, but returns the raw reply and the connection that gave it.
+    pub(crate) async fn send(&self, call: &Call) -> Result<(Arc<Connection>, Value)> {
         let mut redirected = false;
         loop {
             let connection = self.connection().await?;
@@ -78,16 +83,17 @@ impl Link {
                 guard.disarm();
             }
             match result {
-                Ok(value) => {
-                    // The driver's error would quote the reply, which holds users' data.
-                    let unreadable = |_| error::damaged("a reply has the wrong shape");
-                    return T::from_redis_value(value).map_err(unreadable);
-                }
+                Ok(value) => return Ok((connection, value)),
                 Err(error) if error::is_redirect(&error) && !redirected => redirected = true,
                 Err(error) => return Err(error::from_driver(&connection.address, error)),
             }
         }
     }
+}
+
+pub(crate) fn read<T: FromRedisValue>(reply: Value) -> Result<T> {
+    // The driver's error would quote the reply, which holds users' data.
+    T::from_redis_value(reply).map_err(|_| error::damaged("a reply has the wrong shape"))
 }
 
 async fn evaluate(connection: &Connection, call: &Call) -> RedisResult<Value> {

@@ -25,12 +25,19 @@ macro_rules! script {
     };
 }
 
-pub(crate) static ENQUEUE: Script =
-    script!("", ["jobs", "records", "ending", "admission", "groups", "enqueue"], "enqueue");
-pub(crate) static ENQUEUE_PLAIN: Script = script!("", ["jobs", "groups"], "enqueue_plain");
-pub(crate) static FIRE: Script =
-    script!("", ["jobs", "records", "ending", "admission", "groups", "enqueue"], "fire");
-pub(crate) static CHECK: Script = script!([], "check");
+pub(crate) static ENQUEUE: Script = script!(
+    "",
+    ["durability", "gate", "jobs", "records", "ending", "admission", "groups", "enqueue"],
+    "enqueue"
+);
+pub(crate) static ENQUEUE_PLAIN: Script =
+    script!("", ["durability", "gate", "jobs", "groups"], "enqueue_plain");
+pub(crate) static FIRE: Script = script!(
+    "",
+    ["durability", "gate", "jobs", "records", "ending", "admission", "groups", "enqueue"],
+    "fire"
+);
+pub(crate) static CHECK: Script = script!(["durability"], "check");
 pub(crate) static JOB: Script = script!(["jobs", "records", "reading"], "job");
 pub(crate) static COUNTS: Script = script!(["jobs", "queues"], "counts");
 
@@ -52,7 +59,7 @@ pub(crate) static QUEUES: Script = script!(["jobs", "queues"], "queues");
 pub(crate) static CONFIGURE: Script = script!(["jobs", "queues"], "configure");
 pub(crate) static WORKERS: Script = script!([], "workers");
 pub(crate) static REQUEST_STOP: Script = script!([], "request_stop");
-pub(crate) static PUT_SCHEDULE: Script = script!([], "put_schedule");
+pub(crate) static PUT_SCHEDULE: Script = script!(["durability", "gate"], "put_schedule");
 pub(crate) static REMOVE_SCHEDULE: Script = script!([], "remove_schedule");
 pub(crate) static SCHEDULES: Script = script!([], "schedules");
 pub(crate) static ADD_THROUGHPUT: Script = script!([], "add_throughput");

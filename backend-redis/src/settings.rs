@@ -21,6 +21,17 @@ pub(crate) enum Topology {
     Cluster,
 }
 
+impl Topology {
+    /// How a URL's scheme ends.
+    fn suffix(&self) -> &'static str {
+        match self {
+            Self::Single => "",
+            Self::Sentinel { .. } => "+sentinel",
+            Self::Cluster => "+cluster",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Address {
     pub(crate) host: String,
@@ -72,6 +83,7 @@ pub(crate) struct Settings {
     pub(crate) identity: Option<(Secret, Secret)>,
     pub(crate) connect_timeout: Duration,
     pub(crate) verify_only: bool,
+    pub(crate) accept_data_loss: bool,
 }
 
 impl Default for Settings {
@@ -88,6 +100,7 @@ impl Default for Settings {
             identity: None,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             verify_only: false,
+            accept_data_loss: false,
         }
     }
 }
@@ -99,26 +112,35 @@ impl Settings {
             _ => None,
         };
         let lacks_password = |login: &Login| login.username.is_some() && login.password.is_none();
+        let (redis, kind) = (self.protocol(), self.topology.suffix());
         let problem = if self.prefix.is_empty() || self.prefix.len() > PREFIX_LIMIT {
             &format!("the Redis prefix must be 1 to {PREFIX_LIMIT} bytes long")
         } else if self.topology == Topology::Single && self.nodes.len() > 1 {
-            "several Redis hosts need redis+sentinel:// or redis+cluster://"
+            &format!("several Redis hosts need {redis}+sentinel:// or {redis}+cluster://")
         } else if self.topology == Topology::Cluster && self.database != 0 {
             "a Redis Cluster takes no database number; use a prefix to keep stores apart"
         } else if service.is_some_and(String::is_empty) {
-            "Sentinel needs the name of the service, as in redis+sentinel://host/mymaster"
+            &format!("Sentinel needs the name of the service, as in {redis}{kind}://host/mymaster")
         } else if service.is_none() && self.sentinel_login != Login::default() {
-            "a Sentinel username or password needs redis+sentinel://"
+            &format!("a Sentinel username or password needs {redis}+sentinel://")
         } else if lacks_password(&self.login) || lacks_password(&self.sentinel_login) {
-            "a Redis username needs a password; a password alone is written redis://:password@host"
+            &format!(
+                "a Redis username needs a password; a password alone is written \
+                 {redis}{kind}://:password@host"
+            )
         } else if !self.tls && (self.authority.is_some() || self.identity.is_some()) {
-            "a certificate was given for a connection without TLS; use rediss://"
+            &format!("a certificate was given for a connection without TLS; use rediss{kind}://")
         } else if self.connect_timeout.is_zero() {
             "the Redis connect timeout must be more than zero"
         } else {
             return Ok(());
         };
         Err(Error::Invalid(problem.to_owned()))
+    }
+
+    /// How a URL's scheme begins. Advice must keep it, or following the advice would turn TLS off.
+    pub(crate) fn protocol(&self) -> &'static str {
+        if self.tls { "rediss" } else { "redis" }
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {

@@ -2,31 +2,39 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use redis::InfoDict;
-use tracing::warn;
+#[cfg(doc)]
+use winddown_core::Error;
 use winddown_core::store::{
     Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore, read_state,
 };
-use winddown_core::{Error, JobId, Result};
+use winddown_core::{JobId, Result};
 
+use crate::durability::{Adds, Writer};
 use crate::link::Link;
 use crate::settings::Settings;
 use crate::topology::Server;
 use crate::worker::RedisWorker;
-use crate::{RedisBuilder, decode, encode, script};
+use crate::{RedisBuilder, check, decode, encode, script};
 
 /// Jobs kept in Redis 7 or later, or in Valkey.
 ///
-/// It has one connection for each runtime that calls it, and replaces any that fails, falls silent
-/// or leads to a demoted primary. Clones share them, and they close when the last is dropped. Each
-/// worker opens four more of its own.
+/// An enqueue fails with [`Error::Store`], and stores nothing, while the server says that it evicts
+/// keys or that it has neither an append-only file nor a replica. Where there is a replica, an
+/// enqueue returns once the replica has the job, or fails with [`Error::Unavailable`].
+/// [`RedisBuilder::accept_data_loss`] turns both off.
+///
+/// It has one connection for each runtime that calls it, and a second if it waits for a replica. It
+/// replaces any that fails, falls silent or leads to a demoted primary. Clones share them, and they
+/// close when the last is dropped. Each worker opens four more of its own.
 #[derive(Clone)]
 pub struct RedisStore {
     pub(crate) link: Arc<Link>,
+    pub(crate) writer: Arc<Writer>,
 }
 
 impl RedisStore {
-    /// Opens the store at `url`, and logs a warning if the server may evict or forget jobs.
+    /// Opens the store at `url`. A server that would lose jobs can be opened, read and drained, and
+    /// a warning says that enqueues will be refused.
     ///
     /// ```text
     /// redis://[[user]:password@]host[:port][/database]
@@ -35,7 +43,7 @@ impl RedisStore {
     /// ```
     ///
     /// `rediss` in place of `redis` turns on TLS. The parameters are `prefix`, `ca_file`,
-    /// `verify_only`, `sentinel_username` and `sentinel_password`.
+    /// `verify_only`, `accept_data_loss`, `sentinel_username` and `sentinel_password`.
     ///
     /// # Errors
     ///
@@ -59,58 +67,12 @@ impl RedisStore {
     pub(crate) async fn open(settings: Settings) -> Result<Self> {
         let verify_only = settings.verify_only;
         let server = Arc::new(Server::new(settings).await?);
-        let store = Self { link: Arc::new(Link::new(server.clone())) };
+        let link = Arc::new(Link::new(server.clone()));
         if verify_only {
-            server.in_time(store.verify()).await?;
+            server.in_time(check::store_exists(&link)).await?;
         }
-        server.in_time(store.check()).await?;
-        Ok(store)
-    }
-
-    /// Not a script, since each of those records the format of a new store.
-    async fn verify(&self) -> Result<()> {
-        let (connection, base) = (self.link.connection().await?, &self.link.server.base);
-        if connection.query(redis::cmd("EXISTS").arg(format!("{base}format"))).await? {
-            return Ok(());
-        }
-        Err(Error::not_migrated(format!("Redis at {}, under {base}*,", connection.address), 0))
-    }
-
-    async fn check(&self) -> Result<()> {
-        let denied: Vec<String> = self.link.run(&self.link.call(&script::CHECK)).await?;
-        if !denied.is_empty() {
-            let message = format!(
-                "the Redis user lacks a permission: it must be allowed {} on the keys and channels {}*",
-                denied.join(", "),
-                self.link.server.base
-            );
-            return Err(Error::store(message, "permission denied"));
-        }
-        let connection = self.link.connection().await?;
-        match connection.query(redis::cmd("INFO").arg("memory").arg("persistence")).await {
-            Ok(info) => warn_of_losses(&info),
-            Err(error @ Error::Unavailable { .. }) => return Err(error),
-            Err(error) => warn!(%error, "could not check Redis for eviction and persistence"),
-        }
-        Ok(())
-    }
-}
-
-fn warn_of_losses(info: &InfoDict) {
-    match info.get::<String>("maxmemory_policy").as_deref() {
-        None | Some("noeviction") => {}
-        // No key of the store expires, so these policies pass over it.
-        Some(policy) if policy.starts_with("volatile") => warn!(
-            policy,
-            "Redis will evict other data to make room for jobs; set maxmemory-policy to noeviction"
-        ),
-        Some(policy) => warn!(
-            policy,
-            "Redis will evict jobs when its memory is full; set maxmemory-policy to noeviction"
-        ),
-    }
-    if info.get::<u8>("aof_enabled") == Some(0) {
-        warn!("Redis will lose recent jobs, or all of them, if it restarts; set appendonly to yes");
+        let has_replica = server.in_time(check::server(&link)).await?;
+        Ok(Self { writer: Arc::new(Writer::new(link.clone(), has_replica)), link })
     }
 }
 
@@ -124,10 +86,12 @@ impl fmt::Debug for RedisStore {
 impl JobStore for RedisStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let plain = jobs.iter().all(NewJob::is_plain);
-        let mut call =
-            self.link.call(if plain { &script::ENQUEUE_PLAIN } else { &script::ENQUEUE });
-        encode::jobs(&mut call, &jobs)?;
-        decode::collisions(self.link.run(&call).await?)
+        let call = |link: &Link| {
+            let mut call = link.call(if plain { &script::ENQUEUE_PLAIN } else { &script::ENQUEUE });
+            encode::jobs(&mut call, &jobs)?;
+            Ok(call)
+        };
+        decode::collisions(self.writer.run(Adds::Jobs, call).await?)
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {

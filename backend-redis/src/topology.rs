@@ -116,7 +116,7 @@ impl Server {
         let connection =
             Connection::open(address, self.tls.as_ref(), login, *database, listener.cloned())
                 .await?;
-        if expect_mode(&connection, mode).await? {
+        if self.expect_mode(&connection, mode).await? {
             return Ok(connection);
         }
         let message =
@@ -132,14 +132,27 @@ impl Server {
     ) -> Result<Connection> {
         let login = &self.settings.sentinel_login;
         let sentinel = Connection::open(node, self.tls.as_ref(), login, 0, Some(listener)).await?;
-        expect_mode(&sentinel, "sentinel").await?;
+        self.expect_mode(&sentinel, "sentinel").await?;
         Ok(sentinel)
+    }
+
+    /// Refuses a server of the wrong sort, and says whether it is a primary.
+    async fn expect_mode(&self, connection: &Connection, expected: &str) -> Result<bool> {
+        let hello = connection.hello().await?;
+        let (sort, suffix) = match &*hello.mode {
+            mode if mode == expected => return Ok(hello.primary),
+            "sentinel" => ("a Sentinel", "+sentinel"),
+            "cluster" => ("a Cluster node", "+cluster"),
+            _ => ("neither a Sentinel nor a Cluster node", ""),
+        };
+        let (address, protocol) = (&connection.address, self.settings.protocol());
+        Err(Error::Invalid(format!("Redis at {address} is {sort}; use {protocol}{suffix}://")))
     }
 
     async fn ask_cluster(&self, node: &Address) -> Result<Address> {
         let connection =
             Connection::open(node, self.tls.as_ref(), &self.settings.login, 0, None).await?;
-        expect_mode(&connection, "cluster").await?;
+        self.expect_mode(&connection, "cluster").await?;
         let slot: i64 = connection.query(cmd("CLUSTER").arg("KEYSLOT").arg(&self.base)).await?;
         let ranges: Vec<Vec<Value>> = connection.query(cmd("CLUSTER").arg("SLOTS")).await?;
         let (mut primary, mut known) = (None, Vec::new());
@@ -171,18 +184,6 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.settings.fmt(f)
     }
-}
-
-/// Refuses a server of the wrong sort, and says whether it is a primary.
-async fn expect_mode(connection: &Connection, expected: &str) -> Result<bool> {
-    let hello = connection.hello().await?;
-    let (sort, scheme) = match &*hello.mode {
-        mode if mode == expected => return Ok(hello.primary),
-        "sentinel" => ("a Sentinel", "redis+sentinel"),
-        "cluster" => ("a Cluster node", "redis+cluster"),
-        _ => ("neither a Sentinel nor a Cluster node", "redis"),
-    };
-    Err(Error::Invalid(format!("Redis at {} is {sort}; use {scheme}://", connection.address)))
 }
 
 /// Reads a node in the reply to `CLUSTER SLOTS`. One with no host shares that of the node `asked`.

@@ -59,12 +59,16 @@ fn read(url: &str) -> Result<Settings, &'static str> {
                 settings.verify_only =
                     value.parse().map_err(|_| "verify_only must be true or false")?;
             }
+            "accept_data_loss" => {
+                settings.accept_data_loss =
+                    value.parse().map_err(|_| "accept_data_loss must be true or false")?;
+            }
             "ca_file" => settings.authority = Some(Authority::File(value.into())),
             "sentinel_username" => settings.sentinel_login.username = secret(value),
             "sentinel_password" => settings.sentinel_login.password = secret(value),
             _ => {
                 return Err("it has a parameter other than prefix, ca_file, verify_only, \
-                            sentinel_username and sentinel_password");
+                            accept_data_loss, sentinel_username and sentinel_password");
             }
         }
     }

@@ -8,6 +8,7 @@ use winddown_core::store::{
     WorkerInfo, WorkerStore,
 };
 
+use crate::durability::gate;
 use crate::link::Link;
 use crate::topology::Server;
 use crate::wake::Wake;
@@ -124,7 +125,9 @@ impl WorkerStore for RedisWorker {
         let mut call = self.upkeep.call(&script::FIRE);
         call.arg(name).arg(timing).arg(next_at).arg(firing.next_at);
         encode::jobs(&mut call, &firing.jobs)?;
-        let outcome: Option<_> = self.upkeep.run(&call).await?;
+        // No wait for a replica: a failover that loses these jobs also makes their ticks due again.
+        let refuses = !self.upkeep.server.settings.accept_data_loss;
+        let outcome: Option<_> = self.upkeep.run(gate(&mut call, refuses, None)).await?;
         Ok(outcome.map(decode::collisions).transpose()?.is_some())
     }
 

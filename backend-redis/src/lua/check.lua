@@ -1,5 +1,6 @@
 -- Returns the commands that scripts use and this user may not. A script that was refused one
 -- halfway would keep its earlier writes, so this is settled before any other runs.
+-- After those come whether the user may wait for a replica, and what `inspect` returns.
 
 -- A 32-bit server would silently cut every time in a record to its low 4 bytes.
 if struct.unpack('>I6', struct.pack('>I6', 2 ^ 40)) ~= 2 ^ 40 then
@@ -20,4 +21,5 @@ local denied = {}
 for _, command in ipairs(commands) do
   if not redis.acl_check_cmd(unpack(command)) then denied[#denied + 1] = command[1] end
 end
-return denied
+local policy, risk, replica = inspect()
+return { denied, may_wait() and 1 or 0, policy or false, risk or false, replica and 1 or 0 }

@@ -172,7 +172,11 @@ async fn tls_reaches_a_primary_through_a_sentinel() -> Result<()> {
     let (password, port) = (Redis::password(), port(&sentinel));
     let url =
         format!("rediss+sentinel://:{password}@127.0.0.1:{port}/jobs?sentinel_password={password}");
-    exercise(&RedisStore::builder(&url).ca_pem(authority.0.pem()).connect().await?).await
+    let connect = |url: &str| RedisStore::builder(url).ca_pem(authority.0.pem()).connect();
+    let tls = |redis: &Redis, scheme| redis.url().replace("redis:", scheme);
+    refusal(connect(&tls(&sentinel, "rediss:")).await, "use rediss+sentinel://")?;
+    refusal(connect(&tls(&primary, "rediss+cluster:")).await, "use rediss://")?;
+    exercise(&connect(&url).await?).await
 }
 
 #[tokio::test]
@@ -185,5 +189,7 @@ async fn tls_reaches_a_cluster() -> Result<()> {
     tell(&node, "CLUSTER ADDSLOTSRANGE 0 16383")?;
     until_it_says(&node, "CLUSTER INFO", "cluster_state:ok").await?;
     let url = format!("rediss+cluster://:{}@127.0.0.1:{}", Redis::password(), secure.number());
-    exercise(&RedisStore::builder(&url).ca_pem(authority.0.pem()).connect().await?).await
+    let connect = |url: &str| RedisStore::builder(url).ca_pem(authority.0.pem()).connect();
+    refusal(connect(&url.replace("+cluster", "")).await, "use rediss+cluster://")?;
+    exercise(&connect(&url).await?).await
 }

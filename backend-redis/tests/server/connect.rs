@@ -1,14 +1,11 @@
 //! What connecting says about bad input and badly set servers.
 
-use std::io::{Read, Seek};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use redis::RedisError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
-use tracing::instrument::WithSubscriber;
 use winddown_core::Error;
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::{Folder, Port, Redis};
@@ -40,11 +37,29 @@ async fn a_malformed_url_is_refused_without_being_repeated() -> Result<()> {
         ("redis://HOST?sentinel_password=s3cret", "needs redis+sentinel://"),
         ("redis+sentinel://:s3cret@HOST", "name of the service"),
         ("redis+cluster://:s3cret@HOST/1", "no database number"),
+        ("redis://:s3cret@HOST?accept_data_loss=s3cret", "true or false"),
     ] {
         let url = url.replace("HOST", &format!("127.0.0.1:{}", unused.number()));
         assert!(!format!("{:?}", RedisStore::builder(&url)).contains("s3cret"), "{url}");
         let error = refusal(RedisStore::connect(&url).await, cause)?;
         assert!(matches!(error, Error::Invalid(_)), "{url}: {error:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn advice_on_a_url_keeps_its_tls_and_its_topology() -> Result<()> {
+    let unused = Port::reserve()?;
+    for (url, advice) in [
+        ("rediss://HOST,HOST", "rediss+sentinel:// or rediss+cluster://"),
+        ("rediss+sentinel://HOST", "rediss+sentinel://host/mymaster"),
+        ("rediss://HOST?sentinel_password=s3cret", "needs rediss+sentinel://"),
+        ("rediss://s3cret@HOST", "rediss://:password@host"),
+        ("rediss+cluster://s3cret@HOST", "rediss+cluster://:password@host"),
+        ("redis+cluster://HOST?ca_file=ca.pem", "use rediss+cluster://"),
+    ] {
+        let url = url.replace("HOST", &format!("127.0.0.1:{}", unused.number()));
+        refusal(RedisStore::connect(&url).await, advice)?;
     }
     Ok(())
 }
@@ -146,37 +161,5 @@ async fn a_server_that_is_too_busy_to_select_a_database_is_unavailable() -> Resu
     tell(&redis, "SCRIPT KILL")?;
     let error = refusal(result, "is busy running")?;
     assert!(matches!(error, Error::Unavailable { .. }), "{error:?}");
-    Ok(())
-}
-
-/// What is logged while connecting.
-async fn warnings(url: &str) -> Result<String> {
-    let mut file = Arc::new(tempfile::tempfile()?);
-    let subscriber = tracing_subscriber::fmt().with_writer(file.clone()).finish();
-    RedisStore::connect(url).with_subscriber(subscriber).await?;
-    let mut text = String::new();
-    file.rewind()?;
-    file.read_to_string(&mut text)?;
-    Ok(text)
-}
-
-#[tokio::test]
-async fn a_server_that_may_lose_jobs_is_warned_of() -> Result<()> {
-    // While only one subscriber exists, tracing asks the thread that first reaches a log line
-    // whether anyone wants it, and that thread may be another test's.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
-    let redis = Redis::start(Redis::DURABLE)?;
-    assert_eq!(warnings(&redis.url()).await?, "");
-    for (change, warning) in [
-        ("CONFIG SET maxmemory-policy allkeys-lru", "will evict jobs"),
-        ("CONFIG SET maxmemory-policy volatile-lru", "will evict other data"),
-        ("CONFIG SET maxmemory-policy noeviction appendonly no", "set appendonly to yes"),
-        ("ACL SETUSER default -info", "could not check"),
-    ] {
-        tell(&redis, change)?;
-        let logged = warnings(&redis.url()).await?;
-        assert!(logged.contains("WARN") && logged.contains(warning), "{change}: {logged}");
-        assert_eq!(logged.lines().count(), 1, "{change}: {logged}");
-    }
     Ok(())
 }

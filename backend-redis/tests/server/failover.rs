@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use redis::RedisError;
-use winddown_core::store::JobStore;
+use winddown_core::store::{Action, AdminStore, JobStore};
 use winddown_core::{Client, Error, JobState};
 use winddown_redis::RedisStore;
 use winddown_testkit::Proxy;
@@ -11,7 +11,10 @@ use winddown_testkit::servers::{Folder, Redis};
 use crate::access::documented_acl;
 use crate::keys::ODD_PREFIXES;
 use crate::load::{Load, run_some};
-use crate::support::{ask, enqueue, exercise, port, refusal, state, tell, until, until_it_says};
+use crate::replicas::UNCONFIRMED;
+use crate::support::{
+    ask, enqueue, exercise, new_job, port, refusal, state, tell, until, until_it_says,
+};
 use crate::wake::worker_that_needs_waking;
 
 async fn pair() -> Result<(Redis, Redis)> {
@@ -22,7 +25,7 @@ async fn pair() -> Result<(Redis, Redis)> {
 }
 
 /// Waits until the replica has all that the primary has now.
-async fn until_replicated(primary: &Redis, replica: &Redis) -> Result<()> {
+pub(crate) async fn until_replicated(primary: &Redis, replica: &Redis) -> Result<()> {
     let offset = |redis| {
         let info: redis::InfoDict = ask(redis, "INFO replication")?;
         info.get::<u64>("master_repl_offset").context("no offset")
@@ -32,6 +35,7 @@ async fn until_replicated(primary: &Redis, replica: &Redis) -> Result<()> {
         Ok(info.contains("master_link_status:up"))
     };
     until("the replica is linked", linked).await?;
+    until_it_says(primary, "INFO replication", "state=online").await?;
     let target = offset(primary)?;
     until("the replica has caught up", async || Ok(offset(replica)? >= target)).await
 }
@@ -45,7 +49,7 @@ async fn until_primary(redis: &Redis) -> Result<()> {
     until("it is the primary", promoted).await
 }
 
-/// Kills the primary under load. Only jobs that had not reached the replica may be lost.
+/// Kills the primary under load. No job that was acknowledged may be lost.
 ///
 /// The `judges` get their short limit on silence, by the command `hurry`, only just before the kill.
 /// Any sooner, they could take a stall of a loaded machine for a death.
@@ -56,15 +60,22 @@ async fn fail_over(
     judges: &[Redis],
     hurry: &str,
 ) -> Result<()> {
+    until_replicated(primary, replica).await?;
+    let heard = async || Ok(!ask::<String>(primary, "INFO replication")?.contains(",offset=0,"));
+    until("the primary has heard from the replica", heard).await?;
+    // A paused replica applies nothing, and so confirms nothing.
+    tell(replica, "CLIENT PAUSE 600000 WRITE")?;
+    let job = new_job();
+    refusal(store.enqueue([job.clone()].into()).await, UNCONFIRMED)?;
+    tell(replica, "CLIENT UNPAUSE")?;
+    store.change(&[job.id], &[], Action::Delete).await?;
+
     let load = Load::start(store).await?;
     load.flows().await?;
-    let replicated = load.position();
-    until_replicated(primary, replica).await?;
     judges.iter().try_for_each(|judge| tell(judge, hurry))?;
     primary.server().stop();
     until_primary(replica).await?;
-    let doubtful = replicated..load.position() + 1;
-    load.finish_except(doubtful).await
+    load.finish().await
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -222,7 +233,12 @@ async fn work_resumes_after_a_cluster_failover() -> Result<()> {
     replicate(&nodes).await?;
     for prefix in ODD_PREFIXES {
         let builder = RedisStore::builder(&nodes[4].url()).cluster().prefix(*prefix);
-        let store = builder.connect().await.with_context(|| format!("{prefix:?}"))?;
+        // These calls are not retried, and a replica that has just joined may be slow to confirm.
+        let store = builder
+            .accept_data_loss(true)
+            .connect()
+            .await
+            .with_context(|| format!("{prefix:?}"))?;
         exercise(&store).await?;
     }
 

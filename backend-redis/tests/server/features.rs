@@ -20,21 +20,21 @@ use crate::support::{
 
 const CANCEL: Action = Action::Cancel { keep: Duration::ZERO };
 
-fn job_with(change: impl FnOnce(&mut NewJob)) -> NewJob {
+pub(crate) fn job_with(change: impl FnOnce(&mut NewJob)) -> NewJob {
     let mut job = new_job();
     change(&mut job);
     job
 }
 
-fn after(ids: Vec<JobId>, cancel: Option<Duration>) -> NewJob {
+pub(crate) fn after(ids: Vec<JobId>, cancel: Option<Duration>) -> NewJob {
     job_with(|job| job.parents = Some(Parents::builder().ids(ids).maybe_cancel(cancel).build()))
 }
 
-fn schedule() -> Schedule {
+pub(crate) fn schedule() -> Schedule {
     Schedule::builder().name("tick").timing("often").template("{}").next_at(1).build()
 }
 
-fn firing() -> Arc<Firing> {
+pub(crate) fn firing() -> Arc<Firing> {
     Arc::new(Firing::builder().schedule(schedule()).next_at(2).jobs(vec![new_job()]).build())
 }
 

@@ -1,11 +1,10 @@
 //! A real worker, and a real client that keeps it busy.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
@@ -80,7 +79,7 @@ impl Load {
     }
 
     /// How many enqueues have been acknowledged.
-    pub(crate) fn position(&self) -> usize {
+    fn position(&self) -> usize {
         self.progress.ids().len()
     }
 
@@ -93,23 +92,14 @@ impl Load {
 
     /// Checks that work goes on, and that every job that was acknowledged completes.
     pub(crate) async fn finish(self) -> Result<()> {
-        self.finish_except(0..0).await
-    }
-
-    /// The same, except that the jobs at these positions may have been lost whole.
-    pub(crate) async fn finish_except(self, doubtful: Range<usize>) -> Result<()> {
         self.flows().await?;
         self.progress.ending.store(true, SeqCst);
         self.producer.await??;
         until("no job is left", async || Ok(self.client.counts().await?.unfinished() == 0)).await?;
         let ids = self.progress.ids().clone();
         for (position, id) in ids.into_iter().enumerate() {
-            match self.client.job(id).await? {
-                Some(job) => {
-                    ensure!(job.state() == JobState::Completed && job.attempts() == 1, "{job:?}")
-                }
-                None => ensure!(doubtful.contains(&position), "job {position} was lost"),
-            }
+            let Some(job) = self.client.job(id).await? else { bail!("job {position} was lost") };
+            ensure!(job.state() == JobState::Completed && job.attempts() == 1, "{job:?}");
         }
         self.worker.stop().await;
         Ok(())

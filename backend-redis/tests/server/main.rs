@@ -13,5 +13,7 @@ mod format;
 mod keys;
 mod load;
 mod recovery;
+mod replicas;
+mod risks;
 mod support;
 mod wake;

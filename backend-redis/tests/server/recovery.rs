@@ -25,10 +25,17 @@ async fn work_goes_on_through_a_script_flush_and_a_restart() -> Result<()> {
     load.finish().await
 }
 
+/// A server that restarts from its last snapshot, if it has one.
+async fn forgetful() -> Result<(Redis, RedisStore)> {
+    let redis = Redis::start(&["appendonly no"])?;
+    let store = RedisStore::builder(&redis.url()).accept_data_loss(true).connect().await?;
+    Ok((redis, store))
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_worker_joins_again_when_the_server_restarts_empty() -> Result<()> {
-    let redis = Redis::start(&[])?;
-    let client = Client::new(RedisStore::connect(&redis.url()).await?);
+    let (redis, store) = forgetful().await?;
+    let client = Client::new(store);
     let _worker = worker(&client).build()?.start().await?;
     run_some(&client).await?;
     redis.server().restart()?;
@@ -38,8 +45,7 @@ async fn a_worker_joins_again_when_the_server_restarts_empty() -> Result<()> {
 #[tokio::test]
 async fn a_worker_whose_result_was_rolled_back_is_made_to_leave() -> Result<()> {
     for by_heartbeat in [true, false] {
-        let redis = Redis::start(&[])?;
-        let store = RedisStore::connect(&redis.url()).await?;
+        let (redis, store) = forgetful().await?;
         let (id, worker) = (enqueue(&store).await?, join(&store).await?);
         let claim = worker.exchange(claiming(1)).await?.claimed.remove(0).claim;
         tell(&redis, "SAVE")?;

@@ -16,8 +16,8 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs a command, given as words, on a connection of its own.
 pub(crate) fn ask<T: FromRedisValue>(redis: &Redis, command: &str) -> Result<T> {
+    // No timeout: a read that has one fails when a signal arrives, as when another test's server ends.
     let mut connection = redis::Client::open(redis.url())?.get_connection()?;
-    connection.set_read_timeout(Some(PATIENCE))?;
     let words: Vec<_> = command.split_whitespace().collect();
     redis::Cmd::new().arg(words).query(&mut connection).with_context(|| command.to_owned())
 }

@@ -33,8 +33,7 @@ impl Redis {
         if let Some(url) = env::var_os(URL_VARIABLE) {
             return url.into_string().map_err(|_| anyhow!("{URL_VARIABLE} is not UTF-8"));
         }
-        // Set as the manual advises, so that connecting warns of nothing, but with no syncing.
-        let shared = SHARED.get_or_init(|| Self::start(&["appendonly yes", "appendfsync no"]));
+        let shared = SHARED.get_or_init(|| Self::start(&[]));
         shared.as_ref().map(Self::url).map_err(|error| anyhow!("{error:#}"))
     }
 
@@ -46,7 +45,8 @@ impl Redis {
         &PASSWORD
     }
 
-    /// Starts a new, empty server. It saves nothing unless `settings` say so.
+    /// Starts a new, empty server. Unless `settings` say otherwise, it has an append-only file,
+    /// as an enqueue requires, but never syncs it.
     pub fn start(settings: &[&str]) -> Result<Self> {
         Self::start_in(Folder::new()?, settings)
     }
@@ -54,7 +54,13 @@ impl Redis {
     /// Starts a new, empty server in a folder that holds files for it, such as certificates.
     pub fn start_in(folder: Folder, settings: &[&str]) -> Result<Self> {
         let replicate = format!("masterauth {}", Self::password());
-        let usual = ["save \"\"", "repl-diskless-sync-delay 0", &replicate];
+        let usual = [
+            "save \"\"",
+            "appendonly yes",
+            "appendfsync no",
+            "repl-diskless-sync-delay 0",
+            &replicate,
+        ];
         Self::launch(folder, &[&usual, settings].concat(), &[], READY)
     }
 

@@ -1,0 +1,59 @@
+//! What is asked of a server and its user at connect.
+
+use tracing::warn;
+use winddown_core::{Error, Result};
+
+use crate::link::{Link, read};
+use crate::{error, script};
+
+/// The reply of `lua/check.lua`.
+type Findings = (Vec<String>, bool, Option<String>, Option<String>, bool);
+
+/// Returns whether the server has a replica, and fails if the user lacks a permission. A server that
+/// would lose jobs gets only a warning here, so that it can be read and drained.
+pub(crate) async fn server(link: &Link) -> Result<bool> {
+    let (connection, reply) = link.send(&link.call(&script::CHECK)).await?;
+    let (denied, may_wait, policy, risk, has_replica): Findings = read(reply)?;
+    if !denied.is_empty() {
+        let message = format!(
+            "the Redis user lacks a permission: it must be allowed {} on the keys and channels {}*",
+            denied.join(", "),
+            link.server.base
+        );
+        return Err(Error::store(message, "permission denied"));
+    }
+    if link.server.settings.accept_data_loss {
+        return Ok(has_replica);
+    }
+    let address = &connection.address;
+    if !may_wait && has_replica {
+        return Err(error::would_lose_jobs(address, "NOWAIT"));
+    }
+    if !may_wait {
+        warn!("enqueues will be refused once Redis has a replica; add +wait to the user's ACL");
+    }
+    if let Some(risk) = risk {
+        warn!("{}", error::would_lose_jobs(address, &risk));
+    }
+    match policy {
+        None => warn!(
+            "could not check Redis for eviction, persistence and replicas, so no enqueue is \
+             refused or waits for a replica; add +info to the user's ACL"
+        ),
+        Some(policy) if policy.starts_with("volatile") => warn!(
+            policy,
+            "Redis will evict other data to make room for jobs; set maxmemory-policy to noeviction"
+        ),
+        Some(_) => {}
+    }
+    Ok(has_replica)
+}
+
+/// Fails if there is no store. Not a script, since each of those records the format of a new store.
+pub(crate) async fn store_exists(link: &Link) -> Result<()> {
+    let (connection, base) = (link.connection().await?, &link.server.base);
+    if connection.query(redis::cmd("EXISTS").arg(format!("{base}format"))).await? {
+        return Ok(());
+    }
+    Err(Error::not_migrated(format!("Redis at {}, under {base}*,", connection.address), 0))
+}

@@ -1,0 +1,44 @@
+-- What the server says of its own durability. It comes from INFO, since many hosts forbid CONFIG.
+
+---@return boolean
+local function may_wait()
+  -- This raises an error on a server that has no such command.
+  local known, allowed = pcall(redis.acl_check_cmd, 'WAIT', 1, 1)
+  return known and allowed
+end
+
+-- Whether a replica is in step, and so can be waited for.
+---@param info string
+---@param young boolean Whether the backlog still has all that was ever replicated.
+---@return boolean
+local function has_replica(info, young)
+  for offset in string.gmatch(info, 'state=online,offset=(%d+)') do
+    -- One that has confirmed nothing is still loading its copy, unless replication has just begun.
+    if offset ~= '0' or young then return true end
+  end
+  return false
+end
+
+-- Returns nothing if the server will not say. What it leaves out counts as no risk.
+---@return string? policy Its eviction policy.
+---@return string|false? risk 'EVICTS' or 'FORGETS'.
+---@return boolean? replica Whether there is a replica to wait for.
+local function inspect()
+  local told, info = pcall(redis.call, 'INFO', 'memory', 'persistence', 'replication')
+  if not told then return end
+  ---@param name string
+  ---@return string
+  local function field(name)
+    local _, last = string.find(info, '\n' .. name .. ':', 1, true)
+    return last and string.match(info, '^[^\r]*', last + 1) or ''
+  end
+
+  local policy, alone = field('maxmemory_policy'), field('connected_slaves') == '0'
+  -- No key of the store expires, so the `volatile` policies pass over it.
+  local evicts = sub(policy, 1, 7) == 'allkeys' and field('maxmemory') ~= '0'
+  -- A server keeps its backlog while it expects a replica to come back, as after a failover.
+  local forgets = field('aof_enabled') == '0' and alone and field('repl_backlog_active') ~= '1'
+  local replica = not alone and has_replica(info, field('repl_backlog_first_byte_offset') == '1')
+  return policy, evicts and 'EVICTS' or forgets and 'FORGETS', replica
+end
+
