@@ -10,6 +10,7 @@ from ..process import Contestant, Failed, Process
 from ..stores import BACKENDS, STORES
 from . import growth, shapes
 from .checks import HEAD, Check
+from .replica import replica
 from .rig import Rig, Sizes
 from .steady import steady
 
@@ -27,9 +28,10 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Check | str]]] = {
     "arguments": shapes.arguments,
     "idle": shapes.idle,
     "hoarding": shapes.hoarding,
+    "replica": replica,
     "steady": steady,
 }
-SHORT = [name for name in SCENARIOS if name != "steady"]
+SHORT = [name for name in SCENARIOS if name not in ("replica", "steady")]
 # The default, that under --quick, and the meaning.
 SIZES = {
     "jobs": (100_000, 1000, "jobs in the baseline; the other counts are in proportion"),
@@ -56,12 +58,12 @@ def measure(backend: str, who: Contestant, scenarios: Sequence[str], sizes: Size
                     raise
                 found.append(Check(name, " ".join(str(error).split()), "", "", holds=False))
             rows = [" | ".join(row.row()) for row in found[known:] if isinstance(row, Check)]
-            log(f"[{backend} {name} {time.monotonic() - began:.0f}s]", "\n    ".join(rows) or "n/a")
+            said = "\n    ".join(rows) if found[known:] else "n/a"
+            log(f"[{backend} {name} {time.monotonic() - began:.0f}s]", said)
     checks = [row for row in found if isinstance(row, Check)]
-    if checks:
-        tables = [markdown([backend, *HEAD], map(Check.row, checks))]
-        tables += [table for table in found if isinstance(table, str)]
-        print("".join(f"{table}\n\n" for table in tables), end="", flush=True)
+    tables = [markdown([backend, *HEAD], map(Check.row, checks))] if checks else []
+    tables += [table for table in found if isinstance(table, str)]
+    print("".join(f"{table}\n\n" for table in tables), end="", flush=True)
     return all(check.holds for check in checks)
 
 

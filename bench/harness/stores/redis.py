@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..process import Contestant, call
+from ..process import Contestant, Failed, call, wait_for
 from .base import Store, free_port, server
 
 SETTINGS = {
@@ -23,30 +23,48 @@ SETTINGS = {
 }
 
 
+@contextlib.contextmanager
+def started(*arguments: str) -> Iterator[str]:
+    """Yields the URL of a new server."""
+    port = free_port()
+
+    def is_up() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    command = ["redis-server", "--port", str(port), *arguments]
+    for name, value in SETTINGS.items():
+        command += [f"--{name}", value]
+    with (
+        tempfile.TemporaryDirectory(prefix="compare-redis-") as folder,
+        server(command, Path(folder), signal.SIGKILL, is_up, {}),
+    ):
+        yield f"redis://127.0.0.1:{port}"
+
+
+def ask(url: str, *command: str) -> str:
+    return subprocess.check_output(["redis-cli", "-u", url, *command], text=True)
+
+
 class Redis(Store):
     @contextlib.contextmanager
     def fresh(self, who: Contestant) -> Iterator[str]:
-        port = free_port()
-
-        def is_up() -> bool:
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        command = ["redis-server", "--port", str(port)]
-        for name, value in SETTINGS.items():
-            command += [f"--{name}", value]
-        with (
-            tempfile.TemporaryDirectory(prefix="compare-redis-") as folder,
-            server(command, Path(folder), signal.SIGKILL, is_up, {}),
-        ):
-            url = f"redis://127.0.0.1:{port}"
+        with started() as url:
             call(who, "setup", url)
             yield url
 
+    @contextlib.contextmanager
+    def replica(self, url: str) -> Iterator[None]:
+        """Gives the server a replica that is in step."""
+        ask(url, "CONFIG", "SET", "repl-diskless-sync-delay", "0")
+        with started("--replicaof", "127.0.0.1", str(urlsplit(url).port)):
+            if not wait_for(lambda: ask(url, "WAIT", "1", "100").strip() == "1", 30):
+                raise Failed("the replica did not catch up")
+            yield
+
     def size(self, url: str) -> int:
         """In memory: the append-only file is never rewritten here, so it only grows."""
-        info = subprocess.check_output(["redis-cli", "-u", url, "INFO", "memory"], text=True)
-        return int(info.split("used_memory:")[1].split()[0])
+        return int(ask(url, "INFO", "memory").split("used_memory:")[1].split()[0])
 
     def round_trip_ms(self, url: str, samples: int) -> float:
         times = []
