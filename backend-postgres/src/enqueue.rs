@@ -13,7 +13,8 @@ use crate::sql::{Query, Statements};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
     Store,
-    /// It may stay open for any time, so it must take no lock that workers wait for.
+    /// It may stay open for any time, so it must take no lock that workers wait for. How it
+    /// commits is the application's choice.
     Application,
 }
 

@@ -46,11 +46,13 @@ impl Schema {
 
     /// Fills in a template. The name goes in last, so that no part of it is taken for a marker.
     pub(crate) fn fill(&self, template: &str) -> String {
-        let settings =
-            include_str!("v1/settings.sql").lines().filter(|line| !line.starts_with("--"));
+        let bare = |sql: &str| {
+            sql.lines().filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
+        };
         template
-            .replace("{settings}", &(settings.collect::<Vec<_>>().join("\n") + "\n"))
+            .replace("{settings}", &(bare(include_str!("v1/settings.sql")) + "\n"))
             .replace("{settlements}", include_str!("calls/settlements.sql"))
+            .replace("{synchronous}", &bare(include_str!("calls/synchronous.sql")))
             .replace("{new_jobs}", include_str!("calls/new_jobs.sql"))
             .replace("{job_columns}", include_str!("calls/job_columns.sql"))
             .replace("{schema}", &format!("\"{}\"", self.0.replace('"', "\"\"")))

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper may fail its test by panicking")]
 
 mod connecting;
+mod durability;
 mod hints;
 mod limits;
 mod locks;

@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.change($1, $2, $3, $4, $5)
+SELECT *, {synchronous} FROM {schema}.change($1, $2, $3, $4, $5)

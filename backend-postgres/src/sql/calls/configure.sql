@@ -1,1 +1,1 @@
-SELECT FROM {schema}.configure($1, $2, $3, $4)
+SELECT {synchronous} FROM {schema}.configure($1, $2, $3, $4)

@@ -1,1 +1,1 @@
-DELETE FROM {schema}.schedules WHERE name = $1 RETURNING name
+DELETE FROM {schema}.schedules WHERE name = $1 RETURNING {synchronous}
