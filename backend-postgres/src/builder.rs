@@ -47,8 +47,9 @@ impl PostgresBuilder {
     ///
     /// # Errors
     ///
-    /// [`Invalid`] for a malformed URL, an unknown parameter or a bad schema name; [`Unavailable`]
-    /// if the server cannot be reached; [`Store`] if it refuses; [`Incompatible`] if it is too old,
+    /// [`Invalid`] for a malformed URL, an unknown parameter, a bad schema name, or a libpq setting
+    /// for safety that cannot be honoured; [`Unavailable`] if the server cannot be reached;
+    /// [`Store`] if it refuses, or its certificate is refused; [`Incompatible`] if it is too old,
     /// the database is not UTF8, or the store's format is too new; [`NotMigrated`] under
     /// [`verify_only`](Self::verify_only).
     ///
@@ -62,20 +63,21 @@ impl PostgresBuilder {
     /// [`Incompatible`]: winddown_core::Error::Incompatible
     /// [`NotMigrated`]: winddown_core::Error::NotMigrated
     pub async fn connect(self, url: &str) -> Result<PostgresStore> {
-        let (in_url, options) = crate::url::parse(url)?;
+        let (in_url, endpoint) = crate::url::parse(url)?;
         let settings = Self {
             schema: self.schema.or(in_url.schema),
             poll_only: self.poll_only.or(in_url.poll_only),
             verify_only: self.verify_only.or(in_url.verify_only),
         };
-        PostgresStore::open(settings, Source::Url(Arc::new(options)), &SCRIPTS).await
+        PostgresStore::open(settings, Source::Url(Arc::new(endpoint)), &SCRIPTS).await
     }
 
     /// Like [`connect`](Self::connect), but with the application's pool, which is never closed.
     ///
     /// Enqueues and reads borrow the pool's connections. Migrations and workers open their own, so
     /// that a busy pool cannot cost a worker its lease. Each of those takes the pool's connect
-    /// options as they are at that moment, and does not run its `after_connect` hook.
+    /// options as they are at that moment, and does not run its `after_connect` hook. They
+    /// check the server as libpq would, while the pool's connections have only sqlx's checks.
     pub async fn connect_pool(self, pool: PgPool) -> Result<PostgresStore> {
         PostgresStore::open(self, Source::Pool(pool), &SCRIPTS).await
     }

@@ -42,6 +42,11 @@ pub(crate) fn connect(options: &PgConnectOptions, error: sqlx::Error) -> Error {
             let advice = "check the paths in sslrootcert, sslcert and sslkey";
             Error::store(format!("{what}: {io}; {advice}"), error)
         }
+        // The driver's error shows the character.
+        sqlx::Error::Configuration(fault) if fault.to_string().contains("saslprep password") => {
+            let fault = "the password has a character that the driver cannot send with SCRAM";
+            Error::store(format!("{what}: {fault}; choose another password"), fault)
+        }
         _ => sort(&what, error),
     }
 }

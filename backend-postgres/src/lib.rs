@@ -14,19 +14,23 @@
 //! with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
 //!
 //! The default feature `tls` turns on sqlx's rustls, with ring and the system's roots. Without it,
-//! connections have whatever TLS the application has chosen for sqlx.
+//! connections have whatever TLS the application has chosen for sqlx, and a file in `sslrootcert`
+//! is refused, because sqlx would trust other authorities too.
 
 mod admin;
 mod builder;
 mod connections;
 mod decode;
 mod encode;
+mod endpoint;
 mod enqueue;
 mod error;
 mod exchange;
 mod hints;
+mod libpq;
 mod listener;
 mod migrate;
+mod password_file;
 mod resume;
 mod session;
 mod sql;

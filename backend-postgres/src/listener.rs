@@ -93,12 +93,14 @@ impl Task {
 
     async fn connect(&self) -> sqlx::Result<PgListener> {
         // sqlx listens only through a pool. A new one each time has the current credentials.
-        let pool = PgPoolOptions::new()
-            .max_connections(1)
-            .max_lifetime(None)
-            .idle_timeout(None)
-            .connect_lazy_with(self.shared.source.options());
-        let mut listener = PgListener::connect_with(&pool).await?;
+        let endpoint = self.shared.source.endpoint();
+        let endpoint = endpoint.map_err(|error| sqlx::Error::Configuration(error.into()))?;
+        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        let connect = |options| async move {
+            PgListener::connect_with(&pool.connect_lazy_with(options)).await
+        };
+        let mut listener = endpoint.open(connect).await?;
+        // The options served for one connection only.
         listener.eager_reconnect(false);
         listener.listen(&self.shared.schema.channel()).await?;
         Ok(listener)

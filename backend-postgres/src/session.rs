@@ -6,7 +6,9 @@ use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
 use winddown_core::{Error, Result};
 
+use crate::endpoint::Endpoint;
 use crate::error;
+use crate::libpq::Settings;
 use crate::sql::Query;
 
 pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -15,22 +17,20 @@ const OLDEST_SERVER: u32 = 14;
 /// Says how to connect.
 #[derive(Clone)]
 pub(crate) enum Source {
-    Url(Arc<PgConnectOptions>),
+    Url(Arc<Endpoint>),
     /// Asked anew for each connection, because the application may have rotated its credentials.
     Pool(PgPool),
 }
 
 impl Source {
-    pub(crate) fn options(&self) -> PgConnectOptions {
-        let options = match self {
-            Self::Url(options) => PgConnectOptions::clone(options),
-            Self::Pool(pool) => PgConnectOptions::clone(&pool.connect_options()),
-        };
-        // PgBouncer refuses the first. The control thread must not block on a log.
-        let options = options.extra_float_digits(None).disable_statement_logging();
-        match options.get_application_name() {
-            Some(_) => options,
-            None => options.application_name("winddown"),
+    pub(crate) fn endpoint(&self) -> Result<Arc<Endpoint>> {
+        match self {
+            Self::Url(endpoint) => Ok(Arc::clone(endpoint)),
+            Self::Pool(pool) => {
+                let options = PgConnectOptions::clone(&pool.connect_options());
+                let settings = Settings::of_pool(&options)?;
+                Endpoint::new(options, &settings).map(Arc::new)
+            }
         }
     }
 }
@@ -38,7 +38,10 @@ impl Source {
 /// sqlx's `Debug` would show the password.
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options = self.options();
+        let options = match self {
+            Self::Url(endpoint) => &endpoint.options,
+            Self::Pool(pool) => &*pool.connect_options(),
+        };
         f.debug_struct("Source")
             .field("host", &options.get_host())
             .field("port", &options.get_port())
@@ -86,10 +89,10 @@ impl Session {
     /// Connects on the calling runtime. If this process stops responding in the middle of a call,
     /// the server ends the session after `patience`, and so frees its locks.
     pub(crate) async fn open(source: &Source, patience: Duration) -> Result<Self> {
-        let options = source.options();
-        let failed = |error| error::connect(&options, error);
-        let mut connection =
-            error::within(CONNECT_LIMIT, options.connect()).await.map_err(failed)?;
+        let endpoint = source.endpoint()?;
+        let failed = |error| error::connect(&endpoint.options, error);
+        let connect = endpoint.open(|options| async move { options.connect().await });
+        let mut connection = error::within(CONNECT_LIMIT, connect).await.map_err(failed)?;
         if let Some(major) = connection.server_version_num().map(|version| version / 10_000)
             && major < OLDEST_SERVER
         {

@@ -29,8 +29,8 @@ async fn first_format() -> Result<(Postgres, JobId)> {
 
 /// Connects as a release whose second script is `second`.
 async fn open(url: &str, second: &str) -> winddown_core::Result<PostgresStore> {
-    let (settings, options) = crate::url::parse(url)?;
-    PostgresStore::open(settings, Source::Url(Arc::new(options)), &[SCRIPTS[0], second]).await
+    let (settings, endpoint) = crate::url::parse(url)?;
+    PostgresStore::open(settings, Source::Url(Arc::new(endpoint)), &[SCRIPTS[0], second]).await
 }
 
 async fn number(url: &str, sql: &str) -> Result<i32> {

@@ -37,6 +37,10 @@ async fn a_malformed_url_is_refused_without_showing_its_password() -> Result<()>
         (format!("postgres://127.0.0.1:{port}/{PASSWORD}@127.0.0.1/app"), "percent-encode"),
         (format!("postgres://127.0.0.1:{port}?{PASSWORD}@127.0.0.1/app"), "percent-encode"),
         (format!("postgres://127.0.0.1:{port}#{PASSWORD}@127.0.0.1/app"), "percent-encode"),
+        (format!("{url}?password=quokka&fish"), "percent-encode"),
+        (format!("{url}?sslmode=require?password={PASSWORD}"), "&password="),
+        (format!("{url}?user=app;Password={PASSWORD}"), "&password="),
+        (format!("{url}&password={PASSWORD}"), "&password="),
         (format!("{url}?shema=jobs"), "\"shema\" is unknown"),
         (format!("{url}?sslpassword={PASSWORD}"), "\"sslpassword\" is unknown"),
         (format!("{url}?poll_only=maybe"), "true or false"),
@@ -56,6 +60,9 @@ async fn a_wrong_password_or_database_is_an_error_that_a_retry_will_not_cure() -
 
     let wrong = with_login(&server.url(), "app", PASSWORD);
     assert!(matches!(refusal(&wrong, "password authentication").await?, Error::Store { .. }));
+    // The driver's own error would show the character that SCRAM does not allow.
+    let odd = refusal(&with_login(&server.url(), "app", "quokka\u{e000}"), "character").await?;
+    assert!(!format!("{odd} {odd:?}").contains("e000"), "{odd:?}");
     let right = with_login(&server.url(), "app", "a/b@c?d#e");
     let missing = with_parameter(&right, "dbname", "missing");
     assert!(matches!(refusal(&missing, "create the database").await?, Error::Store { .. }));

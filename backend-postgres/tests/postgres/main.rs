@@ -1,16 +1,18 @@
 //! What only the PostgreSQL backend does. The rules that it shares are in `winddown-testkit`.
 //!
-//! These tests need PostgreSQL's server programs, `pgbouncer` and `openssl`.
+//! These tests need PostgreSQL's server programs, `psql`, `pgbouncer`, `openssl` and `faketime`.
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a helper may fail its test by panicking")]
 
 mod connecting;
 mod durability;
+mod environment;
 mod hints;
 mod limits;
 mod locks;
 mod lost_commits;
 mod migrations;
+mod passwords;
 mod plans;
 mod pool;
 mod pooler;

@@ -22,7 +22,7 @@ use winddown_testkit::servers::Postgres;
 const LIMIT: Duration = Duration::from_secs(45);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const CHANNEL: &str = "winddown:winddown";
-const CHILD_VARIABLE: &str = "WINDDOWN_TEST_CHILD_URL";
+pub(crate) const CHILD_VARIABLE: &str = "WINDDOWN_TEST_CHILD_URL";
 
 /// An empty database on the shared server, which is removed when this is dropped.
 pub(crate) struct Database {

@@ -70,6 +70,11 @@ impl Postgres {
         Ok(Self { server, password })
     }
 
+    /// The `psql` that comes with the server's programs.
+    pub fn psql() -> Result<PathBuf> {
+        Ok(programs()?.join("psql"))
+    }
+
     /// The URL of the database `postgres`, for the superuser `postgres`.
     pub fn url(&self) -> String {
         format!("postgres://postgres:{}@127.0.0.1:{}/postgres", self.password, self.server.port())
