@@ -1,5 +1,5 @@
 // Keeps the parts of a page that are marked `data-live` up to date, and carries on a search that has
-// found nothing yet. Pages also work without it.
+// found nothing yet. It also enters with a link's token. Pages also work without it.
 
 const PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 5000;
@@ -93,5 +93,20 @@ async function search() {
   await search();
 }
 
+/** Takes a link's token out of the address, and trades it for a cookie. */
+async function enter() {
+  // In a query a plus sign stands for a space, which no token has.
+  const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
+  if (token === null) return;
+  history.replaceState(null, "", location.pathname + location.search);
+  try {
+    await fetch("enter", { method: "POST", body: new URLSearchParams({ token }), redirect: "manual" });
+  } finally {
+    location.reload();
+  }
+}
+
+addEventListener("hashchange", enter);
+await enter();
 if (parts.length > 0) carryOn("", 0);
 await search();

@@ -1,89 +1,92 @@
-//! Who may reach a dashboard that has no application around it.
+//! Who may enter.
 
-use std::net::{IpAddr, SocketAddr};
+use std::fmt;
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::http::uri::Authority;
-use axum::middleware::Next;
+use axum::http::request::Parts;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use subtle::ConstantTimeEq;
-use winddown_core::{Error, Result};
+use winddown_core::Result;
 
-use crate::guard::{header, host};
+use crate::Dashboard;
+use crate::token::Token;
 
-const SHORTEST_TOKEN: usize = 16;
+/// Who may use a dashboard. There is no default: [`Dashboard::router`] takes one of these.
+///
+/// Whoever enters can read every job's data and, unless it is
+/// [`read_only`](Dashboard::read_only), change or delete any job.
+#[derive(Clone)]
+pub struct Access(Rule);
+
+type Check = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) enum Access {
-    /// Checks the host, since any site can point a name of its own at loopback.
-    Loopback,
-    Token(Arc<str>),
+enum Rule {
+    Token(Token),
+    When(Check),
+    Anyone,
 }
 
 impl Access {
-    pub(crate) fn new(address: SocketAddr, token: Option<&str>) -> Result<Self> {
-        let usable = |token: &str| {
-            token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
-        };
-        match token {
-            Some(token) if usable(token) => Ok(Self::Token(token.into())),
-            Some(_) => Err(Error::Invalid(format!(
-                "the dashboard's token must be at least {SHORTEST_TOKEN} visible ASCII characters; \
-                 `openssl rand -hex 16` makes one"
-            ))),
-            None if is_loopback(address.ip()) => Ok(Self::Loopback),
-            None => Err(Error::Invalid(format!(
-                "other hosts can reach {address}, so the dashboard needs a token there; \
-                 give it one, or listen on 127.0.0.1"
-            ))),
+    /// Lets in those who have this token. Others get status 401, and a page that asks for it.
+    ///
+    /// A browser gives it once, on that page or in a link that ends in `#token=` and the token, and
+    /// then has a cookie. A program sends it as a bearer token, or as the password of HTTP Basic
+    /// authentication.
+    ///
+    /// Fails with [`Error::Invalid`](winddown_core::Error::Invalid) unless it is at least 16 visible
+    /// ASCII characters.
+    pub fn token(token: &str) -> Result<Self> {
+        Ok(Self(Rule::Token(Token::new(token)?)))
+    }
+
+    /// Lets in the requests for which `allowed` returns true. Others get status 403.
+    ///
+    /// It is called for each request, after the application's middleware, so it can read what that
+    /// has put in the request's extensions. It must not block.
+    pub fn when(allowed: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        Self(Rule::When(Arc::new(allowed)))
+    }
+
+    /// Lets in **every request that reaches the router**. Use it only behind middleware or a proxy
+    /// that turns the wrong people away.
+    pub fn anyone() -> Self {
+        Self(Rule::Anyone)
+    }
+
+    /// Guards the routes that `routes` has so far.
+    pub(crate) fn guard(
+        self,
+        routes: Router<Dashboard>,
+        dashboard: &Dashboard,
+    ) -> Router<Dashboard> {
+        match self.0 {
+            Rule::Token(token) => token.guard(routes, dashboard),
+            Rule::When(allowed) => routes.route_layer(from_fn_with_state(allowed, check)),
+            Rule::Anyone => routes,
         }
     }
 }
 
-pub(crate) async fn check(State(access): State<Access>, request: Request, next: Next) -> Response {
-    match access {
-        Access::Loopback if !names_loopback(&request) => {
-            let advice = "This dashboard answers only to localhost and loopback addresses. \
-                          To reach it by another name, give it a token.\n";
-            (StatusCode::FORBIDDEN, advice).into_response()
-        }
-        Access::Token(token) if !carries(&request, &token) => {
-            let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="winddown""#)];
-            let advice = "Give the dashboard's token as the password, with any user name.\n";
-            (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
-        }
-        _ => next.run(request).await,
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Rule::Token(_) => "Access::token(..)",
+            Rule::When(_) => "Access::when(..)",
+            Rule::Anyone => "Access::anyone()",
+        })
     }
 }
 
-fn is_loopback(address: IpAddr) -> bool {
-    address.to_canonical().is_loopback()
-}
-
-/// Any port will do, so that a tunnel works.
-fn names_loopback(request: &Request) -> bool {
-    host(request).and_then(|host| host.parse::<Authority>().ok()).is_some_and(|authority| {
-        let name = authority.host();
-        name.eq_ignore_ascii_case("localhost")
-            || name.trim_matches(['[', ']']).parse().is_ok_and(is_loopback)
-    })
-}
-
-fn carries(request: &Request, token: &str) -> bool {
-    let offered = header(request, AUTHORIZATION.as_str()).and_then(|value| {
-        let (scheme, credentials) = value.split_once(' ')?;
-        match scheme.to_ascii_lowercase().as_str() {
-            "bearer" => Some(credentials.to_owned()),
-            "basic" => {
-                let pair = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?).ok()?;
-                Some(pair.split_once(':')?.1.to_owned())
-            }
-            _ => None,
-        }
-    });
-    offered.is_some_and(|offered| offered.as_bytes().ct_eq(token.as_bytes()).into())
+async fn check(State(allowed): State<Check>, request: Request, next: Next) -> Response {
+    let (parts, body) = request.into_parts();
+    if !allowed(&parts) {
+        let advice = "The application does not let you use this dashboard. \
+                      Sign in to it as someone who may.\n";
+        return (StatusCode::FORBIDDEN, advice).into_response();
+    }
+    next.run(Request::from_parts(parts, body)).await
 }

@@ -57,6 +57,6 @@ pub(crate) fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
 }
 
 /// HTTP/2 has it in the URI.
-pub(crate) fn host(request: &Request) -> Option<&str> {
+fn host(request: &Request) -> Option<&str> {
     header(request, "host").or_else(|| Some(request.uri().authority()?.as_str()))
 }

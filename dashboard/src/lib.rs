@@ -1,8 +1,7 @@
 //! A web dashboard for a winddown queue: its queues, jobs, workers and schedules.
 //!
-//! It is rendered on the server, and loads nothing from anywhere else. [`Dashboard::router`] is for
-//! an application to mount behind its own authentication, and [`Dashboard::standalone`] for a
-//! server of its own.
+//! It is rendered on the server, and loads nothing from anywhere else. An application mounts
+//! [`Dashboard::router`], and says with an [`Access`] who may enter.
 
 mod access;
 mod actions;
@@ -12,16 +11,16 @@ mod guard;
 mod page;
 mod pages;
 mod text;
+mod token;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::routing::{get, post};
-use winddown_core::{Client, Result};
+use winddown_core::Client;
 
-use crate::access::Access;
+pub use crate::access::Access;
 use crate::counts::SharedCounts;
 
 /// The dashboard of one queue store.
@@ -48,38 +47,29 @@ impl Dashboard {
         self
     }
 
-    /// The pages, for any path. **They have no authentication**, so put yours around them.
+    /// The pages, for any path, and for those whom `access` lets in. Only the style sheet, the
+    /// script and the icon are open to all.
     ///
     /// Mount them with [`Router::nest_service`], which answers at the path both with and without a
     /// trailing slash. [`Router::nest`] answers only at the path as it was given.
-    pub fn router(self) -> Router {
+    pub fn router(self, access: Access) -> Router {
         let actions = Router::new()
             .route("/jobs/{job}/{action}", post(actions::job))
             .route("/actions/queues/{action}", post(actions::queue))
             .route_layer(from_fn(guard::same_origin))
             .route_layer(from_fn_with_state(self.read_only, guard::writable));
-        Router::new()
+        let guarded = Router::new()
             .route("/", get(pages::queues::show))
             .route("/queues", get(pages::queues::show))
             .route("/jobs", get(pages::jobs::show))
             .route("/jobs/{job}", get(pages::job::show))
             .route("/workers", get(pages::workers::show))
             .route("/schedules", get(pages::schedules::show))
+            .merge(actions);
+        (access.guard(guarded, &self))
             .merge(pages::assets())
-            .merge(actions)
             .route_layer(map_response(guard::headers))
             .with_state(self)
-    }
-
-    /// The pages, guarded for a server of their own that listens on `address`.
-    ///
-    /// Without a token, the address must be loopback, and a request's `Host` must name loopback too.
-    /// With one, every request must carry it, as a bearer token or as the password that the browser
-    /// asks for (with any user name). Fails with [`Error::Invalid`](winddown_core::Error::Invalid)
-    /// if a token is needed and missing, or is not at least 16 visible ASCII characters.
-    pub fn standalone(self, address: SocketAddr, token: Option<&str>) -> Result<Router> {
-        let access = Access::new(address, token)?;
-        Ok(self.router().layer(from_fn_with_state(access, access::check)))
     }
 }
 

@@ -10,12 +10,20 @@ use crate::support::{Process, Queue, run, until};
 
 const TOKEN: &str = "0123456789abcdef";
 
-on_every_backend![it_serves_loopback_until_it_is_stopped];
+on_every_backend![it_serves_whoever_has_its_link_until_it_is_stopped];
 
-fn serve(queue: &Queue, flags: &str) -> (Process, String) {
+/// Returns its address, and the rest of the link that it prints.
+fn serve(queue: &Queue, flags: &str) -> (Process, String, String) {
+    queue.write("log", "");
     let server = queue.start(&mut queue.command(&format!("dashboard --listen 127.0.0.1:0{flags}")));
-    let address = || Some(queue.read("log").split_once("http://")?.1.split_once("/\n")?.0.into());
-    (server, until("the address", address))
+    let link = || Some(queue.read("log").split_once("http://")?.1.split_once('\n')?.0.to_owned());
+    let link = until("the link", link);
+    let (address, rest) = link.split_once('/').unwrap();
+    (server, address.to_owned(), rest.to_owned())
+}
+
+fn bearer(token: &str) -> String {
+    format!("\r\nAuthorization: Bearer {token}")
 }
 
 fn request(address: &str, line: &str, headers: &str) -> String {
@@ -31,24 +39,38 @@ fn cancel(address: &str, id: &str, more: &str) -> String {
     request(address, &format!("POST /jobs/{id}/cancel"), &own)
 }
 
-fn it_serves_loopback_until_it_is_stopped(queue: &Queue) {
+fn it_serves_whoever_has_its_link_until_it_is_stopped(queue: &Queue) {
     let id = queue.ok("enqueue k");
-    let (mut server, address) = serve(queue, "");
-    assert!(request(&address, "GET /jobs", "Host: localhost").contains(&id));
-    assert!(request(&address, "GET /jobs", "Host: other.example").starts_with("HTTP/1.1 403"));
-    let reply = cancel(&address, &id, "");
+    let (mut server, address, rest) = serve(queue, "");
+    for reply in [request(&address, "GET /jobs", "Host: localhost"), cancel(&address, &id, "")] {
+        assert!(reply.starts_with("HTTP/1.1 401") && !reply.contains("ready"), "{reply}");
+    }
+    assert_eq!(queue.job(&id)["state"], "ready");
+
+    let bearer = bearer(rest.strip_prefix("#token=").unwrap());
+    assert!(request(&address, "GET /jobs", &format!("Host: localhost{bearer}")).contains(&id));
+    let reply = cancel(&address, &id, &bearer);
     assert_eq!(queue.job(&id)["state"], "cancelled", "{reply}");
     server.signal(Signal::INT);
     assert_eq!(server.exit_code(), Some(0));
 }
 
 #[test]
+fn each_start_makes_a_new_token() {
+    let queue = Queue::sqlite();
+    queue.ok("migrate");
+    let (first, second) = (serve(&queue, "").2, serve(&queue, "").2);
+    assert!(first != second && first.len() >= "#token=".len() + 32, "{first} {second}");
+}
+
+#[test]
 fn a_token_and_read_only_are_enforced() {
     let queue = Queue::sqlite();
     let id = queue.ok("enqueue k");
-    let (_server, address) = serve(&queue, &format!(" --read-only --token {TOKEN}"));
+    let (_server, address, _) = serve(&queue, &format!(" --read-only --token {TOKEN}"));
+    assert!(!queue.read("log").contains(TOKEN));
     assert!(request(&address, "GET /jobs", "Host: localhost").starts_with("HTTP/1.1 401"));
-    let bearer = format!("\r\nAuthorization: Bearer {TOKEN}");
+    let bearer = bearer(TOKEN);
     assert!(request(&address, "GET /jobs", &format!("Host: localhost{bearer}")).contains(&id));
     assert!(cancel(&address, &id, &bearer).starts_with("HTTP/1.1 403"));
     assert_eq!(queue.job(&id)["state"], "ready");
@@ -59,8 +81,8 @@ fn an_outage_gets_a_page_that_says_so() {
     let (mut queue, redis) = (Queue::sqlite(), Redis::start(&[]).unwrap());
     queue.url = redis.url().to_string();
     queue.ok("enqueue k");
-    let (_server, address) = serve(&queue, "");
-    let page = || request(&address, "GET /queues", "Host: localhost");
+    let (_server, address, _) = serve(&queue, &format!(" --token {TOKEN}"));
+    let page = || request(&address, "GET /queues", &format!("Host: localhost{}", bearer(TOKEN)));
     until("the count", || page().contains("Ready</span><b>1<").then_some(()));
     redis.server().stop();
     let reply = page();

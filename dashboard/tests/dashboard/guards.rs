@@ -1,14 +1,13 @@
-//! Who is let in, and which actions are refused.
+//! Which actions are refused.
 
 use anyhow::Result;
 use axum::Router;
 use axum::response::Html;
 use winddown_core::JobState;
+use winddown_dashboard::Access;
 
 use crate::browser::Browser;
 use crate::support::{Export, Site, agent, get, serve};
-
-const TOKEN: &str = "0123456789abcdef";
 
 fn pause(root: &str, headers: &[(&str, &str)]) -> Result<u16> {
     let request = agent().post(format!("{root}/actions/queues/pause"));
@@ -67,7 +66,7 @@ async fn a_form_on_another_site_is_refused_and_the_dashboards_own_is_not() -> Re
 async fn read_only_shows_no_button_and_refuses_every_action() -> Result<()> {
     let site = Site::new().await?;
     let id = site.client.enqueue(Export::new()).await?.id();
-    let root = serve(site.dashboard().read_only(true).router()).await?;
+    let root = serve(site.dashboard().read_only(true).router(Access::anyone())).await?;
     for page in ["queues".to_owned(), format!("jobs/{id}")] {
         assert!(get(&site.at(&page), &[])?.body().contains("<button"));
         let shown = get(&format!("{root}/{page}"), &[])?.into_body();
@@ -80,42 +79,4 @@ async fn read_only_shows_no_button_and_refuses_every_action() -> Result<()> {
     }
     assert_eq!(site.job(id).await?.state(), JobState::Ready);
     Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn without_a_token_the_host_must_be_loopback() -> Result<()> {
-    let site = Site::new().await?;
-    let root = serve(site.dashboard().standalone("127.0.0.1:0".parse()?, None)?).await?;
-    for host in ["localhost", "LocalHost:8080", "127.0.0.1:1", "[::1]:8080"] {
-        assert_eq!(get(&root, &[("host", host)])?.status(), 200, "{host}");
-    }
-    for host in ["jobs.test", "localhost.test", "127.0.0.1.test:80", "192.0.2.1"] {
-        assert_eq!(get(&root, &[("host", host)])?.status(), 403, "{host}");
-    }
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn any_other_address_needs_a_token_which_a_browser_can_give() -> Result<()> {
-    let (site, open) = (Site::new().await?, "0.0.0.0:8080".parse()?);
-    for token in [None, Some(""), Some("short"), Some("0123456789abcdef\n")] {
-        let refusal = site.dashboard().standalone(open, token).err().map(|error| error.to_string());
-        assert!(refusal.is_some_and(|words| words.contains("token") && !words.contains("0123")));
-    }
-    let root = serve(site.dashboard().standalone(open, Some(TOKEN))?).await?;
-    assert_eq!(get(&format!("{root}/style.css"), &[])?.status(), 401);
-    for wrong in
-        ["Bearer 0123456789abcde", "Bearer 0123456789abcdeF", "Basic !", "Basic Og==", TOKEN]
-    {
-        assert_eq!(get(&root, &[("authorization", wrong)])?.status(), 401, "{wrong}");
-    }
-    let bearer = format!("Bearer {TOKEN}");
-    assert_eq!(get(&root, &[("authorization", &bearer), ("host", "jobs.test")])?.status(), 200);
-
-    let browser = Browser::get().await?;
-    browser.open(&root.replace("//", &format!("//anyone:{TOKEN}@")))?;
-    site.client.enqueue(Export::new()).await?;
-    browser.sees(".queues button", "Pause").await?;
-    browser.click(".queues button")?;
-    browser.sees(".lead", "paused").await
 }

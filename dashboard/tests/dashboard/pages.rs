@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use winddown_core::store::WorkerInfo;
 use winddown_core::{JobOptions, JobSpec, JobState, Timing, WorkerId};
+use winddown_dashboard::Access;
 
 use crate::browser::Browser;
 use crate::support::{Export, HOUR, Site, serve, until};
@@ -131,7 +132,7 @@ async fn a_live_page_says_when_it_is_out_of_date() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn it_works_at_any_path_with_or_without_a_slash() -> Result<()> {
     let (site, browser) = (Site::new().await?, Browser::get().await?);
-    let router = || site.dashboard().router();
+    let router = || site.dashboard().router(Access::anyone());
     let app =
         router().nest("/plain", router()).nest("/slash/", router()).nest("/t/{tenant}", router());
     let origin = serve(app).await?;

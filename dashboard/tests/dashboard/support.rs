@@ -15,7 +15,7 @@ use winddown_core::{
     Backoff, Client, Context, Job, JobId, JobOptions, JobRecord, JobState, StopPolicy, Worker,
     WorkerBuilder, WorkerId,
 };
-use winddown_dashboard::Dashboard;
+use winddown_dashboard::{Access, Dashboard};
 use winddown_sqlite::SqliteStore;
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
@@ -35,8 +35,8 @@ impl Site {
         let url = format!("sqlite://{}/jobs.db?synchronous=normal", folder.path().display());
         let store: Arc<dyn JobStore> = Arc::new(SqliteStore::connect(&url).await?);
         let client = Client::from(Arc::clone(&store)).with_timeout(PATIENCE);
-        let app =
-            Router::new().nest_service("/admin/jobs", Dashboard::new(client.clone()).router());
+        let app = Router::new()
+            .nest_service("/admin/jobs", Dashboard::new(client.clone()).router(Access::anyone()));
         Ok(Self { client, store, url: format!("{}/admin/jobs", serve(app).await?), folder })
     }
 
