@@ -1,7 +1,8 @@
 //! A connection on a thread of its own, so that no async thread ever waits for SQLite.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind::PermissionDenied;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,14 +13,18 @@ use tokio::sync::{mpsc, oneshot};
 use winddown_core::store::UnixMs;
 use winddown_core::{Error, Result};
 
-use crate::{SqliteBuilder, migrate, open};
+use crate::file::StoreFile;
+use crate::{exit, migrate};
 
 /// How long a call waits for another connection's lock. It counts from when the call was made, so
 /// that calls in line behind one lock do not add up their waits and miss their callers' deadlines.
-const LOCK_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// How long a write goes on waiting while the lock only passes from one busy writer to the next.
 const TURN_WAIT: Duration = Duration::from_secs(30);
+
+/// A call that takes longer than this may have waited, so its files are checked again at its end.
+const SLOW_CALL: Duration = Duration::from_millis(1);
 
 thread_local! {
     /// When this thread's present call stops waiting for locks. The busy handler can take no argument.
@@ -31,8 +36,8 @@ thread_local! {
 pub(crate) enum Fault {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
-    #[error("a worker's lock file: {0}")]
-    LockFile(#[from] std::io::Error),
+    #[error("the file or one beside it: {0}")]
+    Io(#[from] std::io::Error),
     #[error(transparent)]
     Refused(#[from] Error),
 }
@@ -55,12 +60,14 @@ impl Fault {
             Some(ErrorCode::NotADatabase) => {
                 format!("{path:?} is not a SQLite database; give the path of one, or of a new file")
             }
-            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
-                format!("cannot write to {path:?}; check that its folder exists and is writable")
-            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => cannot_write(path),
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
                 format!("cannot use {path:?}; check the disk and its free space: {self}")
             }
+            _ if matches!(&self, Self::Io(error) if error.kind() == PermissionDenied) => format!(
+                "this user may not use what is beside {path:?}; give its -workers folder, and the \
+                 files in that, the same owner, group and access as the file"
+            ),
             _ => format!("SQLite failed on {path:?}: {self}"),
         };
         match self {
@@ -68,6 +75,13 @@ impl Fault {
             fault => Error::store(message, fault),
         }
     }
+}
+
+pub(crate) fn cannot_write(path: &Path) -> String {
+    format!(
+        "cannot write to {path:?}; check that its folder exists, and that this user may write to \
+         the folder and the file"
+    )
 }
 
 pub(crate) type Outcome<T> = std::result::Result<T, Fault>;
@@ -115,20 +129,20 @@ type Call = Box<dyn FnOnce(&mut Connection) + Send>;
 #[derive(Clone, Debug)]
 pub(crate) struct Database {
     calls: mpsc::Sender<Call>,
-    path: Arc<PathBuf>,
+    file: Arc<StoreFile>,
 }
 
 impl Database {
-    pub(crate) async fn open(settings: &SqliteBuilder) -> Result<Self> {
+    pub(crate) async fn open(file: &Arc<StoreFile>) -> Result<Self> {
         let (calls, mut queue) = mpsc::channel::<Call>(64);
         let (opened, is_open) = oneshot::channel();
-        let database = Self { calls, path: Arc::new(settings.path.clone()) };
-        let settings = settings.clone();
-        spawn(move || match open::connection(&settings) {
-            Ok(mut connection) => {
+        let database = Self { calls, file: Arc::clone(file) };
+        let file = Arc::clone(file);
+        spawn(move || match file.connect() {
+            Ok(link) => {
                 drop(opened.send(Ok(())));
                 while let Some(call) = queue.blocking_recv() {
-                    call(&mut connection);
+                    link.with(call);
                 }
             }
             Err(error) => drop(opened.send(Err(error))),
@@ -138,16 +152,24 @@ impl Database {
     }
 
     /// A call that is dropped before its turn is skipped; one that has begun runs to its end.
+    /// It fails if the store's files are no longer the ones that were opened.
     pub(crate) async fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        let called_at = Instant::now();
+        let (called_at, file) = (Instant::now(), Arc::clone(&self.file));
         let call = move |connection: &mut Connection| {
             if !reply.is_closed() {
-                GIVE_UP_AT.set(called_at + LOCK_WAIT);
-                drop(reply.send(call(connection)));
+                let answer = file.check_with(connection).and_then(|()| {
+                    wait_for_locks_until(called_at + LOCK_WAIT);
+                    let (began, answer) = (Instant::now(), call(connection));
+                    if began.elapsed() > SLOW_CALL {
+                        file.check_with(connection)?;
+                    }
+                    answer
+                });
+                drop(reply.send(answer));
             }
         };
         // If the thread has gone, so has `reply`, which `answer` reports.
@@ -157,13 +179,18 @@ impl Database {
 
     async fn answer<T>(&self, answer: oneshot::Receiver<Outcome<T>>) -> Result<T> {
         let gone = |error| Error::store("the SQLite thread panicked; restart the program", error);
-        answer.await.map_err(gone)?.map_err(|fault| fault.into_error(&self.path))
+        answer.await.map_err(gone)?.map_err(|fault| fault.into_error(self.file.path()))
     }
 }
 
 pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
     let spawned = std::thread::Builder::new().name("winddown-sqlite".to_owned()).spawn(body);
     spawned.map(drop).map_err(|error| Error::os("start a thread for SQLite", error))
+}
+
+/// Sets when this thread's busy handler gives up.
+pub(crate) fn wait_for_locks_until(deadline: Instant) {
+    GIVE_UP_AT.set(deadline);
 }
 
 /// A connection's busy handler. SQLite's own backs off to 100 ms, and so loses to every busier
@@ -206,7 +233,7 @@ pub(crate) fn begin(connection: &Connection) -> Outcome<Transaction<'_>> {
             give_up_at = (Instant::now() + LOCK_WAIT).min(began + TURN_WAIT);
         }
         last_commit = commit;
-        if Instant::now() >= give_up_at {
+        if Instant::now() >= give_up_at || exit::has_begun() {
             return Err(busy);
         }
     }

@@ -4,29 +4,47 @@
 //! modification time is the last heartbeat, and its length, all of it a hole, is the worker's
 //! phase. So a heartbeat needs neither the write lock nor free disk space, and a worker that only
 //! waits for one of those keeps its jobs.
+//!
+//! A missing file proves nothing, since anyone may have deleted it. A live worker makes it again at
+//! its next heartbeat. Whoever finds it missing leaves a note, and the lease counts from the time of
+//! that. Every heartbeat removes the note, so a note is never older than the last heartbeat.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Result};
+use std::io::Result;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use winddown_core::WorkerId;
 use winddown_core::store::UnixMs;
 
-use crate::database::unix_ms;
+use crate::access;
+use crate::database::{now, unix_ms};
+use crate::identity::{FileId, unless_missing};
+
+/// The endings of the names that a worker has in the folder.
+const LOCK: &str = "";
+const NEW_LOCK: &str = ".new";
+const NOTE: &str = ".missing";
 
 /// The folder of lock files.
 #[derive(Clone, Debug)]
-pub(crate) struct Leases(PathBuf);
+pub(crate) struct Leases {
+    folder: PathBuf,
+    database: PathBuf,
+}
 
 /// A lock file that this process holds, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Lease(File);
+pub(crate) struct Lease {
+    leases: Leases,
+    worker: WorkerId,
+    file: File,
+    ended: bool,
+}
 
 /// What a worker's lock file says of it.
-#[derive(Default)]
 pub(crate) struct Sign {
-    /// Whether its process still holds the lock.
+    /// False only if its process is proved to have let go of the lock.
     pub(crate) alive: bool,
     pub(crate) renewed_at: UnixMs,
     pub(crate) phase: u8,
@@ -34,68 +52,113 @@ pub(crate) struct Sign {
 
 impl Leases {
     pub(crate) fn beside(database: &str) -> Self {
-        Self(format!("{database}-workers").into())
+        Self { folder: format!("{database}-workers").into(), database: database.into() }
     }
 
     pub(crate) fn take(&self, worker: WorkerId, now: UnixMs) -> Result<Lease> {
-        fs::create_dir_all(&self.0)?;
-        let lease = Lease(File::create_new(self.path(worker))?);
-        lease.0.lock()?;
-        lease.renew(0, now)?;
-        Ok(lease)
+        Ok(Lease { leases: self.clone(), worker, file: self.lock(worker, 0, now)?, ended: false })
+    }
+
+    /// The file gets its name last, because one that is not locked is a dead worker's.
+    fn lock(&self, worker: WorkerId, phase: u64, now: UnixMs) -> Result<File> {
+        let file = self.create(worker, NEW_LOCK)?;
+        file.lock()?;
+        file.set_len(phase)?;
+        stamp(&file, now)?;
+        fs::rename(self.path(worker, NEW_LOCK), self.path(worker, LOCK))?;
+        Ok(file)
     }
 
     pub(crate) fn read(&self, worker: WorkerId) -> Result<Sign> {
-        let Some(file) = unless_missing(File::open(self.path(worker)))? else {
-            return Ok(Sign::default());
+        let path = self.path(worker, LOCK);
+        let Some(file) = unless_missing(File::open(&path))? else {
+            let note = unless_missing(fs::metadata(self.path(worker, NOTE)))?;
+            let noted_at = note.map(|note| note.modified()).transpose()?;
+            return Ok(Sign { alive: true, renewed_at: noted_at.map_or(now(), unix_ms), phase: 0 });
         };
         // Shared, so that two readers do not take each other for the worker.
-        let alive = match file.try_lock_shared() {
+        let locked = match file.try_lock_shared() {
             Ok(()) => false,
             Err(TryLockError::WouldBlock) => true,
             Err(TryLockError::Error(error)) => return Err(error),
         };
         let metadata = file.metadata()?;
+        // The worker lets go of a file that has been deleted, which may have happened just now.
+        let alive = locked || FileId::at(&path)? != Some(FileId::of(&metadata));
         let phase = metadata.len().try_into().unwrap_or(u8::MAX);
         Ok(Sign { alive, renewed_at: unix_ms(metadata.modified()?), phase })
     }
 
+    /// Whether the worker's file is missing, and no one has noted that.
+    pub(crate) fn needs_note(&self, worker: WorkerId) -> Result<bool> {
+        Ok(!self.path(worker, LOCK).try_exists()? && !self.path(worker, NOTE).try_exists()?)
+    }
+
+    pub(crate) fn note(&self, worker: WorkerId, now: UnixMs) -> Result<()> {
+        stamp(&self.create(worker, NOTE)?, now)
+    }
+
     pub(crate) fn remove(&self, worker: WorkerId) -> Result<()> {
-        unless_missing(fs::remove_file(self.path(worker))).map(drop)
+        [LOCK, NEW_LOCK, NOTE].into_iter().try_for_each(|ending| self.delete(worker, ending))
     }
 
     /// The workers whose files are long unrenewed. One that died while joining has no record, so
     /// only this finds its file.
     pub(crate) fn old(&self) -> Result<Vec<WorkerId>> {
         let mut workers = Vec::new();
-        for entry in fs::read_dir(&self.0)? {
+        for entry in unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten() {
             let entry = entry?;
             let modified = unless_missing(entry.metadata().and_then(|file| file.modified()))?;
             if modified.is_some_and(|at| at + Duration::from_secs(3600) < SystemTime::now()) {
+                let path = entry.path();
                 workers
-                    .extend(entry.file_name().to_str().and_then(|id| id.parse::<WorkerId>().ok()));
+                    .extend(path.file_stem().and_then(|id| id.to_str()?.parse::<WorkerId>().ok()));
             }
         }
         Ok(workers)
     }
 
-    fn path(&self, worker: WorkerId) -> PathBuf {
-        self.0.join(worker.to_string())
+    fn create(&self, worker: WorkerId, ending: &str) -> Result<File> {
+        access::create_folder(&self.folder, &self.database)?;
+        // An earlier try may have failed halfway.
+        self.delete(worker, ending)?;
+        access::create_file(&self.path(worker, ending), &self.database)
+    }
+
+    fn delete(&self, worker: WorkerId, ending: &str) -> Result<()> {
+        unless_missing(fs::remove_file(self.path(worker, ending))).map(drop)
+    }
+
+    fn path(&self, worker: WorkerId, ending: &str) -> PathBuf {
+        self.folder.join(format!("{worker}{ending}"))
     }
 }
 
 impl Lease {
     pub(crate) fn renew(&self, phase: u8, now: UnixMs) -> Result<()> {
-        if phase > 0 && u64::from(phase) > self.0.metadata()?.len() {
-            self.0.set_len(phase.into())?;
+        if phase > 0 && u64::from(phase) > self.file.metadata()?.len() {
+            self.file.set_len(phase.into())?;
         }
-        self.0.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(now.unsigned_abs()))
+        stamp(&self.file, now)?;
+        self.leases.delete(self.worker, NOTE)
+    }
+
+    /// Makes the file again if it has been deleted or replaced.
+    pub(crate) fn restore(&mut self, now: UnixMs) -> Result<()> {
+        let (held, path) = (self.file.metadata()?, self.leases.path(self.worker, LOCK));
+        if !self.ended && FileId::at(&path)? != Some(FileId::of(&held)) {
+            self.file = self.leases.lock(self.worker, held.len(), now)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the file for good, even if a heartbeat is under way.
+    pub(crate) fn end(&mut self) -> Result<()> {
+        self.ended = true;
+        self.leases.remove(self.worker)
     }
 }
 
-fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
+fn stamp(file: &File, now: UnixMs) -> Result<()> {
+    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_millis(now.unsigned_abs()))
 }

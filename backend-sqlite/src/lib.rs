@@ -2,9 +2,13 @@
 //!
 //! SQLite is bundled, and every call to it runs on a thread of the store's own.
 
+mod access;
 mod admin;
 mod database;
 mod exchange;
+mod exit;
+mod file;
+mod identity;
 mod jobs;
 mod lease;
 mod list;
@@ -19,6 +23,7 @@ mod store;
 mod throughput;
 mod transaction;
 mod transition;
+mod wal;
 mod watch;
 mod worker;
 

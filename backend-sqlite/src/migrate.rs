@@ -87,6 +87,8 @@ fn try_prepare(connection: &Connection, scripts: &[&str], verify_only: bool) -> 
         }
         transaction.commit()?;
     }
+    // A file that has only just switched gets its WAL with the next read.
+    usable_version(connection, scripts.len())?;
     Ok(path)
 }
 

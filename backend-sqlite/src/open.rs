@@ -1,22 +1,38 @@
 //! Opening a connection, with the settings that every one of the store's has.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use winddown_core::{Error, Result};
 
-use crate::database::{Outcome, wait_for_lock};
-use crate::{SqliteBuilder, Synchronous};
+use crate::database::{Outcome, cannot_write, wait_for_lock};
+use crate::{SqliteBuilder, Synchronous, access};
 
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
 /// The first with `octet_length`.
 const OLDEST_SQLITE: i32 = 3_043_000;
 
+/// Creates the file if it is missing. SQLite would make one that every user can read.
+pub(crate) fn create(path: &Path) -> Result<()> {
+    // Closing the new file would drop the locks of a connection that had just opened it.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = CREATING.lock();
+    let create = || match path.try_exists()? {
+        true => Ok(()),
+        // Not `create_new`, which would refuse a link to a file that is yet to be made.
+        false => access::private().create(true).open(path).map(drop),
+    };
+    create().map_err(|error| Error::store(format!("{}: {error}", cannot_write(path)), error))
+}
+
 pub(crate) fn connection(settings: &SqliteBuilder) -> Outcome<Connection> {
     require_version(rusqlite::version_number(), rusqlite::version())?;
-    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
+    let flags =
+        OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_CREATE);
     #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
     let mut connection = Connection::open_with_flags(&settings.path, flags)?;
     connection.busy_handler(Some(wait_for_lock))?;
@@ -86,6 +102,7 @@ mod tests {
         let folder = tempfile::tempdir()?;
         for (synchronous, commits) in [(Synchronous::Full, true), (Synchronous::Normal, false)] {
             let settings = SqliteBuilder::new(folder.path().join("jobs.db"));
+            create(&settings.path)?;
             let connection = connection(&settings.synchronous(synchronous))?;
             let is_on =
                 |name| connection.pragma_query_value(None, name, |row| row.get::<_, bool>(0));

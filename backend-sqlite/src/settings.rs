@@ -75,6 +75,7 @@ impl SqliteBuilder {
 
     /// Opens the file, creating it and migrating winddown's tables if need be.
     ///
+    /// A new file is for its owner alone (mode 600), and one that exists keeps its mode.
     /// A file that is not a database, or whose format is too new, is refused and left untouched.
     /// Each step waits up to 10 s for the locks of other connections.
     /// Cancel safe: a migration is one transaction.

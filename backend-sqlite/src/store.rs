@@ -10,17 +10,24 @@ use winddown_core::store::{
 use winddown_core::{JobId, Result};
 
 use crate::database::{Database, Outcome, now, write};
+use crate::file::StoreFile;
 use crate::transition::Transition;
 use crate::worker::SqliteWorker;
 use crate::{SqliteBuilder, jobs, migrate};
 
 /// A queue in a SQLite file, which may also hold the application's own tables.
 ///
-/// The file must be on a local disk. Dropping the store, and the workers on it, closes it.
+/// The file must be on a local disk. Dropping the store, and the workers on it, closes it in the
+/// background. A process that returns from `main` or calls `process::exit` closes it first, so the
+/// file alone is the whole store once every process has exited.
+///
+/// If the file, its `-wal` or its `-shm` is deleted, moved or replaced while the store is open, calls
+/// fail with [`Error::Incompatible`](winddown_core::Error::Incompatible) and workers end as failed.
 #[derive(Debug)]
 pub struct SqliteStore {
     /// With the file's full path.
     pub(crate) settings: SqliteBuilder,
+    pub(crate) file: Arc<StoreFile>,
     /// Workers write through this too: a line in one process is fairer than SQLite's lock.
     pub(crate) writer: Database,
     pub(crate) enqueued: watch::Sender<()>,
@@ -46,15 +53,18 @@ impl SqliteStore {
     }
 
     pub(crate) async fn open(mut settings: SqliteBuilder) -> Result<Self> {
-        let (writer, verify_only) = (Database::open(&settings).await?, settings.verify_only);
-        // Later connections must find the same file even if the working directory changes.
-        settings.path = writer
-            .call(move |file| migrate::prepare(file, migrate::SCRIPTS, verify_only))
-            .await?
-            .into();
-        let reader = Database::open(&settings).await?;
+        let file = StoreFile::new(settings.clone());
+        let writer = Database::open(&file).await?;
+        let (own, verify_only) = (Arc::clone(&file), settings.verify_only);
+        let prepare = move |connection: &mut Connection| {
+            own.identify(&migrate::prepare(connection, migrate::SCRIPTS, verify_only)?)
+        };
+        writer.call(prepare).await?;
+        settings.path = file.path().into();
+        let reader = Database::open(&file).await?;
         Ok(Self {
             settings,
+            file,
             writer,
             enqueued: watch::Sender::new(()),
             reader,
@@ -98,7 +108,7 @@ impl JobStore for SqliteStore {
     }
 
     async fn counts(&self) -> Result<Vec<Count>> {
-        let counter = self.counter.get_or_try_init(|| Database::open(&self.settings)).await?;
+        let counter = self.counter.get_or_try_init(|| Database::open(&self.file)).await?;
         counter.call(|connection| jobs::count(connection)).await
     }
 

@@ -7,7 +7,8 @@ use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
 use winddown_core::Result;
 
-use crate::{SqliteBuilder, database, open};
+use crate::database;
+use crate::file::{Link, StoreFile};
 
 /// Each look costs about 0.1 ms, so they are further apart once nothing has changed for a while.
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
@@ -20,26 +21,26 @@ pub(crate) fn wake_workers(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 /// Returns what is notified of each change from now on. The thread ends when that is dropped.
-pub(crate) async fn start(settings: &SqliteBuilder) -> Result<Arc<Notify>> {
+pub(crate) async fn start(file: &Arc<StoreFile>) -> Result<Arc<Notify>> {
     let changed = Arc::new(Notify::new());
     let (started, has_started) = oneshot::channel();
-    let (own_settings, weak) = (settings.clone(), Arc::downgrade(&changed));
-    database::spawn(move || match open::connection(&own_settings) {
-        Ok(connection) => watch(&connection, &weak, started),
+    let (own, weak) = (Arc::clone(file), Arc::downgrade(&changed));
+    database::spawn(move || match own.connect() {
+        Ok(link) => watch(&link, &weak, started),
         Err(error) => drop(started.send(error)),
     })?;
     match has_started.await {
-        Ok(error) => Err(error.into_error(&settings.path)),
+        Ok(error) => Err(error.into_error(file.path())),
         Err(_no_error) => Ok(changed),
     }
 }
 
-fn watch(connection: &Connection, changed: &Weak<Notify>, started: impl Sized) {
+fn watch(link: &Link, changed: &Weak<Notify>, started: impl Sized) {
     // `data_version` would also move with every idle worker's poll. A failed read counts as one
     // change: the exchange that follows meets the fault and reports it.
     let mark = || -> Option<(i64, Option<i64>)> {
         let read = "SELECT wakes, (SELECT max(seq) FROM winddown_jobs) FROM winddown_meta";
-        connection.prepare_cached(read).ok()?.query_row([], |row| row.try_into()).ok()
+        link.with(|own| own.prepare_cached(read).ok()?.query_row([], |row| row.try_into()).ok())
     };
     let (mut last, mut changed_at) = (mark(), Instant::now());
     drop(started);

@@ -9,7 +9,7 @@ use winddown_core::store::{
     Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
     WorkerInfo, WorkerStore, millis,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{JobId, Result, WorkerId};
 
 use crate::database::{Database, Outcome, Statements, integer, now, write};
 use crate::exchange::Exchanging;
@@ -20,7 +20,7 @@ use crate::{SqliteStore, jobs, migrate, schedules, transition};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
-    lease: Arc<Lease>,
+    lease: Arc<parking_lot::Mutex<Lease>>,
     leases: Leases,
     writer: Database,
     /// For heartbeats alone. A reader never waits for the write lock.
@@ -33,11 +33,11 @@ impl SqliteWorker {
     pub(crate) async fn join(store: &SqliteStore, info: Arc<WorkerInfo>) -> Result<Self> {
         let leases = Leases::beside(&store.settings.path.to_string_lossy());
         let enqueued_here = Mutex::new(store.enqueued.subscribe());
-        let changed_elsewhere = crate::watch::start(&store.settings).await?;
-        let reader = Database::open(&store.settings).await?;
+        let changed_elsewhere = crate::watch::start(&store.file).await?;
+        let reader = Database::open(&store.file).await?;
         let (worker, folder) = (Arc::clone(&info), leases.clone());
         let join = move |connection: &Connection, now| {
-            // The file comes first, because a record without one is a dead worker's.
+            // The file comes first, so that a worker that dies at once is proved dead.
             let lease = folder.take(worker.id, now)?;
             connection.execute(
                 include_str!("sql/insert_worker.sql"),
@@ -51,7 +51,7 @@ impl SqliteWorker {
                     worker.details
                 ],
             )?;
-            Ok(Arc::new(lease))
+            Ok(Arc::new(parking_lot::Mutex::new(lease)))
         };
         let writer = store.writer.clone();
         let lease = writer.call(move |connection| write(connection, join)).await?;
@@ -66,6 +66,16 @@ impl SqliteWorker {
     }
 }
 
+/// The live records whose lock files have gone missing unnoted.
+fn needing_notes(connection: &Connection, leases: &Leases) -> Outcome<Vec<WorkerId>> {
+    let live: Vec<(Id,)> = connection.all("SELECT id FROM winddown_workers WHERE NOT gone", [])?;
+    let mut workers = Vec::new();
+    for worker in live.into_iter().map(|(id,)| WorkerId::from_bytes(id)) {
+        workers.extend(leases.needs_note(worker)?.then_some(worker));
+    }
+    Ok(workers)
+}
+
 #[async_trait]
 impl WorkerStore for SqliteWorker {
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
@@ -74,11 +84,14 @@ impl WorkerStore for SqliteWorker {
             // First, so that a worker that is shut out loses its lease, and its jobs come back.
             migrate::require_usable(connection)?;
             let now = now();
-            lease.renew(phase, now)?;
+            lease.lock().renew(phase, now)?;
             let record = "SELECT stop_requested FROM winddown_workers WHERE id = ?1 AND NOT gone";
             let record: Option<(bool,)> = connection.first(record, [id.as_bytes()])?;
             let cancelled: Vec<(Id,)> = match record {
-                Some(_) => connection.all(include_str!("sql/cancelling.sql"), [id.as_bytes()])?,
+                Some(_) => {
+                    lease.lock().restore(now)?;
+                    connection.all(include_str!("sql/cancelling.sql"), [id.as_bytes()])?
+                }
                 None => Vec::new(),
             };
             Ok(Heartbeat::builder()
@@ -109,13 +122,15 @@ impl WorkerStore for SqliteWorker {
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {
-        let (id, leases) = (self.info.id, self.leases.clone());
+        let (id, lease) = (self.info.id, Arc::clone(&self.lease));
         let leave = move |connection: &mut Connection| {
-            let (orphans, deleted) = write(connection, |connection, _| {
+            let (orphans, _deleted) = write(connection, |connection, _| {
                 mark_gone(connection, id, true)?;
                 collect(connection, Some(id), limit)
             })?;
-            deleted.into_iter().try_for_each(|worker| leases.remove(worker))?;
+            if orphans.is_empty() {
+                lease.lock().end()?;
+            }
             Ok(orphans)
         };
         self.writer.call(leave).await
@@ -127,11 +142,16 @@ impl WorkerStore for SqliteWorker {
             // Mostly all are alive, which is found without the write lock.
             let any_gone = "SELECT 1 FROM winddown_workers WHERE gone";
             if dead(connection, &leases, expired_before)?.is_empty()
+                && needing_notes(connection, &leases)?.is_empty()
                 && !connection.prepare_cached(any_gone)?.exists([])?
             {
                 return Ok(Vec::new());
             }
-            let (orphans, deleted) = write(connection, |connection, _| {
+            let (orphans, deleted) = write(connection, |connection, now| {
+                // Under the lock, so that no note is left for a worker that has just left.
+                for worker in needing_notes(connection, &leases)? {
+                    leases.note(worker, now)?;
+                }
                 for (worker, stopping) in dead(connection, &leases, expired_before)? {
                     mark_gone(connection, worker, stopping)?;
                 }

@@ -1,8 +1,16 @@
 //! What only SQLite has. The conformance suite is run by `winddown-testkit`.
 
+#[cfg(unix)]
+mod access;
 mod admission;
+#[cfg(unix)]
+mod exits;
 mod files;
 mod formats;
+#[cfg(unix)]
+mod lock_files;
 mod locks;
+#[cfg(unix)]
+mod removal;
 mod support;
 mod transactions;

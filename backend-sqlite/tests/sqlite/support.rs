@@ -110,3 +110,22 @@ pub(crate) fn claim(number: i64) -> Arc<Exchange> {
     let wants = vec![Want::builder().queue("default").limit(10).build()];
     Arc::new(Exchange::builder().number(number).wants(wants).build())
 }
+
+/// The path of one of the things that are kept beside a store's file, such as `-wal`.
+#[cfg(unix)]
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    format!("{}{suffix}", path.display()).into()
+}
+
+/// How many jobs a copy of the file alone holds. The copy must be sound.
+#[cfg(unix)]
+pub(crate) fn jobs_in_copy(path: &Path) -> Result<u32> {
+    let folder = TempDir::new()?;
+    let copy = folder.path().join("copy.db");
+    std::fs::copy(path, &copy)?;
+    let read = "SELECT *, (SELECT count(*) FROM winddown_jobs) FROM pragma_integrity_check";
+    let (verdict, jobs): (String, u32) =
+        Connection::open(copy)?.query_row(read, [], |row| row.try_into())?;
+    assert_eq!(verdict, "ok");
+    Ok(jobs)
+}

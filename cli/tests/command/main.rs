@@ -27,3 +27,4 @@ mod printing;
 mod programs;
 mod stopping;
 mod support;
+mod whole_file;

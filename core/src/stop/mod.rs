@@ -9,6 +9,7 @@ use std::fmt;
 
 pub(crate) use self::machine::{Event, StopMachine};
 pub use self::policy::StopPolicy;
+pub(crate) use self::report::Unflushed;
 pub use self::report::{Fate, JobReport, ServiceReport, StopReport};
 pub(crate) use self::state::StopState;
 

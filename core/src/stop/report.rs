@@ -12,6 +12,15 @@ pub struct StopReport {
     pub(crate) machine: StopMachine,
     pub(crate) jobs: Arc<[JobReport]>,
     pub(crate) services: Arc<[ServiceReport]>,
+    pub(crate) unflushed: Arc<[Unflushed]>,
+}
+
+/// A store that was not flushed before the exit.
+#[derive(Debug)]
+pub(crate) struct Unflushed {
+    pub(crate) why: String,
+    /// False if the flush falls to another process that is using the store.
+    pub(crate) failed: bool,
 }
 
 /// What became of one job that a worker held during the stop.
@@ -105,8 +114,17 @@ impl StopReport {
         &self.services
     }
 
-    /// Whether everything was saved, and no service failed or overran. Jobs that went back to the
-    /// queue do not make a stop unclean.
+    /// Why `run_and_exit` could not flush a store, for each one. No job is lost, but a SQLite file is
+    /// then not the whole store without its WAL.
+    ///
+    /// That makes the stop unclean, unless the flush falls to another process that is using the
+    /// store. With the other ways to run this is empty, since the flush comes when the process exits.
+    pub fn unflushed(&self) -> Vec<&str> {
+        self.unflushed.iter().map(|store| store.why.as_str()).collect()
+    }
+
+    /// Whether everything was saved, and no service or flush failed or overran. Jobs that went back
+    /// to the queue do not make a stop unclean.
     pub fn is_clean(&self) -> bool {
         self.exit_code() == 0
     }
@@ -115,12 +133,16 @@ impl StopReport {
     ///
     /// - 0: the stop [is clean](Self::is_clean).
     /// - 1: a service failed to start or to run.
-    /// - 75 (`EX_TEMPFAIL`): something was not saved, or a service overran or failed to close.
+    /// - 75 (`EX_TEMPFAIL`): something was not saved, a service overran or failed to close, or a
+    ///   [flush](Self::unflushed) failed.
     pub fn exit_code(&self) -> u8 {
         let any = |fault: fn(&ServiceReport) -> bool| self.services.iter().any(fault);
         if any(|service| service.failed) {
             1
-        } else if any(|s| s.overran || s.error.is_some()) || !self.unsaved().is_empty() {
+        } else if any(|s| s.overran || s.error.is_some())
+            || !self.unsaved().is_empty()
+            || self.unflushed.iter().any(|store| store.failed)
+        {
             75
         } else {
             0
@@ -194,7 +216,7 @@ impl fmt::Display for StopReport {
                 write!(f, "\n  service {name:?} failed: {error}")?;
             }
         }
-        Ok(())
+        self.unflushed().iter().try_for_each(|why| write!(f, "\n  not flushed: {why}"))
     }
 }
 

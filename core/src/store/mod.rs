@@ -71,6 +71,7 @@ pub use self::schedule::{Firing, Schedule};
 pub use self::throughput::Throughput;
 pub use self::transaction::{Transaction, Write};
 pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
+pub use crate::supervisor::flush_before_exit;
 use crate::{Error, JobId, JobState, Result, WorkerId};
 
 /// A time on the store's clock, in milliseconds since the Unix epoch.

@@ -9,7 +9,7 @@ use tokio::time::{sleep_until, timeout, timeout_at};
 
 use super::exit::{self, BeforeExit};
 use super::service::{Service, Stage, Unstarted};
-use super::{ServiceContext, Shared, signals};
+use super::{ServiceContext, Shared, flush, signals};
 use crate::stop::{Event, StopState};
 use crate::{Phase, Result, ServiceReport, StopCause, StopReport};
 
@@ -24,7 +24,7 @@ type Services = Vec<Unstarted>;
 pub(super) async fn spawn(shared: Arc<Shared>, services: Services, mode: Mode) -> Result<()> {
     let hold = follow_runtime(&shared);
     crate::thread::spawn_async("winddown-stop", move || async move {
-        let report = drive(&shared, services, !matches!(mode, Mode::Manual)).await;
+        let report = drive(&shared, services, &mode).await;
         // Before an exit it is printed, and need not be said twice.
         let (text, printed) = (report.clone(), matches!(mode, Mode::Exit(_)));
         shared.log.emit(move || match text.is_clean() {
@@ -63,8 +63,10 @@ fn follow_runtime(shared: &Shared) -> impl Send + use<> {
     hold
 }
 
-async fn drive(shared: &Arc<Shared>, services: Services, listen: bool) -> StopReport {
+async fn drive(shared: &Arc<Shared>, services: Services, mode: &Mode) -> StopReport {
     let (stop, mut begun, mut reports) = (&shared.stop, Vec::new(), Vec::new());
+    let (listen, exits) = (!matches!(mode, Mode::Manual), matches!(mode, Mode::Exit(_)));
+    let mut flushed = (!exits).then(Vec::new);
     if listen && let Err(error) = signals::forward_to(stop) {
         let (name, error) = ("signals".to_owned(), Some(error.to_string()));
         stop.handle(Event::Stop(StopCause::ServiceFailed(name.clone())));
@@ -78,6 +80,10 @@ async fn drive(shared: &Arc<Shared>, services: Services, listen: bool) -> StopRe
             start(shared, services, &mut begun).await;
             drain(stop, &begun).await;
             close(stop, &mut begun).await;
+            if exits {
+                flushed = Some(flush::all(stop).await);
+            }
+            stop.handle(Event::Closed);
         } => {}
     }
     // No one is left to hear a probe that is still waiting.
@@ -85,7 +91,8 @@ async fn drive(shared: &Arc<Shared>, services: Services, listen: bool) -> StopRe
     let health = shared.health();
     reports.extend(begun.iter().map(|service| service.report(&health)));
     let jobs = shared.jobs.lock().values().cloned().collect();
-    StopReport { machine: stop.machine(), jobs, services: reports.into() }
+    let unflushed = flushed.unwrap_or_else(flush::out_of_time).into();
+    StopReport { machine: stop.machine(), jobs, services: reports.into(), unflushed }
 }
 
 /// Ends each phase at its limit, and returns once stopped.
@@ -154,5 +161,4 @@ async fn close(stop: &StopState, services: &mut [Service]) {
     for service in services {
         service.reached(Stage::Closed).await;
     }
-    stop.handle(Event::Closed);
 }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod exit;
+mod flush;
 mod handle;
 mod health;
 mod lifecycle;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 
 use self::driver::Mode;
 use self::exit::BeforeExit;
+pub use self::flush::flush_before_exit;
 pub use self::handle::{Handle, Stopped, Stopper};
 pub use self::health::Health;
 use self::health::Signs;
@@ -130,7 +132,8 @@ impl Supervisor {
     ///
     /// A second signal cancels running work, and a third begins closing. The process is gone by the
     /// deadline, even with threads blocked. Destructors do not run, so flush in
-    /// [`Lifecycle::close`]. Dropping the future begins the stop, which still ends the process.
+    /// [`Lifecycle::close`]. The process's stores are [flushed](StopReport::unflushed) after the last
+    /// service has closed. Dropping the future begins the stop, which still ends the process.
     pub async fn run_and_exit(mut self) -> ! {
         let mode = Mode::Exit(self.before_exit.take().unwrap_or_else(|| Box::new(exit::print)));
         match self.launch(mode).await {
