@@ -1,6 +1,8 @@
 //! Who may use the files. A new database is its owner's alone. What is kept beside a database takes
 //! its owner, group and mode, as SQLite's own files do, so a store that is shared stays shared.
 
+#![cfg_attr(not(unix), allow(unused_variables, reason = "only Unix has owners and modes"))]
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Result};
 use std::path::Path;

@@ -24,7 +24,7 @@ pub(crate) fn create(path: &Path) -> Result<()> {
     let create = || match path.try_exists()? {
         true => Ok(()),
         // Not `create_new`, which would refuse a link to a file that is yet to be made.
-        false => access::private().create(true).open(path).map(drop),
+        false => access::private().create(true).truncate(false).open(path).map(drop),
     };
     create().map_err(|error| Error::store(format!("{}: {error}", cannot_write(path)), error))
 }
