@@ -32,6 +32,7 @@ impl Transaction<SqliteStore> for &Connection {
                            TransactionBehavior::Immediate or BEGIN IMMEDIATE";
             return Err(Error::Invalid(message.to_owned()));
         }
+        store.file.check().map_err(|fault| fault.into_error(path))?;
         all_or_none(self, &write).map(finish).map_err(|fault| fault.into_error(path))
     }
 }

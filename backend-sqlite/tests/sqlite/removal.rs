@@ -102,3 +102,13 @@ async fn a_worker_whose_file_is_deleted_ends_as_failed() -> Result<()> {
     assert!(report.exit_code() == 1 && report.to_string().contains("was deleted"), "{report}");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_enqueue_in_a_transaction_on_a_deleted_file_fails() -> Result<()> {
+    let queue = Queue::new().await?;
+    let connection = queue.connection()?;
+    connection.execute_batch("BEGIN IMMEDIATE")?;
+    fs::remove_file(&queue.path)?;
+    says("was deleted", queue.client.enqueue(Pay(1)).tx(&connection));
+    Ok(())
+}
