@@ -81,8 +81,8 @@ pub enum Error {
         parent: crate::JobId,
     },
 
-    /// This release cannot use the store: its format is too new, or its server too old. A worker that
-    /// meets this while it runs ends as failed.
+    /// This program cannot use the store: its format is too new, its server too old, or its SQLite file
+    /// was deleted or replaced while it was open. A worker that meets this while it runs ends as failed.
     #[error("{0}")]
     Incompatible(String),
 
