@@ -2,43 +2,44 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Output, Stdio};
-use std::time::Duration;
+use std::process::{ExitStatus, Output};
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use nix::sys::signal::Signal;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::sleep;
 
+use super::guard::Guard;
+use super::session::{Pipes, Session};
 use crate::{Context, Error, Result};
 
-const GUARD_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a child's descendants may go on after it has exited.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// How long the pipes are read once the session has ended. Only a detached process keeps them open.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// A platform that signals every process may reach the child this long before the worker.
 const SIGNAL_SKEW: Duration = Duration::from_millis(500);
 
-/// The process groups of a run. Each is listed only while its leader is unreaped, so its id cannot
-/// have passed to another process.
-#[derive(Debug, Default)]
-pub(super) struct Groups(Vec<Pid>);
-
-impl Groups {
-    pub(super) fn terminate(&self) {
-        self.0.iter().for_each(|&group| signal(group, Signal::TERM));
-    }
-
-    pub(super) fn kill(&self) {
-        self.0.iter().for_each(|&group| signal(group, Signal::KILL));
-    }
-}
-
-fn signal(group: Pid, signal: Signal) {
-    // It fails only where no process is left to signal.
-    kill_process_group(group, signal).unwrap_or(());
-}
-
 const MOST_OUTPUT: usize = 16 << 20;
 
-/// A child process of a run, from [`Context::spawn_child`]. Dropping it kills its process group.
+/// The sessions of a run's children.
+#[derive(Debug, Default)]
+pub(super) struct Sessions(Vec<Session>);
+
+impl Sessions {
+    pub(super) fn terminate(&self, since: Instant) {
+        self.0.iter().for_each(|session| session.terminate(since));
+    }
+
+    pub(super) fn kill(&mut self) {
+        self.0.drain(..).for_each(Session::kill);
+    }
+}
+
+/// A child process of a run, from [`Context::spawn_child`]. Dropping it kills it and its descendants.
 #[derive(Debug)]
 #[must_use = "dropping the child kills it"]
 pub struct Child {
@@ -49,24 +50,29 @@ pub struct Child {
     /// Its standard error, if the command piped it.
     pub stderr: Option<ChildStderr>,
     process: tokio::process::Child,
-    /// The group that it leads if it makes one of its own, as `timeout` does.
-    own_group: Option<Pid>,
+    /// Until it has been ended.
+    session: Option<Session>,
+    pipes: Pipes,
+    grace_ends: Option<Instant>,
+    output_was_cut: bool,
     guard: Guard,
     ctx: Context,
 }
 
 impl Context {
-    /// Starts a program in a process group of its own, which never outlives the run.
+    /// Starts a program in a session of its own, which never outlives the run.
     ///
-    /// The group gets SIGTERM when the run is cancelled, and SIGKILL before the job goes back to the
-    /// queue or if the worker is killed. A terminal's Ctrl-C does not reach it, so it gets the soft
-    /// stop timeout as the handler does. The program is followed if it makes a new group for itself,
-    /// but a descendant that does so escapes all this.
+    /// The program and its descendants get SIGTERM when the run is cancelled, and SIGKILL before the
+    /// job goes back to the queue or if the worker is killed. A descendant detaches itself from all
+    /// this by starting a session, as `setsid` and daemons do. On systems other than Linux, a new
+    /// process group detaches it too.
     ///
-    /// The system stops a child that uses the terminal from there, so give it `Stdio::null()` or a pipe
-    /// as its standard input.
+    /// The session has no terminal, so a Ctrl-C does not reach it, and it gets the soft stop timeout
+    /// as the handler does. The program leads it, and so cannot call `setsid` or `setpgid`.
+    /// This sets the command's process group, and `WINDDOWN_GUARD` in its environment.
     ///
-    /// Unix only, and `/bin/sh` must exist. Fails if the run is already cancelled. Cancel safe.
+    /// Unix only, and `/bin/sh` and `grep` must exist. Fails if the run is already cancelled.
+    /// Cancel safe.
     pub async fn spawn_child(&self, command: &mut Command) -> Result<Child> {
         let guard = match Guard::start().await {
             Ok(guard) => guard,
@@ -77,24 +83,24 @@ impl Context {
         };
         self.check()?;
         let program = command.as_std().get_program().to_owned();
-        let spawned = command.process_group(guard.group.as_raw_pid()).spawn();
-        let mut process =
-            spawned.map_err(|error| Error::os(format!("start {program:?}"), error))?;
-        let own_group = pid(&process);
-        self.0.state.lock().children.0.extend(own_group.into_iter().chain([guard.group]));
+        let (session, mut process) =
+            guard.spawn(command).map_err(|error| Error::os(format!("start {program:?}"), error))?;
+        self.0.state.lock().children.0.push(session);
+        let pipes = Pipes::of(&process);
         let mut child = Child {
             stdin: process.stdin.take(),
             stdout: process.stdout.take(),
             stderr: process.stderr.take(),
             process,
-            own_group,
+            session: Some(session),
+            pipes,
+            grace_ends: None,
+            output_was_cut: false,
             guard,
             ctx: self.clone(),
         };
-        if let Some(group) = own_group {
-            child.guard.also_kill(group).await;
-        }
-        // A cancel that came before the groups were listed has missed them.
+        child.guard.watch(session).await;
+        // A cancel that came before the session was listed has missed it.
         self.check()?;
         Ok(child)
     }
@@ -114,25 +120,33 @@ impl Child {
         self.process.id()
     }
 
-    /// Closes its standard input and waits for it to exit. Cancel safe.
+    /// Closes its standard input and waits for it to exit. What it leaves running has one second to
+    /// finish, and is then killed. Cancel safe.
     ///
     /// Fails with [`Error::Interrupted`] if the run was cancelled first, whatever the status, since
     /// a program may answer SIGTERM by exiting with 0 and half its work done. It does so too if the
     /// platform's own SIGTERM or SIGINT reached the child along with the worker. Pass that error on.
+    ///
+    /// On Linux it also fails if the child succeeded, but a process that was passing on its piped
+    /// standard output had to be killed, as a slow `sort` is after `exec > >(sort)`.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.stdin = None;
         let waited = self.process.wait().await;
         let status = waited.map_err(|error| Error::os("wait for a child process", error))?;
-        // Now that it is reaped, its id may pass to another process.
-        self.end_own_group();
+        self.end_session().await;
         let cancelled = self.ctx.check();
         let signalled = self.guard.was_signalled().await;
         cancelled?;
         // A shell reports a signal as 128 more than its number.
         let signal = status.signal().or(status.code().map(|code| code - 128));
-        if signalled || [Signal::TERM, Signal::INT].iter().any(|stop| signal == Some(stop.as_raw()))
-        {
+        let stops = [Signal::SIGTERM, Signal::SIGINT].map(|stop| Some(stop as i32));
+        if signalled || stops.contains(&signal) {
             self.ctx.blame_stop().await?;
+        }
+        if status.success() && self.output_was_cut {
+            let cause = "a second after the program exited, another process was still passing it on; \
+                         make the program wait for that process, as `work | sort` does";
+            return Err(Error::os("read all of the program's output", io::Error::other(cause)));
         }
         Ok(status)
     }
@@ -140,42 +154,83 @@ impl Child {
     /// As [`wait`](Self::wait), and reads whichever of its standard output and error are piped. Fails
     /// with [`Error::TooLarge`] once either passes 16 MiB. Dropping the future kills the child.
     pub async fn wait_with_output(mut self) -> Result<Output> {
-        let (stdout, stderr) = (read_all(self.stdout.take()), read_all(self.stderr.take()));
-        let wait = async move {
-            // Dropping it then ends any descendant that keeps the pipes open.
-            self.wait().await
-        };
-        let (status, stdout, stderr) = tokio::try_join!(wait, stdout, stderr)?;
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let out = read_all(self.stdout.take(), &mut stdout);
+        let errors = read_all(self.stderr.take(), &mut stderr);
+        let status = self.wait_beside(async { tokio::try_join!(out, errors).map(drop) }).await?;
         Ok(Output { status, stdout, stderr })
     }
 
-    fn end_own_group(&mut self) {
-        if let Some(group) = self.own_group.take() {
-            self.end(group);
+    /// As [`wait`](Self::wait), while `piping` uses the pipes that you have taken. An error from it
+    /// kills the child, as does dropping the future.
+    ///
+    /// A detached process can keep the pipes open for ever, so `piping` is dropped if it has not
+    /// ended two seconds after the wait.
+    pub async fn wait_beside(
+        mut self,
+        piping: impl Future<Output = Result<()>>,
+    ) -> Result<ExitStatus> {
+        let mut piping = std::pin::pin!(piping);
+        let mut wait = std::pin::pin!(self.wait());
+        tokio::select! {
+            piped = &mut piping => {
+                piped?;
+                wait.await
+            }
+            status = &mut wait => {
+                let status = status?;
+                tokio::time::timeout(LINGER, piping).await.ok().transpose()?;
+                Ok(status)
+            }
         }
     }
 
-    fn end(&self, group: Pid) {
-        self.ctx.0.state.lock().children.0.retain(|&listed| listed != group);
-        signal(group, Signal::KILL);
+    async fn end_session(&mut self) {
+        let Some(session) = self.session else { return };
+        let (mut since, mut pause) = (Instant::now(), Duration::from_millis(2));
+        let ends = *self.grace_ends.get_or_insert(since + GRACE);
+        // Children that end together then share a census.
+        tokio::task::yield_now().await;
+        while !session.is_empty(since) {
+            since = Instant::now();
+            if since >= ends {
+                self.output_was_cut = session.is_passing_on(&self.pipes);
+                return self.kill_session();
+            }
+            sleep(pause.min(ends - since)).await;
+            pause = (pause * 2).min(GRACE / 10);
+        }
+        self.forget_session();
+    }
+
+    fn kill_session(&mut self) {
+        // One that is not listed has been killed by the worker.
+        let listed = |session: &Session| self.ctx.0.state.lock().children.0.contains(session);
+        self.session.filter(listed).into_iter().for_each(Session::kill);
+        // Only now, so that the job cannot go back in between.
+        self.forget_session();
+    }
+
+    fn forget_session(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.ctx.0.state.lock().children.0.retain(|&listed| listed != session);
+        }
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.end_own_group();
-        self.end(self.guard.group);
+        self.kill_session();
     }
 }
 
-async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+async fn read_all(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> Result<()> {
     if let Some(pipe) = pipe {
-        let read = pipe.take(MOST_OUTPUT as u64 + 1).read_to_end(&mut bytes).await;
+        let read = pipe.take(MOST_OUTPUT as u64 + 1).read_to_end(bytes).await;
         read.map_err(|error| Error::os("read from a child process", error))?;
     }
     if bytes.len() <= MOST_OUTPUT {
-        return Ok(bytes);
+        return Ok(());
     }
     Err(Error::TooLarge {
         what: "a child's output so far".to_owned(),
@@ -183,53 +238,4 @@ async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
         limit: MOST_OUTPUT,
         advice: "send it to a file, or read the pipe yourself".to_owned(),
     })
-}
-
-fn pid(process: &tokio::process::Child) -> Option<Pid> {
-    Pid::from_raw(process.id()?.try_into().ok()?)
-}
-
-/// A shell that leads the child's process group, and kills it when the worker's end of the pipe
-/// closes, as it does when the worker is killed. A parent-death signal would miss grandchildren.
-///
-/// It also witnesses the signals that a platform sends to every process, writing `T` for each. A
-/// child that catches one and exits would otherwise look as if it had ended of its own accord.
-#[derive(Debug)]
-struct Guard {
-    group: Pid,
-    orders: ChildStdin,
-    answers: ChildStdout,
-    signalled: bool,
-    _process: tokio::process::Child,
-}
-
-impl Guard {
-    async fn start() -> io::Result<Self> {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", include_str!("guard.sh")]).env_clear().process_group(0);
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let parts = pid(&process).zip(process.stdin.take()).zip(process.stdout.take());
-        let ((group, orders), mut answers) = parts.ok_or(io::ErrorKind::BrokenPipe)?;
-        // Until it has spoken, a SIGTERM for the group would end it.
-        answers.read_u8().await?;
-        Ok(Self { group, orders, answers, signalled: false, _process: process })
-    }
-
-    async fn also_kill(&mut self, group: Pid) {
-        // It fails only if the guard has been killed, and the child's end will tell of that.
-        drop(self.orders.write_all(format!("-{}\n", group.as_raw_pid()).as_bytes()).await);
-    }
-
-    /// Withdraws [`also_kill`](Self::also_kill) with an empty line. The guard answers in kind, but
-    /// only after it has told of any signal that came before.
-    async fn was_signalled(&mut self) -> bool {
-        let answer = async {
-            self.orders.write_all(b"\n").await?;
-            self.answers.read_u8().await
-        };
-        // One that has been killed or stopped has nothing to tell.
-        let answer = tokio::time::timeout(GUARD_PATIENCE, answer).await;
-        self.signalled |= matches!(answer, Ok(Ok(b'T')));
-        self.signalled
-    }
 }

@@ -1,13 +1,19 @@
 //! One run of a job: the state that its handler shares with the worker's control thread.
 
 mod blocking;
+#[cfg(unix)]
+mod census;
 mod checkpoint;
 #[cfg(unix)]
 mod child;
 mod context;
 mod end;
+#[cfg(unix)]
+mod guard;
 mod intent;
 mod progress;
+#[cfg(unix)]
+mod session;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -93,7 +99,7 @@ struct State {
     advanced: bool,
     completed_in_tx: bool,
     #[cfg(unix)]
-    children: child::Groups,
+    children: child::Sessions,
 }
 
 /// Holds a run's slot: one for its future, and one for each of its blocking threads.
@@ -173,7 +179,9 @@ impl Run {
         let drop_at = state.drop_at.map_or(drop_at, |earlier| earlier.min(drop_at));
         #[cfg(unix)]
         if state.drop_at.is_none() {
-            state.children.terminate();
+            // A stop cancels every run at one moment, so one look at the processes serves them all.
+            let (now, stop) = (Instant::now(), self.link.stop.latest_entry(Phase::Cancelling));
+            state.children.terminate(stop.map_or(now, |at| at.min(now)));
         }
         (state.reason, state.drop_at) = (Some(reason), Some(drop_at));
         drop(state);

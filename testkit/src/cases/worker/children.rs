@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 use winddown_core::JobState::{Completed, Failed, Ready};
 
@@ -15,6 +15,9 @@ use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon}
 cases![
     a_child_gives_its_status_and_leaves_nothing_behind,
     a_childs_output_is_read_up_to_a_limit,
+    what_a_child_leaves_running_has_a_moment_to_finish,
+    a_descendant_that_detaches_lives_on_and_holds_nothing_up,
+    a_descendant_in_another_group_gets_sigterm_at_cancel,
     a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption,
     a_child_that_ignores_sigterm_is_killed_with_its_own_children,
     a_child_ended_by_the_platforms_stop_signal_is_an_interruption,
@@ -68,7 +71,8 @@ async fn a_child_gives_its_status_and_leaves_nothing_behind(fixture: &Fixture) -
     ensure!(last_error(&rig.job(id).await?) == "exit status: 3");
     let missing = run.ctx.spawn_child(&mut Command::new("no-such-program")).await;
     ensure!(missing.is_err_and(|error| error.to_string().contains("\"no-such-program\"")));
-    let mut script = Script::run(run, "sleep 600 & echo").await?;
+    let mut script =
+        Script::run(run, "sleep 600 & timeout 600 sh -c 'echo; exec sleep 600' &").await?;
     rig.reaches(id, Completed).await?;
     ensure!(script.next_line().await?.is_none());
     Ok(())
@@ -93,6 +97,52 @@ async fn a_childs_output_is_read_up_to_a_limit(fixture: &Fixture) -> Result<()> 
     Ok(())
 }
 
+async fn what_a_child_leaves_running_has_a_moment_to_finish(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let run = rig.started().await?;
+    let mut command = Command::new("sh");
+    command.args(["-c", "printf 'b\na\n' | (sleep 0.1; sort) &"]).stdout(Stdio::piped());
+    // A command may be used again.
+    for _ in 0..2 {
+        let output = run.ctx.spawn_child(&mut command).await?.wait_with_output();
+        ensure!(soon("the output", output).await??.stdout == b"a\nb\n");
+    }
+    Ok(())
+}
+
+async fn a_descendant_that_detaches_lives_on_and_holds_nothing_up(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let run = rig.started().await?;
+    // The daemon keeps standard output, and answers each line of input on standard error.
+    let script = "exec 3<&0 4>&1; (setsid sh -c 'echo; exec cat <&3 >&2' &) | head -n 1";
+    let mut command = Command::new("sh");
+    command.args(["-c", script]).stdin(Stdio::piped());
+    let mut child =
+        run.ctx.spawn_child(command.stdout(Stdio::piped()).stderr(Stdio::piped())).await?;
+    let (mut ask, answers) = child.stdin.take().zip(child.stderr.take()).context("no pipes")?;
+    ensure!(soon("the output", child.wait_with_output()).await??.stdout == b"\n");
+    ask.write_all(b"alive\n").await?;
+    let answer = soon("the daemon", BufReader::new(answers).lines().next_line()).await??;
+    ensure!(answer.as_deref() == Some("alive"));
+    Ok(())
+}
+
+async fn a_descendant_in_another_group_gets_sigterm_at_cancel(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().hard_stop_timeout(AGES).build()?.start().await?;
+    let work = "trap 'echo tidied; exit' TERM; echo; while :; do sleep 0.1; done";
+    let script = format!("timeout 600 sh -c \"{work}\"; :");
+    let mut script = Script::run(rig.started().await?, &script).await?;
+    ensure!(soon("the stop", worker.stop()).await?.is_clean());
+    ensure!(script.next_line().await?.as_deref() == Some("tidied"));
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
+}
+
 async fn a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption(
     fixture: &Fixture,
 ) -> Result<()> {
@@ -115,12 +165,14 @@ async fn a_child_that_ignores_sigterm_is_killed_with_its_own_children(
     let run = rig.started().await?;
     // Held outside the handler, so that only the worker can be what kills it.
     let mut command = Command::new("sh");
-    command.args(["-c", "trap '' TERM; sleep 600 & echo; wait"]).stdout(Stdio::piped());
+    let script =
+        r#"trap '' TERM; sleep 600 & timeout 600 sh -c "trap '' TERM; echo; sleep 600"; :"#;
+    command.args(["-c", script]).stdout(Stdio::piped());
     let mut child = run.ctx.spawn_child(&mut command).await?;
     let mut output = BufReader::new(child.stdout.take().context("no stdout")?).lines();
     soon("the script to start", output.next_line()).await??;
     ensure!(soon("the stop", worker.stop()).await?.is_clean());
-    ensure!(soon("the group to die", output.next_line()).await??.is_none());
+    ensure!(soon("them all to die", output.next_line()).await??.is_none());
     expect(&rig.job(id).await?, Ready, [0, 1, 0])
 }
 
