@@ -39,7 +39,7 @@ pub(crate) struct Enqueue {
     /// How long one run may take [default: 1h]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
-    /// If an unfinished job of this kind has this unique key, store nothing and print its id
+    /// If an unfinished job of this kind has this unique key, store nothing and print its id; not with --from
     #[arg(long, value_name = "KEY")]
     unique: Option<String>,
     /// Wait in line with the other jobs that have this key
@@ -56,12 +56,15 @@ pub(crate) struct Enqueue {
 impl Enqueue {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
         if let Some(path) = &self.from {
+            if self.unique.is_some() {
+                return Err(Code::Usage.because(
+                    "--unique would give every line of --from the same key, so only the first line \
+                     would be stored; enqueue each job with a key of its own, or leave out --unique",
+                ));
+            }
             let mut tally = Tally::default();
             let result = self.stream(path, store, out, &mut tally).await;
             out.end_progress();
-            if result.is_ok() && tally.duplicates > 0 {
-                note(tally.jobs());
-            }
             return result.map_err(|error| exit::after(&error, &tally.account()));
         }
         // Before connecting, so that a slip of the shell's quoting creates no database.
@@ -117,7 +120,8 @@ impl Enqueue {
                 let enqueued = client.enqueue_many(jobs).await.inspect_err(|error| {
                     tally.in_doubt = matches!(error, Error::Unavailable { .. }).then_some(ids);
                 })?;
-                tally.add(&enqueued, last.number);
+                tally.stored += enqueued.len() as u64;
+                tally.last_line = last.number;
                 print(out, &enqueued)?;
                 out.progress(last.offset, tally.jobs());
             }
@@ -139,26 +143,14 @@ fn print(out: &mut Output, jobs: &[Enqueued]) -> Result<()> {
 #[derive(Default)]
 struct Tally {
     stored: u64,
-    duplicates: u64,
     last_line: u64,
     /// The first and last line of a batch that got no answer, and the id of its first job.
     in_doubt: Option<(u64, u64, JobId)>,
 }
 
 impl Tally {
-    fn add(&mut self, jobs: &[Enqueued], last_line: u64) {
-        let duplicates = jobs.iter().filter(|job| job.is_duplicate()).count();
-        self.stored += (jobs.len() - duplicates) as u64;
-        self.duplicates += duplicates as u64;
-        self.last_line = last_line;
-    }
-
     fn jobs(&self) -> String {
-        let stored = format!("{} enqueued", count(self.stored, "job"));
-        match self.duplicates {
-            0 => stored,
-            left_out => format!("{stored} and {} left out", count(left_out, "duplicate")),
-        }
+        format!("{} enqueued", count(self.stored, "job"))
     }
 
     fn account(&self) -> String {

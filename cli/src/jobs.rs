@@ -53,9 +53,9 @@ impl Matching {
 
 #[derive(Args)]
 pub(crate) struct List {
-    /// The most jobs to list
-    #[arg(long, value_name = "N", default_value = "50")]
-    limit: std::num::NonZeroUsize,
+    /// The most jobs to list [default: 50, or all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<std::num::NonZeroUsize>,
     /// List every job that matches
     #[arg(long, conflicts_with = "limit")]
     all: bool,
@@ -71,7 +71,12 @@ impl List {
         let (client, filter) = (store.open().await?, self.matching.filter());
         let mut table =
             Table::new(["id", "state", "queue", "kind", "attempts", "created", "detail"]);
-        let limit = if self.all { usize::MAX } else { self.limit.get() };
+        let limit = match self.limit {
+            Some(limit) => limit.get(),
+            // A script does not read the note that there are more.
+            None if self.all || out.json => usize::MAX,
+            None => 50,
+        };
         let (mut before, mut listed) = (self.before, 0);
         loop {
             let page = before.into_iter().fold(filter.clone(), Filter::before);
@@ -87,10 +92,12 @@ impl List {
                 break;
             }
         }
+        if out.json {
+            out.end_array()?;
+        }
         match before {
-            _ if out.json => out.end_array()?,
-            _ if listed == 0 => note("no job matches"),
-            Some(id) if !out.is_closed() => note(format!("for more, add --all or --before {id}")),
+            _ if listed == 0 && !out.json => note("no job matches"),
+            Some(id) if !out.is_closed() => note(format!("for more, use --all or --before {id}")),
             _ => {}
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The `winddown` command. docs/command.md is its manual.
 
+#[cfg(unix)]
+mod batch;
 mod change;
 mod dashboard;
 mod enqueue;
@@ -12,6 +14,8 @@ mod output;
 #[cfg(unix)]
 mod program;
 mod queues;
+#[cfg(unix)]
+mod secrets;
 mod store;
 mod table;
 mod text;
@@ -26,7 +30,7 @@ use winddown::WorkerId;
 
 use crate::change::Action;
 use crate::output::Output;
-use crate::store::Store;
+use crate::store::{Store, URL_VARIABLE};
 
 const AFTER_HELP: &str = "\
 Exit codes:
@@ -42,9 +46,10 @@ Exit codes:
 #[derive(Parser)]
 #[command(name = "winddown", version, after_help = AFTER_HELP)]
 struct Cli {
-    #[arg(help = "The store: sqlite://FILE, postgres://... or redis://...")]
+    #[arg(help = "The store: sqlite://FILE, postgres://... or redis://...; \
+                  give one with a password in the variable")]
     #[arg(long, global = true, help_heading = "Global options")]
-    #[arg(env = "WINDDOWN_URL", hide_env_values = true, default_value = "sqlite://winddown.db")]
+    #[arg(env = URL_VARIABLE, hide_env_values = true, default_value = "sqlite://winddown.db")]
     url: String,
     /// Print JSON, for scripts
     #[arg(long, global = true, help_heading = "Global options")]
@@ -105,7 +110,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    exit::report(run(Cli::parse()))
+    let cli = Cli::parse();
+    #[cfg(unix)]
+    secrets::leave_command_line();
+    exit::report(run(cli))
 }
 
 #[tokio::main]

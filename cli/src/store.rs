@@ -1,6 +1,9 @@
 //! The store that the URL names: opening it, and setting it up.
 
+use std::path::{self, Path, PathBuf};
+
 use anyhow::Result;
+use percent_encoding::percent_decode_str;
 use url::Url;
 use winddown::Client;
 
@@ -9,6 +12,8 @@ use crate::output::{note, start_log};
 
 /// The most bytes of JSON in a job's arguments or output.
 pub(crate) const MAX_PAYLOAD: usize = 1024 * 1024;
+
+pub(crate) const URL_VARIABLE: &str = "WINDDOWN_URL";
 
 pub(crate) struct Store {
     url: String,
@@ -26,7 +31,42 @@ impl Store {
     }
 
     pub(crate) async fn open_or_create(&self) -> Result<Client> {
-        Ok(winddown::connect(&self.url).await?.with_max_payload(MAX_PAYLOAD))
+        let new_file = self.file().filter(|file| !file.exists());
+        let client = winddown::connect(&self.url).await?.with_max_payload(MAX_PAYLOAD);
+        // A wrong folder or a forgotten URL would otherwise fill a queue that nobody works.
+        if let Some(file) = new_file {
+            note(format!("created a new store in {:?}", path::absolute(file)?));
+        }
+        Ok(client)
+    }
+
+    /// The URL with full paths, which means the same in any folder.
+    #[cfg(unix)]
+    pub(crate) fn absolute_url(&self) -> Result<String> {
+        let (place, query) = self.url.split_once('?').unwrap_or((&self.url, ""));
+        let mut url = match self.file() {
+            Some(file) => format!("sqlite://{}", encode_absolute(&file)?),
+            None => place.to_owned(),
+        };
+        for (at, parameter) in query.split('&').filter(|text| !text.is_empty()).enumerate() {
+            url.push(if at == 0 { '?' } else { '&' });
+            match url::form_urlencoded::parse(parameter.as_bytes()).next() {
+                // Some also take a word or a certificate's text in place of a path.
+                Some((name, path)) if FILES.contains(&&*name) && Path::new(&*path).is_file() => {
+                    url += &format!("{name}={}", encode_absolute(Path::new(&*path))?);
+                }
+                _ => url += parameter,
+            }
+        }
+        Ok(url)
+    }
+
+    /// The file of a SQLite store.
+    fn file(&self) -> Option<PathBuf> {
+        let (scheme, rest) = self.url.split_once(':')?;
+        let path = rest.strip_prefix("//").unwrap_or(rest).split('?').next()?;
+        let path = percent_decode_str(path).decode_utf8().ok()?;
+        scheme.eq_ignore_ascii_case("sqlite").then(|| Path::new(&*path).to_owned())
     }
 
     pub(crate) async fn migrate(&self) -> Result<()> {
@@ -59,4 +99,26 @@ impl Store {
             _ => Err(unknown()),
         }
     }
+}
+
+/// The parameters of the servers' URLs that name a file.
+#[cfg(unix)]
+const FILES: &[&str] = &[
+    "ca_file",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "ssl-root-cert",
+    "sslcert",
+    "sslcrl",
+    "sslkey",
+    "sslrootcert",
+];
+
+#[cfg(unix)]
+fn encode_absolute(path: &Path) -> Result<String> {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+    const SPECIAL: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+    Ok(percent_encode(path::absolute(path)?.as_os_str().as_encoded_bytes(), SPECIAL).to_string())
 }

@@ -6,19 +6,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use winddown::{Event, Events, Fate, StopPolicy, Worker, WorkerBuilder};
+use winddown::{Event, Events, Fate, StopPolicy, Supervisor, Worker, WorkerBuilder};
 
+use crate::batch::Batch;
 use crate::exit::{Code, STOP_HELP};
 use crate::output::start_log;
 use crate::program::Program;
+use crate::secrets::Secrets;
 use crate::store::Store;
+
+/// The longest that a job can be kept: 100 years.
+const UNTIL_DELETED: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Run a program once for each job of a kind, until SIGINT or SIGTERM
 ///
-/// The program gets the job's JSON on standard input, and WINDDOWN_JOB_ID and WINDDOWN_ATTEMPT in
-/// its environment. Exit 0 completes the job, with standard output as its output. Any other end
-/// fails the attempt, with the end of standard error. A job that a stop cuts short goes back to the
-/// queue with no attempt used.
+/// The program gets the job's JSON on standard input, and WINDDOWN_URL, WINDDOWN_JOB_ID and
+/// WINDDOWN_ATTEMPT in its environment. Exit 0 completes the job, with standard output as its
+/// output, which must be UTF-8 and at most 1 MiB. Any other end fails the attempt, with the end of
+/// standard error. A job that a stop cuts short goes back to the queue with no attempt used.
 #[derive(Args)]
 #[command(after_help = STOP_HELP)]
 #[allow(clippy::doc_markdown, reason = "this is the text of --help")]
@@ -40,9 +45,19 @@ pub(crate) struct Work {
     /// How long a stop then has to save results and put jobs back [default: 2s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     close_timeout: Option<Duration>,
-    /// Stop once the queues hold no unfinished job, of any kind
+    /// Stop once the queues hold no unfinished job, of any kind; exit with 1 if they hold a failed
+    /// or cancelled one, or if stopped sooner
     #[arg(long)]
     stop_when_done: bool,
+    /// Throw away the program's standard output, so that each job's output is null
+    #[arg(long)]
+    discard_output: bool,
+    /// How long completed jobs are kept [default: 1d, or until deleted with --stop-when-done]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    keep_completed: Option<Duration>,
+    /// How long failed jobs are kept [default: 14d, or until deleted with --stop-when-done]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    keep_failed: Option<Duration>,
     /// How long this worker may go unheard before its jobs are given to others [default: 15s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     lease: Option<Duration>,
@@ -59,10 +74,12 @@ impl Work {
             let advice = "check its name, that it is executable, and that it is in PATH or has a path such as ./run";
             Code::Usage.because(format!("cannot run {name:?}; {advice}"))
         })?;
-        let program = Arc::new(Program { name, args: self.command });
 
         start_log();
-        let worker = Worker::builder(store.open_or_create().await?)
+        let (client, url) = (store.open_or_create().await?, store.absolute_url()?);
+        let (secrets, discard_output) = (Secrets::of(&url), self.discard_output);
+        let program = Arc::new(Program { name, args: self.command, url, secrets, discard_output });
+        let worker = Worker::builder(client.clone())
             .handle_raw(self.kind, move |args, ctx| Arc::clone(&program).run(args, ctx));
         let worker = self.queues.iter().fold(worker, |worker, q| worker.queue(q, self.concurrency));
         let policy = StopPolicy::default();
@@ -71,14 +88,22 @@ impl Work {
         let policy =
             self.hard_stop_timeout.into_iter().fold(policy, StopPolicy::with_hard_stop_timeout);
         let policy = self.close_timeout.into_iter().fold(policy, StopPolicy::with_close_timeout);
-        let worker = worker.stop_policy(policy);
-        let worker = if self.stop_when_done { worker.stop_when_done() } else { worker };
+        let mut worker = worker.stop_policy(policy);
+        let mut supervisor = Supervisor::new().stop_policy(policy);
+        if self.stop_when_done {
+            supervisor = supervisor.service("batch", Batch::new(client, self.queues));
+            // A job's time is fixed when it ends, and nobody knows then how long the batch will take.
+            worker =
+                worker.stop_when_done().keep_completed(UNTIL_DELETED).keep_failed(UNTIL_DELETED);
+        }
+        let worker = self.keep_completed.into_iter().fold(worker, WorkerBuilder::keep_completed);
+        let worker = self.keep_failed.into_iter().fold(worker, WorkerBuilder::keep_failed);
         let worker = self.lease.into_iter().fold(worker, WorkerBuilder::lease).build()?;
 
         // On a thread of its own, since a full pipe blocks whoever logs.
         let (events, runtime) = (worker.events(), tokio::runtime::Handle::current());
         std::thread::Builder::new().spawn(move || runtime.block_on(log(events)))?;
-        worker.run_and_exit().await
+        supervisor.service("worker", worker).run_and_exit().await
     }
 }
 

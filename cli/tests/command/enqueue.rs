@@ -128,3 +128,20 @@ fn a_store_that_goes_away_leaves_one_batch_in_doubt() {
     let ran = run(queue.command("stats --url").arg(server.url())).fails(5, "Redis");
     assert!(!ran.err.contains(Redis::password()));
 }
+
+#[test]
+fn one_unique_key_for_a_whole_file_is_refused() {
+    let queue = Queue::sqlite();
+    queue.write("jobs", "1\n2\n3\n");
+    queue.run("enqueue k --from jobs --unique u").fails(2, "only the first line would be stored");
+    assert!(!queue.path("jobs.db").exists());
+}
+
+#[test]
+fn a_new_file_is_announced_once() {
+    for line in ["enqueue k", "migrate", "work k --stop-when-done --soft-stop-timeout 1m -- true"] {
+        let queue = Queue::sqlite();
+        let words = format!("created a new store in {:?}", queue.path("jobs.db"));
+        assert_eq!([(); 2].map(|()| queue.run(line).err.contains(&words)), [true, false], "{line}");
+    }
+}

@@ -20,9 +20,12 @@ macro_rules! on_every_backend {
     };
 }
 
+mod batches;
 mod dashboard;
 mod enqueue;
 mod managing;
+mod output;
+mod passwords;
 mod printing;
 mod programs;
 mod stopping;

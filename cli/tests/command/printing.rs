@@ -30,6 +30,7 @@ fn no_control_character_from_a_job_is_printed() {
 fn a_closed_pipe_is_quiet_and_cuts_no_change_short() {
     let queue = Queue::sqlite();
     queue.write("jobs", "1\n".repeat(2500));
+    queue.ok("migrate");
     let (reader, closed) = pipe().unwrap();
     drop(reader);
     let unread = |line| run(queue.command(line).stdout(closed.try_clone().unwrap()));
@@ -75,4 +76,23 @@ fn relative_times_follow_the_stores_clock() {
     let (shown, listed) = (ahead(&["show", &id]), ahead(&["list"]));
     assert!(shown.contains("(in 2h "), "{shown}");
     assert!(listed.contains("s ago"), "{listed}");
+}
+
+#[test]
+fn a_listing_is_whole_or_says_that_there_is_more() {
+    let queue = Queue::sqlite();
+    queue.write("jobs", "1\n".repeat(1200));
+    queue.ok("enqueue k --from jobs");
+    assert_eq!(queue.json("list").as_array().unwrap().len(), 1200);
+    // A table has a heading, and an array has its brackets.
+    for (line, lines, more) in
+        [("list", 51, true), ("list --json --limit 7", 9, true), ("list --json", 1202, false)]
+    {
+        let ran = queue.run(line);
+        assert_eq!(
+            (ran.out.lines().count(), ran.err.contains("--before")),
+            (lines, more),
+            "{line}"
+        );
+    }
 }

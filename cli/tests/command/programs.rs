@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Queue, run, tally, until_gone};
+use crate::support::{Queue, WINDDOWN, run, tally, until_gone};
 
 on_every_backend![
     arguments_and_output_pass_through_exactly,
-    a_failure_keeps_the_end_of_standard_error
+    a_failure_keeps_the_end_of_standard_error,
+    a_program_enqueues_in_its_workers_store,
 ];
 
 fn arguments_and_output_pass_through_exactly(queue: &Queue) {
@@ -44,27 +45,9 @@ fn outcome(flags: &str, script: &str, state: &str) -> (Queue, Value) {
 }
 
 #[test]
-fn output_that_is_not_json_becomes_a_string() {
-    for (script, output) in
-        [("true", ""), ("echo 1 2", "1 2\n"), (r"printf 'a\377\0'", "a\u{fffd}\0")]
-    {
-        assert_eq!(outcome("", script, "completed").1["output"], output);
-    }
-}
-
-#[test]
-fn output_past_the_limit_is_cut_and_marked() {
-    // The first grows sixfold as JSON, and any start of the second is a number.
-    for script in ["head -c 900000 /dev/zero", r"head -c 5000000 /dev/zero | tr '\0' 7"] {
-        let output = &outcome("", script, "completed").1["output"];
-        assert!(output.as_str().unwrap().ends_with(" [cut]"));
-        assert!((1_000_000..=1 << 20).contains(&output.to_string().len()));
-    }
-}
-
-#[test]
 fn what_a_program_leaves_running_is_killed() {
-    let (queue, job) = outcome("", "sleep 600 & echo $! >pids; echo 5", "completed");
+    let script = "sleep 600 & plain=$!; timeout 600 sleep 600 & echo $plain $! >pids; echo 5";
+    let (queue, job) = outcome("", script, "completed");
     assert_eq!(job["output"], 5);
     until_gone(&queue.pids());
 }
@@ -97,4 +80,38 @@ fn a_missing_program_is_refused_before_any_job_is_taken() {
     queue.run("work k --lease 1ms -- true").fails(2, "the lease");
     queue.run("work k --close-timeout 1ms -- true").fails(2, "close_timeout");
     assert_eq!(queue.job(&id)["history"], json!([]));
+}
+
+/// `work` is a command line with no `WINDDOWN_URL` set, for a worker of `queue`'s store.
+fn enqueues_from_another_folder(queue: &Queue, work: &str) {
+    let id = queue.ok("enqueue k --max-attempts 1");
+    let script = r#"mkdir elsewhere; cd elsewhere; "$0" enqueue next --json"#;
+    let mut command = queue.command(work);
+    let _worker =
+        queue.start(command.env_remove("WINDDOWN_URL").args(["--", "sh", "-c", script, WINDDOWN]));
+    let next = queue.reaches(&id, "completed")["output"]["id"].clone();
+    assert_eq!(queue.job(next.as_str().unwrap())["kind"], "next");
+}
+
+fn a_program_enqueues_in_its_workers_store(queue: &Queue) {
+    enqueues_from_another_folder(queue, &format!("--url {} work k", queue.url));
+}
+
+#[test]
+fn a_relative_path_reaches_the_program_as_a_full_one() {
+    for (url, work) in [
+        ("sqlite://winddown.db", "work k"),
+        ("sqlite:a%3F%2541.db", "work k --url sqlite:a%3F%2541.db?synchronous=normal"),
+    ] {
+        let mut queue = Queue::sqlite();
+        queue.url = url.to_owned();
+        enqueues_from_another_folder(&queue, work);
+    }
+
+    let mut queue = Queue::postgres();
+    queue.write("root.crt", "");
+    queue.url += "&sslmode=disable&sslrootcert=root.crt";
+    queue.outcome("", r#"printf %s "${WINDDOWN_URL##*sslrootcert=}" >path"#);
+    let path = queue.path("root.crt").canonicalize().unwrap();
+    assert_eq!(queue.read("path"), path.to_str().unwrap());
 }

@@ -1,21 +1,23 @@
 //! The stop promises, for programs.
 
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use rustix::process::{Signal, getpgid, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 use winddown_testkit::servers::Redis;
 
-use crate::support::{Queue, tally, until, until_gone};
+use crate::support::{Queue, WINDDOWN, run, tally, until, until_gone};
 
-/// Neither it nor its child heeds SIGTERM.
-const STUBBORN: &str = "trap '' TERM; sleep 600 & echo $$ $! >pids; wait";
+/// Neither it nor its descendants heed SIGTERM. One of them is an orphan with no environment, in the
+/// process group that `timeout` makes.
+const STUBBORN: &str = r#"trap '' TERM; sleep 600 &
+    (env -i timeout 600 sh -c "trap '' TERM; echo $$ $! \$\$ >pids; exec sleep 600" &); wait"#;
 
 on_every_backend![
     a_stop_costs_no_attempt_and_leaves_no_process,
     ctrl_c_lets_the_program_finish,
     a_killed_worker_leaves_no_process_and_its_job_comes_back,
     a_cancel_ends_the_program,
-    a_batch_is_worked_to_its_end,
 ];
 
 fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
@@ -73,16 +75,6 @@ fn a_cancel_ends_the_program(queue: &Queue) {
     until_gone(&pids);
 }
 
-fn a_batch_is_worked_to_its_end(queue: &Queue) {
-    let parent = queue.ok("enqueue k 0 --delay 500ms");
-    let child = queue.ok(&format!("enqueue k 0 --after {parent}"));
-    let failing = queue.ok("enqueue k 1 --max-attempts 1");
-    let elsewhere = queue.ok("enqueue k 0 --queue other");
-    assert_eq!(queue.worker("--stop-when-done", "exit $(cat)").exit_code(), Some(0));
-    let states = [parent, child, failing, elsewhere].map(|id| queue.job(&id)["state"].clone());
-    assert_eq!(states, ["completed", "completed", "failed", "ready"]);
-}
-
 #[test]
 fn a_job_that_cannot_be_put_back_makes_the_stop_unclean() {
     let (mut queue, server) = (Queue::sqlite(), Redis::start(&[]).unwrap());
@@ -106,10 +98,14 @@ fn a_platform_that_signals_every_process_interrupts_the_job_however_the_program_
         let id = queue.ok("enqueue k --max-attempts 1");
         let script = format!("trap {trap} TERM; sleep 600 & echo $$ >pids; wait");
         let mut worker = queue.worker("--soft-stop-timeout 10m", &script);
-        let group = getpgid(Some(queue.pids()[0])).unwrap();
+        let program = queue.pids()[0];
+        let children = run(Command::new("pgrep").args(["-P", &worker.0.id().to_string()])).ok();
+        let mut children = children.lines().filter_map(|id| Pid::from_raw(id.parse().unwrap()));
+        let guard = children.find(|&child| child != program).unwrap();
         worker.signal(Signal::TERM);
         until("the stop", || (queue.json("workers")[0]["phase"] == "draining").then_some(()));
-        kill_process_group(group, Signal::TERM).unwrap();
+        kill_process(guard, Signal::TERM).unwrap();
+        kill_process_group(getpgid(Some(program)).unwrap(), Signal::TERM).unwrap();
         assert_eq!(worker.exit_code(), Some(0));
         assert_eq!(tally(&queue.job(&id)), [0, 1, 0], "trap {trap}");
     }
@@ -121,10 +117,31 @@ fn a_program_that_makes_its_own_group_is_followed() {
         let queue = Queue::sqlite();
         queue.ok("enqueue k");
         let line = "work k --soft-stop-timeout 0s --hard-stop-timeout 100ms -- timeout 600 sh -c";
-        // Its input comes only once its guard knows of it.
-        let worker = queue.start(queue.command(line).arg(format!("cat; {STUBBORN}")));
+        let worker = queue.start(queue.command(line).arg(STUBBORN));
         let pids = queue.pids();
         worker.signal(signal);
         until_gone(&pids);
     }
+}
+
+#[test]
+fn a_timeout_ends_every_descendant() {
+    let queue = Queue::sqlite();
+    let id = queue.ok("enqueue k --max-attempts 1 --timeout 3s");
+    let _worker = queue.worker("--hard-stop-timeout 100ms", STUBBORN);
+    let pids = queue.pids();
+    queue.reaches(&id, "failed");
+    until_gone(&pids);
+}
+
+#[test]
+fn a_program_that_is_a_worker_leaves_no_process_either() {
+    let queue = Queue::sqlite();
+    queue.ok("enqueue k");
+    queue.ok("enqueue inner");
+    let mut command = queue.command("work k --");
+    let worker = queue.start(command.args([WINDDOWN, "work", "inner", "--", "sh", "-c", STUBBORN]));
+    let pids = queue.pids();
+    drop(worker);
+    until_gone(&pids);
 }

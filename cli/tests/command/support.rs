@@ -9,6 +9,8 @@ use tempfile::TempDir;
 use winddown::{Client, JobId};
 use winddown_testkit::servers::{Postgres, Redis};
 
+pub(crate) const WINDDOWN: &str = env!("CARGO_BIN_EXE_winddown");
+
 /// A store that does not exist yet, and a folder in which commands run.
 pub(crate) struct Queue {
     pub(crate) url: String,
@@ -60,7 +62,7 @@ impl Queue {
 
     /// `line` is split at its spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_winddown"));
+        let mut command = Command::new(WINDDOWN);
         command.args(line.split(' ')).current_dir(&self.folder).env("WINDDOWN_URL", &self.url);
         command.env_remove("WINDDOWN_DASHBOARD_TOKEN").stdin(Stdio::null());
         command
@@ -96,6 +98,14 @@ impl Queue {
     pub(crate) fn worker(&self, flags: &str, script: &str) -> Process {
         let line = format!("work k --close-timeout 1m {flags}");
         self.start(self.command(line.trim()).args(["--", "sh", "-c", script]))
+    }
+
+    /// Runs a job with two attempts through a bash script, until it is final.
+    pub(crate) fn outcome(&self, flags: &str, script: &str) -> Value {
+        let id = self.ok("enqueue k --max-attempts 2");
+        let line = format!("work k --close-timeout 1m {flags}");
+        let _worker = self.start(self.command(line.trim()).args(["--", "bash", "-c", script]));
+        until("the job to end", || Some(self.job(&id)).filter(|job| !job["finished_at"].is_null()))
     }
 
     /// Its standard error goes to the file `log`.
