@@ -1,7 +1,5 @@
 //! The `winddown` command. docs/command.md is its manual.
 
-#[cfg(unix)]
-mod batch;
 mod change;
 mod dashboard;
 mod enqueue;

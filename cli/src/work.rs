@@ -6,17 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use winddown::{Event, Events, Fate, StopPolicy, Supervisor, Worker, WorkerBuilder};
+use winddown::{Event, Events, Fate, StopPolicy, Worker, WorkerBuilder};
 
-use crate::batch::Batch;
 use crate::exit::{Code, STOP_HELP};
 use crate::output::start_log;
 use crate::program::Program;
 use crate::secrets::Secrets;
 use crate::store::Store;
-
-/// The longest that a job can be kept: 100 years.
-const UNTIL_DELETED: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Run a program once for each job of a kind, until SIGINT or SIGTERM
 ///
@@ -79,7 +75,7 @@ impl Work {
         let (client, url) = (store.open_or_create().await?, store.absolute_url()?);
         let (secrets, discard_output) = (Secrets::of(&url), self.discard_output);
         let program = Arc::new(Program { name, args: self.command, url, secrets, discard_output });
-        let worker = Worker::builder(client.clone())
+        let worker = Worker::builder(client)
             .handle_raw(self.kind, move |args, ctx| Arc::clone(&program).run(args, ctx));
         let worker = self.queues.iter().fold(worker, |worker, q| worker.queue(q, self.concurrency));
         let policy = StopPolicy::default();
@@ -88,14 +84,8 @@ impl Work {
         let policy =
             self.hard_stop_timeout.into_iter().fold(policy, StopPolicy::with_hard_stop_timeout);
         let policy = self.close_timeout.into_iter().fold(policy, StopPolicy::with_close_timeout);
-        let mut worker = worker.stop_policy(policy);
-        let mut supervisor = Supervisor::new().stop_policy(policy);
-        if self.stop_when_done {
-            supervisor = supervisor.service("batch", Batch::new(client, self.queues));
-            // A job's time is fixed when it ends, and nobody knows then how long the batch will take.
-            worker =
-                worker.stop_when_done().keep_completed(UNTIL_DELETED).keep_failed(UNTIL_DELETED);
-        }
+        let worker = worker.stop_policy(policy);
+        let worker = if self.stop_when_done { worker.stop_when_done() } else { worker };
         let worker = self.keep_completed.into_iter().fold(worker, WorkerBuilder::keep_completed);
         let worker = self.keep_failed.into_iter().fold(worker, WorkerBuilder::keep_failed);
         let worker = self.lease.into_iter().fold(worker, WorkerBuilder::lease).build()?;
@@ -103,7 +93,7 @@ impl Work {
         // On a thread of its own, since a full pipe blocks whoever logs.
         let (events, runtime) = (worker.events(), tokio::runtime::Handle::current());
         std::thread::Builder::new().spawn(move || runtime.block_on(log(events)))?;
-        supervisor.service("worker", worker).run_and_exit().await
+        worker.run_and_exit().await
     }
 }
 

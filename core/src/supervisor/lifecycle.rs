@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 
 use super::Shared;
-use crate::{BoxError, CancelReason, Interrupted, Phase, StopCause};
+use crate::{BoxError, CancelReason, Interrupted, Phase};
 
 /// A part of a program that a [`Supervisor`](crate::Supervisor) starts, stops and closes.
 ///
@@ -51,11 +51,6 @@ impl ServiceContext {
     /// The present phase.
     pub fn phase(&self) -> Phase {
         self.0.stop.phase()
-    }
-
-    /// What began the stop, or `None` before it.
-    pub fn stop_cause(&self) -> Option<StopCause> {
-        self.0.stop.machine().cause().cloned()
     }
 
     /// Resolves once the stop has begun: take no new work. Cancel safe.

@@ -9,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Lifecycle, ServiceContext};
 use crate::run::Intent;
-use crate::stop::Event;
+use crate::stop::{Event, Verdict};
 use crate::text::{describe, describe_panic};
 use crate::worker::out_of_time;
 use crate::{BoxError, Health, Phase, ServiceReport, StopCause, Worker};
@@ -33,12 +33,14 @@ pub(super) struct Unstarted {
     /// A worker's methods merely wait for its control thread, and must do so with the application's
     /// runtime blocked.
     is_worker: bool,
+    pub(super) batch: Option<Verdict>,
 }
 
 impl Unstarted {
     pub(super) fn new(name: String, service: impl Lifecycle) -> Self {
-        let is_worker = (&service as &dyn Any).is::<Worker>();
-        Self { name, service: Box::new(service), is_worker }
+        let worker = (&service as &dyn Any).downcast_ref::<Worker>();
+        let (is_worker, batch) = (worker.is_some(), worker.and_then(Worker::batch));
+        Self { name, service: Box::new(service), is_worker, batch }
     }
 }
 
@@ -52,7 +54,7 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) fn spawn(unstarted: Unstarted, ctx: ServiceContext) -> Self {
-        let Unstarted { name, service, is_worker } = unstarted;
+        let Unstarted { name, service, is_worker, .. } = unstarted;
         let report = ServiceReport { name, error: None, failed: false, overran: false };
         let (sender, progress) = watch::channel(Progress { stage: Stage::Starting, report });
         let (turn, has_turn) = oneshot::channel();

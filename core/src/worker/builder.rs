@@ -6,7 +6,8 @@ use super::handler::{Handler, RetryPolicy};
 use super::settings::Settings;
 use crate::client::Details;
 use crate::run::Retention;
-use crate::text::{check_duration, check_name, clean};
+use crate::stop::Verdict;
+use crate::text::{FOREVER, check_duration, check_name, clean};
 use crate::{BoxError, Client, Context, Error, Job, Result, Retry, StopPolicy, Worker};
 
 const MAX_CONCURRENCY: usize = 100_000;
@@ -24,7 +25,8 @@ pub struct WorkerBuilder {
     keep_running: bool,
     stop_when_done: bool,
     poll_interval: Duration,
-    retention: Retention,
+    keep_completed: Option<Duration>,
+    keep_failed: Option<Duration>,
     retry_policy: Option<RetryPolicy>,
     version: String,
 }
@@ -41,7 +43,8 @@ impl WorkerBuilder {
             keep_running: false,
             stop_when_done: false,
             poll_interval: Duration::from_secs(1),
-            retention: Retention::default(),
+            keep_completed: None,
+            keep_failed: None,
             retry_policy: None,
             version: concat!("winddown ", env!("CARGO_PKG_VERSION")).to_owned(),
         }
@@ -149,8 +152,12 @@ impl WorkerBuilder {
 
     /// Begins the stop once the worker's queues hold no unfinished job, for a program that works a batch.
     /// A job that is scheduled, as for a retry, is unfinished, and so is one of a kind with no handler
-    /// here. Failed jobs do not make the stop unclean. It finds out by [counting](Client::counts) through
-    /// its client, up to ten times a second. Default: off.
+    /// here. It finds out by [counting](Client::counts) through its client, up to ten times a second.
+    /// Default: off.
+    ///
+    /// The worker ends as failed, with [exit code](crate::StopReport::exit_code) 1, if it is stopped
+    /// sooner or if its queues then hold a failed or cancelled job. Jobs of earlier runs count too, and
+    /// those that were [replaced](crate::Unique::replace) do not.
     pub fn stop_when_done(mut self) -> Self {
         self.stop_when_done = true;
         self
@@ -163,15 +170,17 @@ impl WorkerBuilder {
         self
     }
 
-    /// Sets how long the jobs that this worker completes are kept. Default: 1 day.
+    /// Sets how long the jobs that this worker completes are kept. Default: 1 day, or until they are
+    /// deleted with [`stop_when_done`](Self::stop_when_done).
     pub fn keep_completed(mut self, keep: Duration) -> Self {
-        self.retention.completed = keep;
+        self.keep_completed = Some(keep);
         self
     }
 
-    /// Sets how long the jobs that this worker fails for good are kept. Default: 14 days.
+    /// Sets how long the jobs that this worker fails for good are kept. Default: 14 days, or until they
+    /// are deleted with [`stop_when_done`](Self::stop_when_done).
     pub fn keep_failed(mut self, keep: Duration) -> Self {
-        self.retention.failed = keep;
+        self.keep_failed = Some(keep);
         self
     }
 
@@ -195,7 +204,16 @@ impl WorkerBuilder {
 
     /// Checks the settings, without touching the store. A fault is an [`Error::Invalid`].
     pub fn build(self) -> Result<Worker> {
-        let Self { client, policy, lease, keep_running, poll_interval, retention, .. } = self;
+        let Self { client, policy, lease, keep_running, poll_interval, .. } = self;
+        let usual = match self.stop_when_done {
+            // A job's time is fixed when it ends, and no one knows then how long the batch will take.
+            true => Retention { completed: FOREVER, failed: FOREVER },
+            false => Retention::default(),
+        };
+        let retention = Retention {
+            completed: self.keep_completed.unwrap_or(usual.completed),
+            failed: self.keep_failed.unwrap_or(usual.failed),
+        };
         policy.unwrap_or_default().check()?;
         check_duration("the lease", lease, Duration::from_secs(1))?;
         check_duration("poll_interval", poll_interval, Duration::from_millis(10))?;
@@ -221,7 +239,7 @@ impl WorkerBuilder {
             queues,
             lease,
             keep_running,
-            stop_when_done: self.stop_when_done,
+            batch: self.stop_when_done.then(Verdict::default),
             poll_interval,
             retention,
         };

@@ -9,9 +9,9 @@
 //! only wait for those two moments.
 
 mod ahead;
+mod batch;
 mod builder;
 mod control;
-mod done;
 mod events;
 mod handler;
 mod inline;
@@ -36,6 +36,7 @@ pub(crate) use self::handler::RetryPolicy;
 pub use self::inline::Inline;
 use self::settings::Settings;
 
+use crate::stop::Verdict;
 use crate::{
     BoxError, Client, Handle, Lifecycle, Phase, Result, ServiceContext, StopPolicy, StopReport,
     Supervisor,
@@ -90,6 +91,11 @@ impl Worker {
     /// Joins the store and works in the background. See [`Supervisor::start`].
     pub async fn start(self) -> Result<Handle> {
         self.alone().start().await
+    }
+
+    /// For a worker that is to stop when done, and has not been started.
+    pub(crate) fn batch(&self) -> Option<Verdict> {
+        self.unstarted.as_ref()?.1.batch.clone()
     }
 
     fn alone(mut self) -> Supervisor {

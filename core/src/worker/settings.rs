@@ -7,6 +7,7 @@ use crate::client::Details;
 use crate::job::StoredOptions;
 use crate::log::Log;
 use crate::run::Retention;
+use crate::stop::Verdict;
 use crate::store::{Claim, WorkerInfo};
 use crate::text::clean;
 
@@ -20,7 +21,8 @@ pub(super) struct Settings {
     pub(super) queues: BTreeMap<String, usize>,
     pub(super) lease: Duration,
     pub(super) keep_running: bool,
-    pub(super) stop_when_done: bool,
+    /// Set if it is to stop when done.
+    pub(super) batch: Option<Verdict>,
     pub(super) poll_interval: Duration,
     pub(super) retention: Retention,
 }
