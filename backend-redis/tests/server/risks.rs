@@ -12,7 +12,7 @@ use winddown_testkit::servers::Redis;
 
 use crate::features::{after, firing, schedule};
 use crate::load::{Nap, until_completed, worker};
-use crate::support::{enqueue, exercise, join, refusal, tell, until};
+use crate::support::{enqueue, exercise, join, port, refusal, tell, until, until_it_says};
 
 /// A bad setting, its cure, and the advice that names the cure.
 const RISKS: [(&str, &str, &str); 3] = [
@@ -77,6 +77,17 @@ async fn a_server_that_tells_of_no_risk_takes_jobs() -> Result<()> {
         exercise(&RedisStore::connect(&redis.url()).await?).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_is_not_taken_for_a_replica() -> Result<()> {
+    let (redis, folder) = (Redis::start(&["appendonly no"])?, tempfile::tempdir()?);
+    let mut backup = std::process::Command::new("redis-cli");
+    backup.args(["-p", &port(&redis).to_string(), "--rdb"]).arg(folder.path().join("backup.rdb"));
+    let output = backup.env("REDISCLI_AUTH", Redis::password()).output();
+    assert!(output.context("install redis-cli")?.status.success());
+    until_it_says(&redis, "INFO replication", "connected_slaves:0").await?;
+    refusal(enqueue(&RedisStore::connect(&redis.url()).await?).await, "appendonly yes").map(drop)
 }
 
 #[tokio::test]

@@ -19,6 +19,13 @@ local function has_replica(info, young)
   return false
 end
 
+-- Whether a real replica has ever asked for a copy. A backup by `redis-cli --rdb` looks like one, but
+-- asks with SYNC.
+---@return boolean
+local function has_had_replica()
+  return string.find(redis.call('INFO', 'commandstats'), 'cmdstat_psync:', 1, true) ~= nil
+end
+
 -- Returns nothing if the server will not say. What it leaves out counts as no risk.
 ---@return string? policy Its eviction policy.
 ---@return string|false? risk 'EVICTS' or 'FORGETS'.
@@ -33,12 +40,14 @@ local function inspect()
     return last and string.match(info, '^[^\r]*', last + 1) or ''
   end
 
-  local policy, alone = field('maxmemory_policy'), field('connected_slaves') == '0'
+  local policy, connected = field('maxmemory_policy'), field('connected_slaves')
   -- No key of the store expires, so the `volatile` policies pass over it.
   local evicts = sub(policy, 1, 7) == 'allkeys' and field('maxmemory') ~= '0'
-  -- A server keeps its backlog while it expects a replica to come back, as after a failover.
-  local forgets = field('aof_enabled') == '0' and alone and field('repl_backlog_active') ~= '1'
-  local replica = not alone and has_replica(info, field('repl_backlog_first_byte_offset') == '1')
+  local replica = connected ~= '0' and has_replica(info, field('repl_backlog_first_byte_offset') == '1')
+  -- A server keeps its backlog while it expects a replica to come back. One that has been promoted
+  -- has a second offset.
+  local forgets = field('aof_enabled') == '0' and connected ~= '' and not replica
+    and not (field('repl_backlog_active') == '1' and (field('second_repl_offset') ~= '-1' or has_had_replica()))
   return policy, evicts and 'EVICTS' or forgets and 'FORGETS', replica
 end
 
