@@ -32,7 +32,14 @@ impl Endpoint {
             options = options.application_name("winddown");
         }
         // As in libpq, a Unix socket has no TLS.
-        if libpq::socket(&options).is_some() {
+        if let Some(folder) = libpq::socket(&options) {
+            // libpq would go to the address, which may be another server.
+            if settings.get("hostaddr").is_some_and(|address| !address.is_empty()) {
+                return Err(invalid(&format!(
+                    "hostaddr is set, but the host is the Unix socket in {folder:?}; give the \
+                     server's name or address as the host, or remove hostaddr"
+                )));
+            }
             return Ok(Self::plain(with_mode(options, PgSslMode::Disable)));
         }
         let root = settings.file("sslrootcert", "root.crt");

@@ -281,6 +281,7 @@ fn a_unix_socket_needs_no_tls_but_a_valid_port() -> Result<()> {
     let path = folder.path().display().to_string();
     let server = Postgres::start_in(folder, &[&format!("unix_socket_directories={path}")])?;
     compare(&server, 14, &[(&format!("host={path} sslmode=verify-full"), Connects)])?;
+    compare(&server, 14, &[(&format!("host={path} hostaddr=127.0.0.1"), Stricter("hostaddr"))])?;
     // In this folder, the default port cannot lead to another server.
     compare(&server, 14, &[(&format!("host={path} PGPORT=none"), Stricter("PGPORT"))])
 }
