@@ -39,7 +39,9 @@ fn finite<E: ser::Error>(number: f64) -> Result<(), E> {
 
 /// serde writes a set as it writes a list, so only the name of its type tells them apart.
 fn is_hash_set<T>() -> bool {
-    std::any::type_name::<T>().split('<').next().is_some_and(|path| path.ends_with("HashSet"))
+    // The name of a slice of sets begins as that of a set does, but for a bracket.
+    let path = std::any::type_name::<T>().split(['<', '[']).next();
+    path.is_some_and(|path| path.ends_with("::HashSet"))
 }
 
 type Name = &'static str;
@@ -220,6 +222,8 @@ mod tests {
     #[test]
     fn only_hash_sets_are_sorted() {
         let sets = vec![HashSet::from([7, 9, 5, 6, 8]), HashSet::from([2, 1])];
-        assert_eq!(write(&sets).unwrap(), "[[5,6,7,8,9],[1,2]]");
+        for json in [write(&sets), write(sets.as_slice())] {
+            assert_eq!(json.unwrap(), "[[5,6,7,8,9],[1,2]]");
+        }
     }
 }

@@ -79,33 +79,40 @@ pub(crate) fn clean(text: impl Display) -> String {
 
 /// Masks the password of each URL, whether it comes before the host or is a parameter.
 fn mask_passwords(text: &str) -> String {
-    let mask_word = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
-        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let authority = match authority.rsplit_once('@') {
-            Some((login, host)) if let Some((user, _)) = login.split_once(':') => {
-                format!("{user}:{MASK}@{host}")
+    let mut parts = text.split("://");
+    let mut masked = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (mut url, after) = part.split_at(part.find(ends_url).unwrap_or(part.len()));
+        masked.push_str("://");
+        if let Some((user, host)) = around_password(url) {
+            masked.extend([user, ":", MASK, "@"]);
+            url = host;
+        }
+        for parameter in url.split_inclusive('&') {
+            match parameter.split_once('=').filter(|(name, _)| name.ends_with("password")) {
+                Some((name, value)) => {
+                    masked.extend([name, "=", MASK, value.trim_start_matches(|c| c != '&')]);
+                }
+                None => masked.push_str(parameter),
             }
-            _ => authority.to_owned(),
-        };
-        let mask_parameter = |part: &str| match part.split_once('=') {
-            Some((name, value)) if name.ends_with("password") => {
-                format!("{name}={MASK}{}", value.trim_start_matches(|c| !ends_parameter(c)))
-            }
-            _ => part.to_owned(),
-        };
-        let path: String = path.split_inclusive('&').map(mask_parameter).collect();
-        format!("{scheme}://{authority}{path}")
-    };
-    text.split_inclusive(ends_url).map(mask_word).collect()
+        }
+        masked.push_str(after);
+    }
+    masked
+}
+
+/// What comes before and after the password, in a URL without its scheme. A URL parser would not do,
+/// since errors often quote a URL because its password has a character that makes it malformed.
+fn around_password(url: &str) -> Option<(&str, &str)> {
+    let authority = url.split(['/', '?']).next()?;
+    let is_port = |text: &str| text.parse::<u16>().is_ok() || text.ends_with(']');
+    let malformed = authority.rsplit_once(':').is_some_and(|(_, port)| !is_port(port));
+    let at = authority.rfind('@').or_else(|| url.rfind('@').filter(|_| malformed))?;
+    Some((url[..at].split_once(':')?.0, &url[at + 1..]))
 }
 
 fn ends_url(c: char) -> bool {
     c.is_whitespace() || c == '"'
-}
-
-fn ends_parameter(c: char) -> bool {
-    ends_url(c) || c == '&'
 }
 
 /// Fails once it is full, which stops the formatting of a huge error early. It takes more than is
@@ -146,11 +153,13 @@ mod tests {
         for (text, masked) in [
             ("U=redis://:s3@cret@h:1/0\nok", "U=redis://:***@h:1/0\nok"),
             (r#"["a://u:x@h","b://u:y@h"]"#, r#"["a://u:***@h","b://u:***@h"]"#),
+            ("a://u:x@h,a://p/?to=b://:y@h", "a://u:***@h,a://p/?to=b://:***@h"),
+            ("bad pg://u:x/y?z@h/db", "bad pg://u:***@h/db"),
             ("pg://h?password=x&a=b&sslpassword=y z", "pg://h?password=***&a=b&sslpassword=*** z"),
         ] {
             assert_eq!(clean(text), masked);
         }
-        let plain = "https://me@h:80/a:b@c?d=e wrong password=x at 12:00 for a@b";
+        let plain = "https://me@h:80/a:b@c?d=e http://h:80/@a http://[::1]/@a wrong password=x at 12:00 for a@b";
         assert_eq!(clean(plain), plain);
         let at_the_cut = format!("{} pg://u:{}@h", "-".repeat(1975), "x".repeat(99));
         assert!(!clean(at_the_cut).contains('x'));
