@@ -58,8 +58,18 @@ fn output_that_passes_through_another_process_is_whole() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn output_that_is_held_up_for_too_long_fails_the_attempt() {
-    let job = Queue::sqlite().outcome("", "echo a; exec > >(sleep 600; cat); echo b");
-    assert_eq!((&job["state"], tally(&job)), (&json!("failed"), [2, 0, 0]));
-    assert!(job["last_error"].as_str().unwrap().contains("was still passing it on"), "{job}");
+fn output_that_is_held_up_for_too_long_fails_the_job_for_good() {
+    let queue = Queue::sqlite();
+    for (flags, filter) in [("", "sleep 600; cat"), ("--discard-output", "exec sleep 600 >file")] {
+        let job = queue.outcome(flags, &format!("echo a; exec > >({filter}); echo b"));
+        assert_eq!((&job["state"], tally(&job)), (&json!("failed"), [1, 0, 0]));
+        assert!(job["last_error"].as_str().unwrap().contains("passing on its output"), "{job}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_process_in_the_background_does_not_hold_up_a_filter() {
+    let job = Queue::sqlite().outcome("", "exec > >(sort); sleep 600 & echo b; echo a");
+    assert_eq!((&job["output"], tally(&job)), (&json!("a\nb\n"), [1, 0, 0]));
 }

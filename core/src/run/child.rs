@@ -11,8 +11,8 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::sleep;
 
 use super::guard::Guard;
-use super::session::{Pipes, Session};
-use crate::{Context, Error, Result};
+use super::session::{Pipe, Session};
+use crate::{Context, Error, Interrupted, Permanent, Result};
 
 /// How long a child's descendants may go on after it has exited.
 const GRACE: Duration = Duration::from_secs(1);
@@ -52,11 +52,21 @@ pub struct Child {
     process: tokio::process::Child,
     /// Until it has been ended.
     session: Option<Session>,
-    pipes: Pipes,
-    grace_ends: Option<Instant>,
-    output_was_cut: bool,
+    input: Option<Pipe>,
+    exit: Option<Exit>,
     guard: Guard,
     ctx: Context,
+}
+
+/// What is known once the child has exited. It is kept, so that a wait can be dropped and made again.
+#[derive(Debug)]
+struct Exit {
+    at: Instant,
+    /// Whether its output was still passing through another process.
+    filtered: bool,
+    /// A cancel that may have cut its work or its output short.
+    cancel: Result<(), Interrupted>,
+    output_was_cut: bool,
 }
 
 impl Context {
@@ -86,16 +96,15 @@ impl Context {
         let (session, mut process) =
             guard.spawn(command).map_err(|error| Error::os(format!("start {program:?}"), error))?;
         self.0.state.lock().children.0.push(session);
-        let pipes = Pipes::of(&process);
+        let input = Pipe::input_of(&process);
         let mut child = Child {
             stdin: process.stdin.take(),
             stdout: process.stdout.take(),
             stderr: process.stderr.take(),
             process,
             session: Some(session),
-            pipes,
-            grace_ends: None,
-            output_was_cut: false,
+            input,
+            exit: None,
             guard,
             ctx: self.clone(),
         };
@@ -127,26 +136,28 @@ impl Child {
     /// a program may answer SIGTERM by exiting with 0 and half its work done. It does so too if the
     /// platform's own SIGTERM or SIGINT reached the child along with the worker. Pass that error on.
     ///
-    /// On Linux it also fails if the child succeeded, but a process that was passing on its piped
-    /// standard output had to be killed, as a slow `sort` is after `exec > >(sort)`.
+    /// On Linux, a process that is left reading a pipe gets one second more, since it may be passing on
+    /// the child's output, as `sort` is after `exec > >(sort)`. If it must be killed although the child
+    /// succeeded, this fails with a [`Permanent`] error: another attempt would repeat the child's effects.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.stdin = None;
         let waited = self.process.wait().await;
         let status = waited.map_err(|error| Error::os("wait for a child process", error))?;
         self.end_session().await;
-        let cancelled = self.ctx.check();
         let signalled = self.guard.was_signalled().await;
-        cancelled?;
+        self.exit.iter().try_for_each(|exit| exit.cancel.clone())?;
         // A shell reports a signal as 128 more than its number.
         let signal = status.signal().or(status.code().map(|code| code - 128));
         let stops = [Signal::SIGTERM, Signal::SIGINT].map(|stop| Some(stop as i32));
         if signalled || stops.contains(&signal) {
             self.ctx.blame_stop().await?;
         }
-        if status.success() && self.output_was_cut {
-            let cause = "a second after the program exited, another process was still passing it on; \
-                         make the program wait for that process, as `work | sort` does";
-            return Err(Error::os("read all of the program's output", io::Error::other(cause)));
+        if status.success() && self.exit.as_ref().is_some_and(|exit| exit.output_was_cut) {
+            let cause = Permanent::new(
+                "it succeeded, but left behind a process that reads a pipe and may have been passing \
+                 on its output; make the program end that process or wait for it, as `work | sort` does",
+            );
+            return Err(Error::os("let the program finish its output", io::Error::other(cause)));
         }
         Ok(status)
     }
@@ -186,21 +197,26 @@ impl Child {
     }
 
     async fn end_session(&mut self) {
-        let Some(session) = self.session else { return };
-        let (mut since, mut pause) = (Instant::now(), Duration::from_millis(2));
-        let ends = *self.grace_ends.get_or_insert(since + GRACE);
+        let (Some(session), now) = (self.session, Instant::now()) else { return };
         // Children that end together then share a census.
         tokio::task::yield_now().await;
-        while !session.is_empty(since) {
-            since = Instant::now();
-            if since >= ends {
-                self.output_was_cut = session.is_passing_on(&self.pipes);
-                return self.kill_session();
-            }
-            sleep(pause.min(ends - since)).await;
-            pause = (pause * 2).min(GRACE / 10);
+        let (ctx, filters) = (&self.ctx, |since| session.filters(self.input.as_ref(), since));
+        let exit = self.exit.get_or_insert_with(|| {
+            let filtered = !filters(now).is_empty();
+            Exit { at: now, filtered, cancel: ctx.check(), output_was_cut: false }
+        });
+        let mut emptied = empties(session, now, exit.at + GRACE, ctx).await;
+        if !emptied && let left @ [_, ..] = filters(Instant::now()).as_slice() {
+            exit.filtered = true;
+            session.kill_writers(left);
+            emptied = empties(session, Instant::now(), exit.at + GRACE * 2, ctx).await;
+            exit.output_was_cut = !emptied && !filters(Instant::now()).is_empty();
         }
-        self.forget_session();
+        // With no filter, all was done before any later cancel.
+        if exit.filtered {
+            exit.cancel = ctx.check();
+        }
+        if emptied { self.forget_session() } else { self.kill_session() }
     }
 
     fn kill_session(&mut self) {
@@ -222,6 +238,20 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill_session();
     }
+}
+
+/// Waits for the session to be empty, but not past `until` or a cancel. Returns whether it is.
+async fn empties(session: Session, mut since: Instant, until: Instant, ctx: &Context) -> bool {
+    let mut pause = Duration::from_millis(2);
+    while !session.is_empty(since) {
+        since = Instant::now();
+        if since >= until || ctx.check().is_err() {
+            return false;
+        }
+        sleep(pause.min(until - since)).await;
+        pause = (pause * 2).min(GRACE / 10);
+    }
+    true
 }
 
 async fn read_all(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> Result<()> {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 use std::{fs, io};
 
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, getsid};
 use process_wrap::std::{CommandWrap, CommandWrapper, ProcessSession};
 use tokio::process::{Child, Command};
@@ -70,14 +70,24 @@ impl Session {
             || found.iter().copied().all(is_zombie) && members(self.id, Instant::now()) == found
     }
 
-    /// Whether a member stands between another pipe and the child's output, as `sort` does after a
-    /// shell's `exec > >(sort)`. One that was merely left in the background has no such input.
-    pub(super) fn is_passing_on(self, pipes: &Pipes) -> bool {
-        let passes_on = |member| {
-            let input = pipe(member, 0);
-            input.is_some() && input != pipes.input && pipe(member, 1) == pipes.output
-        };
-        pipes.output.is_some() && members(self.id, Instant::now()).into_iter().any(passes_on)
+    /// The pipes that are its members' standard input, other than the child's own `input`. Such a
+    /// member is a *filter*, as `sort` is after a shell's `exec > >(sort)`. One that was merely left in
+    /// the background has no such input.
+    pub(super) fn filters(self, input: Option<&Pipe>, since: Instant) -> Vec<Pipe> {
+        let inputs = members(self.id, since).into_iter().filter_map(|member| Pipe::of(member, 0));
+        inputs.filter(|pipe| Some(pipe) != input).collect()
+    }
+
+    /// Kills the members that write to these filters and are none themselves. A filter cannot end
+    /// while one of those is left in the background.
+    pub(super) fn kill_writers(self, filters: &[Pipe]) {
+        for member in members(self.id, Instant::now()) {
+            let uses = |fd| Pipe::of(member, fd).is_some_and(|pipe| filters.contains(&pipe));
+            if (uses(1) || uses(2)) && !uses(0) {
+                // It fails only for a process that has ended, or that this one may not signal.
+                kill(member, Signal::SIGKILL).unwrap_or(());
+            }
+        }
     }
 
     fn groups(self, since: Instant) -> impl Iterator<Item = Pid> {
@@ -88,25 +98,20 @@ impl Session {
     }
 }
 
-/// The system's names for a child's standard input and output, where those are pipes.
-#[derive(Debug)]
-pub(super) struct Pipes {
-    input: Option<PathBuf>,
-    output: Option<PathBuf>,
-}
+/// The system's name for a pipe.
+#[derive(Debug, PartialEq)]
+pub(super) struct Pipe(PathBuf);
 
-impl Pipes {
-    pub(super) fn of(child: &Child) -> Self {
-        Self {
-            input: pipe(Pid::this(), child.stdin.as_ref().map_or(0, AsRawFd::as_raw_fd)),
-            output: child.stdout.as_ref().and_then(|ours| pipe(Pid::this(), ours.as_raw_fd())),
-        }
+impl Pipe {
+    /// The child's standard input, if that is a pipe.
+    pub(super) fn input_of(child: &Child) -> Option<Self> {
+        Self::of(Pid::this(), child.stdin.as_ref().map_or(0, AsRawFd::as_raw_fd))
     }
-}
 
-fn pipe(process: Pid, descriptor: RawFd) -> Option<PathBuf> {
-    let name = fs::read_link(format!("/proc/{process}/fd/{descriptor}")).ok();
-    name.filter(|name| name.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
+    fn of(process: Pid, descriptor: RawFd) -> Option<Self> {
+        let name = fs::read_link(format!("/proc/{process}/fd/{descriptor}")).ok();
+        name.filter(|name| name.as_os_str().as_encoded_bytes().starts_with(b"pipe:")).map(Self)
+    }
 }
 
 /// An orphan stays one where nothing reaps it, as in many containers.

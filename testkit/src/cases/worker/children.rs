@@ -3,19 +3,21 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use futures_util::future::BoxFuture;
-use rustix::process::{Pid, Signal, kill_process};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, maybe_done};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 use winddown_core::JobState::{Completed, Failed, Ready};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon};
+use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon, until};
 
 cases![
     a_child_gives_its_status_and_leaves_nothing_behind,
     a_childs_output_is_read_up_to_a_limit,
     what_a_child_leaves_running_has_a_moment_to_finish,
+    a_cancel_after_the_childs_exit_does_not_undo_its_work,
     a_descendant_that_detaches_lives_on_and_holds_nothing_up,
     a_descendant_in_another_group_gets_sigterm_at_cancel,
     a_child_gets_sigterm_at_cancel_and_its_exit_is_an_interruption,
@@ -110,6 +112,31 @@ async fn what_a_child_leaves_running_has_a_moment_to_finish(fixture: &Fixture) -
         ensure!(soon("the output", output).await??.stdout == b"a\nb\n");
     }
     Ok(())
+}
+
+async fn a_cancel_after_the_childs_exit_does_not_undo_its_work(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().hard_stop_timeout(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    let (script, wait) = Script::start(&run, "sleep 600 & echo").await?;
+    // The wait is left in the time that it gives to the sleep.
+    let mut wait = Box::pin(maybe_done(wait));
+    let mut polls_since_exit = 0;
+    let has_seen_the_exit = async || {
+        wait.as_mut().now_or_never();
+        polls_since_exit += u8::from(test_kill_process(script.pid).is_err());
+        Ok(polls_since_exit == 2)
+    };
+    until("the exit", has_seen_the_exit).await?;
+    let stopped = worker.stop();
+    let _ = soon("the cancel", run.ctx.cancelled()).await?;
+    run.then(async move {
+        wait.as_mut().await;
+        wait.as_mut().take_output().context("no result")?
+    });
+    soon("the stop", stopped).await?;
+    expect(&rig.job(id).await?, Completed, [1, 0, 0])
 }
 
 async fn a_descendant_that_detaches_lives_on_and_holds_nothing_up(fixture: &Fixture) -> Result<()> {
