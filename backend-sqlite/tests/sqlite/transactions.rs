@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::{Backoff, Context, Error, Event, Fate, JobOptions, Worker};
+use winddown_core::{Backoff, Context, Error, Event, Fate, JobOptions, JobState, Worker};
 use winddown_sqlite::rusqlite::{Transaction, TransactionBehavior};
 
 use crate::support::{PATIENCE, Pay, Queue, connect, connection, next, patient};
@@ -48,7 +48,7 @@ async fn a_transaction_on_another_file_is_refused() -> Result<()> {
 #[tokio::test]
 async fn a_connection_that_is_not_in_a_transaction_is_refused() -> Result<()> {
     let queue = Queue::new().await?;
-    let id = queue.client.enqueue(Pay(1)).await?.id();
+    let id = queue.client.enqueue(Pay(1)).max_attempts(1).await?.id();
     let (worker, mut started) = queue.worker();
     let _worker = worker.build()?.start().await?;
     let (ctx, end) = next(&mut started).await?;
@@ -59,7 +59,7 @@ async fn a_connection_that_is_not_in_a_transaction_is_refused() -> Result<()> {
         assert!(matches!(&error, Error::Invalid(text) if text.contains("begin one")), "{error}");
     }
     end.send(()).unwrap();
-    assert_eq!(queue.completed(id).await?.output(), Some("1"));
+    assert_eq!(queue.client.wait(id).await?.state(), JobState::Failed);
     assert_eq!(queue.client.counts().await?.unfinished(), 0);
     Ok(())
 }

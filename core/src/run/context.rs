@@ -152,13 +152,14 @@ impl Context {
         tx: X,
         output: &impl Serialize,
     ) -> X::Reply<()> {
-        let run = Arc::clone(&self.0);
         tx.apply(
             self.client().store_as().and_then(|store| {
                 let output = self.client().encode_output(output)?;
+                // Even if the write then fails, as it does in a transaction that can only roll back.
+                self.0.state.lock().completed_in_tx = true;
                 Ok((store, Write::Settle(self.0.settlement(End::Completed { output }))))
             }),
-            move |_| run.state.lock().completed_in_tx = true,
+            drop,
         )
     }
 }

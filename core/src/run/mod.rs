@@ -263,7 +263,7 @@ impl Run {
         Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)
     }
 
-    /// Whether the handler wrote its completion in a transaction of its own.
+    /// Whether the handler has left its completion to a transaction of its own.
     pub(crate) fn completed_in_tx(&self) -> bool {
         self.state.lock().completed_in_tx
     }
