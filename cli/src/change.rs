@@ -8,7 +8,7 @@ use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled
 use winddown::{Client, Error, Filter, JobId, JobRecord, JobState};
 
 use crate::exit::{self, Code};
-use crate::jobs::Matching;
+use crate::jobs::{BATCH, Matching};
 use crate::json;
 use crate::output::{Output, note};
 use crate::store::Store;
@@ -61,10 +61,11 @@ impl Action {
         filter: Filter,
     ) -> winddown::Result<(Vec<JobId>, Option<JobId>)> {
         let batch = match self {
-            Self::Cancel => client.cancel_many(filter).await?,
+            Self::Cancel => client.cancel_many(filter.limit(BATCH)).await?,
+            // With a limit it would leave out the newest.
             Self::Retry => return Ok((client.retry_many(filter).await?.ids().to_vec(), None)),
-            Self::Reschedule(time) => client.reschedule_many(filter, time).await?,
-            Self::Delete => client.delete_many(filter).await?,
+            Self::Reschedule(time) => client.reschedule_many(filter.limit(BATCH), time).await?,
+            Self::Delete => client.delete_many(filter.limit(BATCH)).await?,
         };
         Ok((batch.items().to_vec(), batch.next()))
     }
@@ -175,7 +176,8 @@ impl Change<'_> {
                     continue;
                 }
                 Some(_) if self.action == Action::Retry => {
-                    "has a parent to retry first, or another job holds its unique key".to_owned()
+                    "has a parent to retry first, was replaced, or another job holds its unique key"
+                        .to_owned()
                 }
                 Some(Running) => "is already being cancelled".to_owned(),
                 Some(state) => format!("has just become {state}; try again"),
@@ -190,7 +192,7 @@ impl Change<'_> {
     /// them. That gives the bar its total, and leaves alone the jobs that are enqueued meanwhile.
     async fn by_filter(&mut self, filter: Filter) -> Result<()> {
         self.out.start_progress(None)?;
-        let (mut ranges, mut found, mut page) = (Vec::new(), 0, Some(filter.clone()));
+        let (mut ranges, mut found, mut page) = (Vec::new(), 0, Some(filter.clone().limit(BATCH)));
         while let Some(range) = page {
             let batch = self.client.list(range.clone()).await?;
             let ids: Vec<_> = batch.items().iter().map(JobRecord::id).collect();

@@ -10,7 +10,7 @@ use winddown::{Enqueued, Error, JobId, JobOptions, JobSpec, Unique};
 use crate::exit::{self, Code};
 use crate::jobs::BATCH;
 use crate::lines::{self, Line};
-use crate::output::{Output, note};
+use crate::output::{Output, note, start_log};
 use crate::store::Store;
 use crate::text::count;
 
@@ -55,6 +55,8 @@ pub(crate) struct Enqueue {
 
 impl Enqueue {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        // A store may warn that it cannot vouch for new jobs.
+        start_log(tracing::Level::WARN);
         if let Some(path) = &self.from {
             if self.unique.is_some() {
                 return Err(Code::Usage.because(

@@ -44,7 +44,7 @@ impl Matching {
     }
 
     pub(crate) fn filter(self) -> Filter {
-        let filter = self.states.into_iter().fold(Filter::new().limit(BATCH), Filter::state);
+        let filter = self.states.into_iter().fold(Filter::new(), Filter::state);
         let filter = self.queue.into_iter().fold(filter, Filter::queue);
         let filter = self.kind.into_iter().fold(filter, Filter::kind);
         self.key.into_iter().fold(filter, Filter::key)

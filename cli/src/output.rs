@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use tracing::Level;
 
 use crate::text::{escape, is_unsafe};
 
@@ -112,7 +113,7 @@ pub(crate) fn note(message: impl AsRef<str>) {
 }
 
 /// Sends the library's log to standard error. The subscriber escapes the values of its fields.
-pub(crate) fn start_log() {
+pub(crate) fn start_log(level: Level) {
     let log = tracing_subscriber::fmt().with_target(false).log_internal_errors(false);
-    log.with_ansi(false).with_writer(io::stderr).init();
+    log.with_max_level(level).with_ansi(false).with_writer(io::stderr).init();
 }

@@ -80,8 +80,7 @@ impl Program {
         })?;
         // A mask would hand altered output to whatever reads it.
         if self.secrets.are_in(text) {
-            let advice = "leave that out, choose a password that is no common word";
-            return Err(format!("holds the store's password; {advice}"));
+            return Err("holds the store's password; leave that out".to_owned());
         }
         let json = match serde_json::from_str::<&RawValue>(text) {
             Ok(json) => json.get().to_owned(),

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::output::note;
 use crate::store::URL_VARIABLE;
@@ -38,7 +38,7 @@ impl Secrets {
     }
 
     pub(crate) fn are_in(&self, text: &str) -> bool {
-        self.0.iter().any(|form| text.contains(form))
+        self.find(text.as_bytes()).next().is_some()
     }
 
     /// `bytes[start..]` with a mask for each password, and for the end of one that begins earlier.
@@ -59,29 +59,69 @@ impl Secrets {
     fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
         self.0.iter().flat_map(move |form| {
             let starts = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(form.as_bytes()));
-            starts.map(|at| at..at + form.len())
+            let shown = move |place: &Range<usize>| {
+                !is_common(form) || is_labelled(&bytes[..place.start], &bytes[place.end..])
+            };
+            starts.map(|at| at..at + form.len()).filter(shown)
         })
     }
 }
 
-/// A URL's passwords, as written and decoded. General parsers refuse Redis's lists of hosts.
-fn passwords(url: &str) -> Vec<String> {
-    let Some((_, rest)) = url.split_once("://") else { return Vec::new() };
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
-    let (user, password) = login.split_once(':').unwrap_or_default();
-    // As in postgres:postgres. The word alone gives nothing away, and is common in output.
-    let password = if password == user && !user.is_empty() { login } else { password };
+/// Whether output may well have this by chance, as it may a word or a number.
+fn is_common(password: &str) -> bool {
+    let all = |sort: fn(&u8) -> bool| password.as_bytes().iter().all(sort);
+    password.len() < 16 && (all(u8::is_ascii_alphabetic) || all(u8::is_ascii_digit))
+}
 
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let mut forms = vec![password.to_owned(), decode(password)];
-    for (name, value) in query.split('&').filter_map(|parameter| parameter.split_once('=')) {
-        if decode(name).ends_with("password") {
-            forms.extend([value.to_owned(), decode(&value.replace('+', " "))]);
-        }
+/// Whether what stands between these is shown as a password, in a URL or as a setting.
+fn is_labelled(before: &[u8], after: &[u8]) -> bool {
+    let marks = before.iter().rev().take_while(|byte| b"=:\"' ".contains(byte)).count();
+    let label = &before[..before.len() - marks];
+    before.ends_with(b":") && after.starts_with(b"@")
+        || label.last_chunk::<8>().is_some_and(|word| word.eq_ignore_ascii_case(b"password"))
+}
+
+/// The URL with its passwords in a form that no shell or JSON writer would escape, and so disguise.
+pub(crate) fn encode_passwords(url: &str) -> String {
+    const SPECIAL: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'%').remove(b'+').remove(b'-').remove(b'.').remove(b'_');
+    let mut url = url.to_owned();
+    for place in places(&url).into_iter().rev() {
+        let encoded = utf8_percent_encode(&url[place.clone()], SPECIAL).to_string();
+        url.replace_range(place, &encoded);
     }
-    forms.retain(|form| !form.is_empty());
-    forms
+    url
+}
+
+/// A URL's passwords, as written and decoded.
+fn passwords(url: &str) -> Vec<String> {
+    let forms = |place: Range<usize>| {
+        let written = &url[place];
+        [written.to_owned(), decode(written), decode(&written.replace('+', " "))]
+    };
+    places(url).into_iter().flat_map(forms).collect()
+}
+
+/// Where a URL has passwords, in order. General parsers refuse Redis's lists of hosts.
+fn places(url: &str) -> Vec<Range<usize>> {
+    let Some(start) = url.find("://").map(|at| at + "://".len()) else { return Vec::new() };
+    let query = url[start..].find('?').map_or(url.len(), |at| start + at);
+    let login = &url[start..url[start..query].rfind('@').map_or(start, |at| start + at)];
+    let mut places = Vec::from_iter(login.find(':').map(|at| start + at + 1..start + login.len()));
+    let mut end = query;
+    for parameter in url[query..].split('&') {
+        end += parameter.len();
+        let password =
+            parameter.split_once('=').filter(|(name, _)| decode(name).ends_with("password"));
+        places.extend(password.map(|(_, value)| end - value.len()..end));
+        end += "&".len();
+    }
+    places.retain(|place| !place.is_empty());
+    places
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 /// If the arguments hold a secret, runs this command again with it in the environment, which other

@@ -70,7 +70,7 @@ impl Store {
     }
 
     pub(crate) async fn migrate(&self) -> Result<()> {
-        start_log();
+        start_log(tracing::Level::INFO);
         self.open_or_create().await?;
         note("the store is up to date");
         Ok(())

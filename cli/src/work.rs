@@ -11,7 +11,7 @@ use winddown::{Event, Events, Fate, StopPolicy, Worker, WorkerBuilder};
 use crate::exit::{Code, STOP_HELP};
 use crate::output::start_log;
 use crate::program::Program;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, encode_passwords};
 use crate::store::Store;
 
 /// Run a program once for each job of a kind, until SIGINT or SIGTERM
@@ -71,8 +71,9 @@ impl Work {
             Code::Usage.because(format!("cannot run {name:?}; {advice}"))
         })?;
 
-        start_log();
-        let (client, url) = (store.open_or_create().await?, store.absolute_url()?);
+        start_log(tracing::Level::INFO);
+        let client = store.open_or_create().await?;
+        let url = encode_passwords(&store.absolute_url()?);
         let (secrets, discard_output) = (Secrets::of(&url), self.discard_output);
         let program = Arc::new(Program { name, args: self.command, url, secrets, discard_output });
         let worker = Worker::builder(client)

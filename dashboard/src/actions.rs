@@ -49,8 +49,8 @@ pub(crate) fn notice(key: &str) -> Option<&'static str> {
         "cancelled" => "The job was cancelled. If it was running, its handler is told to end.",
         "deleted" => "The job was deleted.",
         "not-retried" => {
-            "The job was not retried. It must be failed or cancelled, no other job may hold its \
-             unique key, and a parent that did not complete must be retried first."
+            "The job was not retried. It must be failed or cancelled but not replaced, no other job \
+             may hold its unique key, and a parent that did not complete must be retried first."
         }
         "not-cancelled" => "The job was not cancelled: it had ended, or had been told to already.",
         "not-deleted" => "The job was not deleted, because it was running. Cancel it first.",

@@ -145,3 +145,14 @@ fn a_new_file_is_announced_once() {
         assert_eq!([(); 2].map(|()| queue.run(line).err.contains(&words)), [true, false], "{line}");
     }
 }
+
+#[test]
+fn an_enqueue_says_if_the_server_could_not_be_checked() {
+    let (mut queue, server) = (
+        Queue::sqlite(),
+        winddown_testkit::servers::Redis::start(&["rename-command INFO ''"]).unwrap(),
+    );
+    queue.url = server.url().to_string();
+    let ran = queue.run("enqueue k");
+    assert!(ran.code == 0 && ran.err.contains("could not check Redis"), "{}", ran.err);
+}

@@ -11,13 +11,17 @@ use crate::support::{Queue, run, until};
 const PASSWORD: &str = r#"Zq/7"Zq@8+Zq"#;
 const ENCODED: &str = "Zq%2f7%22Zq%408%2BZq";
 
-/// A queue on a server of its own, whose user has [`PASSWORD`].
 fn guarded() -> (Queue, Redis) {
-    let user = format!("user app on '>{PASSWORD}' ~* &* +@all");
+    guarded_by(PASSWORD, ENCODED)
+}
+
+/// A queue on a server of its own, whose user has this password.
+fn guarded_by(password: &str, in_url: &str) -> (Queue, Redis) {
+    let user = format!("user app on '>{password}' ~* &* +@all");
     let server = Redis::start(&[Redis::DURABLE, &[&user]].concat()).unwrap();
     let (mut queue, url) = (Queue::sqlite(), server.url().to_string());
-    queue.url = format!("redis://app:{ENCODED}@{}", url.rsplit_once('@').unwrap().1);
-    queue.write("password", PASSWORD);
+    queue.url = format!("redis://app:{in_url}@{}", url.rsplit_once('@').unwrap().1);
+    queue.write("password", password);
     (queue, server)
 }
 
@@ -79,6 +83,21 @@ fn output_with_the_password_fails_the_job() {
         let job = queue.outcome("", script);
         failed_at_once(&job, "holds the store's password");
         assert!(!job.to_string().contains("Zq") && !queue.read("log").contains("Zq"));
+    }
+}
+
+#[test]
+fn a_shells_quoting_does_not_disguise_the_password() {
+    let (queue, _server) = guarded_by("Zq$Zq", "Zq$Zq");
+    failed_at_once(&queue.outcome("", "declare -p WINDDOWN_URL"), "holds the store's password");
+}
+
+#[test]
+fn a_password_that_is_a_word_counts_only_where_it_is_shown_as_one() {
+    let (queue, _server) = guarded_by("cache", "cache");
+    assert_eq!(queue.outcome("", "echo flushed the cache")["output"], "flushed the cache\n");
+    for script in ["printenv WINDDOWN_URL", r#"echo 'PGPASSWORD="cache"'"#] {
+        failed_at_once(&queue.outcome("", script), "holds the store's password");
     }
 }
 

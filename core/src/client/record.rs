@@ -98,6 +98,13 @@ impl JobRecord {
         self.history.last()?.error()
     }
 
+    /// Whether it has ended with its work not done. The work of one that was replaced is another's,
+    /// and would be stale.
+    pub(crate) fn is_undone(&self) -> bool {
+        JobState::UNDONE.contains(&self.state())
+            && !matches!(self.cancel_cause(), Some(CancelCause::Replaced(_)))
+    }
+
     /// Why it was cancelled, or else its last error.
     pub(super) fn cause(&self) -> Option<String> {
         let cancelled = self.cancel_cause().map(|cause| cause.to_string());

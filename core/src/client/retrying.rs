@@ -8,8 +8,6 @@ use super::admin::LONGEST_BATCH;
 use crate::store::Action;
 use crate::{Client, Error, Filter, JobId, JobRecord, JobState, Result};
 
-const RETRIABLE: [JobState; 2] = [JobState::Failed, JobState::Cancelled];
-
 /// The jobs of one call to the store, which holds up workers while it lasts.
 const CHANGE_BATCH: usize = 100;
 
@@ -27,8 +25,8 @@ impl Retried {
         &self.ids
     }
 
-    /// The failed and cancelled jobs that matched, but that a [retry](Client::retry) was refused for
-    /// or did not apply to.
+    /// The failed and cancelled jobs that matched, but for which a [retry](Client::retry) would have
+    /// been refused or returned `false`.
     pub fn passed_over(&self) -> &[JobId] {
         &self.passed_over
     }
@@ -38,11 +36,14 @@ impl Client {
     /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history and
     /// checkpoint, and goes to the back of its key's line.
     ///
-    /// Returns `false` if the job is missing or in another state, if another job holds its unique
-    /// key, or if a parent would cancel it. Fails with [`Error::ParentGone`] if a parent has been
-    /// deleted or pruned. If the future is dropped, the job may still be retried.
+    /// Returns `false` if the job is missing or in another state, if it was
+    /// [replaced](crate::Unique::replace), if another job holds its unique key, or if a parent would
+    /// cancel it. After a lost connection, `false` can also mean that the call's own first try worked.
+    ///
+    /// Fails with [`Error::ParentGone`] if a parent has been deleted or pruned. If the future is
+    /// dropped, the job may still be retried.
     pub async fn retry(&self, id: JobId) -> Result<bool> {
-        let job = self.job(id).await?.filter(|job| RETRIABLE.contains(&job.state()));
+        let job = self.job(id).await?.filter(JobRecord::is_undone);
         let Some(job) = job else { return Ok(false) };
         let gone = self.parents_gone(std::slice::from_ref(&job)).await?;
         match job.parents().iter().find(|parent| gone.contains(parent)) {
@@ -60,16 +61,20 @@ impl Client {
     pub async fn retry_many(&self, filter: Filter) -> Result<Retried> {
         filter.check()?;
         let limit = filter.limit.unwrap_or(usize::MAX);
-        let Some(filter) = filter.narrowed_to(&RETRIABLE) else { return Ok(Retried::default()) };
+        let Some(filter) = filter.narrowed_to(&JobState::UNDONE) else {
+            return Ok(Retried::default());
+        };
         let states = filter.query.states.clone();
 
-        // Each with whether its parents are all stored. Stores list the newest first.
+        // Each with whether it may be retried. Stores list the newest first.
         let (mut found, mut page) = (Vec::new(), Some(filter.limit(LONGEST_BATCH)));
         while let Some(filter) = page {
             let batch = self.list(filter.clone()).await?;
             let gone = self.parents_gone(batch.items()).await?;
-            let whole = |job: &JobRecord| !job.parents().iter().any(|parent| gone.contains(parent));
-            found.extend(batch.items().iter().map(|job| (job.id(), whole(job))));
+            let may = |job: &JobRecord| {
+                job.is_undone() && !job.parents().iter().any(|id| gone.contains(id))
+            };
+            found.extend(batch.items().iter().map(|job| (job.id(), may(job))));
             page = batch.next().map(|id| filter.before(id));
         }
         found.reverse();
@@ -77,7 +82,7 @@ impl Client {
 
         let mut retried = Retried::default();
         for jobs in found.chunks(CHANGE_BATCH) {
-            let ids: Vec<_> = jobs.iter().filter(|(_, whole)| *whole).map(|(id, _)| *id).collect();
+            let ids: Vec<_> = jobs.iter().filter(|(_, may)| *may).map(|(id, _)| *id).collect();
             let changed = self.call(|| self.store.change(&ids, &states, Action::Retry)).await?;
             let unchanged = jobs.iter().map(|(id, _)| *id).filter(|id| !changed.contains(id));
             retried.passed_over.extend(unchanged);

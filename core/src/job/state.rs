@@ -24,6 +24,9 @@ pub enum JobState {
 }
 
 impl JobState {
+    /// The final states other than completed.
+    pub(crate) const UNDONE: [Self; 2] = [Self::Failed, Self::Cancelled];
+
     /// Every state, in the order of a job's life.
     pub const ALL: &[Self] = &[
         Self::Waiting,

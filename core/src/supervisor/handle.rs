@@ -60,7 +60,10 @@ impl Handle {
         if shared.stop.machine().was_ready() {
             return Ok(());
         }
-        match self.stopped().await.services().iter().find(|service| service.failed) {
+        let report = self.stopped().await;
+        // The worker of a batch also ends as failed, but only because of this stop.
+        let StopCause::ServiceFailed(name) = report.cause() else { return Ok(()) };
+        match report.services().iter().find(|service| service.failed && service.name == *name) {
             Some(service) => Err(Error::Start {
                 name: service.name.clone(),
                 message: service.error.clone().unwrap_or_default(),

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::control::Control;
 use super::observer::Need;
 use super::settings::Settings;
-use crate::stop::Event;
-use crate::{CancelCause, Client, Filter, JobRecord, JobState, Phase, Result, StopCause};
+use crate::stop::{Event, Verdict};
+use crate::{Client, Counts, Filter, JobRecord, JobState, Phase, Result, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-const UNDONE: [JobState; 2] = [JobState::Failed, JobState::Cancelled];
 
 enum Standing {
     Unfinished,
@@ -42,45 +41,70 @@ pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
     std::future::pending().await
 }
 
+/// For a stop that something else began, such as a signal during the last job, or another batch.
+pub(super) async fn look_last(control: &Control, client: &Client) {
+    let limit = control.shared.stop.policy().close / 2;
+    if let Some(verdict) = control.settings.batch.as_ref().filter(|verdict| !verdict.is_given())
+        && let Ok(Some(Standing::Finished(fault))) = timeout(limit, look(control, client)).await
+    {
+        verdict.give(fault);
+    }
+}
+
 /// On the application's runtime, since the client's connections may be lent by its pool.
 async fn look(control: &Control, client: &Client) -> Option<Standing> {
+    let (client, settings) = (client.clone(), Arc::clone(&control.settings));
+    let count = async move { standing(&client, &settings).await };
     let mut task = JoinSet::new();
-    let standing = standing(client.clone(), Arc::clone(&control.settings));
-    task.spawn_on(standing, &control.shared.application);
+    task.spawn_on(count, &control.shared.application);
     // A runtime that has dropped the task has begun the stop too.
     let standing = task.join_next().await?.ok()?;
     control.observer.call("count", Need::Upkeep, standing)
 }
 
 /// Asks the store and not this worker, so that other workers' jobs and earlier runs count too.
-async fn standing(client: Client, settings: Arc<Settings>) -> Result<Standing> {
+async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     // One count sees all the queues at one moment, so a job that passes work on is never missed.
     let counts = client.counts().await?;
-    let holds = |queue: &String, state: JobState| counts.in_queue(queue, state) > 0;
-    let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
-    if unfinished.any(|&state| settings.queues.keys().any(|queue| holds(queue, state))) {
+    if has_unfinished(&counts, settings) {
         return Ok(Standing::Unfinished);
     }
-    for queue in settings.queues.keys().filter(|q| UNDONE.iter().any(|&state| holds(q, state))) {
-        if let Some(job) = first_undone(&client, queue).await? {
+    let has_undone =
+        |queue: &&String| JobState::UNDONE.iter().any(|&state| counts.in_queue(queue, state) > 0);
+    for queue in settings.queues.keys().filter(has_undone) {
+        if let Some(job) = first_undone(client, queue).await? {
             let (id, state) = (job.id(), job.state());
             return Ok(Standing::Finished(Some(format!(
                 "job {id} of queue {queue:?} is {state}; retry or delete it, and any others that \
                  are failed or cancelled there"
             ))));
         }
+        // The job that was counted may have been retried since.
+        if has_unfinished(&client.counts().await?, settings) {
+            return Ok(Standing::Unfinished);
+        }
+    }
+    if let Some(id) = settings.batch.as_ref().and_then(Verdict::last_failure)
+        && client.job(id).await?.is_none()
+    {
+        let fault = format!("job {id} failed, and has since been pruned or deleted");
+        return Ok(Standing::Finished(Some(fault)));
     }
     Ok(Standing::Finished(None))
 }
 
-/// A job that was replaced does not count, since another has taken over its work.
+fn has_unfinished(counts: &Counts, settings: &Settings) -> bool {
+    let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
+    unfinished.any(|&state| settings.queues.keys().any(|queue| counts.in_queue(queue, state) > 0))
+}
+
 async fn first_undone(client: &Client, queue: &str) -> Result<Option<JobRecord>> {
-    let counts = |job: &JobRecord| !matches!(job.cancel_cause(), Some(CancelCause::Replaced(_)));
-    let mut page = Some(UNDONE.into_iter().fold(Filter::new().queue(queue), Filter::state));
+    let filter = JobState::UNDONE.into_iter().fold(Filter::new().queue(queue), Filter::state);
+    let mut page = Some(filter);
     while let Some(filter) = page {
         let found = client.list(filter.clone()).await?;
         page = found.next().map(|id| filter.before(id));
-        if let Some(job) = found.into_items().into_iter().find(counts) {
+        if let Some(job) = found.into_items().into_iter().find(JobRecord::is_undone) {
             return Ok(Some(job));
         }
     }

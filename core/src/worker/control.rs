@@ -163,6 +163,7 @@ impl Control {
             drop(store);
             joined = self.unless_stopping(self.insist("join", || self.join())).await;
         }
+        super::batch::look_last(self, &self.client).await;
         Ok(())
     }
 

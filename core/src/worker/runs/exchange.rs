@@ -62,6 +62,11 @@ impl Runs {
                 continue;
             }
             self.end_doubt(key, &settlement.next, stale);
+            if let (Some(batch), Next::Finish { state: JobState::Failed, .. }, false) =
+                (&self.settings.batch, &settlement.next, stale)
+            {
+                batch.note_failure(settlement.job);
+            }
             if finished && !stale {
                 self.finished.push(key);
             } else {

@@ -1,16 +1,13 @@
 //! Looking at the queue and steering it from another connection.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled};
-use winddown_core::{
-    BoxError, CancelReason, Error, Filter, JobId, Lifecycle, Phase, RunEnd, ServiceContext,
-    StopCause, StopReport, Supervisor,
-};
+use winddown_core::{CancelReason, Error, Filter, JobId, Phase, RunEnd, StopCause};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, policy, soon, until};
+use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, soon, until};
 
 cases![
     cancelling_a_running_job_tells_its_handler_and_then_drops_it,
@@ -18,8 +15,6 @@ cases![
     a_failed_job_can_be_retried_and_a_scheduled_one_moved,
     bulk_changes_take_one_batch_at_a_time,
     a_paused_queue_is_not_worked_until_it_is_resumed,
-    a_worker_can_stop_when_its_own_queues_are_done,
-    a_batch_with_a_job_that_is_failed_or_left_does_not_succeed,
     a_worker_is_listed_with_its_phase_and_can_be_asked_to_stop,
     a_jobs_end_and_progress_can_be_followed_from_elsewhere,
 ];
@@ -132,55 +127,6 @@ async fn a_paused_queue_is_not_worked_until_it_is_resumed(fixture: &Fixture) -> 
     rig.client.resume("held").await?;
     ensure!(rig.started().await?.number == 1);
     Ok(())
-}
-
-async fn a_worker_can_stop_when_its_own_queues_are_done(fixture: &Fixture) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    rig.client.enqueue(Probe(9)).queue("other").await?;
-    rig.enqueue(0).await?;
-    let worker = rig.worker().stop_when_done().build()?.start().await?;
-    let first = rig.started().await?;
-    // Long enough for the worker to count while nothing is ready or running.
-    let last = rig.client.enqueue(Probe(1)).delay(Duration::from_millis(500)).await?.id();
-    first.complete();
-    rig.started().await?.complete();
-    let report = soon("the stop", worker.stopped()).await?;
-    ensure!(*report.cause() == StopCause::Done && report.is_clean(), "{report}");
-    expect(&rig.job(last).await?, Completed, [1, 0, 0])
-}
-
-async fn a_batch_with_a_job_that_is_failed_or_left_does_not_succeed(
-    fixture: &Fixture,
-) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
-    let batch = || rig.worker().stop_when_done().build();
-    let fails = |report: StopReport, cause: &str| {
-        ensure!(report.exit_code() == 1 && report.to_string().contains(cause), "{report}");
-        Ok(())
-    };
-    let never_started = Supervisor::new()
-        .stop_policy(policy(Duration::ZERO))
-        .service("slow", NeverStarts)
-        .service("worker", batch()?);
-    fails(never_started.run_until(async {}).await?, "before its queues were done")?;
-
-    let worker = batch()?.start().await?;
-    rig.started().await?.cooperate();
-    fails(worker.stop().await, "before its queues were done")?;
-
-    let worker = batch()?.start().await?;
-    rig.started().await?.fail(anyhow!("no"));
-    fails(soon("the stop", worker.stopped()).await?, &format!("job {id} of queue"))
-}
-
-struct NeverStarts;
-
-#[async_trait::async_trait]
-impl Lifecycle for NeverStarts {
-    async fn start(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
-        std::future::pending().await
-    }
 }
 
 async fn a_worker_is_listed_with_its_phase_and_can_be_asked_to_stop(

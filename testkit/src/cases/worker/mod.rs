@@ -1,6 +1,7 @@
 //! The worker's behaviour on top of the store, within one process.
 
 mod ahead;
+mod batches;
 mod blocking;
 mod checkpoints;
 #[cfg(unix)]
@@ -27,6 +28,7 @@ use super::Case;
 pub(super) fn all() -> Vec<Case> {
     [
         ahead::CASES,
+        batches::CASES,
         blocking::CASES,
         checkpoints::CASES,
         #[cfg(unix)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Ready, Waiting};
-use winddown_core::{Error, Filter, JobId, JobOptions, JobSpec, Permanent};
+use winddown_core::{Error, Filter, JobId, JobOptions, JobSpec, Permanent, Unique};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{Probe, Rig, expect, ms, until};
@@ -10,6 +10,7 @@ use crate::cases::rig::{Probe, Rig, expect, ms, until};
 cases![
     many_jobs_of_one_key_are_retried_in_their_order,
     a_long_chain_is_retried_whole,
+    a_job_that_was_replaced_is_not_retried,
     a_job_whose_parent_is_gone_is_not_retried,
     a_handler_is_never_given_fewer_parents_than_its_job_has,
 ];
@@ -42,6 +43,16 @@ async fn a_long_chain_is_retried_whole(fixture: &Fixture) -> Result<()> {
     let retried = rig.client.retry_many(Filter::new()).await?;
     ensure!(retried.ids().iter().copied().eq(jobs.iter().map(|job| job.id())), "{retried:?}");
     ensure!((rig.count(Ready).await?, rig.count(Waiting).await?) == (1, MANY - 1));
+    Ok(())
+}
+
+async fn a_job_that_was_replaced_is_not_retried(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let enqueue = |number| rig.client.enqueue(Probe(number)).unique(Unique::by_key("k").replace());
+    let (stale, latest) = (enqueue(1).await?.id(), enqueue(2).await?.id());
+    ensure!(rig.client.cancel(latest).await? && !rig.client.retry(stale).await?);
+    let retried = rig.client.retry_many(Filter::new()).await?;
+    ensure!(retried.ids() == [latest] && retried.passed_over() == [stale], "{retried:?}");
     Ok(())
 }
 
