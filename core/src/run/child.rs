@@ -61,7 +61,7 @@ pub struct Child {
 /// What is known once the child has exited. It is kept, so that a wait can be dropped and made again.
 #[derive(Debug)]
 struct Exit {
-    at: Instant,
+    grace_ends: Instant,
     /// Whether its output was still passing through another process.
     filtered: bool,
     /// A cancel that may have cut its work or its output short.
@@ -130,7 +130,7 @@ impl Child {
     }
 
     /// Closes its standard input and waits for it to exit. What it leaves running has one second to
-    /// finish, and is then killed. Cancel safe.
+    /// finish, or the rest of the hard stop timeout after a cancel, and is then killed. Cancel safe.
     ///
     /// Fails with [`Error::Interrupted`] if the run was cancelled first, whatever the status, since
     /// a program may answer SIGTERM by exiting with 0 and half its work done. It does so too if the
@@ -202,14 +202,16 @@ impl Child {
         tokio::task::yield_now().await;
         let (ctx, filters) = (&self.ctx, |since| session.filters(self.input.as_ref(), since));
         let exit = self.exit.get_or_insert_with(|| {
-            let filtered = !filters(now).is_empty();
-            Exit { at: now, filtered, cancel: ctx.check(), output_was_cut: false }
+            let (filtered, cancel) = (!filters(now).is_empty(), ctx.check());
+            // A shell dies of SIGTERM at once, and its descendants are still owed their time to tidy up.
+            let owed = ctx.time_left().filter(|_| cancel.is_err()).unwrap_or_default();
+            Exit { grace_ends: now + GRACE.max(owed), filtered, cancel, output_was_cut: false }
         });
-        let mut emptied = empties(session, now, exit.at + GRACE, ctx).await;
+        let mut emptied = empties(session, now, exit.grace_ends).await;
         if !emptied && let left @ [_, ..] = filters(Instant::now()).as_slice() {
             exit.filtered = true;
             session.kill_writers(left);
-            emptied = empties(session, Instant::now(), exit.at + GRACE * 2, ctx).await;
+            emptied = empties(session, Instant::now(), exit.grace_ends + GRACE).await;
             exit.output_was_cut = !emptied && !filters(Instant::now()).is_empty();
         }
         // With no filter, all was done before any later cancel.
@@ -240,12 +242,12 @@ impl Drop for Child {
     }
 }
 
-/// Waits for the session to be empty, but not past `until` or a cancel. Returns whether it is.
-async fn empties(session: Session, mut since: Instant, until: Instant, ctx: &Context) -> bool {
+/// Waits for the session to be empty, but not past `until`. Returns whether it is.
+async fn empties(session: Session, mut since: Instant, until: Instant) -> bool {
     let mut pause = Duration::from_millis(2);
     while !session.is_empty(since) {
         since = Instant::now();
-        if since >= until || ctx.check().is_err() {
+        if since >= until {
             return false;
         }
         sleep(pause.min(until - since)).await;

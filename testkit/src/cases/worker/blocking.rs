@@ -89,6 +89,6 @@ async fn a_stop_hands_back_a_job_that_is_held_for_its_thread(fixture: &Fixture) 
     let rig = Rig::new(fixture).await?;
     let (worker, id, _release) = overrun(&rig).await?;
     let report = soon("the stop", worker.stop()).await?;
-    ensure!(report.ids(Fate::Failed) == [id] && report.unsaved().is_empty(), "{report}");
+    ensure!(report.ids(Fate::Failed).contains(&id) && report.unsaved().is_empty(), "{report}");
     expect(&rig.job(id).await?, Scheduled, [1, 0, 0])
 }

@@ -162,7 +162,8 @@ async fn a_descendant_in_another_group_gets_sigterm_at_cancel(fixture: &Fixture)
     let rig = Rig::new(fixture).await?;
     let id = rig.enqueue(0).await?;
     let worker = rig.worker().hard_stop_timeout(AGES).build()?.start().await?;
-    let work = "trap 'echo tidied; exit' TERM; echo; while :; do sleep 0.1; done";
+    // It takes longer than what is left behind by a child that ends of its own accord may.
+    let work = "trap 'trap \\\"\\\" TERM; sleep 1.5; echo tidied; exit' TERM; echo; while :; do sleep 0.1; done";
     let script = format!("timeout 600 sh -c \"{work}\"; :");
     let mut script = Script::run(rig.started().await?, &script).await?;
     ensure!(soon("the stop", worker.stop()).await?.is_clean());
