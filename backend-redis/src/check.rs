@@ -32,19 +32,19 @@ pub(crate) async fn server(link: &Link) -> Result<bool> {
     if !may_wait {
         warn!("enqueues will be refused once Redis has a replica; add +wait to the user's ACL");
     }
-    if let Some(risk) = risk {
-        warn!("{}", error::would_lose_jobs(address, &risk));
+    if let Some(risk) = &risk {
+        warn!("{}", error::would_lose_jobs(address, risk));
     }
     match policy {
-        None => warn!(
-            "could not check Redis for eviction, persistence and replicas, so no enqueue is \
-             refused or waits for a replica; add +info to the user's ACL"
+        None if risk.is_none() => warn!(
+            "could not check Redis for eviction, persistence and replicas, since it has no INFO; \
+             no enqueue is refused or waits for a replica"
         ),
         Some(policy) if policy.starts_with("volatile") => warn!(
             policy,
             "Redis will evict other data to make room for jobs; set maxmemory-policy to noeviction"
         ),
-        Some(_) => {}
+        _ => {}
     }
     Ok(has_replica)
 }

@@ -39,7 +39,9 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
             ));
         }
         Some("DAMAGED") => return damaged(detail),
-        Some(risk @ ("EVICTS" | "FORGETS" | "NOWAIT")) => return would_lose_jobs(address, risk),
+        Some(risk @ ("EVICTS" | "FORGETS" | "NOINFO" | "NOWAIT")) => {
+            return would_lose_jobs(address, risk);
+        }
         Some("ASK" | "TRYAGAIN") => {
             (true, "is moving the store's slot; calls resume when it has finished".to_owned())
         }
@@ -110,6 +112,10 @@ pub(crate) fn would_lose_jobs(address: &Address, risk: &str) -> Error {
         "FORGETS" => (
             "has neither an append-only file nor a replica, and would lose jobs at a restart",
             "run `CONFIG SET appendonly yes` and put that setting in its configuration",
+        ),
+        "NOINFO" => (
+            "denies INFO to this user, and winddown could not check whether it would lose jobs",
+            "run `ACL SETUSER NAME +info` on each server",
         ),
         _ => (
             "has a replica that this user may not wait for, and would lose jobs at a failover",

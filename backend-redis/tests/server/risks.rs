@@ -80,6 +80,16 @@ async fn a_server_that_tells_of_no_risk_takes_jobs() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_user_who_may_not_ask_about_the_risks_is_given_the_step() -> Result<()> {
+    let redis = Redis::start(&["appendonly no"])?;
+    tell(&redis, "ACL SETUSER default -info")?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    refusal(enqueue(&store).await, "ACL SETUSER NAME +info")?;
+    assert_eq!(store.counts().await?, []);
+    exercise(&RedisStore::builder(&redis.url()).accept_data_loss(true).connect().await?).await
+}
+
+#[tokio::test]
 async fn a_backup_is_not_taken_for_a_replica() -> Result<()> {
     let (redis, folder) = (Redis::start(&["appendonly no"])?, tempfile::tempdir()?);
     let mut backup = std::process::Command::new("redis-cli");

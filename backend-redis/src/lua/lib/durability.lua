@@ -26,13 +26,16 @@ local function has_had_replica()
   return string.find(redis.call('INFO', 'commandstats'), 'cmdstat_psync:', 1, true) ~= nil
 end
 
--- Returns nothing if the server will not say. What it leaves out counts as no risk.
+-- Returns nothing if the server has no INFO. What it leaves out counts as no risk.
 ---@return string? policy Its eviction policy.
----@return string|false? risk 'EVICTS' or 'FORGETS'.
+---@return string|false? risk 'EVICTS', 'FORGETS', or 'NOINFO' if the user may not ask.
 ---@return boolean? replica Whether there is a replica to wait for.
 local function inspect()
   local told, info = pcall(redis.call, 'INFO', 'memory', 'persistence', 'replication')
-  if not told then return end
+  if not told then
+    local known, allowed = pcall(redis.acl_check_cmd, 'INFO')
+    return nil, known and not allowed and 'NOINFO'
+  end
   ---@param name string
   ---@return string
   local function field(name)
