@@ -1,11 +1,14 @@
 //! Code that cannot be stopped, outside a stop.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, ensure};
 use tokio::sync::oneshot;
 use winddown_core::JobState::{Cancelled, Failed, Ready, Running, Scheduled, Waiting};
-use winddown_core::{Backoff, CancelReason, Context, Fate, Handle, JobId, JobOptions, RunEnd};
+use winddown_core::store::{WorkerInfo, millis};
+use winddown_core::{
+    Backoff, CancelReason, Context, Fate, Handle, JobId, JobOptions, RunEnd, WorkerId,
+};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, STALL, ends, expect, ms, soon};
@@ -14,6 +17,7 @@ cases![
     a_job_that_times_out_is_held_until_its_thread_ends,
     a_job_that_is_cancelled_is_held_until_its_thread_ends,
     a_stop_hands_back_a_job_that_is_held_for_its_thread,
+    a_job_that_is_held_for_its_thread_does_not_keep_its_worker_from_joining_again,
 ];
 
 /// Makes the next run block a thread. Dropping the sender ends the thread.
@@ -91,4 +95,21 @@ async fn a_stop_hands_back_a_job_that_is_held_for_its_thread(fixture: &Fixture) 
     let report = soon("the stop", worker.stop()).await?;
     ensure!(report.ids(Fate::Failed).contains(&id) && report.unsaved().is_empty(), "{report}");
     expect(&rig.job(id).await?, Scheduled, [1, 0, 0])
+}
+
+async fn a_job_that_is_held_for_its_thread_does_not_keep_its_worker_from_joining_again(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let (_worker, _, _release) = overrun(&rig).await?;
+    // Takes the worker's lease away, as a rescuer does that finds it expired.
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("rescuer").lease(AGES);
+    let info = info.queues(vec!["other".into()]).kinds(vec!["other".into()]).build();
+    let store = fixture.store().await?;
+    let expired_before = store.now().await? + millis(AGES / 2);
+    ensure!(store.join(Arc::new(info)).await?.rescue(Some(expired_before), 10).await?.len() == 1);
+
+    rig.enqueue(1).await?;
+    ensure!(rig.started().await?.number == 1);
+    Ok(())
 }
