@@ -51,7 +51,7 @@ impl AdminStore for SqliteStore {
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {
-        let leases = Leases::beside(&self.settings.path.to_string_lossy());
+        let leases = Leases::beside(&self.file.path().to_string_lossy());
         self.reader.call(move |connection| records::list(connection, &leases)).await
     }
 

@@ -25,8 +25,6 @@ use crate::{SqliteBuilder, jobs, migrate};
 /// fail with [`Error::Incompatible`](winddown_core::Error::Incompatible) and workers end as failed.
 #[derive(Debug)]
 pub struct SqliteStore {
-    /// With the file's full path.
-    pub(crate) settings: SqliteBuilder,
     pub(crate) file: Arc<StoreFile>,
     /// Workers write through this too: a line in one process is fairer than SQLite's lock.
     pub(crate) writer: Database,
@@ -52,18 +50,16 @@ impl SqliteStore {
         SqliteBuilder::new(path.into())
     }
 
-    pub(crate) async fn open(mut settings: SqliteBuilder) -> Result<Self> {
-        let file = StoreFile::new(settings.clone());
-        let writer = Database::open(&file).await?;
-        let (own, verify_only) = (Arc::clone(&file), settings.verify_only);
+    pub(crate) async fn open(settings: SqliteBuilder) -> Result<Self> {
+        let verify_only = settings.verify_only;
+        let file = StoreFile::new(settings);
+        let (writer, own) = (Database::open(&file).await?, Arc::clone(&file));
         let prepare = move |connection: &mut Connection| {
             own.identify(&migrate::prepare(connection, migrate::SCRIPTS, verify_only)?)
         };
         writer.call(prepare).await?;
-        settings.path = file.path().into();
         let reader = Database::open(&file).await?;
         Ok(Self {
-            settings,
             file,
             writer,
             enqueued: watch::Sender::new(()),

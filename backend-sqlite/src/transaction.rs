@@ -21,7 +21,7 @@ impl Transaction<SqliteStore> for &Connection {
         finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
     ) -> Result<T> {
         let (store, write) = prepared?;
-        let path = &store.settings.path;
+        let path = store.file.path();
         if self.path().map(Path::new) != Some(path) {
             let message = format!("this transaction is not on the queue's file; open {path:?}");
             return Err(Error::Invalid(message));

@@ -31,7 +31,7 @@ pub(crate) struct SqliteWorker {
 
 impl SqliteWorker {
     pub(crate) async fn join(store: &SqliteStore, info: Arc<WorkerInfo>) -> Result<Self> {
-        let leases = Leases::beside(&store.settings.path.to_string_lossy());
+        let leases = Leases::beside(&store.file.path().to_string_lossy());
         let enqueued_here = Mutex::new(store.enqueued.subscribe());
         let changed_elsewhere = crate::watch::start(&store.file).await?;
         let reader = Database::open(&store.file).await?;

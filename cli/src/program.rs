@@ -53,17 +53,21 @@ impl Program {
             piped.map(drop).map_err(|error| Error::os("use the program's pipes", error))
         };
         let status = child.wait_beside(piping).await?;
-        match self.error_text(&errors).as_str() {
-            "" if !status.success() => bail!("{status}"),
-            text if !status.success() => bail!("{status}\n{text}"),
-            _ if self.discard_output => Ok("null".to_owned()),
-            // For good, since another attempt would repeat the program's effects to the same end.
-            _ => self.output_json(&output).map_err(|fault| {
-                let advice = "or pass --discard-output to `winddown work`";
-                Permanent::new(format!("the program succeeded, but its output {fault}, {advice}"))
-                    .into()
-            }),
+        if !status.success() {
+            match self.error_text(&errors).as_str() {
+                "" => bail!("{status}"),
+                text => bail!("{status}\n{text}"),
+            }
         }
+        if self.discard_output {
+            return Ok("null".to_owned());
+        }
+        // For good, since another attempt would repeat the program's effects to the same end.
+        self.output_json(&output).map_err(|fault| {
+            let advice = "or pass --discard-output to `winddown work`";
+            Permanent::new(format!("the program succeeded, but its output {fault}, {advice}"))
+                .into()
+        })
     }
 
     /// The output exactly, or why it cannot be stored so and what to do.

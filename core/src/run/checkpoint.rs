@@ -208,15 +208,12 @@ impl Context {
         value: serde_json::Result<Box<RawValue>>,
     ) -> Result<()> {
         let _waiting = self.waiting_for_store();
-        let put = |value| {
-            let step = step.clone();
-            move |saved: &mut Saved| match step {
-                Some(name) => drop(saved.steps.insert(name, value)),
-                None => saved.value = Some(value),
-            }
+        let put = |saved: &mut Saved, value| match &step {
+            Some(name) => drop(saved.steps.insert(name.clone(), value)),
+            None => saved.value = Some(value),
         };
         let saved = match value {
-            Ok(value) => self.save(put(value)).await,
+            Ok(value) => self.save(|saved| put(saved, value)).await,
             Err(error) => Err(not_json(&describe(step.as_deref()), error)),
         };
         let unsaved = &mut self.0.checkpoints.state.lock().unsaved;

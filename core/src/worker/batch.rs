@@ -71,7 +71,8 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     }
     let has_undone =
         |queue: &&String| JobState::UNDONE.iter().any(|&state| counts.in_queue(queue, state) > 0);
-    for queue in settings.queues.keys().filter(has_undone) {
+    let queues: Vec<_> = settings.queues.keys().filter(has_undone).collect();
+    for queue in &queues {
         if let Some(job) = first_undone(client, queue).await? {
             let (id, state) = (job.id(), job.state());
             return Ok(Standing::Finished(Some(format!(
@@ -79,10 +80,10 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
                  are failed or cancelled there"
             ))));
         }
-        // The job that was counted may have been retried since.
-        if has_unfinished(&client.counts().await?, settings) {
-            return Ok(Standing::Unfinished);
-        }
+    }
+    // A job that was counted may have been retried since.
+    if !queues.is_empty() && has_unfinished(&client.counts().await?, settings) {
+        return Ok(Standing::Unfinished);
     }
     if let Some(id) = settings.batch.as_ref().and_then(Verdict::last_failure)
         && client.job(id).await?.is_none()

@@ -149,7 +149,7 @@ impl Observer {
         }
     }
 
-    pub(super) fn overdue(&self, run: &Run) {
+    pub(super) fn run_blocked(&self, run: &Run) {
         let (id, kind) = (run.claim.job, run.claim.kind.clone());
         self.shared.log.emit(move || {
             tracing::warn!(%id, kind, "a run that was told to end is blocking a thread; its job is held until that ends");

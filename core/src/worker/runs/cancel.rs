@@ -81,10 +81,10 @@ impl Runs {
             }
             Stage::Dropping if self.is_leaving() => self.settle(key, true),
             Stage::Dropping => {
-                self.observer.overdue(run);
-                self.enter(key, Stage::Overdue, None);
+                self.observer.run_blocked(run);
+                self.enter(key, Stage::Blocked, None);
             }
-            Stage::Working | Stage::Overdue | Stage::Settled(_) | Stage::Answered => {}
+            Stage::Working | Stage::Blocked | Stage::Settled(_) | Stage::Answered => {}
         }
     }
 
@@ -112,7 +112,7 @@ impl Runs {
         if entry.stage <= Stage::Cancelled {
             let drop_at = entry.run.cancel(reason, drop_at);
             self.enter(key, Stage::Cancelled, Some(drop_at));
-        } else if entry.stage == Stage::Overdue && self.is_leaving() {
+        } else if entry.stage == Stage::Blocked && self.is_leaving() {
             self.settle(key, true);
         }
     }

@@ -32,10 +32,10 @@ enum Stage {
     Working,
     /// The timer drops its future.
     Cancelled,
-    /// The timer abandons it, or makes it overdue.
+    /// The timer abandons it, or finds it blocked.
     Dropping,
     /// It is blocking a thread, and is held so that no other run can overlap with it.
-    Overdue,
+    Blocked,
     /// Its settlement is on the way to the store.
     Settled(Fate),
     /// The store has answered.
@@ -157,7 +157,7 @@ impl Runs {
         match message {
             Message::Idle(key) => self.went_idle(key, now),
             Message::Save(key, save) => {
-                if self.entries.get(&key).is_some_and(|entry| entry.stage <= Stage::Overdue) {
+                if self.entries.get(&key).is_some_and(|entry| entry.stage <= Stage::Blocked) {
                     self.outbox.push(key, Write::Save(save));
                 }
             }
@@ -177,7 +177,7 @@ impl Runs {
 
     /// Decides what becomes of the job, unless that has been done.
     fn settle(&mut self, key: RunKey, abandoned: bool) {
-        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Overdue);
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Blocked);
         let Some(Entry { run, error, .. }) = entry else { return };
         let end = run.end();
         let fate = match end.fate() {
