@@ -45,7 +45,7 @@ Exit codes:
 #[command(name = "winddown", version, after_help = AFTER_HELP)]
 struct Cli {
     #[arg(help = "The store: sqlite://FILE, postgres://... or redis://...; \
-                  give one with a password in the variable")]
+                  if it has a password, put it in WINDDOWN_URL instead")]
     #[arg(long, global = true, help_heading = "Global options")]
     #[arg(env = URL_VARIABLE, hide_env_values = true, default_value = "sqlite://winddown.db")]
     url: String,

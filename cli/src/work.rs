@@ -48,10 +48,10 @@ pub(crate) struct Work {
     /// Throw away the program's standard output, so that each job's output is null
     #[arg(long)]
     discard_output: bool,
-    /// How long completed jobs are kept [default: 1d, or until deleted with --stop-when-done]
+    /// How long completed jobs are kept [default: 1d; with --stop-when-done, until you delete them]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     keep_completed: Option<Duration>,
-    /// How long failed jobs are kept [default: 14d, or until deleted with --stop-when-done]
+    /// How long failed jobs are kept [default: 14d; with --stop-when-done, until you delete them]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     keep_failed: Option<Duration>,
     /// How long this worker may go unheard before its jobs are given to others [default: 15s]

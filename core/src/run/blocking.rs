@@ -8,11 +8,10 @@ impl Context {
     /// Runs blocking code on a thread of its own. Fails if the run is already cancelled, or if no
     /// thread can be had. A panic is passed on.
     ///
-    /// The job is held, with its slot and its place under its key, until the thread ends. That is so
-    /// after a timeout or a cancel too, and a thread cannot be stopped, so call
-    /// [`check`](Self::check) between pieces of work. Only a stop or a lost lease abandons the thread,
-    /// and its job may then run elsewhere at the same time. Unlike `spawn_blocking`, it never keeps
-    /// the process from exiting.
+    /// The job keeps its slot and its place under its key until the thread ends, even after a timeout
+    /// or a cancel. A thread cannot be stopped, so call [`check`](Self::check) between pieces of work.
+    /// Only a stop or a lost lease abandons the thread, and its job may then run elsewhere at the same
+    /// time. Unlike `spawn_blocking`, it never keeps the process from exiting.
     ///
     /// Inside, `tokio::runtime::Handle::current().block_on(..)` can save a checkpoint.
     ///

@@ -170,15 +170,15 @@ impl WorkerBuilder {
         self
     }
 
-    /// Sets how long the jobs that this worker completes are kept. Default: 1 day, or until they are
-    /// deleted with [`stop_when_done`](Self::stop_when_done).
+    /// Sets how long the jobs that this worker completes are kept. Default: 1 day. With
+    /// [`stop_when_done`](Self::stop_when_done), the default is to keep them until you delete them.
     pub fn keep_completed(mut self, keep: Duration) -> Self {
         self.keep_completed = Some(keep);
         self
     }
 
-    /// Sets how long the jobs that this worker fails for good are kept. Default: 14 days, or until they
-    /// are deleted with [`stop_when_done`](Self::stop_when_done).
+    /// Sets how long the jobs that this worker fails for good are kept. Default: 14 days. With
+    /// [`stop_when_done`](Self::stop_when_done), the default is to keep them until you delete them.
     pub fn keep_failed(mut self, keep: Duration) -> Self {
         self.keep_failed = Some(keep);
         self
