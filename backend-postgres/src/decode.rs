@@ -42,44 +42,44 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let in_line = get::<Option<i64>>(row, "turn")?.is_some();
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
-    Ok(StoredJob::builder()
-        .id(get::<Uuid>(row, "id")?.into())
-        .queue(get(row, "queue")?)
-        .kind(get(row, "kind")?)
-        .args(get(row, "args")?)
-        .maybe_options(get(row, "options")?)
-        .priority(get(row, "priority")?)
-        .state(state)
-        .tally(tally(row, row.try_column("attempts").map_err(unexpected)?.ordinal())?)
-        .created_at(get(row, "created_at")?)
-        .due_at(get(row, "due_at")?)
-        .maybe_finished_at(get(row, "finished_at")?)
-        .maybe_checkpoint(get(row, "checkpoint")?)
-        .maybe_output(get(row, "output")?)
-        .maybe_history(get(row, "history")?)
-        .maybe_worker(get::<Option<Uuid>>(row, "worker")?.map(Into::into))
-        .maybe_key(key.map(|(name, limit)| Key::builder().name(name).limit(limit).build()))
-        .parents(ids(row, "parents")?)
-        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
-        .maybe_cancel_cause(cancel_cause(row)?)
-        .build())
+    Ok(StoredJob {
+        id: get::<Uuid>(row, "id")?.into(),
+        queue: get(row, "queue")?,
+        kind: get(row, "kind")?,
+        args: get(row, "args")?,
+        options: get(row, "options")?,
+        priority: get(row, "priority")?,
+        state,
+        tally: tally(row, row.try_column("attempts").map_err(unexpected)?.ordinal())?,
+        created_at: get(row, "created_at")?,
+        due_at: get(row, "due_at")?,
+        finished_at: get(row, "finished_at")?,
+        journal: Vec::from_iter::<Option<String>>(get(row, "checkpoint")?),
+        output: get(row, "output")?,
+        history: get(row, "history")?,
+        worker: get::<Option<Uuid>>(row, "worker")?.map(Into::into),
+        key: key.map(|(name, limit)| Key { name: name.into(), limit }),
+        parents: ids(row, "parents")?,
+        waiting_for: (state == JobState::Waiting).then_some(waiting_for),
+        cancel_cause: cancel_cause(row)?,
+    })
 }
 
 pub(crate) fn page(rows: &[PgRow]) -> Result<Page> {
     let next = get::<Option<Uuid>>(last(rows)?, "next")?;
     let jobs = rows[..rows.len() - 1].iter().map(job).collect::<Result<_>>()?;
-    Ok(Page::builder().jobs(jobs).maybe_next(next.map(JobId::from)).build())
+    Ok(Page { jobs, next: next.map(JobId::from) })
 }
 
 pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
     let rate = limit(row, "rate_jobs")?.zip(get(row, "rate_period")?);
-    Ok(StoredQueue::builder()
-        .name(get::<String>(row, "name")?)
-        .paused(get(row, "paused")?)
-        .maybe_concurrency(limit(row, "concurrency")?)
-        .maybe_rate(rate.map(|(jobs, period)| Rate::new(jobs, duration(period))))
-        .maybe_oldest_ready(get(row, "oldest_ready")?)
-        .build())
+    Ok(StoredQueue {
+        name: get::<String>(row, "name")?,
+        paused: get(row, "paused")?,
+        concurrency: limit(row, "concurrency")?,
+        rate: rate.map(|(jobs, period)| Rate::new(jobs, duration(period))),
+        oldest_ready: get(row, "oldest_ready")?,
+    })
 }
 
 pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
@@ -90,38 +90,38 @@ pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
         .queues(get(row, "queues")?)
         .kinds(get(row, "kinds")?)
         .details(get::<String>(row, "details")?);
-    Ok(StoredWorker::builder()
-        .info(info.build())
-        .joined_at(get(row, "joined_at")?)
-        .renewed_at(get(row, "renewed_at")?)
-        .phase(get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX))
-        .jobs(get::<i64>(row, "jobs")?.unsigned_abs())
-        .stop_requested(get(row, "stop_requested")?)
-        .build())
+    Ok(StoredWorker {
+        info: info.build(),
+        joined_at: get(row, "joined_at")?,
+        renewed_at: get(row, "renewed_at")?,
+        phase: get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX),
+        jobs: get::<i64>(row, "jobs")?.unsigned_abs(),
+        stop_requested: get(row, "stop_requested")?,
+    })
 }
 
 pub(crate) fn schedule(row: &PgRow) -> Result<Schedule> {
-    Ok(Schedule::builder()
-        .name(get::<String>(row, "name")?)
-        .timing(get::<String>(row, "timing")?)
-        .template(get::<String>(row, "template")?)
-        .next_at(get(row, "next_at")?)
-        .build())
+    Ok(Schedule {
+        name: get::<String>(row, "name")?,
+        timing: get::<String>(row, "timing")?,
+        template: get::<String>(row, "template")?,
+        next_at: get(row, "next_at")?,
+    })
 }
 
 pub(crate) fn heartbeat(row: &PgRow) -> Result<Heartbeat> {
-    Ok(Heartbeat::builder()
-        .live(get(row, "live")?)
-        .now(get(row, "present")?)
-        .cancelled(ids(row, "cancelled")?)
-        .stop(get(row, "stop")?)
-        .maybe_next_tick(get(row, "next_tick")?)
-        .build())
+    Ok(Heartbeat {
+        live: get(row, "live")?,
+        now: get(row, "present")?,
+        cancelled: ids(row, "cancelled")?,
+        stop: get(row, "stop")?,
+        next_tick: get(row, "next_tick")?,
+    })
 }
 
 pub(crate) fn count(row: &PgRow) -> Result<Count> {
     let jobs = get::<i64>(row, 2)?.unsigned_abs();
-    Ok(Count::builder().queue(get(row, 0)?).state(read_state(get(row, 1)?)?).jobs(jobs).build())
+    Ok(Count { queue: get(row, 0)?, state: read_state(get(row, 1)?)?, jobs })
 }
 
 /// The reply to the exchange that `token` stands for, and the places of the jobs that it claimed.
@@ -137,54 +137,60 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
     }
     order.sort_by_key(|(suspect, place, _)| (!suspect, -place.priority, place.due_at, place.id));
     let claimed = order.iter().map(|(.., row)| {
-        let job = ClaimedJob::builder().claim(claim(row, token)?).queue(get(row, 9)?);
-        Ok(job.args(get(row, 10)?).maybe_checkpoint(get(row, 11)?).build())
+        let job = ClaimedJob {
+            claim: claim(row, token)?,
+            queue: get(row, 9)?,
+            args: get(row, 10)?,
+            journal: Vec::from_iter::<Option<String>>(get(row, 11)?),
+        };
+        Ok(job)
     });
     let claimed = claimed.collect::<Result<_>>()?;
     let places = order.into_iter().map(|(suspect, place, _)| (!suspect).then_some(place)).collect();
     let next_due = get::<Option<i64>>(summary, "next_due")?;
-    let reply = Reply::builder()
-        .live(get(summary, "live")?)
-        .refusals(refusals(summary)?)
-        .claimed(claimed)
-        .maybe_next_due(next_due.map(duration));
-    Ok((reply.build(), places))
+    let reply = Reply {
+        live: get(summary, "live")?,
+        refusals: refusals(summary)?,
+        claimed,
+        next_due: next_due.map(duration),
+    };
+    Ok((reply, places))
 }
 
 pub(crate) fn refusals(row: &PgRow) -> Result<Refusals> {
-    Ok(Refusals::builder().stale(ids(row, "stale")?).locked(ids(row, "locked")?).build())
+    Ok(Refusals { stale: ids(row, "stale")?, locked: ids(row, "locked")? })
 }
 
 pub(crate) fn orphan(row: &PgRow) -> Result<Orphan> {
     let worker = get::<Uuid>(row, "worker")?.into();
-    Ok(Orphan::builder()
-        .claim(claim(row, Token { worker, exchange: get(row, "exchange")? })?)
-        .worker_name(get(row, "worker_name")?)
-        .stopping(get(row, "stopping")?)
-        .build())
+    Ok(Orphan {
+        claim: claim(row, Token { worker, exchange: get(row, "exchange")? })?,
+        worker_name: get(row, "worker_name")?,
+        stopping: get(row, "stopping")?,
+    })
 }
 
 /// Reads a row's first nine columns. Looking them up by name would cost more than decoding them.
 fn claim(row: &PgRow, token: Token) -> Result<Claim> {
-    Ok(Claim::builder()
-        .job(get::<Uuid>(row, 0)?.into())
-        .token(token)
-        .claimed_at(get(row, 1)?)
-        .kind(get(row, 2)?)
-        .maybe_options(get(row, 3)?)
-        .maybe_history(get(row, 4)?)
-        .tally(tally(row, 5)?)
-        .build())
+    Ok(Claim {
+        job: get::<Uuid>(row, 0)?.into(),
+        token,
+        claimed_at: get(row, 1)?,
+        kind: get(row, 2)?,
+        options: get(row, 3)?,
+        tally: tally(row, 5)?,
+        history: get(row, 4)?,
+    })
 }
 
 /// Reads the four columns from `first` on.
 fn tally(row: &PgRow, first: usize) -> Result<Tally> {
-    Ok(Tally::builder()
-        .attempts(get(row, first)?)
-        .interruptions(get(row, first + 1)?)
-        .crashes(get(row, first + 2)?)
-        .crash_streak(get(row, first + 3)?)
-        .build())
+    Ok(Tally {
+        attempts: get(row, first)?,
+        interruptions: get(row, first + 1)?,
+        crashes: get(row, first + 2)?,
+        crash_streak: get(row, first + 3)?,
+    })
 }
 
 fn cancel_cause(row: &PgRow) -> Result<Option<CancelCause>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::JobState;
 use winddown_core::store::{
-    self, Action, Checkpoint, Due, NewJob, Next, Parents, QueueSetting, Settlement, Want,
+    self, Action, Due, Entry, NewJob, Next, Parents, QueueSetting, Settlement, Want,
 };
 
 use crate::resume::Place;
@@ -96,12 +96,12 @@ pub(crate) fn wants(query: Query, all: &[Want], starts: &[Option<Place>]) -> Que
         .bind(starts.iter().map(|start| start.map(|place| Uuid::from(place.id))).bind_iter())
 }
 
-pub(crate) fn checkpoints(query: Query, all: &[Checkpoint]) -> Query {
+pub(crate) fn checkpoints(query: Query, all: &[Entry]) -> Query {
     query
         .bind(all.iter().map(|one| Uuid::from(one.job)).bind_iter())
         .bind(all.iter().map(|one| Uuid::from(one.token.worker)).bind_iter())
         .bind(all.iter().map(|one| one.token.exchange).bind_iter())
-        .bind(all.iter().map(|one| one.value.as_deref()).bind_iter())
+        .bind(all.iter().map(|one| one.text.as_str()).bind_iter())
         .bind(all.iter().map(|one| one.advanced).bind_iter())
 }
 

@@ -39,10 +39,10 @@ impl Enqueued {
     pub(crate) fn read(rows: &[PgRow]) -> Result<Self> {
         let row = decode::last(rows)?;
         let pairs = decode::ids(row, "collided")?.into_iter().zip(decode::ids(row, "holders")?);
-        let collisions = pairs.map(|(job, holder)| Collision::builder().job(job).holder(holder));
+        let collisions = pairs.map(|(job, holder)| Collision { job, holder });
         Ok(Self {
             transaction: get(row, 0)?,
-            collisions: collisions.map(|collision| collision.build()).collect(),
+            collisions: collisions.collect(),
             woken: decode::woken(row)?,
         })
     }

@@ -92,7 +92,7 @@ impl Worker {
             .map(|want| self.exchanges.resume.lock().start(&want.queue, began))
             .collect();
         let query = encode::settlements(self.shared.statements.exchange.query(), settlements);
-        let query = encode::checkpoints(query, &exchange.checkpoints);
+        let query = encode::checkpoints(query, &exchange.entries);
         let query = encode::wants(query, wants, &starts)
             .bind(&self.info.kinds)
             .bind(exchange.take_suspect)
@@ -103,7 +103,7 @@ impl Worker {
         let (reply, places) =
             decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })?;
         // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
-        if exchange.checkpoints.len() + settlements.len() + reply.claimed.len() > 0 {
+        if exchange.entries.len() + settlements.len() + reply.claimed.len() > 0 {
             self.exchanges.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
         }
         self.exchanges.resume.lock().note(wants, reply.claimed.iter().zip(places), began);

@@ -17,11 +17,11 @@ pub(crate) fn encode(query: Query, ends: &[Throughput]) -> Query {
 }
 
 pub(crate) fn decode(row: &PgRow) -> Result<Throughput> {
-    Ok(Throughput::builder()
-        .minute(get(row, "minute")?)
-        .queue(get::<&str>(row, "queue")?)
-        .completed(get(row, "completed")?)
-        .failed(get(row, "failed")?)
-        .interrupted(get(row, "interrupted")?)
-        .build())
+    Ok(Throughput {
+        minute: get(row, "minute")?,
+        queue: get(row, "queue")?,
+        completed: get(row, "completed")?,
+        failed: get(row, "failed")?,
+        interrupted: get(row, "interrupted")?,
+    })
 }

@@ -63,10 +63,6 @@ async fn apply(
             store.hints.add(get(row, 0)?, queues.iter().map(String::as_str));
             Ok(Vec::new())
         }
-        _ => {
-            let message = "winddown-postgres is too old for this write; upgrade it";
-            Err(Error::Incompatible(message.to_owned()))
-        }
     }
 }
 

@@ -23,7 +23,7 @@ impl AdminStore for RedisStore {
         for name in [&query.queue, &query.kind, &query.key] {
             // To the script an empty name is no filter, but no job has one.
             if name.as_deref() == Some("") {
-                return Ok(Page::builder().jobs(Vec::new()).build());
+                return Ok(Page { jobs: Vec::new(), next: None });
             }
             call.arg(name.as_deref().unwrap_or_default());
         }
@@ -106,8 +106,8 @@ impl AdminStore for RedisStore {
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
         let rows: Vec<_> = self.link.run(self.link.call(&script::THROUGHPUT).arg(since)).await?;
         let minute = |(minute, queue, completed, failed, interrupted): (_, String, _, _, _)| {
-            let ends = Throughput::builder().minute(minute).queue(queue);
-            ends.completed(completed).failed(failed).interrupted(interrupted).build()
+            let ends = Throughput { minute, queue: queue.into(), completed, failed, interrupted };
+            ends
         };
         Ok(rows.into_iter().map(minute).collect())
     }

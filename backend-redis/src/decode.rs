@@ -40,27 +40,27 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
         raw;
     let (record, state) = (Record::read(&record)?, read_state(&state)?);
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
-    Ok(StoredJob::builder()
-        .id(id(&job)?)
-        .queue(record.queue)
-        .kind(record.kind)
-        .args(args)
-        .maybe_options(record.options)
-        .priority(record.priority)
-        .state(state)
-        .tally(record.tally)
-        .created_at(record.created_at)
-        .due_at(record.due_at)
-        .maybe_finished_at(record.finished_at)
-        .maybe_checkpoint(read_optional(&checkpoint.unwrap_or_default())?)
-        .maybe_output(read_optional(&output.unwrap_or_default())?)
-        .maybe_history(record.history)
-        .maybe_worker(worker.map(|worker| worker.parse()).transpose().map_err(damaged)?)
-        .maybe_key(key.map(|name| Key::builder().name(name).limit(limit).build()))
-        .parents(ids(&parents).collect())
-        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
-        .maybe_cancel_cause(cancel_cause(&cause)?)
-        .build())
+    Ok(StoredJob {
+        id: id(&job)?,
+        queue: record.queue,
+        kind: record.kind,
+        args,
+        options: record.options,
+        priority: record.priority,
+        state,
+        tally: record.tally,
+        created_at: record.created_at,
+        due_at: record.due_at,
+        finished_at: record.finished_at,
+        journal: Vec::from_iter::<Option<String>>(read_optional(&checkpoint.unwrap_or_default())?),
+        output: read_optional(&output.unwrap_or_default())?,
+        history: record.history,
+        worker: worker.map(|worker| worker.parse()).transpose().map_err(damaged)?,
+        key: key.map(|name| Key { name: name.into(), limit }),
+        parents: ids(&parents).collect(),
+        waiting_for: (state == JobState::Waiting).then_some(waiting_for),
+        cancel_cause: cancel_cause(&cause)?,
+    })
 }
 
 fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
@@ -75,7 +75,7 @@ fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
 
 pub(crate) fn page((jobs, next): (Vec<RawJob>, Option<Bytes>)) -> Result<Page> {
     let jobs = jobs.into_iter().map(job).collect::<Result<_>>()?;
-    Ok(Page::builder().jobs(jobs).maybe_next(next.as_deref().map(id).transpose()?).build())
+    Ok(Page { jobs, next: next.as_deref().map(id).transpose()? })
 }
 
 pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec<Collision>> {
@@ -84,19 +84,19 @@ pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec
     }
     let collision = |pair: &[u8; 32]| {
         let (job, holder) = pair.split_at(16);
-        Ok(Collision::builder().job(id(job)?).holder(id(holder)?).build())
+        Ok(Collision { job: id(job)?, holder: id(holder)? })
     };
     pairs.as_chunks().0.iter().map(collision).collect()
 }
 
 pub(crate) fn queue((name, paused, concurrency, jobs, period, oldest): RawQueue) -> StoredQueue {
-    StoredQueue::builder()
-        .name(name)
-        .paused(paused)
-        .maybe_concurrency(concurrency)
-        .maybe_rate(jobs.map(|jobs| Rate::new(jobs, Duration::from_millis(period))))
-        .maybe_oldest_ready(oldest)
-        .build()
+    StoredQueue {
+        name: name.into(),
+        paused,
+        concurrency,
+        rate: jobs.map(|jobs| Rate::new(jobs, Duration::from_millis(period))),
+        oldest_ready: oldest,
+    }
 }
 
 pub(crate) fn worker(raw: RawWorker) -> Result<StoredWorker> {
@@ -109,31 +109,28 @@ pub(crate) fn worker(raw: RawWorker) -> Result<StoredWorker> {
         .queues(names(&queues))
         .kinds(names(&kinds))
         .details(details);
-    Ok(StoredWorker::builder()
-        .info(info.build())
-        .joined_at(joined_at)
-        .renewed_at(renewed_at)
-        .phase(phase)
-        .jobs(jobs)
-        .stop_requested(stop)
-        .build())
+    Ok(StoredWorker {
+        info: info.build(),
+        joined_at,
+        renewed_at,
+        phase,
+        jobs,
+        stop_requested: stop,
+    })
 }
 
 pub(crate) fn schedules(rows: Vec<(String, String, String, UnixMs)>) -> Vec<Schedule> {
-    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| {
-        Schedule::builder().name(name).timing(timing).template(template).next_at(next_at).build()
+    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| Schedule {
+        name: name.into(),
+        timing: timing.into(),
+        template: template.into(),
+        next_at,
     };
     rows.into_iter().map(schedule).collect()
 }
 
 pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -> Heartbeat {
-    Heartbeat::builder()
-        .live(live)
-        .now(now)
-        .cancelled(ids(&cancelled).collect())
-        .stop(stop)
-        .maybe_next_tick(next_tick)
-        .build()
+    Heartbeat { live, now, cancelled: ids(&cancelled).collect(), stop, next_tick }
 }
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
@@ -142,15 +139,22 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     let jobs = ids(&joined).zip(records).zip(args).zip(checkpoints);
     let claimed = jobs.map(|(((id, record), args), checkpoint)| {
         let (claim, queue) = claim(worker, id, &hold, &record)?;
-        let job = ClaimedJob::builder().claim(claim).queue(queue).args(args);
-        Ok(job.maybe_checkpoint(read_optional(&checkpoint.unwrap_or_default())?).build())
+        let job = ClaimedJob {
+            claim,
+            queue,
+            args,
+            journal: Vec::from_iter::<Option<String>>(read_optional(
+                &checkpoint.unwrap_or_default(),
+            )?),
+        };
+        Ok(job)
     });
-    Ok(Reply::builder()
-        .live(live)
-        .refusals(refusals(&stale))
-        .claimed(claimed.collect::<Result<_>>()?)
-        .maybe_next_due(next_due.map(Duration::from_millis))
-        .build())
+    Ok(Reply {
+        live,
+        refusals: refusals(&stale),
+        claimed: claimed.collect::<Result<_>>()?,
+        next_due: next_due.map(Duration::from_millis),
+    })
 }
 
 pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
@@ -159,15 +163,15 @@ pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
         let worker = worker.parse().map_err(damaged)?;
         for ((job, hold), record) in ids.iter().zip(holds).zip(records) {
             let (claim, _) = claim(worker, id(job)?, &hold, &record)?;
-            let orphan = Orphan::builder().claim(claim).worker_name(name.clone());
-            orphans.push(orphan.stopping(stopping).build());
+            let orphan = Orphan { claim, worker_name: name.clone(), stopping };
+            orphans.push(orphan);
         }
     }
     Ok(orphans)
 }
 
 pub(crate) fn refusals(stale: &[u8]) -> Refusals {
-    Refusals::builder().stale(ids(stale).collect()).build()
+    Refusals { stale: ids(stale).collect(), locked: Vec::new() }
 }
 
 fn id(bytes: &[u8]) -> Result<JobId> {
@@ -181,14 +185,14 @@ pub(crate) fn ids(joined: &[u8]) -> impl Iterator<Item = JobId> {
 /// A claim and its job's queue. A hold is the exchange's number and then the time of the claim.
 fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: &[u8]) -> Result<(Claim, String)> {
     let (mut hold, record) = (Reader(hold), Record::read(record)?);
-    let claim = Claim::builder()
-        .job(job)
-        .token(Token { worker, exchange: i64::from_be_bytes(hold.array()?) })
-        .claimed_at(hold.time()?)
-        .kind(record.kind)
-        .maybe_options(record.options)
-        .tally(record.tally)
-        .maybe_history(record.history)
-        .build();
+    let claim = Claim {
+        job,
+        token: Token { worker, exchange: i64::from_be_bytes(hold.array()?) },
+        claimed_at: hold.time()?,
+        kind: record.kind,
+        options: record.options,
+        tally: record.tally,
+        history: record.history,
+    };
     Ok((claim, record.queue))
 }

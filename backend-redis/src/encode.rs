@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use winddown_core::store::{Checkpoint, Due, NewJob, Next, Settlement, Token, millis};
+use winddown_core::store::{Due, Entry, NewJob, Next, Settlement, Token, millis};
 use winddown_core::{Error, JobId, JobState, Result};
 
 use crate::link::Call;
@@ -71,11 +71,11 @@ fn head(token: Token) -> Vec<u8> {
 }
 
 /// Each is a group of one: its head, its job, its value, and whether it advanced.
-pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Checkpoint]) {
+pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Entry]) {
     call.arg(checkpoints.len());
     for checkpoint in checkpoints {
         call.arg(head(checkpoint.token)).arg(&checkpoint.job.as_bytes()[..]);
-        call.arg(record::optional(checkpoint.value.as_deref())).arg(checkpoint.advanced);
+        call.arg(record::optional(Some(&checkpoint.text))).arg(checkpoint.advanced);
     }
 }
 

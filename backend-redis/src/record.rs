@@ -38,12 +38,12 @@ impl Record {
         let due_at = reader.time()?;
         let [stage] = reader.array()?;
         let finished_at = Some(reader.time()?).filter(|_| !matches!(stage, b'w' | b'o'));
-        let tally = Tally::builder()
-            .attempts(i32::from_be_bytes(reader.array()?))
-            .interruptions(i32::from_be_bytes(reader.array()?))
-            .crashes(i32::from_be_bytes(reader.array()?))
-            .crash_streak(i32::from_be_bytes(reader.array()?))
-            .build();
+        let tally = Tally {
+            attempts: i32::from_be_bytes(reader.array()?),
+            interruptions: i32::from_be_bytes(reader.array()?),
+            crashes: i32::from_be_bytes(reader.array()?),
+            crash_streak: i32::from_be_bytes(reader.array()?),
+        };
         let created_at = reader.time()?;
         let queue = u16::from_be_bytes(reader.array()?);
         let queue = text(reader.take(queue.into())?)?;

@@ -104,7 +104,7 @@ impl JobStore for RedisStore {
         let rows: Vec<(String, String, u64)> =
             self.link.run(&self.link.call(&script::COUNTS)).await?;
         let count = |(queue, state, jobs): (String, String, u64)| {
-            Ok(Count::builder().queue(queue).state(read_state(&state)?).jobs(jobs).build())
+            Ok(Count { queue, state: read_state(&state)?, jobs })
         };
         rows.into_iter().map(count).collect()
     }

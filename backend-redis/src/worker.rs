@@ -65,7 +65,8 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, checkpoints, settlements, wants, take_suspect, .. } = &*exchange;
+        let Exchange { number, entries: checkpoints, settlements, wants, take_suspect, .. } =
+            &*exchange;
         let mut call = self.exchanges.call(&script::EXCHANGE);
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
         call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
@@ -78,8 +79,8 @@ impl WorkerStore for RedisWorker {
         let Some(raw) = self.exchanges.run(&call).await? else {
             let written = checkpoints.iter().map(|checkpoint| checkpoint.job);
             let stale = written.chain(settlements.iter().map(|settlement| settlement.job));
-            let refusals = Refusals::builder().stale(stale.collect()).build();
-            return Ok(Reply::builder().live(false).refusals(refusals).build());
+            let refusals = Refusals { stale: stale.collect(), locked: Vec::new() };
+            return Ok(Reply { live: false, refusals, claimed: Vec::new(), next_due: None });
         };
         let reply = decode::reply(self.info.id, raw)?;
         // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.

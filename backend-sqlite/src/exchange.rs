@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, params};
 use winddown_core::JobId;
 use winddown_core::store::{
-    Checkpoint, ClaimedJob, Exchange, Refusals, Reply, Token, UnixMs, Want, WorkerInfo,
+    ClaimedJob, Entry, Exchange, Refusals, Reply, Token, UnixMs, Want, WorkerInfo,
 };
 
 use crate::database::{Outcome, Statements};
@@ -30,7 +30,7 @@ impl Exchanging<'_> {
             connection.prepare_cached(read)?.query_row([id], |row| row.try_into()).optional()?;
         let (live, stale, claimed) = match record {
             None => {
-                let checkpoints = exchange.checkpoints.iter().map(|checkpoint| checkpoint.job);
+                let checkpoints = exchange.entries.iter().map(|checkpoint| checkpoint.job);
                 let settlements = exchange.settlements.iter().map(|settlement| settlement.job);
                 (false, checkpoints.chain(settlements).collect(), Vec::new())
             }
@@ -55,18 +55,18 @@ impl Exchanging<'_> {
         } else {
             self.next_due()?
         };
-        Ok(Reply::builder()
-            .live(live)
-            .refusals(Refusals::builder().stale(stale).build())
-            .claimed(self.read(&claimed)?)
-            .maybe_next_due(next_due)
-            .build())
+        Ok(Reply {
+            live,
+            refusals: Refusals { stale, locked: Vec::new() },
+            claimed: self.read(&claimed)?,
+            next_due,
+        })
     }
 
     fn save_checkpoints(&self) -> Outcome<Vec<JobId>> {
         let mut save = self.connection.prepare_cached(include_str!("sql/checkpoint.sql"))?;
         let mut stale = Vec::new();
-        for Checkpoint { job, token, value, advanced, .. } in &self.exchange.checkpoints {
+        for Entry { job, token, text: value, advanced, .. } in &self.exchange.entries {
             let (id, worker) = (job.as_bytes(), token.worker.as_bytes());
             if save.execute(params![id, worker, token.exchange, value, advanced])? == 0 {
                 stale.push(*job);

@@ -28,9 +28,7 @@ pub(crate) fn count(connection: &Connection) -> Outcome<Vec<Count>> {
         }
     }
     let counts = queues.iter().flat_map(|(queue, states)| {
-        let count = move |(&state, &jobs)| {
-            Count::builder().queue(queue.clone()).state(state).jobs(jobs).build()
-        };
+        let count = move |(&state, &jobs)| Count { queue: queue.clone(), state, jobs };
         states.iter().map(count)
     });
     Ok(counts.collect())

@@ -23,7 +23,7 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
     let (mut found, mut bytes, mut last) = (Vec::new(), 0, None);
     for (seen, (id,)) in candidates.into_iter().enumerate() {
         if seen == most || found.len() == query.limit || bytes >= PAGE_BYTES {
-            return Ok(Page::builder().jobs(found).maybe_next(last).build());
+            return Ok(Page { jobs: found, next: last });
         }
         let id = *last.insert(JobId::from_bytes(id));
         let mut matched = matching.query((id.as_bytes(), now, &query.queue, &query.kind))?;
@@ -36,7 +36,7 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
             found.push(job);
         }
     }
-    Ok(Page::builder().jobs(found).build())
+    Ok(Page { jobs: found, next: None })
 }
 
 /// Falling ids that miss no match down to the `count`th of them, or none at all if they are fewer.

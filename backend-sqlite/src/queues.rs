@@ -15,13 +15,13 @@ pub(crate) fn list(connection: &Connection) -> Outcome<Vec<StoredQueue>> {
         let period =
             row.get::<_, Option<i64>>(4)?.map(|ms| Duration::from_millis(ms.unsigned_abs()));
         let rate = row.get::<_, Option<u32>>(3)?.zip(period);
-        Ok(StoredQueue::builder()
-            .name(rows::text(row, 0)?)
-            .paused(row.get(1)?)
-            .maybe_concurrency(row.get(2)?)
-            .maybe_rate(rate.map(|(jobs, period)| Rate::new(jobs, period)))
-            .maybe_oldest_ready(row.get(5)?)
-            .build())
+        Ok(StoredQueue {
+            name: rows::text(row, 0)?,
+            paused: row.get(1)?,
+            concurrency: row.get(2)?,
+            rate: rate.map(|(jobs, period)| Rate::new(jobs, period)),
+            oldest_ready: row.get(5)?,
+        })
     })?;
     queues.collect()
 }

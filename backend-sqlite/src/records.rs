@@ -26,14 +26,14 @@ pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<Stor
             .details(rows::text(row, 5)?)
             .build();
         let (sign, joined_at) = (leases.read(info.id)?, row.get(6)?);
-        Ok(StoredWorker::builder()
-            .info(info)
-            .joined_at(joined_at)
-            .renewed_at(sign.renewed_at.max(joined_at))
-            .phase(sign.phase)
-            .stop_requested(row.get(7)?)
-            .jobs(row.get::<_, i64>(8)?.unsigned_abs())
-            .build())
+        Ok(StoredWorker {
+            info,
+            joined_at,
+            renewed_at: sign.renewed_at.max(joined_at),
+            phase: sign.phase,
+            jobs: row.get::<_, i64>(8)?.unsigned_abs(),
+            stop_requested: row.get(7)?,
+        })
     })?;
     workers.collect()
 }

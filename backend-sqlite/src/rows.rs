@@ -31,73 +31,69 @@ pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
         // A later format may have more causes.
         _ => None,
     };
-    Ok(StoredJob::builder()
-        .id(id)
-        .tally(tally(row)?)
-        .queue(text(row, 4)?)
-        .kind(text(row, 5)?)
-        .args(text(row, 6)?)
-        .maybe_options(optional_text(row, 7)?)
-        .priority(row.get(8)?)
-        .state(state)
-        .created_at(row.get(10)?)
-        .due_at(row.get(11)?)
-        .maybe_finished_at(row.get(12)?)
-        .maybe_checkpoint(optional_text(row, 13)?)
-        .maybe_output(optional_text(row, 14)?)
-        .maybe_history(optional_text(row, 15)?)
-        .maybe_worker(row.get::<_, Option<Id>>(16)?.map(WorkerId::from_bytes))
-        .maybe_key(key(row, 17)?)
-        .parents(unpack(&row.get::<_, Option<Vec<u8>>>(19)?.unwrap_or_default()))
-        .maybe_waiting_for((state == JobState::Waiting).then_some(waiting_for))
-        .maybe_cancel_cause(cause)
-        .build())
+    Ok(StoredJob {
+        id,
+        queue: text(row, 4)?,
+        kind: text(row, 5)?,
+        args: text(row, 6)?,
+        options: optional_text(row, 7)?,
+        priority: row.get(8)?,
+        state,
+        tally: tally(row)?,
+        created_at: row.get(10)?,
+        due_at: row.get(11)?,
+        finished_at: row.get(12)?,
+        journal: Vec::from_iter::<Option<String>>(optional_text(row, 13)?),
+        output: optional_text(row, 14)?,
+        history: optional_text(row, 15)?,
+        worker: row.get::<_, Option<Id>>(16)?.map(WorkerId::from_bytes),
+        key: key(row, 17)?,
+        parents: unpack(&row.get::<_, Option<Vec<u8>>>(19)?.unwrap_or_default()),
+        waiting_for: (state == JobState::Waiting).then_some(waiting_for),
+        cancel_cause: cause,
+    })
 }
 
 pub(crate) fn claimed_job(row: &Row<'_>, token: Token) -> Result<ClaimedJob> {
-    Ok(ClaimedJob::builder()
-        .claim(claim(row, token)?)
-        .queue(text(row, 9)?)
-        .args(text(row, 10)?)
-        .maybe_checkpoint(optional_text(row, 11)?)
-        .build())
+    Ok(ClaimedJob {
+        claim: claim(row, token)?,
+        queue: text(row, 9)?,
+        args: text(row, 10)?,
+        journal: Vec::from_iter::<Option<String>>(optional_text(row, 11)?),
+    })
 }
 
 pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
     let token = Token { worker: WorkerId::from_bytes(row.get(9)?), exchange: row.get(10)? };
-    Ok(Orphan::builder()
-        .claim(claim(row, token)?)
-        .worker_name(text(row, 11)?)
-        .stopping(row.get(12)?)
-        .build())
+    Ok(Orphan { claim: claim(row, token)?, worker_name: text(row, 11)?, stopping: row.get(12)? })
 }
 
 /// From the name in `column` and the limit after it.
 pub(crate) fn key(row: &Row<'_>, column: usize) -> Result<Option<Key>> {
     let Some(name) = optional_text(row, column)? else { return Ok(None) };
     let limit = row.get::<_, Option<u32>>(column + 1)?;
-    Ok(limit.map(|limit| Key::builder().name(name).limit(limit).build()))
+    Ok(limit.map(|limit| Key { name: name.into(), limit }))
 }
 
 fn claim(row: &Row<'_>, token: Token) -> Result<Claim> {
-    Ok(Claim::builder()
-        .tally(tally(row)?)
-        .job(JobId::from_bytes(row.get(4)?))
-        .token(token)
-        .claimed_at(row.get(5)?)
-        .kind(text(row, 6)?)
-        .maybe_options(optional_text(row, 7)?)
-        .maybe_history(optional_text(row, 8)?)
-        .build())
+    Ok(Claim {
+        job: JobId::from_bytes(row.get(4)?),
+        token,
+        claimed_at: row.get(5)?,
+        kind: text(row, 6)?,
+        options: optional_text(row, 7)?,
+        tally: tally(row)?,
+        history: optional_text(row, 8)?,
+    })
 }
 
 fn tally(row: &Row<'_>) -> Result<Tally> {
-    Ok(Tally::builder()
-        .attempts(row.get(0)?)
-        .interruptions(row.get(1)?)
-        .crashes(row.get(2)?)
-        .crash_streak(row.get(3)?)
-        .build())
+    Ok(Tally {
+        attempts: row.get(0)?,
+        interruptions: row.get(1)?,
+        crashes: row.get(2)?,
+        crash_streak: row.get(3)?,
+    })
 }
 
 pub(crate) fn state(row: &Row<'_>, column: usize) -> Outcome<JobState> {

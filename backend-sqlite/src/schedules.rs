@@ -41,8 +41,11 @@ pub(crate) fn fire(connection: &Connection, firing: &Firing, now: UnixMs) -> Out
 }
 
 fn read(connection: &Connection, sql: &str, params: impl Params) -> Outcome<Vec<Schedule>> {
-    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| {
-        Schedule::builder().name(name).timing(timing).template(template).next_at(next_at).build()
+    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| Schedule {
+        name: name.into(),
+        timing: timing.into(),
+        template: template.into(),
+        next_at,
     };
     Ok(connection.all(sql, params)?.into_iter().map(schedule).collect())
 }

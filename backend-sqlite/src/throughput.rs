@@ -15,8 +15,8 @@ pub(crate) fn add(connection: &Connection, ends: &[Throughput], oldest: UnixMs) 
 
 pub(crate) fn list(connection: &Connection, since: UnixMs) -> Outcome<Vec<Throughput>> {
     let minute = |(minute, queue, completed, failed, interrupted): (_, String, _, _, _)| {
-        let ends = Throughput::builder().minute(minute).queue(queue);
-        ends.completed(completed).failed(failed).interrupted(interrupted).build()
+        let ends = Throughput { minute, queue: queue.into(), completed, failed, interrupted };
+        ends
     };
     let rows = connection.all(include_str!("sql/throughput.sql"), [since])?;
     Ok(rows.into_iter().map(minute).collect())

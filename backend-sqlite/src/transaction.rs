@@ -68,8 +68,5 @@ fn make(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>> {
         Write::Enqueue(new) => transition.enqueue(new),
         Write::Settle(settlement) if transition.settle(settlement)? => Ok(Vec::new()),
         Write::Settle(_) => Err(Error::Stale.into()),
-        _ => {
-            Err(Error::Incompatible("upgrade winddown-sqlite to match winddown-core".into()).into())
-        }
     })
 }

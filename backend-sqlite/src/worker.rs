@@ -94,13 +94,13 @@ impl WorkerStore for SqliteWorker {
                 }
                 None => Vec::new(),
             };
-            Ok(Heartbeat::builder()
-                .live(record.is_some())
-                .now(now)
-                .cancelled(cancelled.into_iter().map(|(job,)| JobId::from_bytes(job)).collect())
-                .stop(record.is_some_and(|(stop,)| stop))
-                .maybe_next_tick(schedules::next_tick(connection)?)
-                .build())
+            Ok(Heartbeat {
+                live: record.is_some(),
+                now,
+                cancelled: cancelled.into_iter().map(|(job,)| JobId::from_bytes(job)).collect(),
+                stop: record.is_some_and(|(stop,)| stop),
+                next_tick: schedules::next_tick(connection)?,
+            })
         };
         self.reader.call(beat).await
     }
@@ -166,7 +166,7 @@ impl WorkerStore for SqliteWorker {
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
         let stale =
             self.write(move |connection, now| transition::settle(connection, &settlements, now));
-        Ok(Refusals::builder().stale(stale.await?).build())
+        Ok(Refusals { stale: stale.await?, locked: Vec::new() })
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

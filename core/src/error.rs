@@ -49,7 +49,8 @@ pub enum Error {
         source: BoxError,
     },
 
-    /// Under `verify_only`, there is no store, or it is of an earlier format.
+    /// The store is of an earlier format, and `verify_only` or live workers of an earlier release kept
+    /// it from being migrated. Under `verify_only`, there may also be no store.
     #[error("{message}")]
     #[non_exhaustive]
     NotMigrated {

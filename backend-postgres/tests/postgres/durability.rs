@@ -73,12 +73,17 @@ async fn only_the_stores_own_commits_are_made_synchronous_and_none_is_weakened()
                 store.configure("default", QueueSetting::Paused(true)).await?;
                 check("a pause", expected).await?;
 
-                let schedule = Schedule::builder().name("s").timing("t").template("{}");
-                let schedule = schedule.next_at(1).build();
+                let schedule = Schedule {
+                    name: "s".into(),
+                    timing: "t".into(),
+                    template: "{}".into(),
+                    next_at: 1,
+                };
+                let schedule = schedule;
                 store.put_schedule(&schedule).await?;
                 check("a schedule", expected).await?;
-                let firing = Firing::builder().schedule(schedule).next_at(2).jobs(vec![job()]);
-                assert!(join(&store).await?.fire(Arc::new(firing.build())).await?);
+                let firing = Firing { schedule, next_at: 2, jobs: vec![job()] };
+                assert!(join(&store).await?.fire(Arc::new(firing)).await?);
                 check("a tick", expected).await?;
                 assert!(store.remove_schedule("s").await?);
                 check("a schedule's removal", expected).await?;

@@ -135,7 +135,7 @@ async fn a_row_that_stays_locked_is_refused_while_its_neighbour_is_saved() -> Re
     let mut other = connection.begin().await?;
     other.execute("SELECT FROM winddown.jobs ORDER BY id LIMIT 1 FOR UPDATE").await?;
 
-    let locked = Refusals::builder().locked(vec![first]).build();
+    let locked = Refusals { stale: Vec::new(), locked: vec![first] };
     let exchange = settling(2, results.clone());
     assert_eq!(soon("the reply", worker.exchange(Arc::clone(&exchange))).await??.refusals, locked);
     assert_eq!(state(&store, second).await?, JobState::Completed);
@@ -197,8 +197,8 @@ async fn a_large_exchange_tells_its_jobs_apart_and_repeats_its_answer() -> Resul
 
     let mut exchange = Arc::unwrap_or_clone(settling(3, results));
     exchange.wants = vec![Want::builder().queue("default").limit(0).ahead(10).build()];
-    let (exchange, refused) = (Arc::new(exchange), Refusals::builder().locked(vec![jobs[0].id]));
-    let refused = refused.stale(vec![jobs[1].id]).build();
+    let (exchange, refused) =
+        (Arc::new(exchange), Refusals { stale: vec![jobs[1].id], locked: vec![jobs[0].id] });
     let reply = soon("the reply", worker.exchange(Arc::clone(&exchange))).await??;
     assert_eq!(reply.refusals, refused);
     assert_eq!(reply.next_due, Some(Duration::ZERO), "the key's next job may have been missed");

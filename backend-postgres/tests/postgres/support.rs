@@ -192,7 +192,7 @@ pub(crate) fn job() -> NewJob {
 /// A job of a key that allows one at a time.
 pub(crate) fn keyed(name: &str) -> NewJob {
     let mut job = job();
-    job.key = Some(Key::builder().name(name).limit(1).build());
+    job.key = Some(Key { name: name.into(), limit: 1 });
     job
 }
 

@@ -36,7 +36,7 @@ async fn insert_twice(end: &str) -> Result<()> {
     second.execute("COMMIT").await?;
 
     let holder = if end == "COMMIT" {
-        assert_eq!(collisions, [Collision::builder().job(two.id).holder(one.id).build()]);
+        assert_eq!(collisions, [Collision { job: two.id, holder: one.id }]);
         one.id
     } else {
         assert_eq!(collisions, []);
@@ -63,10 +63,11 @@ async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<(
     let database = Database::new().await?;
     let store = database.store().await?;
     let holder = add(&store, unique(None)).await?;
-    let schedule = Schedule::builder().name("tick").timing("").template("").next_at(1).build();
+    let schedule =
+        Schedule { name: "tick".into(), timing: "".into(), template: "".into(), next_at: 1 };
     store.put_schedule(&schedule).await?;
-    let firing = Firing::builder().schedule(schedule).next_at(2).jobs(vec![unique(None)]);
-    let firing = Arc::new(firing.build());
+    let firing = Firing { schedule, next_at: 2, jobs: vec![unique(None)] };
+    let firing = Arc::new(firing);
     let worker = join(&store).await?;
     let mut tx = database.begin().await?;
     assert_eq!(write(&store, &mut tx, Write::Enqueue(vec![unique(None)])).await?[0].holder, holder);

@@ -31,11 +31,11 @@ pub(crate) fn after(ids: Vec<JobId>, cancel: Option<Duration>) -> NewJob {
 }
 
 pub(crate) fn schedule() -> Schedule {
-    Schedule::builder().name("tick").timing("often").template("{}").next_at(1).build()
+    Schedule { name: "tick".into(), timing: "often".into(), template: "{}".into(), next_at: 1 }
 }
 
 pub(crate) fn firing() -> Arc<Firing> {
-    Arc::new(Firing::builder().schedule(schedule()).next_at(2).jobs(vec![new_job()]).build())
+    Arc::new(Firing { schedule: schedule(), next_at: 2, jobs: vec![new_job()] })
 }
 
 /// What the names of a store's keys begin with, after the prefix.
@@ -74,7 +74,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     store.configure("default", QueueSetting::Rate(Some(Rate::new(5, PATIENCE)))).await?;
     store.put_schedule(&schedule()).await?;
 
-    let key = Key::builder().name("tenant").limit(1).build();
+    let key = Key { name: "tenant".into(), limit: 1 };
     let [first, second] = [(); 2].map(|()| job_with(|job| job.key = Some(key.clone())));
     let unique = UniqueKey::builder().key("0".repeat(32)).window(Duration::from_millis(1)).build();
     let later = job_with(|job| (job.unique, job.due) = (Some(unique), Due::After(PATIENCE)));

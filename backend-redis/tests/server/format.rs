@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use redis::{Connection, cmd};
 use tokio::time::timeout;
 use winddown_core::store::{
-    Action, AdminStore, Checkpoint, Due, Exchange, JobStore, Key, Next, Parents, Query,
-    QueueSetting, Settlement,
+    Action, AdminStore, Due, Exchange, JobStore, Key, Next, Parents, Query, QueueSetting,
+    Settlement,
 };
 use winddown_core::{Client, Error, JobId, JobState};
 use winddown_redis::RedisStore;
@@ -110,7 +110,7 @@ async fn a_store_of_the_next_format_is_worked_and_keeps_its_additions() -> Resul
 
 #[tokio::test]
 async fn a_later_link_outlasts_every_change_to_its_job() -> Result<()> {
-    for key in [None, Some(Key::builder().name("tenant").limit(1).build())] {
+    for key in [None, Some(Key { name: "tenant".into(), limit: 1 })] {
         let redis = Redis::start(&[])?;
         let store = RedisStore::connect(&redis.url()).await?;
         let mut job = new_job();
@@ -135,9 +135,14 @@ async fn a_later_link_outlasts_every_change_to_its_job() -> Result<()> {
 
         let worker = join(&store).await?;
         let claim = worker.exchange(claiming(1)).await?.claimed.remove(0).claim;
-        let checkpoint =
-            Checkpoint::builder().job(id).token(claim.token).value("1".into()).advanced(true);
-        let exchange = Exchange::builder().number(2).checkpoints(vec![checkpoint.build()]);
+        let entry = winddown_core::store::Entry {
+            job: id,
+            token: claim.token,
+            text: "1".into(),
+            replaces: true,
+            advanced: true,
+        };
+        let exchange = Exchange::builder().number(2).entries(vec![entry]);
         assert_eq!(worker.exchange(Arc::new(exchange.build())).await?.refusals.stale, []);
         kept("a checkpoint")?;
         worker.exchange(completing(3, &claim)).await?;

@@ -30,8 +30,7 @@ impl Transition<'_> {
         for group in jobs.chunk_by(|a, b| is_plain(a) && is_plain(b) && a.is_like(b)) {
             match group {
                 [job] if !is_plain(job) => {
-                    let collision =
-                        |holder| Collision::builder().job(job.id).holder(holder).build();
+                    let collision = |holder| Collision { job: job.id, holder };
                     collisions.extend(self.admit(job)?.map(collision));
                 }
                 plain => self.insert_plain(plain)?,

@@ -77,7 +77,7 @@ async fn of_two_open_transactions_with_one_unique_key_the_first_to_commit_holds_
 async fn a_completion_releases_its_key_and_dependants_only_if_it_commits() -> Result<()> {
     let queue = Queue::new().await?;
     let store = open(&queue).await?;
-    let keyed = || job(|job| job.key = Some(Key::builder().name("tenant").limit(1).build()));
+    let keyed = || job(|job| job.key = Some(Key { name: "tenant".into(), limit: 1 }));
     let (first, behind) = (keyed(), keyed());
     let dependant = job(|job| job.parents = Some(Parents::builder().ids(vec![first.id]).build()));
     let waiting = [behind.id, dependant.id];

@@ -67,7 +67,15 @@ impl Client {
         let mut queues: BTreeMap<_, _> =
             stored.into_iter().map(|q| (q.name.clone(), record(q))).collect();
         for count in &counts.0 {
-            let plain = |name: &String| record(StoredQueue::builder().name(name).build());
+            let plain = |name: &String| {
+                record(StoredQueue {
+                    name: name.into(),
+                    paused: false,
+                    concurrency: None,
+                    rate: None,
+                    oldest_ready: None,
+                })
+            };
             queues
                 .entry(count.queue.clone())
                 .or_insert_with_key(plain)

@@ -28,6 +28,7 @@ pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::retrying::Retried;
 pub use self::spec::JobSpec;
+pub(crate) use self::spec::never_ahead;
 pub use self::throughput::ThroughputRecord;
 use crate::json::{self, not_json};
 use crate::middleware::Stack;
@@ -165,13 +166,13 @@ impl Client {
         }
     }
 
-    pub(crate) fn check_size(&self, what: impl FnOnce() -> String, json: &str) -> Result<()> {
-        if json.len() <= self.max_payload {
+    pub(crate) fn check_size(&self, what: impl FnOnce() -> String, size: usize) -> Result<()> {
+        if size <= self.max_payload {
             return Ok(());
         }
         Err(Error::TooLarge {
             what: what(),
-            size: json.len(),
+            size,
             limit: self.max_payload,
             advice:
                 "keep the data elsewhere and pass a reference, or call Client::with_max_payload"
@@ -182,7 +183,7 @@ impl Client {
     /// A handler's output as it is stored. Most are `()`, for which nothing is.
     pub(crate) fn encode_output(&self, output: &impl Serialize) -> Result<Option<String>> {
         let json = json::write(output).map_err(|error| not_json("the output", error))?;
-        self.check_size(|| "the output".to_owned(), &json)?;
+        self.check_size(|| "the output".to_owned(), json.len())?;
         Ok((json != "null").then_some(json))
     }
 

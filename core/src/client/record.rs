@@ -4,8 +4,7 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::job::StoredOptions;
-use crate::run::Saved;
+use crate::job::{Saved, StoredOptions};
 use crate::store::{Count, StoredJob, system_time};
 use crate::text::clean;
 use crate::{
@@ -22,17 +21,15 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
-    pub(super) fn new(job: StoredJob) -> Result<Self> {
+    pub(super) fn new(mut job: StoredJob) -> Result<Self> {
         let history = serde_json::from_str(job.history.as_deref().unwrap_or("[]"));
+        let id = job.id;
         let unreadable = |error| {
-            Error::store(
-                format!("the history of job {} was changed outside winddown", job.id),
-                error,
-            )
+            Error::store(format!("the history of job {id} was changed outside winddown"), error)
         };
         // Plain SQL can store anything in these, and a worker too goes on without them.
         let metadata = StoredOptions::decode(job.options.as_deref()).unwrap_or_default().metadata;
-        let saved = job.checkpoint.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        let saved = Saved::read(&std::mem::take(&mut job.journal));
         Ok(Self {
             history: history.map_err(unreadable)?,
             metadata,
@@ -151,7 +148,7 @@ impl JobRecord {
         self.job.waiting_for
     }
 
-    /// Why it was cancelled or, while it is running, why it is about to be.
+    /// Why it was cancelled or, while it is running, why it will not start again.
     pub fn cancel_cause(&self) -> Option<CancelCause> {
         self.job.cancel_cause
     }

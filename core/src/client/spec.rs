@@ -3,6 +3,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::shortcuts::shortcuts;
+use crate::job::StoredOptions;
 use crate::json::{self, not_json};
 use crate::store::{NewJob, Parents, UniqueKey};
 use crate::text::check_name;
@@ -89,7 +90,7 @@ impl JobSpec {
         options.check()?;
         let what = || format!("the arguments of a {kind:?} job");
         let args = args.map_err(|error| not_json(&what(), error))?;
-        client.check_size(what, &args)?;
+        client.check_size(what, args.len())?;
 
         let unique = options.unique.as_ref().map(|unique| {
             let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
@@ -105,9 +106,28 @@ impl JobSpec {
             ids.retain(|&id| seen.insert(id));
         }
         let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
+        let never_ahead = never_ahead(&options.stored, unique.as_ref());
         let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
-        Ok(NewJob { id, queue, kind, args, options, priority, due, unique, parents, key })
+        Ok(NewJob {
+            id,
+            queue,
+            kind,
+            args,
+            options,
+            priority,
+            due,
+            never_ahead,
+            unique,
+            parents,
+            key,
+        })
     }
+}
+
+/// Whether a job must not wait in a worker for a slot. There, a crash could fail it before it has
+/// started, and a job that replaces it could start first.
+pub(crate) fn never_ahead(options: &StoredOptions, unique: Option<&UniqueKey>) -> bool {
+    options.policy.is_fragile() || unique.is_some_and(|unique| unique.replace.is_some())
 }
 
 impl<J: Job> From<J> for JobSpec {

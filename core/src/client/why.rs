@@ -134,7 +134,13 @@ impl Client {
     async fn settings(&self, name: &str) -> Result<StoredQueue> {
         let queues = self.call(|| self.store.queues()).await?;
         let found = queues.into_iter().find(|queue| queue.name == name);
-        Ok(found.unwrap_or_else(|| StoredQueue::builder().name(name).build()))
+        Ok(found.unwrap_or_else(|| StoredQueue {
+            name: name.into(),
+            paused: false,
+            concurrency: None,
+            rate: None,
+            oldest_ready: None,
+        }))
     }
 
     /// The matches that [`PAGES`] pages hold.

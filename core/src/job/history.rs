@@ -28,9 +28,6 @@ pub enum RunEnd {
     Cancelled,
     /// The worker died.
     Crashed,
-    /// An end recorded by a later release.
-    #[serde(other)]
-    Unknown,
 }
 
 impl RunEnd {
@@ -44,7 +41,6 @@ impl RunEnd {
             Self::Interrupted => "interrupted",
             Self::Cancelled => "cancelled",
             Self::Crashed => "crashed",
-            Self::Unknown => "unknown",
         }
     }
 }
@@ -104,8 +100,8 @@ pub(crate) fn is_not_advancing(history: Option<&str>) -> bool {
 
 /// Adds a run, and drops the oldest ones that no longer fit.
 pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
-    // Old entries stay raw, which keeps what a later release has added to them. A history that is
-    // not JSON was not written by winddown, and must not stop the run from being recorded.
+    // Old runs stay raw, since only their sizes matter. A history that is not JSON was not written
+    // by winddown, and must not stop the run from being recorded.
     let old: Vec<&RawValue> =
         history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let new = serde_json::to_string(run).ok()?;
@@ -145,14 +141,5 @@ mod tests {
         assert!(history.len() <= MAX_BYTES);
         let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
         assert_eq!(runs, (42..50).map(run).collect::<Vec<_>>());
-    }
-
-    #[test]
-    fn entries_of_a_later_release_survive() {
-        let entry = r#"{"end":"paused","at":1,"worker":"w","new":true}"#;
-        let history = append(Some(&format!("[{entry}]")), &run(2)).unwrap();
-        assert!(history.contains(entry));
-        let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
-        assert_eq!(runs[0].end(), RunEnd::Unknown);
     }
 }

@@ -6,6 +6,7 @@ mod id;
 mod options;
 mod policy;
 mod rate;
+mod saved;
 mod state;
 mod unique;
 
@@ -18,6 +19,7 @@ pub use self::id::{JobId, WorkerId};
 pub use self::options::JobOptions;
 pub(crate) use self::policy::{RunPolicy, StoredOptions};
 pub use self::rate::Rate;
+pub(crate) use self::saved::{Journal, Saved};
 pub use self::state::{CancelCause, JobState, WaitingFor};
 pub use self::unique::Unique;
 

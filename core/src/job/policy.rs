@@ -1,4 +1,4 @@
-//! The options that only core reads, in their stored form. Fields may be added, never changed.
+//! The options that only core reads, in their stored form.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

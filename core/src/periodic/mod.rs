@@ -6,19 +6,19 @@ mod timing;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use self::timing::Rule;
 pub use self::timing::Timing;
+use crate::client::never_ahead;
+use crate::job::StoredOptions;
 use crate::json::not_json;
-
 use crate::store::{
     Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, millis, system_time,
 };
 use crate::text::check_name;
 use crate::{Client, Error, JobId, JobSpec, Result};
 
-/// The stored form of what a schedule enqueues. Fields may be added, never changed.
+/// The stored form of what a schedule enqueues.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Template {
     catch_up: u16,
@@ -26,8 +26,7 @@ struct Template {
     kind: String,
     args: String,
     priority: i16,
-    /// Not decoded, so that a tick keeps the options that a later release has added.
-    options: Map<String, Value>,
+    options: StoredOptions,
     unique: Option<UniqueTemplate>,
     key: Option<KeyTemplate>,
 }
@@ -111,7 +110,7 @@ fn encode(
         kind: job.kind,
         args: job.args,
         priority: job.priority,
-        options: serde_json::from_str(job.options.as_deref().unwrap_or("{}"))?,
+        options: StoredOptions::decode(job.options.as_deref())?,
         unique: job.unique.map(|UniqueKey { key, window, replace }| UniqueTemplate {
             digest: key,
             window_ms: ms(window),
@@ -132,20 +131,22 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
     let job = |tick| {
         let Template { queue, kind, args, priority, mut options, unique, key, .. } =
             template.clone();
-        options.insert("tick".to_owned(), Value::from(tick));
+        options.tick = Some(tick);
+        let unique = unique.map(|unique| UniqueKey {
+            key: unique.digest,
+            window: unique.window_ms.map(Duration::from_millis),
+            replace: unique.keep_replaced_ms.map(Duration::from_millis),
+        });
         NewJob {
             id: JobId::generate(),
             queue,
             kind,
             args,
-            options: Some(Value::Object(options).to_string()),
+            options: options.encode(),
             priority,
             due: Due::At(tick),
-            unique: unique.map(|unique| UniqueKey {
-                key: unique.digest,
-                window: unique.window_ms.map(Duration::from_millis),
-                replace: unique.keep_replaced_ms.map(Duration::from_millis),
-            }),
+            never_ahead: never_ahead(&options, unique.as_ref()),
+            unique,
             parents: None,
             key: key.map(|KeyTemplate { name, limit }| Key { name, limit }),
         }
@@ -179,7 +180,7 @@ impl ScheduleRecord {
         let Schedule { name, timing, template, next_at } = schedule;
         let unreadable = |error| {
             Error::store(
-                format!("cannot read schedule {name:?}; upgrade winddown, or remove it"),
+                format!("cannot read schedule {name:?}; store it again, or remove it"),
                 error,
             )
         };
@@ -219,28 +220,5 @@ impl ScheduleRecord {
     /// Their arguments, as JSON.
     pub fn args(&self) -> &str {
         &self.template.args
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn fire(timing: &str) -> Result<Firing> {
-        let template = r#"{"catch_up":1,"queue":"q","kind":"k","args":"{}","priority":0,
-            "options":{"later":[1]},"unique":null,"key":null}"#;
-        let (name, timing, template) = ("name".to_owned(), timing.to_owned(), template.to_owned());
-        firing(Schedule { name, timing, template, next_at: 5000 }, 0, 5000)
-    }
-
-    #[test]
-    fn a_tick_keeps_the_options_of_a_later_release() {
-        let jobs = fire(r#"{"every_ms":1000}"#).unwrap().jobs;
-        assert_eq!(jobs[0].options.as_deref(), Some(r#"{"later":[1],"tick":5000}"#));
-    }
-
-    #[test]
-    fn a_timing_of_a_later_release_is_left_to_its_workers() {
-        assert!(fire(r#"{"every_ms":1000,"until":1}"#).is_err());
     }
 }

@@ -22,9 +22,9 @@ pub struct Timing {
     pub(super) catch_up: u16,
 }
 
-/// The stored form. A rule with a field of a later release is left to its workers.
+/// The stored form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, deny_unknown_fields)]
+#[serde(untagged)]
 pub(super) enum Rule {
     Cron { cron: String, zone: String },
     Every { every_ms: i64 },

@@ -1,67 +1,47 @@
-//! A job's saved progress: one checkpoint value, and the results of its named steps.
+//! Saving and reading a run's checkpoint and the results of its named steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::{Message, Progress, Save};
+use super::{Message, Save};
+use crate::job::{Journal, Saved};
 use crate::json::{self, not_json};
-use crate::store::Checkpoint;
+use crate::store::Entry;
 use crate::text::{check_name, clean};
 use crate::{BoxError, Context, Error, Result};
-
-/// The stored form.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Saved {
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
-    pub(crate) value: Option<Box<RawValue>>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) steps: BTreeMap<String, Box<RawValue>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) progress: Option<Progress>,
-}
-
-fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(value).map(Some)
-}
-
-impl Saved {
-    /// What a later run would go on from.
-    fn ground(&self) -> impl Iterator<Item = (Option<&String>, &str)> {
-        let steps = self.steps.iter().map(|(name, result)| (Some(name), result.get()));
-        self.value.iter().map(|value| (None, value.get())).chain(steps)
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Checkpoints {
     state: Mutex<State>,
-    /// Saves take turns, so that each builds on the last. Made on first use.
-    turns: OnceLock<Arc<Semaphore>>,
+    /// One save at a time, so that each builds on the last. Made on first use.
+    saving: OnceLock<Arc<Semaphore>>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// As it was claimed, until it has been decoded into `saved`.
-    json: Option<String>,
-    saved: Option<Saved>,
-    /// Whether this run goes on from where the last one got to. Saving the same ground over again
+    /// As they were claimed, until they have been read into `journal`.
+    entries: Vec<String>,
+    journal: Option<Journal>,
+    /// Whether the store may lack an entry of `journal`, so that the next save must write it all.
+    in_doubt: bool,
+    /// Whether this run goes on from where the last one got to. Saving the same work over again
     /// is no advance, and must not let a job that kills its worker escape the crash limit.
     continues: bool,
     steps_passed: BTreeSet<String>,
-    /// Why finished work is not in `saved`: by its step's name, or `None` for the checkpoint.
+    /// Why finished work is not in `journal`: by its step's name, or `None` for the checkpoint.
     unsaved: BTreeMap<Option<String>, String>,
 }
 
 impl Checkpoints {
-    pub(super) fn new(json: Option<String>) -> Self {
-        let state = State { json, ..State::default() };
-        Self { state: Mutex::new(state), turns: OnceLock::new() }
+    pub(super) fn new(entries: Vec<String>) -> Self {
+        let state = State { entries, ..State::default() };
+        Self { state: Mutex::new(state), saving: OnceLock::new() }
     }
 
     /// Why another run would repeat work that this one has finished, if it would.
@@ -69,29 +49,37 @@ impl Checkpoints {
         self.state.lock().unsaved.values().next().cloned()
     }
 
-    fn saved(&self) -> Result<MappedMutexGuard<'_, Saved>> {
+    fn journal(&self) -> Result<MappedMutexGuard<'_, Journal>> {
         let mut state = self.state.lock();
-        if state.saved.is_none() {
-            let saved: Saved = decode("the saved progress", state.json.as_deref().unwrap_or("{}"))?;
-            state.continues = saved.ground().next().is_none();
-            (state.json, state.saved) = (None, Some(saved));
+        if state.journal.is_none() {
+            let journal = Journal::read(&state.entries)
+                .map_err(|error| not_decoded("the saved progress", error))?;
+            state.continues = !journal.saved().has_work();
+            (state.entries, state.journal) = (Vec::new(), Some(journal));
         }
-        Ok(MutexGuard::map(state, |state| state.saved.get_or_insert_default()))
+        Ok(MutexGuard::map(state, |state| state.journal.get_or_insert_default()))
     }
 
     fn load<T: DeserializeOwned>(&self, step: Option<&str>) -> Result<Option<T>> {
-        let json = {
-            let saved = self.saved()?;
-            step.map_or(saved.value.as_ref(), |name| saved.steps.get(name)).cloned()
-        };
+        let json = self.journal()?.saved().get(step).map(RawValue::to_owned);
         let Some(json) = json else { return Ok(None) };
-        let value = match decode(&describe(step), json.get()) {
+        let value = match serde_json::from_str(json.get()) {
             // A handler may save an `Option<T>` and ask for a `T`.
             Err(_) if step.is_none() && json.get() == "null" => return Ok(None),
-            value => value?,
+            value => value.map_err(|error| not_decoded(&describe(step), error))?,
         };
         self.state.lock().continues = true;
         Ok(Some(value))
+    }
+
+    /// Forgets all that was saved, even if it does not decode. Returns whether there was any work.
+    fn discard(&self) -> bool {
+        let had_work = self.journal().map_or(true, |journal| journal.saved().has_work());
+        let mut state = self.state.lock();
+        let continues = state.continues && !had_work;
+        let journal = Some(Journal::default());
+        *state = State { journal, in_doubt: true, continues, ..State::default() };
+        had_work
     }
 }
 
@@ -99,13 +87,11 @@ fn describe(step: Option<&str>) -> String {
     step.map_or("the checkpoint".to_owned(), |name| format!("the result of step {name:?}"))
 }
 
-fn decode<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|error| {
-        Error::Invalid(clean(format_args!(
-            "{what} no longer decodes; deploy a type that reads it, or call discard_checkpoint to \
-             do the work again: {error}"
-        )))
-    })
+fn not_decoded(what: &str, error: serde_json::Error) -> Error {
+    Error::Invalid(clean(format_args!(
+        "{what} no longer decodes; deploy a type that reads it, or call discard_checkpoint to \
+         do the work again: {error}"
+    )))
 }
 
 impl Context {
@@ -148,18 +134,8 @@ impl Context {
     /// Forgets the checkpoint and all the steps, as when the file that they describe is on another
     /// host. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
     pub async fn discard_checkpoint(&self) -> Result<()> {
-        let checkpoints = &self.0.checkpoints;
-        let had_none = checkpoints.saved().is_ok_and(|saved| saved.ground().next().is_none());
-        {
-            let mut state = checkpoints.state.lock();
-            // What does not decode can be discarded too.
-            state.saved.get_or_insert_default();
-            state.continues &= had_none;
-            state.steps_passed.clear();
-            state.unsaved.clear();
-        }
         let _waiting = self.waiting_for_store();
-        self.save(|saved| *saved = Saved::default()).await
+        self.save(None).await
     }
 
     /// Runs `work` and saves its result under `name`, unless an earlier run did: then `work` is
@@ -208,12 +184,12 @@ impl Context {
         value: serde_json::Result<Box<RawValue>>,
     ) -> Result<()> {
         let _waiting = self.waiting_for_store();
-        let put = |saved: &mut Saved, value| match &step {
-            Some(name) => drop(saved.steps.insert(name.clone(), value)),
-            None => saved.value = Some(value),
+        let entry = |value| match &step {
+            Some(name) => Saved { steps: [(name.clone(), value)].into(), ..Saved::default() },
+            None => Saved { value: Some(value), ..Saved::default() },
         };
         let saved = match value {
-            Ok(value) => self.save(|saved| put(saved, value)).await,
+            Ok(value) => self.save(Some(entry(value))).await,
             Err(error) => Err(not_json(&describe(step.as_deref()), error)),
         };
         let unsaved = &mut self.0.checkpoints.state.lock().unsaved;
@@ -226,27 +202,39 @@ impl Context {
         saved
     }
 
-    pub(super) async fn save(&self, change: impl FnOnce(&mut Saved)) -> Result<()> {
+    /// Adds an entry to the journal, or with `None` empties it.
+    pub(super) async fn save(&self, entry: Option<Saved>) -> Result<()> {
         let (run, checkpoints) = (&self.0, &self.0.checkpoints);
-        let turns = Arc::clone(checkpoints.turns.get_or_init(|| Arc::new(Semaphore::new(1))));
-        let _turn = turns.acquire_owned().await.map_err(|_closed| Error::Stale)?;
+        let saving = Arc::clone(checkpoints.saving.get_or_init(|| Arc::new(Semaphore::new(1))));
+        // Shared, so that the next save waits both for the store's answer and for the end of this one.
+        let permit = Arc::new(saving.acquire_owned().await.map_err(|_closed| Error::Stale)?);
 
-        let mut saved = checkpoints.saved()?.clone();
-        change(&mut saved);
-        let json = serde_json::to_string(&saved).map_err(|e| not_json("the checkpoint", e))?;
-        self.client().check_size(|| "the checkpoint with its steps".to_owned(), &json)?;
-        let value = (json != "{}").then_some(json);
+        let discarded = entry.is_none() && checkpoints.discard();
+        let (entry, whole) = (entry.unwrap_or_default(), checkpoints.state.lock().in_doubt);
+        let (adds_work, (text, replaces)) = {
+            let mut journal = checkpoints.journal()?;
+            let (adds_work, bytes) =
+                (journal.changes_work(&entry), journal.work_bytes_with(&entry));
+            if adds_work {
+                self.client().check_size(|| "the checkpoint with its steps".to_owned(), bytes)?;
+            }
+            (adds_work, journal.add(entry, whole).map_err(|e| not_json("the checkpoint", e))?)
+        };
         let advanced = {
             let mut state = checkpoints.state.lock();
-            let old = state.saved.replace(saved.clone()).unwrap_or_default();
-            state.continues && !old.ground().eq(saved.ground())
+            state.in_doubt = true;
+            state.continues && adds_work
         };
         run.state.lock().advanced |= advanced;
 
-        let checkpoint = Checkpoint { job: run.claim.job, token: run.claim.token, value, advanced };
+        let entry = Entry { job: run.claim.job, token: run.claim.token, text, replaces, advanced };
         let (reply, answer) = oneshot::channel();
+        let changes_work = adds_work || discarded;
+        let save = Save { entry, changes_work, reply, _permit: Arc::clone(&permit) };
         // A control thread that has ended, or has let go of the run, drops `reply`.
-        drop(run.link.messages.send(Message::Save(run.key, Save { checkpoint, reply, _turn })));
-        answer.await.unwrap_or(Err(Error::Stale))
+        drop(run.link.messages.send(Message::Save(run.key, save)));
+        answer.await.unwrap_or(Err(Error::Stale))?;
+        checkpoints.state.lock().in_doubt = false;
+        Ok(())
     }
 }

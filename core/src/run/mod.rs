@@ -22,7 +22,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
 use self::checkpoint::Checkpoints;
-pub(crate) use self::checkpoint::Saved;
 #[cfg(unix)]
 pub use self::child::Child;
 pub use self::context::Context;
@@ -32,7 +31,7 @@ pub use self::intent::{CancelReason, Interrupted, Permanent, Retry, Snooze};
 pub use self::progress::Progress;
 use crate::job::StoredOptions;
 use crate::stop::StopState;
-use crate::store::{Checkpoint, Claim, ClaimedJob, Settlement};
+use crate::store::{Claim, ClaimedJob, Entry, Settlement};
 use crate::text::{clean, describe};
 use crate::worker::{Publisher, RetryPolicy};
 use crate::{BoxError, Client, Phase, Result};
@@ -64,9 +63,11 @@ pub(crate) enum Message {
 
 #[derive(Debug)]
 pub(crate) struct Save {
-    pub(crate) checkpoint: Checkpoint,
+    pub(crate) entry: Entry,
+    /// Whether it changes the checkpoint or a step, and not only the progress.
+    pub(crate) changes_work: bool,
     pub(crate) reply: oneshot::Sender<Result<()>>,
-    _turn: OwnedSemaphorePermit,
+    _permit: Arc<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug)]
@@ -124,8 +125,8 @@ impl Run {
         job: ClaimedJob,
         options: StoredOptions,
     ) -> (Busy, String) {
-        let ClaimedJob { claim, queue, args, checkpoint } = job;
-        let checkpoints = Checkpoints::new(checkpoint);
+        let ClaimedJob { claim, queue, args, journal } = job;
+        let checkpoints = Checkpoints::new(journal);
         let state = Mutex::new(State { busy: 1, ..State::default() });
         let run =
             Self { key, link, claim, queue, options, checkpoints, state, on_cancel: Notify::new() };

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::Saved;
 use crate::{Context, Error};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
@@ -70,7 +71,7 @@ impl Context {
                 let Some(progress) = state.unsaved_progress.take() else { return };
                 progress
             };
-            match self.save(|saved| saved.progress = Some(progress)).await {
+            match self.save(Some(Saved { progress: Some(progress), ..Saved::default() })).await {
                 Ok(()) => {}
                 // The run is over. `saving_progress` stays set, so that nothing more is tried.
                 Err(Error::Stale) => return,

@@ -58,15 +58,12 @@ pub trait AdminStore: Send + Sync {
 
     /// What has been [added](super::WorkerStore::add_throughput) to the minutes from `since` on, in
     /// any order.
-    async fn throughput(&self, _since: UnixMs) -> Result<Vec<Throughput>> {
-        Ok(Vec::new())
-    }
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>>;
 }
 
 /// Which jobs to list. They must match all that is set.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
-#[non_exhaustive]
 pub struct Query {
     /// Their queue.
     pub queue: Option<String>,
@@ -84,8 +81,7 @@ pub struct Query {
 }
 
 /// Some of the jobs that match a [`Query`].
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Page {
     /// The jobs.
     pub jobs: Vec<StoredJob>,
@@ -93,15 +89,16 @@ pub struct Page {
     pub next: Option<JobId>,
 }
 
-/// What to do to a job. A backend must handle every variant, so the list is exhaustive.
+/// What to do to a job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     /// Ends a waiting, scheduled or ready job as cancelled, with
     /// [`CancelCause::Requested`](crate::CancelCause::Requested).
     ///
-    /// A running job only gets that cause, which counts as a change the first time. Its worker's
-    /// heartbeats then list it, and a settlement that would requeue or schedule it ends it as
-    /// cancelled instead. A settlement that finishes it removes the cause.
+    /// A running job only gets that cause, in place of any other, which counts as a change the first
+    /// time. It gives up its unique key, unless that has a window. Its worker's heartbeats then list
+    /// it, and a settlement that would requeue or schedule it ends it as cancelled instead. A
+    /// settlement that finishes it removes the cause.
     Cancel {
         /// How long until the cancelled job may be pruned.
         keep: Duration,
@@ -111,18 +108,18 @@ pub enum Action {
     /// counts as completed.
     ///
     /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
-    /// counts, history and checkpoint stay. It takes back its unique key, unless that has a window.
+    /// counts, history and journal stay. It takes back its unique key, unless that has a window.
     /// The action does not apply if another job holds that key, or if a parent would cancel it.
-    /// Dependants that its earlier end has yet to release may be released by that end or by the next.
+    /// Dependants that its earlier end has yet to unblock may be unblocked by that end or by the next.
     Retry,
     /// Sets the due time of a waiting, scheduled or ready job.
     Reschedule(Due),
-    /// Removes a job that is not running. For its key and its dependants, one that was not final
-    /// ends as if it were cancelled.
+    /// Removes a job that is neither running nor [pinned](super::Parents). For its key and its
+    /// dependants, one that was not final ends as if it were cancelled.
     Delete,
 }
 
-/// One setting of a queue. A backend must handle every variant, so the list is exhaustive.
+/// One setting of a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum QueueSetting {
     /// Nothing is claimed from a paused queue, and it gives no [`next_due`](super::Reply::next_due).
@@ -136,14 +133,11 @@ pub enum QueueSetting {
 }
 
 /// A queue's settings and backlog.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[builder(on(String, into))]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StoredQueue {
     /// Its name.
     pub name: String,
     /// See [`QueueSetting::Paused`].
-    #[builder(default)]
     pub paused: bool,
     /// See [`QueueSetting::Concurrency`].
     pub concurrency: Option<u32>,

@@ -13,22 +13,24 @@ use crate::JobId;
 /// holder has been pruned or deleted, though a window's record may wait for the next prune.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
-#[non_exhaustive]
 pub struct UniqueKey {
     /// A digest that core made: 32 hexadecimal digits.
     pub key: String,
     /// With a window, the key is held for that long from the enqueue, whatever becomes of the job.
-    /// Without, it is held until the job is final or deleted.
+    /// Without, it is held until the job is final, deleted or [to be cancelled](super::Action::Cancel).
     pub window: Option<Duration>,
     /// If set, the job is always stored and takes the key over. A holder that is waiting, scheduled
     /// or ready ends as cancelled with [`CancelCause::Replaced`](crate::CancelCause::Replaced), and
-    /// is kept for this long. Any other holder is left alone, and makes no [`Collision`].
+    /// is kept for this long. No other holder makes a [`Collision`].
+    ///
+    /// A running holder that has no cause gets that one, but runs on, and heartbeats do not list it.
+    /// A settlement that completes it removes the cause. Any other ends it as cancelled, kept for
+    /// this long, so that it never starts again.
     pub replace: Option<Duration>,
 }
 
 /// A job of an enqueue that met the holder of its unique key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Collision {
     /// The new job.
     pub job: JobId,
@@ -41,9 +43,7 @@ pub struct Collision {
 /// Once its parents have ended, the job joins the back of its key's line. The first in line is let
 /// through when fewer jobs of the key than its own `limit` are *in progress*, which a job is from
 /// being let through until it is final or deleted. Nothing is left of a key that has no such job.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[builder(on(String, into))]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Key {
     /// A name.
     pub name: String,
@@ -53,10 +53,12 @@ pub struct Key {
 
 /// The jobs that a job waits for.
 ///
-/// A parent is not pruned while it has a dependant that is not final. Dependants that one job's end
-/// releases go on in the order of their ids.
+/// Dependants that one job's end unblocks go on in the order of their ids.
+///
+/// A final job is *pinned*, and so neither pruned nor deleted, while it has a dependant that is not
+/// final. A completed job is also pinned by a stored dependant that failed or was cancelled, since
+/// a retry of that one needs its output.
 #[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
 pub struct Parents {
     /// At least one, all distinct. Each is stored already, or comes earlier in the same enqueue and
     /// has no unique key; so there can be no cycle.

@@ -10,13 +10,12 @@ use crate::{JobId, JobState};
 /// It has at most 1,000 writes, no two about the same job, and wants at most 1,000 jobs in all.
 /// A retry has the same number and the same writes, but may want less.
 #[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
 pub struct Exchange {
     /// Starts at 1 and rises with each new exchange of this worker.
     pub number: i64,
-    /// Progress to save.
+    /// What to add to the journals of running jobs.
     #[builder(default)]
-    pub checkpoints: Vec<Checkpoint>,
+    pub entries: Vec<Entry>,
     /// Runs that have ended. A job that one puts back can be claimed again in the same exchange.
     #[builder(default)]
     pub settlements: Vec<Settlement>,
@@ -39,10 +38,9 @@ pub struct Exchange {
 /// [settings](super::QueueSetting) allow.
 ///
 /// Once a worker has had 2,000 jobs from a queue with no claim falling short, the store may go on
-/// from where the last claim ended, as long as it looks at the head of the line every 2 seconds.
+/// from where the last claim ended, as long as it looks at the head of the queue every 2 seconds.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
-#[non_exhaustive]
 pub struct Want {
     /// One of the worker's queues.
     pub queue: String,
@@ -50,29 +48,30 @@ pub struct Want {
     pub limit: usize,
     /// How many more to claim, unless the queue has a concurrency or rate limit. It and `limit` are
     /// not both 0. A store may claim fewer, and must if their arguments would come to more than
-    /// 8 MiB, though it may pass that by 64 jobs.
+    /// 8 MiB, though it may pass that by 64 jobs. These end before the first job that is
+    /// [never claimed ahead](super::NewJob::never_ahead), so that none overtakes it.
     #[builder(default)]
     pub ahead: usize,
 }
 
-/// A running job's progress.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
-pub struct Checkpoint {
+/// A text for the end of a running job's *journal*: the list in which core keeps the job's steps,
+/// checkpoint and progress. A new job's journal is empty, and it stays until the job is removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
     /// The job.
     pub job: JobId,
     /// The proof of ownership.
     pub token: Token,
-    /// What replaces the stored checkpoint. `None` removes it.
-    pub value: Option<String>,
+    /// The text, which is never empty.
+    pub text: String,
+    /// If true, the earlier entries are removed, and this becomes the only one.
+    pub replaces: bool,
     /// If true, the job's crash streak returns to 0 and it is no longer a suspect.
-    #[builder(default)]
     pub advanced: bool,
 }
 
 /// The end of a run, and what core has decided about it. The job stops being held.
 #[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
 pub struct Settlement {
     /// The job.
     pub job: JobId,
@@ -100,10 +99,10 @@ impl Settlement {
     }
 }
 
-/// Where a settled job goes. A backend must handle every variant, so the list is exhaustive.
+/// Where a settled job goes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
-    /// Ready again, in its old place in line.
+    /// Ready again, where it was in the order of its queue.
     Requeue,
     /// Due after this delay, which may be zero.
     Schedule(Duration),
@@ -119,29 +118,23 @@ pub enum Next {
 }
 
 /// The writes that the store did not apply.
-#[derive(Clone, Debug, Default, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Refusals {
     /// Jobs that were not running under the token given.
-    #[builder(default)]
     pub stale: Vec<JobId>,
     /// Jobs that an open transaction has locked. The store skips them, so that one handler cannot
     /// hold up the rest, and core asks again later.
-    #[builder(default)]
     pub locked: Vec<JobId>,
 }
 
 /// The store's answer to an [`Exchange`].
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     /// Whether the worker's record is live.
     pub live: bool,
     /// The writes that were not applied.
-    #[builder(default)]
     pub refusals: Refusals,
     /// The jobs claimed. Those of one queue are in the order of their claiming.
-    #[builder(default)]
     pub claimed: Vec<ClaimedJob>,
     /// How long until the first job still scheduled in a wanted queue is due; zero if it already is.
     /// It is sooner if a queue's rate cut a claim short and will allow another by then.

@@ -8,7 +8,6 @@ use crate::{CancelCause, JobId, JobState, WaitingFor};
 /// A job to store.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
-#[non_exhaustive]
 pub struct NewJob {
     /// The id that the client made for it.
     pub id: JobId,
@@ -26,6 +25,9 @@ pub struct NewJob {
     /// When it may start. Unless it waits, it is scheduled until then, and then ready.
     #[builder(default = Due::After(Duration::ZERO))]
     pub due: Due,
+    /// Whether it is claimed only for a free slot, and never [ahead](super::Want::ahead).
+    #[builder(default)]
+    pub never_ahead: bool,
     /// Its unique key, which is looked at first.
     pub unique: Option<UniqueKey>,
     /// The jobs that it waits for.
@@ -42,16 +44,26 @@ impl NewJob {
 
     /// Whether the two differ only in their ids and arguments, and so can be written together.
     pub fn is_like(&self, other: &Self) -> bool {
-        let Self { id: _, args: _, queue, kind, options, priority, due, unique, parents, key } =
-            other;
+        let Self {
+            id: _,
+            args: _,
+            queue,
+            kind,
+            options,
+            priority,
+            due,
+            never_ahead,
+            unique,
+            parents,
+            key,
+        } = other;
         (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
-            && (&self.options, &self.unique, &self.parents, &self.key)
-                == (options, unique, parents, key)
+            && (&self.options, &self.never_ahead) == (options, never_ahead)
+            && (&self.unique, &self.parents, &self.key) == (unique, parents, key)
     }
 }
 
-/// When a job may start: never before 1970, nor after the year 9999. A backend may need to handle
-/// every variant, so the list is exhaustive.
+/// When a job may start: never before 1970, nor after the year 9999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Due {
     /// This long after the store's present time.
@@ -82,8 +94,7 @@ pub struct Token {
 }
 
 /// How a job's runs have ended so far. Core does the counting; a new job has all zeros.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     /// Runs that completed or failed.
     pub attempts: i32,
@@ -96,8 +107,7 @@ pub struct Tally {
 }
 
 /// A worker's hold on a job, with what core needs in order to settle it.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     /// The job.
     pub job: JobId,
@@ -116,8 +126,7 @@ pub struct Claim {
 }
 
 /// A job that an exchange claimed.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ClaimedJob {
     /// The hold on it.
     pub claim: Claim,
@@ -125,13 +134,12 @@ pub struct ClaimedJob {
     pub queue: String,
     /// Its arguments.
     pub args: String,
-    /// Its last checkpoint.
-    pub checkpoint: Option<String>,
+    /// Its [entries](super::Entry), oldest first.
+    pub journal: Vec<String>,
 }
 
 /// All that the store knows of a job.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StoredJob {
     /// Its id.
     pub id: JobId,
@@ -155,8 +163,8 @@ pub struct StoredJob {
     pub due_at: UnixMs,
     /// When it became final.
     pub finished_at: Option<UnixMs>,
-    /// Its last checkpoint, which stays when the job ends.
-    pub checkpoint: Option<String>,
+    /// Its [entries](super::Entry), oldest first.
+    pub journal: Vec<String>,
     /// What its handler returned.
     pub output: Option<String>,
     /// Its history.
@@ -166,25 +174,23 @@ pub struct StoredJob {
     /// Its key.
     pub key: Option<Key>,
     /// The parents that it was enqueued with, in that order, whether or not they are still stored.
-    #[builder(default)]
     pub parents: Vec<JobId>,
     /// What it waits for, while it is waiting.
     pub waiting_for: Option<WaitingFor>,
-    /// Why it was cancelled or, while it is running, why it is to be.
+    /// Why it was cancelled or, while it is running, why it will not start again.
     pub cancel_cause: Option<CancelCause>,
 }
 
 impl StoredJob {
     /// The size of its texts, by which a [page](super::AdminStore::list) is cut short.
     pub fn text_bytes(&self) -> usize {
-        let texts = [&self.options, &self.checkpoint, &self.output, &self.history];
-        self.args.len() + texts.into_iter().flatten().map(String::len).sum::<usize>()
+        let texts = [&self.options, &self.output, &self.history].into_iter().flatten();
+        texts.chain(&self.journal).chain([&self.args]).map(String::len).sum()
     }
 }
 
 /// How many jobs of a queue are in a state.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Count {
     /// The queue.
     pub queue: String,

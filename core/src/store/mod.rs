@@ -13,15 +13,15 @@
 //!    once it holds no job.
 //! 4. **A write about a run needs that run's [`Token`].** It is applied only while the job is
 //!    running under that token, and is otherwise refused as stale.
-//! 5. **Text is opaque.** Arguments, options, checkpoints, outputs and histories are JSON, stored
+//! 5. **Text is opaque.** Arguments, options, [entries](Entry), outputs and histories are JSON, stored
 //!    and returned byte for byte. Names are 1 to 128 bytes of UTF-8 with no control characters.
-//! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, and a
-//!    heartbeat the same however many jobs the worker holds.
+//! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, a heartbeat the
+//!    same however many jobs the worker holds, and an entry the same however many came before it.
 //! 7. **Every end of a job goes through one routine**, be it a settlement, a cancel, a replacement
 //!    or a delete. It frees the job's [unique key](UniqueKey) and its place under its [`Key`], and
-//!    *releases* the [dependants](Parents) and the line that waited for it, which may end more jobs.
-//!    A released job keeps its due time, and wakes the workers of its queue.
-//! 8. **Releasing is bounded, and always gets done.** A call does at least the first 1,000 steps of
+//!    *unblocks* the [dependants](Parents) and the line that waited for it, which may end more jobs.
+//!    An unblocked job keeps its due time, and wakes the workers of its queue.
+//! 8. **Unblocking is bounded, and always gets done.** A call does at least the first 1,000 steps of
 //!    what it sets off, except inside the application's transaction or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
@@ -29,28 +29,15 @@
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
 //! A store that cannot be reached is an [`Error::Unavailable`].
 //!
-//! # Making the values
-//!
-//! The structs may gain fields, so each has a builder with a setter for each field. A field that is
-//! an `Option` or has a default may be left out, and also has a `maybe_` setter that takes an `Option`.
-//!
-//! ```
-//! use winddown_core::store::Heartbeat;
-//!
-//! let beat = Heartbeat::builder().live(true).now(1_800_000_000_000).maybe_next_tick(None).build();
-//! assert!(beat.cancelled.is_empty());
-//! ```
-//!
-//! # How the contract grows
-//!
-//! A later release adds only provided methods, and fields that have defaults. Core sets a new field of
-//! a request only for a backend that has said, through a provided method, that it reads it. So a
-//! backend keeps working unchanged, and a feature that it lacks is refused instead of ignored.
+//! The contract may change with a release, and the changelog then gives the step. Its structs are
+//! exhaustive, so a field that a backend forgets is a compile error. The larger requests have
+//! builders, for tests.
 
 mod admin;
 mod admission;
 mod exchange;
 mod job;
+mod migration;
 mod schedule;
 mod throughput;
 mod transaction;
@@ -65,8 +52,9 @@ use async_trait::async_trait;
 
 pub use self::admin::{Action, AdminStore, Page, Query, QueueSetting, StoredQueue};
 pub use self::admission::{Collision, Key, Parents, UniqueKey};
-pub use self::exchange::{Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Want};
+pub use self::exchange::{Entry, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
+pub use self::migration::{Migrator, OldWorker, Step, migrate};
 pub use self::schedule::{Firing, Schedule};
 pub use self::throughput::Throughput;
 pub use self::transaction::{Transaction, Write};
@@ -82,13 +70,14 @@ pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
 }
 
-/// Reads the [name](JobState::as_str) of a stored state. Any other text is an
-/// [`Error::Incompatible`].
+/// Reads the [name](JobState::as_str) of a stored state. Any other text is an [`Error::Store`].
 pub fn read_state(name: &str) -> Result<JobState> {
-    name.parse().map_err(|_| {
-        Error::Incompatible(format!(
-            "a stored job is in the state {name:?}, which this release does not know; upgrade winddown"
-        ))
+    name.parse().map_err(|error: Error| {
+        let message = format!(
+            "a stored job is in the state {name:?}, so it was changed outside winddown; \
+             set its state back"
+        );
+        Error::store(message, error)
     })
 }
 
@@ -136,7 +125,7 @@ pub trait JobStore: AdminStore + Any + Debug {
 
 /// One worker's handle to the store. See the [module's rules](self).
 ///
-/// Three lines of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
+/// Three sorts of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
 /// (rescue, pruning, schedules and throughput). A heartbeat must never wait behind the other two.
 /// Dropping the handle closes its connections and changes nothing in the store.
 #[async_trait]
@@ -147,7 +136,7 @@ pub trait WorkerStore: Send + Sync {
     /// highest that it has been given.
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat>;
 
-    /// Saves checkpoints and settlements and then claims jobs.
+    /// Saves entries and settlements and then claims jobs.
     ///
     /// What happens depends on [`Exchange::number`] and the last number in the worker's record,
     /// which starts at 0:
@@ -160,7 +149,7 @@ pub trait WorkerStore: Send + Sync {
     ///
     /// That is one commit, except that settlements which all finish their jobs may have their own,
     /// which the table then applies to by itself. If jobs are wanted [ahead](Want::ahead) it need not
-    /// come first, but what it releases must make [`next_due`](Reply::next_due) zero.
+    /// come first, but what it unblocks must make [`next_due`](Reply::next_due) zero.
     ///
     /// With no record at all, every write is stale and nothing is claimed.
     ///
@@ -190,8 +179,9 @@ pub trait WorkerStore: Send + Sync {
     /// Deletes up to `limit` final jobs whose time to be kept has passed, and up to `limit` unique
     /// keys whose windows have. Returns the larger of the two numbers.
     ///
-    /// Parents that must stay never keep it from the other jobs for good. It may count one that it
-    /// passes over, and need not look at that one again until its dependants are final.
+    /// [Pinned](Parents) jobs stay, and never keep it from the other jobs for good. It may count one
+    /// that it passes over, and need not look at that one again while it is pinned. A job that it
+    /// unpins may be left for the next call.
     async fn prune(&self, limit: usize) -> Result<usize>;
 
     /// Up to `limit` schedules whose `next_at` is `by` or earlier, the earliest first.
@@ -204,9 +194,5 @@ pub trait WorkerStore: Send + Sync {
     /// Adds each entry's numbers to those stored for its minute and queue, and drops the minutes
     /// before `oldest`. No two entries have the same minute and queue, and none is before `oldest`.
     /// It is never repeated, and also works after [`leave`](Self::leave).
-    ///
-    /// A store that keeps no throughput leaves this and [`AdminStore::throughput`] as they are.
-    async fn add_throughput(&self, _ends: Arc<[Throughput]>, _oldest: UnixMs) -> Result<()> {
-        Ok(())
-    }
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()>;
 }

@@ -1,11 +1,7 @@
-use bon::Builder;
-
 use super::{NewJob, UnixMs};
 
 /// A periodic job. Only core reads its texts.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[builder(on(String, into))]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Schedule {
     /// Its name.
     pub name: String,
@@ -18,8 +14,7 @@ pub struct Schedule {
 }
 
 /// The due ticks of one schedule.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Firing {
     /// The schedule as it was read.
     pub schedule: Schedule,

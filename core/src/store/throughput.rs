@@ -1,11 +1,7 @@
-use bon::Builder;
-
 use super::UnixMs;
 
 /// How many runs of one queue's jobs ended in one minute. Each number fits in 53 bits.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Builder)]
-#[builder(on(String, into))]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Throughput {
     /// The start of the minute.
     pub minute: UnixMs,

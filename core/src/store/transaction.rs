@@ -5,7 +5,6 @@ use crate::Result;
 
 /// A write to make inside the application's transaction.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Write {
     /// Store these jobs, as [`JobStore::enqueue`] would.
     Enqueue(Vec<NewJob>),

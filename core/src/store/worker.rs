@@ -8,7 +8,6 @@ use crate::JobId;
 /// A worker that is joining the store.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
-#[non_exhaustive]
 pub struct WorkerInfo {
     /// Its id, never used before.
     pub id: WorkerId,
@@ -26,8 +25,7 @@ pub struct WorkerInfo {
 }
 
 /// A worker's live record.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StoredWorker {
     /// What it joined with. The lease is in whole milliseconds.
     pub info: WorkerInfo,
@@ -44,26 +42,22 @@ pub struct StoredWorker {
 }
 
 /// The store's answer to a heartbeat.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Heartbeat {
     /// Whether the record is live, and so whether the lease was renewed.
     pub live: bool,
     /// The store's present time.
     pub now: UnixMs,
-    /// The jobs that a live worker holds and that are to be cancelled: all, or any 1,000 of them.
-    #[builder(default)]
+    /// The jobs that a live worker holds and whose cancel was requested: all, or any 1,000 of them.
     pub cancelled: Vec<JobId>,
     /// Whether a live worker has been asked to stop.
-    #[builder(default)]
     pub stop: bool,
     /// The earliest `next_at` of any schedule.
     pub next_tick: Option<UnixMs>,
 }
 
 /// A job held by a worker that is gone.
-#[derive(Clone, Debug, PartialEq, Builder)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Orphan {
     /// The hold on the job.
     pub claim: Claim,

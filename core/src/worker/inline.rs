@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::settings::Settings;
 use super::{Publisher, WorkerBuilder};
 use crate::job::StoredOptions;
-use crate::run::{Link, Message, Run, Save, Saved};
+use crate::run::{Link, Message, Run, Save};
 use crate::stop::{Event, StopState};
 use crate::store::{ClaimedJob, Exchange, JobStore, Reply, Want, WorkerStore};
 use crate::{
@@ -100,7 +100,7 @@ impl Inline {
             .map_err(|error| Error::store("a job's options are unreadable".to_owned(), error))?;
         options.policy = options.policy.or(handler.options.stored.policy);
         let (messages, mut inbox) = mpsc::unbounded_channel();
-        let (mut ground, mut saves) = (ground_of(job.checkpoint.as_deref()), 0);
+        let mut saves = 0;
         let (busy, args) = Run::prepare(0, Arc::new(self.link(messages)), job, options);
         let run = Arc::clone(&busy.0);
         let mut limits = Limits::new(&run, self.policy, self.skipped.clone());
@@ -136,9 +136,7 @@ impl Inline {
                 () = sleep(wait.min(HEARTBEAT)) => continue,
             };
             let Some(Message::Save(_, save)) = message else { break };
-            let before =
-                std::mem::replace(&mut ground, ground_of(save.checkpoint.value.as_deref()));
-            saves += usize::from(before != ground);
+            saves += usize::from(save.changes_work);
             self.save(save).await?;
         }
         let settlement = run.settlement(run.end());
@@ -162,8 +160,8 @@ impl Inline {
     }
 
     async fn save(&mut self, save: Save) -> Result<()> {
-        let checkpoint = save.checkpoint.clone();
-        let reply = self.exchange(|exchange| exchange.checkpoints.push(checkpoint)).await?;
+        let entry = save.entry.clone();
+        let reply = self.exchange(|exchange| exchange.entries.push(entry)).await?;
         let result = if reply.refusals.stale.is_empty() { Ok(()) } else { Err(Error::Stale) };
         // The handler may have stopped waiting.
         drop(save.reply.send(result));
@@ -182,13 +180,6 @@ impl std::fmt::Debug for Inline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Inline").field("settings", &self.settings).finish_non_exhaustive()
     }
-}
-
-/// A stored checkpoint without its report of progress, which is saved at moments of its own.
-fn ground_of(json: Option<&str>) -> Option<String> {
-    let mut saved: Saved = serde_json::from_str(json.unwrap_or("{}")).ok()?;
-    saved.progress = None;
-    serde_json::to_string(&saved).ok()
 }
 
 /// A run's time limits by the test's clock, counted from its start. The run itself keeps the

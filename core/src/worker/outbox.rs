@@ -24,7 +24,7 @@ pub(super) enum Write {
 impl Write {
     fn job(&self) -> JobId {
         match self {
-            Self::Save(save) => save.checkpoint.job,
+            Self::Save(save) => save.entry.job,
             Self::Settle(settlement) => settlement.job,
         }
     }
@@ -32,7 +32,7 @@ impl Write {
     fn size(&self) -> usize {
         let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         match self {
-            Self::Save(save) => size(&save.checkpoint.value),
+            Self::Save(save) => save.entry.text.len(),
             Self::Settle(Settlement { next: Next::Finish { output, .. }, history, .. }) => {
                 size(output) + size(history)
             }
@@ -97,7 +97,7 @@ impl Outbox {
         for (key, write) in self.waiting.drain(..count) {
             match write {
                 Write::Save(save) => {
-                    exchange.checkpoints.push(save.checkpoint.clone());
+                    exchange.entries.push(save.entry.clone());
                     sent.saves.push((key, save));
                 }
                 Write::Settle(settlement) => {

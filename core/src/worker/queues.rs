@@ -67,7 +67,7 @@ impl Queues {
             queue.ahead.start_again();
             return Some(held);
         }
-        let texts = [&job.checkpoint, &job.claim.options, &job.claim.history].into_iter().flatten();
+        let texts = job.journal.iter().chain(&job.claim.options).chain(&job.claim.history);
         queue.ahead.claimed(job.args.len() + texts.map(String::len).sum::<usize>());
         queue.held.push_back(held);
         None

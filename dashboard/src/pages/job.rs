@@ -80,7 +80,7 @@ fn describe(run: &RunRecord) -> (&'static str, &'static str, &'static str) {
         ),
         RunEnd::Cancelled => ("cancelled", "Cancelled", "The job was cancelled while it ran."),
         RunEnd::Crashed => ("crashed", "Crashed", "It used no attempt."),
-        _ => ("cancelled", "Ended", "A later release recorded it."),
+        _ => ("cancelled", "Ended", ""),
     }
 }
 

@@ -61,7 +61,7 @@ faults! {
     });
 }
 
-// Settlements and checkpoints.
+// Settlements and entries.
 faults! {
     settlements_are_not_fenced: [
         "store::fencing::a_settlement_from_an_earlier_run_is_refused",
@@ -69,11 +69,11 @@ faults! {
         STEADY,
     ] => Fault::Settlement(|state, end| end.token = current(state, end.job).unwrap_or(end.token));
 
-    checkpoints_are_not_fenced: [
-        "store::fencing::a_checkpoint_from_an_earlier_run_is_refused",
+    entries_are_not_fenced: [
+        "store::fencing::an_entry_from_an_earlier_run_is_refused",
         STEADY,
     ] => Fault::Exchange(|state, worker, exchange, now| {
-        for write in &mut exchange.checkpoints {
+        for write in &mut exchange.entries {
             write.token = current(state, write.job).unwrap_or(write.token);
         }
         state.exchange(worker, exchange, now)
@@ -89,25 +89,36 @@ faults! {
         STEADY,
     ] => Fault::Settlement(|_, end| end.tally.attempts += i32::from(end.next == Next::Requeue));
 
-    a_requeue_loses_its_place: ["store::settle::a_requeued_job_keeps_its_place_in_line", STEADY]
+    a_requeue_loses_its_place: ["store::settle::a_requeued_job_keeps_its_place_in_the_queue", STEADY]
     => Fault::Settlement(|_, end| {
         if end.next == Next::Requeue {
             end.next = Next::Schedule(Duration::ZERO);
         }
     });
 
-    a_settlement_loses_the_checkpoint: [
-        "store::settle::a_checkpoint_reaches_the_next_run_and_outlasts_the_job",
+    a_settlement_loses_the_journal: [
+        "store::journal::it_reaches_the_next_run_and_outlasts_the_job",
         STEADY,
     ] => Fault::Settlement(|state, end| {
-        state.jobs.entry(end.job).and_modify(|job| job.stored.checkpoint = None);
+        state.jobs.entry(end.job).and_modify(|job| job.stored.journal.clear());
     });
 
-    every_checkpoint_counts_as_advanced: [
-        "store::settle::only_an_advanced_checkpoint_ends_the_crash_streak",
+    every_entry_replaces_the_rest: [
+        "store::journal::entries_are_added_in_order_and_one_can_replace_the_rest",
         STEADY,
     ] => Fault::Exchange(|state, worker, exchange, now| {
-        exchange.checkpoints.iter_mut().for_each(|write| write.advanced = true);
+        exchange.entries.iter_mut().for_each(|write| write.replaces = true);
+        state.exchange(worker, exchange, now)
+    });
+
+    any_job_is_claimed_ahead: ["store::claim::a_job_that_is_never_claimed_ahead_waits_for_a_free_slot"]
+    => Fault::NewJob(|_, job| job.never_ahead = false);
+
+    every_entry_counts_as_advanced: [
+        "store::journal::only_an_advanced_entry_ends_the_crash_streak",
+        STEADY,
+    ] => Fault::Exchange(|state, worker, exchange, now| {
+        exchange.entries.iter_mut().for_each(|write| write.advanced = true);
         state.exchange(worker, exchange, now)
     });
 
@@ -129,7 +140,7 @@ faults! {
 
     a_late_exchange_is_applied: [
         "store::numbering::a_late_exchange_claims_nothing",
-        "store::numbering::a_late_checkpoint_does_not_overtake_a_newer_one",
+        "store::numbering::a_late_entry_does_not_overtake_a_newer_one",
         "store::link::an_exchange_that_arrives_after_its_retry_changes_nothing",
         STEADY,
     ] => Fault::Exchange(|state, worker, exchange, now| {

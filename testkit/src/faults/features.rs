@@ -22,7 +22,11 @@ faults! {
         state.jobs.entry(end.job).and_modify(|job| job.unique = None);
     });
 
-    an_action_leaks_the_unique_key: ["store::unique::every_way_of_ending_frees_the_key", RELATED]
+    an_action_leaks_the_unique_key: [
+        "store::unique::every_way_of_ending_frees_the_key",
+        "store::cancelling::a_running_job_gives_up_its_unique_key_at_once",
+        RELATED,
+    ]
     => Fault::Action(|state, id, _| _ = state.jobs.entry(id).and_modify(|job| job.unique = None));
 
     windows_are_ignored: ["store::unique::a_window_holds_the_key_whatever_becomes_of_the_job"]
@@ -48,15 +52,17 @@ faults! {
     a_requeue_undoes_a_cancel: [
         "store::cancelling::a_requeue_or_a_retry_ends_it_as_cancelled",
         "store::cancelling::the_cancel_outlives_the_worker",
+        "store::replacing::a_running_holder_never_starts_again",
+        "store::replacing::a_running_holder_whose_worker_dies_never_starts_again",
         MANAGED,
     ] => Fault::Settlement(|state, end| {
-        state.jobs.entry(end.job).and_modify(|job| job.keep_after_request = None);
+        state.jobs.entry(end.job).and_modify(|job| job.keep_after_cancel = None);
     });
 
-    a_retry_loses_the_checkpoint: ["store::retrying::attempts_start_again_and_the_rest_stays"]
+    a_retry_loses_the_journal: ["store::retrying::attempts_start_again_and_the_rest_stays"]
     => Fault::Action(|state, id, action| {
         if action == Action::Retry {
-            state.jobs.entry(id).and_modify(|job| job.stored.checkpoint = None);
+            state.jobs.entry(id).and_modify(|job| job.stored.journal.clear());
         }
     });
 
@@ -158,7 +164,8 @@ faults! {
         RELATED,
     ] => Fault::NewJob(|_, job| job.parents.iter_mut().for_each(|parents| parents.cancel = None));
 
-    a_delete_strands_the_dependants: [
+    a_delete_forgets_the_dependants: [
+        "store::retention::a_delete_passes_over_a_pinned_parent",
         "store::parents::every_end_but_completion_cancels_those_that_do_not_run_anyway",
         "store::fans::a_wide_cancel_is_finished_though_the_parent_was_deleted",
         RELATED,
@@ -168,7 +175,7 @@ faults! {
         }
     });
 
-    releasing_stops_after_one_batch: ["store::fans::any_workers_exchanges_finish_a_fan_out"]
+    unblocking_stops_after_one_batch: ["store::fans::any_workers_exchanges_finish_a_fan_out"]
     => Fault::Settlement(|state, end| {
         let dependants = state.dependants.entry(end.job);
         dependants.and_modify(|ids| *ids = ids.iter().copied().take(1000).collect());
@@ -176,6 +183,8 @@ faults! {
 
     parents_are_pruned_too_early: [
         "store::retention::a_parent_stays_until_its_last_dependant_is_final",
+        "store::retention::a_completed_parent_stays_while_a_dependant_can_be_retried",
+        "store::retention::a_dependant_that_one_parent_cancels_pins_the_others",
         RELATED,
     ] => Fault::Prune(|state, limit, now| {
         let dependants = std::mem::take(&mut state.dependants);

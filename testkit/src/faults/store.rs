@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use winddown_core::store::{
     Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
     Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, UnixMs, WorkerInfo, WorkerStore,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -153,6 +153,10 @@ impl AdminStore for FaultyStore {
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
         self.store.schedules(after, limit).await
     }
+
+    async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
+        self.store.throughput(since).await
+    }
 }
 
 struct FaultyWorker {
@@ -237,5 +241,9 @@ impl WorkerStore for FaultyWorker {
             self.store.with(|state, _| change(state, Arc::make_mut(&mut firing)));
         }
         self.handle.fire(firing).await
+    }
+
+    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
+        self.handle.add_throughput(ends, oldest).await
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use winddown_core::store::{Action, UnixMs};
 use winddown_core::{CancelCause, JobId, JobState};
 
-use super::State;
+use super::state::State;
 
 impl State {
     pub(crate) fn change(
@@ -32,9 +32,10 @@ impl State {
         let Some(job) = self.jobs.get_mut(&id) else { return false };
         if job.is_pending() {
             self.cancel(id, CancelCause::Requested, keep, now);
-        } else if job.held.is_some() && job.stored.cancel_cause.is_none() {
+        } else if job.held.is_some() && job.stored.cancel_cause != Some(CancelCause::Requested) {
             job.stored.cancel_cause = Some(CancelCause::Requested);
-            job.keep_after_request = Some(keep);
+            job.keep_after_cancel = Some(keep);
+            self.free_unique_key(id);
         } else {
             return false;
         }
@@ -75,11 +76,14 @@ impl State {
     }
 
     fn delete(&mut self, id: JobId, now: UnixMs) -> bool {
-        let Some(job) = self.jobs.get(&id).filter(|job| job.held.is_none()) else { return false };
+        let Some(job) = self.jobs.get(&id).filter(|job| job.held.is_none() && !self.is_pinned(job))
+        else {
+            return false;
+        };
         if job.is_pending() {
             self.end(id, JobState::Cancelled, Duration::ZERO, now);
         }
-        self.jobs.remove(&id);
+        self.remove(id);
         true
     }
 }

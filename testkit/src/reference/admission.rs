@@ -1,6 +1,7 @@
 //! A job's way in: past its unique key, and then its parents.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use winddown_core::store::{Collision, NewJob, StoredJob, Tally, UnixMs};
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
@@ -12,9 +13,9 @@ impl State {
         if let Some(parent) = self.unknown_parent(jobs) {
             return Err(Error::unknown_parent(parent));
         }
-        let collisions = jobs.iter().filter_map(|job| {
-            Some(Collision::builder().job(job.id).holder(self.add(job, now)?).build())
-        });
+        let collisions = jobs
+            .iter()
+            .filter_map(|job| Some(Collision { job: job.id, holder: self.add(job, now)? }));
         Ok(collisions.collect())
     }
 
@@ -40,13 +41,10 @@ impl State {
         if let Some(unique) = &new.unique {
             match (self.holder(&unique.key, now), unique.replace) {
                 (Some(holder), None) => return Some(holder),
-                (Some(holder), Some(keep))
-                    if self.jobs.get(&holder).is_some_and(Job::is_pending) =>
-                {
-                    self.cancel(holder, CancelCause::Replaced(new.id), keep, now);
-                    job.replaced = Some(holder);
+                (Some(holder), Some(keep)) => {
+                    job.replaced = self.replace(holder, new.id, keep, now).then_some(holder);
                 }
-                _ => {}
+                (None, _) => {}
             }
             self.take_unique_key(unique, new.id, now);
         }
@@ -56,15 +54,30 @@ impl State {
         replaced
     }
 
+    /// Keeps a holder from starting again. Returns whether that ended it.
+    fn replace(&mut self, holder: JobId, by: JobId, keep: Duration, now: UnixMs) -> bool {
+        let Some(job) = self.jobs.get_mut(&holder) else { return false };
+        let pending = job.is_pending();
+        if pending {
+            self.cancel(holder, CancelCause::Replaced(by), keep, now);
+        } else if job.held.is_some() && job.stored.cancel_cause.is_none() {
+            job.stored.cancel_cause = Some(CancelCause::Replaced(by));
+            job.keep_after_cancel = Some(keep);
+        }
+        pending
+    }
+
     /// Makes a job that is new or retried wait for its parents, and then for its key.
     pub(super) fn admit(&mut self, id: JobId, now: UnixMs) {
         let Some(job) = self.jobs.get(&id) else { return };
+        for parent in &job.stored.parents {
+            self.dependants.entry(*parent).or_default().insert(id);
+        }
         if let Some((parent, keep)) = self.cancelling_parent(job).zip(job.keep_after_parent) {
             return self.cancel(id, CancelCause::Parent(parent), keep, now);
         }
         let mut awaited = BTreeSet::new();
         for parent in &job.stored.parents {
-            self.dependants.entry(*parent).or_default().insert(id);
             if self.jobs.get(parent).is_some_and(|parent| !parent.stored.state.is_final()) {
                 awaited.insert(*parent);
             }
@@ -90,29 +103,38 @@ impl State {
 
 impl Job {
     fn new(new: &NewJob, now: UnixMs) -> Self {
-        let stored = StoredJob::builder()
-            .id(new.id)
-            .queue(new.queue.clone())
-            .kind(new.kind.clone())
-            .args(new.args.clone())
-            .maybe_options(new.options.clone())
-            .priority(new.priority)
-            .state(JobState::Waiting)
-            .tally(Tally::default())
-            .created_at(now)
-            .due_at(new.due.resolve(now))
-            .maybe_key(new.key.clone())
-            .maybe_parents(new.parents.as_ref().map(|parents| parents.ids.clone()));
+        let stored = StoredJob {
+            id: new.id,
+            queue: new.queue.clone(),
+            kind: new.kind.clone(),
+            args: new.args.clone(),
+            options: new.options.clone(),
+            priority: new.priority,
+            state: JobState::Waiting,
+            tally: Tally::default(),
+            created_at: now,
+            due_at: new.due.resolve(now),
+            finished_at: None,
+            journal: Vec::new(),
+            output: None,
+            history: None,
+            worker: None,
+            key: new.key.clone(),
+            parents: new.parents.as_ref().map(|parents| parents.ids.clone()).unwrap_or_default(),
+            waiting_for: None,
+            cancel_cause: None,
+        };
         Self {
-            stored: stored.build(),
+            stored: stored,
             suspect: false,
+            never_ahead: new.never_ahead,
             held: None,
             keep_until: None,
             unique: new.unique.clone(),
             replaced: None,
             awaited: BTreeSet::new(),
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
-            keep_after_request: None,
+            keep_after_cancel: None,
         }
     }
 }

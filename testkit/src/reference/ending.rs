@@ -43,23 +43,43 @@ impl State {
         job.stored.waiting_for = None;
         job.keep_until = Some(after(now, keep));
         job.awaited.clear();
-        for parent in &job.stored.parents {
+        if state == JobState::Completed {
+            self.unpin_parents(id);
+        }
+        self.free_unique_key(id);
+        self.leave_line(id);
+    }
+
+    fn unpin_parents(&mut self, id: JobId) {
+        for parent in self.jobs.get(&id).iter().flat_map(|job| &job.stored.parents) {
             let Some(dependants) = self.dependants.get_mut(parent) else { continue };
             dependants.remove(&id);
             if dependants.is_empty() {
                 self.dependants.remove(parent);
             }
         }
-        self.free_unique_key(id);
-        self.leave_line(id);
+    }
+
+    pub(super) fn is_pinned(&self, job: &Job) -> bool {
+        let dependants = self.dependants.get(&job.stored.id).into_iter().flatten();
+        let mut states = dependants.filter_map(|id| Some(self.jobs.get(id)?.stored.state));
+        job.stored.state.is_final()
+            && states.any(|state| job.stored.state == JobState::Completed || !state.is_final())
+    }
+
+    /// Removes a final job.
+    pub(super) fn remove(&mut self, id: JobId) {
+        self.unpin_parents(id);
+        self.jobs.remove(&id);
     }
 
     pub(crate) fn prune(&mut self, limit: usize, now: UnixMs) -> usize {
-        let unwanted = |id: &JobId, job: &mut Job| {
-            job.keep_until.is_some_and(|time| time <= now) && !self.dependants.contains_key(id)
-        };
-        let jobs = self.jobs.extract_if(.., unwanted).take(limit).count();
+        let unwanted =
+            |job: &&Job| job.keep_until.is_some_and(|time| time <= now) && !self.is_pinned(job);
+        let ids: Vec<_> =
+            self.jobs.values().filter(unwanted).take(limit).map(|job| job.stored.id).collect();
+        ids.iter().for_each(|id| self.remove(*id));
         let holds = self.holds.extract_if(.., |_, hold| hold.has_lapsed(now)).take(limit).count();
-        jobs.max(holds)
+        ids.len().max(holds)
     }
 }

@@ -1,34 +1,37 @@
-//! Checkpoints, settlements and claims.
+//! Entries, settlements and claims.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use winddown_core::store::{
-    Checkpoint, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs,
-};
-use winddown_core::{JobId, JobState, WorkerId};
+use winddown_core::store::{Entry, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs};
+use winddown_core::{CancelCause, JobId, JobState, WorkerId};
 
 use super::state::{Job, State, after};
 
 impl State {
     pub(crate) fn exchange(&mut self, worker: WorkerId, exchange: &Exchange, now: UnixMs) -> Reply {
         let Some(mut record) = self.workers.remove(&worker) else {
-            let checkpoints = exchange.checkpoints.iter().map(|write| write.job);
-            let stale = checkpoints.chain(exchange.settlements.iter().map(|write| write.job));
-            let refusals = Refusals::builder().stale(stale.collect()).build();
-            return Reply::builder().live(false).refusals(refusals).build();
+            let entries = exchange.entries.iter().map(|write| write.job);
+            let stale = entries.chain(exchange.settlements.iter().map(|write| write.job));
+            let refusals = Refusals { stale: stale.collect(), locked: Vec::new() };
+            return Reply { live: false, refusals, claimed: Vec::new(), next_due: None };
         };
         let token = Token { worker, exchange: exchange.number };
         if exchange.number > record.number {
             record.number = exchange.number;
-            record.refusals = self.checkpoint(&exchange.checkpoints);
+            record.refusals = self.add_entries(&exchange.entries);
             record.refusals.stale.extend(self.settle(&exchange.settlements, now).stale);
             record.claimed.clear();
             if record.live {
                 record.claimed = self.claim(&record.stored.info.kinds, token, exchange, now);
             }
         }
-        let mut reply = Reply::builder().live(record.live).build();
+        let mut reply = Reply {
+            live: record.live,
+            refusals: Refusals::default(),
+            claimed: Vec::new(),
+            next_due: None,
+        };
         if exchange.number == record.number {
             let claimed = record.claimed.iter().filter_map(|id| self.jobs.get(id));
             let held = claimed.filter(|job| job.token() == Some(token));
@@ -40,15 +43,18 @@ impl State {
         reply
     }
 
-    fn checkpoint(&mut self, checkpoints: &[Checkpoint]) -> Refusals {
+    fn add_entries(&mut self, entries: &[Entry]) -> Refusals {
         let mut refusals = Refusals::default();
-        for checkpoint in checkpoints {
-            let Some(job) = self.owned(checkpoint.job, checkpoint.token) else {
-                refusals.stale.push(checkpoint.job);
+        for entry in entries {
+            let Some(job) = self.owned(entry.job, entry.token) else {
+                refusals.stale.push(entry.job);
                 continue;
             };
-            job.stored.checkpoint = checkpoint.value.clone();
-            if checkpoint.advanced {
+            if entry.replaces {
+                job.stored.journal.clear();
+            }
+            job.stored.journal.push(entry.text.clone());
+            if entry.advanced {
                 job.stored.tally.crash_streak = 0;
                 job.suspect = false;
             }
@@ -69,7 +75,11 @@ impl State {
             job.stored.history = settlement.history.clone();
             job.stored.state = JobState::Scheduled;
             let queue = job.stored.queue.clone();
-            let end = match (&settlement.next, job.keep_after_request.take()) {
+            let replaced = matches!(job.stored.cancel_cause, Some(CancelCause::Replaced(_)));
+            let end = match (&settlement.next, job.keep_after_cancel.take()) {
+                (Next::Finish { state: JobState::Failed, .. }, Some(keep)) if replaced => {
+                    Some((JobState::Cancelled, keep))
+                }
                 (Next::Finish { state, output, keep }, _) => {
                     job.stored.output = output.clone();
                     job.stored.cancel_cause = None;
@@ -103,23 +113,23 @@ impl State {
             let limited = self.queues.get(&want.queue).is_some_and(|queue| queue.is_limited());
             let limit = want.limit + if limited { 0 } else { want.ahead };
             let (limit, before) = (limit.min(self.room(&want.queue, now)), claimed.len());
-            let mut line: Vec<&mut Job> = self.jobs.values_mut().collect();
-            line.retain(|job| {
+            let mut ready: Vec<&mut Job> = self.jobs.values_mut().collect();
+            ready.retain(|job| {
                 job.state(now) == JobState::Ready
                     && job.stored.queue == want.queue
                     && kinds.contains(&job.stored.kind)
             });
-            line.sort_by_key(|job| {
+            ready.sort_by_key(|job| {
                 (Reverse(job.stored.priority), job.stored.due_at, job.stored.id)
             });
-            let (suspects, others): (Vec<_>, Vec<_>) = line.into_iter().partition(|j| j.suspect);
+            let (suspects, others): (Vec<_>, Vec<_>) = ready.into_iter().partition(|j| j.suspect);
             let mut bytes_ahead = 0;
             for job in suspects.into_iter().take(suspects_left).chain(others).take(limit) {
                 if claimed.len() - before >= want.limit {
                     bytes_ahead += job.stored.args.len();
-                }
-                if bytes_ahead > 8 << 20 {
-                    break;
+                    if job.never_ahead || bytes_ahead > 8 << 20 {
+                        break;
+                    }
                 }
                 suspects_left -= usize::from(job.suspect);
                 job.stored.state = JobState::Running;

@@ -1,17 +1,8 @@
 //! The lines that jobs of one key wait in.
 
-use std::collections::{BTreeSet, VecDeque};
-
 use winddown_core::{JobId, JobState, WaitingFor};
 
-use super::State;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Line {
-    pub(crate) in_progress: BTreeSet<JobId>,
-    /// Each with its own limit.
-    pub(crate) waiting: VecDeque<(JobId, u32)>,
-}
+use super::state::State;
 
 impl State {
     /// A job with no key goes straight through.

@@ -1,5 +1,5 @@
 //! The plainest store that keeps the contract. It lives in memory, and is the model that backends
-//! are compared with. Each call does all the releasing that it sets off.
+//! are compared with. Each call does all the unblocking that it sets off.
 
 mod actions;
 mod admission;

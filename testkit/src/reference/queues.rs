@@ -3,19 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::iter::repeat_n;
 
+use winddown_core::JobState;
 use winddown_core::store::{QueueSetting, StoredQueue, UnixMs};
-use winddown_core::{JobState, Rate};
 
-use super::state::{State, after};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Queue {
-    pub(crate) paused: bool,
-    pub(crate) concurrency: Option<u32>,
-    pub(crate) rate: Option<Rate>,
-    /// When each recent claim stops counting against the rate, soonest first.
-    pub(crate) claims: VecDeque<UnixMs>,
-}
+use super::state::{Queue, State, after};
 
 impl Queue {
     pub(crate) fn is_limited(&self) -> bool {
@@ -49,7 +40,13 @@ impl State {
     }
 
     pub(crate) fn stored_queues(&self, now: UnixMs) -> Vec<StoredQueue> {
-        let unset = |name: &str| StoredQueue::builder().name(name).build();
+        let unset = |name: &str| StoredQueue {
+            name: name.into(),
+            paused: false,
+            concurrency: None,
+            rate: None,
+            oldest_ready: None,
+        };
         let mut all = BTreeMap::new();
         for (name, queue) in &self.queues {
             let stored = all.entry(name).or_insert(unset(name));

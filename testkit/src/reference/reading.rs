@@ -19,21 +19,23 @@ impl State {
         for job in self.jobs.values() {
             *counts.entry((&job.stored.queue, job.state(now))).or_insert(0) += 1;
         }
-        let counts = counts.into_iter().map(|((queue, state), jobs)| {
-            Count::builder().queue(queue.clone()).state(state).jobs(jobs).build()
+        let counts = counts.into_iter().map(|((queue, state), jobs)| Count {
+            queue: queue.clone(),
+            state,
+            jobs,
         });
         counts.collect()
     }
 
     pub(crate) fn list(&self, query: &Query, now: UnixMs) -> Page {
-        let mut page = Page::builder().jobs(Vec::new()).build();
+        let mut page = Page { jobs: Vec::new(), next: None };
         let mut bytes = 0;
         for job in self.jobs.values().rev().filter(|job| job.matches(query, now)) {
             if page.jobs.len() == query.limit || bytes >= PAGE_BYTES {
                 page.next = page.jobs.last().map(|last| last.id);
                 break;
             }
-            bytes += job.text_bytes();
+            bytes += job.stored.text_bytes();
             page.jobs.push(job.read(now));
         }
         page
@@ -48,11 +50,5 @@ impl Job {
             && query.kind.as_ref().is_none_or(|name| name == kind)
             && query.key.as_ref().is_none_or(|name| key.as_ref().is_some_and(|k| k.name == *name))
             && (query.states.is_empty() || query.states.contains(&self.state(now)))
-    }
-
-    fn text_bytes(&self) -> usize {
-        let StoredJob { args, options, checkpoint, output, history, .. } = &self.stored;
-        let texts = [options, checkpoint, output, history].into_iter().flatten();
-        texts.chain([args]).map(String::len).sum()
     }
 }

@@ -3,7 +3,7 @@
 use winddown_core::Result;
 use winddown_core::store::{Firing, Schedule, UnixMs};
 
-use super::State;
+use super::state::State;
 
 impl State {
     pub(crate) fn put_schedule(&mut self, schedule: &Schedule) {

@@ -1,17 +1,13 @@
 //! The contract as a plain value, with no clock, lock or I/O. The other files give it its calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use winddown_core::store::{
     Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Throughput, Token, UniqueKey,
     UnixMs, millis,
 };
-use winddown_core::{JobId, JobState, WorkerId};
-
-use super::keys::Line;
-use super::queues::Queue;
-use super::unique::Hold;
+use winddown_core::{JobId, JobState, Rate, WorkerId};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
@@ -21,7 +17,7 @@ pub(crate) struct State {
     pub(crate) holds: BTreeMap<String, Hold>,
     /// The keys that have a job in progress.
     pub(crate) lines: BTreeMap<String, Line>,
-    /// Each parent's dependants that are not final.
+    /// Each parent's dependants that are stored and have not completed.
     pub(crate) dependants: BTreeMap<JobId, BTreeSet<JobId>>,
     /// The queues that have a setting.
     pub(crate) queues: BTreeMap<String, Queue>,
@@ -36,6 +32,7 @@ pub(crate) struct Job {
     /// A job that is free to run is kept as scheduled, and reads as ready once it is due.
     pub(crate) stored: StoredJob,
     pub(crate) suspect: bool,
+    pub(crate) never_ahead: bool,
     /// The token and the time of the claim, while it is running.
     pub(crate) held: Option<(Token, UnixMs)>,
     pub(crate) keep_until: Option<UnixMs>,
@@ -46,8 +43,8 @@ pub(crate) struct Job {
     pub(crate) awaited: BTreeSet<JobId>,
     /// How long it is kept if a parent cancels it. Without this, none does.
     pub(crate) keep_after_parent: Option<Duration>,
-    /// How long it is kept if the cancel that was asked of its run takes effect.
-    pub(crate) keep_after_request: Option<Duration>,
+    /// How long it is kept if it is running, has a cause, and ends as cancelled.
+    pub(crate) keep_after_cancel: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +57,35 @@ pub(crate) struct Record {
     pub(crate) number: i64,
     pub(crate) refusals: Refusals,
     pub(crate) claimed: Vec<JobId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    pub(crate) holder: JobId,
+    /// The end of its window.
+    pub(crate) until: Option<UnixMs>,
+}
+
+impl Hold {
+    pub(super) fn has_lapsed(&self, now: UnixMs) -> bool {
+        self.until.is_some_and(|time| time <= now)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Line {
+    pub(crate) in_progress: BTreeSet<JobId>,
+    /// Each with its own limit.
+    pub(crate) waiting: VecDeque<(JobId, u32)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Queue {
+    pub(crate) paused: bool,
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) rate: Option<Rate>,
+    /// When each recent claim stops counting against the rate, soonest first.
+    pub(crate) claims: VecDeque<UnixMs>,
 }
 
 pub(super) fn after(time: UnixMs, delay: Duration) -> UnixMs {
@@ -92,23 +118,25 @@ impl Job {
 
     pub(super) fn claim(&self) -> Option<Claim> {
         let (token, claimed_at) = self.held?;
-        let claim = Claim::builder()
-            .job(self.stored.id)
-            .token(token)
-            .claimed_at(claimed_at)
-            .kind(self.stored.kind.clone())
-            .maybe_options(self.stored.options.clone())
-            .tally(self.stored.tally)
-            .maybe_history(self.stored.history.clone());
-        Some(claim.build())
+        let claim = Claim {
+            job: self.stored.id,
+            token,
+            claimed_at,
+            kind: self.stored.kind.clone(),
+            options: self.stored.options.clone(),
+            tally: self.stored.tally,
+            history: self.stored.history.clone(),
+        };
+        Some(claim)
     }
 
     pub(crate) fn claimed(&self) -> Option<ClaimedJob> {
-        let claimed = ClaimedJob::builder()
-            .claim(self.claim()?)
-            .queue(self.stored.queue.clone())
-            .args(self.stored.args.clone())
-            .maybe_checkpoint(self.stored.checkpoint.clone());
-        Some(claimed.build())
+        let claimed = ClaimedJob {
+            claim: self.claim()?,
+            queue: self.stored.queue.clone(),
+            args: self.stored.args.clone(),
+            journal: self.stored.journal.clone(),
+        };
+        Some(claimed)
     }
 }

@@ -14,7 +14,7 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
-use super::State;
+use super::state::State;
 
 /// A [`State`] behind a lock, with a clock. Clones share both.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use winddown_core::store::{Throughput, UnixMs};
 
-use super::State;
+use super::state::State;
 
 impl State {
     pub(crate) fn add_throughput(&mut self, ends: &[Throughput], oldest: UnixMs) {

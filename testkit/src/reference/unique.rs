@@ -3,20 +3,7 @@
 use winddown_core::JobId;
 use winddown_core::store::{UniqueKey, UnixMs};
 
-use super::state::{State, after};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Hold {
-    pub(crate) holder: JobId,
-    /// The end of its window.
-    pub(crate) until: Option<UnixMs>,
-}
-
-impl Hold {
-    pub(super) fn has_lapsed(&self, now: UnixMs) -> bool {
-        self.until.is_some_and(|time| time <= now)
-    }
-}
+use super::state::{Hold, State, after};
 
 impl State {
     pub(crate) fn holder(&self, key: &str, now: UnixMs) -> Option<JobId> {

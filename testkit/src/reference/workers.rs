@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use winddown_core::WorkerId;
 use winddown_core::store::{Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo};
+use winddown_core::{CancelCause, WorkerId};
 
 use super::state::{Job, Record, State, after};
 
@@ -15,15 +15,16 @@ impl Record {
 
 impl State {
     pub(crate) fn join(&mut self, info: &WorkerInfo, now: UnixMs) {
-        let stored = StoredWorker::builder()
-            .info(info.clone())
-            .joined_at(now)
-            .renewed_at(now)
-            .phase(0)
-            .jobs(0)
-            .stop_requested(false);
+        let stored = StoredWorker {
+            info: info.clone(),
+            joined_at: now,
+            renewed_at: now,
+            phase: 0,
+            jobs: 0,
+            stop_requested: false,
+        };
         let record = Record {
-            stored: stored.build(),
+            stored: stored,
             live: true,
             stopping: false,
             number: 0,
@@ -46,7 +47,8 @@ impl State {
     }
 
     pub(crate) fn heartbeat(&mut self, worker: WorkerId, phase: u8, now: UnixMs) -> Heartbeat {
-        let mut heartbeat = Heartbeat::builder().live(false).now(now).build();
+        let mut heartbeat =
+            Heartbeat { live: false, now, cancelled: Vec::new(), stop: false, next_tick: None };
         heartbeat.next_tick = self.schedules.values().map(|schedule| schedule.next_at).min();
         let Some(record) = self.live_record(worker) else { return heartbeat };
         record.stored.renewed_at = now;
@@ -54,7 +56,9 @@ impl State {
         record.stopping |= phase > 0;
         heartbeat.live = true;
         heartbeat.stop = record.stored.stop_requested;
-        let cancelled = self.held_by(worker).filter(|job| job.stored.cancel_cause.is_some());
+        let cancelled = self
+            .held_by(worker)
+            .filter(|job| job.stored.cancel_cause == Some(CancelCause::Requested));
         heartbeat.cancelled = cancelled.map(|job| job.stored.id).collect();
         heartbeat
     }
@@ -104,11 +108,12 @@ impl State {
     pub(crate) fn orphans(&self) -> impl Iterator<Item = Orphan> {
         self.jobs.values().filter_map(|job| {
             let record = self.workers.get(&job.token()?.worker).filter(|record| !record.live)?;
-            let orphan = Orphan::builder()
-                .claim(job.claim()?)
-                .worker_name(record.stored.info.name.clone())
-                .stopping(record.stopping);
-            Some(orphan.build())
+            let orphan = Orphan {
+                claim: job.claim()?,
+                worker_name: record.stored.info.name.clone(),
+                stopping: record.stopping,
+            };
+            Some(orphan)
         })
     }
 }

@@ -36,7 +36,7 @@ impl Runs {
             [&reply.refusals.stale, &reply.refusals.locked].map(HashSet::<_>::from_iter);
         for (key, save) in sent.saves {
             let own_lock = self.entries.get(&key).is_some_and(|entry| entry.run.completed_in_tx());
-            let result = match &save.checkpoint.job {
+            let result = match &save.entry.job {
                 job if stale.contains(job) => Err(Error::Stale),
                 job if locked.contains(job) && !own_lock => {
                     self.outbox.push_locked(key, Write::Save(save), now);
@@ -48,7 +48,7 @@ impl Runs {
                 )),
                 _ => Ok(()),
             };
-            if result.is_ok() && save.checkpoint.advanced {
+            if result.is_ok() && save.entry.advanced {
                 self.clear_suspect(key);
             }
             // The handler may have stopped waiting.

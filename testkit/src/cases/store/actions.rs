@@ -13,7 +13,7 @@ cases! {
     the_guard_takes_a_scheduled_job_that_is_due_as_ready,
     missing_jobs_are_passed_over_in_a_full_batch,
     a_rescheduled_job_takes_its_new_place,
-    a_rescheduled_waiting_job_is_released_with_its_new_time,
+    a_rescheduled_waiting_job_is_unblocked_with_its_new_time,
     a_cancelled_or_deleted_job_is_not_claimed_nor_waited_for,
     a_deleted_final_job_is_not_pruned_again,
     a_job_is_claimed_or_deleted_but_never_both,
@@ -124,7 +124,7 @@ async fn a_rescheduled_job_takes_its_new_place(fixture: &Fixture) -> Result<()> 
     Ok(())
 }
 
-async fn a_rescheduled_waiting_job_is_released_with_its_new_time(fixture: &Fixture) -> Result<()> {
+async fn a_rescheduled_waiting_job_is_unblocked_with_its_new_time(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let [first] = store.admit([job().key("k", 1)]).await?;
     let [a, b] = store.admit([job().key("k", 1), job().after(&[first]).later()]).await?;

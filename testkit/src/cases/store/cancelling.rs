@@ -11,6 +11,8 @@ cases! {
     a_requeue_or_a_retry_ends_it_as_cancelled,
     a_run_that_finishes_anyway_has_no_cause,
     the_cancel_outlives_the_worker,
+    a_running_job_gives_up_its_unique_key_at_once,
+    a_running_job_keeps_its_window,
     a_stale_settlement_does_not_end_it,
     a_cancel_that_races_requeues_and_claims_is_never_lost,
 }
@@ -43,8 +45,8 @@ async fn a_running_job_only_gets_the_cause_and_only_once(fixture: &Fixture) -> R
     assert_eq!((expected.worker, expected.cancel_cause), (Some(worker.id), None));
     store.must(CANCEL, held.job).await?;
     assert!(!store.try_to(CANCEL, held.job).await?);
-    worker.save(checkpoint(&held, "1")).await?;
-    (expected.cancel_cause, expected.checkpoint) = (Some(CancelCause::Requested), Some("1".into()));
+    worker.save(entry(&held, "1")).await?;
+    (expected.cancel_cause, expected.journal) = (Some(CancelCause::Requested), vec!["1".into()]);
     assert_eq!(store.read(held.job).await?, expected);
     Ok(())
 }
@@ -143,5 +145,29 @@ async fn a_cancel_that_races_requeues_and_claims_is_never_lost(fixture: &Fixture
         worker.end(held.iter().map(requeue)).await?;
         assert_eq!(store.cause(id).await?, CancelCause::Requested);
     }
+    Ok(())
+}
+
+async fn a_running_job_gives_up_its_unique_key_at_once(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    for (number, end) in [requeue, complete].into_iter().enumerate() {
+        store.admit([job().unique(number)]).await?;
+        let [held] = worker.take().await?;
+        store.must(CANCEL, held.job).await?;
+        let [corrected] = store.admit([job().unique(number).later()]).await?;
+        worker.end([end(&held)]).await?;
+        assert_eq!(store.meets(&job().unique(number)).await?, Some(corrected));
+    }
+    Ok(())
+}
+
+async fn a_running_job_keeps_its_window(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.admit([job().unique(1).window(HOUR)]).await?;
+    let [held] = worker.take().await?;
+    store.must(CANCEL, held.job).await?;
+    assert_eq!(store.meets(&job().unique(1)).await?, Some(held.job));
     Ok(())
 }

@@ -16,6 +16,7 @@ cases! {
     concurrent_workers_never_share_a_job,
     nothing_is_claimed_ahead_under_a_limit,
     large_jobs_cut_claiming_ahead_short,
+    a_job_that_is_never_claimed_ahead_waits_for_a_free_slot,
     jobs_that_get_in_front_of_a_deep_backlog_are_found,
 }
 
@@ -30,15 +31,21 @@ async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> 
 
     let claimed_at = reply.claimed.first().context("nothing was claimed")?.claim.claimed_at;
     ensure!((before..=worker.now().await?).contains(&claimed_at), "{reply:?}");
-    let claim = Claim::builder()
-        .job(id)
-        .token(Token { worker: worker.id, exchange: 2 })
-        .claimed_at(claimed_at)
-        .kind(KIND.into())
-        .options("[2]".into())
-        .tally(Tally::default());
-    let claimed = ClaimedJob::builder().claim(claim.build()).queue(QUEUE.into()).args("[1]".into());
-    assert_eq!(reply, Reply::builder().live(true).claimed(vec![claimed.build()]).build());
+    let claim = Claim {
+        job: id,
+        token: Token { worker: worker.id, exchange: 2 },
+        claimed_at,
+        kind: KIND.into(),
+        options: Some("[2]".into()),
+        tally: Tally::default(),
+        history: None,
+    };
+    let claimed =
+        ClaimedJob { claim: claim, queue: QUEUE.into(), args: "[1]".into(), journal: Vec::new() };
+    assert_eq!(
+        reply,
+        Reply { live: true, refusals: Refusals::default(), claimed: vec![claimed], next_due: None }
+    );
     let stored = store.read(id).await?;
     assert_eq!((stored.state, stored.tally), (Running, Tally::default()));
     Ok(())
@@ -220,5 +227,34 @@ async fn jobs_that_get_in_front_of_a_deep_backlog_are_found(fixture: &Fixture) -
     worker.end([requeue(&held[0])]).await?;
     let rest = [&backlog[..1], &backlog[held.len() + 1..]].concat();
     assert_eq!(ids(&worker.claim(100).await?), rest);
+    Ok(())
+}
+
+async fn a_job_that_is_never_claimed_ahead_waits_for_a_free_slot(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker_with(|info| info.kinds.push("other".into())).await?;
+    let claim = async |limit| {
+        let wants = vec![Want::builder().queue(QUEUE).limit(limit).ahead(10).build()];
+        anyhow::Ok(claims(&worker.send(|exchange| exchange.wants = wants).await?))
+    };
+    let sorts: [fn() -> NewJob; 3] =
+        [job, || job_with(|job| job.kind = "other".into()), || job().unique(1).key("k", 1)];
+    for sort in sorts {
+        let batch = [job(), job(), sort().with(|job| job.never_ahead = true), job()];
+        let all = store.add(batch).await?;
+        // The mark stays when the job is handed back.
+        for end in [requeue, complete] {
+            let mut held = claim(1).await?;
+            ensure!(all[..2].starts_with(&ids(&held)), "claimed {held:?} of {all:?}");
+            if held.len() == 1 {
+                held.extend(worker.take::<1>().await?);
+            }
+            assert_eq!(claim(0).await?, []);
+            held.extend(claim(1).await?);
+            held.extend(worker.claim(1).await?);
+            assert_eq!(ids(&held), all);
+            worker.end(held.iter().map(end)).await?;
+        }
+    }
     Ok(())
 }

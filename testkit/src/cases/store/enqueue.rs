@@ -33,18 +33,28 @@ async fn a_job_reads_back_as_it_was_given(fixture: &Fixture) -> Result<()> {
 
     let stored = Store::open(fixture).await?.read(id).await?;
     ensure!(during.contains(&stored.created_at) && during.contains(&stored.due_at), "{stored:?}");
-    let expected = StoredJob::builder()
-        .id(id)
-        .queue(QUEUE.into())
-        .kind(KIND.into())
-        .args(r#"{"to":"a"}"#.into())
-        .options(r#"{"attempts":3}"#.into())
-        .priority(-7)
-        .state(Ready)
-        .tally(Tally::default())
-        .created_at(stored.created_at)
-        .due_at(stored.due_at);
-    assert_eq!(stored, expected.build());
+    let expected = StoredJob {
+        id,
+        queue: QUEUE.into(),
+        kind: KIND.into(),
+        args: r#"{"to":"a"}"#.into(),
+        options: Some(r#"{"attempts":3}"#.into()),
+        priority: -7,
+        state: Ready,
+        tally: Tally::default(),
+        created_at: stored.created_at,
+        due_at: stored.due_at,
+        finished_at: None,
+        journal: Vec::new(),
+        output: None,
+        history: None,
+        worker: None,
+        key: None,
+        parents: Vec::new(),
+        waiting_for: None,
+        cancel_cause: None,
+    };
+    assert_eq!(stored, expected);
     Ok(())
 }
 

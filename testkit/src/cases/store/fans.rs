@@ -1,4 +1,4 @@
-//! Releasing more than one call need do: it goes on in later exchanges, and always gets done.
+//! Unblocking more than one call need do: it goes on in later exchanges, and always gets done.
 
 use super::support::*;
 
@@ -9,10 +9,10 @@ cases! {
     a_cancel_reaches_the_end_of_a_long_chain,
     a_parent_that_is_deleted_amid_its_fan_out_still_completed,
     a_parent_that_is_retried_amid_its_cancel_strands_no_job,
-    concurrent_workers_release_each_job_once,
+    concurrent_workers_unblock_each_job_once,
 }
 
-/// More than two calls need release.
+/// More than two calls need unblock.
 const WIDE: usize = 2300;
 
 async fn fan_out(store: &Store, parent: JobId) -> Result<Vec<JobId>> {
@@ -50,7 +50,7 @@ async fn any_workers_exchanges_finish_a_fan_out(fixture: &Fixture) -> Result<()>
     // The first 1,000 steps may include the parent's own.
     assert!(total(&store, Ready).await? >= 999);
     let other = store.worker_with(|info| info.queues = vec![OTHER_QUEUE.into()]).await?;
-    other.release_all().await?;
+    other.unblock_all().await?;
     let expected = [count(QUEUE, Ready, WIDE), count(QUEUE, Completed, 1)];
     assert_eq!(store.sorted_counts().await?, expected);
     Ok(())
@@ -62,7 +62,7 @@ async fn a_wide_cancel_is_finished_though_the_parent_was_deleted(fixture: &Fixtu
     let last = fan_out(&store, parent).await?[WIDE - 1];
     let [grandchild] = store.admit([job().after(&[last])]).await?;
     store.must(Action::Delete, parent).await?;
-    store.worker().await?.release_all().await?;
+    store.worker().await?.unblock_all().await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, WIDE + 1)]);
     assert_eq!(store.cause(last).await?, CancelCause::Parent(parent));
     assert_eq!(store.cause(grandchild).await?, CancelCause::Parent(last));
@@ -78,7 +78,7 @@ async fn a_cancel_reaches_the_end_of_a_long_chain(fixture: &Fixture) -> Result<(
     }
     let chain = store.add(chain).await?;
     store.must(CANCEL, chain[0]).await?;
-    store.worker().await?.release_all().await?;
+    store.worker().await?.unblock_all().await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, LONG)]);
     assert_eq!(store.cause(chain[LONG - 1]).await?, CancelCause::Parent(chain[LONG - 2]));
     Ok(())
@@ -92,7 +92,7 @@ async fn a_parent_that_is_deleted_amid_its_fan_out_still_completed(
     fan_out(&store, parent.job).await?;
     worker.end([complete(&parent)]).await?;
     store.must(Action::Delete, parent.job).await?;
-    worker.release_all().await?;
+    worker.unblock_all().await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Ready, WIDE)]);
     Ok(())
 }
@@ -109,7 +109,7 @@ async fn a_parent_that_is_retried_amid_its_cancel_strands_no_job(fixture: &Fixtu
     Ok(())
 }
 
-async fn concurrent_workers_release_each_job_once(fixture: &Fixture) -> Result<()> {
+async fn concurrent_workers_unblock_each_job_once(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let workers = fleet(fixture, 3).await?;
     let [parent] = store.admit([job()]).await?;
@@ -118,7 +118,7 @@ async fn concurrent_workers_release_each_job_once(fixture: &Fixture) -> Result<(
     all.insert(0, parent);
     workers[0].end(workers[0].claim(1).await?.iter().map(complete)).await?;
     let mut ran = try_join_all(workers.iter().map(|worker| worker.drain(HOUR))).await?.concat();
-    // Each may have stopped while another was still releasing.
+    // Each may have stopped while another was still unblocking.
     ran.extend(workers[0].drain(HOUR).await?);
     assert!(sorted(ran) == all[1..], "{:?}", store.counts().await?);
     Ok(())

@@ -4,7 +4,7 @@ use super::support::*;
 
 cases! {
     a_settlement_from_an_earlier_run_is_refused,
-    a_checkpoint_from_an_earlier_run_is_refused,
+    an_entry_from_an_earlier_run_is_refused,
     a_rescued_worker_cannot_write_over_the_new_owner,
     a_settled_job_takes_no_more_writes,
     a_write_about_an_unknown_job_is_refused,
@@ -23,7 +23,7 @@ async fn assert_stale(
 ) -> Result<()> {
     let before = store.job(claim.job).await?;
     let refusals = worker.send(fill).await?.refusals;
-    assert_eq!(refusals, Refusals::builder().stale(vec![claim.job]).build());
+    assert_eq!(refusals, Refusals { stale: vec![claim.job], locked: Vec::new() });
     assert_eq!(store.job(claim.job).await?, before);
     Ok(())
 }
@@ -36,14 +36,14 @@ async fn assert_cannot_settle(store: &Store, worker: &Worker, claim: &Claim) -> 
     Ok(())
 }
 
-async fn assert_cannot_checkpoint(store: &Store, worker: &Worker, claim: &Claim) -> Result<()> {
-    let mut write = checkpoint(claim, "1");
+async fn assert_cannot_add_an_entry(store: &Store, worker: &Worker, claim: &Claim) -> Result<()> {
+    let mut write = entry(claim, "1");
     write.advanced = true;
-    assert_stale(store, worker, claim, |exchange| exchange.checkpoints.push(write)).await
+    assert_stale(store, worker, claim, |exchange| exchange.entries.push(write)).await
 }
 
 async fn assert_cannot_write(store: &Store, worker: &Worker, claim: &Claim) -> Result<()> {
-    assert_cannot_checkpoint(store, worker, claim).await?;
+    assert_cannot_add_an_entry(store, worker, claim).await?;
     assert_cannot_settle(store, worker, claim).await
 }
 
@@ -56,14 +56,14 @@ async fn a_settlement_from_an_earlier_run_is_refused(fixture: &Fixture) -> Resul
     worker.end([complete(&current)]).await
 }
 
-async fn a_checkpoint_from_an_earlier_run_is_refused(fixture: &Fixture) -> Result<()> {
+async fn an_entry_from_an_earlier_run_is_refused(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [mut earlier]) = store.busy_worker().await?;
     earlier.tally = tally();
     worker.end([requeue(&earlier)]).await?;
     let [current] = worker.take().await?;
-    assert_cannot_checkpoint(&store, &worker, &earlier).await?;
-    worker.save(checkpoint(&current, "2")).await
+    assert_cannot_add_an_entry(&store, &worker, &earlier).await?;
+    worker.save(entry(&current, "2")).await
 }
 
 async fn a_rescued_worker_cannot_write_over_the_new_owner(fixture: &Fixture) -> Result<()> {
@@ -105,14 +105,14 @@ async fn a_stale_write_does_not_stop_the_rest_of_its_exchange(fixture: &Fixture)
     worker.end([complete(&stale), complete(&also_stale)]).await?;
     let waiting = store.add_one(job()).await?;
     let reply = worker.send(|exchange| {
-        exchange.checkpoints = vec![checkpoint(&stale, "1"), checkpoint(&saved, "2")];
+        exchange.entries = vec![entry(&stale, "1"), entry(&saved, "2")];
         exchange.settlements = vec![requeue(&also_stale), complete(&completed)];
         exchange.wants = vec![want(QUEUE, 10)];
     });
     let reply = reply.await?;
     assert_eq!(ids(&claims(&reply)), [waiting]);
     assert_eq!(sorted(reply.refusals.stale), [stale.job, also_stale.job]);
-    assert_eq!(store.read(saved.job).await?.checkpoint.as_deref(), Some("2"));
+    assert_eq!(store.read(saved.job).await?.journal, ["2"]);
     assert_eq!(store.state(completed.job).await?, Completed);
     Ok(())
 }
@@ -133,14 +133,14 @@ async fn a_gone_worker_can_save_what_it_still_holds(fixture: &Fixture) -> Result
     let (gone, [completed, saved]) = store.busy_worker().await?;
     let rescuer = store.rescuer().await?;
     assert_eq!(rescuer.rescue_others(BATCH).await?.len(), 2);
-    gone.save(checkpoint(&saved, "1")).await?;
+    gone.save(entry(&saved, "1")).await?;
     gone.end([complete(&completed)]).await?;
 
     let refusals = rescuer.settle([requeue(&completed), requeue(&saved)].into()).await?;
     assert_eq!(refusals.stale, [completed.job]);
     assert_eq!(store.state(completed.job).await?, Completed);
     let saved = store.read(saved.job).await?;
-    assert_eq!((saved.state, saved.checkpoint.as_deref()), (Ready, Some("1")));
+    assert_eq!((saved.state, saved.journal), (Ready, vec!["1".to_owned()]));
     Ok(())
 }
 

@@ -9,7 +9,9 @@ cases! {
     nothing_is_left_of_a_window_that_has_passed,
     nothing_is_left_of_a_key_however_its_jobs_end,
     nothing_is_left_of_a_family_however_it_ends,
-    nothing_is_left_of_a_release_that_took_many_calls,
+    nothing_is_left_of_a_journal_or_of_long_arguments,
+    nothing_is_left_of_a_dependant_that_failed,
+    nothing_is_left_of_an_unblocking_that_took_many_calls,
     nothing_is_left_of_settings_that_were_taken_back,
     a_rate_does_not_remember_old_claims,
     nothing_is_left_of_a_schedule_or_a_stop_request,
@@ -98,7 +100,7 @@ async fn nothing_is_left_of_a_family_however_it_ends(fixture: &Fixture) -> Resul
     .await
 }
 
-async fn nothing_is_left_of_a_release_that_took_many_calls(fixture: &Fixture) -> Result<()> {
+async fn nothing_is_left_of_an_unblocking_that_took_many_calls(fixture: &Fixture) -> Result<()> {
     leaves_nothing(fixture, async |store, _, round| {
         let [parent] = store.admit([job()]).await?;
         let width = [2, 1200][round];
@@ -150,6 +152,38 @@ async fn nothing_is_left_of_a_schedule_or_a_stop_request(fixture: &Fixture) -> R
         store.request_stop(stopped.id).await?;
         store.request_stop(WorkerId::generate()).await?;
         Ok(stopped.leave(1).await.map(drop)?)
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_journal_or_of_long_arguments(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, _| {
+        let long = || job_with(|job| job.args = "1".repeat(5000));
+        let repeated = long();
+        store.add([repeated.clone(), long().unique(1), long().unique(1)]).await?;
+        store.add([repeated]).await?;
+        let held = worker.take::<2>().await?;
+        for replaces in [false, false, true, false] {
+            let entries = held.iter().map(|claim| Entry { replaces, ..entry(claim, "1") });
+            accepted(&worker.send(|ask| ask.entries.extend(entries)).await?.refusals)?;
+        }
+        worker.end(held.iter().map(requeue)).await?;
+        store.must(Action::Delete, held[0].job).await
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_dependant_that_failed(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, _| {
+        let [parent] = store.admit([job()]).await?;
+        let [_, deleted] = store.admit([job().after(&[parent]), job().after(&[parent])]).await?;
+        store.must(CANCEL, deleted).await?;
+        for state in [Completed, Failed] {
+            let [held] = worker.take().await?;
+            worker.end([finish(&held, state, NO_TIME)]).await?;
+        }
+        worker.prune_all().await?;
+        store.must(Action::Delete, deleted).await
     })
     .await
 }

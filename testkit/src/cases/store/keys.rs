@@ -35,7 +35,7 @@ async fn jobs_over_the_limit_wait_for_the_key(fixture: &Fixture) -> Result<()> {
     let all = store.admit(line::<4>(2)).await?;
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Waiting, 2), count(QUEUE, Ready, 2)]);
     assert_eq!(store.waiting_for(all[2]).await?, Some(WaitingFor::Key));
-    assert_eq!(store.read(all[2]).await?.key, Some(Key::builder().name("k").limit(2).build()));
+    assert_eq!(store.read(all[2]).await?.key, Some(Key { name: "k".into(), limit: 2 }));
     let held = worker.claim(9).await?;
     assert_eq!(ids(&held), all[..2]);
     worker.end([complete(&held[1])]).await?;
@@ -211,7 +211,7 @@ async fn a_line_that_opens_wide_is_let_through_in_the_end(fixture: &Fixture) -> 
     let [_, narrow] = store.admit(line(1)).await?;
     store.add(many(2300, |_| job().key("k", 5000))).await?;
     store.must(Action::Delete, narrow).await?;
-    worker.release_all().await?;
+    worker.unblock_all().await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2301)]);
     Ok(())
 }

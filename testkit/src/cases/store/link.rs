@@ -126,17 +126,17 @@ async fn an_exchange_that_arrives_after_its_retry_changes_nothing(fixture: &Fixt
     let (store, link, worker) = linked(fixture).await?;
     store.add(jobs(3)).await?;
     let [claim] = worker.take().await?;
-    worker.save(checkpoint(&claim, "0")).await?;
+    worker.save(entry(&claim, "0")).await?;
     let exchange = worker.prepare(|exchange| {
-        exchange.checkpoints = vec![checkpoint(&claim, "1")];
+        exchange.entries = vec![entry(&claim, "1")];
         exchange.wants = vec![want(QUEUE, 1)];
     });
     hold(&link, worker.exchange(exchange.clone())).await?;
     soon("the retry to be answered", worker.exchange(exchange)).await??;
-    worker.save(checkpoint(&claim, "2")).await?;
+    worker.save(entry(&claim, "2")).await?;
 
     soon("the held exchange to be delivered", link.release()).await?;
-    assert_eq!(store.read(claim.job).await?.checkpoint.as_deref(), Some("2"));
+    assert_eq!(store.read(claim.job).await?.journal, ["0", "1", "2"]);
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Running, 2)]);
     Ok(())
 }

@@ -124,7 +124,7 @@ async fn paging_is_stable_while_jobs_are_added_and_changed(fixture: &Fixture) ->
     let all = store.add(jobs(40)).await?;
     let (mut query, mut seen) = (query(|query| query.limit = 7), Vec::new());
     loop {
-        let (jobs, more) = store.turn_page(&mut query).await?;
+        let (jobs, more) = store.next_page(&mut query).await?;
         seen.extend(jobs.iter().map(|job| job.id));
         if !more {
             break;
@@ -155,7 +155,7 @@ async fn a_page_ends_once_it_holds_eight_mebibytes(fixture: &Fixture) -> Result<
     let args = format!("\"{}\"", "x".repeat((1 << 20) - 2));
     let all = store.add(many(11, |_| job_with(|job| job.args = args.clone()))).await?;
     let mut rest = query(|_| {});
-    let (first, more) = store.turn_page(&mut rest).await?;
+    let (first, more) = store.next_page(&mut rest).await?;
     ensure!(more && first.len() <= 9, "a page holds {} MiB", first.len());
     let listed = first.into_iter().chain(store.list_all(rest).await?).map(|job| job.id);
     assert_eq!(listed.collect::<Vec<_>>(), falling(&all));

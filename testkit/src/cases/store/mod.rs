@@ -9,6 +9,7 @@ mod enqueue;
 mod fans;
 mod fencing;
 mod footprint;
+mod journal;
 mod keys;
 mod lease;
 mod leave;
@@ -48,6 +49,7 @@ pub(super) fn all() -> Vec<Case> {
         fans::CASES,
         fencing::CASES,
         footprint::CASES,
+        journal::CASES,
         keys::CASES,
         lease::CASES,
         leave::CASES,

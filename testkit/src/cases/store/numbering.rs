@@ -12,7 +12,7 @@ cases! {
     a_repeat_writes_nothing,
     a_repeat_omits_jobs_that_are_no_longer_held,
     a_late_exchange_claims_nothing,
-    a_late_checkpoint_does_not_overtake_a_newer_one,
+    a_late_entry_does_not_overtake_a_newer_one,
     numbers_may_skip_and_belong_to_one_worker,
     a_retry_that_races_its_dropped_original_claims_once,
 }
@@ -111,16 +111,16 @@ async fn a_late_exchange_claims_nothing(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn a_late_checkpoint_does_not_overtake_a_newer_one(fixture: &Fixture) -> Result<()> {
+async fn a_late_entry_does_not_overtake_a_newer_one(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [claim, other]) = store.busy_worker().await?;
     let late = worker.prepare(|exchange| {
-        exchange.checkpoints = vec![checkpoint(&claim, "1")];
+        exchange.entries = vec![entry(&claim, "1")];
         exchange.settlements = vec![complete(&other)];
     });
-    worker.save(checkpoint(&claim, "2")).await?;
+    worker.save(entry(&claim, "2")).await?;
     worker.exchange(late).await?;
-    assert_eq!(store.read(claim.job).await?.checkpoint.as_deref(), Some("2"));
+    assert_eq!(store.read(claim.job).await?.journal, ["2"]);
     assert_eq!(store.state(other.job).await?, Running);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A job waits for its parents, and is released or cancelled by their ends.
+//! A job waits for its parents, and is unblocked or cancelled by their ends.
 
 use winddown_core::Error;
 
@@ -13,11 +13,11 @@ cases! {
     parents_that_are_already_final_count_at_the_enqueue,
     an_unknown_parent_refuses_the_whole_enqueue,
     a_repeat_is_harmless_once_the_parent_has_gone,
-    a_released_job_keeps_its_due_time,
-    a_dependant_that_has_ended_is_not_released,
+    a_unblocked_job_keeps_its_due_time,
+    a_dependant_that_has_ended_is_not_unblocked,
     deleting_a_completed_parent_changes_nothing,
-    a_released_job_wakes_its_own_queue,
-    two_parents_that_finish_at_once_release_their_dependants,
+    a_unblocked_job_wakes_its_own_queue,
+    two_parents_that_finish_at_once_unblock_their_dependants,
     an_enqueue_that_races_its_parents_end_is_not_stranded,
 }
 
@@ -150,7 +150,7 @@ async fn a_repeat_is_harmless_once_the_parent_has_gone(fixture: &Fixture) -> Res
     Ok(())
 }
 
-async fn a_released_job_keeps_its_due_time(fixture: &Fixture) -> Result<()> {
+async fn a_unblocked_job_keeps_its_due_time(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [parent]) = store.busy_worker().await?;
     let child = || job().after(&[parent.job]);
@@ -163,7 +163,7 @@ async fn a_released_job_keeps_its_due_time(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn a_dependant_that_has_ended_is_not_released(fixture: &Fixture) -> Result<()> {
+async fn a_dependant_that_has_ended_is_not_unblocked(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [parent]) = store.busy_worker().await?;
     let [cancelled, deleted] = store.admit([(); 2].map(|()| job().after(&[parent.job]))).await?;
@@ -189,7 +189,7 @@ async fn deleting_a_completed_parent_changes_nothing(fixture: &Fixture) -> Resul
     Ok(())
 }
 
-async fn a_released_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
+async fn a_unblocked_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (owner, [parent]) = store.busy_worker().await?;
     store.admit([job().after(&[parent.job]).queue("far")]).await?;
@@ -198,7 +198,7 @@ async fn a_released_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
     wakes(&far, owner.end([complete(&parent)])).await
 }
 
-async fn two_parents_that_finish_at_once_release_their_dependants(fixture: &Fixture) -> Result<()> {
+async fn two_parents_that_finish_at_once_unblock_their_dependants(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let workers = fleet(fixture, 2).await?;
     for _ in 0..20 {

@@ -9,9 +9,9 @@ cases! {
     a_job_joins_the_back_of_the_line_when_its_parents_end,
     a_job_may_share_its_parents_key,
     the_dependants_of_one_end_join_in_the_order_of_their_ids,
-    that_order_holds_past_what_one_call_releases,
+    that_order_holds_past_what_one_call_unblocks,
     a_job_that_its_parent_cancels_never_had_a_slot,
-    a_parent_that_ends_while_in_line_releases_its_dependants,
+    a_parent_that_ends_while_in_line_unblocks_its_dependants,
     concurrent_workers_finish_a_web_of_parents_and_keys,
 }
 
@@ -52,14 +52,14 @@ async fn the_dependants_of_one_end_join_in_the_order_of_their_ids(fixture: &Fixt
     Ok(())
 }
 
-async fn that_order_holds_past_what_one_call_releases(fixture: &Fixture) -> Result<()> {
+async fn that_order_holds_past_what_one_call_unblocks(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [parent]) = store.busy_worker().await?;
     let mut children = many(1500, |_| job().key("k", 1200).after(&[parent.job]));
     children.reverse();
     let children = sorted(store.add(children).await?);
     worker.end([complete(&parent)]).await?;
-    worker.release_all().await?;
+    worker.unblock_all().await?;
     let waiting = sorted(store.listed(|query| query.states = vec![Waiting]).await?);
     assert!(waiting == children[1200..], "others than the last 300 are waiting");
     Ok(())
@@ -77,7 +77,7 @@ async fn a_job_that_its_parent_cancels_never_had_a_slot(fixture: &Fixture) -> Re
     Ok(())
 }
 
-async fn a_parent_that_ends_while_in_line_releases_its_dependants(fixture: &Fixture) -> Result<()> {
+async fn a_parent_that_ends_while_in_line_unblocks_its_dependants(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let [first, parent] = store.admit([keyed(), keyed()]).await?;
     let children = [keyed().after(&[parent]), keyed().after_any_end_of(&[parent])];

@@ -105,7 +105,7 @@ async fn live_and_die(store: &Store, rescuer: &Worker, count: usize) -> Result<(
     let _idle = store.worker().await?;
 
     let held = leaving.claim(BATCH).await?;
-    leaving.send(|ask| ask.checkpoints = held.iter().map(|c| checkpoint(c, "1")).collect()).await?;
+    leaving.send(|ask| ask.entries = held.iter().map(|c| entry(c, "1")).collect()).await?;
     let mut ends: Vec<_> = held.iter().map(|c| settlement(c, Next::Schedule(moment))).collect();
     ends[0].suspect = true;
     ends.pop();

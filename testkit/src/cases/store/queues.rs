@@ -20,7 +20,13 @@ async fn queues(store: &Store) -> Result<Vec<StoredQueue>> {
 async fn each_setting_is_changed_on_its_own(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let name = "a, b: {'c'} \"d\" \\ 🦀";
-    let mut expected = StoredQueue::builder().name(name).build();
+    let mut expected = StoredQueue {
+        name: name.into(),
+        paused: false,
+        concurrency: None,
+        rate: None,
+        oldest_ready: None,
+    };
     for setting in [
         QueueSetting::Concurrency(Some(u32::MAX)),
         QueueSetting::Paused(true),
@@ -52,13 +58,19 @@ async fn a_queue_is_listed_with_its_oldest_ready_job(fixture: &Fixture) -> Resul
     store.admit([at(2).after(&[running]), job().later().queue("idle")]).await?;
     assert_eq!(store.queues().await?, []);
 
-    // The oldest is not the first in line, nor of the first one's kind.
+    // The oldest is not at the head of the queue, nor of the first one's kind.
     let oldest = at(3).with(|job| (job.priority, job.kind) = (-5, "other".into()));
     let due_soon = job().queue(OTHER_QUEUE).due(Due::After(ms(20)));
     let [oldest, _, _, due_soon] =
         store.admit([oldest, at(4), at(5).with(|job| job.priority = 5), due_soon]).await?;
     worker.let_pass(ms(20)).await?;
-    let backlog = |name, time| StoredQueue::builder().name(name).oldest_ready(time).build();
+    let backlog = |name: &str, time| StoredQueue {
+        name: name.into(),
+        paused: false,
+        concurrency: None,
+        rate: None,
+        oldest_ready: Some(time),
+    };
     let other = backlog(OTHER_QUEUE, store.read(due_soon).await?.due_at);
     assert_eq!(queues(&store).await?, [backlog(QUEUE, 3), other.clone()]);
     store.must(CANCEL, oldest).await?;

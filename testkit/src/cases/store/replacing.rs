@@ -1,4 +1,4 @@
-//! A job that replaces takes its unique key over, and cancels a holder that has not started.
+//! A job that replaces takes its unique key over, and keeps the holder from starting again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,10 @@ use super::support::*;
 cases! {
     a_waiting_scheduled_or_ready_holder_is_cancelled,
     a_running_holder_goes_on_but_loses_the_key,
+    a_running_holder_never_starts_again,
+    a_running_holder_whose_worker_dies_never_starts_again,
+    a_cancel_of_a_running_holder_comes_before_its_replacement,
+    a_holder_that_is_handed_back_as_it_is_replaced_is_cancelled,
     a_final_holder_in_its_window_is_left_alone,
     a_job_whose_window_has_passed_is_not_replaced,
     the_replaced_job_is_kept_for_as_long_as_the_new_one_says,
@@ -44,9 +48,12 @@ async fn a_running_holder_goes_on_but_loses_the_key(fixture: &Fixture) -> Result
     let [held] = worker.take().await?;
     let before = store.read(held.job).await?;
     let [new] = store.admit([replacement(1)]).await?;
-    assert_eq!(store.read(held.job).await?, before);
+    let cancel_cause = Some(CancelCause::Replaced(new));
+    assert_eq!(store.read(held.job).await?, StoredJob { cancel_cause, ..before });
     assert_eq!(worker.heartbeat(0).await?.cancelled, []);
     worker.end([complete(&held)]).await?;
+    let ended = store.read(held.job).await?;
+    assert_eq!((ended.state, ended.cancel_cause), (Completed, None));
     assert_eq!(store.meets(&job().unique(1)).await?, Some(new));
     Ok(())
 }
@@ -142,6 +149,77 @@ async fn a_holder_is_claimed_or_replaced_but_never_both(fixture: &Fixture) -> Re
         let (met, held) = tokio::try_join!(store.meets(&new), worker.claim(1))?;
         let expected = if met.is_some() { (Cancelled, vec![]) } else { (Running, vec![old]) };
         assert_eq!((store.state(old).await?, ids(&held)), expected);
+    }
+    Ok(())
+}
+
+async fn a_running_holder_never_starts_again(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let failed = Next::Finish { state: Failed, output: None, keep: HOUR };
+    let nexts = [Next::Requeue, Next::Schedule(Duration::ZERO), failed];
+    for (number, next) in nexts.into_iter().enumerate() {
+        // Two that end alike, since a store may write those together.
+        let keys = [2 * number, 2 * number + 1];
+        store.admit([job().unique(keys[0]), job().unique(keys[1]).window(HOUR)]).await?;
+        let held = worker.take::<2>().await?;
+        let new = keys.map(|key| job().unique(key).replacing(Duration::ZERO).later());
+        let new = store.admit(new).await?;
+        worker.end(held.iter().map(|claim| settlement(claim, next.clone()))).await?;
+        for (claim, new) in held.iter().zip(new) {
+            assert_eq!(store.cause(claim.job).await?, CancelCause::Replaced(new));
+        }
+    }
+    worker.prune_all().await?;
+    assert_eq!(store.counts().await?, [count(QUEUE, Scheduled, 6)]);
+    Ok(())
+}
+
+async fn a_running_holder_whose_worker_dies_never_starts_again(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (dead, rescuer) = (store.worker().await?, store.rescuer().await?);
+    let [old] = store.admit([job().unique(1)]).await?;
+    dead.take::<1>().await?;
+    let [new] = store.admit([replacement(1)]).await?;
+    rescuer.hand_back(&rescuer.rescue_others(BATCH).await?).await?;
+    assert_eq!(store.cause(old).await?, CancelCause::Replaced(new));
+    assert_eq!(ids(&rescuer.claim(2).await?), [new]);
+    Ok(())
+}
+
+async fn a_cancel_of_a_running_holder_comes_before_its_replacement(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.admit([job().unique(1).window(HOUR), job().unique(2)]).await?;
+    let held = worker.take::<2>().await?;
+    store.must(CANCEL, held[0].job).await?;
+    store.admit([replacement(1), replacement(2)]).await?;
+    store.must(CANCEL, held[1].job).await?;
+    assert_eq!(sorted(worker.heartbeat(0).await?.cancelled), ids(&held));
+    worker.end(held.iter().map(requeue)).await?;
+    for claim in held {
+        assert_eq!(store.cause(claim.job).await?, CancelCause::Requested);
+    }
+    Ok(())
+}
+
+async fn a_holder_that_is_handed_back_as_it_is_replaced_is_cancelled(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (store, other) = (Store::open(fixture).await?, Store::open(fixture).await?);
+    let worker = other.worker().await?;
+    for number in 0..20 {
+        store.admit([job().unique(number)]).await?;
+        let ([held], new) = (worker.take().await?, replacement(number).later());
+        let back = worker.send(|ask| ask.settlements.push(requeue(&held)));
+        let (_, reply) = tokio::try_join!(store.meets(&new), back)?;
+        // The enqueue may have had the job locked, and core would then ask again.
+        if !reply.refusals.locked.is_empty() {
+            worker.end([requeue(&held)]).await?;
+        }
+        assert_eq!(store.cause(held.job).await?, CancelCause::Replaced(new.id));
     }
     Ok(())
 }

@@ -33,8 +33,8 @@ async fn rescue_returns_a_dead_workers_jobs_as_they_are(fixture: &Fixture) -> Re
         (info.lease, info.queues, info.kinds) = (24 * HOUR, vec!["q".into()], vec!["k".into()]);
     });
     let rescuer = rescuer.await?;
-    let orphan = Orphan::builder().claim(claim).worker_name("elsewhere:7".into()).stopping(false);
-    let expected = [orphan.build()];
+    let orphan = Orphan { claim, worker_name: "elsewhere:7".into(), stopping: false };
+    let expected = [orphan];
     for _ in 0..2 {
         assert_eq!(rescuer.rescue_others(BATCH).await?, expected);
         assert_eq!(store.read(before.id).await?, before);

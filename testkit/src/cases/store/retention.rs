@@ -1,4 +1,4 @@
-//! Pruning spares a parent for as long as a dependant may read it, and no longer.
+//! Pruning and deleting spare a parent for as long as a dependant may read it, and no longer.
 
 use std::time::Duration;
 
@@ -8,6 +8,10 @@ cases! {
     a_parent_stays_until_its_last_dependant_is_final,
     every_way_of_ending_lets_the_parent_go,
     a_parent_is_still_kept_for_its_own_time,
+    a_completed_parent_stays_while_a_dependant_can_be_retried,
+    a_dependant_that_one_parent_cancels_pins_the_others,
+    a_delete_passes_over_a_pinned_parent,
+    an_enqueue_that_races_a_delete_keeps_its_parent_or_is_refused,
     a_retried_dependant_keeps_its_parent_again,
     a_retried_parent_is_not_pruned_when_its_dependant_ends,
     a_job_that_a_parent_cancels_is_kept_for_its_own_time,
@@ -144,6 +148,81 @@ async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
             result => result.map(|_| true)?,
         };
         assert_eq!(store.job(parent).await?.is_some(), accepted);
+    }
+    Ok(())
+}
+
+async fn a_completed_parent_stays_while_a_dependant_can_be_retried(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    for ending in Ending::ALL {
+        let [parent] = store.admit([job()]).await?;
+        worker.drain(NO_TIME).await?;
+        let child = job().after(&[parent]).unique(1).queue(LAST_QUEUE);
+        store.admit([child.clone()]).await?;
+        worker.prune_all().await?;
+        ending.end(&store, &worker, &child, HOUR).await?;
+        worker.prune_all().await?;
+        if !matches!(ending, Ending::Complete | Ending::Delete) {
+            assert!(!store.try_to(Action::Delete, parent).await?, "after {ending:?}");
+            assert_eq!(store.state(parent).await?, Completed);
+            store.must(Action::Delete, child.id).await?;
+            worker.prune_all().await?;
+        }
+        assert_eq!(store.job(parent).await?, None, "after {ending:?}");
+    }
+    Ok(())
+}
+
+async fn a_dependant_that_one_parent_cancels_pins_the_others(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [first, second, bad]) = store.busy_worker().await?;
+    // One is cancelled by the failure, and one at its enqueue.
+    store.admit([job().after(&[first.job, bad.job])]).await?;
+    worker.end([finish(&bad, Failed, NO_TIME)]).await?;
+    store.admit([job().after(&[bad.job, second.job])]).await?;
+    worker.end([&first, &second].map(|claim| finish(claim, Completed, NO_TIME))).await?;
+    worker.prune_all().await?;
+    assert_eq!(
+        store.sorted_counts().await?,
+        [count(QUEUE, Completed, 2), count(QUEUE, Cancelled, 2)]
+    );
+    Ok(())
+}
+
+async fn a_delete_passes_over_a_pinned_parent(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [done, failed, other]) = store.busy_worker().await?;
+    let [child] = store.admit([job().after_any_end_of(&[done.job, failed.job]).later()]).await?;
+    worker.end([complete(&done), finish(&failed, Failed, HOUR), complete(&other)]).await?;
+    let all = [done.job, failed.job, other.job];
+    assert_eq!(store.change(&all, &[], Action::Delete).await?, [other.job]);
+    store.must(CANCEL, child).await?;
+    assert_eq!(store.change(&all, &[], Action::Delete).await?, [failed.job]);
+    // The dependant goes first, which unpins its parent within the call.
+    let both = [child, done.job];
+    assert_eq!(sorted(store.change(&both, &[], Action::Delete).await?), sorted(both.into()));
+    Ok(())
+}
+
+async fn an_enqueue_that_races_a_delete_keeps_its_parent_or_is_refused(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (store, other) = (Store::open(fixture).await?, Store::open(fixture).await?);
+    let worker = other.worker().await?;
+    for _ in 0..20 {
+        let [parent] = store.admit([job()]).await?;
+        worker.drain(HOUR).await?;
+        let child = job().after(&[parent]).later();
+        let (enqueued, deleted) =
+            tokio::join!(store.enqueue([child].into()), other.try_to(Action::Delete, parent));
+        let refused = match enqueued {
+            Err(winddown_core::Error::UnknownParent { .. }) => true,
+            result => result.map(|_| false)?,
+        };
+        assert_eq!(deleted?, refused);
     }
     Ok(())
 }

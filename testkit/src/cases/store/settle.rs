@@ -1,4 +1,4 @@
-//! What settlements and checkpoints write.
+//! What settlements write.
 
 use std::time::Duration;
 
@@ -7,14 +7,11 @@ use super::support::*;
 cases! {
     finishing_records_the_outcome,
     a_requeue_changes_nothing_that_it_was_not_told_to,
-    a_requeued_job_keeps_its_place_in_line,
+    a_requeued_job_keeps_its_place_in_the_queue,
     a_retry_waits_for_its_delay,
-    a_retry_with_no_delay_goes_to_the_back_of_the_line,
+    a_retry_with_no_delay_goes_to_the_back_of_the_queue,
     the_tally_and_history_are_replaced_and_reach_the_next_run,
     a_settled_job_can_be_claimed_in_the_same_exchange,
-    a_checkpoint_is_replaced_and_removed,
-    a_checkpoint_reaches_the_next_run_and_outlasts_the_job,
-    only_an_advanced_checkpoint_ends_the_crash_streak,
     full_size_exchanges_work,
 }
 
@@ -57,7 +54,7 @@ async fn a_requeue_changes_nothing_that_it_was_not_told_to(fixture: &Fixture) ->
     Ok(())
 }
 
-async fn a_requeued_job_keeps_its_place_in_line(fixture: &Fixture) -> Result<()> {
+async fn a_requeued_job_keeps_its_place_in_the_queue(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let all = store.add(jobs(5)).await?;
     let worker = store.worker().await?;
@@ -88,7 +85,7 @@ async fn a_retry_waits_for_its_delay(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn a_retry_with_no_delay_goes_to_the_back_of_the_line(fixture: &Fixture) -> Result<()> {
+async fn a_retry_with_no_delay_goes_to_the_back_of_the_queue(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [claim]) = store.busy_worker().await?;
     let waiting = store.add_one(job()).await?;
@@ -102,10 +99,10 @@ async fn the_tally_and_history_are_replaced_and_reach_the_next_run(
     fixture: &Fixture,
 ) -> Result<()> {
     let (worker, [mut claim]) = Store::open(fixture).await?.busy_worker().await?;
-    let most = Tally::builder().attempts(i32::MAX).interruptions(1).crashes(0).crash_streak(0);
+    let most = Tally { attempts: i32::MAX, interruptions: 1, crashes: 0, crash_streak: 0 };
     let rounds = [
         (Next::Requeue, tally(), Some("[1]")),
-        (Next::Schedule(Duration::ZERO), most.build(), Some("[2]")),
+        (Next::Schedule(Duration::ZERO), most, Some("[2]")),
         (Next::Requeue, Tally::default(), None),
     ];
     for (next, tally, history) in rounds {
@@ -131,60 +128,13 @@ async fn a_settled_job_can_be_claimed_in_the_same_exchange(fixture: &Fixture) ->
     worker.end(again.iter().map(complete)).await
 }
 
-async fn a_checkpoint_is_replaced_and_removed(fixture: &Fixture) -> Result<()> {
-    let store = Store::open(fixture).await?;
-    let (worker, [claim]) = store.busy_worker().await?;
-    let mut expected = store.read(claim.job).await?;
-    for value in [Some("[1,2]"), Some("3"), None] {
-        let mut write = checkpoint(&claim, "");
-        write.value = value.map(String::from);
-        expected.checkpoint = write.value.clone();
-        worker.save(write).await?;
-        assert_eq!(store.read(claim.job).await?, expected);
-    }
-    Ok(())
-}
-
-async fn a_checkpoint_reaches_the_next_run_and_outlasts_the_job(fixture: &Fixture) -> Result<()> {
-    let store = Store::open(fixture).await?;
-    let (worker, [mut claim]) = store.busy_worker().await?;
-    worker.save(checkpoint(&claim, "1")).await?;
-    for next in [Next::Requeue, Next::Schedule(Duration::ZERO)] {
-        worker.end([settlement(&claim, next)]).await?;
-        let again = worker.ask(1).await?.claimed.pop().context("the job was not claimed again")?;
-        assert_eq!(again.checkpoint.as_deref(), Some("1"));
-        claim = again.claim;
-    }
-    worker.end([complete(&claim)]).await?;
-    assert_eq!(store.read(claim.job).await?.checkpoint.as_deref(), Some("1"));
-    Ok(())
-}
-
-async fn only_an_advanced_checkpoint_ends_the_crash_streak(fixture: &Fixture) -> Result<()> {
-    let store = Store::open(fixture).await?;
-    let (worker, [mut claim]) = store.busy_worker().await?;
-    claim.tally = tally();
-    worker.end([requeue(&claim)]).await?;
-    let [mut claim] = worker.take().await?;
-    let mut write = checkpoint(&claim, "1");
-    worker.save(write.clone()).await?;
-    assert_eq!(store.read(claim.job).await?.tally, tally());
-
-    write.advanced = true;
-    worker.save(write).await?;
-    claim.tally.crash_streak = 0;
-    assert_eq!(store.read(claim.job).await?.tally, claim.tally);
-    assert_eq!(orphaned(&worker.leave(1).await?), [claim]);
-    Ok(())
-}
-
 async fn full_size_exchanges_work(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let worker = store.worker().await?;
     store.add(jobs(BATCH)).await?;
     let held = worker.claim(BATCH).await?;
-    let checkpoints = held.iter().map(|claim| checkpoint(claim, &format!("\"{}\"", claim.job)));
-    accepted(&worker.send(|exchange| exchange.checkpoints.extend(checkpoints)).await?.refusals)?;
+    let entries = held.iter().map(|claim| entry(claim, &format!("\"{}\"", claim.job)));
+    accepted(&worker.send(|exchange| exchange.entries.extend(entries)).await?.refusals)?;
 
     let again = worker.prepare(|exchange| {
         exchange.settlements = held.iter().map(requeue).collect();
@@ -193,7 +143,7 @@ async fn full_size_exchanges_work(fixture: &Fixture) -> Result<()> {
     let reply = worker.exchange(again.clone()).await?;
     ensure!(ids(&claims(&reply)) == ids(&held), "jobs are missing or out of order");
     for job in &reply.claimed {
-        assert_eq!(job.checkpoint, Some(format!("\"{}\"", job.claim.job)));
+        assert_eq!(job.journal, [format!("\"{}\"", job.claim.job)]);
     }
     ensure!(worker.exchange(again).await? == reply, "the repeat got another reply");
 

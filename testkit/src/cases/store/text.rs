@@ -50,14 +50,14 @@ async fn round_trip(store: &Store, json: &str) -> Result<()> {
     let id = store.add_one(new).await?;
     let worker = store.worker().await?;
     let [first] = worker.take().await?;
-    worker.save(checkpoint(&first, json)).await?;
+    worker.save(entry(&first, json)).await?;
     let mut end = requeue(&first);
     end.history = Some(json.into());
     worker.end([end]).await?;
 
     let second = worker.ask(1).await?.claimed.pop().context("the job was not claimed again")?;
     same("a claim's arguments", Some(&second.args))?;
-    same("a claim's checkpoint", second.checkpoint.as_ref())?;
+    same("a claim's entry", second.journal.first())?;
     same("a claim's options", second.claim.options.as_ref())?;
     same("a claim's history", second.claim.history.as_ref())?;
     ensure!(orphaned(&worker.leave(1).await?) == [second.claim.clone()], "the orphan differs");
@@ -69,7 +69,7 @@ async fn round_trip(store: &Store, json: &str) -> Result<()> {
     let stored = store.read(id).await?;
     same("the arguments", Some(&stored.args))?;
     same("the options", stored.options.as_ref())?;
-    same("the checkpoint", stored.checkpoint.as_ref())?;
+    same("the entry", stored.journal.first())?;
     same("the history", stored.history.as_ref())?;
     same("the output", stored.output.as_ref())
 }

@@ -109,12 +109,7 @@ async fn crashed(fixture: &Fixture, rig: &Rig, options: JobOptions, crashes: i32
     let wants = vec![Want::builder().queue("default").limit(1).build()];
     let reply =
         rescuer.exchange(Arc::new(Exchange::builder().number(1).wants(wants).build())).await?;
-    let tally = Tally::builder()
-        .attempts(0)
-        .interruptions(0)
-        .crashes(crashes)
-        .crash_streak(crashes)
-        .build();
+    let tally = Tally { attempts: 0, interruptions: 0, crashes, crash_streak: crashes };
     let settlement =
         Settlement::builder().job(id).token(reply.claimed[0].claim.token).next(Next::Requeue);
     rescuer.settle(Arc::new([settlement.tally(tally).suspect(crashes >= 2).build()])).await?;

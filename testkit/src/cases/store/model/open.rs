@@ -31,7 +31,7 @@ fn retry_is_left_open(id: JobId, state: &State, now: UnixMs) -> bool {
     dependants.any(|id| !state.jobs[id].awaited.is_empty()) || holder.is_some_and(|job| job != id)
 }
 
-/// When one call ends several jobs, their dependants may be released in any order. That shows in
+/// When one call ends several jobs, their dependants may be unblocked in any order. That shows in
 /// which parent a cancel names, and in the order of a line.
 fn order_of_ends_shows(before: &State, after: &State) -> bool {
     let is_open = |state: &State, id: &JobId| {

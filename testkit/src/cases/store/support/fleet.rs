@@ -64,8 +64,8 @@ impl Worker {
         accepted(&refusals)
     }
 
-    /// Asks for the jobs of an empty queue until the store says that nothing is left to release.
-    pub(crate) async fn release_all(&self) -> Result<()> {
+    /// Asks for the jobs of an empty queue until the store says that nothing is left to unblock.
+    pub(crate) async fn unblock_all(&self) -> Result<()> {
         let rounds = async {
             let ask = |ask: &mut Exchange| ask.wants = vec![want(OTHER_QUEUE, 1)];
             while self.send(ask).await?.next_due == Some(Duration::ZERO) {
@@ -73,10 +73,10 @@ impl Worker {
             }
             Ok(())
         };
-        soon("the releasing to end", rounds).await?
+        soon("the unblocking to end", rounds).await?
     }
 
-    /// Completes jobs of [`QUEUE`] until there is nothing to claim or to release, and returns them.
+    /// Completes jobs of [`QUEUE`] until there is nothing to claim or to unblock, and returns them.
     pub(crate) async fn drain(&self, keep: Duration) -> Result<Vec<JobId>> {
         let (mut all, mut held) = (Vec::new(), Vec::new());
         let rounds = async {
@@ -95,7 +95,7 @@ impl Worker {
                 self.settle_locked(&exchange, &reply).await?;
                 held = claims(&reply);
                 all.extend(ids(&held));
-                // A settlement that came after the claim may have released more.
+                // A settlement that came after the claim may have unblocked more.
                 let more =
                     reply.next_due == Some(Duration::ZERO) || !reply.refusals.locked.is_empty();
                 if held.is_empty() && !more {

@@ -49,8 +49,9 @@ pub(crate) fn want(queue: &str, limit: usize) -> Want {
     Want::builder().queue(queue).limit(limit).build()
 }
 
-pub(crate) fn checkpoint(claim: &Claim, value: &str) -> Checkpoint {
-    Checkpoint::builder().job(claim.job).token(claim.token).value(value.into()).build()
+pub(crate) fn entry(claim: &Claim, text: &str) -> Entry {
+    let (job, token) = (claim.job, claim.token);
+    Entry { job, token, text: text.into(), replaces: false, advanced: false }
 }
 
 pub(crate) fn settlement(claim: &Claim, next: Next) -> Settlement {
@@ -71,11 +72,11 @@ pub(crate) fn complete(claim: &Claim) -> Settlement {
 
 /// A tally whose fields all differ, so that a mix-up shows.
 pub(crate) fn tally() -> Tally {
-    Tally::builder().attempts(7).interruptions(5).crashes(3).crash_streak(2).build()
+    Tally { attempts: 7, interruptions: 5, crashes: 3, crash_streak: 2 }
 }
 
 pub(crate) fn count(queue: &str, state: JobState, jobs: usize) -> Count {
-    Count::builder().queue(queue.into()).state(state).jobs(jobs as u64).build()
+    Count { queue: queue.into(), state, jobs: jobs as u64 }
 }
 
 pub(crate) fn ids(claims: &[Claim]) -> Vec<JobId> {
@@ -229,9 +230,9 @@ impl Worker {
         accepted(&reply.refusals)
     }
 
-    /// Sends a checkpoint that must be accepted.
-    pub(crate) async fn save(&self, checkpoint: Checkpoint) -> Result<()> {
-        accepted(&self.send(|exchange| exchange.checkpoints.push(checkpoint)).await?.refusals)
+    /// Sends an entry that must be accepted.
+    pub(crate) async fn save(&self, entry: Entry) -> Result<()> {
+        accepted(&self.send(|exchange| exchange.entries.push(entry)).await?.refusals)
     }
 
     /// Re-queues orphans, which must be accepted.

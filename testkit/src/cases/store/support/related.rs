@@ -35,7 +35,7 @@ pub(crate) trait With: Sized {
     }
 
     fn key(self, name: &str, limit: u32) -> NewJob {
-        self.with(|job| job.key = Some(Key::builder().name(name).limit(limit).build()))
+        self.with(|job| job.key = Some(Key { name: name.into(), limit }))
     }
 
     /// Cancelled unless they all complete.
@@ -65,7 +65,7 @@ pub(crate) fn many(count: usize, make: impl FnMut(usize) -> NewJob) -> Vec<NewJo
 }
 
 pub(crate) fn collision(job: JobId, holder: JobId) -> Collision {
-    Collision::builder().job(job).holder(holder).build()
+    Collision { job, holder }
 }
 
 impl Store {

@@ -11,11 +11,11 @@ pub(crate) fn query(change: impl FnOnce(&mut Query)) -> Query {
 }
 
 pub(crate) fn schedule(name: &str, next_at: UnixMs) -> Schedule {
-    Schedule::builder().name(name).timing("[1]").template("{}").next_at(next_at).build()
+    Schedule { name: name.into(), timing: "[1]".into(), template: "{}".into(), next_at }
 }
 
 pub(crate) fn firing(schedule: &Schedule, next_at: UnixMs, jobs: Vec<NewJob>) -> Arc<Firing> {
-    Arc::new(Firing::builder().schedule(schedule.clone()).next_at(next_at).jobs(jobs).build())
+    Arc::new(Firing { schedule: schedule.clone(), next_at, jobs })
 }
 
 impl Store {
@@ -37,7 +37,7 @@ impl Store {
     }
 
     /// Reads one page, and moves the query on. Returns the jobs, and whether there may be more.
-    pub(crate) async fn turn_page(&self, query: &mut Query) -> Result<(Vec<StoredJob>, bool)> {
+    pub(crate) async fn next_page(&self, query: &mut Query) -> Result<(Vec<StoredJob>, bool)> {
         let Page { jobs, next, .. } = self.list(Arc::new(query.clone())).await?;
         ensure!(jobs.len() <= query.limit, "a page of {} jobs for {query:?}", jobs.len());
         let further = next.zip(query.before).is_none_or(|(next, before)| next < before);
@@ -50,7 +50,7 @@ impl Store {
     pub(crate) async fn list_all(&self, mut query: Query) -> Result<Vec<StoredJob>> {
         let mut all = Vec::new();
         loop {
-            let (jobs, more) = self.turn_page(&mut query).await?;
+            let (jobs, more) = self.next_page(&mut query).await?;
             all.extend(jobs);
             if !more {
                 return Ok(all);
@@ -83,6 +83,10 @@ impl Worker {
     /// Prunes all that was to be kept for no time.
     pub(crate) async fn prune_all(&self) -> Result<()> {
         self.let_pass(Duration::ZERO).await?;
-        until("the pruning to end", async || Ok(self.prune(BATCH).await? < BATCH)).await
+        // The second time is for the jobs that the first unpins.
+        for _ in 0..2 {
+            until("the pruning to end", async || Ok(self.prune(BATCH).await? < BATCH)).await?;
+        }
+        Ok(())
     }
 }

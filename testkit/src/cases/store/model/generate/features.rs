@@ -22,8 +22,8 @@ impl Generator {
             job.unique = Some(unique.build());
         }
         if self.one_in(odds) {
-            let key = Key::builder().name(self.name(4)).limit(self.rng.u32(1..=2));
-            job.key = Some(key.build());
+            let key = Key { name: self.name(4), limit: self.rng.u32(1..=2) };
+            job.key = Some(key);
         }
         if self.one_in(odds) {
             let count = self.rng.usize(1..=3);
@@ -99,12 +99,12 @@ impl Generator {
     fn schedule(&mut self) -> Schedule {
         // No two schedules have the same tick, which would leave their order open.
         let index = self.rng.i64(0..2);
-        Schedule::builder()
-            .name(format!("{}{index}", self.prefix()))
-            .timing(format!("[{}]", self.rng.u8(..2)))
-            .template(self.text())
-            .next_at(2 * self.rng.i64(0..5) + index)
-            .build()
+        Schedule {
+            name: format!("{}{index}", self.prefix()),
+            timing: format!("[{}]", self.rng.u8(..2)),
+            template: self.text(),
+            next_at: 2 * self.rng.i64(0..5) + index,
+        }
     }
 
     fn fire(&mut self, by: WorkerId, model: &State) -> Call {

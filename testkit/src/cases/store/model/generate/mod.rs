@@ -151,7 +151,7 @@ impl Generator {
     fn enqueue(&mut self, model: &State) -> Call {
         let mut batch = Vec::new();
         if self.one_in(3) {
-            // A pruned job would arrive anew under an old id, and so have no certain place in line.
+            // A pruned job would arrive anew under an old id, and so have no certain place in its queue.
             let repeat = self.rng.choice(&self.jobs).filter(|job| model.jobs.contains_key(&job.id));
             batch.extend(repeat.cloned());
         }
@@ -170,6 +170,7 @@ impl Generator {
                 .maybe_options(self.maybe_text())
                 .priority(self.rng.i16(-1..=1))
                 .due(due)
+                .never_ahead(self.one_in(8))
                 .build();
             self.relate(&mut job, &batch, model);
             self.jobs.push(job.clone());
@@ -184,9 +185,9 @@ impl Generator {
         let mut exchange = Exchange::builder().number(actor.exchanges.len() as i64 + 1).build();
         for claim in self.pick(model, |claim| claim.token.worker == worker) {
             if self.one_in(3) {
-                let mut write = checkpoint(&claim, "");
-                (write.value, write.advanced) = (self.maybe_text(), self.rng.bool());
-                exchange.checkpoints.push(write);
+                let mut write = entry(&claim, &self.text());
+                (write.replaces, write.advanced) = (self.one_in(3), self.rng.bool());
+                exchange.entries.push(write);
             } else {
                 self.settle(&claim, &mut exchange.settlements);
             }

@@ -123,6 +123,10 @@ impl<'a> Round<'a> {
                 // A backend may also count the parents that it passes over.
                 if self.mix.is_plain() {
                     same("the number pruned", got, expected)?;
+                } else {
+                    // One call may leave the jobs that it unpins.
+                    self.model.prune(BATCH, self.now);
+                    self.handles[by].prune(BATCH).await?;
                 }
             }
             Call::Change { jobs, states, action } => {
@@ -191,8 +195,8 @@ impl<'a> Round<'a> {
             });
             same("the jobs claimed", got, expected)?;
         }
-        let checkpoints = exchange.checkpoints.iter().map(|write| write.job);
-        for id in checkpoints.chain(exchange.settlements.iter().map(|write| write.job)) {
+        let entries = exchange.entries.iter().map(|write| write.job);
+        for id in entries.chain(exchange.settlements.iter().map(|write| write.job)) {
             self.compare_job(id).await?;
         }
         Ok(())
@@ -205,9 +209,7 @@ impl<'a> Round<'a> {
         }
         let past_every_lease = Some(self.observer.now().await? + millis(4 * HOUR));
         self.observer.hand_back(&self.observer.rescue(past_every_lease, BATCH).await?).await?;
-        self.observer.let_pass(Duration::ZERO).await?;
-        self.observer.prune(BATCH).await?;
-        Ok(())
+        self.observer.prune_all().await
     }
 }
 
