@@ -1,4 +1,4 @@
-"""What the two commands share."""
+"""What the commands share."""
 
 import argparse
 import json
@@ -75,12 +75,12 @@ def add_winddown(parser: argparse.ArgumentParser) -> None:
 
 
 def winddown(ready_made: str | None) -> Contestant:
-    return Contestant("winddown", (ready_made or build_contestant(),), added=True)
+    return Contestant("winddown", (ready_made or build("winddown-bench", "contestant"),), added=True)
 
 
-def build_contestant() -> str:
-    cargo = ["cargo", "build", "--release", "--locked", "-p", "winddown-bench"]
-    cargo += ["--bin", "contestant", "--message-format=json-render-diagnostics"]
+def build(package: str, binary: str) -> str:
+    cargo = ["cargo", "build", "--release", "--locked", "-p", package]
+    cargo += ["--bin", binary, "--message-format=json-render-diagnostics"]
     output = subprocess.check_output(cargo, cwd=BENCH, text=True)
     built = (json.loads(line).get("executable") for line in output.splitlines())
     return str(next(filter(None, built)))

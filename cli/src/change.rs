@@ -179,6 +179,9 @@ impl Change<'_> {
                     "has a parent to retry first, was replaced, or another job holds its unique key"
                         .to_owned()
                 }
+                Some(state) if self.action == Action::Delete && state.is_final() => {
+                    "is a parent that another job still needs; delete that job first".to_owned()
+                }
                 Some(Running) => "is already being cancelled".to_owned(),
                 Some(state) => format!("has just become {state}; try again"),
             };

@@ -71,8 +71,7 @@ pub enum Error {
 
     /// A parent of a stored job has been deleted or pruned, and its output with it.
     #[error(
-        "job {job} needs its parent {parent}, which has been deleted or pruned; enqueue both \
-         again. To keep parents longer, raise the worker's keep_completed"
+        "job {job} needs its parent {parent}, which has been deleted or pruned; enqueue both again"
     )]
     #[non_exhaustive]
     ParentGone {

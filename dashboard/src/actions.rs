@@ -53,7 +53,10 @@ pub(crate) fn notice(key: &str) -> Option<&'static str> {
              may hold its unique key, and a parent that did not complete must be retried first."
         }
         "not-cancelled" => "The job was not cancelled: it had ended, or had been told to already.",
-        "not-deleted" => "The job was not deleted, because it was running. Cancel it first.",
+        "not-deleted" => {
+            "The job was not deleted. If it is running, cancel it first. If it is a parent that \
+             another job still needs, delete that job first."
+        }
         _ => return None,
     })
 }

@@ -30,4 +30,5 @@ mod printing;
 mod programs;
 mod stopping;
 mod support;
+mod upgrade;
 mod whole_file;

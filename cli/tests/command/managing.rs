@@ -13,6 +13,7 @@ on_every_backend![
     reading_and_steering_create_no_store,
     jobs_are_changed_by_id,
     jobs_are_changed_by_filter,
+    a_delete_passes_over_a_parent_that_is_needed_and_says_so,
     a_stuck_queue_is_explained_and_freed,
 ];
 
@@ -62,6 +63,16 @@ fn jobs_are_changed_by_id(queue: &Queue) {
     assert_eq!(queue.run(&format!("retry {child} {other}")).fails(4, &id).out.trim(), other);
     assert!(queue.run("retry --state cancelled").err.contains("passed over 1 matching job"));
     assert_eq!(queue.job(&child)["state"], "cancelled");
+}
+
+fn a_delete_passes_over_a_parent_that_is_needed_and_says_so(queue: &Queue) {
+    let parent = queue.ok("enqueue k");
+    let child = queue.ok(&format!("enqueue other --after {parent}"));
+    let _worker = queue.worker("", "true");
+    queue.reaches(&parent, "completed");
+    queue.run(&format!("delete {parent}")).fails(4, "another job still needs");
+    assert!(queue.run("delete --state completed").err.contains("passed over 1 matching job"));
+    assert_eq!(queue.ok("delete --all"), format!("{child}\n{parent}"));
 }
 
 fn jobs_are_changed_by_filter(queue: &Queue) {

@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -62,7 +63,11 @@ impl Queue {
 
     /// `line` is split at its spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(WINDDOWN);
+        self.command_of(WINDDOWN, line)
+    }
+
+    pub(crate) fn command_of(&self, program: impl AsRef<OsStr>, line: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(line.split(' ')).current_dir(&self.folder).env("WINDDOWN_URL", &self.url);
         command.env_remove("WINDDOWN_DASHBOARD_TOKEN").stdin(Stdio::null());
         command

@@ -1,5 +1,6 @@
 //! Finding jobs and changing them, from any process.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -113,6 +114,7 @@ impl Filter {
 #[must_use = "this is only one batch; go on from `next`"]
 pub struct Batch<T> {
     items: Vec<T>,
+    passed_over: Vec<JobId>,
     next: Option<JobId>,
 }
 
@@ -130,6 +132,14 @@ impl<T> Batch<T> {
     /// What to give to [`Filter::before`] for the next batch, or `None` at the end.
     pub fn next(&self) -> Option<JobId> {
         self.next
+    }
+}
+
+impl Batch<JobId> {
+    /// The jobs that matched but were not changed, such as the parents that a
+    /// [delete](Client::delete) spares.
+    pub fn passed_over(&self) -> &[JobId] {
+        &self.passed_over
     }
 }
 
@@ -159,7 +169,7 @@ impl Client {
                 || bytes >= 8 << 20
                 || began.elapsed() >= search_time
             {
-                return Ok(Batch { items, next: page.next });
+                return Ok(Batch { items, passed_over: Vec::new(), next: page.next });
             }
         }
     }
@@ -190,7 +200,8 @@ impl Client {
     /// Cancels a job that is not final.
     ///
     /// A running job's handler is cancelled within about a second, and then dropped as after a
-    /// timeout. If the run completes the job or fails it for good, that stands.
+    /// timeout. If the run completes the job or fails it for good, that stands. The job gives up its
+    /// unique key at once, unless that has a window.
     pub async fn cancel(&self, id: JobId) -> Result<bool> {
         self.change(id, Action::Cancel { keep: self.keep_cancelled }).await
     }
@@ -201,6 +212,9 @@ impl Client {
     }
 
     /// Removes a job that is not running. To its dependants, an unfinished job was cancelled.
+    ///
+    /// A job that has ended stays while a dependant may still read it: one that is not final or, if
+    /// the job completed, one that could be retried. Delete such dependants first.
     pub async fn delete(&self, id: JobId) -> Result<bool> {
         self.change(id, Action::Delete).await
     }
@@ -228,10 +242,12 @@ impl Client {
     async fn change_many(&self, filter: Filter, action: Action) -> Result<Batch<JobId>> {
         let states = filter.query.states.clone();
         let found = self.list(filter).await?;
-        // Ending the newest first releases no job that is about to be ended.
+        // Ending the newest first unblocks no job that is about to be ended, and unpins parents in time.
         let ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
         let items = self.call(|| self.store.change(&ids, &states, action)).await?;
-        Ok(Batch { items, next: found.next })
+        let changed: HashSet<_> = items.iter().collect();
+        let passed_over = ids.into_iter().filter(|id| !changed.contains(id)).collect();
+        Ok(Batch { items, passed_over, next: found.next })
     }
 }
 

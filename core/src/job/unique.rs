@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 /// Makes a job the only one of its kind with some key. See [`JobOptions::unique`](crate::JobOptions::unique).
 ///
-/// By default the key is held until the job is final or deleted, and meanwhile the first job stays:
+/// By default the key is held until the job is final, cancelled or deleted. Meanwhile the first job stays:
 /// enqueueing another stores nothing, and gives the id of the first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -36,6 +36,9 @@ impl Unique {
 
     /// Stores the new job, and cancels the old one unless that is running or final. With a
     /// [delay](crate::JobOptions::delay), this debounces: only the last of a burst runs.
+    ///
+    /// A holder that is running may finish that run, beside the new job, but never starts again. To
+    /// keep the two from overlapping, also give them a [key](crate::JobOptions::key).
     pub fn replace(mut self) -> Self {
         self.replace = true;
         self

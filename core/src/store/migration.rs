@@ -125,3 +125,42 @@ fn names(workers: &[OldWorker]) -> String {
     }
     names.join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Script<F>(F);
+
+    #[async_trait]
+    impl<F: FnMut() -> Step + Send> Migrator for Script<F> {
+        async fn step(&mut self) -> Result<Step> {
+            Ok(self.0())
+        }
+    }
+
+    fn blocked(leases: &[Duration]) -> Step {
+        let worker = |(pid, &lease)| OldWorker { name: format!("web\u{1b}:{pid}"), lease };
+        Step::Blocked((7..).zip(leases).map(worker).collect())
+    }
+
+    #[tokio::test]
+    async fn it_goes_on_once_the_old_workers_have_gone() {
+        let part = Step::Part { done: 0, total: 0 };
+        let mut steps = [blocked(&[Duration::MAX]), part, Step::Done].into_iter();
+        migrate("the store", &mut Script(|| steps.next().unwrap())).await.unwrap();
+        assert_eq!(steps.next(), None);
+    }
+
+    #[tokio::test]
+    async fn workers_that_outlast_the_longest_lease_are_named() {
+        let (began, longest) = (Instant::now(), Duration::from_millis(500));
+        let mut script = Script(|| blocked(&[Duration::ZERO, longest]));
+        let error = migrate("the store", &mut script).await.unwrap_err();
+        assert!(began.elapsed() > longest + LEASE_MARGIN);
+        assert!(matches!(error, Error::NotMigrated { .. }));
+        let message = error.to_string();
+        assert!(message.contains(":7, web") && message.contains(":8."), "{message}");
+        assert!(!message.contains('\u{1b}'), "{message}");
+    }
+}

@@ -82,8 +82,10 @@ fn the_reference_store_passes_every_store_case() {
     let mut cases = cases::all();
     cases.retain(|case| case.name().starts_with("store::"));
     assert!(!cases.is_empty());
-    for case in cases {
-        println!("{}", case.name());
-        runner::run::<Memory>(&case).unwrap();
-    }
+    cases.retain(|case| {
+        let result = std::panic::catch_unwind(|| runner::run::<Memory>(case));
+        !result.is_ok_and(|ran| ran.inspect_err(|e| println!("{}: {e:?}", case.name())).is_ok())
+    });
+    let failed: Vec<_> = cases.iter().map(cases::Case::name).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
 }

@@ -7,7 +7,7 @@ cases! {
     any_workers_exchanges_finish_a_fan_out,
     a_wide_cancel_is_finished_though_the_parent_was_deleted,
     a_cancel_reaches_the_end_of_a_long_chain,
-    a_parent_that_is_deleted_amid_its_fan_out_still_completed,
+    a_parent_is_not_deleted_amid_its_fan_out,
     a_parent_that_is_retried_amid_its_cancel_strands_no_job,
     concurrent_workers_unblock_each_job_once,
 }
@@ -84,16 +84,15 @@ async fn a_cancel_reaches_the_end_of_a_long_chain(fixture: &Fixture) -> Result<(
     Ok(())
 }
 
-async fn a_parent_that_is_deleted_amid_its_fan_out_still_completed(
-    fixture: &Fixture,
-) -> Result<()> {
+async fn a_parent_is_not_deleted_amid_its_fan_out(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [parent]) = store.busy_worker().await?;
     fan_out(&store, parent.job).await?;
     worker.end([complete(&parent)]).await?;
-    store.must(Action::Delete, parent.job).await?;
+    assert!(!store.try_to(Action::Delete, parent.job).await?);
     worker.unblock_all().await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, WIDE)]);
+    let expected = [count(QUEUE, Ready, WIDE), count(QUEUE, Completed, 1)];
+    assert_eq!(store.sorted_counts().await?, expected);
     Ok(())
 }
 

@@ -13,10 +13,9 @@ cases! {
     parents_that_are_already_final_count_at_the_enqueue,
     an_unknown_parent_refuses_the_whole_enqueue,
     a_repeat_is_harmless_once_the_parent_has_gone,
-    a_unblocked_job_keeps_its_due_time,
+    an_unblocked_job_keeps_its_due_time,
     a_dependant_that_has_ended_is_not_unblocked,
-    deleting_a_completed_parent_changes_nothing,
-    a_unblocked_job_wakes_its_own_queue,
+    an_unblocked_job_wakes_its_own_queue,
     two_parents_that_finish_at_once_unblock_their_dependants,
     an_enqueue_that_races_its_parents_end_is_not_stranded,
 }
@@ -150,7 +149,7 @@ async fn a_repeat_is_harmless_once_the_parent_has_gone(fixture: &Fixture) -> Res
     Ok(())
 }
 
-async fn a_unblocked_job_keeps_its_due_time(fixture: &Fixture) -> Result<()> {
+async fn an_unblocked_job_keeps_its_due_time(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, [parent]) = store.busy_worker().await?;
     let child = || job().after(&[parent.job]);
@@ -176,20 +175,7 @@ async fn a_dependant_that_has_ended_is_not_unblocked(fixture: &Fixture) -> Resul
     Ok(())
 }
 
-async fn deleting_a_completed_parent_changes_nothing(fixture: &Fixture) -> Result<()> {
-    let store = Store::open(fixture).await?;
-    let (worker, [a, b]) = store.busy_worker().await?;
-    let [child] = store.admit([job().after(&[a.job, b.job])]).await?;
-    worker.end([complete(&a)]).await?;
-    store.must(Action::Delete, a.job).await?;
-    assert_eq!(store.state(child).await?, Waiting);
-    worker.end([complete(&b)]).await?;
-    let job = store.read(child).await?;
-    assert_eq!((job.state, job.parents), (Ready, vec![a.job, b.job]));
-    Ok(())
-}
-
-async fn a_unblocked_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
+async fn an_unblocked_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (owner, [parent]) = store.busy_worker().await?;
     store.admit([job().after(&[parent.job]).queue("far")]).await?;

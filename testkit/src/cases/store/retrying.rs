@@ -14,7 +14,7 @@ cases! {
     it_does_not_apply_while_a_parent_would_cancel_the_job,
     a_parent_that_is_no_longer_stored_counts_as_completed,
     a_parent_that_ends_twice_does_not_stand_for_another,
-    a_parents_second_end_leaves_a_unblocked_dependant_alone,
+    a_parents_second_end_leaves_an_unblocked_dependant_alone,
 }
 
 async fn attempts_start_again_and_the_rest_stays(fixture: &Fixture) -> Result<()> {
@@ -145,7 +145,7 @@ async fn a_parent_that_ends_twice_does_not_stand_for_another(fixture: &Fixture) 
     Ok(())
 }
 
-async fn a_parents_second_end_leaves_a_unblocked_dependant_alone(fixture: &Fixture) -> Result<()> {
+async fn a_parents_second_end_leaves_an_unblocked_dependant_alone(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let worker = store.worker().await?;
     let [parent] = store.admit([job().later()]).await?;

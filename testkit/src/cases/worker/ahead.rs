@@ -2,15 +2,20 @@
 
 use anyhow::{Result, bail, ensure};
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{Context, Event, Fate, Filter, Job, JobId, JobOptions, WorkerBuilder};
+use winddown_core::store::{Exchange, Want, WorkerInfo};
+use winddown_core::{
+    Context, Event, Fate, Filter, Job, JobId, JobOptions, JobSpec, Timing, Unique, WorkerBuilder,
+    WorkerId,
+};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, expect, soon, told, until};
+use crate::cases::rig::{AGES, Probe, Rig, expect, ms, soon, told, until};
 
 cases![
     jobs_claimed_ahead_go_back_when_the_slots_turn_slow,
     jobs_claimed_ahead_go_back_at_a_stop_for_free,
     jobs_that_may_start_only_once_are_not_claimed_ahead,
+    a_job_that_must_not_wait_in_a_worker_is_marked_in_the_store,
 ];
 
 const QUICK: usize = 250;
@@ -111,4 +116,33 @@ async fn jobs_that_may_start_only_once_are_not_claimed_ahead(fixture: &Fixture) 
         ensure!(!matches!(event, Event::Ended { fate: Fate::Unstarted, .. }), "{event:?}");
     }
     check_and_clear(&rig, slow).await
+}
+
+async fn a_job_that_must_not_wait_in_a_worker_is_marked_in_the_store(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, store) = (Rig::new(fixture).await?, fixture.store().await?);
+    let options = [
+        JobOptions::new().queue("plain").max_crashes(2).unique(Unique::by_key("a")),
+        JobOptions::new().queue("once").at_most_once(),
+        JobOptions::new().queue("fragile").max_crashes(1),
+        JobOptions::new().queue("replacing").unique(Unique::by_key("b").replace()),
+    ];
+    for options in options {
+        rig.client.enqueue(Probe(0)).options(options).await?;
+    }
+    let tick = JobSpec::from(Probe(0)).options(JobOptions::new().queue("tick").at_most_once());
+    rig.client.schedule("once", Timing::every(ms(100)), tick).await?;
+    let ticker = rig.worker().build()?.start().await?;
+    until("a tick", async || Ok(rig.count(Ready).await? > 4)).await?;
+    ticker.stop().await;
+
+    let queues = ["plain", "once", "fragile", "replacing", "tick"].map(String::from);
+    let wants = queues.iter().map(|queue| Want::builder().queue(queue).limit(0).ahead(9).build());
+    let exchange = Exchange::builder().number(1).wants(wants.collect()).build();
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("host:1").lease(AGES);
+    let info = info.queues(queues.into()).kinds(vec![Probe::KIND.into()]).build();
+    let claimed = store.join(info.into()).await?.exchange(exchange.into()).await?.claimed;
+    ensure!(claimed.iter().all(|job| job.queue == "plain"), "{claimed:?}");
+    Ok(())
 }

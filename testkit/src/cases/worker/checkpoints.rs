@@ -14,6 +14,7 @@ use crate::cases::rig::{AGES, Probe, Rig, Started, expect, last_error, ms, soon,
 cases![
     a_job_stopped_thirty_times_resumes_each_time_and_never_fails,
     finished_steps_are_not_repeated,
+    a_step_is_stored_without_those_before_it,
     progress_can_be_discarded,
     progress_that_no_longer_decodes_fails_the_attempt_and_is_kept,
     a_step_whose_result_cannot_be_saved_fails_the_job,
@@ -188,5 +189,31 @@ async fn a_run_that_has_ended_cannot_save(fixture: &Fixture) -> Result<()> {
     rig.started().await?.ctx.save_checkpoint("new").await?;
     ensure!(matches!(old.save_checkpoint("old").await, Err(Error::Stale)));
     ensure!(rig.job(id).await?.checkpoint() == Some(r#""new""#));
+    Ok(())
+}
+
+async fn a_step_is_stored_without_those_before_it(fixture: &Fixture) -> Result<()> {
+    let (rig, store) = (Rig::new(fixture).await?, fixture.store().await?);
+    let id = rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let run = rig.started().await?;
+    for number in 0..20 {
+        run.ctx.step(&number.to_string(), async { anyhow::Ok(number) }).await?;
+    }
+    let journal = store.job(id).await?.context("the job is gone")?.journal;
+    ensure!(journal.len() == 20 && journal[19] == r#"{"steps":{"19":19}}"#, "{journal:?}");
+
+    // These make the journal be written afresh, more than once.
+    for number in 0..100 {
+        run.ctx.save_checkpoint(&number).await?;
+    }
+    ensure!(store.job(id).await?.context("the job is gone")?.journal.len() < 50);
+    run.fail(anyhow!("once"));
+    let again = rig.started().await?.ctx;
+    for number in 0..20 {
+        let saved: i32 = again.step(&number.to_string(), async { Err(anyhow!("again")) }).await?;
+        ensure!(saved == number);
+    }
+    ensure!(again.checkpoint() == Some(99));
     Ok(())
 }

@@ -12,6 +12,7 @@ cases![
     a_long_chain_is_retried_whole,
     a_job_that_was_replaced_is_not_retried,
     a_job_whose_parent_is_gone_is_not_retried,
+    a_failed_job_keeps_its_parent_for_a_late_retry,
     a_handler_is_never_given_fewer_parents_than_its_job_has,
 ];
 
@@ -65,17 +66,7 @@ async fn a_job_whose_parent_is_gone_is_not_retried(fixture: &Fixture) -> Result<
     ensure!(names(&refused, deleted), "{refused:?}");
     let retried = rig.client.retry_many(Filter::new()).await?;
     ensure!(retried.ids().is_empty() && retried.passed_over() == [orphan]);
-    expect(&rig.job(orphan).await?, Cancelled, [0, 0, 0])?;
-
-    let pruned = rig.enqueue(2).await?;
-    let failed = rig.client.enqueue(Probe(3)).after([pruned]).await?.id();
-    let _worker = rig.worker().keep_completed(ms(0)).build()?.start().await?;
-    rig.started().await?.complete();
-    rig.started().await?.fail(anyhow!(Permanent::new("no")));
-    until("the parent to be pruned", async || Ok(rig.client.job(pruned).await?.is_none())).await?;
-    let refused = rig.client.retry(failed).await;
-    ensure!(names(&refused, pruned), "{refused:?}");
-    expect(&rig.job(failed).await?, Failed, [1, 0, 0])
+    expect(&rig.job(orphan).await?, Cancelled, [0, 0, 0])
 }
 
 async fn a_handler_is_never_given_fewer_parents_than_its_job_has(fixture: &Fixture) -> Result<()> {
@@ -97,4 +88,25 @@ async fn a_handler_is_never_given_fewer_parents_than_its_job_has(fixture: &Fixtu
 
 fn names<T>(result: &Result<T, Error>, missing: JobId) -> bool {
     matches!(result, Err(error) if error.to_string().contains(&missing.to_string()))
+}
+
+async fn a_failed_job_keeps_its_parent_for_a_late_retry(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let parent = rig.enqueue(0).await?;
+    let child = rig.client.enqueue(Probe(1)).after([parent]).await?.id();
+    let _worker = rig.worker().keep_completed(ms(0)).build()?.start().await?;
+    rig.started().await?.complete();
+    rig.started().await?.fail(anyhow!(Permanent::new("no")));
+    rig.reaches(child, Failed).await?;
+    let later = rig.enqueue(2).await?;
+    rig.started().await?.complete();
+    until("a prune", async || Ok(rig.client.job(later).await?.is_none())).await?;
+    let deleted = rig.client.delete_many(Filter::new().state(Completed)).await?;
+    ensure!(deleted.items().is_empty() && deleted.passed_over() == [parent], "{deleted:?}");
+
+    ensure!(rig.client.retry(child).await?);
+    let run = rig.started().await?;
+    ensure!(run.ctx.parents().await?[0].output_of::<Probe>()? == "done");
+    run.complete();
+    until("the parent to be pruned", async || Ok(rig.client.job(parent).await?.is_none())).await
 }

@@ -16,6 +16,8 @@ cases![
     a_key_is_held_through_a_stop_and_a_retry_and_freed_by_any_end,
     a_window_holds_the_key_past_the_jobs_end,
     replacing_debounces_and_never_loses_the_last_job,
+    a_replaced_run_that_fails_is_not_tried_again,
+    a_corrected_job_is_no_duplicate_of_one_being_cancelled,
 ];
 
 async fn a_duplicate_gives_the_first_jobs_id(fixture: &Fixture) -> Result<()> {
@@ -122,5 +124,30 @@ async fn replacing_debounces_and_never_loses_the_last_job(fixture: &Fixture) -> 
     let third = enqueue(3).await?;
     ensure!(running.number == 2 && !third.is_duplicate() && third.replaced().is_none());
     ensure!(rig.started().await?.number == 3 && running.ctx.check().is_ok());
+    Ok(())
+}
+
+async fn a_replaced_run_that_fails_is_not_tried_again(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let enqueue = |number| rig.client.enqueue(Probe(number)).unique(Unique::by_key("k").replace());
+    let (old, first) = (enqueue(1).await?.id(), rig.started().await?);
+    let new = enqueue(2).await?.id();
+    rig.started().await?.complete();
+    first.fail(anyhow!("too late"));
+    rig.reaches(old, Cancelled).await?;
+    let job = rig.job(old).await?;
+    ensure!(job.cancel_cause() == Some(CancelCause::Replaced(new)), "{job:?}");
+    ensure!(job.last_error() == Some("too late") && !rig.client.retry(old).await?, "{job:?}");
+    Ok(())
+}
+
+async fn a_corrected_job_is_no_duplicate_of_one_being_cancelled(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let enqueue = |number| rig.client.enqueue(Probe(number)).unique(Unique::by_key("k"));
+    let (wrong, _running) = (enqueue(1).await?.id(), rig.started().await?);
+    ensure!(rig.client.cancel(wrong).await? && !enqueue(2).await?.is_duplicate());
+    ensure!(rig.started().await?.number == 2);
     Ok(())
 }
