@@ -2,6 +2,7 @@
 
 mod sample;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,12 +11,12 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use winddown::postgres::PostgresStore;
-use winddown::postgres::sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use winddown::postgres::sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query_scalar};
 use winddown::redis::RedisStore;
 use winddown::sqlite::{SqliteStore, rusqlite};
 use winddown_testkit::servers::{Postgres, Redis};
 
-/// The format that this release writes.
+/// The last format that was released, and so has fixtures. The next may change until it is.
 const FORMAT: usize = 1;
 
 fn fixture(format: usize, name: &str) -> PathBuf {
@@ -44,7 +45,7 @@ fn released_migrations_never_change() -> Result<()> {
     for format in 1..=FORMAT {
         assert_eq!(digests(format)?, fs::read_to_string(fixture(format, "migrations.txt"))?);
     }
-    ensure!(digests(FORMAT + 1)?.is_empty(), "a new format needs its fixtures");
+    ensure!(digests(FORMAT + 2)?.is_empty(), "the format before the newest needs its fixtures");
     Ok(())
 }
 
@@ -92,6 +93,39 @@ async fn a_released_redis_store_is_worked_to_the_end() -> Result<()> {
         }
         sample::work(RedisStore::connect(&server.url()).await?).await?;
     }
+    Ok(())
+}
+
+/// A name that only one of them has is either a thing that the other lacks, or a second word for one.
+#[tokio::test]
+async fn the_sql_backends_name_their_columns_alike() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("jobs.db");
+    SqliteStore::builder(&path).connect().await?;
+    let sql = "SELECT substr(t.name, 10) || '.' || c.name \
+               FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table'";
+    let sqlite: BTreeSet<String> = rusqlite::Connection::open(path)?
+        .prepare(sql)?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+
+    let server = Postgres::start()?;
+    PostgresStore::connect(&server.url()).await?;
+    let sql = "SELECT table_name || '.' || column_name FROM information_schema.columns \
+               WHERE table_schema = 'winddown'";
+    let mut connection = PgConnection::connect(&server.url()).await?;
+    let postgres =
+        BTreeSet::from_iter(query_scalar::<_, String>(sql).fetch_all(&mut connection).await?);
+
+    let only = |ours: &BTreeSet<String>, theirs: &BTreeSet<String>| {
+        let shared = |name: &&String| {
+            let table = name.split_inclusive('.').next().unwrap_or_default();
+            theirs.iter().any(|other| other.starts_with(table))
+        };
+        ours.difference(theirs).filter(shared).cloned().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(only(&sqlite, &postgres), "");
+    assert_eq!(only(&postgres, &sqlite), "");
     Ok(())
 }
 
