@@ -49,7 +49,7 @@ impl Dashboard {
 fn new_token() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).context("could not make a token; set WINDDOWN_DASHBOARD_TOKEN")?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+    Ok(hex::encode(bytes))
 }
 
 /// Browsers do not open an address such as 0.0.0.0.

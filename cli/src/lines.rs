@@ -1,14 +1,14 @@
 //! Reads JSON Lines on a thread of its own, a bounded way ahead of the store.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use crate::decode::decode;
 use crate::exit::Code;
 use crate::jobs::BATCH;
 use crate::store::MAX_PAYLOAD;
@@ -60,9 +60,7 @@ fn send_all(
     lines: &mpsc::Sender<Result<Line>>,
     runtime: &tokio::runtime::Handle,
 ) -> Result<()> {
-    // UTF-8 passes through, so that a byte that is not valid is refused instead of replaced.
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    let (mut input, room) = (BufReader::new(decoded), Arc::new(Semaphore::new(READ_AHEAD)));
+    let (mut input, room) = (decode(input), Arc::new(Semaphore::new(READ_AHEAD)));
     let (mut bytes, mut offset) = (Vec::new(), 0);
     for number in 1.. {
         bytes.clear();
@@ -88,23 +86,22 @@ fn record(line: &[u8]) -> Result<Option<&str>, String> {
             "is over the limit of {MAX_PAYLOAD} bytes; keep the data elsewhere and pass a reference"
         ));
     }
-    let text = str::from_utf8(line).map_err(|_| "is not UTF-8; save the file as UTF-8")?;
+    let text = str::from_utf8(line).map_err(|_| not_json("its encoding is not valid"))?;
     // Files that were joined end to end keep their byte order marks.
-    let json = text.trim_start_matches('\u{feff}').trim_ascii();
+    let json = text.trim_start_matches('\u{feff}').trim_ascii_end();
     if json.is_empty() {
         return Ok(None);
     }
-    let Err(error) = serde_json::from_str::<serde_json::Value>(
-        text.trim_start_matches('\u{feff}').trim_ascii_end(),
-    ) else {
-        return Ok(Some(json));
-    };
-    let advice = match () {
-        () if json.contains('\0') => "it looks like UTF-16, so save the file as UTF-8",
-        () if json.contains('\r') => "end each line with LF or CRLF, not CR alone",
-        () => "write one whole value on each line, as `jq -c` does",
-    };
-    // Its own line number is always 1.
-    let fault = error.to_string().replace(" at line 1 column ", " at column ");
-    Err(format!("is not JSON: {fault}; {advice}"))
+    match serde_json::from_str::<serde_json::Value>(json) {
+        Ok(_) => Ok(Some(json.trim_ascii_start())),
+        // Its own line number is always 1.
+        Err(error) => Err(not_json(&error.to_string().replace(" line 1 column ", " column "))),
+    }
+}
+
+fn not_json(fault: &str) -> String {
+    format!(
+        "is not JSON: {fault}; write one whole value on each line, as `jq -c` does, \
+         in UTF-8 with LF or CRLF"
+    )
 }

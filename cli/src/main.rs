@@ -2,6 +2,7 @@
 
 mod change;
 mod dashboard;
+mod decode;
 mod enqueue;
 mod exit;
 mod fleet;

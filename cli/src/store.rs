@@ -48,6 +48,8 @@ impl Store {
             Some(file) => format!("sqlite://{}", encode_absolute(&file)?),
             None => place.to_owned(),
         };
+        // The others stay as written. Encoding them again would write a space as `+`, which a
+        // program's libpq does not read as one.
         for (at, parameter) in query.split('&').filter(|text| !text.is_empty()).enumerate() {
             url.push(if at == 0 { '?' } else { '&' });
             match url::form_urlencoded::parse(parameter.as_bytes()).next() {

@@ -30,15 +30,14 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Its two largest units, such as `3h 20m`.
+/// Its two largest units, such as `3h 20m`. Milliseconds show only under a second.
 pub(crate) fn span(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => format!("{}ms", duration.as_millis()),
-        s @ ..60 => format!("{s}s"),
-        s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
-        s @ ..86_400 => format!("{}h {}m", s / 3600, s % 3600 / 60),
-        s => format!("{}d {}h", s / 86_400, s % 86_400 / 3600),
-    }
+    let whole = match duration.as_secs() {
+        0 => Duration::from_millis(duration.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    };
+    let units = humantime::format_duration(whole).to_string();
+    units.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
 /// Such as `5m 2s ago` or `in 3s`, where `now` is by the store's clock.

@@ -17,16 +17,14 @@ pub(crate) fn number(number: u64) -> String {
     }
 }
 
-/// In its two largest units, such as `3m 20s`.
-pub(crate) fn span(span: Duration) -> String {
-    let seconds = span.as_secs();
-    match seconds {
-        0 => format!("{}ms", span.as_millis()),
-        1..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
-    }
+/// Its two largest units, such as `3h 20m`. Milliseconds show only under a second.
+pub(crate) fn span(duration: Duration) -> String {
+    let whole = match duration.as_secs() {
+        0 => Duration::from_millis(duration.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    };
+    let units = humantime::format_duration(whole).to_string();
+    units.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
 /// Formats a time in UTC. One that is beyond the calendar gives nothing.
@@ -127,7 +125,7 @@ mod tests {
 
     #[test]
     fn spans_have_two_units_at_most() {
-        let spans = [20, 59_999, 60_000, 7_380_000, 90_000_000].map(Duration::from_millis);
-        assert_eq!(spans.map(span), ["20ms", "59s", "1m 0s", "2h 3m", "1d 1h"]);
+        let spans = [20, 59_999, 60_000, 7_384_000, 90_000_000].map(Duration::from_millis);
+        assert_eq!(spans.map(span), ["20ms", "59s", "1m", "2h 3m", "1day 1h"]);
     }
 }

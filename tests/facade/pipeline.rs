@@ -48,8 +48,7 @@ fn check_output(folder: &Path) -> Result<()> {
             (flate2::read::GzDecoder::new(fs::File::open(packed)?), Vec::new());
         gzip.read_to_end(&mut unpacked)?;
         ensure!(unpacked == fs::read(&path)?, "{path:?} differs");
-        let hash: String =
-            Sha256::digest(&unpacked).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex::encode(Sha256::digest(&unpacked));
         ensure!(gzip.header().and_then(|header| header.comment()) == Some(hash.as_bytes()));
     }
     Ok(())

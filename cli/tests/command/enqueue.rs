@@ -1,5 +1,6 @@
 //! `enqueue`, and the files that it reads.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
@@ -54,7 +55,7 @@ fn a_bad_line_is_named_with_what_was_enqueued(queue: &Queue) {
 #[test]
 fn files_are_read_as_people_save_them() {
     let queue = Queue::sqlite();
-    let windows = "\u{feff}{\"b\": \"é\"}\r\n\r\n  [2] \r\n\u{feff}3";
+    let windows = "\u{feff}{\"b\": \"é\u{fffd}\"}\r\n\r\n  [2] \r\n\u{feff}3";
     let files: [Vec<u8>; 3] = [
         windows.into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -62,10 +63,15 @@ fn files_are_read_as_people_save_them() {
     ];
     for file in files {
         queue.write("jobs", file);
-        let ids = queue.ok("enqueue k --from jobs");
-        assert_eq!(ids.lines().count(), 3);
-        for (id, args) in ids.lines().zip(["{\"b\": \"é\"}", "[2]", "3"]) {
-            assert!(queue.ok(&format!("show {id} --json")).contains(&format!("\"args\":{args},")));
+        let input = File::open(queue.path("jobs")).unwrap();
+        let piped = run(queue.command("enqueue k --from -").stdin(input)).ok();
+        for ids in [queue.ok("enqueue k --from jobs"), piped] {
+            assert_eq!(ids.lines().count(), 3);
+            for (id, args) in ids.lines().zip(["{\"b\": \"é\u{fffd}\"}", "[2]", "3"]) {
+                assert!(
+                    queue.ok(&format!("show {id} --json")).contains(&format!("\"args\":{args},"))
+                );
+            }
         }
     }
 }
@@ -78,9 +84,12 @@ fn input_that_cannot_be_read_is_refused_with_its_cause() {
     assert!(!queue.path("jobs.db").exists());
     let string = |bytes: usize| format!("\"{}\"\r\n", "x".repeat(bytes - 2)).into_bytes();
     for (file, cause) in [
-        (b"\"caf\xe9\"\n".to_vec(), "line 1 is not UTF-8"),
-        (b"1\0\n\0".to_vec(), "UTF-16"),
-        (b"1\r2\r".to_vec(), "not CR alone"),
+        (b"\"caf\xe9\"\n".to_vec(), "line 1 is not JSON: its encoding is not valid"),
+        // In UTF-16: half of a surrogate pair, half of a character, and no byte order mark.
+        (b"\xff\xfe\"\0\x3d\xd8\"\0".to_vec(), "its encoding is not valid"),
+        (b"\xff\xfe1\x002".to_vec(), "its encoding is not valid"),
+        (b"1\0\n\0".to_vec(), "in UTF-8"),
+        (b"1\r2\r".to_vec(), "with LF or CRLF"),
         (b"{\n}\n".to_vec(), "one whole value on each line"),
         (vec![b'['; 10_000], "recursion limit"),
         (string((1 << 20) + 1), "line 1 is over the limit"),

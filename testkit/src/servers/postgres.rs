@@ -4,7 +4,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Folder, Program, Server};
+use super::folder::Folder;
+use super::process::{Program, Server};
 
 const BIN_VARIABLE: &str = "WINDDOWN_TEST_POSTGRES_BIN";
 const URL_VARIABLE: &str = "WINDDOWN_TEST_POSTGRES_URL";

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Folder, Port};
+use super::folder::Folder;
+use super::port::Port;
 
 /// The file in a folder that its programs' output goes to.
 const LOG: &str = "output.log";
@@ -32,8 +33,7 @@ impl Program {
 
     /// Looks for the program called `name` in the folders of `PATH`.
     pub fn find(name: &str) -> Option<PathBuf> {
-        let folders = std::env::var_os("PATH")?;
-        std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
+        which::which(name).ok()
     }
 
     /// Adds arguments.

@@ -4,7 +4,9 @@ use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Folder, Port, Program, Server};
+use super::folder::Folder;
+use super::port::Port;
+use super::process::{Program, Server};
 
 const BIN_VARIABLE: &str = "WINDDOWN_TEST_REDIS_BIN";
 const URL_VARIABLE: &str = "WINDDOWN_TEST_REDIS_URL";
@@ -115,13 +117,10 @@ fn program() -> Result<PathBuf> {
             },
         );
     };
-    let found = if chosen.is_file() {
-        Some(chosen.clone())
-    } else {
-        chosen.to_str().and_then(Program::find)
-    };
-    let found = found.with_context(|| {
-        format!("{BIN_VARIABLE} is {chosen:?}, which is neither a file nor a program in PATH")
+    let found = which::which(&chosen).with_context(|| {
+        format!(
+            "{BIN_VARIABLE} is {chosen:?}, which is neither a program's path nor its name in PATH"
+        )
     })?;
     Ok(std::path::absolute(found)?)
 }
