@@ -50,10 +50,10 @@ fn read(url: &str) -> Result<Settings, &'static str> {
     let nodes = hosts.split(',').map(node).collect::<Result<_, _>>()?;
 
     let mut settings = Settings { topology, nodes, database, login, tls, ..Settings::default() };
-    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        let value = decode(&value.replace('+', " "))?;
-        match name {
+    // The parser would replace escapes that are not UTF-8, and so change a prefix or a password.
+    decode(query)?;
+    for (name, value) in form_urlencoded::parse(query.as_bytes()).into_owned() {
+        match name.as_str() {
             "prefix" => settings.prefix = value,
             "verify_only" => {
                 settings.verify_only =
@@ -129,5 +129,6 @@ mod tests {
         assert_eq!(settings.login.username, secret("me".into()));
         assert_eq!(settings.login.password, secret("p/:@+".into()));
         assert_eq!(settings.sentinel_login.password, secret("s".into()));
+        assert!(parse("redis://a?prefix=%ff").is_err());
     }
 }
