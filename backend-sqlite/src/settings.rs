@@ -43,16 +43,15 @@ impl SqliteBuilder {
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let path = percent_decode_str(path).decode_utf8().map_err(|_| invalid("is not UTF-8"))?;
         let mut builder = Self::new(path.as_ref().into());
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match parameter.to_ascii_lowercase().as_str() {
-                "synchronous=full" => builder.synchronous = Synchronous::Full,
-                "synchronous=normal" => builder.synchronous = Synchronous::Normal,
-                "verify_only=true" => builder.verify_only = true,
-                "verify_only=false" => builder.verify_only = false,
+        for (name, value) in form_urlencoded::parse(query.to_ascii_lowercase().as_bytes()) {
+            match (&*name, &*value) {
+                ("synchronous", "full") => builder.synchronous = Synchronous::Full,
+                ("synchronous", "normal") => builder.synchronous = Synchronous::Normal,
+                ("verify_only", "true") => builder.verify_only = true,
+                ("verify_only", "false") => builder.verify_only = false,
                 // What sqlx needs in order to create the file, so that one URL serves both.
-                "mode=rwc" => {}
-                other => {
-                    let name = other.split('=').next().unwrap_or_default();
+                ("mode", "rwc") => {}
+                _ => {
                     return Err(invalid(&format!("has an unknown parameter or value in {name:?}")));
                 }
             }
