@@ -11,7 +11,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use winddown_core::Result;
 
-use crate::Dashboard;
+use crate::dashboard::Dashboard;
 use crate::token::Token;
 
 /// Who may use a dashboard. There is no default: [`Dashboard::router`] takes one of these.

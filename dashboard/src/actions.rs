@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 use winddown_core::{Error, JobId, JobRecord, Result};
 
-use crate::Dashboard;
+use crate::dashboard::Dashboard;
 use crate::page::Frame;
 
 /// Paths are read by name, because the application's own may have parameters too.

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
 use winddown_core::{Error, Result};
 
-use crate::Dashboard;
+use crate::dashboard::Dashboard;
 
 #[derive(Clone)]
 pub(crate) struct Frame {

@@ -5,23 +5,22 @@
 
 use askama::Template;
 use axum::extract::Request;
-use axum::http::header::{
-    AUTHORIZATION, COOKIE, HOST, LOCATION, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE,
-};
+use axum::http::header::{COOKIE, HOST, LOCATION, ORIGIN, SET_COOKIE, WWW_AUTHENTICATE};
 use axum::http::uri::{Authority, PathAndQuery};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Form, Router};
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use headers::authorization::{Basic, Bearer};
+use headers::{Authorization, HeaderMapExt};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use winddown_core::{Error, Result};
 
-use crate::Dashboard;
-use crate::guard::header;
+use crate::dashboard::Dashboard;
 use crate::page::{Frame, render};
 
 const SHORTEST: usize = 16;
@@ -64,7 +63,9 @@ impl Token {
             let mut cookies = line.split(';').filter_map(|cookie| cookie.split_once('='));
             cookies.any(|(_, value)| self.has_digest(value))
         });
-        in_cookie || authorization(request).is_some_and(|token| self.has_digest(&digest(&token)))
+        in_cookie
+            || authorization(request.headers())
+                .is_some_and(|token| self.has_digest(&digest(&token)))
     }
 }
 
@@ -72,16 +73,10 @@ fn digest(token: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(format!("winddown dashboard {token}")))
 }
 
-fn authorization(request: &Request) -> Option<String> {
-    let (scheme, credentials) = header(request, AUTHORIZATION.as_str())?.split_once(' ')?;
-    match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => Some(credentials.to_owned()),
-        "basic" => {
-            let pair = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?).ok()?;
-            Some(pair.split_once(':')?.1.to_owned())
-        }
-        _ => None,
-    }
+/// A bearer token, or the password of Basic authentication.
+fn authorization(headers: &HeaderMap) -> Option<String> {
+    let bearer = headers.typed_get::<Authorization<Bearer>>().map(|it| it.token().to_owned());
+    bearer.or_else(|| Some(headers.typed_get::<Authorization<Basic>>()?.password().to_owned()))
 }
 
 #[derive(Template)]
@@ -117,7 +112,7 @@ async fn check(
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct Offer {
     token: String,
     #[serde(default)]
     page: String,
@@ -127,7 +122,7 @@ async fn enter(
     Extension(token): Extension<Token>,
     frame: Frame,
     headers: HeaderMap,
-    Form(Entry { token: offered, page }): Form<Entry>,
+    Form(Offer { token: offered, page }): Form<Offer>,
 ) -> Response {
     if !token.has_digest(&digest(offered.trim())) {
         let message = "that is not this dashboard's token";

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use winddown_core::{Client, Error, JobId, JobRecord, JobState, Result, RunEnd, RunRecord};
 
 use super::{Why, short};
+use crate::actions;
+use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::text::{Moment, cut, json, number, span};
-use crate::{Dashboard, actions};
 
 /// Each is a read of its own.
 const MOST_PARENTS: usize = 20;

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use winddown_core::{Batch, Client, Filter, JobId, JobRecord, JobState, Result};
 
 use super::{Why, short};
+use crate::actions;
+use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::text::{Moment, cut};
-use crate::{Dashboard, actions};
 
 const PAGE_JOBS: usize = 50;
 /// A filter that few jobs match could otherwise read them all.

@@ -6,9 +6,9 @@ use axum::response::Response;
 use winddown_core::{JobState, QueueRecord, Result};
 
 use super::MOST_ROWS;
-use crate::Dashboard;
 use crate::chart::{self, Chart};
 use crate::counts::Snapshot;
+use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::text::{number, span};
 

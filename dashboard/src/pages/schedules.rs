@@ -6,7 +6,7 @@ use axum::response::Response;
 use winddown_core::{Client, Result, ScheduleRecord};
 
 use super::MOST_ROWS;
-use crate::Dashboard;
+use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::text::{Moment, cut};
 
