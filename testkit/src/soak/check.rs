@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use winddown_core::{JobId, JobState, RunEnd};
 
-use super::evidence::{Entry, Evidence, Life, Run, Stored};
-use super::log::{Outcome, Reported, Time, micros};
-use super::task::{Behaviour, blame};
-use super::{CLOSE, HARD_STOP, SOFT_STOP};
+use super::clock::{Time, micros};
+use super::evidence::{Evidence, Life, Run, Stored, StoredRun};
+use super::plan::{CLOSE, HARD_STOP, SOFT_STOP};
+use super::records::{Behaviour, Outcome, Reported};
+use super::task::blame;
 
 pub(super) const DEADLINE: Time = micros(SOFT_STOP) + micros(HARD_STOP) + micros(CLOSE);
 
@@ -148,7 +149,7 @@ impl Checker<'_> {
         if let Some((last, earlier)) = stored.history.split_last() {
             let ended_before = earlier
                 .iter()
-                .any(|entry| matches!(entry.end, RunEnd::Completed | RunEnd::Cancelled));
+                .any(|past| matches!(past.end, RunEnd::Completed | RunEnd::Cancelled));
             let ends = match cancelled {
                 true => last.end != RunEnd::Completed,
                 false => uses_attempt(last) || !stored.state.is_final(),
@@ -161,7 +162,7 @@ impl Checker<'_> {
 
     fn attempts(&mut self, stored: &Stored, runs: &[Run]) {
         let (_, expected) = stored.task.behaviour.expected();
-        let recorded = stored.history.iter().filter(|entry| uses_attempt(entry)).count();
+        let recorded = stored.history.iter().filter(|past| uses_attempt(past)).count();
         let right = stored.attempts as usize == recorded
             && match stored.state {
                 JobState::Cancelled => stored.attempts < expected,
@@ -169,15 +170,15 @@ impl Checker<'_> {
             };
         require!(self, StopsAreFree, right, "the job should have used {expected} attempts");
         let mut charged = BTreeSet::new();
-        for entry in &stored.history {
-            if entry.end == RunEnd::TimedOut {
+        for past in &stored.history {
+            if past.end == RunEnd::TimedOut {
                 let may = stored.task.behaviour == Behaviour::TimesOut;
                 require!(self, StopsAreFree, may, "a job with time to spare timed out");
-            } else if entry.end == RunEnd::Failed {
-                let run = runs.iter().find(|run| entry.error.contains(&blame(run.id)));
+            } else if past.end == RunEnd::Failed {
+                let run = runs.iter().find(|run| past.error.contains(&blame(run.id)));
                 let run =
                     run.filter(|r| r.outcome == Some(Outcome::Failed) && charged.insert(r.id));
-                require!(self, StopsAreFree, run.is_some(), "no run earned {entry:?}");
+                require!(self, StopsAreFree, run.is_some(), "no run earned {past:?}");
                 if let Some(run) = run {
                     self.owned("failure", run, run.end, runs);
                 }
@@ -280,15 +281,15 @@ impl Checker<'_> {
     }
 }
 
-fn uses_attempt(entry: &Entry) -> bool {
-    matches!(entry.end, RunEnd::Completed | RunEnd::Failed | RunEnd::TimedOut)
+fn uses_attempt(past: &StoredRun) -> bool {
+    matches!(past.end, RunEnd::Completed | RunEnd::Failed | RunEnd::TimedOut)
 }
 
 /// Whether the last run that the process recorded for the job ended as reported.
 fn has(stored: &Stored, pid: u32, reported: &Reported) -> bool {
-    let last = stored.history.iter().rfind(|entry| entry.pid == pid && !entry.rescued);
+    let last = stored.history.iter().rfind(|past| past.pid == pid && !past.rescued);
     matches!(
-        (reported.fate.as_str(), last.map(|entry| entry.end)),
+        (reported.fate.as_str(), last.map(|past| past.end)),
         ("Unstarted", _)
             | ("Completed", Some(RunEnd::Completed))
             | ("Failed", Some(RunEnd::Failed | RunEnd::TimedOut))

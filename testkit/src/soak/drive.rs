@@ -13,13 +13,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use winddown_core::{Client, Error, JobId, JobState};
 
+use super::clock::{Clock, micros, now};
 use super::evidence::{Cancel, Evidence, Sent};
-use super::log::{Clock, now};
 use super::mix::{self, Drawn};
+use super::plan::Plan;
 use super::process::Process;
+use super::records::Behaviour;
 use super::schedule::{self, Action, Fault};
-use super::task::Behaviour;
-use super::{Plan, inspect, log};
+use super::{inspect, log};
 use crate::backend::Fixture;
 use crate::link::Link;
 
@@ -41,7 +42,7 @@ struct Soak<'a> {
 }
 
 pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<Evidence> {
-    let mut evidence = Evidence { slack: log::micros(plan.slack), ..Evidence::default() };
+    let mut evidence = Evidence { slack: micros(plan.slack), ..Evidence::default() };
     let clock = Clock::new();
     inspect::prepare(&Client::from(fixture.store().await?), clock, &mut evidence).await?;
     let evidence = RefCell::new(evidence);

@@ -6,10 +6,9 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
-use super::log::{Clock, Event, Outcome, Report, RunId, Time, micros};
-use super::mix::Uses;
-use super::task::Task;
-use super::worker::TICK;
+use super::clock::{Clock, Time, micros};
+use super::plan::TICK;
+use super::records::{Event, Outcome, Report, RunId, Task, Uses};
 
 /// A runtime that has not ticked for this long was frozen, by a signal or by a busy machine.
 const PAUSE: Time = 5 * micros(TICK);
@@ -102,12 +101,12 @@ pub(super) struct Stored {
     pub(super) attempts: u32,
     pub(super) output: Option<RunId>,
     pub(super) steps: BTreeMap<usize, RunId>,
-    pub(super) history: Vec<Entry>,
+    pub(super) history: Vec<StoredRun>,
 }
 
 /// One run in a stored history.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct StoredRun {
     pub(super) end: RunEnd,
     pub(super) claimed: Time,
     pub(super) pid: u32,
@@ -227,13 +226,13 @@ impl Stored {
             history: record
                 .history()
                 .iter()
-                .map(|run| Entry::new(run, clock))
+                .map(|run| StoredRun::new(run, clock))
                 .collect::<Result<_>>()?,
         })
     }
 }
 
-impl Entry {
+impl StoredRun {
     fn new(run: &RunRecord, clock: Clock) -> Result<Self> {
         let (_host, pid) =
             run.worker_name().rsplit_once(':').context("a worker's name has no pid")?;

@@ -6,15 +6,15 @@ use winddown_core::{CancelCause, RunEnd};
 
 use super::check::DEADLINE;
 use super::evidence::{Evidence, Run, Stored};
-use super::log::Outcome;
-use super::mix::{CAPPED, PACED, limit};
+use super::plan::{CAPPED, PACED, limit};
+use super::records::Outcome;
 
 pub(super) fn describe(evidence: &Evidence) -> String {
     let Evidence { acknowledged, faults, lives, runs, stored, .. } = evidence;
     let unacknowledged = stored.keys().filter(|job| !acknowledged.contains(job)).count();
     let states = tally(stored.values().map(|job| job.state.as_str()));
     let history = stored.values().flat_map(|job| &job.history);
-    let ends = |end| history.clone().filter(|entry| entry.end == end).count();
+    let ends = |end| history.clone().filter(|past| past.end == end).count();
     let unkept = stored.iter().flat_map(|(&id, job)| {
         let returned = |run: &&Run| run.outcome == Some(Outcome::Completed);
         evidence.runs_of(id).iter().filter(returned).filter(|run| Some(run.id) != job.output)
@@ -68,7 +68,7 @@ fn features(evidence: &Evidence) -> String {
     let accepted = cancels.values().filter(|cancel| cancel.accepted.is_some());
     let dependants = sent.iter().filter(|(_, sent)| !sent.parents.is_empty());
     let dependants = dependants.filter(|(job, _)| stored.contains_key(job));
-    let told = |job: &Stored| job.history.iter().any(|entry| entry.end == RunEnd::Cancelled);
+    let told = |job: &Stored| job.history.iter().any(|past| past.end == RunEnd::Cancelled);
     [
         format!(
             "unique jobs: {} stored, {duplicates} left out, {} replaced",

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
 use winddown_core::{Client, Filter, JobOptions, JobState, Rate};
 
+use super::clock::{Clock, now};
 use super::evidence::{Evidence, Stored};
-use super::log::{Clock, now};
-use super::mix::{self, CAP, CAPPED, KEYS, PACE, PACED, SCHEDULE, UNIQUE_KEYS, Uses};
-use super::task::Task;
+use super::mix;
+use super::plan::{CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, SCHEDULE, UNIQUE_KEYS, limit};
+use super::records::{Task, Uses};
 
 /// Once healthy workers have finished no job for this long, what is left counts as lost.
 const STUCK: Duration = Duration::from_secs(45);
@@ -32,7 +33,7 @@ pub(super) async fn unschedule(
     let began = Instant::now();
     evidence.ticks.end = now();
     while clock.at(next_tick(client).await?) < evidence.ticks.end && began.elapsed() < STUCK {
-        sleep(mix::INTERVAL).await;
+        sleep(INTERVAL).await;
     }
     client.unschedule(SCHEDULE).await?;
     Ok(())
@@ -75,9 +76,8 @@ pub(super) async fn read(client: &Client, clock: Clock, evidence: &mut Evidence)
 /// Asks for every unique key and every place under a key, all of which should be free by now.
 pub(super) async fn probe(client: &Client, evidence: &mut Evidence) -> Result<()> {
     let uniques = (0..UNIQUE_KEYS).map(|key| Uses { unique: Some(key), ..Uses::default() });
-    let places = (0..KEYS).flat_map(|key| {
-        (0..mix::limit(key)).map(move |_| Uses { key: Some(key), ..Uses::default() })
-    });
+    let places = (0..KEYS)
+        .flat_map(|key| (0..limit(key)).map(move |_| Uses { key: Some(key), ..Uses::default() }));
     for uses in uniques.chain(places) {
         let job = client.enqueue(Task::quick(uses).spec(JobOptions::new())).await?;
         let ready = client.job(job.id()).await?.is_some_and(|job| job.state() == JobState::Ready);

@@ -3,58 +3,11 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
-use winddown_core::{Client, JobId, JobOptions, JobSpec, Result, Timing, Unique};
+use winddown_core::{Client, JobId, JobOptions, JobSpec, Result, Timing};
 
-use super::log::{micros, now};
-use super::task::{Behaviour, Task};
-
-/// The queue with a concurrency limit, and that limit.
-pub(super) const CAPPED: &str = "capped";
-pub(super) const CAP: u32 = 4;
-
-/// The queue with a rate limit: so many claims in any such period.
-pub(super) const PACED: &str = "paced";
-pub(super) const PACE: (u32, Duration) = (5, Duration::from_millis(150));
-
-pub(super) const SCHEDULE: &str = "soak";
-pub(super) const INTERVAL: Duration = Duration::from_millis(100);
-
-/// Few enough that the producers contend for them.
-pub(super) const UNIQUE_KEYS: u8 = 4;
-pub(super) const KEYS: u8 = 12;
-
-/// Whether the jobs with this unique key replace each other. Otherwise the first stays.
-pub(super) fn replaces(unique: u8) -> bool {
-    unique >= UNIQUE_KEYS / 2
-}
-
-pub(super) fn limit(key: u8) -> u32 {
-    if key < KEYS / 2 { 1 } else { 3 }
-}
-
-/// The features that a job uses, apart from its queue and its parents.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Uses {
-    pub(super) unique: Option<u8>,
-    pub(super) key: Option<u8>,
-    pub(super) run_anyway: bool,
-    pub(super) periodic: bool,
-}
-
-impl Uses {
-    pub(super) fn options(self) -> JobOptions {
-        let mut options = JobOptions::new();
-        if let Some(key) = self.unique {
-            let unique = Unique::by_key(key.to_string());
-            options = options.unique(if replaces(key) { unique.replace() } else { unique });
-        }
-        if let Some(key) = self.key {
-            options = options.key(key.to_string(), limit(key));
-        }
-        if self.run_anyway { options.run_anyway() } else { options }
-    }
-}
+use super::clock::{micros, now};
+use super::plan::{CAPPED, INTERVAL, KEYS, PACED, SCHEDULE, UNIQUE_KEYS};
+use super::records::{Behaviour, Task, Uses};
 
 /// A job to enqueue.
 pub(super) struct Drawn {

@@ -13,16 +13,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::timeout;
 
-use super::ROLE;
+use super::clock::now;
 use super::evidence::{Exit, Life};
-use super::log::now;
+use super::plan::{PATIENCE, ROLE};
+use super::records::Orders;
 use super::schedule::{Action, LinkFault};
-use super::worker::Orders;
-use crate::Proxy;
-use crate::proxy::host_and_port;
-
-/// How long a process has to get ready, or to exit, before it counts as hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+use crate::proxy::{Proxy, host_and_port};
 
 /// Dropping it kills the process.
 pub(super) struct Process {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{LEASE, Plan};
+use super::plan::{LEASE, Plan};
 use crate::proxy::Switch;
 
 /// A change to one process's link to the store.

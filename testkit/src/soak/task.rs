@@ -5,44 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use winddown_core::{Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze};
+use winddown_core::{
+    Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze, Unique,
+};
 
-use super::log::{Event, Log, Outcome, RunId, Time, micros, now};
-use super::mix::{CAPPED, PACED, Uses};
-
-pub(super) const QUEUES: [(&str, usize); 5] =
-    [("default", 32), ("mail", 16), ("reports", 8), (CAPPED, 8), (PACED, 8)];
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Task {
-    /// Tells a job from its double.
-    pub(super) number: usize,
-    pub(super) behaviour: Behaviour,
-    /// How long a run, or each of its steps, takes.
-    pub(super) millis: u64,
-    pub(super) not_before: Time,
-    pub(super) uses: Uses,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Behaviour {
-    Quick,
-    /// Returns an error of its own once it is cancelled.
-    Slow,
-    /// Gives way as soon as a stop begins.
-    Polite,
-    IgnoresCancellation,
-    BlocksOwnThread,
-    BlocksInPlace,
-    FailsTwice,
-    AlwaysFails,
-    FailsPermanently,
-    TimesOut,
-    Snoozes,
-    Steps,
-}
+use super::clock::{micros, now};
+use super::log::Log;
+use super::plan::{QUEUES, limit, replaces};
+use super::records::{Behaviour, Event, Outcome, RunId, Task, Uses};
 
 impl Job for Task {
     const KIND: &'static str = "soak";
@@ -86,6 +57,20 @@ impl Behaviour {
             Self::Steps => 4,
             _ => 0,
         }
+    }
+}
+
+impl Uses {
+    pub(super) fn options(self) -> JobOptions {
+        let mut options = JobOptions::new();
+        if let Some(key) = self.unique {
+            let unique = Unique::by_key(key.to_string());
+            options = options.unique(if replaces(key) { unique.replace() } else { unique });
+        }
+        if let Some(key) = self.key {
+            options = options.key(key.to_string(), limit(key));
+        }
+        if self.run_anyway { options.run_anyway() } else { options }
     }
 }
 

@@ -2,34 +2,23 @@
 
 use std::convert::Infallible;
 use std::io::stdin;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use winddown_core::store::JobStore;
 use winddown_core::{Client, JobReport, StopPolicy, StopReport, Supervisor, Worker};
 
-use super::log::{Event, Log, Report, Reported, RunId};
-use super::process::PATIENCE;
+use super::log::Log;
+use super::plan::{CLOSE, HARD_STOP, LEASE, PATIENCE, QUEUES, SOFT_STOP, TICK};
+use super::records::{Event, Orders, Report, Reported, RunId};
 use super::schedule::LinkFault;
-use super::{CLOSE, HARD_STOP, LEASE, SOFT_STOP, mix, task};
-use crate::Backend;
+use super::{mix, task};
+use crate::backend::Backend;
 use crate::link::wrapper;
 use crate::proxy::{Switch, host_and_port};
-
-pub(super) const TICK: Duration = Duration::from_millis(25);
-
-/// The first line of a worker's standard input. Each later one is a [`LinkFault`].
-#[derive(Serialize, Deserialize)]
-pub(super) struct Orders {
-    pub(super) number: usize,
-    pub(super) url: String,
-    pub(super) log: PathBuf,
-}
 
 /// The runtime has one thread, so that a gap in its ticks is a gap for every handler.
 #[tokio::main(worker_threads = 1)]
@@ -52,8 +41,7 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
     let worker = Worker::builder(client).lease(LEASE).handle_with(&log, move |task, ctx, log| {
         task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))
     });
-    let worker =
-        task::QUEUES.iter().fold(worker, |worker, &(name, slots)| worker.queue(name, slots));
+    let worker = QUEUES.iter().fold(worker, |worker, &(name, slots)| worker.queue(name, slots));
     let policy = StopPolicy::default()
         .with_soft_stop_timeout(SOFT_STOP)
         .with_hard_stop_timeout(HARD_STOP)

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use winddown_core::{Client, Context, Job, JobOptions, StopPolicy, Supervisor, Worker};
 
-use crate::Backend;
+use crate::backend::Backend;
 use crate::cases::rig::{AGES, Probe, ms, patient, policy};
 
 pub(super) const VARIABLE: &str = "WINDDOWN_TESTKIT_WORKER";

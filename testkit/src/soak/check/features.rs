@@ -10,9 +10,9 @@ use std::ops::Range;
 use winddown_core::{CancelCause, JobId, JobState};
 
 use super::{Checker, ROUNDING, Rule, Violation};
+use crate::soak::clock::{Time, micros};
 use crate::soak::evidence::{Evidence, Run, Stored};
-use crate::soak::log::{Time, micros};
-use crate::soak::mix::{CAP, CAPPED, INTERVAL, PACE, PACED, limit, replaces};
+use crate::soak::plan::{CAP, CAPPED, INTERVAL, PACE, PACED, limit, replaces};
 
 type Jobs<'a> = Vec<(JobId, &'a Stored)>;
 
@@ -72,7 +72,7 @@ impl Checker<'_> {
         );
         // A run that was claimed in time may still start, and may still finish the job.
         let last = called_off.map_or(Time::MAX, |at| at + ROUNDING);
-        let late = stored.history.iter().any(|entry| entry.claimed > last);
+        let late = stored.history.iter().any(|past| past.claimed > last);
         require!(self, Cancelling, !late, "it was claimed after it was cancelled");
     }
 

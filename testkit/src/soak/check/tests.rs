@@ -4,9 +4,7 @@ mod features;
 
 use super::*;
 use crate::soak::evidence::Exit;
-use crate::soak::log::{Report, RunId};
-use crate::soak::mix::Uses;
-use crate::soak::task::Task;
+use crate::soak::records::{Report, RunId, Task, Uses};
 
 const SECOND: Time = 1_000_000;
 const FIRST: RunId = RunId(0, 0);
@@ -16,8 +14,8 @@ fn job() -> JobId {
     JobId::from_bytes([1; 16])
 }
 
-fn entry(end: RunEnd, pid: u32) -> Entry {
-    Entry { end, claimed: 0, pid, rescued: false, error: String::new() }
+fn stored_run(end: RunEnd, pid: u32) -> StoredRun {
+    StoredRun { end, claimed: 0, pid, rescued: false, error: String::new() }
 }
 
 /// A job saves two steps in one process, is interrupted by its stop, and completes in another.
@@ -53,7 +51,7 @@ fn sound() -> Evidence {
         attempts: 1,
         output: Some(LAST),
         steps: [(0, FIRST), (1, FIRST), (2, LAST), (3, LAST)].into(),
-        history: vec![entry(RunEnd::Interrupted, 100), entry(RunEnd::Completed, 101)],
+        history: vec![stored_run(RunEnd::Interrupted, 100), stored_run(RunEnd::Completed, 101)],
     };
     Evidence {
         slack: SECOND / 4,
@@ -119,7 +117,7 @@ fn a_job_must_end_once_and_rightly() {
     caught(rule, "should be completed", |e| e.job().state = JobState::Failed);
     caught(rule, "the store counts 2", |e| e.final_count = 2);
     caught(rule, "after its end", |e| e.job().history[0].end = RunEnd::Completed);
-    caught(rule, "after its end", |e| e.job().history.push(entry(RunEnd::Crashed, 101)));
+    caught(rule, "after its end", |e| e.job().history.push(stored_run(RunEnd::Crashed, 101)));
     caught(rule, "before it was due", |e| e.job().task.not_before = 2 * SECOND);
     caught(rule, "a double", |e| {
         let double = e.job().clone();
@@ -140,7 +138,7 @@ fn a_stale_write_is_caught() {
     caught(rule, "not all stored", |e| _ = e.job().steps.remove(&3));
     caught(rule, "the failure of", |e| {
         (e.run(0).outcome, e.run(0).end) = (Some(Outcome::Failed), 5 * SECOND);
-        e.job().history[0] = Entry { error: blame(FIRST), ..entry(RunEnd::Failed, 100) };
+        e.job().history[0] = StoredRun { error: blame(FIRST), ..stored_run(RunEnd::Failed, 100) };
     });
 }
 
@@ -177,7 +175,7 @@ fn an_attempt_that_no_run_earned_is_caught() {
     caught(rule, "should have used 1", |e| e.job().attempts = 2);
     caught(rule, "should have used 1", |e| e.job().history[0].end = RunEnd::Failed);
     caught(rule, "timed out", |e| e.job().history[0].end = RunEnd::TimedOut);
-    let failure = Entry { error: blame(FIRST), ..entry(RunEnd::Failed, 100) };
+    let failure = StoredRun { error: blame(FIRST), ..stored_run(RunEnd::Failed, 100) };
     caught(rule, "no run earned", |e| {
         e.run(0).outcome = Some(Outcome::GaveWay);
         e.job().history[0] = failure.clone();

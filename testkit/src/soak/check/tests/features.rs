@@ -6,7 +6,7 @@ use winddown_core::CancelCause;
 
 use super::*;
 use crate::soak::evidence::{Cancel, Sent};
-use crate::soak::mix::{CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, UNIQUE_KEYS};
+use crate::soak::plan::{CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, UNIQUE_KEYS};
 
 const NONE: Uses = Uses { unique: None, key: None, run_anyway: false, periodic: false };
 
@@ -29,7 +29,7 @@ impl Evidence {
             task,
             output: Some(run),
             steps: BTreeMap::new(),
-            history: vec![Entry { claimed: start, ..entry(RunEnd::Completed, 102) }],
+            history: vec![StoredRun { claimed: start, ..stored_run(RunEnd::Completed, 102) }],
             finished: Some(end),
             ..sound().job().clone()
         })
@@ -134,7 +134,7 @@ fn a_job_is_cancelled_only_for_a_cause_and_is_then_not_claimed() {
         e.add_cancelled(0, NONE, CancelCause::Requested).attempts = 1;
     });
     caught(Rule::OneFinalState, "after its end", |e| {
-        let history = vec![entry(RunEnd::Completed, 102)];
+        let history = vec![stored_run(RunEnd::Completed, 102)];
         e.add_cancelled(0, NONE, CancelCause::Requested).history = history;
     });
     let cancelled_at = |second| {

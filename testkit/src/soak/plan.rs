@@ -1,0 +1,94 @@
+//! The soak's constants, and its sizes.
+
+use std::env::{self, VarError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+/// Makes the test binary something else: the long soak (`long`), or a soak's worker (`worker`).
+pub(super) const ROLE: &str = "WINDDOWN_SOAK";
+pub(super) const SEED: &str = "WINDDOWN_TEST_SEED";
+
+pub(super) const LEASE: Duration = Duration::from_secs(2);
+pub(super) const SOFT_STOP: Duration = Duration::from_millis(300);
+pub(super) const HARD_STOP: Duration = Duration::from_millis(200);
+pub(super) const CLOSE: Duration = Duration::from_secs(2);
+
+/// How long a process has to get ready, or to exit, before it counts as hung.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// How often a worker logs that its runtime is moving.
+pub(super) const TICK: Duration = Duration::from_millis(25);
+
+/// The queue with a concurrency limit, and that limit.
+pub(super) const CAPPED: &str = "capped";
+pub(super) const CAP: u32 = 4;
+
+/// The queue with a rate limit: so many claims in any such period.
+pub(super) const PACED: &str = "paced";
+pub(super) const PACE: (u32, Duration) = (5, Duration::from_millis(150));
+
+/// Each queue, and a worker's slots for it.
+pub(super) const QUEUES: [(&str, usize); 5] =
+    [("default", 32), ("mail", 16), ("reports", 8), (CAPPED, 8), (PACED, 8)];
+
+pub(super) const SCHEDULE: &str = "soak";
+pub(super) const INTERVAL: Duration = Duration::from_millis(100);
+
+/// Few enough that the producers contend for them.
+pub(super) const UNIQUE_KEYS: u8 = 4;
+pub(super) const KEYS: u8 = 12;
+
+/// Whether the jobs with this unique key replace each other. Otherwise the first stays.
+pub(super) fn replaces(unique: u8) -> bool {
+    unique >= UNIQUE_KEYS / 2
+}
+
+pub(super) fn limit(key: u8) -> u32 {
+    if key < KEYS / 2 { 1 } else { 3 }
+}
+
+/// The size of a soak.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub(super) seed: u64,
+    pub(super) workers: usize,
+    pub(super) faults_per_worker: usize,
+    /// The fewest jobs to have acknowledged. Enqueueing also goes on for as long as the faults do.
+    pub(super) jobs: usize,
+    pub(super) jobs_per_second: u32,
+    /// How late a busy machine may run a thread, in the rules that involve time.
+    pub(super) slack: Duration,
+}
+
+impl Plan {
+    /// Each kind of fault once, beside whatever other tests are running.
+    pub(crate) fn short() -> Result<Self> {
+        Ok(Self {
+            seed: seed_or(1)?,
+            workers: 4,
+            faults_per_worker: 4,
+            jobs: 1000,
+            jobs_per_second: 150,
+            slack: Duration::from_secs(1),
+        })
+    }
+
+    pub(super) fn long() -> Result<Self> {
+        Ok(Self {
+            seed: seed_or(fastrand::u32(..).into())?,
+            workers: 8,
+            faults_per_worker: 64,
+            jobs: 100_000,
+            jobs_per_second: 800,
+            slack: Duration::from_millis(250),
+        })
+    }
+}
+
+fn seed_or(default: u64) -> Result<u64> {
+    match env::var(SEED) {
+        Err(VarError::NotPresent) => Ok(default),
+        seed => seed?.parse().with_context(|| format!("{SEED} must be a whole number")),
+    }
+}

@@ -1,0 +1,108 @@
+//! What the soak's processes send to each other, store and log.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use winddown_core::JobId;
+
+use super::clock::Time;
+
+/// The first line of a worker's standard input. Each later one is a fault of its link.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub(super) number: usize,
+    pub(super) url: String,
+    pub(super) log: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Task {
+    /// Tells a job from its double.
+    pub(super) number: usize,
+    pub(super) behaviour: Behaviour,
+    /// How long a run, or each of its steps, takes.
+    pub(super) millis: u64,
+    pub(super) not_before: Time,
+    pub(super) uses: Uses,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Behaviour {
+    Quick,
+    /// Returns an error of its own once it is cancelled.
+    Slow,
+    /// Gives way as soon as a stop begins.
+    Polite,
+    IgnoresCancellation,
+    BlocksOwnThread,
+    BlocksInPlace,
+    FailsTwice,
+    AlwaysFails,
+    FailsPermanently,
+    TimesOut,
+    Snoozes,
+    Steps,
+}
+
+/// The features that a job uses, apart from its queue and its parents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Uses {
+    pub(super) unique: Option<u8>,
+    pub(super) key: Option<u8>,
+    pub(super) run_anyway: bool,
+    pub(super) periodic: bool,
+}
+
+/// A process's number, and a run's number within it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct RunId(pub(super) usize, pub(super) u64);
+
+/// How a run ended, as its handler saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Outcome {
+    Completed,
+    /// It failed of its own accord.
+    Failed,
+    Snoozed,
+    /// It returned an error because it was told to end, or because a save was refused.
+    GaveWay,
+    Dropped,
+}
+
+/// A stop's report.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub(super) exit_code: i32,
+    pub(super) jobs: Vec<Reported>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Reported {
+    pub(super) job: JobId,
+    /// The name of a [`Fate`](winddown_core::Fate).
+    pub(super) fate: String,
+    pub(super) saved: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Event {
+    /// The handlers' runtime is moving.
+    Tick,
+    Start {
+        run: RunId,
+        job: JobId,
+        task: Task,
+    },
+    /// The store acknowledged a step that the run had finished at `sent`.
+    Saved {
+        run: RunId,
+        step: usize,
+        sent: Time,
+    },
+    End {
+        run: RunId,
+        outcome: Outcome,
+    },
+    Stopping,
+    Report(Report),
+}
