@@ -99,7 +99,7 @@ impl Proxy {
         self.switch.drop_replies();
     }
 
-    /// Keeps requests from the server until [`release`](Self::release).
+    /// Keeps requests from the server until [`deliver`](Self::deliver).
     ///
     /// After [`heal`](Self::heal), a connection with a held request stays held while the others
     /// work, which lets a retry overtake the original.
@@ -116,8 +116,8 @@ impl Proxy {
     ///
     /// Resolves when they are sent and, where the client has closed, the server has closed too.
     /// Once this has been polled, dropping it does not stop the delivery.
-    pub async fn release(&self) {
-        self.switch.release().await;
+    pub async fn deliver(&self) {
+        self.switch.deliver().await;
     }
 
     /// Passes nothing either way, not even a close, and leaves new connections unanswered. As after

@@ -138,13 +138,13 @@ async fn advancing_times_out_a_run_that_is_under_way() -> Result<()> {
 
 #[tokio::test]
 async fn a_run_that_times_out_is_held_until_its_thread_ends() -> Result<()> {
-    let (release, released) = std::sync::mpsc::channel::<()>();
-    let released = Arc::new(Mutex::new(released));
+    let (gate, opened) = std::sync::mpsc::channel::<()>();
+    let opened = Arc::new(Mutex::new(opened));
     let (queue, mut worker) =
         set_up(move |_, ctx| {
-            let released = Arc::clone(&released);
+            let opened = Arc::clone(&opened);
             async move {
-                Ok(ctx.blocking(move |_| released.lock().unwrap().iter().count() as u32).await?)
+                Ok(ctx.blocking(move |_| opened.lock().unwrap().iter().count() as u32).await?)
             }
         })
         .await?;
@@ -154,7 +154,7 @@ async fn a_run_that_times_out_is_held_until_its_thread_ends() -> Result<()> {
         queue.advance(HOUR);
         tokio::task::yield_now().await;
     }
-    drop(release);
+    drop(gate);
     assert_eq!(last_error(&run.await?), "timed out after 3600s");
     Ok(())
 }

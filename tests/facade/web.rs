@@ -134,7 +134,8 @@ async fn a_store_outage_is_unready_but_live_and_its_error_is_not_shown() -> Resu
 }
 
 #[tokio::test]
-async fn an_open_stream_is_cut_off_and_named_and_the_worker_still_releases_its_job() -> Result<()> {
+async fn an_open_stream_is_cut_off_and_named_and_the_worker_still_puts_its_job_back() -> Result<()>
+{
     let (_folder, client) = sqlite().await?;
     let (worker, mut started) = worker(&client)?;
     let resource = Arc::new(());
@@ -201,7 +202,7 @@ async fn an_upgraded_connection_is_cut_off_too() -> Result<()> {
 async fn a_last_request_enqueues_during_the_stop_and_the_services_close_in_reverse() -> Result<()> {
     let (_folder, client) = sqlite().await?;
     let log = Arc::new(Mutex::new(Vec::new()));
-    // Notes the live workers and the stored jobs at a turn to close.
+    // Notes the live workers and the stored jobs when this service closes.
     let note = |name| {
         let (log, client) = (Arc::clone(&log), client.clone());
         async move {

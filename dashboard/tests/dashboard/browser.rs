@@ -21,7 +21,7 @@ pub(crate) struct Browser {
 }
 
 impl Browser {
-    /// Waits for a turn at the one browser, which ends with this process.
+    /// Waits for sole use of the one browser, which ends with this process.
     pub(crate) async fn get() -> Result<MappedMutexGuard<'static, Self>> {
         static SHARED: Mutex<Option<Browser>> = Mutex::const_new(None);
         let mut shared = SHARED.lock().await;

@@ -85,7 +85,7 @@ impl<S: ?Sized> Connection<S> {
             tokio::select! {
                 biased;
                 () = switch.severed(number) => Err(cut()),
-                () = held.released() => call.await,
+                () = held.let_through() => call.await,
             }
         });
         late.await.map_err(|error| Error::unavailable("the held call was lost", error))?

@@ -75,7 +75,7 @@ impl Connection {
         let mut held = None;
         while let Some(chunk) = queue.recv().await {
             if let Some(hold) = self.switch.hold() {
-                held.insert(hold).released().await;
+                held.insert(hold).let_through().await;
             }
             self.switch.passable(self.number).await;
             server.write_all(&chunk).await.ok()?;

@@ -22,7 +22,7 @@ pub(crate) struct Faults {
     pub(crate) silent_below: u64,
     pub(crate) cut_below: u64,
     connections: u64,
-    releases: u64,
+    deliveries: u64,
     held: usize,
 }
 
@@ -58,9 +58,9 @@ impl Switch {
         self.until(|faults| faults.held > 0).await;
     }
 
-    pub(crate) async fn release(&self) {
+    pub(crate) async fn deliver(&self) {
         self.0.send_modify(|faults| {
-            faults.releases += 1;
+            faults.deliveries += 1;
             if faults.mode == Mode::HoldRequests {
                 faults.mode = Mode::Open;
             }
@@ -123,7 +123,7 @@ impl Switch {
         self.0.send_if_modified(|faults| {
             if faults.mode == Mode::HoldRequests {
                 faults.held += 1;
-                held = Some(Held { switch: self.clone(), releases: faults.releases });
+                held = Some(Held { switch: self.clone(), deliveries: faults.deliveries });
             }
             held.is_some()
         });
@@ -139,12 +139,12 @@ impl Switch {
 /// A held request. Dropping this says that it has been delivered.
 pub(crate) struct Held {
     switch: Switch,
-    releases: u64,
+    deliveries: u64,
 }
 
 impl Held {
-    pub(crate) async fn released(&self) {
-        self.switch.until(|faults| faults.releases > self.releases).await;
+    pub(crate) async fn let_through(&self) {
+        self.switch.until(|faults| faults.deliveries > self.deliveries).await;
     }
 }
 

@@ -86,7 +86,7 @@ fn a_delay_is_paid_once_for_a_long_reply() {
     let (client, server) = rig.connect();
     let latency = Duration::from_millis(500);
     rig.proxy.delay(latency);
-    // This is at least 256 chunks, which would take two minutes if each paid in turn.
+    // This is at least 256 chunks, which would take two minutes if each paid it anew.
     let reply = "0123456789abcdef".repeat(1 << 20);
     let start = Instant::now();
     send(&server, &reply);
@@ -126,18 +126,18 @@ async fn a_held_request_is_overtaken_and_arrives_after_its_client_has_closed() {
         assert_gets(&server, "late");
         assert_closed(&server);
     });
-    rig.proxy.release().await;
+    rig.proxy.deliver().await;
     serve.join().unwrap();
 }
 
 #[tokio::test]
-async fn a_released_connection_works_again() {
+async fn a_connection_works_again_once_its_request_is_delivered() {
     let rig = Rig::new();
     let (client, server) = rig.connect();
     rig.proxy.hold_requests();
     send(&client, "late");
     rig.proxy.holding().await;
-    rig.proxy.release().await;
+    rig.proxy.deliver().await;
     assert_gets(&server, "late");
     assert_works(&client, &server);
 }

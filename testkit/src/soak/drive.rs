@@ -163,7 +163,7 @@ impl Soak<'_> {
         recent.get(place % recent.len().max(1)).copied()
     }
 
-    /// Cancels a job in each state by turns.
+    /// Cancels a job in each state, one after another.
     async fn cancel(&self, link: &Link, mut rng: Rng) -> Result<()> {
         let client = impatient(link);
         for &state in JobState::ALL.iter().filter(|state| !state.is_final()).cycle() {

@@ -21,7 +21,7 @@ pub(super) enum LinkFault {
     Cut,
     /// Ends the fault. What is held stays held, so that its retry overtakes it.
     Heal,
-    Release,
+    Deliver,
 }
 
 impl LinkFault {
@@ -35,7 +35,7 @@ impl LinkFault {
             Self::Cut => switch.cut(),
             Self::Heal => switch.heal(),
             // One poll begins the delivery.
-            Self::Release => _ = switch.release().now_or_never(),
+            Self::Deliver => _ = switch.deliver().now_or_never(),
         }
     }
 }
@@ -98,9 +98,9 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
     ];
     let (spell, link) = (Wait(spell(rng)), Link(links[rng.usize(..LINK_KINDS)].1));
     let mut signal = || if rng.bool() { term } else { int };
-    let (heal, release) = (Link(LinkFault::Heal), Link(LinkFault::Release));
+    let (heal, deliver) = (Link(LinkFault::Heal), Link(LinkFault::Deliver));
     let (name, actions) = match kind {
-        ..LINK_KINDS => (links[kind].0, vec![Link(links[kind].1), spell, heal, moment, release]),
+        ..LINK_KINDS => (links[kind].0, vec![Link(links[kind].1), spell, heal, moment, deliver]),
         6 => ("stop", vec![signal(), AwaitExit]),
         7 => ("repeated signals", vec![signal(), moment, signal(), moment, signal(), AwaitExit]),
         8 => ("kill", vec![kill, AwaitExit]),
@@ -108,14 +108,14 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
         11 => ("kill in a stop", vec![signal(), moment, kill, AwaitExit]),
         12 => ("freeze in a stop", vec![signal(), moment, stop, spell, cont, AwaitExit]),
         13 => {
-            ("stop on a bad link", vec![link, moment, signal(), AwaitExit, heal, release, moment])
+            ("stop on a bad link", vec![link, moment, signal(), AwaitExit, heal, deliver, moment])
         }
         14 => {
-            ("stop as a link heals", vec![link, spell, signal(), moment, heal, AwaitExit, release])
+            ("stop as a link heals", vec![link, spell, signal(), moment, heal, AwaitExit, deliver])
         }
         _ => (
             "kill on a bad link",
-            vec![link, moment, kill, AwaitExit, moment, heal, release, moment],
+            vec![link, moment, kill, AwaitExit, moment, heal, deliver, moment],
         ),
     };
     Fault { name, actions: [vec![calm], actions].concat() }

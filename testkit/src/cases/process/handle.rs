@@ -72,7 +72,7 @@ impl Process {
     }
 
     /// Lets its [`Act::Wait`] and [`Act::Block`] return.
-    pub(super) async fn release(&mut self) -> Result<()> {
+    pub(super) async fn open_gate(&mut self) -> Result<()> {
         Ok(self.input.write_all(b"\n").await?)
     }
 

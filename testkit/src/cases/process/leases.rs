@@ -62,13 +62,13 @@ async fn a_frozen_workers_late_result_is_refused(fixture: &Fixture) -> Result<()
     let mut other = plan.start()?;
     other.says("start").await?;
 
-    frozen.release().await?;
+    frozen.open_gate().await?;
     frozen.signal(Signal::CONT)?;
     // It can take this only after it has offered its result and joined again.
     let next = rig.client.enqueue(Drill { act: Some(Act::Return), ..Drill::new(1) }).await?.id();
     rig.reaches(next, Completed).await?;
     expect(&rig.job(id).await?, Running, [0, 0, 1])?;
-    other.release().await?;
+    other.open_gate().await?;
     let job = rig.reaches(id, Completed).await?;
     ensure!(job.output() == Some(&other.id.to_string()) && job.history().len() == 2, "{job:?}");
     expect(&job, Completed, [1, 0, 1])?;

@@ -15,7 +15,7 @@ use crate::cases::rig::{AGES, Probe, ms, patient, policy};
 pub(super) const VARIABLE: &str = "WINDDOWN_TESTKIT_WORKER";
 
 /// Has a permit once the case has written to standard input.
-static RELEASED: Semaphore = Semaphore::const_new(0);
+static GATE: Semaphore = Semaphore::const_new(0);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plan {
@@ -46,9 +46,9 @@ pub(super) enum Act {
     Return,
     /// Sleeps without looking out for cancellation.
     Sleep(Duration),
-    /// Waits to be released.
+    /// Waits for the gate to open.
     Wait,
-    /// Blocks its runtime thread until it is released.
+    /// Blocks its runtime thread until the gate opens.
     Block,
     Cooperate,
     /// Keeps its runtime thread busy.
@@ -95,7 +95,7 @@ pub(crate) fn main_if_worker<B: Backend>() -> Option<ExitCode> {
     // The input closes when the case's process ends, however that comes about.
     std::thread::spawn(|| {
         while std::io::stdin().read_exact(&mut [0]).is_ok() {
-            RELEASED.add_permits(1);
+            GATE.add_permits(1);
         }
         std::process::abort()
     });
@@ -159,9 +159,9 @@ async fn handle(job: Drill, ctx: Context, act: Act) -> Result<u32> {
     match act {
         Act::Return => {}
         Act::Sleep(time) => tokio::time::sleep(time).await,
-        Act::Wait => drop(RELEASED.acquire().await?),
+        Act::Wait => drop(GATE.acquire().await?),
         Act::Block => {
-            while RELEASED.available_permits() == 0 {
+            while GATE.available_permits() == 0 {
                 std::thread::sleep(ms(5));
             }
         }

@@ -117,7 +117,7 @@ async fn a_claim_that_arrives_after_its_worker_has_left_strands_nothing(
     let id = store.add_one(job()).await?;
     hold(&link, worker.ask(1)).await?;
     assert_eq!(soon("the worker to have left", worker.leave(BATCH)).await??, []);
-    soon("the held claim to be delivered", link.release()).await?;
+    soon("the held claim to be delivered", link.deliver()).await?;
     assert_eq!(ids(&store.worker().await?.claim(1).await?), [id]);
     Ok(())
 }
@@ -135,7 +135,7 @@ async fn an_exchange_that_arrives_after_its_retry_changes_nothing(fixture: &Fixt
     soon("the retry to be answered", worker.exchange(exchange)).await??;
     worker.save(entry(&claim, "2")).await?;
 
-    soon("the held exchange to be delivered", link.release()).await?;
+    soon("the held exchange to be delivered", link.deliver()).await?;
     assert_eq!(store.read(claim.job).await?.journal, ["0", "1", "2"]);
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Running, 2)]);
     Ok(())
@@ -152,7 +152,7 @@ async fn an_enqueue_that_arrives_after_its_job_has_run_changes_nothing(
     let worker = store.worker().await?;
     worker.end(worker.take::<2>().await?.iter().map(complete)).await?;
 
-    soon("the held enqueue to be delivered", link.release()).await?;
+    soon("the held enqueue to be delivered", link.deliver()).await?;
     assert_eq!(store.counts().await?, [count(QUEUE, Completed, 2)]);
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, expect, ms, soon, told, until};
 
 cases![
-    jobs_claimed_ahead_go_back_when_the_slots_turn_slow,
+    jobs_claimed_ahead_go_back_when_the_slots_become_slow,
     jobs_claimed_ahead_go_back_at_a_stop_for_free,
     jobs_that_may_start_only_once_are_not_claimed_ahead,
     a_job_that_must_not_wait_in_a_worker_is_marked_in_the_store,
@@ -71,7 +71,7 @@ async fn until_seen(round: impl AsyncFn() -> Result<bool>) -> Result<()> {
     bail!("no worker claimed ahead")
 }
 
-async fn jobs_claimed_ahead_go_back_when_the_slots_turn_slow(fixture: &Fixture) -> Result<()> {
+async fn jobs_claimed_ahead_go_back_when_the_slots_become_slow(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let round = async || {
         let worker = backlog(&rig, JobOptions::new()).await?.build()?;

@@ -24,16 +24,16 @@ cases![
 async fn block(rig: &Rig) -> Result<(mpsc::Sender<()>, Context)> {
     let run = rig.started().await?;
     let lent = run.ctx.clone();
-    let (ctx, (release, released), (began, begun)) =
+    let (ctx, (gate, opened), (began, begun)) =
         (run.ctx.clone(), mpsc::channel(), oneshot::channel());
     let work = move |_: &_| {
         began.send(()).unwrap_or(());
-        released.recv().unwrap_or(());
+        opened.recv().unwrap_or(());
         String::new()
     };
     run.then(async move { Ok(ctx.blocking(work).await?) });
     soon("the thread", begun).await??;
-    Ok((release, lent))
+    Ok((gate, lent))
 }
 
 /// Returns once the worker has had the time to drop a cancelled run, and to save what follows from
@@ -54,21 +54,21 @@ async fn overrun(rig: &Rig) -> Result<(Handle, JobId, mpsc::Sender<()>)> {
         .options(JobOptions::new().backoff(Backoff::fixed(AGES)));
     let id = job.key("k", 1).await?.id();
     let worker = rig.worker().concurrency(2).build()?.start().await?;
-    let (release, ctx) = block(rig).await?;
+    let (gate, ctx) = block(rig).await?;
     ensure!(soon("the timeout", ctx.cancelled()).await?.reason() == CancelReason::Timeout);
     outwait_the_drop(rig).await?;
     expect(&rig.job(id).await?, Running, [0, 0, 0])?;
-    Ok((worker, id, release))
+    Ok((worker, id, gate))
 }
 
 async fn a_job_that_times_out_is_held_until_its_thread_ends(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let (_worker, id, release) = overrun(&rig).await?;
+    let (_worker, id, gate) = overrun(&rig).await?;
     let [_, no_slot] = [rig.enqueue(1).await?, rig.enqueue(2).await?];
     let _other_slot = rig.started().await?;
     expect(&rig.job(no_slot).await?, Ready, [0, 0, 0])?;
 
-    drop(release);
+    drop(gate);
     ensure!(ends(&rig.reaches(id, Scheduled).await?) == [RunEnd::TimedOut]);
     ensure!(rig.started().await?.number == 2);
     Ok(())
@@ -78,20 +78,20 @@ async fn a_job_that_is_cancelled_is_held_until_its_thread_ends(fixture: &Fixture
     let rig = Rig::new(fixture).await?;
     let jobs = rig.client.enqueue_many([Probe(0), Probe(1)]).key("k", 1).await?;
     let _worker = rig.worker().build()?.start().await?;
-    let (release, ctx) = block(&rig).await?;
+    let (gate, ctx) = block(&rig).await?;
     ensure!(rig.client.cancel(jobs[0].id()).await?);
     ensure!(soon("the cancel", ctx.cancelled()).await?.reason() == CancelReason::Requested);
     outwait_the_drop(&rig).await?;
     expect(&rig.job(jobs[1].id()).await?, Waiting, [0, 0, 0])?;
 
-    drop(release);
+    drop(gate);
     ensure!(rig.started().await?.number == 1);
     expect(&rig.job(jobs[0].id()).await?, Cancelled, [0, 0, 0])
 }
 
 async fn a_stop_hands_back_a_job_that_is_held_for_its_thread(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let (worker, id, _release) = overrun(&rig).await?;
+    let (worker, id, _gate) = overrun(&rig).await?;
     let report = soon("the stop", worker.stop()).await?;
     ensure!(report.ids(Fate::Failed).contains(&id) && report.unsaved().is_empty(), "{report}");
     expect(&rig.job(id).await?, Scheduled, [1, 0, 0])
@@ -101,7 +101,7 @@ async fn a_job_that_is_held_for_its_thread_does_not_keep_its_worker_from_joining
     fixture: &Fixture,
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let (_worker, _, _release) = overrun(&rig).await?;
+    let (_worker, _, _gate) = overrun(&rig).await?;
     // Takes the worker's lease away, as a rescuer does that finds it expired.
     let info = WorkerInfo::builder().id(WorkerId::generate()).name("rescuer").lease(AGES);
     let info = info.queues(vec!["other".into()]).kinds(vec!["other".into()]).build();

@@ -91,10 +91,10 @@ async fn a_stop_at_any_moment_on_a_slow_link_leaves_nothing_running(
     fixture: &Fixture,
 ) -> Result<()> {
     let (rig, latency) = (Rig::new(fixture).await?, size(30, 300));
-    // Several lines of stops run side by side, each on a queue and a link of its own.
-    let line = async |line: u64| {
+    // Several series of stops run side by side, each on a queue and a link of its own.
+    let series = async |number: u64| {
         let (link, queue, mut rng) =
-            (Link::new(fixture).await?, line.to_string(), fastrand::Rng::with_seed(line));
+            (Link::new(fixture).await?, number.to_string(), fastrand::Rng::with_seed(number));
         let jobs = rig.client.enqueue_many((0..400).map(Probe)).queue(&queue).await?;
         let (ran, mut runs) = tokio::sync::mpsc::unbounded_channel();
         for _ in 0..size(8, 40) {
@@ -119,7 +119,7 @@ async fn a_stop_at_any_moment_on_a_slow_link_leaves_nothing_running(
         }
         anyhow::Ok(ran.len())
     };
-    let ran = futures_util::future::try_join_all((0..5).map(line)).await?;
+    let ran = futures_util::future::try_join_all((0..5).map(series)).await?;
     ensure!(rig.count(Completed).await? == ran.iter().sum::<usize>());
     Ok(())
 }
@@ -175,7 +175,7 @@ async fn a_claim_that_arrives_after_the_stop_strands_nothing(fixture: &Fixture) 
     let stopped = worker.stop();
     link.heal();
     let report = soon("the stop", stopped).await?;
-    soon("the late request", link.release()).await?;
+    soon("the late request", link.deliver()).await?;
     ensure!(report.is_clean(), "{report}");
     expect(&rig.job(first).await?, Completed, [1, 0, 0])?;
     let job = rig.job(second).await?;
@@ -207,7 +207,7 @@ async fn a_stop_waits_within_its_budget_for_an_unanswered_claim(fixture: &Fixtur
     sleep(ms(300)).await;
     ensure!(worker.phase() == Phase::Draining);
     link.heal();
-    soon("the late requests", link.release()).await?;
+    soon("the late requests", link.deliver()).await?;
     ensure!(soon("the stop", stopped).await?.is_clean());
     expect(&rig.job(id).await?, Ready, [0, 0, 0])
 }
@@ -219,7 +219,7 @@ async fn a_stop_during_start_up_does_not_wait_for_the_store(fixture: &Fixture) -
     let client = Client::from(link.store.clone()).with_timeout(AGES);
     let worker = rig.worker_for(client).soft_stop_timeout(AGES).build()?;
     let report = soon("the stop", worker.run_until(link.holding())).await??;
-    soon("the late request", link.release()).await?;
+    soon("the late request", link.deliver()).await?;
     ensure!(report.is_clean() && report.jobs().is_empty(), "{report}");
     expect(&rig.job(id).await?, Ready, [0, 0, 0])
 }

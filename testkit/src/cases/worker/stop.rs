@@ -274,18 +274,18 @@ async fn a_job_enqueued_during_the_stop_is_stored_and_services_close_in_reverse(
 async fn a_service_that_hangs_does_not_keep_jobs_from_going_back(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.enqueue(0).await?;
-    let (release, released) = oneshot::channel::<()>();
+    let (gate, opened) = oneshot::channel::<()>();
     let supervisor = Supervisor::new()
         .stop_policy(patient(ms(0)))
         .service("queue", rig.worker().stop_policy(patient(ms(0))).build()?)
         .task("stream", async |_| std::future::pending::<Result<()>>().await)
-        .on_close("flush", async { drop(released.await) });
+        .on_close("flush", async { drop(opened.await) });
     let handle = supervisor.start().await?;
     let _run = rig.started().await?;
     expect(&rig.job(id).await?, Running, [0, 0, 0])?;
     let stopped = handle.stop();
     expect(&rig.reaches(id, Ready).await?, Ready, [0, 1, 0])?;
-    drop(release);
+    drop(gate);
     let report = soon("the stop", stopped).await?;
     let overran: Vec<_> =
         report.services().iter().filter(|s| s.overran()).map(|s| s.name()).collect();
