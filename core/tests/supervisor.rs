@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -191,34 +191,6 @@ async fn a_run_that_ignores_the_stop_is_dropped_named_and_closed() {
 }
 
 #[tokio::test]
-async fn a_close_that_hangs_or_fails_does_not_keep_others_from_closing() {
-    let calls = Calls::default();
-    // Five services wait behind the one that hangs, so it leaves them half of the time: seconds each.
-    let mut services = Vec::from(["a", "b", "c", "d"].map(|name| (name, Fault::None)));
-    services.extend([("e", Fault::Fail("close")), ("f", Fault::Hang("close"))]);
-    let policy = StopPolicy::default().with_close_timeout(Duration::from_secs(12));
-    let handle = calls.supervisor(&services).stop_policy(policy).start().await.unwrap();
-    let began = Instant::now();
-    let report = handle.stop().await;
-    assert!(began.elapsed() < policy.total());
-    assert_eq!((overran(&report), report.exit_code()), (vec!["f"], 75));
-    assert_eq!(report.services()[4].error(), Some("it broke"));
-    assert!(calls.order().ends_with("close f, close e, close d, close c, close b, close a"));
-}
-
-#[test]
-fn the_deadline_holds_while_the_runtime_is_not_running_at_all() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (stalled, observer) = (runtime(), runtime());
-    let supervisor = Calls::default().supervisor(&[("a", Fault::None)]).stop_policy(brief());
-    let handle = stalled.block_on(supervisor.start()).unwrap();
-    let began = Instant::now();
-    let report = observer.block_on(handle.stop());
-    assert!(began.elapsed() < brief().total());
-    assert_eq!(overran(&report), ["a"]);
-}
-
-#[tokio::test]
 async fn a_service_sees_each_phase_and_its_time_left() {
     let (tell, told) = oneshot::channel();
     let supervisor = patient().task("a", async |ctx| {
@@ -250,5 +222,48 @@ async fn a_stop_that_races_with_the_start_closes_what_started() {
             "{}",
             calls.order()
         );
+    }
+}
+
+/// `scripts/test` runs these by themselves.
+mod timed {
+    use std::time::Instant;
+
+    use super::*;
+
+    /// There is no margin but the end of the close timeout, which a stop keeps back for itself.
+    #[track_caller]
+    fn assert_on_time(began: Instant, policy: StopPolicy) {
+        let (took, deadline) = (began.elapsed(), policy.total());
+        assert!(took < deadline, "it took {took:?}, with a deadline of {deadline:?}");
+    }
+
+    #[tokio::test]
+    async fn a_close_that_hangs_or_fails_does_not_keep_others_from_closing() {
+        let calls = Calls::default();
+        // Five services wait behind the one that hangs, so it leaves them half of the time: seconds each.
+        let mut services = Vec::from(["a", "b", "c", "d"].map(|name| (name, Fault::None)));
+        services.extend([("e", Fault::Fail("close")), ("f", Fault::Hang("close"))]);
+        let policy = StopPolicy::default().with_close_timeout(Duration::from_secs(12));
+        let handle = calls.supervisor(&services).stop_policy(policy).start().await.unwrap();
+        let began = Instant::now();
+        let report = handle.stop().await;
+        assert_on_time(began, policy);
+        assert_eq!((overran(&report), report.exit_code()), (vec!["f"], 75));
+        assert_eq!(report.services()[4].error(), Some("it broke"));
+        assert!(calls.order().ends_with("close f, close e, close d, close c, close b, close a"));
+    }
+
+    #[test]
+    fn the_deadline_holds_while_the_runtime_is_not_running_at_all() {
+        let runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (stalled, observer) = (runtime(), runtime());
+        let supervisor = Calls::default().supervisor(&[("a", Fault::None)]).stop_policy(brief());
+        let handle = stalled.block_on(supervisor.start()).unwrap();
+        let began = Instant::now();
+        let report = observer.block_on(handle.stop());
+        assert_on_time(began, brief());
+        assert_eq!(overran(&report), ["a"]);
     }
 }

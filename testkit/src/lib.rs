@@ -5,6 +5,8 @@
 //! For a backend's, the `conformance` feature adds the suite that holds every backend to the same
 //! promises. Implement `Backend`, and give it a test target of its own with `harness = false`, whose
 //! one line is `winddown_testkit::conformance!(MyBackend);`. Each rule becomes a named test.
+//! Those with `timed::` in their names hold a deadline to within a second. They run last and one at
+//! a time, and need a machine that is otherwise idle.
 //!
 //! What these docs hide is for winddown's own tests, and may change in any release.
 

@@ -2,10 +2,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Trial};
+use tokio::sync::RwLock;
 
 use crate::backend::{Backend, Fixture};
 use crate::cases::rig::{ms, size};
 use crate::cases::{self, Case};
+
+/// A timed case has this to itself, and the others share it.
+static MACHINE: RwLock<()> = RwLock::const_new(());
 
 /// Runs the suite against `B`, with the standard harness's command line.
 /// [`conformance!`](crate::conformance) calls this.
@@ -21,8 +25,15 @@ pub fn main<B: Backend>() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // Cases mostly wait, so more of them than there are cores can run at once.
     arguments.test_threads.get_or_insert(4);
-    let trials = cases::all().into_iter().map(|case| {
-        let test = move || run::<B>(&case).map_err(|error| format!("{error:?}").into());
+    let mut cases = cases::all();
+    // Last, so that the others need not pause for them.
+    cases.sort_by_key(Case::is_timed);
+    let trials = cases.into_iter().map(|case| {
+        let test = move || {
+            let _sole = case.is_timed().then(|| MACHINE.blocking_write());
+            let _shared = (!case.is_timed()).then(|| MACHINE.blocking_read());
+            run::<B>(&case).map_err(|error| format!("{error:?}").into())
+        };
         Trial::test(case.name(), test)
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()

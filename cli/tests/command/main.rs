@@ -30,5 +30,6 @@ mod printing;
 mod programs;
 mod stopping;
 mod support;
+mod timed;
 mod upgrade;
 mod whole_file;

@@ -4,41 +4,14 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
-use winddown_testkit::servers::Redis;
 
-use crate::support::{Queue, WINDDOWN, run, tally, until, until_gone};
-
-/// Neither it nor its descendants heed SIGTERM. One of them is an orphan with no environment, in the
-/// process group that `timeout` makes.
-const STUBBORN: &str = r#"trap '' TERM; sleep 600 &
-    (env -i timeout 600 sh -c "trap '' TERM; echo $$ $! \$\$ >pids; exec sleep 600" &); wait"#;
+use crate::support::{Queue, STUBBORN, WINDDOWN, run, tally, until, until_gone};
 
 on_every_backend![
-    a_stop_costs_no_attempt_and_leaves_no_process,
     ctrl_c_lets_the_program_finish,
     a_killed_worker_leaves_no_process_and_its_job_comes_back,
     a_cancel_ends_the_program,
 ];
-
-fn a_stop_costs_no_attempt_and_leaves_no_process(queue: &Queue) {
-    let id = queue.ok("enqueue k --max-attempts 1");
-    let mut worker = queue.worker("--soft-stop-timeout 100ms --hard-stop-timeout 100ms", STUBBORN);
-    let pids = queue.pids();
-    worker.signal(Signal::TERM);
-    assert_eq!(worker.exit_code(), Some(0));
-    until_gone(&pids);
-    let job = queue.job(&id);
-    assert_eq!((job["state"].as_str(), tally(&job)), (Some("ready"), [0, 1, 0]));
-    // A run that the runtime is slow to drop is abandoned, which costs its job no more.
-    let log = queue.read("log");
-    assert!(
-        ["interrupted", "abandoned"].iter().any(|fate| log.contains(&format!("1 {fate}: k {id}"))),
-        "{log}"
-    );
-
-    let _next = queue.worker("", "echo $WINDDOWN_ATTEMPT");
-    assert_eq!(queue.reaches(&id, "completed")["output"], 1);
-}
 
 fn ctrl_c_lets_the_program_finish(queue: &Queue) {
     let (id, next) = (queue.ok("enqueue k"), queue.ok("enqueue k"));
@@ -73,22 +46,6 @@ fn a_cancel_ends_the_program(queue: &Queue) {
     queue.ok(&format!("cancel {id}"));
     queue.reaches(&id, "cancelled");
     until_gone(&pids);
-}
-
-#[test]
-fn a_job_that_cannot_be_put_back_makes_the_stop_unclean() {
-    let (mut queue, server) = (Queue::sqlite(), Redis::start(&[]).unwrap());
-    queue.url = server.url().to_string();
-    queue.ok("enqueue k");
-    let mut command = queue.command("work k --soft-stop-timeout 0s --close-timeout 100ms -- sh -c");
-    let mut worker = queue.start(command.arg("echo $$ >pids; exec sleep 600"));
-    queue.pids();
-    server.server().stop();
-    worker.signal(Signal::TERM);
-    assert_eq!(worker.exit_code(), Some(75), "{}", queue.read("log"));
-    for line in ["--help", "work --help", "dashboard --help"] {
-        assert!(queue.ok(line).contains("75  the stop"), "{line}");
-    }
 }
 
 #[test]

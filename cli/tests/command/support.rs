@@ -12,6 +12,11 @@ use winddown_testkit::servers::{Postgres, Redis};
 
 pub(crate) const WINDDOWN: &str = env!("CARGO_BIN_EXE_winddown");
 
+/// A script that does not heed SIGTERM, and nor do its descendants. One of them is an orphan with no
+/// environment, in the process group that `timeout` makes.
+pub(crate) const STUBBORN: &str = r#"trap '' TERM; sleep 600 &
+    (env -i timeout 600 sh -c "trap '' TERM; echo $$ $! \$\$ >pids; exec sleep 600" &); wait"#;
+
 /// A store that does not exist yet, and a folder in which commands run.
 pub(crate) struct Queue {
     pub(crate) url: String,

@@ -1,4 +1,7 @@
 //! Every case of the suite. A case is an `async fn(&Fixture) -> anyhow::Result<()>`.
+//!
+//! A case that needs something done within a given time goes in a module named `timed`, and then
+//! runs with no other beside it. Every other case must pass on a busy machine.
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
@@ -39,6 +42,10 @@ pub(crate) struct Case {
 impl Case {
     pub(crate) fn name(&self) -> &'static str {
         self.path.trim_start_matches(concat!(module_path!(), "::"))
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        self.path.contains("::timed::")
     }
 }
 

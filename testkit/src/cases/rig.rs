@@ -1,6 +1,6 @@
 //! What the worker and process cases share: a client, ways to wait, and a job under remote control.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow};
 use futures_util::future::BoxFuture;
@@ -32,10 +32,12 @@ pub(crate) fn size<T>(quick: T, full: T) -> T {
     if std::env::var_os("WINDDOWN_TEST_FULL").is_some() { full } else { quick }
 }
 
-/// What to add to an upper bound on time: a [`STALL`], and the heartbeats that a worker then needs
-/// before it judges others. Full runs are for a quiet machine, and get none.
-pub(crate) fn slack() -> Duration {
-    size(STALL + ms(2000), Duration::ZERO)
+/// For a timed case: checks that no more than `deadline` has passed. The margin is the second that
+/// the default stop policy leaves before Docker's kill. Full runs get none.
+pub(crate) fn on_time(began: Instant, deadline: Duration) -> Result<()> {
+    let (took, margin) = (began.elapsed(), size(ms(1000), Duration::ZERO));
+    anyhow::ensure!(took <= deadline + margin, "it took {took:?}, with a deadline of {deadline:?}");
+    Ok(())
 }
 
 /// The close timeout outlasts a [`STALL`]. It is no longer, because a worker that is dropped along
@@ -49,6 +51,11 @@ pub(crate) fn policy(soft: Duration) -> StopPolicy {
 /// will, a second, for a future to drop.
 pub(crate) fn patient(soft: Duration) -> StopPolicy {
     policy(soft).with_close_timeout(ms(20_000))
+}
+
+/// For a timed case, whose stop may take until its deadline.
+pub(crate) fn brief(soft: Duration) -> StopPolicy {
+    policy(soft).with_close_timeout(ms(2000))
 }
 
 /// Fails a wait that is not going to end.
@@ -115,6 +122,18 @@ impl Started {
     pub(crate) fn cooperate(self) {
         let ctx = self.ctx.clone();
         self.then(async move { Err(ctx.cancelled().await.into()) });
+    }
+
+    /// Makes the handler block its thread, until the result is dropped.
+    pub(crate) async fn block(self) -> Result<std::sync::mpsc::Sender<()>> {
+        let ((gate, opened), (begun, has_begun)) =
+            (std::sync::mpsc::channel(), oneshot::channel::<()>());
+        self.then(async move {
+            drop(begun);
+            Ok(tokio::task::block_in_place(move || format!("{:?}", opened.recv())))
+        });
+        drop(soon("the thread to block", has_begun).await?);
+        Ok(gate)
     }
 
     pub(crate) fn is_dropped(&self) -> bool {

@@ -58,6 +58,12 @@ impl Switch {
         self.until(|faults| faults.held > 0).await;
     }
 
+    /// Resolves once more requests are held than at its first poll.
+    pub(crate) async fn holding_another(&self) {
+        let before = self.faults().held;
+        self.until(|faults| faults.held > before).await;
+    }
+
     pub(crate) async fn deliver(&self) {
         self.0.send_modify(|faults| {
             faults.deliveries += 1;

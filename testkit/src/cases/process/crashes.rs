@@ -1,7 +1,5 @@
 //! Workers that die.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use winddown_core::JobState::{Completed, Failed, Ready, Running};
@@ -9,10 +7,9 @@ use winddown_core::{Job, JobOptions, JobSpec, Phase, RunEnd, Unique, Worker};
 
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Rig, SHORT_LEASE, ends, expect, last_error, ms, slack, soon, until};
+use crate::cases::rig::{AGES, Rig, ends, expect, last_error, ms, soon, until};
 
 cases![
-    a_killed_workers_job_comes_back_and_its_twins_is_untouched,
     a_crash_uses_no_attempt_and_is_recorded_as_a_crash,
     a_job_that_kills_its_worker_fails_while_its_neighbours_complete,
     a_job_that_advances_between_crashes_is_never_failed_for_them,
@@ -21,26 +18,6 @@ cases![
     a_killed_workers_children_die_with_it,
     a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants,
 ];
-
-async fn a_killed_workers_job_comes_back_and_its_twins_is_untouched(
-    fixture: &Fixture,
-) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Sleep(AGES)) };
-    let kept = rig.client.enqueue(Drill::new(0)).await?.id();
-    let mut survivor = plan.start()?;
-    survivor.says("start 0").await?;
-    let lost = rig.client.enqueue(Drill::new(1)).await?.id();
-    let mut victim = Plan { lease: SHORT_LEASE, ..plan.clone() }.start()?;
-    victim.says("start 1").await?;
-
-    victim.kill().await?;
-    let (killed_at, mut restarted) = (Instant::now(), plan.start()?);
-    restarted.says("start 1").await?;
-    ensure!(killed_at.elapsed() < SHORT_LEASE + ms(2000) + slack(), "{:?}", killed_at.elapsed());
-    expect(&rig.job(lost).await?, Running, [0, 0, 1])?;
-    expect(&rig.job(kept).await?, Running, [0, 0, 0])
-}
 
 async fn a_crash_uses_no_attempt_and_is_recorded_as_a_crash(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;

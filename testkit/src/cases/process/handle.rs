@@ -1,7 +1,6 @@
 //! A drill's hold on a worker process.
 
 use std::process::{ExitStatus, Stdio};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
@@ -10,7 +9,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::program::{Act, Plan, VARIABLE};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, ms, slack, soon};
+use crate::cases::rig::{AGES, ms, soon};
 
 impl Plan {
     pub(super) fn new(fixture: &Fixture, act: Act) -> Self {
@@ -23,6 +22,7 @@ impl Plan {
             concurrency: 16,
             keep: AGES * 10,
             current_thread: false,
+            brief: false,
             flood: false,
             announce: false,
         }
@@ -52,7 +52,6 @@ impl Plan {
             input: child.stdin.take().context("no input")?,
             output: BufReader::new(child.stdout.take().context("no output")?).lines(),
             child,
-            budget: self.policy().total() + slack(),
         })
     }
 }
@@ -63,7 +62,6 @@ pub(super) struct Process {
     child: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
-    budget: std::time::Duration,
 }
 
 impl Process {
@@ -99,12 +97,10 @@ impl Process {
         Ok(soon("a process to exit", self.child.wait()).await??)
     }
 
-    /// Sends `signal`, and checks that the process is gone by its deadline with a clean stop.
+    /// Sends `signal`, and waits for the process to exit after a clean stop.
     pub(super) async fn stop(&mut self, signal: Signal) -> Result<()> {
-        let began = Instant::now();
         self.signal(signal)?;
         let status = self.exit().await?;
-        ensure!(began.elapsed() < self.budget, "the stop took {:?}", began.elapsed());
         ensure!(status.success(), "{status}: {:?}", self.says("report").await);
         Ok(())
     }

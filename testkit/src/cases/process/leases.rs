@@ -1,6 +1,4 @@
-//! Live workers that are busy, frozen, long at work or wrong about the time.
-
-use std::time::Instant;
+//! Live workers that are busy, frozen or long at work.
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
@@ -10,13 +8,11 @@ use winddown_core::JobState::{Completed, Running};
 use super::handle::Process;
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Rig, SHORT_LEASE, expect, ms, size, slack, until};
-use crate::proxy::host_and_port;
+use crate::cases::rig::{Rig, SHORT_LEASE, expect, ms, size, until};
 
 cases![
     a_worker_that_spins_on_every_thread_keeps_its_jobs,
-    a_worker_that_spins_on_a_current_thread_runtime_keeps_its_job,
-    workers_with_wrong_clocks_neither_steal_nor_strand_jobs;
+    a_worker_that_spins_on_a_current_thread_runtime_keeps_its_job;
     alone:
     a_frozen_workers_late_result_is_refused,
     the_store_and_the_worker_do_not_grow_under_steady_work,
@@ -74,42 +70,6 @@ async fn a_frozen_workers_late_result_is_refused(fixture: &Fixture) -> Result<()
     expect(&job, Completed, [1, 0, 1])?;
     other.stop(Signal::TERM).await?;
     frozen.stop(Signal::TERM).await
-}
-
-async fn workers_with_wrong_clocks_neither_steal_nor_strand_jobs(fixture: &Fixture) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    let library =
-        Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
-    let library = library.await.context("this case needs faketime: apt-get install faketime")?;
-    let library = String::from_utf8(library.stdout)?;
-    let plan = Plan { concurrency: 1, ..Plan::new(fixture, Act::Sleep(AGES)) };
-    // A store without a server has one host, whose clock is the store's and every worker's.
-    let skews = if host_and_port(&plan.url).is_some() { ["-10m", "+10m"] } else { ["+0", "+0"] };
-    let start = |plan: &Plan, skew| {
-        let variables =
-            [("LD_PRELOAD", library.trim()), ("FAKETIME", skew), ("DONT_FAKE_MONOTONIC", "1")];
-        plan.start_with(variables)
-    };
-
-    let (held, delay) = (rig.client.enqueue(Drill::new(0)).await?.id(), size(ms(3000), ms(5000)));
-    let mut behind = start(&plan, skews[0])?;
-    behind.says("start 0").await?;
-    let short = Plan { lease: SHORT_LEASE, ..plan.clone() };
-    let (mut ahead, began) = (start(&short, skews[1])?, Instant::now());
-    let delayed = rig.client.enqueue(Drill::new(1)).delay(delay).await?.id();
-    ahead.says("start 1").await?;
-    ensure!(began.elapsed() >= delay - ms(1), "{:?}", began.elapsed());
-    expect(&rig.job(held).await?, Running, [0, 0, 0])?;
-
-    let mut spare = start(&plan, skews[0])?;
-    ahead.kill().await?;
-    let killed_at = Instant::now();
-    spare.says("start 1").await?;
-    ensure!(killed_at.elapsed() < short.lease + ms(2000) + slack(), "{:?}", killed_at.elapsed());
-    expect(&rig.job(delayed).await?, Running, [0, 0, 1])?;
-    // Stopping them lets the library remove its shared memory.
-    spare.stop(Signal::TERM).await?;
-    behind.stop(Signal::TERM).await
 }
 
 async fn the_store_and_the_worker_do_not_grow_under_steady_work(fixture: &Fixture) -> Result<()> {

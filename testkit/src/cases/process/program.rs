@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use winddown_core::{Client, Context, Job, JobOptions, StopPolicy, Supervisor, Worker};
 
 use crate::backend::Backend;
-use crate::cases::rig::{AGES, Probe, ms, patient, policy};
+use crate::cases::rig::{AGES, Probe, brief, ms, patient};
 
 pub(super) const VARIABLE: &str = "WINDDOWN_TESTKIT_WORKER";
 
@@ -28,6 +28,8 @@ pub(super) struct Plan {
     pub(super) concurrency: usize,
     pub(super) keep: Duration,
     pub(super) current_thread: bool,
+    /// Stops by a [`brief`] policy, and not a [`patient`] one.
+    pub(super) brief: bool,
     /// Logs to standard output, and has another thread fill it.
     pub(super) flood: bool,
     /// Says `stopping` when the stop begins.
@@ -36,8 +38,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn policy(&self) -> StopPolicy {
-        // With its output full, a process ends only at its deadline.
-        if self.flood { policy(self.soft_stop_timeout) } else { patient(self.soft_stop_timeout) }
+        if self.brief { brief(self.soft_stop_timeout) } else { patient(self.soft_stop_timeout) }
     }
 }
 

@@ -9,7 +9,7 @@ use winddown_core::store::{Exchange, Next, Settlement, Want, WorkerInfo};
 use winddown_core::{Filter, Permanent, WorkerId};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, SHORT_LEASE, expect, ms, size, slack, until};
+use crate::cases::rig::{AGES, Probe, Rig, SHORT_LEASE, expect, ms, size, until};
 
 cases![
     completed_and_failed_jobs_are_kept_for_their_own_times;
@@ -27,7 +27,7 @@ async fn completed_and_failed_jobs_are_kept_for_their_own_times(fixture: &Fixtur
 }
 
 async fn a_large_purge_holds_up_no_call_and_costs_no_lease(fixture: &Fixture) -> Result<()> {
-    let (slowest_call, lease) = (ms(2000) + slack(), size(SHORT_LEASE, ms(3000)));
+    let (slowest_call, lease) = (size(ms(7000), ms(2000)), size(SHORT_LEASE, ms(3000)));
     let rig = Rig::new(fixture).await?;
     let last = finish_jobs(fixture, &rig, size(20, 1000)).await?;
 

@@ -152,22 +152,21 @@ async fn a_failure_cancels_its_dependants_unless_they_run_anyway(fixture: &Fixtu
 async fn a_job_gathers_the_outputs_of_many_parents(fixture: &Fixture) -> Result<()> {
     let (rig, parents) = (Rig::new(fixture).await?, size(1500, 10_000));
     let mut jobs: Vec<_> = (0..parents).map(|_| JobSpec::from(Sum(1))).collect();
-    jobs.push(JobSpec::from(Sum(0)).after(jobs.iter().map(JobSpec::id)));
-    let last = rig.client.enqueue_many(jobs).await?[usize::try_from(parents)?].id();
-    let (total, mut totals) = tokio::sync::mpsc::unbounded_channel();
+    jobs.push(JobSpec::from(Probe(0)).after(jobs.iter().map(JobSpec::id)));
+    rig.client.enqueue_many(jobs).await?;
     // With no retention, only the dependant keeps the parents and their outputs.
-    let worker = Worker::builder(rig.client.clone()).concurrency(100).keep_completed(ms(0));
-    let worker = worker.handle_with(&total, move |job: Sum, ctx: Context, total| async move {
-        if ctx.id() != last {
-            return sum(job, ctx).await;
-        }
-        // Long enough for a prune to have had its chance.
-        tokio::time::sleep(ms(1200)).await;
-        let sum = sum(job, ctx).await?;
-        Ok(total.send(sum).map(|()| sum)?)
-    });
+    let worker = rig.worker().handle(sum).concurrency(100).keep_completed(ms(0));
     let _worker = worker.build()?.start().await?;
-    ensure!(soon("the sum", totals.recv()).await? == Some(parents));
+    let last = rig.started().await?;
+    // It ends after every parent, so a prune that takes it has passed them over.
+    let witness = rig.client.enqueue(Sum(1)).await?.id();
+    until("a prune", async || Ok(rig.client.job(witness).await?.is_none())).await?;
+    let found = last.ctx.parents().await?;
+    let outputs = found.iter().map(|parent| parent.output_of::<Sum>());
+    ensure!(outputs.sum::<Result<u64, _>>()? == parents);
+    last.complete();
+    let is_done = async || Ok(rig.client.counts().await?.unfinished() == 0);
+    until("the dependant to end", is_done).await?;
     until("the parents to be pruned", async || Ok(rig.count(Completed).await? == 0)).await
 }
 

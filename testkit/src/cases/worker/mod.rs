@@ -19,7 +19,7 @@ mod periodic;
 mod retrying;
 mod stale;
 mod stop;
-mod throughput;
+mod timed;
 mod unique;
 mod why;
 
@@ -46,7 +46,8 @@ pub(super) fn all() -> Vec<Case> {
         retrying::CASES,
         stale::CASES,
         stop::CASES,
-        throughput::CASES,
+        timed::stop::CASES,
+        timed::throughput::CASES,
         unique::CASES,
         why::CASES,
     ]

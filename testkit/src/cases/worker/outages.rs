@@ -1,15 +1,13 @@
 //! A store that is down, slow or out of reach.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{CancelReason, Client, Context, Event, Fate, Handle, Phase, Worker};
+use winddown_core::{CancelReason, Client, Context, Event, Handle, Phase, Worker, WorkerRecord};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{
-    AGES, Probe, Rig, SHORT_LEASE, expect, ms, patient, policy, size, slack, soon, until,
+    AGES, Probe, Rig, SHORT_LEASE, expect, ms, patient, policy, size, soon, until,
 };
 use crate::link::Link;
 
@@ -26,7 +24,6 @@ cases![
     a_slow_join_does_not_use_up_the_lease,
     a_stop_during_start_up_does_not_wait_for_the_store;
     alone:
-    a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved,
     a_result_waits_out_an_outage_and_the_job_does_not_run_again,
     an_outage_longer_than_the_lease_is_no_crash,
 ];
@@ -204,7 +201,10 @@ async fn a_stop_waits_within_its_budget_for_an_unanswered_claim(fixture: &Fixtur
     // Not sooner, or a claim that was already past the link could find it.
     let id = rig.enqueue(1).await?;
     let stopped = worker.stop();
-    sleep(ms(300)).await;
+    // It can send the claim again at most once before it learns of the stop.
+    for _ in 0..2 {
+        soon("the claim to be sent again", link.holding_another()).await?;
+    }
     ensure!(worker.phase() == Phase::Draining);
     link.heal();
     soon("the late requests", link.deliver()).await?;
@@ -222,42 +222,6 @@ async fn a_stop_during_start_up_does_not_wait_for_the_store(fixture: &Fixture) -
     soon("the late request", link.deliver()).await?;
     ensure!(report.is_clean() && report.jobs().is_empty(), "{report}");
     expect(&rig.job(id).await?, Ready, [0, 0, 0])
-}
-
-async fn a_stop_with_the_store_down_keeps_its_deadline_and_says_what_was_not_saved(
-    fixture: &Fixture,
-) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    rig.client.enqueue_many([Probe(0), Probe(1)]).max_attempts(1).await?;
-    let worker = rig.worker().stop_policy(policy(ms(1000))).lease(SHORT_LEASE);
-    let worker = worker.build()?.start().await?;
-    let (finished, unfinished) = (rig.started().await?, rig.started().await?);
-    let ids = [finished.ctx.id(), unfinished.ctx.id()];
-    fixture.backend.take_down().await?;
-    let ctx = finished.ctx.clone();
-    finished.complete();
-    ensure!(soon("its return", ctx.cancelled()).await?.reason() == CancelReason::Returned);
-    let began = Instant::now();
-    let report = soon("the stop", worker.stop()).await?;
-    ensure!(began.elapsed() < policy(ms(1000)).total() + slack(), "{:?}", began.elapsed());
-    // A future that the runtime is slow to drop is abandoned.
-    let cut_short = [Fate::Interrupted, Fate::Abandoned].map(|fate| report.ids(fate)).concat();
-    ensure!(report.ids(Fate::Completed) == ids[..1] && cut_short == ids[1..], "{report}");
-    ensure!(report.unsaved().len() == 2 && report.exit_code() == 75, "{report}");
-    ensure!(report.to_string().contains("2 not saved"), "{report}");
-
-    fixture.backend.bring_up().await?;
-    let _second = rig.worker().build()?.start().await?;
-    // A write that was waiting for the store may have landed, so one job may need no second run.
-    let finish = async {
-        loop {
-            rig.started().await?.complete();
-        }
-    };
-    tokio::select! {
-        failed = finish => failed,
-        done = until("both to complete", async || Ok(rig.count(Completed).await? == 2)) => done,
-    }
 }
 
 async fn a_result_waits_out_an_outage_and_the_job_does_not_run_again(
@@ -289,15 +253,21 @@ async fn an_outage_longer_than_the_lease_is_no_crash(fixture: &Fixture) -> Resul
     let jobs = rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
     // Heartbeats 800 ms apart pass the grace only at the third, which gives the slower of the two
     // workers the longest time to reconnect.
-    let worker =
-        || rig.worker().concurrency(1).lease(ms(4000)).keep_running_without_lease().build();
+    let lease = ms(4000);
+    let worker = || rig.worker().concurrency(1).lease(lease).keep_running_without_lease().build();
     let _workers = (worker()?.start().await?, worker()?.start().await?);
     let runs = rig.started_many(2).await?;
     fixture.backend.take_down().await?;
-    sleep(ms(5000)).await;
+    sleep(lease + ms(1000)).await;
     fixture.backend.bring_up().await?;
-    // Long enough for each worker to have judged the other.
-    sleep(ms(3000)).await;
+    // Once both have renewed their leases, neither can be taken for dead.
+    let back_at = rig.client.now().await?;
+    let have_renewed = async || {
+        let workers = rig.client.workers().await?;
+        let renewed = |worker: &WorkerRecord| worker.seen_at() > back_at;
+        Ok(workers.len() == 2 && workers.iter().all(renewed))
+    };
+    until("both to renew", have_renewed).await?;
     runs.into_iter().for_each(|run| run.complete());
     for job in jobs {
         expect(&rig.reaches(job.id(), Completed).await?, Completed, [1, 0, 0])?;

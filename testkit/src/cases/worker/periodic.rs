@@ -57,7 +57,8 @@ async fn ticks_missed_in_a_gap_are_made_up_only_as_far_as_asked(fixture: &Fixtur
     let schedules = rig.client.schedules().await?;
     let (all_from, latest_from) =
         (schedules[0].next_tick(), schedules[1].next_tick().context("no tick")?);
-    sleep(ms(3100)).await;
+    let missed = async || Ok(rig.client.now().await? > latest_from + ms(2000));
+    until("three ticks to be missed", missed).await?;
 
     let _worker = rig.worker().queue("latest", 1).build()?.start().await?;
     let run = rig.started().await?;

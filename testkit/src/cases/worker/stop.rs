@@ -1,40 +1,28 @@
 //! Stopping, with the store in good health.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use tokio::sync::{Mutex, oneshot};
 use winddown_core::JobState::{Completed, Ready, Running};
-use winddown_core::{
-    CancelReason, Fate, Handle, JobId, Phase, RunEnd, StopCause, StopReport, Supervisor,
-};
+use winddown_core::{CancelReason, Fate, JobId, Phase, RunEnd, StopCause, Supervisor};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, patient, policy, slack, soon};
+use crate::cases::rig::{AGES, Probe, Rig, ends, expect, ms, patient, policy, soon, until};
 
 cases![
     running_jobs_get_their_time_and_the_stop_ends_with_them,
     an_interrupted_job_is_ready_at_once_in_its_place_with_no_attempt_used,
     jobs_that_ignore_the_stop_are_dropped_or_abandoned_and_go_back,
     the_reason_for_cancelling_decides_what_an_error_means,
-    twenty_busy_queues_stop_within_one_budget,
     a_hard_stop_cuts_a_soft_one_short,
-    drop_guards_run_before_the_job_goes_back,
+    a_job_whose_drop_guard_blocks_is_abandoned_and_goes_back,
     ten_thousand_held_jobs_all_go_back,
     dropping_the_handle_stops_the_worker,
     dropping_the_runtime_puts_the_jobs_back_first,
     a_job_enqueued_during_the_stop_is_stored_and_services_close_in_reverse,
     a_service_that_hangs_does_not_keep_jobs_from_going_back,
 ];
-
-/// Stops, and checks that it took no longer than `budget`.
-async fn stop_within(budget: std::time::Duration, stopper: &Handle) -> Result<StopReport> {
-    let began = Instant::now();
-    let report = soon("the stop", stopper.stop()).await?;
-    ensure!(began.elapsed() < budget + slack(), "{:?}: {report}", began.elapsed());
-    Ok(report)
-}
 
 async fn running_jobs_get_their_time_and_the_stop_ends_with_them(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
@@ -46,6 +34,9 @@ async fn running_jobs_get_their_time_and_the_stop_ends_with_them(fixture: &Fixtu
     ensure!(!run.ctx.is_stopping());
     drop(trigger);
     ensure!(soon("the stop to begin", run.ctx.stopping()).await?.reason() == CancelReason::Stop);
+    // The worker acts on a phase before it tells the store of it.
+    let is_draining = async || Ok(rig.client.workers().await?[0].phase() == Phase::Draining);
+    until("the store to hear", is_draining).await?;
     ensure!(run.ctx.check().is_ok() && run.ctx.time_left().is_some_and(|left| left <= AGES));
     run.complete();
 
@@ -65,7 +56,7 @@ async fn an_interrupted_job_is_ready_at_once_in_its_place_with_no_attempt_used(
     let worker = worker.build()?.start().await?;
     rig.started().await?.cooperate();
     rig.enqueue(1).await?;
-    let report = stop_within(policy(ms(1000)).total(), &worker).await?;
+    let report = soon("the stop", worker.stop()).await?;
     expect(&rig.job(id).await?, Ready, [0, 1, 0])?;
     ensure!(report.is_clean() && report.ids(Fate::Interrupted) == [id], "{report}");
     ensure!(report.time_in(Phase::Draining) == ms(1000));
@@ -86,15 +77,9 @@ async fn jobs_that_ignore_the_stop_are_dropped_or_abandoned_and_go_back(
     let worker = rig.worker().stop_policy(patient(ms(0))).build()?.start().await?;
     let (deaf, blocking) = (rig.started().await?, rig.started().await?);
     let ids = [deaf.ctx.id(), blocking.ctx.id()];
-    let ((_unblock, blocked), (begun, has_begun)) =
-        (std::sync::mpsc::channel::<()>(), oneshot::channel::<()>());
-    blocking.then(async move {
-        drop(begun);
-        Ok(tokio::task::block_in_place(move || format!("{:?}", blocked.recv())))
-    });
-    drop(soon("the thread to block", has_begun).await?);
+    let _gate = blocking.block().await?;
 
-    let report = stop_within(patient(ms(0)).total(), &worker).await?;
+    let report = soon("the stop", worker.stop()).await?;
     ensure!(report.ids(Fate::Interrupted) == ids[..1] && report.ids(Fate::Abandoned) == ids[1..]);
     ensure!(report.is_clean() && deaf.is_dropped(), "{report}");
     let _second = rig.worker().build()?.start().await?;
@@ -132,25 +117,6 @@ async fn the_reason_for_cancelling_decides_what_an_error_means(fixture: &Fixture
     Ok(())
 }
 
-async fn twenty_busy_queues_stop_within_one_budget(fixture: &Fixture) -> Result<()> {
-    let rig = Rig::new(fixture).await?;
-    let mut worker = rig.worker().soft_stop_timeout(ms(2000)).hard_stop_timeout(AGES);
-    for queue in (0..20).map(|n| format!("queue {n}")) {
-        rig.client.enqueue_many((0..5).map(Probe)).queue(&queue).await?;
-        worker = worker.queue(queue, 2);
-    }
-    let worker = worker.build()?.start().await?;
-    let mut runs = rig.started_many(40).await?;
-    runs.drain(..20).for_each(|run| run.cooperate());
-    drop(worker.stop());
-    // Half the slots come free during the stop, and must stay free.
-    runs.into_iter().for_each(|run| run.complete());
-    let report = stop_within(policy(ms(2000)).total(), &worker).await?;
-    ensure!(report.ids(Fate::Completed).len() == 20 && report.ids(Fate::Interrupted).len() == 20);
-    ensure!(!rig.more_started().await && rig.count(Ready).await? == 80);
-    Ok(())
-}
-
 async fn a_hard_stop_cuts_a_soft_one_short(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.enqueue(0).await?;
@@ -167,33 +133,26 @@ async fn a_hard_stop_cuts_a_soft_one_short(fixture: &Fixture) -> Result<()> {
     Ok(())
 }
 
-async fn drop_guards_run_before_the_job_goes_back(fixture: &Fixture) -> Result<()> {
-    struct Slow(Arc<std::sync::atomic::AtomicBool>);
-    impl Drop for Slow {
+async fn a_job_whose_drop_guard_blocks_is_abandoned_and_goes_back(fixture: &Fixture) -> Result<()> {
+    struct Blocking(std::sync::mpsc::Receiver<()>);
+    impl Drop for Blocking {
         fn drop(&mut self) {
-            std::thread::sleep(ms(100));
-            self.0.store(true, std::sync::atomic::Ordering::SeqCst);
+            _ = tokio::task::block_in_place(|| self.0.recv());
         }
     }
     let rig = Rig::new(fixture).await?;
-    rig.enqueue(0).await?;
-    let first = rig.worker().stop_policy(patient(ms(0))).build()?.start().await?;
-    let guard = Slow(Arc::default());
-    let dropped = Arc::clone(&guard.0);
+    let id = rig.enqueue(0).await?;
+    let worker = rig.worker().stop_policy(patient(ms(0))).build()?.start().await?;
+    let (_gate, opened) = std::sync::mpsc::channel();
+    let guard = Blocking(opened);
     rig.started().await?.then(async move {
         let _guard = guard;
         std::future::pending().await
     });
-    let _second = rig.worker().build()?.start().await?;
-    let stopped = first.stop();
-    rig.started().await?;
-    let guard_has_run = dropped.load(std::sync::atomic::Ordering::SeqCst);
-    // The worker waits a second for it, and a runtime that is held up may need longer.
-    let report = soon("the stop", stopped).await?;
-    let gave_up =
-        !report.ids(Fate::Abandoned).is_empty() && report.time_in(Phase::Closing) >= ms(1000);
-    ensure!(guard_has_run || gave_up, "{report}");
-    Ok(())
+    let report = soon("the stop", worker.stop()).await?;
+    ensure!(report.is_clean() && report.ids(Fate::Abandoned) == [id], "{report}");
+    ensure!(report.time_in(Phase::Closing) >= ms(1000), "{report}");
+    expect(&rig.job(id).await?, Ready, [0, 1, 0])
 }
 
 async fn ten_thousand_held_jobs_all_go_back(fixture: &Fixture) -> Result<()> {
@@ -203,9 +162,12 @@ async fn ten_thousand_held_jobs_all_go_back(fixture: &Fixture) -> Result<()> {
     let policy = policy(ms(0)).with_close_timeout(ms(30_000));
     let worker = rig.worker().concurrency(JOBS).stop_policy(policy).build()?.start().await?;
     let runs = rig.started_many(JOBS).await?;
-    let report = stop_within(policy.total(), &worker).await?;
+    let report = soon("the stop", worker.stop()).await?;
     ensure!(report.is_clean() && report.jobs().len() == JOBS, "{report}");
     ensure!(rig.count(Ready).await? == JOBS);
+    for run in runs.iter().step_by(100) {
+        expect(&rig.job(run.ctx.id()).await?, Ready, [0, 1, 0])?;
+    }
     for mut run in runs {
         run.dropped().await?;
     }
