@@ -23,19 +23,15 @@ fn fixture(format: usize, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}/{name}"))
 }
 
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// Users' migration tools keep checksums of these scripts.
 fn digests(format: usize) -> Result<String> {
     let mut text = String::new();
     for step in winddown::sqlite::migrations().iter().filter(|step| step.format() == format) {
-        writeln!(text, "sqlite {}", hex(&Sha256::digest(step.sql())))?;
+        writeln!(text, "sqlite {}", hex::encode(Sha256::digest(step.sql())))?;
     }
     let steps = winddown::postgres::migrations("winddown")?;
     for step in steps.iter().filter(|step| step.format() == format) {
-        writeln!(text, "postgres {}", hex(&Sha256::digest(step.sql())))?;
+        writeln!(text, "postgres {}", hex::encode(Sha256::digest(step.sql())))?;
     }
     Ok(text)
 }
@@ -79,16 +75,10 @@ async fn a_released_redis_store_is_worked_to_the_end() -> Result<()> {
         // Each line is a key and its DUMP, in hexadecimal.
         for line in fs::read_to_string(fixture(format, "redis.dump"))?.lines() {
             let (key, value) = line.split_once(' ').context("a line has no value")?;
-            let bytes = |hex: &str| -> Result<Vec<u8>> {
-                (0..hex.len())
-                    .step_by(2)
-                    .map(|at| Ok(u8::from_str_radix(&hex[at..at + 2], 16)?))
-                    .collect()
-            };
             redis::cmd("RESTORE")
-                .arg(bytes(key)?)
+                .arg(hex::decode(key)?)
                 .arg(0)
-                .arg(bytes(value)?)
+                .arg(hex::decode(value)?)
                 .exec(&mut connection)?;
         }
         sample::work(RedisStore::connect(&server.url()).await?).await?;
@@ -157,7 +147,7 @@ async fn write_fixtures() -> Result<()> {
         (redis::Client::open(server.url())?.get_connection()?, String::new());
     for key in redis::cmd("KEYS").arg("*").query::<Vec<Vec<u8>>>(&mut connection)? {
         let value: Vec<u8> = redis::cmd("DUMP").arg(&key).query(&mut connection)?;
-        writeln!(text, "{} {}", hex(&key), hex(&value))?;
+        writeln!(text, "{} {}", hex::encode(key), hex::encode(value))?;
     }
     Ok(fs::write(fixture(FORMAT, "redis.dump"), text)?)
 }
