@@ -38,6 +38,11 @@ impl Log {
         Ok(log)
     }
 
+    /// A log that drops every event, and needs no thread.
+    pub(crate) fn off() -> Self {
+        Self { events: mpsc::channel(1).0, dropped: Arc::default() }
+    }
+
     /// Never blocks: when the log is too far behind, the event is counted and dropped.
     pub(crate) fn emit(&self, event: impl FnOnce() + Send + 'static) {
         if self.events.try_send(Box::new(event)).is_err() {

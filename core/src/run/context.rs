@@ -124,14 +124,14 @@ impl Context {
     /// How long until the run is cancelled or, once it has been, until its future is dropped.
     /// `None` with no timeout and no stop. A further signal or a lost lease can shorten it.
     pub fn time_left(&self) -> Option<Duration> {
-        let (run, cancel_at) = (&self.0, self.0.deadline().map(|(at, _)| at));
+        let (run, cancel_at) = (&self.0, self.0.deadline_by(|at| at.system).map(|(at, _)| at));
         let state = run.state.lock();
         let (own, phase) = match run.reason_in(&state) {
             None => (
-                cancel_at.filter(|&at| Some(at) < state.started_at.map(|at| at + FOREVER)),
+                cancel_at.filter(|&at| Some(at) < state.started_at.map(|at| at.system + FOREVER)),
                 Phase::Cancelling,
             ),
-            Some(_) => (state.drop_at, Phase::Closing),
+            Some(_) => (state.drop_at.map(|at| at.system), Phase::Closing),
         };
         let deadline = own.into_iter().chain(run.link.stop.latest_entry(phase)).min();
         deadline.map(|at| at.saturating_duration_since(Instant::now()))

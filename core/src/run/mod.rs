@@ -6,6 +6,7 @@ mod census;
 mod checkpoint;
 #[cfg(unix)]
 mod child;
+mod clock;
 mod context;
 mod end;
 #[cfg(unix)]
@@ -24,6 +25,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 use self::checkpoint::Checkpoints;
 #[cfg(unix)]
 pub use self::child::Child;
+pub(crate) use self::clock::Clock;
+use self::clock::Moment;
 pub use self::context::Context;
 pub(crate) use self::end::{End, Ended, Retention, is_last_chance, is_suspect};
 pub(crate) use self::intent::Intent;
@@ -44,6 +47,7 @@ pub(crate) type RunKey = u64;
 pub(crate) struct Link {
     pub(crate) client: Client,
     pub(crate) stop: StopState,
+    pub(crate) clock: Clock,
     pub(crate) application: tokio::runtime::Handle,
     pub(crate) events: Publisher,
     pub(crate) retry_policy: Option<RetryPolicy>,
@@ -84,16 +88,16 @@ pub(crate) struct Run {
 
 #[derive(Debug, Default)]
 struct State {
-    started_at: Option<Instant>,
+    started_at: Option<Moment>,
     /// Its last sign of progress.
-    active_at: Option<Instant>,
+    active_at: Option<Moment>,
     /// Checkpoints that are waiting for the store, which is no lack of progress.
     saves_waiting: usize,
     unsaved_progress: Option<Progress>,
     saving_progress: bool,
     reason: Option<CancelReason>,
     /// When the future will be dropped, once the run is cancelled.
-    drop_at: Option<Instant>,
+    drop_at: Option<Moment>,
     returned: Option<End>,
     /// The live [`Busy`] guards.
     busy: usize,
@@ -137,22 +141,26 @@ impl Run {
     pub(crate) fn start(&self) -> bool {
         let mut state = self.state.lock();
         if state.reason.is_none() && self.link.stop.phase() == Phase::Running {
-            state.started_at = Some(Instant::now());
+            state.started_at = Some(self.link.clock.moment());
         }
         state.started_at.is_some()
     }
 
     pub(crate) fn started_at(&self) -> Option<Instant> {
-        self.state.lock().started_at
+        self.state.lock().started_at.map(|at| at.system)
     }
 
     /// When a run that has started is to be cancelled as things stand, and for what.
     pub(crate) fn deadline(&self) -> Option<(Instant, CancelReason)> {
+        self.deadline_by(|moment| moment.clock)
+    }
+
+    fn deadline_by(&self, time: impl Fn(Moment) -> Instant) -> Option<(Instant, CancelReason)> {
         let (state, policy) = (self.state.lock(), self.options.policy);
-        let timeout = state.started_at? + policy.timeout();
+        let timeout = time(state.started_at?) + policy.timeout();
         let active_at =
-            if state.saves_waiting > 0 { Some(Instant::now()) } else { state.active_at };
-        let no_progress = active_at.or(state.started_at)? + policy.progress_timeout();
+            if state.saves_waiting > 0 { Some(self.link.clock.moment()) } else { state.active_at };
+        let no_progress = time(active_at.or(state.started_at)?) + policy.progress_timeout();
         Some(if no_progress < timeout {
             (no_progress, CancelReason::NoProgress)
         } else {
@@ -177,7 +185,8 @@ impl Run {
     pub(crate) fn cancel(&self, reason: CancelReason, drop_at: Instant) -> Instant {
         let mut state = self.state.lock();
         let reason = self.reason_in(&state).unwrap_or(reason);
-        let drop_at = state.drop_at.map_or(drop_at, |earlier| earlier.min(drop_at));
+        let earlier = state.drop_at.filter(|earlier| earlier.clock <= drop_at);
+        let drop_at = earlier.unwrap_or_else(|| self.link.clock.moment_at(drop_at));
         #[cfg(unix)]
         if state.drop_at.is_none() {
             // A stop cancels every run at one moment, so one look at the processes serves them all.
@@ -187,7 +196,7 @@ impl Run {
         (state.reason, state.drop_at) = (Some(reason), Some(drop_at));
         drop(state);
         self.on_cancel.notify_waiters();
-        drop_at
+        drop_at.clock
     }
 
     pub(crate) fn kill_children(&self) {
@@ -258,7 +267,7 @@ impl Run {
 
     pub(crate) fn settlement(&self, end: End) -> Settlement {
         let state = self.state.lock();
-        let (duration, advanced) = (state.started_at.map(|at| at.elapsed()), state.advanced);
+        let (duration, advanced) = (state.started_at.map(|at| at.system.elapsed()), state.advanced);
         drop(state);
         let (claim, policy, worker) = (&self.claim, self.options.policy, &self.link.worker_name);
         Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)

@@ -1,6 +1,6 @@
 //! Signs of life from a handler.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Context {
     /// Says that the run is still getting somewhere, which restarts its
     /// [progress timeout](crate::JobOptions::progress_timeout). It does not touch the store.
     pub fn note_progress(&self) {
-        self.0.state.lock().active_at = Some(Instant::now());
+        self.0.state.lock().active_at = Some(self.0.link.clock.moment());
     }
 
     /// Reports progress, for [`JobRecord::progress`](crate::JobRecord::progress), and counts as a

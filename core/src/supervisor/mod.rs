@@ -75,6 +75,20 @@ pub(crate) struct Shared {
     report: watch::Sender<Option<StopReport>>,
 }
 
+impl Shared {
+    /// The present runtime is taken for the application's.
+    pub(crate) fn new(policy: StopPolicy, log: Log) -> Self {
+        Self {
+            stop: StopState::new(policy),
+            application: tokio::runtime::Handle::current(),
+            log,
+            jobs: Mutex::default(),
+            signs: Mutex::default(),
+            report: watch::Sender::new(None),
+        }
+    }
+}
+
 impl Supervisor {
     /// A supervisor with no services and the default [`StopPolicy`].
     pub fn new() -> Self {
@@ -180,14 +194,7 @@ impl Supervisor {
 
     async fn launch(self, mode: Mode) -> Result<Handle> {
         self.policy.check()?;
-        let shared = Arc::new(Shared {
-            stop: StopState::new(self.policy),
-            application: tokio::runtime::Handle::current(),
-            log: Log::start()?,
-            jobs: Mutex::default(),
-            signs: Mutex::default(),
-            report: watch::Sender::new(None),
-        });
+        let shared = Arc::new(Shared::new(self.policy, Log::start()?));
         let handle = Handle::new(Arc::clone(&shared));
         driver::spawn(shared, self.services, mode).await?;
         Ok(handle)

@@ -4,21 +4,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, sleep_until};
 
 use super::Publisher;
 use super::lease::{self, Lease};
 use super::observer::{Need, Observer};
-use super::runs::Runs;
+use super::queues::Queues;
+use super::runs::{Executor, Host, Inbox, Runs};
 use super::settings::Settings;
+use super::throughput::StoreClock;
 use super::upkeep::{self, ORPHAN_BATCH};
 use crate::retry::{Pauses, no_answer, within};
-use crate::run::{End, Link, Message};
+use crate::run::{Clock, End};
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
 use crate::text::describe;
@@ -38,9 +39,10 @@ pub(super) enum Status {
 pub(super) struct Control {
     pub(super) settings: Arc<Settings>,
     pub(super) shared: Arc<Shared>,
-    pub(super) observer: Rc<Observer>,
+    pub(super) observer: Observer,
+    pub(super) store_clock: StoreClock,
     client: Client,
-    runs: RefCell<Runs>,
+    pub(super) runs: RefCell<Runs>,
     status: watch::Sender<Status>,
     /// How long the last call that was answered took.
     latency: Cell<Duration>,
@@ -57,34 +59,26 @@ pub(super) async fn spawn(
     events: Publisher,
 ) -> Result<watch::Receiver<Status>> {
     let (status, receiver) = watch::channel(Status::Joining);
-    let (messages, inbox) = mpsc::unbounded_channel();
-    let link = Link {
-        client: client.clone(),
-        stop: shared.stop.clone(),
-        application: shared.application.clone(),
-        events: events.clone(),
-        retry_policy: settings.retry_policy.clone(),
-        worker_name: settings.name(),
-        retention: settings.retention,
-        messages,
-    };
     settings.warn_of_unworked_queues(&shared.log);
     let settings = Arc::new(settings);
     crate::thread::spawn_async("winddown-worker", move || async move {
-        let observer = Rc::new(Observer::new(Arc::clone(&shared), events));
-        let runs = RefCell::new(Runs::new(
-            Arc::clone(&settings),
-            Arc::clone(&shared),
-            Rc::clone(&observer),
-            link,
-        ));
+        let observer = Observer::new(Arc::clone(&shared), events.clone());
+        let host = Host {
+            clock: Clock::System,
+            executor: Executor::Runtime(shared.application.clone()),
+            queues: Queues::new(&settings),
+            metrics: true,
+        };
+        let (runs, inbox) =
+            Runs::new(client.clone(), Arc::clone(&settings), Arc::clone(&shared), events, host);
         let (exchange_wanted, timers_changed) = (Notify::new(), Notify::new());
         let control = Control {
             settings,
             shared,
             observer,
             client,
-            runs,
+            store_clock: StoreClock::default(),
+            runs: RefCell::new(runs),
             status,
             latency: Cell::default(),
             exchange_wanted,
@@ -101,7 +95,7 @@ pub(crate) fn out_of_time(cause: &str) -> String {
 }
 
 impl Control {
-    async fn run(&self, inbox: mpsc::UnboundedReceiver<Message>) {
+    async fn run(&self, inbox: Inbox) {
         let status = tokio::select! {
             biased;
             never = self.follow_runs(inbox) => match never {},
@@ -126,14 +120,12 @@ impl Control {
     }
 
     /// Applies the runs' messages, the timers and the phases. It never waits for the store.
-    async fn follow_runs(&self, mut inbox: mpsc::UnboundedReceiver<Message>) -> Infallible {
+    async fn follow_runs(&self, mut inbox: Inbox) -> Infallible {
         let mut messages = Vec::new();
         loop {
             let (phase, timer) = {
-                let (mut runs, now) = (self.runs.borrow_mut(), Instant::now());
-                runs.tick(now);
-                messages.drain(..).for_each(|message| runs.receive(message, now));
-                runs.catch_up(now);
+                let mut runs = self.runs.borrow_mut();
+                runs.follow(&mut messages, Instant::now());
                 if runs.phase() >= Phase::Draining && runs.all_saved() {
                     self.advance(Status::Drained);
                 }

@@ -1,32 +1,34 @@
 //! A worker with no thread, for testkit's queue. The caller's task takes the control thread's part,
-//! for one run at a time. It makes each store call once, so it suits only a store in memory.
+//! and drives the same [`Runs`] by the test's clock, for one run at a time. It makes each store call
+//! once, so it suits only a store in memory.
 
-use std::future::poll_fn;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Fuse;
-use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::sleep;
 
+use super::lease::Lease;
+use super::queues::Queues;
+use super::runs::{Executor, Host, Inbox, Runs};
 use super::settings::Settings;
 use super::{Publisher, WorkerBuilder};
-use crate::job::StoredOptions;
-use crate::run::{Link, Message, Run, Save};
-use crate::stop::{Event, StopState};
-use crate::store::{ClaimedJob, Exchange, JobStore, Reply, Want, WorkerStore};
-use crate::{
-    CancelReason, Client, Error, Phase, Result, StopCause, StopPolicy, WorkerId, periodic,
-};
+use crate::log::Log;
+use crate::run::Clock;
+use crate::stop::Event;
+use crate::store::{ClaimedJob, Exchange, JobStore, Want, WorkerStore};
+use crate::supervisor::Shared;
+use crate::{Client, Error, Result, StopCause, StopPolicy, WorkerId, periodic};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// Not part of the public API: use `winddown_testkit::TestQueue`.
 pub struct Inline {
     client: Client,
-    settings: Settings,
+    settings: Arc<Settings>,
     policy: StopPolicy,
     id: WorkerId,
     store: Box<dyn WorkerStore>,
@@ -50,7 +52,7 @@ impl Inline {
         };
         let (info, policy) = (settings.info(), worker.policy.unwrap_or_default());
         let (id, store) = (info.id, store.join(Arc::new(info)).await?);
-        Ok(Self { client, settings, policy, id, store, number: 0, skipped })
+        Ok(Self { client, settings: Arc::new(settings), policy, id, store, number: 0, skipped })
     }
 
     /// The id under which it joined.
@@ -72,9 +74,10 @@ impl Inline {
         let tick = self.store.heartbeat(0).await?.next_tick;
         let mut wait = tick.map(|tick| Duration::from_millis((tick - now).max(0).unsigned_abs()));
         for queue in Vec::from_iter(self.settings.queues.keys().cloned()) {
-            let want =
-                |exchange: &mut Exchange| exchange.wants.push(Want { queue, limit: 1, ahead: 0 });
-            let mut reply = self.exchange(want).await?;
+            self.number += 1;
+            let mut exchange = Exchange::builder().number(self.number).take_suspect(true).build();
+            exchange.wants.push(Want { queue, limit: 1, ahead: 0 });
+            let mut reply = self.store.exchange(Arc::new(exchange)).await?;
             if let Some(job) = reply.claimed.pop() {
                 return Ok(ControlFlow::Continue(job));
             }
@@ -90,153 +93,78 @@ impl Inline {
     pub async fn run(
         &mut self,
         job: ClaimedJob,
-        stop_after: Option<usize>,
+        mut stop_after: Option<usize>,
         notice: bool,
     ) -> Result<()> {
-        let Some(handler) = self.settings.handlers.get(&job.claim.kind) else {
-            return Err(Error::Invalid(format!("no handler takes kind {:?}", job.claim.kind)));
-        };
-        let mut options = StoredOptions::decode(job.claim.options.as_deref())
-            .map_err(|error| Error::store("a job's options are unreadable".to_owned(), error))?;
-        options.policy = options.policy.or(handler.options.stored.policy);
-        let (messages, mut inbox) = mpsc::unbounded_channel();
-        let mut saves = 0;
-        let (busy, args) = Run::prepare(0, Arc::new(self.link(messages)), job, options);
-        let run = Arc::clone(&busy.0);
-        let mut limits = Limits::new(&run, self.policy, self.skipped.clone());
-        let mut task = handler.task(busy, args).boxed().fuse();
+        // Each run has a stop of its own, so that the worker can go on after interrupting one.
+        let shared = Arc::new(Shared::new(self.policy, Log::off()));
+        let clock = Clock::test(self.skipped.clone());
+        let (mut runs, mut inbox) = self.start(job, &shared, &clock);
+        let mut task = runs.executor.take().map_or_else(Fuse::terminated, FutureExt::fuse);
         // Starts the handler, so that nothing below can come before that.
         (&mut task).now_or_never();
 
+        let (mut messages, mut saves) = (Vec::new(), 0);
         loop {
-            let now = limits.now();
-            if stop_after.is_some_and(|after| saves >= after) && limits.cancelled_at.is_none() {
-                run.link.stop.handle(Event::Cancel(StopCause::Requested));
-                limits.cancel(CancelReason::Stop, now);
-                limits.dropped_at = (!notice).then_some(now);
+            let now = clock.now();
+            if stop_after.take_if(|after| saves >= *after).is_some() {
+                shared.stop.handle(Event::Cancel(StopCause::Requested));
+                if !notice {
+                    shared.stop.handle(Event::Drained);
+                }
+                runs.tick(now);
             }
-            if self.store.heartbeat(0).await?.cancelled.contains(&run.claim.job) {
-                limits.cancel(CancelReason::Requested, now);
+            // After a jump in time, each timer fires at its own moment and the handler hears of it.
+            while runs.next_timer() < now {
+                runs.tick(runs.next_timer());
+                (&mut task).now_or_never();
             }
-            let Some(wait) = limits.enforce() else { break };
-            if limits.dropped_at.is_some() {
-                task = Fuse::terminated();
-                run.kill_children();
+            runs.cancel_jobs(&self.store.heartbeat(0).await?.cancelled, now);
+            runs.follow(&mut messages, now);
+            if let Some((exchange, sent)) = runs.next_exchange(self.number + 1) {
+                self.number += 1;
+                saves += sent.saves.iter().filter(|(_, save)| save.changes_work).count();
+                let exchange = Arc::new(exchange);
+                let reply = self.store.exchange(Arc::clone(&exchange)).await?;
+                runs.answered(&exchange, sent, reply, now);
+                continue;
             }
-            let handling = poll_fn(|cx| {
-                let polled = task.poll_unpin(cx);
-                limits.note_activity();
-                polled
-            });
-            let message = tokio::select! {
+            if runs.all_saved() {
+                return Ok(());
+            }
+            let wait = runs.next_timer().saturating_duration_since(now);
+            tokio::select! {
                 biased;
-                () = handling => continue,
-                message = inbox.recv() => message,
-                Ok(()) = self.skipped.changed() => continue,
-                () = sleep(wait.min(HEARTBEAT)) => continue,
-            };
-            let Some(Message::Save(_, save)) = message else { break };
-            saves += usize::from(save.changes_work);
-            self.save(save).await?;
-        }
-        let settlement = run.settlement(run.end());
-        self.exchange(|exchange| exchange.settlements.push(settlement)).await.map(drop)
-    }
-
-    /// Each run has a stop of its own, so that the worker can go on after interrupting one.
-    fn link(&self, messages: mpsc::UnboundedSender<Message>) -> Link {
-        let stop = StopState::new(self.policy);
-        stop.handle(Event::Ready);
-        Link {
-            client: self.client.clone(),
-            stop,
-            application: tokio::runtime::Handle::current(),
-            events: Publisher::new(),
-            retry_policy: self.settings.retry_policy.clone(),
-            worker_name: self.settings.name(),
-            retention: self.settings.retention,
-            messages,
+                () = &mut task => {}
+                _ = inbox.recv_many(&mut messages, usize::MAX) => {}
+                Ok(()) = self.skipped.changed() => {}
+                () = sleep(wait.min(HEARTBEAT)) => {}
+            }
         }
     }
 
-    async fn save(&mut self, save: Save) -> Result<()> {
-        let entry = save.entry.clone();
-        let reply = self.exchange(|exchange| exchange.entries.push(entry)).await?;
-        let result = if reply.refusals.stale.is_empty() { Ok(()) } else { Err(Error::Stale) };
-        // The handler may have stopped waiting.
-        drop(save.reply.send(result));
-        Ok(())
-    }
-
-    async fn exchange(&mut self, fill: impl FnOnce(&mut Exchange)) -> Result<Reply> {
-        self.number += 1;
-        let mut exchange = Exchange::builder().number(self.number).take_suspect(true).build();
-        fill(&mut exchange);
-        self.store.exchange(Arc::new(exchange)).await
+    /// Makes the runs of a worker that has this one job, and gives the job its slot.
+    fn start(&self, job: ClaimedJob, shared: &Arc<Shared>, clock: &Clock) -> (Runs, Inbox) {
+        let (client, settings, now) =
+            (self.client.clone(), Arc::clone(&self.settings), clock.now());
+        let host = Host {
+            clock: clock.clone(),
+            executor: Executor::Caller(Vec::new()),
+            queues: Queues::for_one(&job, now),
+            metrics: false,
+        };
+        let (mut runs, inbox) =
+            Runs::new(client, settings, Arc::clone(shared), Publisher::new(), host);
+        shared.stop.handle(Event::Ready);
+        runs.joined(Lease::Held { until: None });
+        runs.accept(vec![job], now);
+        runs.follow(&mut Vec::new(), now);
+        (runs, inbox)
     }
 }
 
 impl std::fmt::Debug for Inline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Inline").field("settings", &self.settings).finish_non_exhaustive()
-    }
-}
-
-/// A run's time limits by the test's clock, counted from its start. The run itself keeps the
-/// system's time, which a test cannot move.
-struct Limits<'a> {
-    run: &'a Run,
-    policy: StopPolicy,
-    began: (Instant, Duration),
-    skipped: watch::Receiver<Duration>,
-    /// The run's own deadline, which moves with each sign of progress.
-    deadline: Option<(std::time::Instant, CancelReason)>,
-    active_at: Duration,
-    cancelled_at: Option<Duration>,
-    dropped_at: Option<Duration>,
-}
-
-impl<'a> Limits<'a> {
-    fn new(run: &'a Run, policy: StopPolicy, skipped: watch::Receiver<Duration>) -> Self {
-        let (began, active_at) = ((Instant::now(), *skipped.borrow()), Duration::ZERO);
-        let (deadline, cancelled_at, dropped_at) = (None, None, None);
-        Self { run, policy, began, skipped, deadline, active_at, cancelled_at, dropped_at }
-    }
-
-    fn now(&self) -> Duration {
-        self.began.0.elapsed().saturating_add(*self.skipped.borrow() - self.began.1)
-    }
-
-    fn note_activity(&mut self) {
-        let deadline = self.run.deadline();
-        if std::mem::replace(&mut self.deadline, deadline) != deadline {
-            self.active_at = self.now();
-        }
-    }
-
-    fn cancel(&mut self, reason: CancelReason, at: Duration) {
-        self.cancelled_at.get_or_insert(at);
-        self.run.cancel(reason, std::time::Instant::now() + self.policy.hard);
-    }
-
-    /// Takes the next step if it is due. Returns how long to wait, or `None` to abandon the run.
-    fn enforce(&mut self) -> Option<Duration> {
-        self.note_activity();
-        let (now, limits) = (self.now(), self.run.options.policy);
-        let stale_at = self.active_at.saturating_add(limits.progress_timeout());
-        let due = match (self.cancelled_at, self.dropped_at) {
-            (None, _) => stale_at.min(limits.timeout()),
-            (Some(at), None) => at.saturating_add(self.policy.hard),
-            (_, Some(at)) => at.saturating_add(self.policy.drop_limit()),
-        };
-        match (self.cancelled_at, self.dropped_at) {
-            _ if now < due => return Some(due - now),
-            (None, _) if due < limits.timeout() => self.cancel(CancelReason::NoProgress, due),
-            (None, _) => self.cancel(CancelReason::Timeout, due),
-            (Some(_), None) => self.dropped_at = Some(now),
-            (_, Some(_)) if self.run.link.stop.phase() >= Phase::Cancelling => return None,
-            (_, Some(_)) => return Some(HEARTBEAT),
-        }
-        Some(Duration::ZERO)
     }
 }

@@ -7,6 +7,7 @@ use super::ahead::{Ahead, LONGEST_WAIT, MOST_JOBS};
 use super::settings::Settings;
 use crate::job::StoredOptions;
 use crate::store::{ClaimedJob, Reply, Want};
+use crate::text::FOREVER;
 
 const MAX_WANTED: usize = 1000;
 
@@ -30,11 +31,20 @@ struct Queue {
     may_have_jobs: bool,
 }
 
+impl Queue {
+    fn new(name: String, slots: usize) -> Self {
+        let (held, ahead) = Default::default();
+        Self { name, slots, free: slots, held, ahead, may_have_jobs: true }
+    }
+}
+
 pub(super) struct Queues {
     /// Sorted by name.
     queues: Vec<Queue>,
     /// Rotates, so that queues take turns at the limit on one exchange and at the one suspect.
     first: usize,
+    /// In one exchange.
+    most_wanted: usize,
     poll_interval: Duration,
     poll_at: Instant,
 }
@@ -44,14 +54,21 @@ impl Queues {
         let fragile =
             settings.handlers.values().any(|kind| kind.options.stored.policy.is_fragile());
         let queue = |(name, &slots): (&String, _)| {
-            let (name, held, mut ahead) = (name.clone(), VecDeque::new(), Ahead::default());
+            let mut queue = Queue::new(name.clone(), slots);
             if fragile {
-                ahead.forbid();
+                queue.ahead.forbid();
             }
-            Queue { name, slots, free: slots, held, ahead, may_have_jobs: true }
+            queue
         };
-        let queues = settings.queues.iter().map(queue).collect();
-        Self { queues, first: 0, poll_interval: settings.poll_interval, poll_at: Instant::now() }
+        let (queues, poll_interval) =
+            (settings.queues.iter().map(queue).collect(), settings.poll_interval);
+        Self { queues, first: 0, most_wanted: MAX_WANTED, poll_interval, poll_at: Instant::now() }
+    }
+
+    /// One slot for a job that is already claimed. It never asks for another.
+    pub(super) fn for_one(job: &ClaimedJob, now: Instant) -> Self {
+        let queues = vec![Queue::new(job.queue.clone(), 1)];
+        Self { queues, first: 0, most_wanted: 0, poll_interval: FOREVER, poll_at: now }
     }
 
     /// Keeps a job until a slot is free, or gives it back if it must not wait: a crash would be
@@ -129,7 +146,7 @@ impl Queues {
     /// What to ask for now. The queues count as empty from here, so that a wake-up that comes while
     /// the store is answering is not lost.
     pub(super) fn wants(&mut self) -> Vec<Want> {
-        let (mut asking, mut room) = (Vec::new(), MAX_WANTED);
+        let (mut asking, mut room) = (Vec::new(), self.most_wanted);
         for index in (self.first..self.queues.len()).chain(0..self.first) {
             let queue = &self.queues[index];
             let limit = queue.free.saturating_sub(queue.held.len()).min(room);

@@ -1,13 +1,13 @@
-//! Counts the ends of runs in memory, and adds them to the store's minutes away from the jobs' path.
+//! Adds the counts of runs' ends to the store's minutes away from the jobs' path.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::control::Control;
 use super::observer::Need;
+use crate::Phase;
 use crate::retry::within;
-use crate::store::{Throughput, UnixMs, WorkerStore, unix_ms};
-use crate::{Fate, Phase};
+use crate::store::{UnixMs, WorkerStore, unix_ms};
 
 /// It divides a minute, so that a steady rate gives level minutes.
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
@@ -18,46 +18,28 @@ pub(super) const CALL_LIMIT: Duration = Duration::from_secs(1);
 const MINUTE: UnixMs = 60_000;
 const KEEP: UnixMs = 24 * 60 * MINUTE;
 
-/// The ends that the store has not been told of.
+/// How far the store's clock is ahead of this host's.
 #[derive(Default)]
-pub(super) struct Ends {
-    /// At most one for each of the worker's queues.
-    queues: RefCell<Vec<Throughput>>,
-    /// How far the store's clock is ahead of this host's.
-    lead: Cell<i64>,
-}
+pub(super) struct StoreClock(Cell<i64>);
 
-impl Ends {
-    pub(super) fn count(&self, queue: &str, fate: Fate) {
-        let field: fn(&mut Throughput) -> &mut i64 = match fate {
-            Fate::Completed => |ends| &mut ends.completed,
-            Fate::Failed => |ends| &mut ends.failed,
-            Fate::Interrupted | Fate::Abandoned => |ends| &mut ends.interrupted,
-            Fate::Snoozed | Fate::Unstarted | Fate::Cancelled => return,
-        };
-        let mut queues = self.queues.borrow_mut();
-        let index = queues.iter().position(|ends| ends.queue == queue).unwrap_or_else(|| {
-            let queue = queue.to_owned();
-            queues.push(Throughput { minute: 0, queue, completed: 0, failed: 0, interrupted: 0 });
-            queues.len() - 1
-        });
-        *field(&mut queues[index]) += 1;
+impl StoreClock {
+    pub(super) fn set(&self, now: UnixMs) {
+        self.0.set(now - unix_ms(SystemTime::now()));
     }
 
-    pub(super) fn set_store_time(&self, now: UnixMs) {
-        self.lead.set(now - unix_ms(SystemTime::now()));
+    fn now(&self) -> UnixMs {
+        unix_ms(SystemTime::now()) + self.0.get()
     }
 }
 
 /// Makes one call, if any run has ended. A call that failed may still have happened, so its numbers
 /// are dropped rather than added twice.
 pub(super) async fn add(control: &Control, store: &dyn WorkerStore, limit: Duration) {
-    let ends = &control.observer.ends;
-    let mut queues = ends.queues.take();
+    let mut queues = control.runs.borrow_mut().take_ends();
     if queues.is_empty() {
         return;
     }
-    let minute = (unix_ms(SystemTime::now()) + ends.lead.get()) / MINUTE * MINUTE;
+    let minute = control.store_clock.now() / MINUTE * MINUTE;
     queues.iter_mut().for_each(|ends| ends.minute = minute);
     let added = within(limit, store.add_throughput(queues.into(), minute - KEEP)).await;
     control.observer.call("throughput", Need::Upkeep, added);

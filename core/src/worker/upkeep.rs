@@ -38,7 +38,7 @@ pub(super) async fn run(
         if timeout_at(wake_at.min(add_at).into(), beats.changed()).await.is_ok() {
             beat = *beats.borrow();
             working_since = working_since.or(beat.map(Beat::store_time));
-            beat.inspect(|beat| observer.ends.set_store_time(beat.store_time()));
+            beat.inspect(|beat| control.store_clock.set(beat.store_time()));
             let cutoff = beat.and_then(|beat| beat.expired_before);
             observer.call("rescue", Need::Upkeep, rescue(control, store, cutoff).await);
         }

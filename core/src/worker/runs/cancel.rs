@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use tokio::task::AbortHandle;
-
+use super::host::Task;
 use super::{Entry, Runs, Stage};
 use crate::run::{Run, RunKey};
 use crate::worker::lease::Lease;
@@ -15,7 +14,7 @@ impl Runs {
         let phase = self.shared.stop.phase();
         let before = std::mem::replace(&mut self.phase, phase);
         if before != phase {
-            self.observer.phase(phase);
+            self.reporter.phase(phase);
         }
         if before < Phase::Draining && phase >= Phase::Draining {
             for key in self.keys() {
@@ -25,7 +24,8 @@ impl Runs {
         }
         if before != phase && phase >= Phase::Cancelling {
             let closing = self.shared.stop.latest_entry(Phase::Closing);
-            self.cancel_where(|_| true, CancelReason::Stop, closing.unwrap_or(now));
+            let drop_at = closing.map_or(now, |at| self.link.clock.translate(at, now));
+            self.cancel_where(|_| true, CancelReason::Stop, drop_at);
         }
     }
 
@@ -37,7 +37,7 @@ impl Runs {
         let ended_at = self.lease.until().map_or(now, |until| until.min(now));
         self.lease = lease;
         if lease == Lease::Lost {
-            self.observer.lease_lost(self.unsaved);
+            self.reporter.lease_lost(self.unsaved);
             self.cancel_where(
                 |_| true,
                 CancelReason::LeaseLost,
@@ -75,13 +75,13 @@ impl Runs {
             }
             Stage::Spawned(at) => self.look_for_stall(key, at, now),
             Stage::Cancelled => {
-                task.iter().for_each(AbortHandle::abort);
+                task.iter().for_each(Task::abort);
                 run.kill_children();
                 self.enter(key, Stage::Dropping, Some(now + policy.drop_limit()));
             }
             Stage::Dropping if self.is_leaving() => self.settle(key, true),
             Stage::Dropping => {
-                self.observer.run_blocked(run);
+                self.reporter.run_blocked(run);
                 self.enter(key, Stage::Blocked, None);
             }
             Stage::Working | Stage::Blocked | Stage::Settled(_) | Stage::Answered => {}

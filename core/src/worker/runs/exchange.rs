@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::{Entry, Runs, Stage};
-use crate::run::{RunKey, is_suspect};
+use crate::run::RunKey;
 use crate::store::{Exchange, Next, Reply};
 use crate::worker::lease::Lease;
 use crate::worker::outbox::{Sent, Write};
-use crate::worker::queues::Unslotted;
 use crate::{Error, Fate, JobState};
 
 impl Runs {
@@ -28,7 +27,7 @@ impl Runs {
         &mut self,
         exchange: &Exchange,
         sent: Sent,
-        mut reply: Reply,
+        reply: Reply,
         now: Instant,
     ) {
         self.claiming = false;
@@ -78,23 +77,11 @@ impl Runs {
             self.set_lease(Lease::Lost, now);
         }
         self.queues.answered(&exchange.wants, &reply, now);
-        // Suspects first, and otherwise in order. The jobs are too large to sort for nothing.
-        if reply.claimed.iter().any(|job| is_suspect(job.claim.tally)) {
-            reply.claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
-        }
-        self.unsaved += reply.claimed.len();
-        for job in reply.claimed {
-            let options = self.settings.options(&job.claim, &self.shared.log);
-            if let Some(held) = self.queues.hold(Unslotted { job, options, since: now }) {
-                // Those in front of it go first.
-                self.spawn_held(now);
-                self.spawn(held, now);
-            }
-        }
+        self.accept(reply.claimed, now);
     }
 
     /// Does what `answered` has left, so that the next exchange need not wait for it.
-    pub(in crate::worker) fn catch_up(&mut self, now: Instant) {
+    pub(super) fn catch_up(&mut self, now: Instant) {
         self.spawn_held(now);
         for key in std::mem::take(&mut self.finished) {
             self.settlement_answered(key, false);
@@ -112,7 +99,7 @@ impl Runs {
                 true => *error = None,
                 false => *fate = Fate::Failed,
             }
-            self.observer.settled(run, *fate, error.as_ref(), next);
+            self.reporter.settled(run, *fate, error.as_ref(), next);
         }
     }
 
@@ -123,7 +110,7 @@ impl Runs {
             return;
         };
         let saved = !stale || (run.completed_in_tx() && *fate == Fate::Completed);
-        self.observer.answered(run, *fate, error.take(), saved);
+        self.reporter.answered(run, *fate, error.take(), saved);
         self.report(key, saved);
         self.unsaved -= 1;
         self.enter(key, Stage::Answered, None);

@@ -1,28 +1,39 @@
 //! The runs that a worker holds, from claim until they are both idle and saved.
 //!
+//! This is the one run loop. It never waits and never calls the store: its owner gives it the time,
+//! the runs' messages and the store's replies. The control thread owns one, and so does each run of
+//! the test queue.
+//!
 //! A run that is told to end passes through the later [`Stage`]s until it goes idle. Its job is
 //! settled when it does, or when it is abandoned; its slot is freed only when it does.
 
 mod cancel;
 mod exchange;
+mod host;
+mod reporter;
 mod start;
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use tokio::task::AbortHandle;
+use tokio::sync::mpsc;
 
+use self::host::Task;
+pub(super) use self::host::{Executor, Host};
+use self::reporter::Reporter;
+use super::Publisher;
 use super::lease::Lease;
-use super::observer::Observer;
 use super::outbox::{Outbox, Write};
 use super::queues::Queues;
 use super::settings::Settings;
 use crate::run::{Link, Message, Run, RunKey};
+use crate::store::Throughput;
 use crate::supervisor::Shared;
-use crate::{CancelReason, Fate, Phase};
+use crate::{CancelReason, Client, Fate, Phase};
+
+pub(super) type Inbox = mpsc::UnboundedReceiver<Message>;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stage {
@@ -44,7 +55,7 @@ enum Stage {
 
 struct Entry {
     run: Arc<Run>,
-    task: Option<AbortHandle>,
+    task: Option<Task>,
     stage: Stage,
     timer: Option<Instant>,
     /// When it took the slot that it holds.
@@ -55,7 +66,8 @@ struct Entry {
 pub(super) struct Runs {
     settings: Arc<Settings>,
     shared: Arc<Shared>,
-    observer: Rc<Observer>,
+    reporter: Reporter,
+    pub(super) executor: Executor,
     link: Arc<Link>,
     entries: HashMap<RunKey, Entry>,
     next_key: RunKey,
@@ -77,17 +89,32 @@ pub(super) struct Runs {
 }
 
 impl Runs {
+    /// Also gives the runs' messages, which the caller must pass to [`follow`](Self::follow).
     pub(super) fn new(
+        client: Client,
         settings: Arc<Settings>,
         shared: Arc<Shared>,
-        observer: Rc<Observer>,
-        link: Link,
-    ) -> Self {
-        Self {
-            queues: Queues::new(&settings),
+        events: Publisher,
+        Host { clock, executor, queues, metrics }: Host,
+    ) -> (Self, Inbox) {
+        let (messages, inbox) = mpsc::unbounded_channel();
+        let link = Link {
+            client,
+            stop: shared.stop.clone(),
+            clock,
+            application: shared.application.clone(),
+            events: events.clone(),
+            retry_policy: settings.retry_policy.clone(),
+            worker_name: settings.name(),
+            retention: settings.retention,
+            messages,
+        };
+        let runs = Self {
+            reporter: Reporter::new(Arc::clone(&shared), events, metrics),
+            queues,
+            executor,
             settings,
             shared,
-            observer,
             link: Arc::new(link),
             entries: HashMap::default(),
             next_key: 0,
@@ -100,7 +127,8 @@ impl Runs {
             stalled_on: None,
             phase: Phase::Starting,
             lease: Lease::Lost,
-        }
+        };
+        (runs, inbox)
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -130,6 +158,11 @@ impl Runs {
         timers.into_iter().flatten().fold(self.queues.next_timer(), Instant::min)
     }
 
+    /// The ends of runs that have been counted since the last call, by queue.
+    pub(super) fn take_ends(&mut self) -> Vec<Throughput> {
+        self.reporter.take_ends()
+    }
+
     pub(super) fn wake_all(&mut self) {
         self.queues.wake_all();
     }
@@ -153,7 +186,15 @@ impl Runs {
         self.outbox.tick(now);
     }
 
-    pub(super) fn receive(&mut self, message: Message, now: Instant) {
+    /// One pass of the run loop: acts on what is due and on the runs' messages, and starts the jobs
+    /// that have a slot. Call it again by [`next_timer`](Self::next_timer), and after any other change.
+    pub(super) fn follow(&mut self, messages: &mut Vec<Message>, now: Instant) {
+        self.tick(now);
+        messages.drain(..).for_each(|message| self.receive(message, now));
+        self.catch_up(now);
+    }
+
+    fn receive(&mut self, message: Message, now: Instant) {
         match message {
             Message::Idle(key) => self.went_idle(key, now),
             Message::Save(key, save) => {
@@ -190,7 +231,7 @@ impl Runs {
         *error = end.describe(run.options.policy).and_then(|(_, error)| error);
         let settlement = run.settlement(end);
         if !in_doubt {
-            self.observer.settled(run, fate, error.as_ref(), &settlement.next);
+            self.reporter.settled(run, fate, error.as_ref(), &settlement.next);
         }
         // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);
@@ -205,9 +246,9 @@ impl Runs {
         match self.entries.get(&key).filter(|_| self.phase >= Phase::Draining) {
             None | Some(Entry { stage: Stage::Answered, .. }) => {}
             Some(Entry { run, stage: Stage::Settled(fate), .. }) => {
-                self.observer.report(run, *fate, saved)
+                self.reporter.report(run, *fate, saved)
             }
-            Some(Entry { run, .. }) => self.observer.report(run, Fate::Abandoned, saved),
+            Some(Entry { run, .. }) => self.reporter.report(run, Fate::Abandoned, saved),
         }
     }
 
@@ -241,9 +282,9 @@ impl Drop for Runs {
     /// No handler may go on without the thread that keeps its lease.
     fn drop(&mut self) {
         for Entry { run, task, .. } in self.entries.values() {
-            run.cancel(CancelReason::Stop, Instant::now());
+            run.cancel(CancelReason::Stop, self.link.clock.now());
             run.kill_children();
-            task.iter().for_each(AbortHandle::abort);
+            task.iter().for_each(Task::abort);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Entry, Runs, Stage};
 use crate::run::{Run, RunKey, is_last_chance, is_suspect};
+use crate::store::ClaimedJob;
 use crate::worker::queues::Unslotted;
 
 /// A job that the application's runtime has not started in this long is handed back, and the worker
@@ -12,6 +13,23 @@ use crate::worker::queues::Unslotted;
 const STALL: Duration = Duration::from_secs(1);
 
 impl Runs {
+    /// Takes on jobs that the store has given to this worker.
+    pub(in crate::worker) fn accept(&mut self, mut claimed: Vec<ClaimedJob>, now: Instant) {
+        // Suspects first, and otherwise in order. The jobs are too large to sort for nothing.
+        if claimed.iter().any(|job| is_suspect(job.claim.tally)) {
+            claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
+        }
+        self.unsaved += claimed.len();
+        for job in claimed {
+            let options = self.settings.options(&job.claim, &self.shared.log);
+            if let Some(held) = self.queues.hold(Unslotted { job, options, since: now }) {
+                // Those in front of it go first.
+                self.spawn_held(now);
+                self.spawn(held, now);
+            }
+        }
+    }
+
     pub(super) fn spawn_held(&mut self, now: Instant) {
         for held in self.queues.let_go(!self.may_claim(), now) {
             self.spawn(held, now);
@@ -24,13 +42,13 @@ impl Runs {
         self.next_key += 1;
         let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options);
         let run = Arc::clone(&busy.0);
-        self.observer.claimed(&run);
+        self.reporter.claimed(&run);
         let first_look = now + first_look(&run);
         let handler = self.settings.handlers.get(&run.claim.kind);
         let handler = handler.filter(|_| self.may_claim());
         let task = handler
             .filter(|_| self.queues.take_slot(&run.queue))
-            .map(|handler| self.shared.application.spawn(handler.task(busy, args)).abort_handle());
+            .map(|handler| self.executor.spawn(handler.task(busy, args)));
         let slot = task.is_some().then_some(now);
         if slot.is_some() && is_suspect(run.claim.tally) {
             self.suspect = Some((key, is_last_chance(run.claim.tally, run.options.policy)));
@@ -50,7 +68,7 @@ impl Runs {
         if now < at + STALL || !self.withdraw(key) {
             self.enter(key, Stage::Spawned(at), Some(look_again));
         } else if self.stalled_on.replace(key).is_none() {
-            self.observer.runtime_blocked();
+            self.reporter.runtime_blocked();
         }
     }
 

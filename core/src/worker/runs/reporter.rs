@@ -1,0 +1,177 @@
+//! Tells of what becomes of the runs: in the log, events, metrics, throughput and the stop report.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use crate::client::STORED_PHASES;
+use crate::job::{JobState, history};
+use crate::run::Run;
+use crate::stop::{Fate, JobReport, Phase};
+use crate::store::{Next, Throughput};
+use crate::supervisor::Shared;
+use crate::worker::events::{Event, Publisher};
+
+pub(super) struct Reporter {
+    shared: Arc<Shared>,
+    events: Publisher,
+    /// By queue and kind, since looking a metric up costs more than running a short job. `None`
+    /// records no metrics.
+    meters: Option<HashMap<String, HashMap<String, Meters>>>,
+    /// The ends that the store has not been told of: at most one item for each queue.
+    ends: Vec<Throughput>,
+    phase: Phase,
+}
+
+struct Meters {
+    held: Gauge,
+    seconds: Histogram,
+    ended: HashMap<Fate, Counter>,
+}
+
+impl Reporter {
+    pub(super) fn new(shared: Arc<Shared>, events: Publisher, metrics: bool) -> Self {
+        let meters = metrics.then(HashMap::default);
+        Self { shared, events, meters, ends: Vec::new(), phase: Phase::Starting }
+    }
+
+    /// Tells of each phase that has begun since the last call, however briefly it lasted.
+    pub(super) fn phase(&mut self, now: Phase) {
+        let (told, was_ready) =
+            (std::mem::replace(&mut self.phase, now), self.shared.stop.machine().was_ready());
+        let phases =
+            STORED_PHASES.into_iter().filter(|&phase| phase != Phase::Running || was_ready);
+        for phase in phases.chain([Phase::Stopped]).filter(|&phase| told < phase && phase <= now) {
+            self.events.publish(|| Event::Phase(phase));
+        }
+    }
+
+    pub(super) fn lease_lost(&self, jobs: usize) {
+        counter!("winddown_leases_lost_total").increment(1);
+        self.events.publish(|| Event::LeaseLost {});
+        self.shared.log.emit(move || tracing::error!(jobs, "lost the lease; giving up the jobs"));
+    }
+
+    pub(super) fn runtime_blocked(&self) {
+        self.shared.log.emit(|| tracing::warn!("the runtime is blocked; claiming waits for it"));
+    }
+
+    pub(super) fn claimed(&mut self, run: &Run) {
+        self.with_meters(run, |meters| meters.held.increment(1));
+        let claim = &run.claim;
+        if claim.tally.interruptions > 0 && history::is_not_advancing(claim.history.as_deref()) {
+            let (id, kind) = (claim.job, claim.kind.clone());
+            self.events.publish(|| Event::NotAdvancing { id });
+            self.shared.log.emit(move || {
+                tracing::warn!(%id, kind, "this job keeps being interrupted without advancing; save checkpoints");
+            });
+        }
+    }
+
+    pub(super) fn run_blocked(&self, run: &Run) {
+        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        self.shared.log.emit(move || {
+            tracing::warn!(%id, kind, "a run that was told to end is blocking a thread; its job is held until that ends");
+        });
+    }
+
+    /// It is known how the run has ended.
+    pub(super) fn settled(&mut self, run: &Run, fate: Fate, error: Option<&String>, next: &Next) {
+        self.count(&run.queue, fate);
+        self.with_meters(run, |meters| {
+            meters.held.decrement(1);
+            run.started_at().inspect(|at| meters.seconds.record(at.elapsed()));
+            let ended = meters.ended.entry(fate).or_insert_with(|| {
+                let (queue, kind) = (run.queue.clone(), run.claim.kind.clone());
+                counter!("winddown_runs_total", "queue" => queue, "kind" => kind, "fate" => fate.as_str())
+            });
+            ended.increment(1);
+        });
+        let failed =
+            fate != Fate::Completed && matches!(next, Next::Finish { state: JobState::Failed, .. });
+        if failed || matches!(fate, Fate::Failed | Fate::Abandoned) {
+            let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
+            let error = error.cloned();
+            let retry_in = if let Next::Schedule(delay) = next {
+                Some(tracing::field::debug(*delay))
+            } else {
+                None
+            };
+            self.shared.log.emit(move || match fate {
+                _ if failed => tracing::error!(%id, kind, attempt, error, "job failed"),
+                Fate::Abandoned => {
+                    tracing::warn!(%id, kind, "abandoned a run that is blocking a thread")
+                }
+                _ => tracing::warn!(%id, kind, attempt, error, retry_in, "attempt failed"),
+            });
+        }
+    }
+
+    pub(super) fn answered(&self, run: &Run, fate: Fate, error: Option<String>, saved: bool) {
+        let id = run.claim.job;
+        self.events.publish(|| Event::Ended {
+            id,
+            kind: run.claim.kind.clone(),
+            fate,
+            error,
+            saved,
+        });
+        if !saved {
+            self.shared.log.emit(move || {
+                tracing::warn!(%id, "the store refused the end of a run that no longer owns its job");
+            });
+        }
+    }
+
+    /// Notes how a job stands, for the stop report.
+    pub(super) fn report(&self, run: &Run, fate: Fate, saved: bool) {
+        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        let mut jobs = self.shared.jobs.lock();
+        // The exchange that saved a run may have claimed its job again. It is the run that counts.
+        let earlier = jobs.get(&id).filter(|_| fate == Fate::Unstarted).map(JobReport::fate);
+        jobs.insert(id, JobReport { id, kind, fate: earlier.unwrap_or(fate), saved });
+    }
+
+    /// The ends that have been counted since the last call.
+    pub(super) fn take_ends(&mut self) -> Vec<Throughput> {
+        std::mem::take(&mut self.ends)
+    }
+
+    fn count(&mut self, queue: &str, fate: Fate) {
+        let field: fn(&mut Throughput) -> &mut i64 = match fate {
+            Fate::Completed => |ends| &mut ends.completed,
+            Fate::Failed => |ends| &mut ends.failed,
+            Fate::Interrupted | Fate::Abandoned => |ends| &mut ends.interrupted,
+            Fate::Snoozed | Fate::Unstarted | Fate::Cancelled => return,
+        };
+        let queues = &mut self.ends;
+        let index = queues.iter().position(|ends| ends.queue == queue).unwrap_or_else(|| {
+            let queue = queue.to_owned();
+            queues.push(Throughput { minute: 0, queue, completed: 0, failed: 0, interrupted: 0 });
+            queues.len() - 1
+        });
+        *field(&mut queues[index]) += 1;
+    }
+
+    fn with_meters(&mut self, run: &Run, record: impl FnOnce(&mut Meters)) {
+        let Some(all) = &mut self.meters else { return };
+        let (queue, kind) = (&run.queue, &run.claim.kind);
+        if let Some(meters) = all.get_mut(queue).and_then(|kinds| kinds.get_mut(kind)) {
+            return record(meters);
+        }
+        let labels = [("queue", queue.clone()), ("kind", kind.clone())];
+        let meters = Meters {
+            held: gauge!("winddown_held_jobs", &labels),
+            seconds: histogram!("winddown_run_duration_seconds", &labels),
+            ended: HashMap::default(),
+        };
+        record(all.entry(queue.clone()).or_default().entry(kind.clone()).or_insert(meters));
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.phase(Phase::Stopped);
+    }
+}
