@@ -4,7 +4,6 @@ mod machine;
 mod policy;
 mod report;
 mod state;
-mod verdict;
 
 use std::fmt;
 
@@ -13,7 +12,6 @@ pub use self::policy::StopPolicy;
 pub(crate) use self::report::Unflushed;
 pub use self::report::{Fate, JobReport, ServiceReport, StopReport};
 pub(crate) use self::state::StopState;
-pub(crate) use self::verdict::Verdict;
 
 /// Where a supervisor or worker is in its life. Phases only move forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

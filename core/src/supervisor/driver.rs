@@ -10,7 +10,7 @@ use tokio::time::{sleep_until, timeout, timeout_at};
 use super::exit::{self, BeforeExit};
 use super::service::{Service, Stage, Unstarted};
 use super::{ServiceContext, Shared, flush, signals};
-use crate::stop::{Event, StopState, Verdict};
+use crate::stop::{Event, StopState};
 use crate::{Phase, Result, ServiceReport, StopCause, StopReport};
 
 pub(super) enum Mode {
@@ -66,7 +66,7 @@ fn follow_runtime(shared: &Shared) -> impl Send + use<> {
 async fn drive(shared: &Arc<Shared>, services: Services, mode: &Mode) -> StopReport {
     let (stop, mut begun, mut reports) = (&shared.stop, Vec::new(), Vec::new());
     let (listen, exits) = (!matches!(mode, Mode::Manual), matches!(mode, Mode::Exit(_)));
-    let listed: Vec<_> = services.iter().map(|s| (s.name.clone(), s.batch.clone())).collect();
+    let listed: Vec<_> = services.iter().map(|s| (s.name.clone(), Arc::clone(&s.terms))).collect();
     let mut flushed = (!exits).then(Vec::new);
     if listen && let Err(error) = signals::forward_to(stop) {
         let (name, error) = ("signals".to_owned(), Some(error.to_string()));
@@ -90,14 +90,13 @@ async fn drive(shared: &Arc<Shared>, services: Services, mode: &Mode) -> StopRep
     // No one is left to hear a probe that is still waiting.
     shared.signs.lock().probed_at = None;
     let health = shared.health();
-    for (place, (name, batch)) in listed.into_iter().enumerate() {
+    for (place, (name, terms)) in listed.into_iter().enumerate() {
         let mut report = begun.get(place).map(|service| service.report(&health));
-        // A batch that did not succeed fails its worker, even one that never started.
-        if let Some(fault) = batch.as_ref().and_then(Verdict::fault) {
+        if let Some(fault) = (terms.fault)() {
             let unstarted = ServiceReport { name, error: None, failed: true, overran: false };
             let report = report.get_or_insert(unstarted);
             report.failed = true;
-            report.error.get_or_insert_with(|| fault.to_owned());
+            report.error.get_or_insert(fault);
         }
         reports.extend(report);
     }

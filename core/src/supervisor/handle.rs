@@ -61,7 +61,7 @@ impl Handle {
             return Ok(());
         }
         let report = self.stopped().await;
-        // The worker of a batch also ends as failed, but only because of this stop.
+        // A service with a fault in its terms also ends as failed, but only because of this stop.
         let StopCause::ServiceFailed(name) = report.cause() else { return Ok(()) };
         match report.services().iter().find(|service| service.failed && service.name == *name) {
             Some(service) => Err(Error::Start {

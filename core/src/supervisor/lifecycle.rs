@@ -1,9 +1,10 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::Shared;
+use super::{Health, Shared};
 use crate::{BoxError, CancelReason, Interrupted, Phase};
 
 /// A part of a program that a [`Supervisor`](crate::Supervisor) starts, stops and closes.
@@ -36,6 +37,30 @@ pub trait Lifecycle: Send + 'static {
         let _ = ctx;
         Ok(())
     }
+
+    /// Not part of the public API. No other crate can name the result, so none can override this.
+    #[doc(hidden)]
+    fn terms(&self) -> Terms {
+        Terms { only_waits: false, why_late: |_| None, fault: Box::new(|| None) }
+    }
+}
+
+/// What a service of this crate asks of its supervisor. The functions are called on the supervisor's
+/// thread as it makes the report, so they must not block.
+pub struct Terms {
+    /// Its methods only wait for a thread of its own. They then run on the supervisor's thread, and
+    /// so get on with the application's runtime blocked.
+    pub(crate) only_waits: bool,
+    /// Its error if it has not closed by the deadline, and has not said why.
+    pub(crate) why_late: fn(&Health) -> Option<String>,
+    /// Why it has failed although no method did. It is asked even if the service never started.
+    pub(crate) fault: Box<dyn Fn() -> Option<String> + Send + Sync>,
+}
+
+impl fmt::Debug for Terms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Terms").field("only_waits", &self.only_waits).finish_non_exhaustive()
+    }
 }
 
 /// A service's view of the stop. Clones are cheap.
@@ -44,7 +69,7 @@ pub struct ServiceContext(pub(crate) Arc<Shared>);
 
 impl ServiceContext {
     /// How the services are doing now.
-    pub fn health(&self) -> crate::Health {
+    pub fn health(&self) -> Health {
         self.0.health()
     }
 

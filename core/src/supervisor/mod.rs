@@ -24,6 +24,7 @@ pub use self::handle::{Handle, Stopped, Stopper};
 pub use self::health::Health;
 use self::health::Signs;
 
+pub(crate) use self::lifecycle::Terms;
 pub use self::lifecycle::{Lifecycle, ServiceContext};
 use self::lifecycle::{OnClose, Task};
 use self::service::Unstarted;

@@ -1,18 +1,17 @@
 //! The life of one service, as a task, and the supervisor's hold on it.
 
-use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::{oneshot, watch};
 
-use super::{Lifecycle, ServiceContext};
+use super::{Lifecycle, ServiceContext, Terms};
 use crate::run::Intent;
-use crate::stop::{Event, Verdict};
+use crate::stop::Event;
 use crate::text::{describe, describe_panic};
-use crate::worker::out_of_time;
-use crate::{BoxError, Health, Phase, ServiceReport, StopCause, Worker};
+use crate::{BoxError, Health, Phase, ServiceReport, StopCause};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Stage {
@@ -30,38 +29,36 @@ struct Progress {
 pub(super) struct Unstarted {
     pub(super) name: String,
     service: Box<dyn Lifecycle>,
-    /// A worker's methods merely wait for its control thread, and must do so with the application's
-    /// runtime blocked.
-    is_worker: bool,
-    pub(super) batch: Option<Verdict>,
+    pub(super) terms: Arc<Terms>,
 }
 
 impl Unstarted {
     pub(super) fn new(name: String, service: impl Lifecycle) -> Self {
-        let worker = (&service as &dyn Any).downcast_ref::<Worker>();
-        let (is_worker, batch) = (worker.is_some(), worker.and_then(Worker::batch));
-        Self { name, service: Box::new(service), is_worker, batch }
+        Self { name, terms: Arc::new(service.terms()), service: Box::new(service) }
     }
 }
 
 pub(super) struct Service {
     progress: watch::Receiver<Progress>,
-    /// Dropped to give the service its turn to close.
-    turn: Option<oneshot::Sender<()>>,
+    /// Dropped to let the service close.
+    gate: Option<oneshot::Sender<()>>,
     pub(super) overran: bool,
-    is_worker: bool,
+    terms: Arc<Terms>,
 }
 
 impl Service {
     pub(super) fn spawn(unstarted: Unstarted, ctx: ServiceContext) -> Self {
-        let Unstarted { name, service, is_worker, .. } = unstarted;
+        let Unstarted { name, service, terms } = unstarted;
         let report = ServiceReport { name, error: None, failed: false, overran: false };
         let (sender, progress) = watch::channel(Progress { stage: Stage::Starting, report });
-        let (turn, has_turn) = oneshot::channel();
-        let runtime =
-            if is_worker { tokio::runtime::Handle::current() } else { ctx.0.application.clone() };
-        runtime.spawn(Life { ctx, progress: sender }.live(service, has_turn));
-        Self { progress, turn: Some(turn), overran: false, is_worker }
+        let (gate, opened) = oneshot::channel();
+        let runtime = if terms.only_waits {
+            tokio::runtime::Handle::current()
+        } else {
+            ctx.0.application.clone()
+        };
+        runtime.spawn(Life { ctx, progress: sender }.live(service, opened));
+        Self { progress, gate: Some(gate), overran: false, terms }
     }
 
     /// Also resolves if the service's runtime is dropped, since it will then get no further.
@@ -70,7 +67,7 @@ impl Service {
     }
 
     pub(super) fn allow_close(&mut self) {
-        self.turn = None;
+        self.gate = None;
     }
 
     pub(super) fn report(&self, health: &Health) -> ServiceReport {
@@ -79,9 +76,9 @@ impl Service {
         let mut report = progress.report.clone();
         let closed = progress.stage == Stage::Closed;
         report.overran |= self.overran || !(closed || dropped);
-        // A worker that is out of time says why, but its thread may not have been run yet.
-        if self.is_worker && !closed && report.error.is_none() {
-            report.error = health.store_error().map(out_of_time);
+        // A service that is out of time may not have been run since, to say why.
+        if !closed && report.error.is_none() {
+            report.error = (self.terms.why_late)(health);
         }
         if dropped && !closed {
             report.error.get_or_insert_with(|| "its runtime was dropped before it closed".into());
@@ -96,7 +93,7 @@ struct Life {
 }
 
 impl Life {
-    async fn live(self, mut service: Box<dyn Lifecycle>, turn: oneshot::Receiver<()>) {
+    async fn live(self, mut service: Box<dyn Lifecycle>, gate: oneshot::Receiver<()>) {
         let stop = &self.ctx.0.stop;
         let started = self.until(Phase::Draining, async { service.start(&self.ctx).await }).await;
         if started.is_some_and(|result| self.note(result)) {
@@ -106,7 +103,7 @@ impl Life {
                 self.run(service.as_mut()).await;
             }
             self.enter(Stage::Drained);
-            drop(turn.await);
+            drop(gate.await);
             if let Err(Fault::Failed(error)) =
                 caught(async { service.close(&self.ctx).await }).await
             {

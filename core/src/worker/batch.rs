@@ -10,7 +10,8 @@ use tokio::time::timeout;
 use super::control::Control;
 use super::observer::Need;
 use super::settings::Settings;
-use crate::stop::{Event, Verdict};
+use super::verdict::Verdict;
+use crate::stop::Event;
 use crate::{Client, Counts, Filter, JobRecord, JobState, Phase, Result, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);

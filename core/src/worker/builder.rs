@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::handler::{Handler, RetryPolicy};
 use super::settings::Settings;
+use super::verdict::Verdict;
 use crate::client::Details;
 use crate::run::Retention;
-use crate::stop::Verdict;
 use crate::text::{FOREVER, check_duration, check_name, clean};
 use crate::{BoxError, Client, Context, Error, Job, Result, Retry, StopPolicy, Worker};
 

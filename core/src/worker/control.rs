@@ -90,7 +90,7 @@ pub(super) async fn spawn(
     Ok(receiver)
 }
 
-pub(crate) fn out_of_time(cause: &str) -> String {
+pub(super) fn out_of_time(cause: &str) -> String {
     format!("could not finish with the store in time: {cause}")
 }
 

@@ -23,20 +23,20 @@ mod runs;
 mod settings;
 mod throughput;
 mod upkeep;
+mod verdict;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
 
 pub use self::builder::WorkerBuilder;
 use self::control::Status;
-pub(crate) use self::control::out_of_time;
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::handler::RetryPolicy;
 pub use self::inline::Inline;
 use self::settings::Settings;
 
-use crate::stop::Verdict;
+use crate::supervisor::Terms;
 use crate::{
     BoxError, Client, Handle, Lifecycle, Phase, Result, ServiceContext, StopPolicy, StopReport,
     Supervisor,
@@ -93,11 +93,6 @@ impl Worker {
         self.alone().start().await
     }
 
-    /// For a worker that is to stop when done, and has not been started.
-    pub(crate) fn batch(&self) -> Option<Verdict> {
-        self.unstarted.as_ref()?.1.batch.clone()
-    }
-
     fn alone(mut self) -> Supervisor {
         let policy = self.policy.take().unwrap_or_default();
         Supervisor::new().stop_policy(policy).service("worker", self)
@@ -139,5 +134,14 @@ impl Lifecycle for Worker {
 
     async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
         self.reached(Status::Left).await
+    }
+
+    fn terms(&self) -> Terms {
+        let batch = self.unstarted.as_ref().and_then(|(_, settings)| settings.batch.clone());
+        Terms {
+            only_waits: true,
+            why_late: |health| health.store_error().map(control::out_of_time),
+            fault: Box::new(move || batch.as_ref()?.fault().map(str::to_owned)),
+        }
     }
 }

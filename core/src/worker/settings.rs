@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::handler::{Handler, RetryPolicy};
+use super::verdict::Verdict;
 use crate::WorkerId;
 use crate::client::Details;
 use crate::job::StoredOptions;
 use crate::log::Log;
 use crate::run::Retention;
-use crate::stop::Verdict;
 use crate::store::{Claim, WorkerInfo};
 use crate::text::clean;
 

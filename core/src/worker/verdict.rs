@@ -6,31 +6,31 @@ use crate::JobId;
 
 /// Whether a batch succeeded. It has not until its worker says so, however early the stop comes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Verdict {
+pub(super) struct Verdict {
     fault: Arc<OnceLock<Option<String>>>,
     /// The last job that the worker failed for good, which may be pruned before the batch ends.
     last_failure: Arc<Mutex<Option<JobId>>>,
 }
 
 impl Verdict {
-    pub(crate) fn give(&self, fault: Option<String>) {
+    pub(super) fn give(&self, fault: Option<String>) {
         self.fault.get_or_init(|| fault);
     }
 
-    pub(crate) fn is_given(&self) -> bool {
+    pub(super) fn is_given(&self) -> bool {
         self.fault.get().is_some()
     }
 
-    pub(crate) fn fault(&self) -> Option<&str> {
+    pub(super) fn fault(&self) -> Option<&str> {
         let early = "stopped before its queues were done; run it again to go on";
         self.fault.get().map_or(Some(early), Option::as_deref)
     }
 
-    pub(crate) fn note_failure(&self, job: JobId) {
+    pub(super) fn note_failure(&self, job: JobId) {
         *self.last_failure.lock() = Some(job);
     }
 
-    pub(crate) fn last_failure(&self) -> Option<JobId> {
+    pub(super) fn last_failure(&self) -> Option<JobId> {
         *self.last_failure.lock()
     }
 }
