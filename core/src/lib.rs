@@ -35,7 +35,9 @@ pub use crate::middleware::{Inner, Middleware};
 pub use crate::periodic::{ScheduleRecord, Timing};
 #[cfg(unix)]
 pub use crate::run::Child;
-pub use crate::run::{CancelReason, Context, Interrupted, Permanent, Progress, Retry, Snooze};
+pub use crate::run::{
+    CancelReason, Context, Event, Events, Interrupted, Permanent, Progress, Retry, Snooze,
+};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,
 };
@@ -44,4 +46,4 @@ pub use crate::supervisor::{
 };
 #[doc(hidden)]
 pub use crate::worker::Inline;
-pub use crate::worker::{Event, Events, Worker, WorkerBuilder};
+pub use crate::worker::{Worker, WorkerBuilder};

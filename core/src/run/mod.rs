@@ -9,10 +9,12 @@ mod child;
 mod clock;
 mod context;
 mod end;
+mod events;
 #[cfg(unix)]
 mod guard;
 mod intent;
 mod progress;
+mod result;
 #[cfg(unix)]
 mod session;
 
@@ -29,15 +31,17 @@ pub(crate) use self::clock::Clock;
 use self::clock::Moment;
 pub use self::context::Context;
 pub(crate) use self::end::{End, Ended, Retention, is_last_chance, is_suspect};
+pub(crate) use self::events::Publisher;
+pub use self::events::{Event, Events};
 pub(crate) use self::intent::Intent;
 pub use self::intent::{CancelReason, Interrupted, Permanent, Retry, Snooze};
 pub use self::progress::Progress;
+pub(crate) use self::result::RetryPolicy;
 use crate::job::StoredOptions;
 use crate::stop::StopState;
 use crate::store::{Claim, ClaimedJob, Entry, Settlement};
-use crate::text::{clean, describe};
-use crate::worker::{Publisher, RetryPolicy};
-use crate::{BoxError, Client, Phase, Result};
+use crate::text::clean;
+use crate::{Client, Phase, Result};
 
 /// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
 pub(crate) type RunKey = u64;
@@ -50,7 +54,6 @@ pub(crate) struct Link {
     pub(crate) clock: Clock,
     pub(crate) application: tokio::runtime::Handle,
     pub(crate) events: Publisher,
-    pub(crate) retry_policy: Option<RetryPolicy>,
     pub(crate) worker_name: String,
     pub(crate) retention: Retention,
     /// Bounded by the runs: each has one save at a time under way, and goes idle once.
@@ -202,33 +205,6 @@ impl Run {
     pub(crate) fn kill_children(&self) {
         #[cfg(unix)]
         self.state.lock().children.kill();
-    }
-
-    /// Records the handler's result. The reason for cancelling at this moment decides what an error
-    /// means.
-    pub(crate) fn returned(self: &Arc<Self>, result: Result<Option<String>, BoxError>) {
-        let reason = self.reason();
-        let end = match (result, reason) {
-            (Ok(output), _) => End::Completed { output },
-            (Err(_), Some(reason)) => End::cancelled(reason),
-            (Err(error), None) => match Intent::of(&*error) {
-                Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
-                Some(Intent::Snooze(delay)) => End::Snoozed(delay),
-                intent => {
-                    let retry = match &self.link.retry_policy {
-                        _ if intent == Some(Intent::Permanent) => Retry::Never,
-                        Some(policy) => policy.0(&Context::new(Arc::clone(self)), &*error),
-                        None => Retry::Backoff,
-                    };
-                    End::Failed { error: describe(&*error), retry }
-                }
-            },
-        };
-        let mut state = self.state.lock();
-        state.returned = Some(end);
-        state.reason.get_or_insert(CancelReason::Returned);
-        drop(state);
-        self.on_cancel.notify_waiters();
     }
 
     /// Ends the run as it stands: a result that comes later is ignored. No child outlives this.

@@ -1,12 +1,11 @@
 use std::fmt;
-
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
-use super::Shared;
+use super::{Health, Shared};
 use crate::stop::Event;
 use crate::{Error, Phase, Result, StopCause, StopReport};
 
@@ -44,7 +43,7 @@ impl Handle {
     }
 
     /// See [`Stopper::health`].
-    pub fn health(&self) -> crate::Health {
+    pub fn health(&self) -> Health {
         self.0.health()
     }
 
@@ -115,7 +114,7 @@ impl Stopper {
     }
 
     /// How the services are doing now.
-    pub fn health(&self) -> crate::Health {
+    pub fn health(&self) -> Health {
         self.0.health()
     }
 

@@ -1,21 +1,14 @@
-use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt;
-use std::time::{Duration, Instant};
 
-use super::Shared;
 use crate::Phase;
-
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-const BLOCKED_AFTER: Duration = Duration::from_secs(2);
 
 /// How a supervisor and its workers are doing, for liveness and readiness probes. Reading it makes
 /// no call to the store. Its `Display` form is one line that is safe to show to anyone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
-    phase: Phase,
-    runtime_blocked: bool,
-    store_error: Option<String>,
+    pub(super) phase: Phase,
+    pub(super) runtime_blocked: bool,
+    pub(super) store_error: Option<String>,
 }
 
 impl Health {
@@ -48,34 +41,5 @@ impl fmt::Display for Health {
             f.write_str("; the runtime is blocked")?;
         }
         self.store_error.iter().try_for_each(|_| f.write_str("; the store is unavailable"))
-    }
-}
-
-/// What the health is read from.
-#[derive(Debug, Default)]
-pub(crate) struct Signs {
-    /// When the probe that is still waiting for the application's runtime was spawned.
-    pub(super) probed_at: Option<Instant>,
-    /// The calls that are failing, by worker and name.
-    pub(crate) failing: BTreeMap<(u64, &'static str), String>,
-}
-
-impl Shared {
-    pub(super) fn health(&self) -> Health {
-        let signs = self.signs.lock();
-        Health {
-            phase: self.stop.phase(),
-            runtime_blocked: signs.probed_at.is_some_and(|at| at.elapsed() > BLOCKED_AFTER),
-            store_error: signs.failing.values().next().cloned(),
-        }
-    }
-
-    pub(super) async fn probe_runtime(&self) -> Infallible {
-        loop {
-            self.signs.lock().probed_at = Some(Instant::now());
-            drop(self.application.spawn(async {}).await);
-            self.signs.lock().probed_at = None;
-            tokio::time::sleep(PROBE_INTERVAL).await;
-        }
     }
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::control::Control;
 use super::observer::Need;
 use super::settings::Settings;
+use super::state::Control;
 use super::verdict::Verdict;
 use crate::stop::Event;
 use crate::{Client, Counts, Filter, JobRecord, JobState, Phase, Result, StopCause};

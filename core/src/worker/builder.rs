@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handler::{Handler, RetryPolicy};
+use super::handler::Handler;
 use super::settings::Settings;
 use super::verdict::Verdict;
 use crate::client::Details;
-use crate::run::Retention;
+use crate::run::{Retention, RetryPolicy};
 use crate::text::{FOREVER, check_duration, check_name, clean};
 use crate::{BoxError, Client, Context, Error, Job, Result, Retry, StopPolicy, Worker};
 
@@ -31,8 +31,15 @@ pub struct WorkerBuilder {
     version: String,
 }
 
+impl Worker {
+    /// Begins to set up a worker on the client's store.
+    pub fn builder(client: Client) -> WorkerBuilder {
+        WorkerBuilder::new(client)
+    }
+}
+
 impl WorkerBuilder {
-    pub(super) fn new(client: Client) -> Self {
+    fn new(client: Client) -> Self {
         Self {
             client,
             handlers: Vec::new(),

@@ -1,6 +1,4 @@
 //! The worker's control thread: joining the store, exchanging with it, and leaving.
-//!
-//! Its loops share one task, so `runs` is never borrowed by two at once.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -10,45 +8,19 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, sleep_until};
 
-use super::Publisher;
-use super::lease::{self, Lease};
+use super::heartbeat;
+use super::lease::Lease;
 use super::observer::{Need, Observer};
-use super::queues::Queues;
-use super::runs::{Executor, Host, Inbox, Runs};
+use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
-use super::throughput::StoreClock;
+use super::state::{Control, Status};
 use super::upkeep::{self, ORPHAN_BATCH};
 use crate::retry::{Pauses, no_answer, within};
-use crate::run::{Clock, End};
+use crate::run::{End, Publisher};
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
 use crate::text::describe;
 use crate::{CancelReason, Client, Phase, Result};
-
-/// How far the control thread has got.
-#[derive(Debug, PartialEq, PartialOrd)]
-pub(super) enum Status {
-    Joining,
-    Joined,
-    /// The stop has begun, and the store has the end of every run.
-    Drained,
-    Left,
-    Failed(String),
-}
-
-pub(super) struct Control {
-    pub(super) settings: Arc<Settings>,
-    pub(super) shared: Arc<Shared>,
-    pub(super) observer: Observer,
-    pub(super) store_clock: StoreClock,
-    client: Client,
-    pub(super) runs: RefCell<Runs>,
-    status: watch::Sender<Status>,
-    /// How long the last call that was answered took.
-    latency: Cell<Duration>,
-    exchange_wanted: Notify,
-    timers_changed: Notify,
-}
 
 type Joined = (Box<dyn WorkerStore>, Instant);
 
@@ -63,12 +35,7 @@ pub(super) async fn spawn(
     let settings = Arc::new(settings);
     crate::thread::spawn_async("winddown-worker", move || async move {
         let observer = Observer::new(Arc::clone(&shared), events.clone());
-        let host = Host {
-            clock: Clock::System,
-            executor: Executor::Runtime(shared.application.clone()),
-            queues: Queues::new(&settings),
-            metrics: true,
-        };
+        let host = Host::worker(&settings, shared.application.clone());
         let (runs, inbox) =
             Runs::new(client.clone(), Arc::clone(&settings), Arc::clone(&shared), events, host);
         let (exchange_wanted, timers_changed) = (Notify::new(), Notify::new());
@@ -77,7 +44,7 @@ pub(super) async fn spawn(
             shared,
             observer,
             client,
-            store_clock: StoreClock::default(),
+            store_lead: Cell::default(),
             runs: RefCell::new(runs),
             status,
             latency: Cell::default(),
@@ -110,15 +77,6 @@ impl Control {
         self.status.send_replace(status);
     }
 
-    /// Changes the runs, after bringing them up to date: a thread that was frozen must find out that
-    /// its lease has ended before it acts on anything else.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Runs, Instant) -> T) -> T {
-        let (mut runs, now) = (self.runs.borrow_mut(), Instant::now());
-        runs.tick(now);
-        self.timers_changed.notify_one();
-        change(&mut runs, now)
-    }
-
     /// Applies the runs' messages, the timers and the phases. It never waits for the store.
     async fn follow_runs(&self, mut inbox: Inbox) -> Infallible {
         let mut messages = Vec::new();
@@ -147,7 +105,7 @@ impl Control {
         let mut joined =
             self.unless_stopping(self.client.call(|| self.join())).await.transpose()?;
         while let Some((store, sent_at)) = joined {
-            self.update(|runs, _| runs.joined(Lease::joined(self, sent_at)));
+            self.update(|runs, _| runs.joined(Lease::joined(&self.settings, sent_at)));
             self.advance(Status::Joined);
             self.work(store.as_ref()).await;
             self.leave(store.as_ref()).await;
@@ -175,7 +133,7 @@ impl Control {
             biased;
             // First, so that an idle worker leaves without beginning another heartbeat.
             () = self.exchange(store) => {}
-            never = lease::keep(self, store, &beats) => match never {},
+            never = heartbeat::keep(self, store, &beats) => match never {},
             never = self.follow_hints(store) => match never {},
             never = upkeep::run(self, store, heard) => match never {},
         }

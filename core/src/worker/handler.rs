@@ -9,28 +9,17 @@ use futures_util::future::BoxFuture;
 use serde_json::value::RawValue;
 use tracing::Instrument;
 
-use super::Event;
 use crate::job::history;
 use crate::json::not_json;
-use crate::run::Busy;
+use crate::run::Event;
+use crate::run::{Busy, RetryPolicy};
 use crate::store::Claim;
 use crate::text::describe_panic;
-use crate::{BoxError, Context, Job, JobOptions, Permanent, Retry, RunEnd, RunRecord};
+use crate::{BoxError, Context, Job, JobOptions, Permanent, RunEnd, RunRecord};
 
 /// Takes the arguments and gives the output, both as they are stored.
 type Call = dyn Fn(String, Context) -> BoxFuture<'static, Output> + Send + Sync;
 type Output = Result<Option<String>, BoxError>;
-
-type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
-
-#[derive(Clone)]
-pub(crate) struct RetryPolicy(pub(crate) Arc<Decide>);
-
-impl fmt::Debug for RetryPolicy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryPolicy").finish_non_exhaustive()
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Handler {
@@ -82,7 +71,12 @@ impl Handler {
 
     /// The run's whole task. `busy` goes last, so the control thread hears that the run is idle only
     /// after the handler's drop guards have run.
-    pub(super) fn task(&self, busy: Busy, args: String) -> impl Future<Output = ()> + use<> {
+    pub(super) fn task(
+        &self,
+        busy: Busy,
+        args: String,
+        retry_policy: Option<RetryPolicy>,
+    ) -> impl Future<Output = ()> + use<> {
         let call = Arc::clone(&self.call);
         async move {
             let busy = busy;
@@ -107,15 +101,14 @@ impl Handler {
                 };
                 let result = ctx.client().middleware.around_run(&ctx, handler).await;
                 // This runs the application's code too: its error's text, and its retry policy.
-                run.returned(result.map(|()| output));
+                run.returned(result.map(|()| output), retry_policy.as_ref());
             };
             if let Err(panic) = AssertUnwindSafe(handle).catch_unwind().instrument(span).await {
                 let error = describe_panic(&*panic);
-                if catch_unwind(AssertUnwindSafe(|| run.returned(Err(error.as_str().into()))))
-                    .is_err()
-                {
+                let fail = || run.returned(Err(error.as_str().into()), retry_policy.as_ref());
+                if catch_unwind(AssertUnwindSafe(fail)).is_err() {
                     // It is the retry policy that panics, so do not ask it again.
-                    run.returned(Err(Permanent::new(error).into()));
+                    run.returned(Err(Permanent::new(error).into()), None);
                 }
             }
         }

@@ -11,13 +11,12 @@ use futures_util::future::Fuse;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::builder::WorkerBuilder;
 use super::lease::Lease;
-use super::queues::Queues;
-use super::runs::{Executor, Host, Inbox, Runs};
+use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
-use super::{Publisher, WorkerBuilder};
 use crate::log::Log;
-use crate::run::Clock;
+use crate::run::{Clock, Publisher};
 use crate::stop::Event;
 use crate::store::{ClaimedJob, Exchange, JobStore, Want, WorkerStore};
 use crate::supervisor::Shared;
@@ -123,7 +122,7 @@ impl Inline {
             runs.follow(&mut messages, now);
             if let Some((exchange, sent)) = runs.next_exchange(self.number + 1) {
                 self.number += 1;
-                saves += sent.saves.iter().filter(|(_, save)| save.changes_work).count();
+                saves += sent.changes_of_work();
                 let exchange = Arc::new(exchange);
                 let reply = self.store.exchange(Arc::clone(&exchange)).await?;
                 runs.answered(&exchange, sent, reply, now);
@@ -147,12 +146,7 @@ impl Inline {
     fn start(&self, job: ClaimedJob, shared: &Arc<Shared>, clock: &Clock) -> (Runs, Inbox) {
         let (client, settings, now) =
             (self.client.clone(), Arc::clone(&self.settings), clock.now());
-        let host = Host {
-            clock: clock.clone(),
-            executor: Executor::Caller(Vec::new()),
-            queues: Queues::for_one(&job, now),
-            metrics: false,
-        };
+        let host = Host::test(&job, clock.clone());
         let (mut runs, inbox) =
             Runs::new(client, settings, Arc::clone(shared), Publisher::new(), host);
         shared.stop.handle(Event::Ready);

@@ -1,147 +1,33 @@
 //! The worker. Handlers run on the application's runtime, and all else on a control thread.
 //!
 //! A job's path: `control` claims it in an exchange; `runs` gives it a slot and spawns its
-//! `handler`; the result goes through the `outbox` into the next exchange. Beside that, `lease`
-//! sends heartbeats, `upkeep` rescues, ticks and prunes for the whole fleet, and `observer` tells of it all.
+//! `handler`; the result goes through `runs::outbox` into the next exchange. Beside that, `heartbeat`
+//! keeps the lease, `upkeep` rescues, ticks and prunes for the whole fleet, and `observer` tells of
+//! their calls.
 //!
 //! A stop's path: `runs::cancel` follows the phase, handing back what has not started and later
-//! cancelling the rest. Once all is saved, `control` leaves the store. The [`Lifecycle`] methods below
-//! only wait for those two moments.
+//! cancelling the rest. Once all is saved, `control` leaves the store. `service` only waits for those
+//! two moments.
+//!
+//! Imports point one way: the settings, then `runs`, then the `state` that the loops share, then the
+//! loops, then `control`, and last the public types.
 
-mod ahead;
 mod batch;
 mod builder;
 mod control;
-mod events;
 mod handler;
+mod heartbeat;
 mod inline;
 mod lease;
 mod observer;
-mod outbox;
-mod queues;
 mod runs;
+mod service;
 mod settings;
+mod state;
 mod throughput;
 mod upkeep;
 mod verdict;
 
-use async_trait::async_trait;
-use tokio::sync::watch;
-
 pub use self::builder::WorkerBuilder;
-use self::control::Status;
-pub(crate) use self::events::Publisher;
-pub use self::events::{Event, Events};
-pub(crate) use self::handler::RetryPolicy;
 pub use self::inline::Inline;
-use self::settings::Settings;
-
-use crate::supervisor::Terms;
-use crate::{
-    BoxError, Client, Handle, Lifecycle, Phase, Result, ServiceContext, StopPolicy, StopReport,
-    Supervisor,
-};
-
-/// Claims jobs and runs their handlers, until it is stopped.
-///
-/// Run it alone with one of the methods below, or add it to a [`Supervisor`] beside other services.
-/// Its heartbeats, timeouts and stop are kept by a thread and connections of its own, so they hold
-/// however busy the application is. Until it is run, dropping it does nothing.
-#[derive(Debug)]
-#[must_use = "a worker does nothing until it is run"]
-pub struct Worker {
-    unstarted: Option<(Client, Settings)>,
-    events: Publisher,
-    policy: Option<StopPolicy>,
-    status: Option<watch::Receiver<Status>>,
-}
-
-impl Worker {
-    /// Begins to set up a worker on the client's store.
-    pub fn builder(client: Client) -> WorkerBuilder {
-        WorkerBuilder::new(client)
-    }
-
-    fn new(client: Client, settings: Settings, policy: Option<StopPolicy>) -> Self {
-        Self { unstarted: Some((client, settings)), events: Publisher::new(), policy, status: None }
-    }
-
-    /// Subscribes to the worker's events. Call it before running the worker.
-    pub fn events(&self) -> Events {
-        self.events.subscribe()
-    }
-
-    /// Works until SIGINT or SIGTERM, stops, prints the report and ends the process.
-    /// See [`Supervisor::run_and_exit`].
-    pub async fn run_and_exit(self) -> ! {
-        self.alone().run_and_exit().await
-    }
-
-    /// Works until SIGINT or SIGTERM, stops and returns the report.
-    /// See [`Supervisor::run_until_signal`].
-    pub async fn run_until_signal(self) -> Result<StopReport> {
-        self.alone().run_until_signal().await
-    }
-
-    /// Works until `trigger` resolves, stops and returns the report. See [`Supervisor::run_until`].
-    pub async fn run_until(self, trigger: impl Future) -> Result<StopReport> {
-        self.alone().run_until(trigger).await
-    }
-
-    /// Joins the store and works in the background. See [`Supervisor::start`].
-    pub async fn start(self) -> Result<Handle> {
-        self.alone().start().await
-    }
-
-    fn alone(mut self) -> Supervisor {
-        let policy = self.policy.take().unwrap_or_default();
-        Supervisor::new().stop_policy(policy).service("worker", self)
-    }
-
-    /// Waits for the control thread to get as far as `wanted`.
-    async fn reached(&mut self, wanted: Status) -> Result<(), BoxError> {
-        let status = self.status.as_mut().ok_or("the worker has not been started")?;
-        match status.wait_for(|status| *status >= wanted).await.as_deref() {
-            Ok(Status::Failed(error)) => Err(error.as_str().into()),
-            Ok(_) => Ok(()),
-            Err(_) => Err("the worker's control thread panicked".into()),
-        }
-    }
-}
-
-#[async_trait]
-impl Lifecycle for Worker {
-    async fn start(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
-        if self.policy.is_some_and(|own| own != ctx.0.stop.policy()) {
-            return Err("a supervisor has one deadline for all its services; \
-                        set the stop timeouts on it, not on the worker"
-                .into());
-        }
-        let (client, settings) = self.unstarted.take().ok_or("the worker was started twice")?;
-        self.status =
-            Some(control::spawn(client, settings, ctx.0.clone(), self.events.clone()).await?);
-        self.reached(Status::Joined).await
-    }
-
-    async fn run(&mut self, ctx: &ServiceContext) -> Result<(), BoxError> {
-        tokio::select! {
-            biased;
-            // The report tells of the jobs that are left, so this is no overrun.
-            () = ctx.0.stop.reached(Phase::Closing) => Ok(()),
-            drained = self.reached(Status::Drained) => drained,
-        }
-    }
-
-    async fn close(&mut self, _: &ServiceContext) -> Result<(), BoxError> {
-        self.reached(Status::Left).await
-    }
-
-    fn terms(&self) -> Terms {
-        let batch = self.unstarted.as_ref().and_then(|(_, settings)| settings.batch.clone());
-        Terms {
-            only_waits: true,
-            why_late: |health| health.store_error().map(control::out_of_time),
-            fault: Box::new(move || batch.as_ref()?.fault().map(str::to_owned)),
-        }
-    }
-}
+pub use self::service::Worker;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use metrics::counter;
 use tokio::sync::SetOnce;
 
-use super::events::{Event, Publisher};
+use crate::run::{Event, Publisher};
 use crate::store::{Next, Orphan, Settlement};
 use crate::supervisor::Shared;
 use crate::text::describe;

@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::handler::{Handler, RetryPolicy};
+use super::handler::Handler;
 use super::verdict::Verdict;
 use crate::WorkerId;
 use crate::client::Details;
 use crate::job::StoredOptions;
 use crate::log::Log;
-use crate::run::Retention;
+use crate::run::{Retention, RetryPolicy};
 use crate::store::{Claim, WorkerInfo};
 use crate::text::clean;
 

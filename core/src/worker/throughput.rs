@@ -1,10 +1,9 @@
 //! Adds the counts of runs' ends to the store's minutes away from the jobs' path.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::control::Control;
 use super::observer::Need;
+use super::state::Control;
 use crate::Phase;
 use crate::retry::within;
 use crate::store::{UnixMs, WorkerStore, unix_ms};
@@ -18,18 +17,8 @@ pub(super) const CALL_LIMIT: Duration = Duration::from_secs(1);
 const MINUTE: UnixMs = 60_000;
 const KEEP: UnixMs = 24 * 60 * MINUTE;
 
-/// How far the store's clock is ahead of this host's.
-#[derive(Default)]
-pub(super) struct StoreClock(Cell<i64>);
-
-impl StoreClock {
-    pub(super) fn set(&self, now: UnixMs) {
-        self.0.set(now - unix_ms(SystemTime::now()));
-    }
-
-    fn now(&self) -> UnixMs {
-        unix_ms(SystemTime::now()) + self.0.get()
-    }
+pub(super) fn set_store_time(control: &Control, now: UnixMs) {
+    control.store_lead.set(now - unix_ms(SystemTime::now()));
 }
 
 /// Makes one call, if any run has ended. A call that failed may still have happened, so its numbers
@@ -39,7 +28,7 @@ pub(super) async fn add(control: &Control, store: &dyn WorkerStore, limit: Durat
     if queues.is_empty() {
         return;
     }
-    let minute = control.store_clock.now() / MINUTE * MINUTE;
+    let minute = (unix_ms(SystemTime::now()) + control.store_lead.get()) / MINUTE * MINUTE;
     queues.iter_mut().for_each(|ends| ends.minute = minute);
     let added = within(limit, store.add_throughput(queues.into(), minute - KEEP)).await;
     control.observer.call("throughput", Need::Upkeep, added);

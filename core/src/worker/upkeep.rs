@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
-use super::control::Control;
-use super::lease::Beat;
+use super::heartbeat::Beat;
 use super::observer::Need;
+use super::state::Control;
 use super::throughput;
 use crate::retry::within;
 use crate::run::{End, Ended};
@@ -38,7 +38,7 @@ pub(super) async fn run(
         if timeout_at(wake_at.min(add_at).into(), beats.changed()).await.is_ok() {
             beat = *beats.borrow();
             working_since = working_since.or(beat.map(Beat::store_time));
-            beat.inspect(|beat| control.store_clock.set(beat.store_time()));
+            beat.inspect(|beat| throughput::set_store_time(control, beat.store_time()));
             let cutoff = beat.and_then(|beat| beat.expired_before);
             observer.call("rescue", Need::Upkeep, rescue(control, store, cutoff).await);
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::host::Task;
-use super::{Entry, Runs, Stage};
+use super::state::{Entry, Runs, Stage};
 use crate::run::{Run, RunKey};
 use crate::worker::lease::Lease;
 use crate::{CancelReason, JobId, Phase};

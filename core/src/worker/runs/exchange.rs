@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use super::{Entry, Runs, Stage};
+use super::outbox::{Sent, Write};
+use super::state::{Entry, Runs, Stage};
 use crate::run::RunKey;
 use crate::store::{Exchange, Next, Reply};
 use crate::worker::lease::Lease;
-use crate::worker::outbox::{Sent, Write};
 use crate::{Error, Fate, JobState};
 
 impl Runs {

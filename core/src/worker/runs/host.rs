@@ -4,14 +4,29 @@ use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use tokio::runtime::Handle;
 
+use super::queues::Queues;
 use crate::run::Clock;
-use crate::worker::queues::Queues;
+use crate::store::ClaimedJob;
+use crate::worker::settings::Settings;
 
 pub(in crate::worker) struct Host {
-    pub(in crate::worker) clock: Clock,
-    pub(in crate::worker) executor: Executor,
-    pub(in crate::worker) queues: Queues,
-    pub(in crate::worker) metrics: bool,
+    pub(super) clock: Clock,
+    pub(super) executor: Executor,
+    pub(super) queues: Queues,
+    pub(super) metrics: bool,
+}
+
+impl Host {
+    pub(in crate::worker) fn worker(settings: &Settings, application: Handle) -> Self {
+        let (executor, queues) = (Executor::Runtime(application), Queues::new(settings));
+        Self { clock: Clock::System, executor, queues, metrics: true }
+    }
+
+    /// For running this one job in the caller's task.
+    pub(in crate::worker) fn test(job: &ClaimedJob, clock: Clock) -> Self {
+        let (executor, queues) = (Executor::Caller(Vec::new()), Queues::for_one(job, clock.now()));
+        Self { clock, executor, queues, metrics: false }
+    }
 }
 
 /// Who polls the handlers.

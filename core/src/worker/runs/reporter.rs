@@ -8,10 +8,10 @@ use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use crate::client::STORED_PHASES;
 use crate::job::{JobState, history};
 use crate::run::Run;
+use crate::run::{Event, Publisher};
 use crate::stop::{Fate, JobReport, Phase};
 use crate::store::{Next, Throughput};
 use crate::supervisor::Shared;
-use crate::worker::events::{Event, Publisher};
 
 pub(super) struct Reporter {
     shared: Arc<Shared>,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Entry, Runs, Stage};
+use super::queues::Unslotted;
+use super::state::{Entry, Runs, Stage};
 use crate::run::{Run, RunKey, is_last_chance, is_suspect};
 use crate::store::ClaimedJob;
-use crate::worker::queues::Unslotted;
 
 /// A job that the application's runtime has not started in this long is handed back, and the worker
 /// claims no more until the runtime moves again.
@@ -46,9 +46,9 @@ impl Runs {
         let first_look = now + first_look(&run);
         let handler = self.settings.handlers.get(&run.claim.kind);
         let handler = handler.filter(|_| self.may_claim());
-        let task = handler
-            .filter(|_| self.queues.take_slot(&run.queue))
-            .map(|handler| self.executor.spawn(handler.task(busy, args)));
+        let task = handler.filter(|_| self.queues.take_slot(&run.queue)).map(|handler| {
+            self.executor.spawn(handler.task(busy, args, self.settings.retry_policy.clone()))
+        });
         let slot = task.is_some().then_some(now);
         if slot.is_some() && is_suspect(run.claim.tally) {
             self.suspect = Some((key, is_last_chance(run.claim.tally, run.options.policy)));

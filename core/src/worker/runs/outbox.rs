@@ -43,12 +43,17 @@ impl Write {
 
 /// Whose writes an exchange has, each list in the exchange's order.
 #[derive(Default)]
-pub(super) struct Sent {
+pub(in crate::worker) struct Sent {
     pub(super) saves: Vec<(RunKey, Save)>,
     pub(super) settled: Vec<RunKey>,
 }
 
 impl Sent {
+    /// How many of the saves change a checkpoint or a step.
+    pub(in crate::worker) fn changes_of_work(&self) -> usize {
+        self.saves.iter().filter(|(_, save)| save.changes_work).count()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.saves.is_empty() && self.settled.is_empty()
     }

@@ -77,11 +77,11 @@ impl Events {
 pub(crate) struct Publisher(broadcast::Sender<Event>);
 
 impl Publisher {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(broadcast::Sender::new(CAPACITY))
     }
 
-    pub(super) fn subscribe(&self) -> Events {
+    pub(crate) fn subscribe(&self) -> Events {
         Events(Some(self.0.subscribe()))
     }
 

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::ahead::{Ahead, LONGEST_WAIT, MOST_JOBS};
-use super::settings::Settings;
 use crate::job::StoredOptions;
 use crate::store::{ClaimedJob, Reply, Want};
 use crate::text::FOREVER;
+use crate::worker::settings::Settings;
 
 const MAX_WANTED: usize = 1000;
 
@@ -41,7 +41,7 @@ impl Queue {
 pub(super) struct Queues {
     /// Sorted by name.
     queues: Vec<Queue>,
-    /// Rotates, so that queues take turns at the limit on one exchange and at the one suspect.
+    /// Rotates, so that no queue always comes first for the room in an exchange or the one suspect.
     first: usize,
     /// In one exchange.
     most_wanted: usize,

@@ -1,0 +1,52 @@
+//! What a handler's result means for its run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Context, End, Intent, Run};
+use crate::text::describe;
+use crate::{BoxError, CancelReason, Retry};
+
+type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct RetryPolicy(pub(crate) Arc<Decide>);
+
+impl fmt::Debug for RetryPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RetryPolicy").finish_non_exhaustive()
+    }
+}
+
+impl Run {
+    /// Records the handler's result. The reason for cancelling at this moment decides what an error
+    /// means.
+    pub(crate) fn returned(
+        self: &Arc<Self>,
+        result: Result<Option<String>, BoxError>,
+        policy: Option<&RetryPolicy>,
+    ) {
+        let reason = self.reason();
+        let end = match (result, reason) {
+            (Ok(output), _) => End::Completed { output },
+            (Err(_), Some(reason)) => End::cancelled(reason),
+            (Err(error), None) => match Intent::of(&*error) {
+                Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
+                Some(Intent::Snooze(delay)) => End::Snoozed(delay),
+                intent => {
+                    let retry = match policy {
+                        _ if intent == Some(Intent::Permanent) => Retry::Never,
+                        Some(policy) => policy.0(&Context::new(Arc::clone(self)), &*error),
+                        None => Retry::Backoff,
+                    };
+                    End::Failed { error: describe(&*error), retry }
+                }
+            },
+        };
+        let mut state = self.state.lock();
+        state.returned = Some(end);
+        state.reason.get_or_insert(CancelReason::Returned);
+        drop(state);
+        self.on_cancel.notify_waiters();
+    }
+}

@@ -1,0 +1,224 @@
+//! The runs and their stages, and the one place where a run's job is settled.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use tokio::sync::mpsc;
+
+use super::host::{Executor, Host, Task};
+use super::outbox::{Outbox, Write};
+use super::queues::Queues;
+use super::reporter::Reporter;
+use crate::run::{Link, Message, Publisher, Run, RunKey};
+use crate::store::Throughput;
+use crate::supervisor::Shared;
+use crate::worker::lease::Lease;
+use crate::worker::settings::Settings;
+use crate::{CancelReason, Client, Fate, Phase};
+
+pub(in crate::worker) type Inbox = mpsc::UnboundedReceiver<Message>;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Stage {
+    /// Spawned at this time, and not known to have started.
+    Spawned(Instant),
+    /// The timer is its timeout.
+    Working,
+    /// The timer drops its future.
+    Cancelled,
+    /// The timer abandons it, or finds it blocked.
+    Dropping,
+    /// It is blocking a thread, and is held so that no other run can overlap with it.
+    Blocked,
+    /// Its settlement is on the way to the store.
+    Settled(Fate),
+    /// The store has answered.
+    Answered,
+}
+
+pub(super) struct Entry {
+    pub(super) run: Arc<Run>,
+    pub(super) task: Option<Task>,
+    pub(super) stage: Stage,
+    pub(super) timer: Option<Instant>,
+    /// When it took the slot that it holds.
+    pub(super) slot: Option<Instant>,
+    pub(super) error: Option<String>,
+}
+
+pub(in crate::worker) struct Runs {
+    pub(super) settings: Arc<Settings>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) reporter: Reporter,
+    pub(in crate::worker) executor: Executor,
+    pub(super) link: Arc<Link>,
+    pub(super) entries: HashMap<RunKey, Entry>,
+    pub(super) next_key: RunKey,
+    pub(super) timers: BTreeSet<(Instant, RunKey)>,
+    pub(super) queues: Queues,
+    pub(super) outbox: Outbox,
+    /// The runs whose jobs the store has just made final.
+    pub(super) finished: Vec<RunKey>,
+    /// The jobs that wait for a slot, and the entries short of [`Stage::Answered`].
+    pub(super) unsaved: usize,
+    /// Whether an exchange that asked for jobs is unanswered.
+    pub(super) claiming: bool,
+    /// The suspect that is held, and whether it must run alone.
+    pub(super) suspect: Option<(RunKey, bool)>,
+    /// A withdrawn run whose task the application's runtime has yet to poll.
+    pub(super) stalled_on: Option<RunKey>,
+    pub(super) phase: Phase,
+    pub(super) lease: Lease,
+}
+
+impl Runs {
+    /// Also gives the runs' messages, which the caller must pass to [`follow`](Self::follow).
+    pub(in crate::worker) fn new(
+        client: Client,
+        settings: Arc<Settings>,
+        shared: Arc<Shared>,
+        events: Publisher,
+        Host { clock, executor, queues, metrics }: Host,
+    ) -> (Self, Inbox) {
+        let (messages, inbox) = mpsc::unbounded_channel();
+        let link = Link {
+            client,
+            stop: shared.stop.clone(),
+            clock,
+            application: shared.application.clone(),
+            events: events.clone(),
+            worker_name: settings.name(),
+            retention: settings.retention,
+            messages,
+        };
+        let runs = Self {
+            reporter: Reporter::new(Arc::clone(&shared), events, metrics),
+            queues,
+            executor,
+            settings,
+            shared,
+            link: Arc::new(link),
+            entries: HashMap::default(),
+            next_key: 0,
+            timers: BTreeSet::new(),
+            outbox: Outbox::default(),
+            finished: Vec::new(),
+            unsaved: 0,
+            claiming: false,
+            suspect: None,
+            stalled_on: None,
+            phase: Phase::Starting,
+            lease: Lease::Lost,
+        };
+        (runs, inbox)
+    }
+
+    pub(in crate::worker) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// Whether the store is known to hold no job for this worker.
+    pub(in crate::worker) fn all_saved(&self) -> bool {
+        self.unsaved == 0 && !self.claiming
+    }
+
+    /// Whether there will be nothing more to exchange under the present id.
+    pub(in crate::worker) fn is_finished(&self) -> bool {
+        self.all_saved() && (self.phase >= Phase::Draining || self.lease == Lease::Lost)
+    }
+
+    pub(in crate::worker) fn may_claim(&self) -> bool {
+        self.shared.stop.phase() == Phase::Running
+            && matches!(self.lease, Lease::Held { .. })
+            && self.stalled_on.is_none()
+            && !self.suspect.is_some_and(|(_, alone)| alone)
+    }
+
+    /// The ends of runs that have been counted since the last call, by queue.
+    pub(in crate::worker) fn take_ends(&mut self) -> Vec<Throughput> {
+        self.reporter.take_ends()
+    }
+
+    pub(in crate::worker) fn wake_all(&mut self) {
+        self.queues.wake_all();
+    }
+
+    pub(in crate::worker) fn joined(&mut self, lease: Lease) {
+        self.lease = lease;
+        self.wake_all();
+    }
+
+    /// Decides what becomes of the job, unless that has been done.
+    pub(super) fn settle(&mut self, key: RunKey, abandoned: bool) {
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Blocked);
+        let Some(Entry { run, error, .. }) = entry else { return };
+        let end = run.end();
+        let fate = match end.fate() {
+            Fate::Interrupted if abandoned => Fate::Abandoned,
+            fate => fate,
+        };
+        // Only the store knows whether the handler's transaction committed. If so, it refuses this.
+        let in_doubt = fate == Fate::Completed && run.completed_in_tx();
+        let end = if in_doubt { run.uncommitted() } else { end };
+        *error = end.describe(run.options.policy).and_then(|(_, error)| error);
+        let settlement = run.settlement(end);
+        if !in_doubt {
+            self.reporter.settled(run, fate, error.as_ref(), &settlement.next);
+        }
+        // Its end may free a place under a limit, and asking needs no round trip of its own.
+        self.queues.wake(&run.queue);
+        self.outbox.push(key, Write::Settle(settlement));
+        self.enter(key, Stage::Settled(fate), None);
+        self.report(key, false);
+    }
+
+    /// During a stop, notes how the job stands. One that is still running would be abandoned if the
+    /// report were made now.
+    pub(super) fn report(&self, key: RunKey, saved: bool) {
+        match self.entries.get(&key).filter(|_| self.phase >= Phase::Draining) {
+            None | Some(Entry { stage: Stage::Answered, .. }) => {}
+            Some(Entry { run, stage: Stage::Settled(fate), .. }) => {
+                self.reporter.report(run, *fate, saved)
+            }
+            Some(Entry { run, .. }) => self.reporter.report(run, Fate::Abandoned, saved),
+        }
+    }
+
+    pub(super) fn clear_suspect(&mut self, key: RunKey) {
+        if self.suspect.take_if(|(suspect, _)| *suspect == key).is_some() {
+            self.wake_all();
+        }
+    }
+
+    pub(super) fn enter(&mut self, key: RunKey, stage: Stage, timer: Option<Instant>) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        entry.stage = stage;
+        if let Some(old) = std::mem::replace(&mut entry.timer, timer) {
+            self.timers.remove(&(old, key));
+        }
+        self.timers.extend(timer.map(|at| (at, key)));
+    }
+
+    pub(super) fn forget_if_done(&mut self, key: RunKey) {
+        if self.entries.get(&key).is_some_and(|e| e.stage == Stage::Answered && e.slot.is_none()) {
+            self.entries.remove(&key);
+        }
+    }
+
+    pub(super) fn keys(&self) -> Vec<RunKey> {
+        self.entries.keys().copied().collect()
+    }
+}
+
+impl Drop for Runs {
+    /// No handler may go on without the thread that keeps its lease.
+    fn drop(&mut self) {
+        for Entry { run, task, .. } in self.entries.values() {
+            run.cancel(CancelReason::Stop, self.link.clock.now());
+            run.kill_children();
+            task.iter().for_each(Task::abort);
+        }
+    }
+}
