@@ -3,7 +3,7 @@
 use serde::ser::{self, Error as _, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::Error;
+use crate::error::Error;
 use crate::text::clean;
 
 /// As `serde_json` writes it, with two differences. NaN and the infinities are refused, since they

@@ -4,40 +4,37 @@
 //! Applications depend on the `winddown` crate, which re-exports this one beside the backends.
 //! A backend depends on this crate and implements [`store::JobStore`].
 
+mod check;
 mod client;
 mod error;
+mod id;
 mod job;
 mod json;
 mod log;
-mod middleware;
-mod periodic;
 mod retry;
 mod run;
+mod state;
 mod stop;
 pub mod store;
 mod supervisor;
 mod text;
 mod thread;
+mod time;
 mod worker;
 
 pub use async_trait::async_trait;
 
 pub use crate::client::{
-    Batch, Client, Counts, Enqueue, Enqueued, Filter, JobRecord, JobSpec, QueueRecord, Reason,
-    Retried, ThroughputRecord, WorkerRecord,
+    Batch, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
+    QueueRecord, Reason, Retried, ScheduleRecord, ThroughputRecord, WorkerRecord,
 };
-pub use crate::error::{BoxError, Error, Result};
-pub use crate::job::{
-    Backoff, CancelCause, Job, JobId, JobOptions, JobState, Rate, RunEnd, RunRecord, Unique,
-    WaitingFor, WorkerId,
-};
-pub use crate::middleware::{Inner, Middleware};
-pub use crate::periodic::{ScheduleRecord, Timing};
+pub use crate::error::{BoxError, CancelReason, Error, Interrupted, Permanent, Result, Snooze};
+pub use crate::id::{JobId, WorkerId};
+pub use crate::job::{Backoff, Job, JobOptions, Progress, Rate, RunEnd, RunRecord, Timing, Unique};
 #[cfg(unix)]
 pub use crate::run::Child;
-pub use crate::run::{
-    CancelReason, Context, Event, Events, Interrupted, Permanent, Progress, Retry, Snooze,
-};
+pub use crate::run::{Context, Event, Events, Retry};
+pub use crate::state::{CancelCause, JobState, WaitingFor};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,
 };

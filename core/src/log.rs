@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Result;
+use crate::error::Result;
 
 const CAPACITY: usize = 4096;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The pauses between the tries of one call: doubling, jittered and capped.
 pub(crate) struct Pauses(Duration);

@@ -1,69 +1,10 @@
-//! Checks and cleans the text that users hand over, once for every backend.
+//! Makes text safe to store and to print.
 
-use std::any::Any;
-use std::error::Error as StdError;
 use std::fmt::{self, Display, Write};
-use std::time::Duration;
 
-use crate::{Error, Result};
-
-const MAX_NAME_BYTES: usize = 128;
 const MAX_ERROR_BYTES: usize = 2000;
 const CUT: &str = " [cut]";
 const MASK: &str = "***";
-
-/// The longest duration accepted anywhere, so that no sum of times can overflow.
-pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
-    let fault = match name.len() {
-        0 => "is empty".to_owned(),
-        length if length > MAX_NAME_BYTES => format!("is {length} bytes long"),
-        _ if name.contains(char::is_control) => format!("{name:?} has a control character"),
-        _ => return Ok(()),
-    };
-    Err(Error::Invalid(format!(
-        "the {what} {fault}; use 1 to {MAX_NAME_BYTES} bytes with no control characters"
-    )))
-}
-
-/// Refuses a duration below `least` or above [`FOREVER`].
-pub(crate) fn check_duration(what: &str, duration: Duration, least: Duration) -> Result<()> {
-    if (least..=FOREVER).contains(&duration) {
-        return Ok(());
-    }
-    Err(Error::Invalid(format!("{what} is {duration:?}; use from {least:?} to 100 years")))
-}
-
-/// An error and then its causes. The bound guards against a chain that loops.
-pub(crate) fn causes<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source()).take(64)
-}
-
-/// An error with its causes, fit to be stored and printed.
-pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
-    let mut text = String::new();
-    for cause in causes(error).map(clean) {
-        // Many errors quote their source as well as returning it.
-        if !text.ends_with(&cause) {
-            text.push_str(if text.is_empty() { "" } else { ": " });
-            text.push_str(&cause);
-        }
-    }
-    clean(text)
-}
-
-pub(crate) fn describe_panic(payload: &(dyn Any + Send)) -> String {
-    // The way out of a handler whose checkpoint does not decode.
-    if let Some(error) = payload.downcast_ref::<Error>() {
-        return describe(error);
-    }
-    let owned = payload.downcast_ref::<String>().map(String::as_str);
-    let message = owned.or_else(|| payload.downcast_ref::<&str>().copied());
-    clean(format_args!("panicked: {}", message.unwrap_or("(no message)")))
-}
 
 /// Caps text, replaces its control characters and masks its passwords, so that it is safe to store.
 pub(crate) fn clean(text: impl Display) -> String {

@@ -6,9 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 
+use super::connection::Client;
+use super::record::JobRecord;
+use crate::check::check_name;
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::job::{Job, JobOptions};
+use crate::state::JobState;
 use crate::store::{Action, Query};
-use crate::text::check_name;
-use crate::{Client, Error, Job, JobId, JobOptions, JobRecord, JobState, Result};
 
 pub(super) const LONGEST_BATCH: usize = 1000;
 const USUAL_BATCH: usize = 100;

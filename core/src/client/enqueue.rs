@@ -5,39 +5,32 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::connection::{Client, MAX_BYTES};
+use super::enqueued::Enqueued;
 use super::shortcuts::shortcuts;
+use super::spec::JobSpec;
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::job::JobOptions;
 use crate::store::{Collision, JobStore, NewJob, Transaction, Write};
-use crate::{Client, Error, JobId, JobOptions, JobSpec, Result};
 
 const MAX_JOBS: usize = 100_000;
-pub(super) const MAX_BYTES: usize = 64 * 1024 * 1024;
 
-/// What an enqueue did with one job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Enqueued {
-    id: JobId,
-    duplicate: bool,
-    replaced: Option<JobId>,
-}
-
-impl Enqueued {
-    fn new(job: &JobSpec) -> Self {
-        Self { id: job.id(), duplicate: false, replaced: None }
+impl Client {
+    /// Prepares to store one job. Add options if you like, and then `.await` it.
+    pub fn enqueue(&self, job: impl Into<JobSpec>) -> Enqueue<Enqueued> {
+        Enqueue::one(self.clone(), job.into())
     }
 
-    /// The id of the stored job: the new one or, for a duplicate, the one that was there.
-    pub fn id(&self) -> JobId {
-        self.id
-    }
-
-    /// Whether the job was left out, because another holds its [unique key](crate::Unique).
-    pub fn is_duplicate(&self) -> bool {
-        self.duplicate
-    }
-
-    /// The job that this one [replaced](crate::Unique::replace), which is now cancelled.
-    pub fn replaced(&self) -> Option<JobId> {
-        self.replaced
+    /// Prepares to store many jobs, all or none. Options added to the result apply to each.
+    ///
+    /// One call takes at most 100,000 jobs and 64 MiB of arguments. For jobs of several kinds, or
+    /// with options of their own, pass [`JobSpec`]s.
+    pub fn enqueue_many(
+        &self,
+        jobs: impl IntoIterator<Item = impl Into<JobSpec>>,
+    ) -> Enqueue<Vec<Enqueued>> {
+        Enqueue::many(self.clone(), jobs.into_iter().map(Into::into))
     }
 }
 
@@ -63,14 +56,14 @@ pub struct Enqueue<T> {
 }
 
 impl Enqueue<Enqueued> {
-    pub(super) fn one(client: Client, job: JobSpec) -> Self {
+    fn one(client: Client, job: JobSpec) -> Self {
         let (reply, options) = (Enqueued::new(&job), JobOptions::new());
         Self { client, jobs: Ok(vec![job]), options, reply, view: std::slice::from_mut }
     }
 }
 
 impl Enqueue<Vec<Enqueued>> {
-    pub(super) fn many(client: Client, jobs: impl Iterator<Item = JobSpec>) -> Self {
+    fn many(client: Client, jobs: impl Iterator<Item = JobSpec>) -> Self {
         let mut bytes = 0;
         let admit = |(index, job): (usize, JobSpec)| {
             bytes += job.args().map_or(0, str::len);

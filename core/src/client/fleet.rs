@@ -5,9 +5,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{QueueSetting, StoredQueue, StoredWorker, millis, system_time};
-use crate::text::{check_duration, check_name};
-use crate::{Client, Counts, Error, JobState, Phase, Rate, Result, WorkerId};
+use super::connection::Client;
+use super::record::Counts;
+use crate::check::{check_duration, check_name};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::Rate;
+use crate::state::JobState;
+use crate::stop::Phase;
+use crate::store::{QueueSetting, StoredQueue, StoredWorker};
+use crate::time::{millis, system_time};
 
 /// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
 /// If a call's future is dropped, its change may still be made.

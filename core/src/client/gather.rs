@@ -14,9 +14,10 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
+use crate::error::Result;
+use crate::id::JobId;
 use crate::retry::within;
 use crate::store::{Collision, JobStore, NewJob};
-use crate::{JobId, Result};
 
 /// A shared call has at most this many jobs, each with at most this many bytes of arguments.
 const MOST_JOBS: usize = 1000;

@@ -1,200 +1,35 @@
 //! The application's side of the queue: enqueueing and reading jobs.
 
-mod admin;
+// First, since the methods of `Client` are documented in this order.
+mod connection;
 mod enqueue;
+
+mod admin;
+mod enqueued;
 mod fleet;
 mod gather;
+mod middleware;
+mod prepare;
 mod reason;
 mod record;
 mod retrying;
+mod schedule;
 mod shortcuts;
 mod spec;
 mod throughput;
 mod why;
 
-use std::any::{Any, type_name};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-use serde::Serialize;
-use tokio::time::Instant;
-
 pub use self::admin::{Batch, Filter};
-pub use self::enqueue::{Enqueue, Enqueued};
+pub use self::connection::Client;
+pub use self::enqueue::Enqueue;
+pub use self::enqueued::Enqueued;
 pub(crate) use self::fleet::{Details, STORED_PHASES};
 pub use self::fleet::{QueueRecord, WorkerRecord};
-use self::gather::Gather;
+pub use self::middleware::{Inner, Middleware};
 pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::retrying::Retried;
+pub use self::schedule::ScheduleRecord;
+pub(crate) use self::schedule::firing;
 pub use self::spec::JobSpec;
-pub(crate) use self::spec::never_ahead;
 pub use self::throughput::ThroughputRecord;
-use crate::json::{self, not_json};
-use crate::middleware::Stack;
-use crate::retry::{Pauses, no_answer};
-use crate::store::{JobStore, system_time};
-use crate::text::FOREVER;
-use crate::{Error, JobId, Middleware, Result};
-
-/// A connection to a queue. Clones are cheap and share it; it closes with the last one.
-///
-/// A call that cannot reach the store is retried until [the timeout](Self::with_timeout).
-#[derive(Clone, Debug)]
-pub struct Client {
-    pub(crate) store: Arc<dyn JobStore>,
-    pub(crate) middleware: Stack,
-    gather: Arc<Gather>,
-    keep_cancelled: Duration,
-    max_payload: usize,
-    timeout: Duration,
-}
-
-impl From<Arc<dyn JobStore>> for Client {
-    fn from(store: Arc<dyn JobStore>) -> Self {
-        Self {
-            store,
-            middleware: Stack::default(),
-            gather: Arc::default(),
-            keep_cancelled: crate::run::Retention::default().failed,
-            max_payload: 1024 * 1024,
-            timeout: Duration::from_secs(10),
-        }
-    }
-}
-
-impl Client {
-    /// A client of a store that is already open.
-    pub fn new(store: impl JobStore) -> Self {
-        Self::from(Arc::new(store) as Arc<dyn JobStore>)
-    }
-
-    /// Sets the most bytes of JSON in one job's arguments, output or checkpoint. A worker uses its
-    /// client's limit. Default: 1 MiB; values above 64 MiB act as 64 MiB.
-    #[must_use]
-    pub fn with_max_payload(mut self, bytes: usize) -> Self {
-        self.max_payload = bytes.min(enqueue::MAX_BYTES);
-        self
-    }
-
-    /// Sets how long a call keeps trying to reach the store. Default: 10 seconds. An enqueue gets
-    /// 0.4 ms more for each job and 0.2 s more for each MiB.
-    #[must_use]
-    pub fn with_timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(FOREVER);
-        self
-    }
-
-    /// Sets how long the jobs that this client cancels are kept, and the dependants that it enqueues
-    /// if they are cancelled. Default: 14 days. A job that it replaces is kept an hour at most.
-    #[must_use]
-    pub fn with_keep_cancelled(mut self, keep: Duration) -> Self {
-        self.keep_cancelled = keep.min(FOREVER);
-        self
-    }
-
-    /// Adds middleware to this client's enqueues, and to the runs of the workers built on it.
-    #[must_use]
-    pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
-        Arc::make_mut(&mut self.middleware.0).push(Arc::new(middleware));
-        self
-    }
-
-    /// Prepares to store one job. Add options if you like, and then `.await` it.
-    pub fn enqueue(&self, job: impl Into<JobSpec>) -> Enqueue<Enqueued> {
-        Enqueue::one(self.clone(), job.into())
-    }
-
-    /// Prepares to store many jobs, all or none. Options added to the result apply to each.
-    ///
-    /// One call takes at most 100,000 jobs and 64 MiB of arguments. For jobs of several kinds, or
-    /// with options of their own, pass [`JobSpec`]s.
-    pub fn enqueue_many(
-        &self,
-        jobs: impl IntoIterator<Item = impl Into<JobSpec>>,
-    ) -> Enqueue<Vec<Enqueued>> {
-        Enqueue::many(self.clone(), jobs.into_iter().map(Into::into))
-    }
-
-    /// Reads a job, or `None` if it was never stored or has been pruned. Cancel safe.
-    pub async fn job(&self, id: JobId) -> Result<Option<JobRecord>> {
-        self.call(|| self.store.job(id)).await?.map(JobRecord::new).transpose()
-    }
-
-    /// The store's present time, to compare with the times in its records. Cancel safe.
-    pub async fn now(&self) -> Result<SystemTime> {
-        self.call(|| self.store.now()).await.map(system_time)
-    }
-
-    /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
-    /// answers gets two tries, each a minute longer than usual. Cancel safe.
-    pub async fn counts(&self) -> Result<Counts> {
-        self.now().await?;
-        self.long_call(Duration::from_secs(120), || self.store.counts()).await.map(Counts)
-    }
-
-    /// Makes a store call that is safe to repeat, until it is answered or time runs out.
-    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
-        &self,
-        call: impl Fn() -> F,
-    ) -> Result<T> {
-        self.long_call(Duration::ZERO, call).await
-    }
-
-    async fn long_call<T, F: Future<Output = Result<T>>>(
-        &self,
-        extra_time: Duration,
-        call: impl Fn() -> F,
-    ) -> Result<T> {
-        let total = self.timeout + extra_time;
-        let (deadline, mut pauses) = (Instant::now() + total, Pauses::new());
-        // The store's own account says more than that a later try ran out of time.
-        let mut told = None;
-        loop {
-            // Half at most, so that a silent connection leaves time to try another.
-            let limit = (total / 2).min(deadline - Instant::now());
-            match tokio::time::timeout(limit, call()).await {
-                Ok(Err(error @ Error::Unavailable { .. })) => told = Some(error),
-                Ok(result) => return result,
-                Err(_elapsed) => {}
-            }
-            let pause = pauses.next();
-            if Instant::now() + pause * 2 >= deadline {
-                return Err(told.unwrap_or_else(|| no_answer(total)));
-            }
-            tokio::time::sleep(pause).await;
-        }
-    }
-
-    pub(crate) fn check_size(&self, what: impl FnOnce() -> String, size: usize) -> Result<()> {
-        if size <= self.max_payload {
-            return Ok(());
-        }
-        Err(Error::TooLarge {
-            what: what(),
-            size,
-            limit: self.max_payload,
-            advice:
-                "keep the data elsewhere and pass a reference, or call Client::with_max_payload"
-                    .to_owned(),
-        })
-    }
-
-    /// A handler's output as it is stored. Most are `()`, for which nothing is.
-    pub(crate) fn encode_output(&self, output: &impl Serialize) -> Result<Option<String>> {
-        let json = json::write(output).map_err(|error| not_json("the output", error))?;
-        self.check_size(|| "the output".to_owned(), json.len())?;
-        Ok((json != "null").then_some(json))
-    }
-
-    /// The store as the backend that a transaction belongs to. A wrapper around it is another type.
-    pub(crate) fn store_as<S: JobStore>(&self) -> Result<Arc<S>> {
-        (Arc::clone(&self.store) as Arc<dyn Any + Send + Sync>).downcast().map_err(|_| {
-            let backend = type_name::<S>().rsplit("::").next().unwrap_or_default();
-            Error::Invalid(format!(
-                "this transaction is for a {backend}, but the client is connected to another store; \
-                 use a transaction of the database that holds the queue"
-            ))
-        })
-    }
-}

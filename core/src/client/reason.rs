@@ -3,7 +3,9 @@
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
-use crate::{JobId, JobState, Rate};
+use crate::id::JobId;
+use crate::job::Rate;
+use crate::state::JobState;
 
 /// The most jobs that one reason names.
 pub(super) const NAMED: usize = 10;

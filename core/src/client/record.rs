@@ -1,15 +1,31 @@
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::job::{Saved, StoredOptions};
-use crate::store::{Count, StoredJob, system_time};
+use super::connection::Client;
+use crate::error::{Error, Result};
+use crate::id::{JobId, WorkerId};
+use crate::job::{Job, Progress, RunRecord, Saved, StoredOptions};
+use crate::state::{CancelCause, JobState, WaitingFor};
+use crate::store::{Count, StoredJob};
 use crate::text::clean;
-use crate::{
-    CancelCause, Error, Job, JobId, JobState, Progress, Result, RunRecord, WaitingFor, WorkerId,
-};
+use crate::time::system_time;
+
+impl Client {
+    /// Reads a job, or `None` if it was never stored or has been pruned. Cancel safe.
+    pub async fn job(&self, id: JobId) -> Result<Option<JobRecord>> {
+        self.call(|| self.store.job(id)).await?.map(JobRecord::new).transpose()
+    }
+
+    /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
+    /// answers gets two tries, each a minute longer than usual. Cancel safe.
+    pub async fn counts(&self) -> Result<Counts> {
+        self.now().await?;
+        self.long_call(Duration::from_secs(120), || self.store.counts()).await.map(Counts)
+    }
+}
 
 /// A job as it stood when it was read. Times are by the store's clock.
 #[derive(Clone, Debug)]

@@ -4,9 +4,13 @@ use std::collections::HashSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::admin::LONGEST_BATCH;
+use super::admin::{Filter, LONGEST_BATCH};
+use super::connection::Client;
+use super::record::JobRecord;
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::state::JobState;
 use crate::store::Action;
-use crate::{Client, Error, Filter, JobId, JobRecord, JobState, Result};
 
 /// The jobs of one call to the store, which holds up workers while it lasts.
 const CHANGE_BATCH: usize = 100;

@@ -3,47 +3,47 @@ macro_rules! shortcuts {
     () => {
         /// See [`JobOptions::queue`].
         pub fn queue(self, name: impl Into<String>) -> Self {
-            self.options($crate::JobOptions::new().queue(name))
+            self.options($crate::job::JobOptions::new().queue(name))
         }
 
         /// See [`JobOptions::priority`].
         pub fn priority(self, priority: i16) -> Self {
-            self.options($crate::JobOptions::new().priority(priority))
+            self.options($crate::job::JobOptions::new().priority(priority))
         }
 
         /// See [`JobOptions::delay`].
         pub fn delay(self, delay: std::time::Duration) -> Self {
-            self.options($crate::JobOptions::new().delay(delay))
+            self.options($crate::job::JobOptions::new().delay(delay))
         }
 
         /// See [`JobOptions::start_at`].
         pub fn start_at(self, time: std::time::SystemTime) -> Self {
-            self.options($crate::JobOptions::new().start_at(time))
+            self.options($crate::job::JobOptions::new().start_at(time))
         }
 
         /// See [`JobOptions::max_attempts`].
         pub fn max_attempts(self, attempts: u32) -> Self {
-            self.options($crate::JobOptions::new().max_attempts(attempts))
+            self.options($crate::job::JobOptions::new().max_attempts(attempts))
         }
 
         /// See [`JobOptions::timeout`].
         pub fn timeout(self, timeout: std::time::Duration) -> Self {
-            self.options($crate::JobOptions::new().timeout(timeout))
+            self.options($crate::job::JobOptions::new().timeout(timeout))
         }
 
         /// See [`JobOptions::unique`].
-        pub fn unique(self, unique: $crate::Unique) -> Self {
-            self.options($crate::JobOptions::new().unique(unique))
+        pub fn unique(self, unique: $crate::job::Unique) -> Self {
+            self.options($crate::job::JobOptions::new().unique(unique))
         }
 
         /// See [`JobOptions::key`].
         pub fn key(self, name: impl Into<String>, limit: u32) -> Self {
-            self.options($crate::JobOptions::new().key(name, limit))
+            self.options($crate::job::JobOptions::new().key(name, limit))
         }
 
         /// See [`JobOptions::after`].
-        pub fn after(self, parents: impl IntoIterator<Item = $crate::JobId>) -> Self {
-            self.options($crate::JobOptions::new().after(parents))
+        pub fn after(self, parents: impl IntoIterator<Item = $crate::id::JobId>) -> Self {
+            self.options($crate::job::JobOptions::new().after(parents))
         }
     };
 }

@@ -2,8 +2,10 @@
 
 use std::time::SystemTime;
 
-use crate::store::{Throughput, system_time, unix_ms};
-use crate::{Client, Result};
+use super::connection::Client;
+use crate::error::Result;
+use crate::store::Throughput;
+use crate::time::{system_time, unix_ms};
 
 impl Client {
     /// The runs that ended in each queue in each minute that began at `since` or later, by minute and

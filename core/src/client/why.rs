@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::reason::NAMED;
-use crate::JobState::{Ready, Running, Scheduled, Waiting};
-use crate::store::{Query, StoredQueue, system_time};
-use crate::text::check_name;
-use crate::{
-    Client, Error, JobId, JobRecord, JobState, Phase, Reason, Result, RunEnd, WaitingFor, WorkerId,
-    WorkerRecord,
-};
+use super::connection::Client;
+use super::fleet::WorkerRecord;
+use super::reason::{NAMED, Reason};
+use super::record::JobRecord;
+use crate::check::check_name;
+use crate::error::{Error, Result};
+use crate::id::{JobId, WorkerId};
+use crate::job::RunEnd;
+use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
+use crate::state::{JobState, WaitingFor};
+use crate::stop::Phase;
+use crate::store::{Query, StoredQueue};
+use crate::time::system_time;
 
 /// The most pages that one search reads, each of bounded cost.
 const PAGES: usize = 8;

@@ -2,8 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::millis;
-use crate::text::FOREVER;
+use crate::time::{FOREVER, millis};
 
 /// How long a failed job waits before its next attempt.
 ///

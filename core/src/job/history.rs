@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::store::{UnixMs, system_time};
+use crate::time::{UnixMs, system_time};
 
 const MAX_BYTES: usize = 32 * 1024;
 

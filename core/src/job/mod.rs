@@ -2,61 +2,28 @@
 
 mod backoff;
 pub(crate) mod history;
-mod id;
+mod kind;
 mod options;
+mod parse;
+mod place;
 mod policy;
+mod progress;
 mod rate;
+mod retention;
 mod saved;
-mod state;
+mod timing;
 mod unique;
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 pub use self::backoff::Backoff;
 pub use self::history::{RunEnd, RunRecord};
-pub use self::id::{JobId, WorkerId};
+pub use self::kind::Job;
 pub use self::options::JobOptions;
+pub use self::place::{Due, Key};
 pub(crate) use self::policy::{RunPolicy, StoredOptions};
+pub use self::progress::Progress;
 pub use self::rate::Rate;
+pub(crate) use self::retention::Retention;
 pub(crate) use self::saved::{Journal, Saved};
-pub use self::state::{CancelCause, JobState, WaitingFor};
+pub(crate) use self::timing::Rule;
+pub use self::timing::Timing;
 pub use self::unique::Unique;
-
-/// A kind of job. A value of the type is one job's arguments, stored as JSON.
-///
-/// ```
-/// # use winddown_core as winddown;
-/// use winddown::{Job, JobOptions};
-///
-/// #[derive(serde::Serialize, serde::Deserialize)]
-/// struct SendMail {
-///     to: String,
-/// }
-///
-/// impl Job for SendMail {
-///     const KIND: &'static str = "send_mail";
-///     type Output = ();
-///
-///     fn options() -> JobOptions {
-///         JobOptions::new().queue("mail").max_attempts(5)
-///     }
-/// }
-/// ```
-#[diagnostic::on_unimplemented(
-    note = "a job's type needs `impl winddown::Job`",
-    note = "a handler is `async fn(YourJob, Context) -> Result<Output, Error>`, with the job first"
-)]
-pub trait Job: Serialize + DeserializeOwned + Send + 'static {
-    /// The stored name that pairs a job with its handler: 1 to 128 bytes with no control
-    /// characters. Keep it when you rename the type.
-    const KIND: &'static str;
-
-    /// What the handler returns. It is stored with the completed job, as JSON.
-    type Output: Serialize + Send;
-
-    /// The options of this kind, which those given at enqueue override.
-    fn options() -> JobOptions {
-        JobOptions::new()
-    }
-}

@@ -1,9 +1,13 @@
 use std::time::{Duration, SystemTime};
 
-use super::{Backoff, RunPolicy, StoredOptions, Unique};
-use crate::store::{Due, Key, LAST_TIME, millis, unix_ms};
-use crate::text::{FOREVER, check_duration, check_name};
-use crate::{Error, JobId, Result};
+use super::backoff::Backoff;
+use super::place::{Due, Key};
+use super::policy::{RunPolicy, StoredOptions};
+use super::unique::Unique;
+use crate::check::{check_duration, check_name};
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::time::{FOREVER, LAST_TIME, millis, unix_ms};
 
 /// Where and when a job runs, and how often it is tried.
 ///

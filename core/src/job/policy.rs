@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Backoff;
-use crate::store::UnixMs;
-use crate::text::FOREVER;
+use super::backoff::Backoff;
+use crate::time::{FOREVER, UnixMs};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredOptions {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::store::millis;
+use crate::time::millis;
 
 /// A limit on how many jobs may start in any span of time of some length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

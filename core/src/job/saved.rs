@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::run::Progress;
+use super::progress::Progress;
 
 /// What an entry is taken to cost a store beyond its text, in bytes.
 const ENTRY_COST: usize = 64;

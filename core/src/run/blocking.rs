@@ -2,7 +2,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use tokio::sync::oneshot;
 
-use crate::{CancelReason, Context, Interrupted, Result};
+use super::context::Context;
+use crate::error::{CancelReason, Interrupted, Result};
 
 impl Context {
     /// Runs blocking code on a thread of its own. Fails if the run is already cancelled, or if no

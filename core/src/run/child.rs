@@ -10,9 +10,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::sleep;
 
+use super::context::Context;
 use super::guard::Guard;
 use super::session::{Pipe, Session};
-use crate::{Context, Error, Interrupted, Permanent, Result};
+use crate::error::{Error, Interrupted, Permanent, Result};
 
 /// How long a child's descendants may go on after it has exited.
 const GRACE: Duration = Duration::from_secs(1);
@@ -24,20 +25,6 @@ const LINGER: Duration = Duration::from_secs(2);
 const SIGNAL_SKEW: Duration = Duration::from_millis(500);
 
 const MOST_OUTPUT: usize = 16 << 20;
-
-/// The sessions of a run's children.
-#[derive(Debug, Default)]
-pub(super) struct Sessions(Vec<Session>);
-
-impl Sessions {
-    pub(super) fn terminate(&self, since: Instant) {
-        self.0.iter().for_each(|session| session.terminate(since));
-    }
-
-    pub(super) fn kill(&mut self) {
-        self.0.drain(..).for_each(Session::kill);
-    }
-}
 
 /// A child process of a run, from [`Context::spawn_child`]. Dropping it kills it and its descendants.
 #[derive(Debug)]

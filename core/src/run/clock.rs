@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::text::FOREVER;
+use crate::time::FOREVER;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {

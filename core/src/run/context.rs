@@ -6,10 +6,14 @@ use futures_util::{StreamExt, TryStreamExt};
 
 use serde::Serialize;
 
-use super::{CancelReason, End, Interrupted, Run};
-use crate::store::{JobStore, Transaction, Write, system_time};
-use crate::text::FOREVER;
-use crate::{Client, Error, JobId, JobRecord, Phase, Result};
+use super::end::End;
+use super::state::Run;
+use crate::client::{Client, JobRecord};
+use crate::error::{CancelReason, Error, Interrupted, Result};
+use crate::id::JobId;
+use crate::stop::Phase;
+use crate::store::{JobStore, Transaction, Write};
+use crate::time::{FOREVER, system_time};
 
 /// A handler's view of its run. Clones are cheap.
 ///

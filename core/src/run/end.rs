@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use crate::job::{RunPolicy, history};
+use crate::error::CancelReason;
+use crate::job::history;
+use crate::job::{Retention, RunEnd, RunPolicy, RunRecord};
+use crate::state::JobState;
+use crate::stop::Fate;
 use crate::store::{Claim, Next, Settlement, Tally};
-use crate::text::FOREVER;
-use crate::{CancelReason, Fate, JobState, Retry, RunEnd, RunRecord};
+use crate::time::FOREVER;
 
 /// Crashes in a row that make a job a suspect. A worker holds one suspect at a time, so the job
 /// that kills it reaches the crash limit while its neighbours stop at this many.
@@ -23,6 +26,18 @@ pub(crate) fn is_last_chance(tally: Tally, policy: RunPolicy) -> bool {
     is_suspect(tally) && tally.crash_streak.unsigned_abs() + 1 >= policy.max_crashes()
 }
 
+/// What a [retry policy](crate::WorkerBuilder::retry_policy) makes of a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// Try again after the job's [`Backoff`](crate::Backoff), if it has attempts left.
+    Backoff,
+    /// Try again after this long, if it has attempts left.
+    After(Duration),
+    /// Fail the job now.
+    Never,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
     Completed { output: Option<String> },
@@ -33,20 +48,6 @@ pub(crate) enum End {
     Interrupted(CancelReason),
     Crashed,
     Unstarted,
-}
-
-/// How long final jobs are kept.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Retention {
-    pub(crate) completed: Duration,
-    pub(crate) failed: Duration,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        let day = Duration::from_secs(24 * 3600);
-        Self { completed: day, failed: day * 14 }
-    }
 }
 
 /// A run that has ended.

@@ -1,6 +1,7 @@
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::{Fate, JobId, Phase};
+use crate::id::JobId;
+use crate::stop::{Fate, Phase};
 
 const CAPACITY: usize = 1024;
 

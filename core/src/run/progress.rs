@@ -2,31 +2,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::job::Saved;
-use crate::{Context, Error};
+use super::context::Context;
+use crate::error::Error;
+use crate::job::{Progress, Saved};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
-
-/// How far a job has got, in units of its own choosing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    done: u64,
-    total: u64,
-}
-
-impl Progress {
-    /// The units done.
-    pub fn done(&self) -> u64 {
-        self.done
-    }
-
-    /// The units in all.
-    pub fn total(&self) -> u64 {
-        self.total
-    }
-}
 
 impl Context {
     /// Says that the run is still getting somewhere, which restarts its

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Context, End, Intent, Run};
-use crate::text::describe;
-use crate::{BoxError, CancelReason, Retry};
+use super::context::Context;
+use super::end::{End, Retry};
+use super::state::Run;
+use crate::error::{BoxError, CancelReason, Intent, describe};
 
 type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
 

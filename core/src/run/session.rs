@@ -126,3 +126,17 @@ fn signal(group: Pid, signal: Signal) {
     // It fails only where no process is left that this one may signal.
     killpg(group, signal).unwrap_or(());
 }
+
+/// The sessions of a run's children.
+#[derive(Debug, Default)]
+pub(super) struct Sessions(pub(super) Vec<Session>);
+
+impl Sessions {
+    pub(super) fn terminate(&self, since: Instant) {
+        self.0.iter().for_each(|session| session.terminate(since));
+    }
+
+    pub(super) fn kill(&mut self) {
+        self.0.drain(..).for_each(Session::kill);
+    }
+}

@@ -12,7 +12,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Phase, Signal, StopCause, StopPolicy};
+use super::cause::{Signal, StopCause};
+use super::phase::Phase;
+use super::policy::StopPolicy;
 
 /// Platforms and wrapper scripts send SIGTERM more than once for one stop.
 const REPEAT_WINDOW: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ mod report;
 mod state;
 
 pub use self::cause::{Signal, StopCause};
-pub(crate) use self::machine::{Event, StopMachine};
+pub(crate) use self::machine::Event;
 pub use self::phase::Phase;
 pub use self::policy::StopPolicy;
 pub(crate) use self::report::Unflushed;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use crate::Result;
-use crate::text::check_duration;
+use crate::check::check_duration;
+use crate::error::Result;
 
 /// The time limits of a stop. It is over by their [sum](Self::total), whatever the jobs, the
 /// services and the store do.

@@ -3,8 +3,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Phase, StopCause, StopMachine};
-use crate::JobId;
+use super::cause::StopCause;
+use super::machine::StopMachine;
+use super::phase::Phase;
+use crate::id::JobId;
 
 /// What a stop did. Its `Display` form is a few lines for people. Clones are cheap.
 #[derive(Clone, Debug)]

@@ -2,7 +2,9 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::{Event, Phase, StopMachine, StopPolicy};
+use super::machine::{Event, StopMachine};
+use super::phase::Phase;
+use super::policy::StopPolicy;
 
 /// The stop machine, shared between threads. An event takes effect before `handle` returns, so a
 /// stop needs no task to run first.

@@ -4,8 +4,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bon::Builder;
 
-use super::{Due, Schedule, StoredJob, StoredWorker, Throughput, UnixMs, WorkerId};
-use crate::{JobId, JobState, Rate, Result};
+use super::job::StoredJob;
+use super::schedule::Schedule;
+use super::throughput::Throughput;
+use super::worker::StoredWorker;
+use crate::error::Result;
+use crate::id::{JobId, WorkerId};
+use crate::job::{Due, Rate};
+use crate::state::JobState;
+use crate::time::UnixMs;
 
 /// The part of a [`JobStore`](super::JobStore) that looks at the queue and steers it.
 ///

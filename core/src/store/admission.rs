@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use crate::JobId;
+use crate::id::JobId;
 
 /// A job's claim to be the only one of its sort.
 ///
@@ -36,19 +36,6 @@ pub struct Collision {
     pub job: JobId,
     /// The holder that it replaced, or that it was left out for.
     pub holder: JobId,
-}
-
-/// A job's place under a limit that it shares with others, in whichever queue.
-///
-/// Once its parents have ended, the job joins the back of its key's line. The first in line is let
-/// through when fewer jobs of the key than its own `limit` are *in progress*, which a job is from
-/// being let through until it is final or deleted. Nothing is left of a key that has no such job.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Key {
-    /// A name.
-    pub name: String,
-    /// At least 1.
-    pub limit: u32,
 }
 
 /// The jobs that a job waits for.

@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use super::{ClaimedJob, Tally, Token};
-use crate::{JobId, JobState};
+use super::job::{ClaimedJob, Tally, Token};
+use crate::id::JobId;
+use crate::state::JobState;
 
 /// What a worker saves and asks for in one round trip.
 ///

@@ -2,8 +2,12 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use super::{Key, Parents, UniqueKey, UnixMs, WorkerId};
-use crate::{CancelCause, JobId, JobState, WaitingFor};
+use super::admission::{Parents, UniqueKey};
+use crate::error::{Error, Result};
+use crate::id::{JobId, WorkerId};
+use crate::job::{Due, Key};
+use crate::state::{CancelCause, JobState, WaitingFor};
+use crate::time::UnixMs;
 
 /// A job to store.
 #[derive(Clone, Debug, PartialEq, Builder)]
@@ -60,25 +64,6 @@ impl NewJob {
         (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
             && (&self.options, &self.never_ahead) == (options, never_ahead)
             && (&self.unique, &self.parents, &self.key) == (unique, parents, key)
-    }
-}
-
-/// When a job may start: never before 1970, nor after the year 9999.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Due {
-    /// This long after the store's present time.
-    After(Duration),
-    /// At this time, which may be in the past.
-    At(UnixMs),
-}
-
-impl Due {
-    /// The due time, given the store's present time.
-    pub fn resolve(self, now: UnixMs) -> UnixMs {
-        match self {
-            Self::After(delay) => now.saturating_add(super::millis(delay)),
-            Self::At(time) => time,
-        }
     }
 }
 
@@ -198,4 +183,15 @@ pub struct Count {
     pub state: JobState,
     /// The number of jobs.
     pub jobs: u64,
+}
+
+/// Reads the [name](JobState::as_str) of a stored state. Any other text is an [`Error::Store`].
+pub fn read_state(name: &str) -> Result<JobState> {
+    name.parse().map_err(|error: Error| {
+        let message = format!(
+            "a stored job is in the state {name:?}, so it was changed outside winddown; \
+             set its state back"
+        );
+        Error::store(message, error)
+    })
 }

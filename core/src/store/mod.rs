@@ -36,163 +36,26 @@
 mod admin;
 mod admission;
 mod exchange;
+mod flush;
 mod job;
 mod migration;
 mod schedule;
 mod throughput;
+mod traits;
 mod transaction;
 mod worker;
 
-use std::any::Any;
-use std::fmt::Debug;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-use async_trait::async_trait;
-
 pub use self::admin::{Action, AdminStore, Page, Query, QueueSetting, StoredQueue};
-pub use self::admission::{Collision, Key, Parents, UniqueKey};
+pub use self::admission::{Collision, Parents, UniqueKey};
 pub use self::exchange::{Entry, Exchange, Next, Refusals, Reply, Settlement, Want};
-pub use self::job::{Claim, ClaimedJob, Count, Due, NewJob, StoredJob, Tally, Token};
+pub use self::flush::flush_before_exit;
+pub(crate) use self::flush::flushes;
+pub use self::job::{Claim, ClaimedJob, Count, NewJob, StoredJob, Tally, Token, read_state};
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
 pub use self::schedule::{Firing, Schedule};
 pub use self::throughput::Throughput;
+pub use self::traits::{JobStore, WorkerStore};
 pub use self::transaction::{Transaction, Write};
 pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
-pub use crate::supervisor::flush_before_exit;
-use crate::{Error, JobId, JobState, Result, WorkerId};
-
-/// A time on the store's clock, in milliseconds since the Unix epoch.
-pub type UnixMs = i64;
-
-/// A duration in the store's unit, rounded up so that a short delay is still a delay.
-pub fn millis(duration: Duration) -> i64 {
-    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
-}
-
-/// Reads the [name](JobState::as_str) of a stored state. Any other text is an [`Error::Store`].
-pub fn read_state(name: &str) -> Result<JobState> {
-    name.parse().map_err(|error: Error| {
-        let message = format!(
-            "a stored job is in the state {name:?}, so it was changed outside winddown; \
-             set its state back"
-        );
-        Error::store(message, error)
-    })
-}
-
-/// The start of the year 9999, which no stored time passes.
-pub(crate) const LAST_TIME: UnixMs = 253_370_764_800_000;
-
-pub(crate) fn unix_ms(time: SystemTime) -> UnixMs {
-    millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
-}
-
-pub(crate) fn system_time(time: UnixMs) -> SystemTime {
-    let since_1970 = Duration::from_millis(time.try_into().unwrap_or(0));
-    SystemTime::UNIX_EPOCH.checked_add(since_1970).unwrap_or(SystemTime::UNIX_EPOCH)
-}
-
-/// A place where jobs are kept. See the [module's rules](self).
-///
-/// Its methods, except `join`, are called from the application's runtimes.
-#[async_trait]
-pub trait JobStore: AdminStore + Any + Debug {
-    /// Stores all of `jobs` or none, and wakes the workers of their queues.
-    ///
-    /// They are admitted in order, as if one by one, and the collisions come back in that order. A
-    /// job whose id is already stored is left as it is, and repeats its collision if it replaced
-    /// another, which makes a retry harmless. A parent that is not stored is an
-    /// [`Error::UnknownParent`].
-    ///
-    /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
-    /// 100,000 parents.
-    async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>>;
-
-    /// Reads one job. A scheduled job that is due reads as ready.
-    async fn job(&self, id: JobId) -> Result<Option<StoredJob>>;
-
-    /// Counts the jobs of each queue in each state, in any order and without zeros. A scheduled job
-    /// that is due counts as ready.
-    async fn counts(&self) -> Result<Vec<Count>>;
-
-    /// Creates the live record of a worker with a new id, and starts its lease.
-    ///
-    /// This is called on the worker's control thread. The handle must open connections of its own
-    /// on the calling runtime, and keep working while every other runtime is blocked.
-    async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>>;
-}
-
-/// One worker's handle to the store. See the [module's rules](self).
-///
-/// Three sorts of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
-/// (rescue, pruning, schedules and throughput). A heartbeat must never wait behind the other two.
-/// Dropping the handle closes its connections and changes nothing in the store.
-#[async_trait]
-pub trait WorkerStore: Send + Sync {
-    /// Renews the lease if the record is live, even if it has run out. Never recreates a record.
-    ///
-    /// `phase` is 0 until the worker is stopping, and then rises to 3 at most. The record keeps the
-    /// highest that it has been given.
-    async fn heartbeat(&self, phase: u8) -> Result<Heartbeat>;
-
-    /// Saves entries and settlements and then claims jobs.
-    ///
-    /// What happens depends on [`Exchange::number`] and the last number in the worker's record,
-    /// which starts at 0:
-    ///
-    /// | The number is | The store |
-    /// |---|---|
-    /// | greater | applies the writes; claims if the record is live; records the number |
-    /// | the same | writes nothing; replies with the first refusals, and the jobs still held under this number |
-    /// | smaller | writes nothing and claims nothing; no one reads the reply |
-    ///
-    /// That is one commit, except that settlements which all finish their jobs may have their own,
-    /// which the table then applies to by itself. If jobs are wanted [ahead](Want::ahead) it need not
-    /// come first, but what it unblocks must make [`next_due`](Reply::next_due) zero.
-    ///
-    /// With no record at all, every write is stale and nothing is claimed.
-    ///
-    /// A store that finds it has lost an exchange that it acknowledged, as after a failover, must mark
-    /// the worker stopping and gone. Otherwise a job whose result was lost would stay held for good.
-    async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply>;
-
-    /// Resolves when a job may have become ready or scheduled in one of the worker's queues since
-    /// the last call resolved, or since the join. It is only a hint, since workers also poll.
-    ///
-    /// It must be cancel safe, must recover from faults by itself, and must not be set off by an
-    /// exchange that writes no job, or idle workers would keep each other awake.
-    async fn wait(&self);
-
-    /// Marks this worker stopping and gone, and returns up to `limit` of the jobs that it still
-    /// holds. Deletes the record if there are none. Safe to repeat.
-    async fn leave(&self, limit: usize) -> Result<Vec<Orphan>>;
-
-    /// Marks gone each worker whose lease ended before `expired_before`, and any that the backend
-    /// can prove dead. Then deletes the gone records that hold nothing, and returns up to `limit`
-    /// of the jobs that the others hold. The jobs stay as they are until they are settled.
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>>;
-
-    /// Applies the settlements of orphans, each under the token that it was claimed with.
-    async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals>;
-
-    /// Deletes up to `limit` final jobs whose time to be kept has passed, and up to `limit` unique
-    /// keys whose windows have. Returns the larger of the two numbers.
-    ///
-    /// [Pinned](Parents) jobs stay, and never keep it from the other jobs for good. It may count one
-    /// that it passes over, and need not look at that one again while it is pinned. A job that it
-    /// unpins may be left for the next call.
-    async fn prune(&self, limit: usize) -> Result<usize>;
-
-    /// Up to `limit` schedules whose `next_at` is `by` or earlier, the earliest first.
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>>;
-
-    /// If the stored schedule still has the `timing` and `next_at` that were read, moves `next_at`
-    /// on and enqueues the jobs, in one commit. Returns whether it did.
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool>;
-
-    /// Adds each entry's numbers to those stored for its minute and queue, and drops the minutes
-    /// before `oldest`. No two entries have the same minute and queue, and none is before `oldest`.
-    /// It is never repeated, and also works after [`leave`](Self::leave).
-    async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()>;
-}
+pub use crate::job::{Due, Key};
+pub use crate::time::{UnixMs, millis};

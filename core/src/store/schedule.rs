@@ -1,4 +1,5 @@
-use super::{NewJob, UnixMs};
+use super::job::NewJob;
+use crate::time::UnixMs;
 
 /// A periodic job. Only core reads its texts.
 #[derive(Clone, Debug, PartialEq)]

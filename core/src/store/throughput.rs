@@ -1,4 +1,4 @@
-use super::UnixMs;
+use crate::time::UnixMs;
 
 /// How many runs of one queue's jobs ended in one minute. Each number fits in 53 bits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

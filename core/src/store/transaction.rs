@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
-use super::{Collision, JobStore, NewJob, Settlement};
-use crate::Result;
+use super::admission::Collision;
+use super::exchange::Settlement;
+use super::job::NewJob;
+use super::traits::JobStore;
+use crate::error::Result;
 
 /// A write to make inside the application's transaction.
 #[derive(Debug)]

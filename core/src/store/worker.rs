@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use bon::Builder;
 
-use super::{Claim, UnixMs, WorkerId};
-use crate::JobId;
+use super::job::Claim;
+use crate::id::{JobId, WorkerId};
+use crate::time::UnixMs;
 
 /// A worker that is joining the store.
 #[derive(Clone, Debug, PartialEq, Builder)]

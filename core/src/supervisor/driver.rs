@@ -8,10 +8,13 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep_until, timeout, timeout_at};
 
 use super::exit::{self, BeforeExit};
+use super::flush;
+use super::lifecycle::ServiceContext;
 use super::service::{Service, Stage, Unstarted};
-use super::{ServiceContext, Shared, flush, signals};
-use crate::stop::{Event, StopState};
-use crate::{Phase, Result, ServiceReport, StopCause, StopReport};
+use super::shared::Shared;
+use super::signals;
+use crate::error::Result;
+use crate::stop::{Event, Phase, ServiceReport, StopCause, StopReport, StopState};
 
 pub(super) enum Mode {
     Manual,

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::Instant;
 
-use super::Shared;
-use crate::text::describe;
-use crate::{Error, Phase, StopReport};
+use super::shared::Shared;
+use crate::error::{Error, describe};
+use crate::stop::{Phase, StopReport};
 
 pub(super) type BeforeExit = Box<dyn FnOnce(&StopReport) + Send>;
 

@@ -5,9 +5,10 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
-use super::{Health, Shared};
-use crate::stop::Event;
-use crate::{Error, Phase, Result, StopCause, StopReport};
+use super::health::Health;
+use super::shared::Shared;
+use crate::error::{Error, Result};
+use crate::stop::{Event, Phase, StopCause, StopReport};
 
 /// Owns a started worker or supervisor, and has the methods of a [`Stopper`].
 ///

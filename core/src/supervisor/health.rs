@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::Phase;
+use crate::stop::Phase;
 
 /// How a supervisor and its workers are doing, for liveness and readiness probes. Reading it makes
 /// no call to the store. Its `Display` form is one line that is safe to show to anyone.

@@ -8,8 +8,9 @@ use super::handle::Handle;
 use super::lifecycle::{Lifecycle, OnClose, ServiceContext, Task};
 use super::service::Unstarted;
 use super::shared::Shared;
+use crate::error::{BoxError, Result};
 use crate::log::Log;
-use crate::{BoxError, Result, StopPolicy, StopReport};
+use crate::stop::{StopPolicy, StopReport};
 
 /// Starts services in order, drains them together, and closes them in reverse, under one deadline.
 ///

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::{Health, Shared};
-use crate::{BoxError, CancelReason, Interrupted, Phase};
+use super::health::Health;
+use super::shared::Shared;
+use crate::error::{BoxError, CancelReason, Interrupted};
+use crate::stop::Phase;
 
 /// A part of a program that a [`Supervisor`](crate::Supervisor) starts, stops and closes.
 ///

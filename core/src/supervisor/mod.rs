@@ -11,7 +11,6 @@ mod service;
 mod shared;
 mod signals;
 
-pub use self::flush::flush_before_exit;
 pub use self::handle::{Handle, Stopped, Stopper};
 pub use self::health::Health;
 pub use self::launch::Supervisor;

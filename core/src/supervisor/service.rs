@@ -7,11 +7,10 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::{oneshot, watch};
 
-use super::{Lifecycle, ServiceContext, Terms};
-use crate::run::Intent;
-use crate::stop::Event;
-use crate::text::{describe, describe_panic};
-use crate::{BoxError, Health, Phase, ServiceReport, StopCause};
+use super::health::Health;
+use super::lifecycle::{Lifecycle, ServiceContext, Terms};
+use crate::error::{BoxError, Intent, describe, describe_panic};
+use crate::stop::{Event, Phase, ServiceReport, StopCause};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Stage {

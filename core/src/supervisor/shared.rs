@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::health::Health;
+use crate::id::JobId;
 use crate::log::Log;
-use crate::stop::StopState;
-use crate::{JobId, JobReport, StopPolicy, StopReport};
+use crate::stop::{JobReport, StopPolicy, StopReport, StopState};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const BLOCKED_AFTER: Duration = Duration::from_secs(2);

@@ -1,7 +1,7 @@
 //! Turns the operating system's stop signals into events, on the calling runtime.
 
-use crate::stop::{Event, StopState};
-use crate::{Error, Result, Signal};
+use crate::error::{Error, Result};
+use crate::stop::{Event, Signal, StopState};
 
 /// The listeners of each platform are different types with a `recv` in common.
 macro_rules! forward {

@@ -11,8 +11,10 @@ use super::observer::Need;
 use super::settings::Settings;
 use super::state::Control;
 use super::verdict::Verdict;
-use crate::stop::Event;
-use crate::{Client, Counts, Filter, JobRecord, JobState, Phase, Result, StopCause};
+use crate::client::{Client, Counts, Filter, JobRecord};
+use crate::error::Result;
+use crate::state::JobState;
+use crate::stop::{Event, Phase, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);

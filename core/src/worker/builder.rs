@@ -3,12 +3,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handler::Handler;
+use super::service::Worker;
 use super::settings::Settings;
 use super::verdict::Verdict;
-use crate::client::Details;
-use crate::run::{Retention, RetryPolicy};
-use crate::text::{FOREVER, check_duration, check_name, clean};
-use crate::{BoxError, Client, Context, Error, Job, Result, Retry, StopPolicy, Worker};
+use crate::check::{check_duration, check_name};
+use crate::client::{Client, Details};
+use crate::error::{BoxError, Error, Result};
+use crate::job::{Job, Retention};
+use crate::run::{Context, Retry, RetryPolicy};
+use crate::stop::StopPolicy;
+use crate::text::clean;
+use crate::time::FOREVER;
 
 const MAX_CONCURRENCY: usize = 100_000;
 

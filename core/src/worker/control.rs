@@ -15,12 +15,13 @@ use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
 use super::state::{Control, Status};
 use super::upkeep::{self, ORPHAN_BATCH};
+use crate::client::Client;
+use crate::error::{CancelReason, Result, describe};
 use crate::retry::{Pauses, no_answer, within};
 use crate::run::{End, Publisher};
+use crate::stop::Phase;
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
-use crate::text::describe;
-use crate::{CancelReason, Client, Phase, Result};
 
 type Joined = (Box<dyn WorkerStore>, Instant);
 

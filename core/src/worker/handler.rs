@@ -9,13 +9,12 @@ use futures_util::future::BoxFuture;
 use serde_json::value::RawValue;
 use tracing::Instrument;
 
+use crate::error::{BoxError, Permanent, describe_panic};
 use crate::job::history;
+use crate::job::{Job, JobOptions, RunEnd, RunRecord};
 use crate::json::not_json;
-use crate::run::Event;
-use crate::run::{Busy, RetryPolicy};
+use crate::run::{Busy, Context, Event, RetryPolicy};
 use crate::store::Claim;
-use crate::text::describe_panic;
-use crate::{BoxError, Context, Job, JobOptions, Permanent, RunEnd, RunRecord};
 
 /// Takes the arguments and gives the output, both as they are stored.
 type Call = dyn Fn(String, Context) -> BoxFuture<'static, Output> + Send + Sync;

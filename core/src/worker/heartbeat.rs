@@ -11,9 +11,9 @@ use super::observer::Need;
 use super::state::Control;
 use crate::client::STORED_PHASES;
 use crate::retry::{Pauses, within};
-use crate::stop::Event;
-use crate::store::{UnixMs, WorkerStore, millis};
-use crate::{Phase, StopCause};
+use crate::stop::{Event, Phase, StopCause};
+use crate::store::WorkerStore;
+use crate::time::{UnixMs, millis};
 
 /// How long the store must have been answering before a silent worker is taken for dead. It lets
 /// the others renew after an outage, and is just short of a second so that one beat spans it.

@@ -15,12 +15,14 @@ use super::builder::WorkerBuilder;
 use super::lease::Lease;
 use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
+use crate::client::{Client, firing};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
 use crate::log::Log;
 use crate::run::{Clock, Publisher};
-use crate::stop::Event;
+use crate::stop::{Event, StopCause, StopPolicy};
 use crate::store::{ClaimedJob, Exchange, JobStore, Want, WorkerStore};
 use crate::supervisor::Shared;
-use crate::{Client, Error, Result, StopCause, StopPolicy, WorkerId, periodic};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -68,7 +70,7 @@ impl Inline {
     pub async fn claim(&mut self) -> Result<ControlFlow<Option<Duration>, ClaimedJob>> {
         let now = self.store.heartbeat(0).await?.now;
         for schedule in self.store.due_schedules(now, usize::MAX).await? {
-            self.store.fire(Arc::new(periodic::firing(schedule, now, now)?)).await?;
+            self.store.fire(Arc::new(firing(schedule, now, now)?)).await?;
         }
         let tick = self.store.heartbeat(0).await?.next_tick;
         let mut wait = tick.map(|tick| Duration::from_millis((tick - now).max(0).unsigned_abs()));

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use metrics::counter;
 use tokio::sync::SetOnce;
 
+use crate::error::{Error, Result, describe};
 use crate::run::{Event, Publisher};
 use crate::store::{Next, Orphan, Settlement};
 use crate::supervisor::Shared;
-use crate::text::describe;
-use crate::{Error, Result};
 
 /// Calls are retried twice a second, which is too often to log.
 const QUIET: Duration = Duration::from_secs(5);

@@ -6,12 +6,11 @@ use tokio::sync::watch;
 use super::control;
 use super::settings::Settings;
 use super::state::Status;
+use crate::client::Client;
+use crate::error::{BoxError, Result};
 use crate::run::{Events, Publisher};
-use crate::supervisor::Terms;
-use crate::{
-    BoxError, Client, Handle, Lifecycle, Phase, Result, ServiceContext, StopPolicy, StopReport,
-    Supervisor,
-};
+use crate::stop::{Phase, StopPolicy, StopReport};
+use crate::supervisor::{Handle, Lifecycle, ServiceContext, Supervisor, Terms};
 
 /// Claims jobs and runs their handlers, until it is stopped.
 ///

@@ -3,11 +3,11 @@ use std::time::Duration;
 
 use super::handler::Handler;
 use super::verdict::Verdict;
-use crate::WorkerId;
 use crate::client::Details;
-use crate::job::StoredOptions;
+use crate::id::WorkerId;
+use crate::job::{Retention, StoredOptions};
 use crate::log::Log;
-use crate::run::{Retention, RetryPolicy};
+use crate::run::RetryPolicy;
 use crate::store::{Claim, WorkerInfo};
 use crate::text::clean;
 

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, watch};
 use super::observer::Observer;
 use super::runs::Runs;
 use super::settings::Settings;
-use crate::Client;
+use crate::client::Client;
 use crate::supervisor::Shared;
 
 /// How far the control thread has got.

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::observer::Need;
 use super::state::Control;
-use crate::Phase;
 use crate::retry::within;
-use crate::store::{UnixMs, WorkerStore, unix_ms};
+use crate::stop::Phase;
+use crate::store::WorkerStore;
+use crate::time::{UnixMs, unix_ms};
 
 /// It divides a minute, so that a steady rate gives level minutes.
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);

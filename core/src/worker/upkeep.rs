@@ -12,10 +12,13 @@ use super::heartbeat::Beat;
 use super::observer::Need;
 use super::state::Control;
 use super::throughput;
+use crate::client::firing;
+use crate::error::{CancelReason, Result};
 use crate::retry::within;
 use crate::run::{End, Ended};
-use crate::store::{Orphan, Settlement, UnixMs, WorkerStore};
-use crate::{CancelReason, Phase, Result, periodic};
+use crate::stop::Phase;
+use crate::store::{Orphan, Settlement, WorkerStore};
+use crate::time::UnixMs;
 
 pub(super) const ORPHAN_BATCH: usize = 500;
 const PRUNE_BATCH: usize = 1000;
@@ -103,11 +106,9 @@ async fn fire_schedules(
     for schedule in within(CALL_LIMIT, store.due_schedules(now + 1000, SCHEDULE_BATCH)).await? {
         if schedule.next_at > now {
             next = next.or(Some(schedule.next_at));
-        } else if let Some(firing) = control.observer.call(
-            "tick",
-            Need::Upkeep,
-            periodic::firing(schedule, working_since, now),
-        ) {
+        } else if let Some(firing) =
+            control.observer.call("tick", Need::Upkeep, firing(schedule, working_since, now))
+        {
             fired |= within(CALL_LIMIT, store.fire(Arc::new(firing))).await?;
         }
     }

@@ -2,7 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::JobId;
+use crate::id::JobId;
 
 /// Whether a batch succeeded. It has not until its worker says so, however early the stop comes.
 #[derive(Clone, Debug, Default)]

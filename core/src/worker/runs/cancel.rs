@@ -5,9 +5,11 @@ use std::time::Instant;
 
 use super::host::Task;
 use super::state::{Entry, Runs, Stage};
+use crate::error::CancelReason;
+use crate::id::JobId;
 use crate::run::{Run, RunKey};
+use crate::stop::Phase;
 use crate::worker::lease::Lease;
-use crate::{CancelReason, JobId, Phase};
 
 impl Runs {
     pub(super) fn follow_phase(&mut self, now: Instant) {

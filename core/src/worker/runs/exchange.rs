@@ -5,10 +5,12 @@ use std::time::Instant;
 
 use super::outbox::{Sent, Write};
 use super::state::{Entry, Runs, Stage};
+use crate::error::Error;
 use crate::run::RunKey;
+use crate::state::JobState;
+use crate::stop::Fate;
 use crate::store::{Exchange, Next, Reply};
 use crate::worker::lease::Lease;
-use crate::{Error, Fate, JobState};
 
 impl Runs {
     /// The next exchange and its writes, if there is anything to save or to ask for.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashSet, HashSetExt};
 
-use crate::JobId;
+use crate::id::JobId;
 use crate::run::{RunKey, Save};
 use crate::store::{Exchange, Next, Settlement};
 

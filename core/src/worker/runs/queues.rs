@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::ahead::{Ahead, LONGEST_WAIT, MOST_JOBS};
 use crate::job::StoredOptions;
 use crate::store::{ClaimedJob, Reply, Want};
-use crate::text::FOREVER;
+use crate::time::FOREVER;
 use crate::worker::settings::Settings;
 
 const MAX_WANTED: usize = 1000;

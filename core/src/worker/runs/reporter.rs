@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use crate::client::STORED_PHASES;
-use crate::job::{JobState, history};
-use crate::run::Run;
-use crate::run::{Event, Publisher};
+use crate::job::history;
+use crate::run::{Event, Publisher, Run};
+use crate::state::JobState;
 use crate::stop::{Fate, JobReport, Phase};
 use crate::store::{Next, Throughput};
 use crate::supervisor::Shared;

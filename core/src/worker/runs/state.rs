@@ -11,12 +11,14 @@ use super::host::{Executor, Host, Task};
 use super::outbox::{Outbox, Write};
 use super::queues::Queues;
 use super::reporter::Reporter;
+use crate::client::Client;
+use crate::error::CancelReason;
 use crate::run::{Link, Message, Publisher, Run, RunKey};
+use crate::stop::{Fate, Phase};
 use crate::store::Throughput;
 use crate::supervisor::Shared;
 use crate::worker::lease::Lease;
 use crate::worker::settings::Settings;
-use crate::{CancelReason, Client, Fate, Phase};
 
 pub(in crate::worker) type Inbox = mpsc::UnboundedReceiver<Message>;
 

@@ -4,8 +4,8 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
-use crate::BoxError;
-use crate::text::{FOREVER, causes};
+use super::any::{BoxError, causes};
+use crate::time::FOREVER;
 
 /// Why a run was told to end. The first reason stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,18 +85,6 @@ impl Permanent {
     }
 }
 
-/// What a [retry policy](crate::WorkerBuilder::retry_policy) makes of a failed attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Retry {
-    /// Try again after the job's [`Backoff`](crate::Backoff), if it has attempts left.
-    Backoff,
-    /// Try again after this long, if it has attempts left.
-    After(Duration),
-    /// Fail the job now.
-    Never,
-}
-
 /// What an error asks of the worker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Intent {
@@ -163,7 +151,7 @@ mod tests {
     fn intents_survive_wrapping() {
         survives_wrapping(|| Interrupted::new(CancelReason::Stop), Intent::GiveWay);
         survives_wrapping(
-            || crate::Error::from(Interrupted::new(CancelReason::Stop)),
+            || crate::error::Error::from(Interrupted::new(CancelReason::Stop)),
             Intent::GiveWay,
         );
         survives_wrapping(|| Snooze::new(Duration::MAX), Intent::Snooze(FOREVER));

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
-use crate::{BoxError, Context, Enqueued, Error, JobSpec};
+use super::enqueued::Enqueued;
+use super::spec::JobSpec;
+use crate::error::{BoxError, Error};
+use crate::run::Context;
 
 /// Code around every enqueue of a [`Client`](crate::Client::with_middleware), and around every run
 /// of the workers built on it. The first one added is the outermost.

@@ -1,22 +1,20 @@
 //! Periodic jobs. A schedule is stored with its next tick, and whichever worker first moves that on
 //! enqueues the tick's job in the same commit. So there is no leader, and no tick is doubled.
 
-mod timing;
-
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use self::timing::Rule;
-pub use self::timing::Timing;
-use crate::client::never_ahead;
-use crate::job::StoredOptions;
+use super::connection::Client;
+use super::prepare::never_ahead;
+use super::spec::JobSpec;
+use crate::check::check_name;
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::job::{Due, Key, Rule, StoredOptions, Timing};
 use crate::json::not_json;
-use crate::store::{
-    Due, Firing, Key, LAST_TIME, NewJob, Schedule, UniqueKey, UnixMs, millis, system_time,
-};
-use crate::text::check_name;
-use crate::{Client, Error, JobId, JobSpec, Result};
+use crate::store::{Firing, NewJob, Schedule, UniqueKey};
+use crate::time::{LAST_TIME, UnixMs, millis, system_time};
 
 /// The stored form of what a schedule enqueues.
 #[derive(Clone, Debug, Serialize, Deserialize)]

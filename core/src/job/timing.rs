@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{UnixMs, millis, system_time, unix_ms};
-use crate::text::{check_duration, check_name, clean};
-use crate::{Error, Result};
+use crate::check::{check_duration, check_name};
+use crate::error::{Error, Result};
+use crate::text::clean;
+use crate::time::{UnixMs, millis, system_time, unix_ms};
 
 /// When a periodic job ticks. A fault in it is reported when it is used.
 ///
@@ -18,14 +19,14 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Timing {
-    pub(super) rule: Rule,
-    pub(super) catch_up: u16,
+    pub(crate) rule: Rule,
+    pub(crate) catch_up: u16,
 }
 
 /// The stored form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     Cron { cron: String, zone: String },
     Every { every_ms: i64 },
 }
@@ -74,13 +75,13 @@ impl fmt::Display for Timing {
     }
 }
 
-pub(super) enum Ticks {
+pub(crate) enum Ticks {
     Cron(Box<Cron>, TimeZone),
     Every(i64),
 }
 
 impl Rule {
-    pub(super) fn compile(&self) -> Result<Ticks> {
+    pub(crate) fn compile(&self) -> Result<Ticks> {
         match self {
             Self::Every { every_ms } => {
                 let interval = Duration::from_millis((*every_ms).try_into().unwrap_or(0));
@@ -110,7 +111,7 @@ impl Rule {
 
 impl Ticks {
     /// The first tick after `time`, if there is one.
-    pub(super) fn after(&self, time: UnixMs) -> Option<UnixMs> {
+    pub(crate) fn after(&self, time: UnixMs) -> Option<UnixMs> {
         match self {
             Self::Every(interval) => (time - time.rem_euclid(*interval)).checked_add(*interval),
             Self::Cron(cron, zone) => {
@@ -121,7 +122,7 @@ impl Ticks {
     }
 
     /// Up to `most` of the last ticks from `first`, which is one, to `now`; in order.
-    pub(super) fn latest(&self, first: UnixMs, now: UnixMs, most: usize) -> Vec<UnixMs> {
+    pub(crate) fn latest(&self, first: UnixMs, now: UnixMs, most: usize) -> Vec<UnixMs> {
         // Walking only forwards keeps one reading of the clock changes. The window grows until it
         // holds enough, so that a long gap is not walked in full.
         let mut window: i64 = 1000;

@@ -1,8 +1,9 @@
-use std::error::Error as StdError;
 use std::fmt::Display;
 
-/// Any error. Handlers and services may return whatever converts into this.
-pub type BoxError = Box<dyn StdError + Send + Sync>;
+use super::any::BoxError;
+use super::intent::Interrupted;
+use crate::id::JobId;
+use crate::state::JobState;
 
 /// The result of a winddown call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -66,7 +67,7 @@ pub enum Error {
     #[non_exhaustive]
     UnknownParent {
         /// The parent.
-        parent: crate::JobId,
+        parent: JobId,
     },
 
     /// A parent of a stored job has been deleted or pruned, and its output with it.
@@ -76,9 +77,9 @@ pub enum Error {
     #[non_exhaustive]
     ParentGone {
         /// The job.
-        job: crate::JobId,
+        job: JobId,
         /// The first of its parents that is gone.
-        parent: crate::JobId,
+        parent: JobId,
     },
 
     /// This program cannot use the store: its format is too new, its server too old, or its SQLite file
@@ -92,16 +93,16 @@ pub enum Error {
 
     /// No job has this id: it was never stored, or has been deleted or pruned.
     #[error("job {0} is not in the store; it may have been deleted or pruned")]
-    NotFound(crate::JobId),
+    NotFound(JobId),
 
     /// The job has no output, because it has not completed.
     #[error("job {id} is {state}: {reason}")]
     #[non_exhaustive]
     NotCompleted {
         /// The job.
-        id: crate::JobId,
+        id: JobId,
         /// Its state.
-        state: crate::JobState,
+        state: JobState,
         /// Its last error, or why it was cancelled.
         reason: String,
     },
@@ -112,7 +113,7 @@ pub enum Error {
 
     /// The run was told to end while the call was waiting.
     #[error(transparent)]
-    Interrupted(#[from] crate::Interrupted),
+    Interrupted(#[from] Interrupted),
 
     /// A [named step](crate::Context::step) returned an error.
     #[error("step {name:?} failed")]
@@ -158,7 +159,7 @@ impl Error {
     }
 
     /// An [`Error::UnknownParent`].
-    pub fn unknown_parent(parent: crate::JobId) -> Self {
+    pub fn unknown_parent(parent: JobId) -> Self {
         Self::UnknownParent { parent }
     }
 

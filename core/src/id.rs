@@ -1,10 +1,7 @@
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-
-use crate::Error;
 
 /// A job's identity: a UUID made by the client, so that a retried enqueue makes no second job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,15 +30,6 @@ impl fmt::Display for JobId {
     }
 }
 
-impl FromStr for JobId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let invalid = |error| Error::Invalid(format!("a job id must be a UUID: {error}"));
-        text.parse().map(Self).map_err(invalid)
-    }
-}
-
 /// A worker's identity in the store. It is random, and new each time a worker joins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(Uuid);
@@ -66,14 +54,5 @@ impl WorkerId {
 impl fmt::Display for WorkerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-impl FromStr for WorkerId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let invalid = |error| Error::Invalid(format!("a worker id must be a UUID: {error}"));
-        text.parse().map(Self).map_err(invalid)
     }
 }

@@ -1,0 +1,68 @@
+//! Makes a job that a store can take from the one that a user gave.
+
+use std::time::Duration;
+
+use super::connection::Client;
+use super::spec::JobSpec;
+use crate::check::check_name;
+use crate::error::{Error, Result};
+use crate::job::StoredOptions;
+use crate::json::not_json;
+use crate::store::{NewJob, Parents, UniqueKey};
+
+/// A debounced job can be replaced many times a second, so these are not kept for long.
+const KEEP_REPLACED: Duration = Duration::from_secs(3600);
+
+impl JobSpec {
+    /// Passes the job through the client's middleware and checks it.
+    pub(super) fn into_job(mut self, client: &Client) -> Result<NewJob> {
+        // First, because middleware may put another job in this one's place.
+        let id = self.id();
+        for middleware in client.middleware.0.iter() {
+            middleware.before_enqueue(&mut self).map_err(Error::Refused)?;
+        }
+
+        let Self { kind, args, options, .. } = self;
+        check_name("kind", &kind)?;
+        options.check()?;
+        let what = || format!("the arguments of a {kind:?} job");
+        let args = args.map_err(|error| not_json(&what(), error))?;
+        client.check_size(what, args.len())?;
+
+        let unique = options.unique.as_ref().map(|unique| {
+            let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
+            let replace = unique.replace.then(|| client.keep_cancelled.min(KEEP_REPLACED));
+            Ok::<_, Error>(UniqueKey { key, window: unique.window, replace })
+        });
+        let unique = unique.transpose()?;
+        let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());
+        let cancel = (!options.run_anyway).then_some(client.keep_cancelled);
+        let mut ids = options.parents;
+        if ids.len() > 1 {
+            let mut seen = std::collections::HashSet::new();
+            ids.retain(|&id| seen.insert(id));
+        }
+        let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
+        let never_ahead = never_ahead(&options.stored, unique.as_ref());
+        let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
+        Ok(NewJob {
+            id,
+            queue,
+            kind,
+            args,
+            options,
+            priority,
+            due,
+            never_ahead,
+            unique,
+            parents,
+            key,
+        })
+    }
+}
+
+/// Whether a job must not wait in a worker for a slot. There, a crash could fail it before it has
+/// started, and a job that replaces it could start first.
+pub(super) fn never_ahead(options: &StoredOptions, unique: Option<&UniqueKey>) -> bool {
+    options.policy.is_fragile() || unique.is_some_and(|unique| unique.replace.is_some())
+}

@@ -1,0 +1,261 @@
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
+
+use super::clock::{Clock, Moment};
+use super::end::{End, Ended, Retry};
+use super::events::Publisher;
+#[cfg(unix)]
+use super::session::Sessions;
+use super::work::Checkpoints;
+use crate::client::Client;
+use crate::error::{CancelReason, Interrupted, Result};
+use crate::job::{Progress, Retention, StoredOptions};
+use crate::stop::{Phase, StopState};
+use crate::store::{Claim, ClaimedJob, Entry, Settlement};
+use crate::text::clean;
+
+/// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
+pub(crate) type RunKey = u64;
+
+/// What all the runs of one worker share.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) client: Client,
+    pub(crate) stop: StopState,
+    pub(crate) clock: Clock,
+    pub(crate) application: tokio::runtime::Handle,
+    pub(crate) events: Publisher,
+    pub(crate) worker_name: String,
+    pub(crate) retention: Retention,
+    /// Bounded by the runs: each has one save at a time under way, and goes idle once.
+    pub(crate) messages: mpsc::UnboundedSender<Message>,
+}
+
+/// What a run tells the control thread.
+#[derive(Debug)]
+pub(crate) enum Message {
+    /// Its future and its threads are gone.
+    Idle(RunKey),
+    Save(RunKey, Save),
+}
+
+#[derive(Debug)]
+pub(crate) struct Save {
+    pub(crate) entry: Entry,
+    /// Whether it changes the checkpoint or a step, and not only the progress.
+    pub(crate) changes_work: bool,
+    pub(crate) reply: oneshot::Sender<Result<()>>,
+    pub(super) _permit: Arc<OwnedSemaphorePermit>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(super) key: RunKey,
+    pub(crate) link: Arc<Link>,
+    pub(crate) claim: Claim,
+    pub(crate) queue: String,
+    pub(crate) options: StoredOptions,
+    pub(super) checkpoints: Checkpoints,
+    pub(super) state: Mutex<State>,
+    pub(super) on_cancel: Notify,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub(super) started_at: Option<Moment>,
+    /// Its last sign of progress.
+    pub(super) active_at: Option<Moment>,
+    /// Checkpoints that are waiting for the store, which is no lack of progress.
+    pub(super) saves_waiting: usize,
+    pub(super) unsaved_progress: Option<Progress>,
+    pub(super) saving_progress: bool,
+    pub(super) reason: Option<CancelReason>,
+    /// When the future will be dropped, once the run is cancelled.
+    pub(super) drop_at: Option<Moment>,
+    pub(super) returned: Option<End>,
+    /// The live [`Busy`] guards.
+    pub(super) busy: usize,
+    pub(super) advanced: bool,
+    pub(super) completed_in_tx: bool,
+    #[cfg(unix)]
+    pub(super) children: Sessions,
+}
+
+/// Holds a run's slot: one for its future, and one for each of its blocking threads.
+pub(crate) struct Busy(pub(crate) Arc<Run>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.busy -= 1;
+        if state.busy == 0 {
+            // With the control thread gone there is no slot left to free.
+            drop(self.0.link.messages.send(Message::Idle(self.0.key)));
+        }
+    }
+}
+
+impl Run {
+    /// Makes a run that has not started. Returns the guard for its future, and its arguments.
+    pub(crate) fn prepare(
+        key: RunKey,
+        link: Arc<Link>,
+        job: ClaimedJob,
+        options: StoredOptions,
+    ) -> (Busy, String) {
+        let ClaimedJob { claim, queue, args, journal } = job;
+        let checkpoints = Checkpoints::new(journal);
+        let state = Mutex::new(State { busy: 1, ..State::default() });
+        let run =
+            Self { key, link, claim, queue, options, checkpoints, state, on_cancel: Notify::new() };
+        (Busy(Arc::new(run)), args)
+    }
+
+    /// Whether the handler may be called: not once a stop has begun or the run is cancelled.
+    pub(crate) fn start(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.reason.is_none() && self.link.stop.phase() == Phase::Running {
+            state.started_at = Some(self.link.clock.moment());
+        }
+        state.started_at.is_some()
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Instant> {
+        self.state.lock().started_at.map(|at| at.system)
+    }
+
+    /// When a run that has started is to be cancelled as things stand, and for what.
+    pub(crate) fn deadline(&self) -> Option<(Instant, CancelReason)> {
+        self.deadline_by(|moment| moment.clock)
+    }
+
+    pub(super) fn deadline_by(
+        &self,
+        time: impl Fn(Moment) -> Instant,
+    ) -> Option<(Instant, CancelReason)> {
+        let (state, policy) = (self.state.lock(), self.options.policy);
+        let timeout = time(state.started_at?) + policy.timeout();
+        let active_at =
+            if state.saves_waiting > 0 { Some(self.link.clock.moment()) } else { state.active_at };
+        let no_progress = time(active_at.or(state.started_at)?) + policy.progress_timeout();
+        Some(if no_progress < timeout {
+            (no_progress, CancelReason::NoProgress)
+        } else {
+            (timeout, CancelReason::Timeout)
+        })
+    }
+
+    /// Keeps the handler from ever being called, unless it has been.
+    pub(crate) fn withdraw(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.started_at.is_none() {
+            state.reason = Some(CancelReason::Stop);
+        }
+        state.started_at.is_none()
+    }
+
+    pub(crate) fn attempt(&self) -> u32 {
+        self.claim.tally.attempts.unsigned_abs() + 1
+    }
+
+    /// Tells the handler and its children to end. Returns when its future is to be dropped.
+    pub(crate) fn cancel(&self, reason: CancelReason, drop_at: Instant) -> Instant {
+        let mut state = self.state.lock();
+        let reason = self.reason_in(&state).unwrap_or(reason);
+        let earlier = state.drop_at.filter(|earlier| earlier.clock <= drop_at);
+        let drop_at = earlier.unwrap_or_else(|| self.link.clock.moment_at(drop_at));
+        #[cfg(unix)]
+        if state.drop_at.is_none() {
+            // A stop cancels every run at one moment, so one look at the processes serves them all.
+            let (now, stop) = (Instant::now(), self.link.stop.latest_entry(Phase::Cancelling));
+            state.children.terminate(stop.map_or(now, |at| at.min(now)));
+        }
+        (state.reason, state.drop_at) = (Some(reason), Some(drop_at));
+        drop(state);
+        self.on_cancel.notify_waiters();
+        drop_at.clock
+    }
+
+    pub(crate) fn kill_children(&self) {
+        #[cfg(unix)]
+        self.state.lock().children.kill();
+    }
+
+    /// Ends the run as it stands: a result that comes later is ignored. No child outlives this.
+    pub(crate) fn end(&self) -> End {
+        self.kill_children();
+        let mut state = self.state.lock();
+        // A future that is dropped with no reason given has lost its runtime.
+        let reason = *state.reason.get_or_insert(CancelReason::Stop);
+        let unreturned = state.started_at.map_or(End::Unstarted, |_| End::cancelled(reason));
+        let end = state.returned.take().unwrap_or(unreturned);
+        drop(state);
+        self.on_cancel.notify_waiters();
+        self.never_repeating(end)
+    }
+
+    /// The end of a run whose handler returned `Ok`, in case its transaction has not committed.
+    pub(crate) fn uncommitted(&self) -> End {
+        let error = "the handler called complete_in, but its transaction did not commit; commit \
+                     before returning, and check the result of each statement";
+        self.never_repeating(End::Failed { error: error.to_owned(), retry: Retry::Backoff })
+    }
+
+    /// Fails the job if its next run would repeat work that this one could not save.
+    fn never_repeating(&self, end: End) -> End {
+        if matches!(end, End::Completed { .. } | End::Interrupted(CancelReason::Requested)) {
+            return end;
+        }
+        let Some(cause) = self.checkpoints.unsaved() else { return end };
+        let also = match &end {
+            End::Failed { error, .. } if !error.contains(&cause) => format!(". Then: {error}"),
+            _ => String::new(),
+        };
+        let error = clean(format_args!("another run would repeat finished work: {cause}{also}"));
+        End::Failed { error, retry: Retry::Never }
+    }
+
+    pub(crate) fn settlement(&self, end: End) -> Settlement {
+        let state = self.state.lock();
+        let (duration, advanced) = (state.started_at.map(|at| at.system.elapsed()), state.advanced);
+        drop(state);
+        let (claim, policy, worker) = (&self.claim, self.options.policy, &self.link.worker_name);
+        Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)
+    }
+
+    /// Whether the handler has left its completion to a transaction of its own.
+    pub(crate) fn completed_in_tx(&self) -> bool {
+        self.state.lock().completed_in_tx
+    }
+
+    pub(super) fn reason(&self) -> Option<CancelReason> {
+        self.reason_in(&self.state.lock())
+    }
+
+    /// The phase counts before the control thread has acted on it, because the handler may hear of
+    /// it first from another service.
+    pub(super) fn reason_in(&self, state: &State) -> Option<CancelReason> {
+        let stopped =
+            || (self.link.stop.phase() >= Phase::Cancelling).then_some(CancelReason::Stop);
+        state.reason.or_else(stopped)
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.link.stop.phase() >= Phase::Draining
+    }
+
+    /// Another hold on the slot, unless the run has been told to end.
+    pub(super) fn hold(self: &Arc<Self>) -> Result<Busy, Interrupted> {
+        let mut state = self.state.lock();
+        match self.reason_in(&state) {
+            None if state.busy > 0 => {
+                state.busy += 1;
+                Ok(Busy(Arc::clone(self)))
+            }
+            reason => Err(Interrupted::new(reason.unwrap_or(CancelReason::Stop))),
+        }
+    }
+}
