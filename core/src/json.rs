@@ -21,7 +21,7 @@ pub(crate) fn not_json(what: &str, error: serde_json::Error) -> Error {
     Error::Invalid(clean(format_args!("{what} cannot be stored as JSON: {error}")))
 }
 
-/// Wraps a value, a serializer or one of its parts, and wraps in turn whatever they hand each other.
+/// Wraps a value, a serializer or one of its parts, and also wraps whatever they hand each other.
 struct Exact<T>(T);
 
 impl<T: Serialize + ?Sized> Serialize for Exact<&T> {

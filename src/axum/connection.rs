@@ -56,7 +56,7 @@ impl App {
             }
         });
 
-        let (stream, (in_use, released)) = (Arc::new(Mutex::new(stream)), oneshot::channel());
+        let (stream, (in_use, dropped)) = (Arc::new(Mutex::new(stream)), oneshot::channel());
         let _cut_off = CutOff(Arc::clone(&stream));
         let socket = TokioIo::new(Socket { stream, _in_use: in_use });
         let served = {
@@ -75,7 +75,7 @@ impl App {
             tracing::debug!(%peer, %error, "a connection failed");
         }
         // After an upgrade, as to a WebSocket, the socket lives on in a task of the route's own.
-        drop(released.await);
+        drop(dropped.await);
     }
 }
 

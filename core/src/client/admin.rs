@@ -258,5 +258,5 @@ impl Client {
 
 fn reschedule(time: SystemTime) -> Result<Action> {
     let options = JobOptions::new().start_at(time);
-    options.check().map(|()| Action::Reschedule(options.place().1))
+    options.check().map(|()| Action::Reschedule(options.order().1))
 }

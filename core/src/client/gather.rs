@@ -23,24 +23,24 @@ use crate::store::{Collision, JobStore, NewJob};
 const MOST_JOBS: usize = 1000;
 const MOST_BYTES: usize = 16 * 1024;
 
-/// Callers go alone once their line has stood still this long. The call in front may be on a silent
+/// Callers go alone once their group has stood still this long. The call in front may be on a silent
 /// connection, or belong to a future that no one is polling.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 type Waiting = VecDeque<(NewJob, oneshot::Sender<()>)>;
 
 #[derive(Debug)]
-struct Line {
+struct Group {
     /// One entry for each caller.
     waiting: Waiting,
     moved_at: Instant,
 }
 
-/// A line for each runtime that has a call under way, so that a blocked one holds up no other.
+/// A group for each runtime that has a call under way, so that a blocked one holds up no other.
 #[derive(Debug, Default)]
-pub(super) struct Gather(Mutex<HashMap<Id, Line>>);
+pub(super) struct Gather(Mutex<HashMap<Id, Group>>);
 
-enum Place {
+enum Role {
     First,
     Waiting(oneshot::Receiver<()>),
     Alone,
@@ -61,51 +61,51 @@ impl Gather {
         };
         let runtime = Handle::current();
         match self.join(runtime.id(), job) {
-            Place::First => {
+            Role::First => {
                 let duty =
                     Duty { gather: Arc::clone(self), store: Arc::clone(store), runtime, limit };
                 let _first = First(Some(duty));
                 return store.enqueue(jobs).await;
             }
-            Place::Waiting(mut stored) => loop {
+            Role::Waiting(mut stored) => loop {
                 match timeout(PATIENCE, &mut stored).await {
                     Ok(Ok(())) => return Ok(Vec::new()),
                     Err(_elapsed) if !self.leave_if_stuck(runtime.id(), job.id) => {}
                     Ok(Err(_)) | Err(_) => break,
                 }
             },
-            Place::Alone => {}
+            Role::Alone => {}
         }
         store.enqueue(jobs).await
     }
 
-    fn join(&self, runtime: Id, job: &NewJob) -> Place {
+    fn join(&self, runtime: Id, job: &NewJob) -> Role {
         let (job, now, (sender, stored)) = (job.clone(), Instant::now(), oneshot::channel());
-        let mut lines = self.0.lock();
-        match lines.get_mut(&runtime) {
-            Some(line) if now >= line.moved_at + PATIENCE => Place::Alone,
-            Some(line) => {
-                line.waiting.push_back((job, sender));
-                Place::Waiting(stored)
+        let mut groups = self.0.lock();
+        match groups.get_mut(&runtime) {
+            Some(group) if now >= group.moved_at + PATIENCE => Role::Alone,
+            Some(group) => {
+                group.waiting.push_back((job, sender));
+                Role::Waiting(stored)
             }
             None => {
-                lines.insert(runtime, Line { waiting: Waiting::new(), moved_at: now });
-                Place::First
+                groups.insert(runtime, Group { waiting: Waiting::new(), moved_at: now });
+                Role::First
             }
         }
     }
 
     /// A job that is already in a shared call stays there.
     fn leave_if_stuck(&self, runtime: Id, id: JobId) -> bool {
-        let mut lines = self.0.lock();
-        let stuck = lines.get_mut(&runtime).filter(|line| line.moved_at.elapsed() >= PATIENCE);
-        let Some(Line { waiting, .. }) = stuck else { return false };
-        let place = waiting.iter().position(|(job, _)| job.id == id);
-        place.and_then(|place| waiting.remove(place)).is_some()
+        let mut groups = self.0.lock();
+        let stuck = groups.get_mut(&runtime).filter(|group| group.moved_at.elapsed() >= PATIENCE);
+        let Some(Group { waiting, .. }) = stuck else { return false };
+        let index = waiting.iter().position(|(job, _)| job.id == id);
+        index.and_then(|index| waiting.remove(index)).is_some()
     }
 }
 
-/// The duty to serve an open line. Dropping it closes the line, and any who still wait go alone.
+/// The duty to serve an open group. Dropping it closes the group, and any who still wait go alone.
 struct Duty {
     gather: Arc<Gather>,
     store: Arc<dyn JobStore>,
@@ -129,8 +129,8 @@ impl Duty {
     }
 
     fn take(&self) -> Waiting {
-        let mut lines = self.gather.0.lock();
-        let Some(Line { waiting, moved_at }) = lines.get_mut(&self.runtime.id()) else {
+        let mut groups = self.gather.0.lock();
+        let Some(Group { waiting, moved_at }) = groups.get_mut(&self.runtime.id()) else {
             return Waiting::new();
         };
         *moved_at = Instant::now();
@@ -139,7 +139,7 @@ impl Duty {
     }
 
     fn is_empty(&self) -> bool {
-        self.gather.0.lock().get(&self.runtime.id()).is_none_or(|line| line.waiting.is_empty())
+        self.gather.0.lock().get(&self.runtime.id()).is_none_or(|group| group.waiting.is_empty())
     }
 }
 
@@ -149,7 +149,7 @@ impl Drop for Duty {
     }
 }
 
-/// Held by the caller who opened a line. However its call ends, a task takes over those who wait.
+/// Held by the caller who opened a group. However its call ends, a task takes over those who wait.
 struct First(Option<Duty>);
 
 impl Drop for First {

@@ -35,7 +35,7 @@ impl JobSpec {
             Ok::<_, Error>(UniqueKey { key, window: unique.window, replace })
         });
         let unique = unique.transpose()?;
-        let (queue, (priority, due)) = (options.queue_name().to_owned(), options.place());
+        let (queue, (priority, due)) = (options.queue_name().to_owned(), options.order());
         let cancel = (!options.run_anyway).then_some(client.keep_cancelled);
         let mut ids = options.parents;
         if ids.len() > 1 {

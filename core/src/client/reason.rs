@@ -45,7 +45,7 @@ pub enum Reason {
         /// How many parents it has in all.
         total: usize,
     },
-    /// The job waits for its turn under its key.
+    /// The job waits in the line of its key.
     #[non_exhaustive]
     KeyLimit {
         /// The key.
@@ -188,7 +188,7 @@ impl Display for Reason {
             }
             Self::KeyLimit { key, limit, .. } => write!(
                 f,
-                "it waits its turn under key {key:?}, which allows {limit} at a time{}",
+                "it waits in line under key {key:?}, which allows {limit} at a time{}",
                 naming("held by")
             ),
             Self::Delay { until, left } => write!(f, "it is not due until {}", when(*until, *left)),
@@ -224,9 +224,7 @@ impl Display for Reason {
             Self::NothingReady { .. } => {
                 write!(f, "the queue has no ready job{}", naming("waiting or scheduled:"))
             }
-            Self::InLine => {
-                f.write_str("nothing holds it up; ready jobs start as their turn comes")
-            }
+            Self::InLine => f.write_str("nothing holds it up; ready jobs start in order"),
         }
     }
 }

@@ -119,8 +119,8 @@ impl JobOptions {
     /// Lets at most `limit` jobs with this key (1 to 128 bytes) be in progress at once, across all
     /// queues and workers. The rest wait in order of arrival, whatever their priority. Default: none.
     ///
-    /// A job is in progress from its turn until it is final, through delays, retries, stops and
-    /// crashes. So a limit of 1 is strict order. One that finally fails lets the next go on.
+    /// A job is in progress from when it is let through until it is final, through delays, retries,
+    /// stops and crashes. So a limit of 1 is strict order. One that finally fails lets the next go on.
     pub fn key(mut self, name: impl Into<String>, limit: u32) -> Self {
         self.key = Some(Key { name: name.into(), limit });
         self
@@ -171,15 +171,15 @@ impl JobOptions {
         self.queue.as_deref().unwrap_or("default")
     }
 
-    /// The job's place in its queue's line.
-    pub(crate) fn place(&self) -> (i16, Due) {
+    /// The job's priority and due time, which order it in its queue.
+    pub(crate) fn order(&self) -> (i16, Due) {
         (self.priority.unwrap_or(0), self.due.unwrap_or(Due::After(Duration::ZERO)))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         let refuse = |message: &str| Err(Error::Invalid(message.to_owned()));
         check_name("queue name", self.queue_name())?;
-        match self.place() {
+        match self.order() {
             (..-1000 | 1001.., _) => return refuse("the priority must be from -1000 to 1000"),
             (_, Due::At(LAST_TIME..)) => return refuse("the start time must be before year 9999"),
             (_, Due::At(_)) => {}

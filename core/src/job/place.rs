@@ -1,4 +1,4 @@
-//! Where a job stands among others: by its time, and under its key.
+//! What a job waits for before it may start: its time, and its place under its key.
 
 use std::time::Duration;
 
