@@ -105,11 +105,4 @@ mod tests {
         let at_the_cut = format!("{} pg://u:{}@h", "-".repeat(1975), "x".repeat(99));
         assert!(!clean(at_the_cut).contains('x'));
     }
-
-    #[test]
-    fn causes_are_listed_once() {
-        let os = Error::os("open a.txt", std::io::Error::other("no such file"));
-        let error = anyhow::Error::new(os).context("loading");
-        assert_eq!(describe(error.as_ref()), "loading: could not open a.txt: no such file");
-    }
 }

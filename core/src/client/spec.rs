@@ -33,7 +33,7 @@ impl JobSpec {
     }
 
     /// Makes each job wait for the one before it. Pass the result to
-    /// [`enqueue_many`](Client::enqueue_many). For jobs of several kinds, make each a `JobSpec` first.
+    /// [`enqueue_many`](crate::Client::enqueue_many). For jobs of several kinds, make each a `JobSpec` first.
     pub fn chain(jobs: impl IntoIterator<Item = impl Into<Self>>) -> impl Iterator<Item = Self> {
         jobs.into_iter().scan(None, |previous, job| {
             let job: Self = job.into();

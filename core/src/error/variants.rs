@@ -189,3 +189,16 @@ impl Error {
         Self::Os { action: action.into(), source }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::any::describe;
+
+    #[test]
+    fn causes_are_listed_once() {
+        let os = Error::os("open a.txt", std::io::Error::other("no such file"));
+        let error = anyhow::Error::new(os).context("loading");
+        assert_eq!(describe(error.as_ref()), "loading: could not open a.txt: no such file");
+    }
+}

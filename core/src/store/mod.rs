@@ -27,7 +27,7 @@
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
 //!
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
-//! A store that cannot be reached is an [`Error::Unavailable`].
+//! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable).
 //!
 //! The contract may change with a release, and the changelog then gives the step. Its structs are
 //! exhaustive, so a field that a backend forgets is a compile error. The larger requests have

@@ -25,7 +25,7 @@ pub trait JobStore: AdminStore + Any + Debug {
     /// They are admitted in order, as if one by one, and the collisions come back in that order. A
     /// job whose id is already stored is left as it is, and repeats its collision if it replaced
     /// another, which makes a retry harmless. A parent that is not stored is an
-    /// [`Error::UnknownParent`].
+    /// [`Error::UnknownParent`](crate::Error::UnknownParent).
     ///
     /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
     /// 100,000 parents.
@@ -70,7 +70,7 @@ pub trait WorkerStore: Send + Sync {
     /// | smaller | writes nothing and claims nothing; no one reads the reply |
     ///
     /// That is one commit, except that settlements which all finish their jobs may have their own,
-    /// which the table then applies to by itself. If jobs are wanted [ahead](Want::ahead) it need not
+    /// which the table then applies to by itself. If jobs are wanted [ahead](super::Want::ahead) it need not
     /// come first, but what it unblocks must make [`next_due`](Reply::next_due) zero.
     ///
     /// With no record at all, every write is stale and nothing is claimed.
@@ -101,7 +101,7 @@ pub trait WorkerStore: Send + Sync {
     /// Deletes up to `limit` final jobs whose time to be kept has passed, and up to `limit` unique
     /// keys whose windows have. Returns the larger of the two numbers.
     ///
-    /// [Pinned](Parents) jobs stay, and never keep it from the other jobs for good. It may count one
+    /// [Pinned](super::Parents) jobs stay, and never keep it from the other jobs for good. It may count one
     /// that it passes over, and need not look at that one again while it is pinned. A job that it
     /// unpins may be left for the next call.
     async fn prune(&self, limit: usize) -> Result<usize>;

@@ -1,5 +1,7 @@
 //! A queue for an application's own tests.
 
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::sync::Arc;
