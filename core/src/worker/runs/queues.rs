@@ -51,6 +51,7 @@ pub(super) struct Queues {
 
 impl Queues {
     pub(super) fn new(settings: &Settings) -> Self {
+        // A job of such a kind that was enqueued by name has no mark for the store to see.
         let fragile =
             settings.handlers.values().any(|kind| kind.options.stored.policy.is_fragile());
         let queue = |(name, &slots): (&String, _)| {
@@ -77,7 +78,6 @@ impl Queues {
         let Unslotted { job, options, .. } = &held;
         let Some(queue) = self.named(&job.queue) else { return Some(held) };
         if options.policy.is_fragile() {
-            queue.ahead.forbid();
             return Some(held);
         }
         if job.claim.tally.crash_streak > 0 {
