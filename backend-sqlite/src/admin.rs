@@ -7,10 +7,12 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
-use crate::database::{Statements, now};
+use crate::clock::now;
 use crate::lease::Leases;
+use crate::statements::Statements;
+use crate::store::SqliteStore;
 use crate::transition::Transition;
-use crate::{SqliteStore, list, queues, records, schedules};
+use crate::{list, queues, records, schedules};
 
 #[async_trait]
 impl AdminStore for SqliteStore {
@@ -19,7 +21,7 @@ impl AdminStore for SqliteStore {
     }
 
     async fn list(&self, query: Arc<Query>) -> Result<Page> {
-        self.reader.call(move |connection| list::page(connection, &query)).await
+        self.reader.read(move |connection| list::page(connection, &query)).await
     }
 
     async fn change(
@@ -42,7 +44,7 @@ impl AdminStore for SqliteStore {
     }
 
     async fn queues(&self) -> Result<Vec<StoredQueue>> {
-        self.reader.call(|connection| queues::list(connection)).await
+        self.reader.read(|connection| queues::list(connection)).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
@@ -51,8 +53,8 @@ impl AdminStore for SqliteStore {
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {
-        let leases = Leases::beside(&self.file.path().to_string_lossy());
-        self.reader.call(move |connection| records::list(connection, &leases)).await
+        let leases = Leases::beside(self.file.path());
+        self.reader.read(move |connection| records::list(connection, &leases)).await
     }
 
     async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
@@ -73,10 +75,10 @@ impl AdminStore for SqliteStore {
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
         // No name is empty.
         let after = after.unwrap_or_default().to_owned();
-        self.reader.call(move |connection| schedules::list(connection, &after, limit)).await
+        self.reader.read(move |connection| schedules::list(connection, &after, limit)).await
     }
 
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
-        self.reader.call(move |connection| crate::throughput::list(connection, since)).await
+        self.reader.read(move |connection| crate::throughput::list(connection, since)).await
     }
 }

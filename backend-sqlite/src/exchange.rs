@@ -5,12 +5,13 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, params};
 use winddown_core::JobId;
 use winddown_core::store::{
-    ClaimedJob, Entry, Exchange, Refusals, Reply, Token, UnixMs, Want, WorkerInfo,
+    ClaimedJob, Exchange, Refusals, Reply, Token, UnixMs, Want, WorkerInfo,
 };
 
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
 use crate::queues::Limits;
-use crate::{rows, transition};
+use crate::statements::Statements;
+use crate::{journal, long_args, rows, transition};
 
 const MOST_BYTES_AHEAD: i64 = 8 << 20;
 
@@ -30,27 +31,27 @@ impl Exchanging<'_> {
             connection.prepare_cached(read)?.query_row([id], |row| row.try_into()).optional()?;
         let (live, stale, claimed) = match record {
             None => {
-                let checkpoints = exchange.entries.iter().map(|checkpoint| checkpoint.job);
+                let entries = exchange.entries.iter().map(|entry| entry.job);
                 let settlements = exchange.settlements.iter().map(|settlement| settlement.job);
-                (false, checkpoints.chain(settlements).collect(), Vec::new())
+                (false, entries.chain(settlements).collect(), Vec::new())
             }
             Some((live, last, _)) if exchange.number < last => (live, Vec::new(), Vec::new()),
             Some((live, last, stale)) if exchange.number == last => {
                 (live, rows::unpack(&stale), self.claimed_before()?)
             }
             Some((live, ..)) => {
-                let mut stale = self.save_checkpoints()?;
+                let mut stale = self.append_entries()?;
                 stale.extend(transition::settle(connection, &exchange.settlements, self.now)?);
                 let ids = rows::pack(&stale);
                 let record = "UPDATE winddown_workers SET exchange = ?2, stale = ?3 WHERE id = ?1";
                 connection.prepare_cached(record)?.execute(params![id, exchange.number, ids])?;
                 if live {
-                    transition::resume_releases(connection, self.now)?;
+                    transition::resume_unblocks(connection, self.now)?;
                 }
                 (live, stale, if live { self.claim()? } else { Vec::new() })
             }
         };
-        let next_due = if live && transition::releases_left(connection)? {
+        let next_due = if live && transition::unblocks_left(connection)? {
             Some(Duration::ZERO)
         } else {
             self.next_due()?
@@ -63,13 +64,12 @@ impl Exchanging<'_> {
         })
     }
 
-    fn save_checkpoints(&self) -> Outcome<Vec<JobId>> {
-        let mut save = self.connection.prepare_cached(include_str!("sql/checkpoint.sql"))?;
+    /// Returns the jobs whose entries were stale.
+    fn append_entries(&self) -> Outcome<Vec<JobId>> {
         let mut stale = Vec::new();
-        for Entry { job, token, text: value, advanced, .. } in &self.exchange.entries {
-            let (id, worker) = (job.as_bytes(), token.worker.as_bytes());
-            if save.execute(params![id, worker, token.exchange, value, advanced])? == 0 {
-                stale.push(*job);
+        for entry in &self.exchange.entries {
+            if !journal::append(self.connection, entry)? {
+                stale.push(entry.job);
             }
         }
         Ok(stale)
@@ -79,20 +79,22 @@ impl Exchanging<'_> {
     fn claim(&self) -> Outcome<Vec<i64>> {
         let mut promote = self.connection.prepare_cached(include_str!("sql/promote.sql"))?;
         let (mut picked, mut take_suspect) = (Vec::new(), self.exchange.take_suspect);
-        for Want { queue, limit, ahead, .. } in &self.exchange.wants {
+        for Want { queue, limit, ahead } in &self.exchange.wants {
             let limits = Limits::read(self.connection, queue)?;
             if self.first_due(queue)?.is_some_and(|due| due <= self.now) {
+                long_args::move_from_due(self.connection, queue, self.now)?;
                 promote.execute(params![queue, self.now])?;
             }
             let most = limits.room(self.now)?.min(limit + if limits.any() { 0 } else { *ahead });
-            let mut line = self.head_of_line(queue, true, most.min(take_suspect.into()))?;
-            take_suspect &= line.is_empty();
-            line.extend(self.head_of_line(queue, false, most - line.len())?);
-            if self.bytes(line.get(*limit..).unwrap_or_default())? > MOST_BYTES_AHEAD {
-                line.truncate(*limit);
+            let mut head = self.head_of_queue(queue, true, most.min(take_suspect.into()))?;
+            let suspects = head.len();
+            head.extend(self.head_of_queue(queue, false, most - suspects)?);
+            if let Some(ahead) = head.get(*limit..) {
+                head.truncate(limit + self.how_many_ahead(ahead)?);
             }
-            limits.count_claims(line.len(), self.now)?;
-            picked.extend(line);
+            take_suspect &= suspects == 0 || head.is_empty();
+            limits.count_claims(head.len(), self.now)?;
+            picked.extend(head);
         }
         let mut claim = self.connection.prepare_cached(include_str!("sql/claim.sql"))?;
         for (first, last) in ranges(&picked) {
@@ -107,17 +109,17 @@ impl Exchanging<'_> {
         Ok(picked)
     }
 
-    /// Merges the heads of each kind's line, so that other kinds cost nothing.
-    fn head_of_line(&self, queue: &str, suspect: bool, limit: usize) -> Outcome<Vec<i64>> {
+    /// Merges the first jobs of each kind, so that other kinds cost nothing.
+    fn head_of_queue(&self, queue: &str, suspect: bool, limit: usize) -> Outcome<Vec<i64>> {
         if limit == 0 {
             return Ok(Vec::new());
         }
-        let mut head = self.connection.prepare_cached(include_str!("sql/head_of_line.sql"))?;
+        let mut head = self.connection.prepare_cached(include_str!("sql/head_of_queue.sql"))?;
         let mut keys: Vec<(i64, UnixMs, i64)> = Vec::new();
         for kind in &self.worker.kinds {
             // Rows come straight from the index, so only those taken are read.
-            let line = head.query_map(params![queue, kind, suspect], |row| row.try_into())?;
-            for key in line.take(limit) {
+            let jobs = head.query_map(params![queue, kind, suspect], |row| row.try_into())?;
+            for key in jobs.take(limit) {
                 keys.push(key?);
             }
         }
@@ -125,12 +127,28 @@ impl Exchanging<'_> {
         Ok(keys.into_iter().take(limit).map(|(_, _, seq)| seq).collect())
     }
 
-    fn bytes(&self, seqs: &[i64]) -> Outcome<i64> {
-        let mut sum = self.connection.prepare_cached(include_str!("sql/sum_args.sql"))?;
-        ranges(seqs)
-            .into_iter()
-            .map(|range| Ok(sum.query_row(range, |row| row.get::<_, i64>(0))?))
-            .sum()
+    /// How many of these jobs, from the first on, may be claimed ahead.
+    fn how_many_ahead(&self, seqs: &[i64]) -> Outcome<usize> {
+        // Mostly all may, which a few ranges show.
+        let all = ranges(seqs);
+        if self.ranges_that_fit(all.iter().copied())? == all.len() {
+            return Ok(seqs.len());
+        }
+        self.ranges_that_fit(seqs.iter().map(|&seq| (seq, seq)))
+    }
+
+    fn ranges_that_fit(&self, ranges: impl IntoIterator<Item = (i64, i64)>) -> Outcome<usize> {
+        let (mut fitting, mut total) = (0, 0);
+        for range in ranges {
+            let weight = self.connection.first(include_str!("sql/weigh.sql"), range)?;
+            let (bytes, never_ahead): (i64, bool) = weight.unwrap_or_default();
+            total += bytes;
+            if never_ahead || total > MOST_BYTES_AHEAD {
+                break;
+            }
+            fitting += 1;
+        }
+        Ok(fitting)
     }
 
     fn claimed_before(&self) -> Outcome<Vec<i64>> {
@@ -143,15 +161,15 @@ impl Exchanging<'_> {
     fn read(&self, claimed: &[i64]) -> Outcome<Vec<ClaimedJob>> {
         let mut read = self.connection.prepare_cached(include_str!("sql/read_claimed.sql"))?;
         let token = Token { worker: self.worker.id, exchange: self.exchange.number };
-        let mut places: Vec<_> = (0..claimed.len()).collect();
-        places.sort_unstable_by_key(|&place| claimed[place]);
-        let (mut places, mut jobs) = (places.into_iter(), vec![None; claimed.len()]);
+        let mut indexes: Vec<_> = (0..claimed.len()).collect();
+        indexes.sort_unstable_by_key(|&index| claimed[index]);
+        let (mut indexes, mut jobs) = (indexes.into_iter(), vec![None; claimed.len()]);
         for range in ranges(claimed) {
             let mut found = read.query(range)?;
             while let Some(row) = found.next()?
-                && let Some(place) = places.next()
+                && let Some(index) = indexes.next()
             {
-                jobs[place] = Some(rows::claimed_job(row, token)?);
+                jobs[index] = Some(rows::claimed_job(self.connection, row, token)?);
             }
         }
         Ok(jobs.into_iter().flatten().collect())

@@ -2,24 +2,16 @@
 //! another thread, and does not wait for connections that are closing.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use winddown_core::{Error, Result};
 
-use crate::database::LOCK_WAIT;
 use crate::file::{FILES, StoreFile};
+use crate::locking::{LOCK_WAIT, stop_waiting};
 use crate::wal;
 
 /// The process that is to close the files, or `None` if the system refused to arrange that.
 static PROCESS: OnceLock<Option<u32>> = OnceLock::new();
-
-static BEGUN: AtomicBool = AtomicBool::new(false);
-
-/// Whether the process is exiting, and so is waiting for the calls that are under way.
-pub(crate) fn has_begun() -> bool {
-    BEGUN.load(Ordering::Relaxed)
-}
 
 /// Arranges for the files to be closed. Only the first call does anything.
 pub(crate) fn prepare() -> Result<()> {
@@ -43,7 +35,7 @@ extern "C" fn close_all() {
     if PROCESS.get() != Some(&Some(std::process::id())) {
         return;
     }
-    BEGUN.store(true, Ordering::Relaxed);
+    stop_waiting();
     let (files, deadline) = (FILES.lock().clone(), Instant::now() + LOCK_WAIT);
     files.iter().for_each(|file| file.close(deadline));
     // There is no one left to tell, and a WAL that stays loses nothing.
@@ -53,7 +45,7 @@ extern "C" fn close_all() {
 fn flush(file: &StoreFile, deadline: Instant) -> Result<()> {
     let Some(identity) = file.identity() else { return Ok(()) };
     let flushed = match file.check() {
-        Ok(()) => wal::flush(file, identity, deadline),
+        Ok(()) => wal::flush(|| file.open(), identity, deadline),
         Err(fault) if file.is_open() => Err(fault),
         // The WAL that it wrote to has gone, as it does with the last connection.
         Err(_) => Ok(()),

@@ -10,9 +10,10 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use winddown_core::Error;
 
-use crate::database::Outcome;
+use crate::fault::Outcome;
 use crate::identity::{FileId, Identity};
-use crate::{SqliteBuilder, open, wal};
+use crate::settings::SqliteBuilder;
+use crate::{open, wal};
 
 /// The files that are open, and the closed ones whose WAL is still there.
 pub(crate) static FILES: Mutex<Vec<Arc<StoreFile>>> = Mutex::new(Vec::new());
@@ -70,7 +71,7 @@ impl StoreFile {
     pub(crate) fn check_with(&self, connection: &Connection) -> Outcome<()> {
         let (Some(identity), Err(_)) = (self.identity(), self.check()) else { return Ok(()) };
         if identity.change()?.is_some() {
-            self.advice.get_or_init(|| match wal::salvage(connection, identity) {
+            self.advice.get_or_init(|| match wal::salvage(connection, identity, Self::is_listed) {
                 Ok(()) => RESTART.to_owned(),
                 Err(why) => format!(
                     "its WAL may not match it ({why}), so stop every program that uses it, and \
@@ -90,7 +91,6 @@ impl StoreFile {
     /// Opens a connection that is closed when it is dropped, or else when the process exits.
     pub(crate) fn connect(self: &Arc<Self>) -> Outcome<Link> {
         if self.identity().is_none() {
-            crate::exit::prepare()?;
             self.list();
             if !self.settings.verify_only {
                 open::create(self.path())?;
@@ -133,7 +133,7 @@ impl StoreFile {
     }
 
     /// Whether this process has opened a store in the file that is now at `path`.
-    pub(crate) fn is_listed(path: &Path) -> std::io::Result<bool> {
+    fn is_listed(path: &Path) -> std::io::Result<bool> {
         let (id, files) = (FileId::at(path)?, FILES.lock());
         let mut databases = files.iter().filter_map(|file| Some(&file.identity()?.database));
         Ok(databases.any(|database| database.path == path && database.id == id))

@@ -6,13 +6,17 @@ use rusqlite::{Connection, params};
 use winddown_core::store::{Count, StoredJob, UnixMs};
 use winddown_core::{JobId, JobState};
 
-use crate::database::{Outcome, Statements, integer, now, write};
+use crate::clock::now;
+use crate::database::write;
+use crate::fault::Outcome;
+use crate::statements::{Statements, integer};
 use crate::{rows, watch};
 
 pub(crate) fn read(connection: &Connection, id: JobId, now: UnixMs) -> Outcome<Option<StoredJob>> {
+    // The journal is read while this statement is open, and so from the same snapshot.
     let mut read = connection.prepare_cached(include_str!("sql/read_job.sql"))?;
     let mut found = read.query(params![id.as_bytes(), now])?;
-    found.next()?.map(|row| rows::stored_job(id, row)).transpose()
+    found.next()?.map(|row| rows::stored_job(connection, id, row)).transpose()
 }
 
 pub(crate) fn count(connection: &Connection) -> Outcome<Vec<Count>> {

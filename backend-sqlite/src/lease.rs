@@ -11,14 +11,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use winddown_core::WorkerId;
 use winddown_core::store::UnixMs;
 
 use crate::access;
-use crate::database::{now, unix_ms};
+use crate::clock::{now, unix_ms};
 use crate::identity::{FileId, unless_missing};
 
 /// The endings of the names that a worker has in the folder.
@@ -45,14 +45,22 @@ pub(crate) struct Lease {
 /// What a worker's lock file says of it.
 pub(crate) struct Sign {
     /// False only if its process is proved to have let go of the lock.
-    pub(crate) alive: bool,
+    alive: bool,
     pub(crate) renewed_at: UnixMs,
     pub(crate) phase: u8,
 }
 
+impl Sign {
+    /// Whether the worker has died, or its `lease` ended before `expired_before`.
+    pub(crate) fn is_dead(&self, lease: i64, expired_before: Option<UnixMs>) -> bool {
+        let lease_end = self.renewed_at.saturating_add(lease);
+        !self.alive || expired_before.is_some_and(|before| lease_end < before)
+    }
+}
+
 impl Leases {
-    pub(crate) fn beside(database: &str) -> Self {
-        Self { folder: format!("{database}-workers").into(), database: database.into() }
+    pub(crate) fn beside(database: &Path) -> Self {
+        Self { folder: format!("{}-workers", database.display()).into(), database: database.into() }
     }
 
     pub(crate) fn take(&self, worker: WorkerId, now: UnixMs) -> Result<Lease> {

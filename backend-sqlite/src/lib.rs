@@ -4,21 +4,29 @@
 
 mod access;
 mod admin;
+mod clock;
 mod database;
 mod exchange;
 mod exit;
+mod fault;
 mod file;
+mod format;
 mod identity;
 mod jobs;
+mod journal;
 mod lease;
 mod list;
+mod locking;
+mod long_args;
 mod migrate;
 mod open;
 mod queues;
 mod records;
 mod rows;
 mod schedules;
+mod scripts;
 mod settings;
+mod statements;
 mod store;
 mod throughput;
 mod transaction;
@@ -34,6 +42,6 @@ mod worker;
 /// ones. If you use it, name the version that you write for in your own `Cargo.toml`.
 pub use rusqlite;
 
-pub use crate::migrate::{Migration, migrations};
+pub use crate::scripts::{Migration, migrations};
 pub use crate::settings::{SqliteBuilder, Synchronous};
 pub use crate::store::SqliteStore;

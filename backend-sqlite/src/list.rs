@@ -4,9 +4,11 @@ use rusqlite::Connection;
 use winddown_core::store::{Page, Query};
 use winddown_core::{JobId, JobState};
 
-use crate::database::{Outcome, Statements, integer, now};
+use crate::clock::now;
+use crate::fault::Outcome;
 use crate::jobs;
 use crate::rows::Id;
+use crate::statements::{Statements, integer};
 
 /// The most jobs that one page looks at.
 const CANDIDATES: usize = 5000;

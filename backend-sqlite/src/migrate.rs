@@ -1,112 +1,255 @@
-//! The stored format: bringing a file up to it, and keeping out of one that is too new.
+//! Migrating a file from format 1 to format 2.
+//!
+//! It is one transaction, which stays open on the writer's connection from step to step. If a step
+//! fails or the future is dropped, that connection closes, which rolls it back.
+//!
+//! The steps run the parts of the exported script. The part that converts jobs is run for one range
+//! of them at a time, because SQLite keeps in memory a copy of each page that a statement changes.
 
-use rusqlite::{Connection, ffi};
-use winddown_core::Error;
+use std::path::Path;
+use std::sync::Once;
+use std::time::Duration;
 
-use crate::database::{Outcome, Statements, begin};
-use crate::open::patiently;
+use async_trait::async_trait;
+use rusqlite::{Connection, DropBehavior, ErrorCode};
+use winddown_core::store::{self, Migrator, OldWorker, Step};
+use winddown_core::{Error, Result, WorkerId};
 
-#[cfg(test)]
-mod tests;
+use crate::clock::now;
+use crate::database::Database;
+use crate::fault::{Fault, Outcome};
+use crate::lease::Leases;
+use crate::locking::begin;
+use crate::rows::Id;
+use crate::statements::Statements;
+use crate::{format, records, rows, scripts};
 
-/// Each records its own number in `winddown_meta`. A released one is never edited.
-pub(crate) const SCRIPTS: &[&str] = &[include_str!("../migrations/1.sql")];
+/// A range ends with the job that reaches either of these.
+const RANGE_JOBS: u64 = 5000;
+const RANGE_BYTES: i64 = 4 << 20;
 
-/// The SQL that makes one stored format from the one before. See [`migrations`].
-#[derive(Clone, Debug)]
-pub struct Migration {
-    format: usize,
-    sql: &'static str,
+/// How many parts of the script read every job before any is converted.
+const SCANS: u64 = 3;
+/// Converting a job takes about as long as this many of those reads.
+const CONVERSION: u64 = 12;
+
+/// Migrates the file at `path`, which `writer` has open, unless another process does it first.
+pub(crate) async fn run(writer: &Database, path: &Path) -> Result<()> {
+    let mut migration =
+        Migration { writer, path, next: Part::Lock, jobs: 0, lock_warning: Once::new() };
+    store::migrate(&format!("{path:?}"), &mut migration).await
 }
 
-impl Migration {
-    /// The format that it makes. The first is 1, which is made from nothing.
-    pub fn format(&self) -> usize {
-        self.format
-    }
+struct Migration<'a> {
+    writer: &'a Database,
+    path: &'a Path,
+    next: Part,
+    /// How many the store has. It is known once the lock is held.
+    jobs: u64,
+    lock_warning: Once,
+}
 
-    /// Its statements.
-    pub fn sql(&self) -> &str {
-        self.sql
-    }
+#[derive(Clone, Copy)]
+enum Part {
+    Lock,
+    Check,
+    Tables,
+    Additions,
+    /// The range that starts at the `seq` of `low`, with so many jobs before it.
+    Jobs {
+        low: i64,
+        converted: u64,
+    },
+    Finish,
+}
 
-    /// Whether to run it inside a transaction. So far that is true of all.
-    pub fn in_transaction(&self) -> bool {
-        true
+/// What came of asking for the write lock. Only `Held` leaves a transaction open.
+enum Lock {
+    Held { jobs: u64 },
+    Busy,
+    Blocked(Vec<OldWorker>),
+    AlreadyMigrated,
+}
+
+#[async_trait]
+impl Migrator for Migration<'_> {
+    async fn step(&mut self) -> Result<Step> {
+        let leases = Leases::beside(self.path);
+        self.next = match self.next {
+            Part::Lock => match self.call(move |connection| lock(connection, &leases)).await? {
+                Lock::Held { jobs } => {
+                    self.jobs = jobs;
+                    Part::Check
+                }
+                Lock::Busy => {
+                    self.warn_of_lock();
+                    Part::Lock
+                }
+                Lock::Blocked(workers) => return Ok(Step::Blocked(workers)),
+                Lock::AlreadyMigrated => return Ok(Step::Done),
+            },
+            Part::Check => self.execute(scripts::CHECK).await.map(|()| Part::Tables)?,
+            Part::Tables => {
+                self.execute(scripts::TABLES).await?;
+                self.call(refuse_obstacles).await.map(|()| Part::Additions)?
+            }
+            Part::Additions => {
+                self.execute(scripts::ADDITIONS).await?;
+                Part::Jobs { low: i64::MIN, converted: 0 }
+            }
+            Part::Jobs { low, converted } => {
+                let (jobs, rest) = self.call(move |connection| convert(connection, low)).await?;
+                rest.map_or(Part::Finish, |low| Part::Jobs { low, converted: converted + jobs })
+            }
+            Part::Finish => {
+                self.execute(scripts::FINISH).await?;
+                return self.execute("COMMIT").await.map(|()| Step::Done);
+            }
+        };
+        Ok(self.progress())
     }
 }
 
-/// The SQL that sets up a store, for another migration tool to run.
-///
-/// A later release only adds to the list. Run each once, in order; then connect with
-/// [`verify_only`](crate::SqliteBuilder::verify_only).
-pub fn migrations() -> Vec<Migration> {
-    (1..).zip(SCRIPTS).map(|(format, &sql)| Migration { format, sql }).collect()
+impl Migration<'_> {
+    fn progress(&self) -> Step {
+        let total = (SCANS + CONVERSION) * self.jobs;
+        let done = match self.next {
+            Part::Lock | Part::Check => 0,
+            Part::Tables => self.jobs,
+            Part::Additions => 2 * self.jobs,
+            Part::Jobs { converted, .. } => SCANS * self.jobs + CONVERSION * converted,
+            Part::Finish => total,
+        };
+        Step::Part { done, total }
+    }
+
+    /// Another's migration cannot be told from any other transaction, so both are waited for.
+    fn warn_of_lock(&self) {
+        self.lock_warning.call_once(|| {
+            tracing::warn!(
+                "waiting for the write lock on {:?}: another process is migrating it, or a \
+                 connection has a transaction open",
+                self.path
+            );
+        });
+    }
+
+    async fn execute(&self, sql: &'static str) -> Result<()> {
+        self.call(move |connection| Ok(connection.execute_batch(sql)?)).await
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let call = move |connection: &mut Connection| {
+            let result = call(connection);
+            // So that the file is unlocked by the time that the caller has the error.
+            if result.is_err() && !connection.is_autocommit() {
+                connection.execute_batch("ROLLBACK")?;
+            }
+            result.map_err(|fault| explain(connection, fault))
+        };
+        self.writer.call(call).await
+    }
 }
 
-/// Puts the file in WAL mode and runs the `scripts` that it lacks. Returns its full path.
-pub(crate) fn prepare(
-    connection: &Connection,
-    scripts: &[&str],
-    verify_only: bool,
-) -> Outcome<String> {
-    // Switching to WAL fails on a lock at once, without calling the busy handler.
-    patiently(|| try_prepare(connection, scripts, verify_only))
+/// Takes the write lock, and keeps it if there is a migration to do and no worker is in its way.
+fn lock(connection: &Connection, leases: &Leases) -> Outcome<Lock> {
+    let is_migrated = || format::usable_version(connection).map(|found| found >= format::CURRENT);
+    let mut transaction = match begin(connection) {
+        // The one that migrated may have gone straight on to other writes.
+        Err(fault) if fault.is_busy() && is_migrated()? => return Ok(Lock::AlreadyMigrated),
+        Err(fault) if fault.is_busy() => return Ok(Lock::Busy),
+        begun => begun?,
+    };
+    if is_migrated()? {
+        return Ok(Lock::AlreadyMigrated);
+    }
+    let live = retire_dead_workers(connection, leases)?;
+    if !live.is_empty() {
+        return Ok(Lock::Blocked(live));
+    }
+    let jobs = connection.first("SELECT count(*) FROM winddown_jobs", [])?;
+    let (jobs,): (i64,) = jobs.unwrap_or_default();
+    transaction.set_drop_behavior(DropBehavior::Ignore);
+    Ok(Lock::Held { jobs: jobs.unsigned_abs() })
 }
 
-/// Fails if a later format has shut this release out.
-pub(crate) fn require_usable(connection: &Connection) -> Outcome<()> {
-    usable_version(connection, SCRIPTS.len()).map(drop)
-}
-
-fn try_prepare(connection: &Connection, scripts: &[&str], verify_only: bool) -> Outcome<String> {
-    let not_utf8 = || Error::Invalid("the database's path is not UTF-8; rename it".to_owned());
-    let path = connection.path().ok_or_else(not_utf8)?.to_owned();
-    // SQLite would take a file of one byte for an empty one. Only the length is looked at, because
-    // closing the file here would drop the locks that this process's connections hold on it.
-    if std::fs::metadata(&path).is_ok_and(|file| file.len() == 1) {
-        return Err(
-            rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_NOTADB), None).into()
-        );
-    }
-    // Before anything is written, so that a file that is refused stays as it was.
-    let behind = pending(connection, scripts)?.len();
-    if verify_only && behind > 0 {
-        return Err(Error::not_migrated(format!("{path:?}"), scripts.len() - behind).into());
-    }
-    let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
-    if mode != "wal" {
-        let message = format!("{path:?} cannot use SQLite's WAL mode; put it on a local disk");
-        return Err(Error::Incompatible(message).into());
-    }
-    if behind > 0 {
-        let transaction = begin(connection)?;
-        // Another process may have got the lock first.
-        for sql in pending(&transaction, scripts)? {
-            transaction.execute_batch(sql)?;
+/// Marks gone the workers that a rescue would, and returns the others.
+fn retire_dead_workers(connection: &Connection, leases: &Leases) -> Outcome<Vec<OldWorker>> {
+    // No worker can have a record whose id is damaged.
+    connection.run("UPDATE winddown_workers SET gone = 1 WHERE length(id) <> 16", [])?;
+    let mut read =
+        connection.prepare("SELECT id, name, lease_ms FROM winddown_workers WHERE NOT gone")?;
+    let records = read.query_map([], |row| Ok((row.get(0)?, rows::text(row, 1)?, row.get(2)?)))?;
+    let records: Vec<(Id, String, i64)> = records.collect::<rusqlite::Result<_>>()?;
+    let (mut live, now) = (Vec::new(), now());
+    for (id, name, lease) in records {
+        let id = WorkerId::from_bytes(id);
+        if leases.needs_note(id)? {
+            leases.note(id, now)?;
         }
-        transaction.commit()?;
+        let sign = leases.read(id)?;
+        if sign.is_dead(lease, Some(now)) {
+            records::mark_gone(connection, id, sign.phase > 0)?;
+        } else {
+            live.push(OldWorker { name, lease: Duration::from_millis(lease.unsigned_abs()) });
+        }
     }
-    // A file that has only just switched gets its WAL with the next read.
-    usable_version(connection, scripts.len())?;
-    Ok(path)
+    Ok(live)
 }
 
-fn pending<'a>(connection: &Connection, scripts: &'a [&'a str]) -> Outcome<&'a [&'a str]> {
-    // `table_exists` would answer from a cached schema, and miss another process's migration.
-    if !connection.any("SELECT 1 FROM sqlite_schema WHERE name = 'winddown_meta'", [])? {
-        return Ok(scripts);
+/// The script's own check of these cannot name them.
+fn refuse_obstacles(connection: &Connection) -> Outcome<()> {
+    let read = "SELECT group_concat(reason, '; ') FROM winddown_obstacles";
+    match connection.first::<(Option<String>,)>(read, [])? {
+        Some((Some(reasons),)) => Err(in_the_way(connection, reasons)),
+        _ => Ok(()),
     }
-    Ok(scripts.get(usable_version(connection, scripts.len())?..).unwrap_or_default())
 }
 
-/// The file's format, if a release whose own is `known` may use it.
-fn usable_version(connection: &Connection, known: usize) -> Outcome<usize> {
-    let mut read = connection.prepare_cached("SELECT version, oldest_usable FROM winddown_meta")?;
-    let (version, oldest_usable): (u16, u16) = read.query_row([], |row| row.try_into())?;
-    if known < oldest_usable.into() {
-        let place = format!("{:?}", connection.path().unwrap_or_default());
-        return Err(Error::too_new(place, oldest_usable.into(), known).into());
+/// Converts a range of jobs. Returns how many it had, and where the next range starts if there is one.
+fn convert(connection: &Connection, low: i64) -> Outcome<(u64, Option<i64>)> {
+    let (mut jobs, mut bytes, mut rest) = (0, 0, None);
+    let mut sizes = connection.prepare_cached(include_str!("sql/row_sizes.sql"))?;
+    for row in sizes.query_map([low], |row| row.try_into())? {
+        let (seq, size): (i64, i64) = row?;
+        if jobs == RANGE_JOBS || bytes >= RANGE_BYTES {
+            rest = Some(seq);
+            break;
+        }
+        (jobs, bytes) = (jobs + 1, bytes + size);
     }
-    Ok(version.into())
+    let high = rest.map_or(i64::MAX, |next| next - 1);
+    connection.run("UPDATE winddown_migration SET low = ?1, high = ?2", [low, high])?;
+    connection.execute_batch(scripts::JOBS)?;
+    Ok((jobs, rest))
+}
+
+/// An error in a statement, or a refusal of one, comes from what the application has added.
+fn explain(connection: &Connection, fault: Fault) -> Fault {
+    match (&fault, fault.code()) {
+        (
+            Fault::Sqlite(error),
+            None | Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation),
+        ) => {
+            let cause = match error {
+                // Its own text would repeat all the rest of the script.
+                rusqlite::Error::SqlInputError { msg, .. } => msg.clone(),
+                error => error.to_string(),
+            };
+            in_the_way(connection, cause)
+        }
+        _ => fault,
+    }
+}
+
+fn in_the_way(connection: &Connection, cause: String) -> Fault {
+    let message = format!(
+        "{:?} was not migrated: {cause}. Nothing was changed. If a view, trigger or index of yours \
+         is in the way, change or drop it, and try again",
+        connection.path().unwrap_or_default()
+    );
+    Error::Incompatible(message).into()
 }

@@ -1,17 +1,16 @@
 //! Opening a connection, with the settings that every one of the store's has.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use winddown_core::{Error, Result};
 
-use crate::database::{Outcome, cannot_write, wait_for_lock};
-use crate::{SqliteBuilder, Synchronous, access};
-
-const LOCK_WAIT: Duration = Duration::from_secs(10);
+use crate::access;
+use crate::fault::{Outcome, cannot_write};
+use crate::locking::{patiently, wait_for_lock};
+use crate::settings::{SqliteBuilder, Synchronous};
 
 /// The first with `octet_length`.
 const OLDEST_SQLITE: i32 = 3_043_000;
@@ -40,19 +39,6 @@ pub(crate) fn connection(settings: &SqliteBuilder) -> Outcome<Connection> {
     // Some pragmas read the file, which a neighbour locks whole while it switches to WAL or closes.
     patiently(|| configure(&connection, settings.synchronous))?;
     Ok(connection)
-}
-
-/// Repeats a step of opening the store for as long as it meets a lock, up to a limit.
-pub(crate) fn patiently<T>(mut step: impl FnMut() -> Outcome<T>) -> Outcome<T> {
-    let began = Instant::now();
-    loop {
-        match step() {
-            Err(fault) if fault.is_busy() && began.elapsed() < LOCK_WAIT => {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            result => return result,
-        }
-    }
 }
 
 fn configure(connection: &Connection, synchronous: Synchronous) -> Outcome<()> {

@@ -6,7 +6,9 @@ use rusqlite::Connection;
 use winddown_core::Rate;
 use winddown_core::store::{QueueSetting, StoredQueue, UnixMs, millis};
 
-use crate::database::{Outcome, Statements, integer, now};
+use crate::clock::now;
+use crate::fault::Outcome;
+use crate::statements::{Statements, integer};
 use crate::{rows, watch};
 
 pub(crate) fn list(connection: &Connection) -> Outcome<Vec<StoredQueue>> {
@@ -31,20 +33,20 @@ pub(crate) fn configure(
     queue: &str,
     setting: QueueSetting,
 ) -> Outcome<()> {
-    connection.run("INSERT OR IGNORE INTO winddown_queues (name) VALUES (?1)", [queue])?;
+    connection.run("INSERT OR IGNORE INTO winddown_queue_settings (name) VALUES (?1)", [queue])?;
     match setting {
         QueueSetting::Paused(paused) => {
-            connection
-                .run("UPDATE winddown_queues SET paused = ?2 WHERE name = ?1", (queue, paused))?;
+            let set = "UPDATE winddown_queue_settings SET paused = ?2 WHERE name = ?1";
+            connection.run(set, (queue, paused))?;
         }
         QueueSetting::Concurrency(jobs) => {
-            let set = "UPDATE winddown_queues SET concurrency = ?2 WHERE name = ?1";
+            let set = "UPDATE winddown_queue_settings SET concurrency = ?2 WHERE name = ?1";
             connection.run(set, (queue, jobs))?;
         }
         QueueSetting::Rate(rate) => {
             let (jobs, period) = rate.map(|rate| (rate.jobs(), millis(rate.period()))).unzip();
             if connection.run(include_str!("sql/set_rate.sql"), (queue, jobs, period))? > 0 {
-                connection.run("DELETE FROM winddown_claims WHERE queue = ?1", [queue])?;
+                connection.run("DELETE FROM winddown_recent_claims WHERE queue = ?1", [queue])?;
             }
         }
     }
@@ -61,15 +63,15 @@ pub(crate) struct Limits<'a> {
     /// So many jobs in so many milliseconds.
     rate: Option<(i64, i64)>,
     /// The claims that counted against the rate when this was read.
-    claimed: i64,
+    claims: i64,
 }
 
 impl<'a> Limits<'a> {
     pub(crate) fn read(connection: &'a Connection, queue: &'a str) -> Outcome<Self> {
         let settings = connection.first(include_str!("sql/read_queue.sql"), [queue])?;
-        let (paused, concurrency, jobs, period, claimed) = settings.unwrap_or_default();
+        let (paused, concurrency, jobs, period, claims) = settings.unwrap_or_default();
         let rate = Option::zip(jobs, period);
-        Ok(Self { connection, queue, paused, concurrency, rate, claimed })
+        Ok(Self { connection, queue, paused, concurrency, rate, claims })
     }
 
     pub(crate) fn any(&self) -> bool {
@@ -88,41 +90,43 @@ impl<'a> Limits<'a> {
             let (running,): (i64,) = count.unwrap_or_default();
             room = concurrency - running;
         }
-        if let Some((jobs, period)) = self.rate {
-            let forget =
-                "DELETE FROM winddown_claims WHERE queue = ?1 AND claimed_at <= ?2 RETURNING jobs";
-            let old: Vec<(i64,)> =
-                self.connection.all(forget, (self.queue, now.saturating_sub(period)))?;
+        if let Some((jobs, _)) = self.rate {
+            let forget = "DELETE FROM winddown_recent_claims WHERE queue = ?1 AND expires_at <= ?2 \
+                          RETURNING claims";
+            let old: Vec<(i64,)> = self.connection.all(forget, (self.queue, now))?;
             let old: i64 = old.iter().map(|(jobs,)| jobs).sum();
             if old > 0 {
-                self.add_claimed(-old)?;
+                self.add_claims(-old)?;
             }
-            room = room.min(jobs - (self.claimed - old));
+            room = room.min(jobs - (self.claims - old));
         }
         Ok(room.max(0).try_into().unwrap_or(usize::MAX))
     }
 
     pub(crate) fn count_claims(&self, jobs: usize, now: UnixMs) -> Outcome<()> {
-        if self.rate.is_some() && jobs > 0 {
-            self.connection
-                .run(include_str!("sql/record_claims.sql"), (self.queue, now, integer(jobs)))?;
-            self.add_claimed(integer(jobs))?;
+        if let Some((_, period)) = self.rate
+            && jobs > 0
+        {
+            let values = (self.queue, now.saturating_add(period), integer(jobs));
+            self.connection.run(include_str!("sql/record_claims.sql"), values)?;
+            self.add_claims(integer(jobs))?;
         }
         Ok(())
     }
 
     /// If the rate allows no claim, when it will.
     pub(crate) fn rate_spent_until(&self) -> Outcome<Option<UnixMs>> {
-        let Some((_, period)) = self.rate.filter(|(jobs, _)| self.claimed >= *jobs) else {
+        if self.rate.is_none_or(|(jobs, _)| self.claims < jobs) {
             return Ok(None);
-        };
-        let oldest = "SELECT claimed_at FROM winddown_claims WHERE queue = ?1 ORDER BY claimed_at";
+        }
+        let oldest =
+            "SELECT expires_at FROM winddown_recent_claims WHERE queue = ?1 ORDER BY expires_at";
         let oldest: Option<(UnixMs,)> = self.connection.first(oldest, [self.queue])?;
-        Ok(oldest.map(|(claimed_at,)| claimed_at.saturating_add(period)))
+        Ok(oldest.map(|(expires_at,)| expires_at))
     }
 
-    fn add_claimed(&self, jobs: i64) -> Outcome<()> {
-        let add = "UPDATE winddown_queues SET claimed = claimed + ?2 WHERE name = ?1";
+    fn add_claims(&self, jobs: i64) -> Outcome<()> {
+        let add = "UPDATE winddown_queue_settings SET claims = claims + ?2 WHERE name = ?1";
         self.connection.run(add, (self.queue, jobs)).map(drop)
     }
 }

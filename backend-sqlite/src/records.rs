@@ -6,9 +6,10 @@ use rusqlite::{Connection, params};
 use winddown_core::WorkerId;
 use winddown_core::store::{Orphan, StoredWorker, UnixMs, WorkerInfo};
 
-use crate::database::{Outcome, integer};
+use crate::fault::Outcome;
 use crate::lease::Leases;
 use crate::rows::{self, Id};
+use crate::statements::integer;
 
 /// The live records, with what their lock files add.
 pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<StoredWorker>> {
@@ -17,14 +18,14 @@ pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<Stor
         let names = |column| {
             rows::text(row, column).map(|names| names.split('\n').map(String::from).collect())
         };
-        let info = WorkerInfo::builder()
-            .id(WorkerId::from_bytes(row.get(0)?))
-            .name(rows::text(row, 1)?)
-            .lease(Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()))
-            .queues(names(3)?)
-            .kinds(names(4)?)
-            .details(rows::text(row, 5)?)
-            .build();
+        let info = WorkerInfo {
+            id: WorkerId::from_bytes(row.get(0)?),
+            name: rows::text(row, 1)?,
+            lease: Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()),
+            queues: names(3)?,
+            kinds: names(4)?,
+            details: rows::text(row, 5)?,
+        };
         let (sign, joined_at) = (leases.read(info.id)?, row.get(6)?);
         Ok(StoredWorker {
             info,
@@ -45,13 +46,12 @@ pub(crate) fn dead(
     expired_before: Option<UnixMs>,
 ) -> Outcome<Vec<(WorkerId, bool)>> {
     let mut live =
-        connection.prepare_cached("SELECT id, lease_ms FROM winddown_workers WHERE NOT gone")?;
+        connection.prepare_cached("SELECT id, lease FROM winddown_workers WHERE NOT gone")?;
     let mut dead = Vec::new();
     for record in live.query_map([], |row| row.try_into())? {
-        let (id, lease_ms): (Id, i64) = record?;
+        let (id, lease): (Id, i64) = record?;
         let sign = leases.read(WorkerId::from_bytes(id))?;
-        let lease_end = sign.renewed_at.saturating_add(lease_ms);
-        if !sign.alive || expired_before.is_some_and(|before| lease_end < before) {
+        if sign.is_dead(lease, expired_before) {
             dead.push((WorkerId::from_bytes(id), sign.phase > 0));
         }
     }

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use rusqlite::{Result, Row};
+use rusqlite::{Connection, Result, Row};
 use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, read_state};
 use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
 
-use crate::database::Outcome;
+use crate::fault::Outcome;
+use crate::journal;
 
 /// The stored form of any id.
 pub(crate) type Id = [u8; 16];
@@ -20,15 +21,14 @@ pub(crate) fn unpack(ids: &[u8]) -> Vec<JobId> {
     ids.as_chunks().0.iter().copied().map(JobId::from_bytes).collect()
 }
 
-pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
+pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
     let state = state(row, 9)?;
     let waiting_for = if row.get(20)? { WaitingFor::Key } else { WaitingFor::Parents };
-    let cause_job = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
-    let cause = match (optional_text(row, 21)?.as_deref(), cause_job) {
+    let cancelled_by = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
+    let cause = match (optional_text(row, 21)?.as_deref(), cancelled_by) {
         (Some("requested"), _) => Some(CancelCause::Requested),
         (Some("replaced"), Some(job)) => Some(CancelCause::Replaced(job)),
         (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
-        // A later format may have more causes.
         _ => None,
     };
     Ok(StoredJob {
@@ -43,7 +43,7 @@ pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
         created_at: row.get(10)?,
         due_at: row.get(11)?,
         finished_at: row.get(12)?,
-        journal: Vec::from_iter::<Option<String>>(optional_text(row, 13)?),
+        journal: journal::read(connection, row.get(13)?)?,
         output: optional_text(row, 14)?,
         history: optional_text(row, 15)?,
         worker: row.get::<_, Option<Id>>(16)?.map(WorkerId::from_bytes),
@@ -54,12 +54,16 @@ pub(crate) fn stored_job(id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
     })
 }
 
-pub(crate) fn claimed_job(row: &Row<'_>, token: Token) -> Result<ClaimedJob> {
+pub(crate) fn claimed_job(
+    connection: &Connection,
+    row: &Row<'_>,
+    token: Token,
+) -> Result<ClaimedJob> {
     Ok(ClaimedJob {
         claim: claim(row, token)?,
         queue: text(row, 9)?,
         args: text(row, 10)?,
-        journal: Vec::from_iter::<Option<String>>(optional_text(row, 11)?),
+        journal: journal::read(connection, row.get(11)?)?,
     })
 }
 
@@ -72,7 +76,7 @@ pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
 pub(crate) fn key(row: &Row<'_>, column: usize) -> Result<Option<Key>> {
     let Some(name) = optional_text(row, column)? else { return Ok(None) };
     let limit = row.get::<_, Option<u32>>(column + 1)?;
-    Ok(limit.map(|limit| Key { name: name.into(), limit }))
+    Ok(limit.map(|limit| Key { name, limit }))
 }
 
 fn claim(row: &Row<'_>, token: Token) -> Result<Claim> {

@@ -3,11 +3,12 @@
 use rusqlite::{Connection, Params};
 use winddown_core::store::{Firing, Schedule, UnixMs};
 
-use crate::database::{Outcome, Statements, integer};
+use crate::fault::Outcome;
+use crate::statements::{Statements, integer};
 use crate::transition::Transition;
 
 pub(crate) fn put(connection: &Connection, schedule: &Schedule) -> Outcome<()> {
-    let Schedule { name, timing, template, next_at, .. } = schedule;
+    let Schedule { name, timing, template, next_at } = schedule;
     connection
         .run(include_str!("sql/put_schedule.sql"), (name, timing, template, next_at))
         .map(drop)
@@ -41,11 +42,6 @@ pub(crate) fn fire(connection: &Connection, firing: &Firing, now: UnixMs) -> Out
 }
 
 fn read(connection: &Connection, sql: &str, params: impl Params) -> Outcome<Vec<Schedule>> {
-    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| Schedule {
-        name: name.into(),
-        timing: timing.into(),
-        template: template.into(),
-        next_at,
-    };
+    let schedule = |(name, timing, template, next_at)| Schedule { name, timing, template, next_at };
     Ok(connection.all(sql, params)?.into_iter().map(schedule).collect())
 }

@@ -3,8 +3,6 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 use winddown_core::{Error, Result};
 
-use crate::SqliteStore;
-
 /// How hard SQLite works to keep a commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,7 +14,7 @@ pub enum Synchronous {
     Normal,
 }
 
-/// The settings of a [`SqliteStore`].
+/// The settings of a [`SqliteStore`](crate::SqliteStore).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SqliteBuilder {
@@ -72,13 +70,8 @@ impl SqliteBuilder {
         self
     }
 
-    /// Opens the file, creating it and migrating winddown's tables if need be.
-    ///
-    /// A new file is for its owner alone (mode 600), and one that exists keeps its mode.
-    /// A file that is not a database, or whose format is too new, is refused and left untouched.
-    /// Each step waits up to 10 s for the locks of other connections.
-    /// Cancel safe: a migration is one transaction.
-    pub async fn connect(self) -> Result<SqliteStore> {
+    /// Refuses a path that cannot hold a store, before anything is created there.
+    pub(crate) fn check_path(&self) -> Result<()> {
         if ["", ":memory:"].iter().any(|name| self.path.as_os_str() == *name) {
             let message = "winddown needs a file for its SQLite database, not memory; \
                            in tests, use one in a temporary folder";
@@ -93,7 +86,7 @@ impl SqliteBuilder {
         if self.verify_only && self.path.try_exists().is_ok_and(|exists| !exists) {
             return Err(Error::not_migrated(format!("{:?}", self.path), 0));
         }
-        SqliteStore::open(self).await
+        Ok(())
     }
 }
 

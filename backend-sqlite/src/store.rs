@@ -9,11 +9,14 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, Result};
 
-use crate::database::{Database, Outcome, now, write};
+use crate::clock::now;
+use crate::database::{Database, write};
+use crate::fault::Outcome;
 use crate::file::StoreFile;
+use crate::settings::SqliteBuilder;
 use crate::transition::Transition;
 use crate::worker::SqliteWorker;
-use crate::{SqliteBuilder, jobs, migrate};
+use crate::{exit, format, jobs, migrate};
 
 /// A queue in a SQLite file, which may also hold the application's own tables.
 ///
@@ -26,15 +29,52 @@ use crate::{SqliteBuilder, jobs, migrate};
 #[derive(Debug)]
 pub struct SqliteStore {
     pub(crate) file: Arc<StoreFile>,
-    /// Workers write through this too: a line in one process is fairer than SQLite's lock.
+    /// Workers write through this too: taking calls in order is fairer than SQLite's lock.
     pub(crate) writer: Database,
     pub(crate) enqueued: watch::Sender<()>,
     pub(crate) reader: Database,
     /// Opened for the first count, which reads every job and must not hold up the other reads.
     counter: OnceCell<Database>,
     /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
-    /// The writer's thread ends each turn, since the caller might not be polled again.
-    turn: Arc<Mutex<()>>,
+    /// The writer's thread unlocks it, since the caller might not be polled again.
+    gate: Arc<Mutex<()>>,
+}
+
+impl SqliteBuilder {
+    /// Opens the file, creating it and migrating winddown's tables if need be.
+    ///
+    /// A new file is for its owner alone (mode 600), and one that exists keeps its mode.
+    /// A file that is not a database, or whose format is too new, is refused and left untouched.
+    /// Each step of opening waits up to 10 s for the locks of other connections.
+    ///
+    /// A migration has no time limit, and neither has its wait for the write lock. It waits one lease
+    /// for the workers of an earlier release to stop, and then fails with
+    /// [`Error::NotMigrated`](winddown_core::Error::NotMigrated).
+    ///
+    /// Cancel safe: a migration is one transaction, which is rolled back if the future is dropped.
+    pub async fn connect(self) -> Result<SqliteStore> {
+        self.check_path()?;
+        exit::prepare()?;
+        let verify_only = self.verify_only;
+        let file = StoreFile::new(self);
+        let (writer, own) = (Database::open(&file).await?, Arc::clone(&file));
+        let prepare = move |connection: &mut Connection| {
+            let (path, version) = format::prepare(connection, verify_only)?;
+            own.identify(&path).map(|()| version)
+        };
+        if writer.call(prepare).await? < format::CURRENT {
+            migrate::run(&writer, file.path()).await?;
+        }
+        let reader = Database::open(&file).await?;
+        Ok(SqliteStore {
+            file,
+            writer,
+            enqueued: watch::Sender::new(()),
+            reader,
+            counter: OnceCell::new(),
+            gate: Arc::default(),
+        })
+    }
 }
 
 impl SqliteStore {
@@ -50,34 +90,15 @@ impl SqliteStore {
         SqliteBuilder::new(path.into())
     }
 
-    pub(crate) async fn open(settings: SqliteBuilder) -> Result<Self> {
-        let verify_only = settings.verify_only;
-        let file = StoreFile::new(settings);
-        let (writer, own) = (Database::open(&file).await?, Arc::clone(&file));
-        let prepare = move |connection: &mut Connection| {
-            own.identify(&migrate::prepare(connection, migrate::SCRIPTS, verify_only)?)
-        };
-        writer.call(prepare).await?;
-        let reader = Database::open(&file).await?;
-        Ok(Self {
-            file,
-            writer,
-            enqueued: watch::Sender::new(()),
-            reader,
-            counter: OnceCell::new(),
-            turn: Arc::default(),
-        })
-    }
-
     /// Commits one of the application's writes.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         body: impl FnOnce(&Connection, UnixMs) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = Arc::clone(&self.turn).lock_owned().await;
+        let gate = Arc::clone(&self.gate).lock_owned().await;
         self.writer
             .call(move |connection| {
-                let _turn = turn;
+                let _gate = gate;
                 write(connection, body)
             })
             .await
@@ -87,9 +108,9 @@ impl SqliteStore {
 #[async_trait]
 impl JobStore for SqliteStore {
     async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let (turn, enqueued) = (Arc::clone(&self.turn).lock_owned().await, self.enqueued.clone());
+        let (gate, enqueued) = (Arc::clone(&self.gate).lock_owned().await, self.enqueued.clone());
         let insert = move |connection: &mut _| {
-            let _turn = turn;
+            let _gate = gate;
             let collisions = write(connection, |connection, now| {
                 Transition::run(connection, now, |transition| transition.enqueue(&new))
             })?;
@@ -100,15 +121,16 @@ impl JobStore for SqliteStore {
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
-        self.reader.call(move |connection| jobs::read(connection, id, now())).await
+        self.reader.read(move |connection| jobs::read(connection, id, now())).await
     }
 
     async fn counts(&self) -> Result<Vec<Count>> {
         let counter = self.counter.get_or_try_init(|| Database::open(&self.file)).await?;
-        counter.call(|connection| jobs::count(connection)).await
+        counter.read(|connection| jobs::count(connection)).await
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
-        Ok(Box::new(SqliteWorker::join(self, worker).await?))
+        let (writer, enqueued) = (self.writer.clone(), self.enqueued.subscribe());
+        Ok(Box::new(SqliteWorker::join(&self.file, writer, enqueued, worker).await?))
     }
 }

@@ -3,10 +3,11 @@
 use rusqlite::Connection;
 use winddown_core::store::{Throughput, UnixMs};
 
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
+use crate::statements::Statements;
 
 pub(crate) fn add(connection: &Connection, ends: &[Throughput], oldest: UnixMs) -> Outcome<()> {
-    for Throughput { minute, queue, completed, failed, interrupted, .. } in ends {
+    for Throughput { minute, queue, completed, failed, interrupted } in ends {
         let values = (minute, queue, completed, failed, interrupted);
         connection.run(include_str!("sql/add_throughput.sql"), values)?;
     }
@@ -14,9 +15,12 @@ pub(crate) fn add(connection: &Connection, ends: &[Throughput], oldest: UnixMs) 
 }
 
 pub(crate) fn list(connection: &Connection, since: UnixMs) -> Outcome<Vec<Throughput>> {
-    let minute = |(minute, queue, completed, failed, interrupted): (_, String, _, _, _)| {
-        let ends = Throughput { minute, queue: queue.into(), completed, failed, interrupted };
-        ends
+    let minute = |(minute, queue, completed, failed, interrupted)| Throughput {
+        minute,
+        queue,
+        completed,
+        failed,
+        interrupted,
     };
     let rows = connection.all(include_str!("sql/throughput.sql"), [since])?;
     Ok(rows.into_iter().map(minute).collect())

@@ -7,9 +7,12 @@ use rusqlite::Connection;
 use winddown_core::store::{Collision, Transaction, Write};
 use winddown_core::{Error, Result};
 
-use crate::database::{Outcome, Statements, now};
+use crate::clock::now;
+use crate::fault::Outcome;
+use crate::format;
+use crate::statements::Statements;
+use crate::store::SqliteStore;
 use crate::transition::Transition;
-use crate::{SqliteStore, migrate};
 
 /// As for a `rusqlite::Transaction`. Fails with [`Error::Invalid`] if no transaction is open.
 impl Transaction<SqliteStore> for &Connection {
@@ -63,7 +66,7 @@ fn all_or_none(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>
 fn make(connection: &Connection, write: &Write) -> Outcome<Vec<Collision>> {
     // Takes the write lock before anything is read, since only then does SQLite wait for it.
     connection.run("UPDATE winddown_meta SET version = version WHERE false", [])?;
-    migrate::require_usable(connection)?;
+    format::require_usable(connection)?;
     Transition::run(connection, now(), |transition| match write {
         Write::Enqueue(new) => transition.enqueue(new),
         Write::Settle(settlement) if transition.settle(settlement)? => Ok(Vec::new()),

@@ -7,20 +7,24 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ffi};
 use winddown_core::{BoxError, Error};
 
-use crate::database::{LOCK_WAIT, Outcome, wait_for_locks_until};
-use crate::file::StoreFile;
+use crate::fault::Outcome;
 use crate::identity::{Found, Identity, unless_missing};
+use crate::locking::{LOCK_WAIT, wait_for_locks_until};
 
 /// Empties the WAL, unless another process has the file open and is in the way.
 ///
 /// That process is not waited for, since it may stay for good, and it empties the WAL when it exits.
 /// Each process looks for others only after it has closed its own connections. So of several that
 /// exit together, the last to look finds none.
-pub(crate) fn flush(file: &StoreFile, identity: &Identity, deadline: Instant) -> Outcome<()> {
+pub(crate) fn flush(
+    open: impl Fn() -> Outcome<Connection>,
+    identity: &Identity,
+    deadline: Instant,
+) -> Outcome<()> {
     let (path, wal) = (&identity.database.path, &identity.wal.path);
     let is_empty = || unless_missing(fs::metadata(wal)).map(|wal| wal.is_none_or(|w| w.len() == 0));
     while !is_empty()? {
-        let busy = match file.open().and_then(|own| checkpoint(&own, Instant::now())) {
+        let busy = match open().and_then(|own| checkpoint(&own, Instant::now())) {
             Ok(()) => break,
             // A process that closed last has removed it.
             Err(_) if is_empty()? => break,
@@ -44,13 +48,19 @@ pub(crate) fn flush(file: &StoreFile, identity: &Identity, deadline: Instant) ->
 /// After a file has been deleted or replaced: moves the WAL into the database that `connection` has
 /// open, wherever that now is. Otherwise a deleted WAL would lose its jobs, and one that is left
 /// beside another database would corrupt it.
-pub(crate) fn salvage(connection: &Connection, identity: &Identity) -> Result<(), BoxError> {
+///
+/// `is_open_here` says whether this process has opened a store in the file that is now at a path.
+pub(crate) fn salvage(
+    connection: &Connection,
+    identity: &Identity,
+    is_open_here: fn(&Path) -> std::io::Result<bool>,
+) -> Result<(), BoxError> {
     let Identity { database, wal, shm } = identity;
     let found = database.find()?;
     // A newcomer shares the old `-shm` or `-wal`, so a checkpoint would take its jobs away.
     let has_newcomer = [wal.find()?, shm.find()?].contains(&Found::Replaced)
         || found == Found::Replaced
-            && (StoreFile::is_listed(&database.path)? || is_open_elsewhere(&database.path)?);
+            && (is_open_here(&database.path)? || is_open_elsewhere(&database.path)?);
     if has_newcomer {
         return Err("the store has been opened again since".into());
     }

@@ -11,12 +11,16 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, Result, WorkerId};
 
-use crate::database::{Database, Outcome, Statements, integer, now, write};
+use crate::clock::now;
+use crate::database::{Database, write};
 use crate::exchange::Exchanging;
+use crate::fault::Outcome;
+use crate::file::StoreFile;
 use crate::lease::{Lease, Leases};
 use crate::records::{collect, dead, mark_gone};
 use crate::rows::Id;
-use crate::{SqliteStore, jobs, migrate, schedules, transition};
+use crate::statements::{Statements, integer};
+use crate::{format, jobs, schedules, transition};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
@@ -30,11 +34,16 @@ pub(crate) struct SqliteWorker {
 }
 
 impl SqliteWorker {
-    pub(crate) async fn join(store: &SqliteStore, info: Arc<WorkerInfo>) -> Result<Self> {
-        let leases = Leases::beside(&store.file.path().to_string_lossy());
-        let enqueued_here = Mutex::new(store.enqueued.subscribe());
-        let changed_elsewhere = crate::watch::start(&store.file).await?;
-        let reader = Database::open(&store.file).await?;
+    pub(crate) async fn join(
+        file: &Arc<StoreFile>,
+        writer: Database,
+        enqueued_here: watch::Receiver<()>,
+        info: Arc<WorkerInfo>,
+    ) -> Result<Self> {
+        let leases = Leases::beside(file.path());
+        let enqueued_here = Mutex::new(enqueued_here);
+        let changed_elsewhere = crate::watch::start(file).await?;
+        let reader = Database::open(file).await?;
         let (worker, folder) = (Arc::clone(&info), leases.clone());
         let join = move |connection: &Connection, now| {
             // The file comes first, so that a worker that dies at once is proved dead.
@@ -53,7 +62,6 @@ impl SqliteWorker {
             )?;
             Ok(Arc::new(parking_lot::Mutex::new(lease)))
         };
-        let writer = store.writer.clone();
         let lease = writer.call(move |connection| write(connection, join)).await?;
         Ok(Self { info, lease, leases, writer, reader, enqueued_here, changed_elsewhere })
     }
@@ -82,7 +90,7 @@ impl WorkerStore for SqliteWorker {
         let (id, lease) = (self.info.id, Arc::clone(&self.lease));
         let beat = move |connection: &mut Connection| {
             // First, so that a worker that is shut out loses its lease, and its jobs come back.
-            migrate::require_usable(connection)?;
+            format::require_usable(connection)?;
             let now = now();
             lease.lock().renew(phase, now)?;
             let record = "SELECT stop_requested FROM winddown_workers WHERE id = ?1 AND NOT gone";

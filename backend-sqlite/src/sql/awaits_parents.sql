@@ -1,2 +1,2 @@
 SELECT 1 FROM winddown_dependencies INDEXED BY winddown_awaited
-WHERE dependant = ?1 AND round IS NOT NULL
+WHERE dependant = ?1 AND retries IS NOT NULL

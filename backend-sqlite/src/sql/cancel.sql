@@ -1,3 +1,4 @@
 UPDATE winddown_jobs
-SET state = 'cancelled', place = NULL, cause = ?2, cause_job = ?3, finished_at = ?4, prune_at = ?5
+SET state = 'cancelled', place = NULL, cancel_cause = ?2, cancelled_by = ?3,
+    finished_at = ?4, expires_at = ?5
 WHERE seq = ?1

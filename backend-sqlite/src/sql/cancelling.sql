@@ -1,3 +1,3 @@
 SELECT id FROM winddown_jobs INDEXED BY winddown_cancelling
-WHERE worker = ?1 AND cancel_keep IS NOT NULL
+WHERE worker = ?1 AND keep_after_cancel IS NOT NULL AND cancel_cause = 'requested'
 LIMIT 1000

@@ -1,5 +1,5 @@
 UPDATE OR FAIL winddown_jobs
 SET worker = NULL, exchange = NULL, claimed_at = NULL,
     attempts = ?3, interruptions = ?4, crashes = ?5, crash_streak = ?6, suspect = ?7, history = ?8,
-    state = ?9, finished_at = ?10, prune_at = ?11, output = ?12
+    state = ?9, finished_at = ?10, expires_at = ?11, output = ?12
 WHERE seq BETWEEN ?1 AND ?2

@@ -1,2 +1,2 @@
-INSERT INTO winddown_workers (id, name, lease_ms, joined_at, queues, kinds, details)
+INSERT INTO winddown_workers (id, name, lease, joined_at, queues, kinds, details)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)

@@ -1,4 +1,4 @@
 -- How many of the key's jobs are in progress, and the last place in its line.
 SELECT coalesce((SELECT in_progress FROM winddown_keys WHERE name = ?1), 0),
        (SELECT max(place) FROM winddown_jobs INDEXED BY winddown_line
-        WHERE key_name = ?1 AND place IS NOT NULL)
+        WHERE key = ?1 AND place IS NOT NULL)

@@ -1,7 +1,7 @@
 -- The first in the key's line, if its own limit lets it through.
 SELECT seq, due_at FROM (
     SELECT seq, due_at, key_limit FROM winddown_jobs INDEXED BY winddown_line
-    WHERE key_name = ?1 AND place IS NOT NULL
+    WHERE key = ?1 AND place IS NOT NULL
     ORDER BY place
     LIMIT 1
 )

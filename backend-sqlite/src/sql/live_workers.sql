@@ -1,4 +1,4 @@
-SELECT id, name, lease_ms, queues, kinds, details, joined_at, stop_requested,
+SELECT id, name, lease, queues, kinds, details, joined_at, stop_requested,
        (SELECT count(*) FROM winddown_jobs INDEXED BY winddown_held WHERE worker = w.id)
 FROM winddown_workers w
 WHERE NOT gone

@@ -33,8 +33,8 @@ WITH RECURSIVE ready (seq) AS (
     UNION ALL
     SELECT queue, due_at FROM scheduled CROSS JOIN winddown_jobs USING (seq) WHERE due_at <= ?1
     UNION ALL
-    SELECT name, NULL FROM winddown_queues
+    SELECT name, NULL FROM winddown_queue_settings
 )
-SELECT name, coalesce(paused, 0), concurrency, rate_jobs, rate_ms, min(due_at)
-FROM named LEFT JOIN winddown_queues USING (name)
+SELECT name, coalesce(paused, 0), concurrency, rate_jobs, rate_period, min(due_at)
+FROM named LEFT JOIN winddown_queue_settings USING (name)
 GROUP BY name

@@ -1,1 +1,2 @@
-SELECT paused, concurrency, rate_jobs, rate_ms, claimed FROM winddown_queues WHERE name = ?1
+SELECT paused, concurrency, rate_jobs, rate_period, claims
+FROM winddown_queue_settings WHERE name = ?1

@@ -1,2 +1,2 @@
-INSERT INTO winddown_claims (queue, claimed_at, jobs) VALUES (?1, ?2, ?3)
-ON CONFLICT (queue, claimed_at) DO UPDATE SET jobs = jobs + ?3
+INSERT INTO winddown_recent_claims (queue, expires_at, claims) VALUES (?1, ?2, ?3)
+ON CONFLICT (queue, expires_at) DO UPDATE SET claims = claims + ?3

@@ -1,4 +1,5 @@
--- The parents that only this dependant still needs.
+-- The parents that nothing needs once this dependant's dependencies have gone.
 UPDATE winddown_jobs AS j SET pinned = 0
 WHERE id IN (SELECT parent FROM winddown_dependencies WHERE dependant = ?1) AND pinned
   AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = j.id AND dependant <> ?1)
+  AND NOT (state = 'completed' AND EXISTS (SELECT 1 FROM winddown_pins WHERE parent = j.id))

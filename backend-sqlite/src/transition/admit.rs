@@ -6,16 +6,17 @@ use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
 use super::keys::Position;
-use super::plain::{has_long_args, is_plain};
 use super::{Standing, Transition};
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
+use crate::long_args;
 use crate::rows::{self, Id};
+use crate::statements::Statements;
 
 /// A parent that is stored.
 struct Parent {
     id: JobId,
     state: JobState,
-    round: i64,
+    retries: i64,
 }
 
 impl Parent {
@@ -27,13 +28,15 @@ impl Parent {
 impl Transition<'_> {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
         let mut collisions = Vec::new();
-        for group in jobs.chunk_by(|a, b| is_plain(a) && is_plain(b) && a.is_like(b)) {
+        for group in jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b)) {
             match group {
-                [job] if !is_plain(job) => {
+                [job] if !job.is_plain() => {
                     let collision = |holder| Collision { job: job.id, holder };
                     collisions.extend(self.admit(job)?.map(collision));
                 }
-                plain => self.insert_plain(plain)?,
+                plain => {
+                    long_args::store_with(self.connection, plain, || self.insert_plain(plain))?
+                }
             }
         }
         Ok(collisions)
@@ -54,12 +57,16 @@ impl Transition<'_> {
                     // An unknown parent is refused even in a job that is left out.
                     return self.parents(job).map(|_| Some(holder));
                 };
-                if let Some(old) =
-                    Standing::read(self.connection, holder)?.filter(Standing::is_pending)
-                {
-                    self.cancel(&old, Cause::Replaced(job.id), millis(keep))?;
-                    self.release()?;
-                    replaced = Some(holder);
+                match Standing::read(self.connection, holder)? {
+                    Some(old) if old.is_pending() => {
+                        self.cancel(&old, Cause::Replaced(job.id), millis(keep))?;
+                        self.unblock()?;
+                        replaced = Some(holder);
+                    }
+                    Some(old) if old.state == JobState::Running => {
+                        self.cancel_later(&old, Cause::Replaced(job.id), millis(keep))?;
+                    }
+                    _ => {}
                 }
             }
             self.hold(&unique.key, job.id, unique.window.map(|window| self.after(window)))?;
@@ -70,12 +77,13 @@ impl Transition<'_> {
 
     fn insert(&mut self, job: &NewJob, replaced: Option<JobId>) -> Outcome<()> {
         let parents = self.parents(job)?;
-        let parent_keep = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
-        let cancelled = parents.iter().find(|parent| parent.cancels()).zip(parent_keep);
+        let keep_after_parent = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
+        let cancelled = parents.iter().find(|parent| parent.cancels()).zip(keep_after_parent);
         let due_at = job.due.resolve(self.now);
+        self.tie(job.id, &parents)?;
         let (state, place) = match cancelled {
             Some(_) => (JobState::Waiting, None),
-            None => self.wait_for(job.id, &parents, job.key.as_ref(), due_at)?,
+            None => self.wait_for(&parents, job.key.as_ref(), due_at)?,
         };
         let values = params![
             job.id.as_bytes(),
@@ -86,21 +94,19 @@ impl Transition<'_> {
             self.now,
             due_at,
             job.options,
-            if has_long_args(job) { "" } else { &job.args },
+            long_args::inline(job),
             job.unique.as_ref().filter(|unique| unique.window.is_none()).map(|unique| &unique.key),
             replaced.as_ref().map(JobId::as_bytes),
             job.key.as_ref().map(|key| &key.name),
             job.key.as_ref().map(|key| key.limit),
             place,
-            parent_keep,
+            keep_after_parent,
             job.parents.as_ref().map(|parents| rows::pack(&parents.ids)),
+            job.never_ahead,
         ];
-        self.connection.run(include_str!("../sql/insert_job.sql"), values)?;
-        if has_long_args(job) {
-            let keep =
-                "INSERT INTO winddown_long_args (seq, args) VALUES (last_insert_rowid(), ?1)";
-            self.connection.run(keep, [&job.args])?;
-        }
+        let insert =
+            || self.connection.run(include_str!("../sql/insert_job.sql"), values).map(drop);
+        long_args::store_with(self.connection, std::slice::from_ref(job), insert)?;
         if let Some((parent, keep)) = cancelled
             && let Some(job) = Standing::read(self.connection, job.id)?
         {
@@ -117,7 +123,7 @@ impl Transition<'_> {
         for id in rows::unpack(&ids) {
             parents.extend(self.parent(id)?);
         }
-        if job.parent_keep.is_some() && parents.iter().any(Parent::cancels) {
+        if job.keep_after_parent.is_some() && parents.iter().any(Parent::cancels) {
             return Ok(false);
         }
         if let Some(key) = &job.unique_key {
@@ -126,27 +132,30 @@ impl Transition<'_> {
             }
             self.hold(key, job.id, None)?;
         }
-        let (state, place) = self.wait_for(job.id, &parents, job.key.as_ref(), self.now)?;
+        if job.has_parents {
+            let unpin = "DELETE FROM winddown_pins WHERE dependant = ?1";
+            self.connection.run(unpin, [job.id.as_bytes()])?;
+        }
+        self.tie(job.id, &parents)?;
+        let (state, place) = self.wait_for(&parents, job.key.as_ref(), self.now)?;
         let values = (job.seq, state.as_str(), place, self.now);
         self.connection.run(include_str!("../sql/retry.sql"), values)?;
         self.wake = true;
         Ok(true)
     }
 
-    /// Ties a job to its parents, and returns where it goes. The caller must put it there.
-    fn wait_for(
-        &self,
-        job: JobId,
-        parents: &[Parent],
-        key: Option<&Key>,
-        due_at: UnixMs,
-    ) -> Outcome<Position> {
-        for Parent { id, state, round } in parents {
-            let tie =
-                "INSERT INTO winddown_dependencies (dependant, parent, round) VALUES (?1, ?2, ?3)";
-            let awaited = (!state.is_final()).then_some(round);
+    fn tie(&self, job: JobId, parents: &[Parent]) -> Outcome<()> {
+        for Parent { id, state, retries } in parents {
+            let tie = "INSERT INTO winddown_dependencies (dependant, parent, retries) \
+                       VALUES (?1, ?2, ?3)";
+            let awaited = (!state.is_final()).then_some(retries);
             self.connection.run(tie, (job.as_bytes(), id.as_bytes(), awaited))?;
         }
+        Ok(())
+    }
+
+    /// Where a job with these parents goes. The caller must put it there.
+    fn wait_for(&self, parents: &[Parent], key: Option<&Key>, due_at: UnixMs) -> Outcome<Position> {
         if parents.iter().all(|parent| parent.state.is_final()) {
             self.join_line(key, due_at)
         } else {
@@ -160,9 +169,11 @@ impl Transition<'_> {
     }
 
     fn parent(&self, id: JobId) -> Outcome<Option<Parent>> {
-        let read = "SELECT state, round FROM winddown_jobs WHERE id = ?1";
+        let read = "SELECT state, retries FROM winddown_jobs WHERE id = ?1";
         let found: Option<(String, i64)> = self.connection.first(read, [id.as_bytes()])?;
-        found.map(|(state, round)| Ok(Parent { id, state: read_state(&state)?, round })).transpose()
+        found
+            .map(|(state, retries)| Ok(Parent { id, state: read_state(&state)?, retries }))
+            .transpose()
     }
 
     fn holder(&self, key: &str) -> Outcome<Option<JobId>> {

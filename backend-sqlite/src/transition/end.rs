@@ -4,10 +4,12 @@ use rusqlite::params;
 use winddown_core::store::{Next, Settlement};
 use winddown_core::{JobId, JobState};
 
-use super::{Release, Standing, Transition};
-use crate::database::{Outcome, Statements};
+use super::{Standing, Transition, Unblock};
+use crate::fault::Outcome;
+use crate::rows::Id;
+use crate::statements::Statements;
 
-/// Forgetting this many of a job's parents is about as much work as one step of a release.
+/// Forgetting this many of a job's parents is about as much work as one step of an unblock.
 const PARENTS_PER_STEP: usize = 50;
 
 /// Core's `CancelCause`, in a form that can be matched in full.
@@ -18,21 +20,37 @@ pub(super) enum Cause {
     Parent(JobId),
 }
 
+impl Cause {
+    /// Its `cancel_cause` and `cancelled_by`.
+    fn columns(&self) -> (&str, Option<&Id>) {
+        match self {
+            Self::Requested => ("requested", None),
+            Self::Replaced(by) => ("replaced", Some(by.as_bytes())),
+            Self::Parent(by) => ("parent", Some(by.as_bytes())),
+        }
+    }
+}
+
 impl Transition<'_> {
     /// Takes a job out of the running state, whatever its ties. Returns false if the settlement is stale.
     pub(crate) fn settle(&mut self, settlement: &Settlement) -> Outcome<bool> {
-        let Settlement { job, token, next, tally, suspect, history, .. } = settlement;
+        let Settlement { job, token, next, tally, suspect, history } = settlement;
         let job = Standing::read(self.connection, *job)?;
         let Some(job) = job.filter(|job| job.token == Some(*token)) else { return Ok(false) };
-        let (state, due_at, prune_at, output) = match (next, job.cancel_keep) {
-            (Next::Finish { state, output, keep }, _) => {
-                (*state, job.due_at, Some(self.after(*keep)), output.as_ref())
-            }
-            (_, Some(keep)) => {
+        // A run that fails is failed even if its cancel was requested, but not if it was replaced.
+        let cancelled = job.keep_after_cancel.filter(|_| match next {
+            Next::Finish { state, .. } => job.is_replaced && *state != JobState::Completed,
+            Next::Requeue | Next::Schedule(_) => true,
+        });
+        let (state, due_at, expires_at, output) = match (cancelled, next) {
+            (Some(keep), _) => {
                 (JobState::Cancelled, job.due_at, Some(self.now.saturating_add(keep)), None)
             }
-            (Next::Requeue, None) => (JobState::Ready, job.due_at, None, None),
-            (Next::Schedule(delay), None) => (JobState::Scheduled, self.after(*delay), None, None),
+            (None, Next::Finish { state, output, keep }) => {
+                (*state, job.due_at, Some(self.after(*keep)), output.as_ref())
+            }
+            (None, Next::Requeue) => (JobState::Ready, job.due_at, None, None),
+            (None, Next::Schedule(delay)) => (JobState::Scheduled, self.after(*delay), None, None),
         };
         let values = params![
             job.seq,
@@ -45,45 +63,59 @@ impl Transition<'_> {
             state.as_str(),
             due_at,
             state.is_final().then_some(self.now),
-            prune_at,
+            expires_at,
             output,
         ];
         self.connection.run(include_str!("../sql/settle.sql"), values)?;
         self.wake |= job.limited || !state.is_final();
         if state.is_final() {
             self.ended(&job, state)?;
-            self.release()?;
+            self.unblock()?;
         }
         Ok(true)
     }
 
     /// Cancels a job that is neither running nor final, and keeps it for `keep` milliseconds.
     pub(super) fn cancel(&mut self, job: &Standing, cause: Cause, keep: i64) -> Outcome<()> {
-        let (cause, by) = match &cause {
-            Cause::Requested => ("requested", None),
-            Cause::Replaced(by) => ("replaced", Some(by.as_bytes())),
-            Cause::Parent(by) => ("parent", Some(by.as_bytes())),
-        };
+        let (cause, by) = cause.columns();
         let values = (job.seq, cause, by, self.now, self.now.saturating_add(keep));
         self.connection.run(include_str!("../sql/cancel.sql"), values)?;
         self.ended(job, JobState::Cancelled)
     }
 
-    pub(super) fn delete(&mut self, job: &Standing) -> Outcome<()> {
+    /// Gives a running job a cause, so that it does not start again. Returns whether that changed it.
+    pub(super) fn cancel_later(&self, job: &Standing, cause: Cause, keep: i64) -> Outcome<bool> {
+        let (cause, by) = cause.columns();
+        let values = (job.seq, cause, by, keep);
+        Ok(self.connection.run(include_str!("../sql/cancel_later.sql"), values)? > 0)
+    }
+
+    /// Deletes a job that is not running, unless it is pinned. Returns whether it did.
+    pub(super) fn delete(&mut self, job: &Standing) -> Outcome<bool> {
+        if job.is_pending() {
+            self.ended(job, JobState::Cancelled)?;
+        } else if self.connection.any(include_str!("../sql/is_pinned.sql"), [job.seq])? {
+            return Ok(false);
+        }
+        // A trigger removes its journal, its long arguments and its pins.
         self.connection.run("DELETE FROM winddown_jobs WHERE seq = ?1", [job.seq])?;
         // Deleting the highest `seq` lets a new job take it unnoticed.
         self.wake = true;
-        if job.state.is_final() { Ok(()) } else { self.ended(job, JobState::Cancelled) }
+        Ok(true)
+    }
+
+    /// Does nothing if the key has a window, or another job has taken it over.
+    pub(super) fn free_unique_key(&self, job: &Standing) -> Outcome<()> {
+        let Some(key) = &job.unique_key else { return Ok(()) };
+        let free = "DELETE FROM winddown_unique_keys WHERE key = ?1 AND holder = ?2";
+        self.connection.run(free, (key, job.id.as_bytes())).map(drop)
     }
 
     /// Every end comes here, with the job as it stood before. Frees what the job held, and notes
-    /// the releases that this sets off.
+    /// the unblocks that this sets off.
     fn ended(&mut self, job: &Standing, state: JobState) -> Outcome<()> {
         let id = job.id.as_bytes();
-        if let Some(key) = &job.unique_key {
-            let free = "DELETE FROM winddown_unique_keys WHERE key = ?1 AND holder = ?2";
-            self.connection.run(free, (key, id))?;
-        }
+        self.free_unique_key(job)?;
         if let Some(key) = &job.key {
             let in_progress = job.state != JobState::Waiting;
             if in_progress {
@@ -91,10 +123,13 @@ impl Transition<'_> {
             }
             // The next in line may have a higher limit than the one that has left it.
             if in_progress || job.in_line {
-                self.releases.push_back(Release::Line(key.name.clone()));
+                self.unblocks.push_back(Unblock::Line(key.name.clone()));
             }
         }
         if job.has_parents {
+            if state != JobState::Completed {
+                self.connection.run(include_str!("../sql/add_pins.sql"), [id])?;
+            }
             self.connection.run(include_str!("../sql/unpin.sql"), [id])?;
             let forget = "DELETE FROM winddown_dependencies WHERE dependant = ?1";
             let parents = self.connection.run(forget, [id])?;
@@ -102,9 +137,9 @@ impl Transition<'_> {
         }
         if job.awaited {
             let completed = state == JobState::Completed;
-            self.releases.push_back(Release::Dependants {
+            self.unblocks.push_back(Unblock::Dependants {
                 parent: job.id,
-                round: job.round,
+                retries: job.retries,
                 completed,
             });
         }

@@ -4,7 +4,8 @@ use winddown_core::JobState;
 use winddown_core::store::{Key, UnixMs};
 
 use super::Transition;
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
+use crate::statements::Statements;
 
 /// A job's state, and its place if it is in its key's line.
 pub(super) type Position = (JobState, Option<i64>);
@@ -12,7 +13,7 @@ pub(super) type Position = (JobState, Option<i64>);
 impl Transition<'_> {
     /// Where a job goes once it waits for no parent. The caller must put it there.
     pub(super) fn join_line(&self, key: Option<&Key>, due_at: UnixMs) -> Outcome<Position> {
-        if let Some(Key { name, limit, .. }) = key {
+        if let Some(Key { name, limit }) = key {
             let line = self.connection.first(include_str!("../sql/key_line.sql"), [name])?;
             let (in_progress, last): (i64, Option<i64>) = line.unwrap_or_default();
             if last.is_some() || in_progress >= i64::from(*limit) {

@@ -4,8 +4,8 @@ mod admit;
 mod end;
 mod keys;
 mod plain;
-mod release;
 mod standing;
+mod unblock;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,13 +14,14 @@ use rusqlite::Connection;
 use winddown_core::store::{Action, Settlement, UnixMs, millis};
 use winddown_core::{JobId, JobState};
 
-use self::release::Release;
-pub(crate) use self::release::{releases_left, resume_releases};
 use self::standing::Standing;
-use crate::database::{Outcome, Statements};
+use self::unblock::Unblock;
+pub(crate) use self::unblock::{resume_unblocks, unblocks_left};
+use crate::fault::Outcome;
+use crate::statements::Statements;
 use crate::watch;
 
-/// How many waiting jobs one call may release. The rest are left to workers' exchanges.
+/// How many waiting jobs one call may unblock. The rest are left to workers' exchanges.
 const STEPS: usize = 2000;
 
 /// The changes of one call.
@@ -28,26 +29,26 @@ pub(crate) struct Transition<'a> {
     connection: &'a Connection,
     now: UnixMs,
     /// What the ends so far have set off, and the steps that are left for it.
-    releases: VecDeque<Release>,
+    unblocks: VecDeque<Unblock>,
     steps: usize,
     /// Whether workers have something to look for, other than a new row.
     wake: bool,
 }
 
 impl<'a> Transition<'a> {
-    /// Runs `body`, stores the releases that it left undone, and wakes workers if need be.
+    /// Runs `body`, stores the unblocks that it left undone, and wakes workers if need be.
     pub(crate) fn run<T>(
         connection: &'a Connection,
         now: UnixMs,
         body: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
         let mut transition =
-            Self { connection, now, releases: VecDeque::new(), steps: STEPS, wake: false };
+            Self { connection, now, unblocks: VecDeque::new(), steps: STEPS, wake: false };
         let value = body(&mut transition)?;
-        for release in &transition.releases {
-            release.store(connection)?;
+        for unblock in &transition.unblocks {
+            unblock.store(connection)?;
         }
-        if transition.wake || !transition.releases.is_empty() {
+        if transition.wake || !transition.unblocks.is_empty() {
             watch::wake_workers(connection)?;
         }
         Ok(value)
@@ -70,10 +71,9 @@ impl<'a> Transition<'a> {
             Action::Cancel { keep } if job.is_pending() => {
                 self.cancel(&job, end::Cause::Requested, millis(keep))?;
             }
-            Action::Cancel { keep } if state == JobState::Running && job.cancel_keep.is_none() => {
-                let ask =
-                    "UPDATE winddown_jobs SET cause = 'requested', cancel_keep = ?2 WHERE seq = ?1";
-                self.connection.run(ask, (job.seq, millis(keep)))?;
+            Action::Cancel { keep } if state == JobState::Running => {
+                self.free_unique_key(&job)?;
+                return self.cancel_later(&job, end::Cause::Requested, millis(keep));
             }
             Action::Retry if matches!(state, JobState::Failed | JobState::Cancelled) => {
                 return self.retry(&job);
@@ -85,12 +85,16 @@ impl<'a> Transition<'a> {
                 self.connection.run(set, (job.seq, state.as_str(), due_at))?;
                 self.wake = true;
             }
-            Action::Delete if state != JobState::Running => self.delete(&job)?,
+            Action::Delete if state != JobState::Running => {
+                if !self.delete(&job)? {
+                    return Ok(false);
+                }
+            }
             Action::Cancel { .. } | Action::Retry | Action::Reschedule(_) | Action::Delete => {
                 return Ok(false);
             }
         }
-        self.release()?;
+        self.unblock()?;
         Ok(true)
     }
 

@@ -7,32 +7,28 @@ use rusqlite::params;
 use winddown_core::store::{NewJob, Next, Settlement};
 
 use super::Transition;
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
+use crate::long_args;
 use crate::rows::Id;
+use crate::statements::Statements;
 
 /// Statements that insert so many jobs, which differ only in their ids and arguments.
 static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
     [32, 6, 1].map(|jobs| {
-        let rows = vec!["(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?, ?)"; jobs].join(", ");
+        let rows = vec!["(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?, ?)"; jobs].join(", ");
         (jobs, include_str!("../sql/insert_plain_jobs.sql").replace("{rows}", &rows))
     })
 });
 
-pub(super) fn has_long_args(job: &NewJob) -> bool {
-    job.args.len() > 2000
-}
-
-pub(super) fn is_plain(job: &NewJob) -> bool {
-    job.is_plain() && !has_long_args(job)
-}
-
 impl Transition<'_> {
     /// Stores plain jobs that [are alike](NewJob::is_like).
     pub(super) fn insert_plain(&self, mut jobs: &[NewJob]) -> Outcome<()> {
-        let [NewJob { queue, kind, priority, due, options, .. }, ..] = jobs else { return Ok(()) };
+        let [NewJob { queue, kind, priority, due, options, never_ahead, .. }, ..] = jobs else {
+            return Ok(());
+        };
         let due_at = due.resolve(self.now);
         let state = self.state_at(due_at).as_str();
-        let shared = params![queue, kind, priority, state, self.now, due_at, options];
+        let shared = params![queue, kind, priority, state, self.now, due_at, options, never_ahead];
         for (size, sql) in &*INSERTS {
             if jobs.len() < *size {
                 continue;
@@ -44,7 +40,7 @@ impl Transition<'_> {
             while let Some(chunk) = jobs.split_off(..*size) {
                 for (index, job) in (shared.len() + 1..).step_by(2).zip(chunk) {
                     insert.raw_bind_parameter(index, job.id.as_bytes())?;
-                    insert.raw_bind_parameter(index + 1, &job.args)?;
+                    insert.raw_bind_parameter(index + 1, long_args::inline(job))?;
                 }
                 insert.raw_execute()?;
             }

@@ -2,7 +2,7 @@ use rusqlite::Connection;
 use winddown_core::store::{Key, Token, UnixMs};
 use winddown_core::{JobId, JobState, WorkerId};
 
-use crate::database::Outcome;
+use crate::fault::Outcome;
 use crate::rows::{self, Id};
 
 /// What a change needs to know of a job: its state and its ties to others, without its texts.
@@ -12,9 +12,9 @@ pub(super) struct Standing {
     pub(super) state: JobState,
     pub(super) due_at: UnixMs,
     pub(super) token: Option<Token>,
-    pub(super) round: i64,
-    pub(super) cancel_keep: Option<i64>,
-    pub(super) parent_keep: Option<i64>,
+    pub(super) retries: i64,
+    pub(super) keep_after_cancel: Option<i64>,
+    pub(super) keep_after_parent: Option<i64>,
     pub(super) unique_key: Option<String>,
     pub(super) key: Option<Key>,
     pub(super) in_line: bool,
@@ -23,6 +23,8 @@ pub(super) struct Standing {
     pub(super) awaited: bool,
     /// Whether its queue limits concurrency.
     pub(super) limited: bool,
+    /// Whether its cause is that another job has replaced it.
+    pub(super) is_replaced: bool,
 }
 
 impl Standing {
@@ -40,15 +42,16 @@ impl Standing {
             state,
             due_at: row.get(2)?,
             token: worker.zip(row.get(4)?).map(|(worker, exchange)| Token { worker, exchange }),
-            round: row.get(5)?,
-            cancel_keep: row.get(6)?,
-            parent_keep: row.get(7)?,
+            retries: row.get(5)?,
+            keep_after_cancel: row.get(6)?,
+            keep_after_parent: row.get(7)?,
             unique_key: row.get(8)?,
             key: rows::key(row, 9)?,
             in_line: row.get(11)?,
             has_parents: row.get(12)?,
             awaited: row.get(13)?,
             limited: row.get(14)?,
+            is_replaced: row.get(15)?,
         }))
     }
 

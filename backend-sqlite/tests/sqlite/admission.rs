@@ -74,7 +74,7 @@ async fn of_two_open_transactions_with_one_unique_key_the_first_to_commit_holds_
 }
 
 #[tokio::test]
-async fn a_completion_releases_its_key_and_dependants_only_if_it_commits() -> Result<()> {
+async fn a_completion_unblocks_its_line_and_dependants_only_if_it_commits() -> Result<()> {
     let queue = Queue::new().await?;
     let store = open(&queue).await?;
     let keyed = || job(|job| job.key = Some(Key { name: "tenant".into(), limit: 1 }));
@@ -106,8 +106,8 @@ async fn a_completion_releases_its_key_and_dependants_only_if_it_commits() -> Re
     tx.apply(complete(), drop)?;
     tx.commit()?;
     timeout(PATIENCE, other.wait()).await.context("the other worker was not woken")?;
-    let released = other.exchange(claim(2)).await?.claimed;
-    assert_eq!(released.iter().map(|job| job.claim.job).collect::<Vec<_>>(), waiting);
+    let unblocked = other.exchange(claim(2)).await?.claimed;
+    assert_eq!(unblocked.iter().map(|job| job.claim.job).collect::<Vec<_>>(), waiting);
     Ok(())
 }
 

@@ -44,7 +44,7 @@ async fn a_newer_format_is_left_untouched() -> Result<()> {
 async fn a_newer_format_that_only_adds_is_still_used() -> Result<()> {
     let queue = Queue::new().await?;
     let additive =
-        "ALTER TABLE winddown_jobs ADD COLUMN new TEXT; UPDATE winddown_meta SET version = 2";
+        "ALTER TABLE winddown_jobs ADD COLUMN new TEXT; UPDATE winddown_meta SET version = 3";
     queue.connection()?.execute_batch(additive)?;
     connect(&queue.path).await?.enqueue(Pay(1)).await?;
     assert_eq!(queue.client.counts().await?.unfinished(), 1);

@@ -1,4 +1,4 @@
-//! A file that a later release changes while this one has it open.
+//! A file that a later release, or a person, changes while this one has it open.
 
 use std::time::UNIX_EPOCH;
 
@@ -10,10 +10,10 @@ use winddown_sqlite::SqliteStore;
 
 use crate::support::{PATIENCE, Pay, Queue, claim, connection, join, next, open};
 
-const SHUT_OUT: &str = "UPDATE winddown_meta SET version = 3, oldest_usable = 2";
+const SHUT_OUT: &str = "UPDATE winddown_meta SET version = 4, oldest_usable = 3";
 
 fn assert_too_new(error: &Error) {
-    let names_both = |text: &str| text.contains("app.db") && text.contains("format 2 or later");
+    let names_both = |text: &str| text.contains("app.db") && text.contains("format 3 or later");
     assert!(matches!(error, Error::Incompatible(text) if names_both(text)), "{error}");
 }
 
@@ -29,14 +29,14 @@ async fn a_running_worker_that_is_shut_out_ends_as_failed() -> Result<()> {
     queue.connection()?.execute_batch(SHUT_OUT)?;
     let report = timeout(PATIENCE, worker.stopped()).await.context("it went on running")?;
     assert_eq!(report.exit_code(), 1, "{report}");
-    assert!(report.to_string().contains("format 2 or later"), "{report}");
+    assert!(report.to_string().contains("format 3 or later"), "{report}");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_release_that_is_shut_out_neither_writes_nor_renews_its_lease() -> Result<()> {
+async fn a_release_that_is_shut_out_fails_every_call_and_does_not_renew_its_lease() -> Result<()> {
     let queue = Queue::new().await?;
-    queue.client.enqueue(Pay(1)).await?;
+    let id = queue.client.enqueue(Pay(1)).await?.id();
     let store = open(&queue).await?;
     let worker = join(&store).await?;
     let lease = queue.path.with_file_name("app.db-workers").read_dir()?.next().unwrap()?.path();
@@ -49,6 +49,9 @@ async fn a_release_that_is_shut_out_neither_writes_nor_renews_its_lease() -> Res
     assert_too_new(&worker.exchange(claim(1)).await.unwrap_err());
     assert_too_new(&queue.client.enqueue(Pay(2)).await.unwrap_err());
     assert_too_new(&store.remove_schedule("nightly").await.unwrap_err());
+    assert_too_new(&store.counts().await.unwrap_err());
+    connection.execute_batch("ALTER TABLE winddown_jobs RENAME COLUMN output TO result")?;
+    assert_too_new(&store.job(id).await.unwrap_err());
     let tx = connection.transaction()?;
     assert_too_new(&queue.client.enqueue(Pay(3)).tx(&tx).unwrap_err());
     tx.commit()?;
@@ -59,25 +62,22 @@ async fn a_release_that_is_shut_out_neither_writes_nor_renews_its_lease() -> Res
 }
 
 #[tokio::test]
-async fn an_unknown_cause_reads_as_none_and_an_unknown_state_is_refused() -> Result<()> {
+async fn a_damaged_state_is_named() -> Result<()> {
     let queue = Queue::new().await?;
     let id = queue.client.enqueue(Pay(1)).await?.id();
-    let (store, connection) = (open(&queue).await?, queue.connection()?);
-    for by in ["NULL", "id"] {
-        connection.execute_batch(&format!(
-            "UPDATE winddown_jobs SET state = 'cancelled', cause = 'expired', cause_job = {by}"
-        ))?;
-        assert_eq!(store.job(id).await?.context("no job")?.cancel_cause, None);
-    }
-    connection.execute_batch("UPDATE winddown_jobs SET state = 'parked'")?;
+    let store = open(&queue).await?;
+    queue.connection()?.execute_batch("UPDATE winddown_jobs SET state = 'canceled'")?;
     for error in [store.job(id).await.unwrap_err(), store.counts().await.unwrap_err()] {
-        assert!(matches!(&error, Error::Incompatible(text) if text.contains("parked")), "{error}");
+        assert!(
+            matches!(error, Error::Store { .. }) && error.to_string().contains("canceled"),
+            "{error}"
+        );
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_dependant_in_an_unknown_state_does_not_end_its_parents_worker() -> Result<()> {
+async fn a_dependant_in_a_damaged_state_does_not_end_its_parents_worker() -> Result<()> {
     let queue = Queue::new().await?;
     let parent = queue.client.enqueue(Pay(1)).await?.id();
     queue.client.enqueue(Pay(2)).after([parent]).await?;

@@ -10,6 +10,8 @@ mod formats;
 #[cfg(unix)]
 mod lock_files;
 mod locks;
+mod long_args;
+mod migration;
 #[cfg(unix)]
 mod removal;
 mod support;

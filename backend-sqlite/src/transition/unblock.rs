@@ -1,4 +1,4 @@
-//! Letting go, in bounded steps, the jobs that waited for one that has ended.
+//! Unblocking, in bounded steps, the jobs that waited for one that has ended.
 
 use rusqlite::{Connection, params};
 use winddown_core::JobId;
@@ -6,62 +6,63 @@ use winddown_core::store::UnixMs;
 
 use super::end::Cause;
 use super::{Standing, Transition};
-use crate::database::{Outcome, Statements};
+use crate::fault::Outcome;
 use crate::rows::Id;
+use crate::statements::Statements;
 
 /// Waiting jobs that may be able to go on.
-pub(super) enum Release {
+pub(super) enum Unblock {
     /// The line of this key.
     Line(String),
     /// Those that waited for this end of a parent. The parent itself may since have been retried
-    /// or deleted, and have new dependants that wait for its next round.
-    Dependants { parent: JobId, round: i64, completed: bool },
+    /// or deleted, and have new dependants that wait for its next end.
+    Dependants { parent: JobId, retries: i64, completed: bool },
 }
 
-impl Release {
+impl Unblock {
     pub(super) fn store(&self, connection: &Connection) -> Outcome<()> {
         let values = match self {
             Self::Line(key) => (Some(key), None, None, None),
-            Self::Dependants { parent, round, completed } => {
-                (None, Some(parent.as_bytes()), Some(round), Some(completed))
+            Self::Dependants { parent, retries, completed } => {
+                (None, Some(parent.as_bytes()), Some(retries), Some(completed))
             }
         };
-        connection.run(include_str!("../sql/leave_release.sql"), values).map(drop)
+        connection.run(include_str!("../sql/leave_unblock.sql"), values).map(drop)
     }
 
     /// Takes the oldest one out of the store.
     fn take(connection: &Connection) -> Outcome<Option<Self>> {
-        let mut oldest = connection.prepare_cached(include_str!("../sql/oldest_release.sql"))?;
+        let mut oldest = connection.prepare_cached(include_str!("../sql/oldest_unblock.sql"))?;
         let mut found = oldest.query([])?;
         let Some(row) = found.next()? else { return Ok(None) };
         let seq: i64 = row.get(0)?;
-        let release = match row.get(1)? {
+        let unblock = match row.get(1)? {
             Some(key) => Self::Line(key),
             None => Self::Dependants {
                 parent: JobId::from_bytes(row.get(2)?),
-                round: row.get(3)?,
+                retries: row.get(3)?,
                 completed: row.get(4)?,
             },
         };
-        connection.run("DELETE FROM winddown_releases WHERE seq = ?1", [seq])?;
-        Ok(Some(release))
+        connection.run("DELETE FROM winddown_unblocks WHERE seq = ?1", [seq])?;
+        Ok(Some(unblock))
     }
 }
 
-pub(crate) fn releases_left(connection: &Connection) -> Outcome<bool> {
-    connection.any("SELECT 1 FROM winddown_releases", [])
+pub(crate) fn unblocks_left(connection: &Connection) -> Outcome<bool> {
+    connection.any("SELECT 1 FROM winddown_unblocks", [])
 }
 
 /// Does some of what earlier calls left. What it cannot finish goes to the back, so that one large
-/// release does not hold up the others.
-pub(crate) fn resume_releases(connection: &Connection, now: UnixMs) -> Outcome<()> {
+/// unblock does not hold up the others.
+pub(crate) fn resume_unblocks(connection: &Connection, now: UnixMs) -> Outcome<()> {
     Transition::run(connection, now, |transition| {
         while transition.steps > 0
-            && let Some(release) = Release::take(connection)?
+            && let Some(unblock) = Unblock::take(connection)?
         {
-            transition.releases.push_back(release);
-            transition.release()?;
-            // Even one that turns out to be empty is work.
+            transition.unblocks.push_back(unblock);
+            transition.unblock()?;
+            // Even one that finds nothing to do is work.
             transition.steps = transition.steps.saturating_sub(1);
         }
         Ok(())
@@ -69,37 +70,37 @@ pub(crate) fn resume_releases(connection: &Connection, now: UnixMs) -> Outcome<(
 }
 
 impl Transition<'_> {
-    /// Works through the releases that have been set off, for as long as steps are left.
-    pub(super) fn release(&mut self) -> Outcome<()> {
+    /// Works through the unblocks that have been set off, for as long as steps are left.
+    pub(super) fn unblock(&mut self) -> Outcome<()> {
         while self.steps > 0
-            && let Some(release) = self.releases.pop_front()
+            && let Some(unblock) = self.unblocks.pop_front()
         {
-            let stepped = match &release {
-                Release::Line(key) => self.let_through(key)?,
-                Release::Dependants { parent, round, completed } => {
-                    self.tell_dependant(*parent, *round, *completed)?
+            let stepped = match &unblock {
+                Unblock::Line(key) => self.let_through(key)?,
+                Unblock::Dependants { parent, retries, completed } => {
+                    self.tell_dependant(*parent, *retries, *completed)?
                 }
             };
             if stepped {
                 self.steps = self.steps.saturating_sub(1);
-                self.releases.push_front(release);
+                self.unblocks.push_front(unblock);
             }
         }
         Ok(())
     }
 
     /// Tells the next dependant of its parent's end, and returns whether there was one.
-    fn tell_dependant(&mut self, parent: JobId, round: i64, completed: bool) -> Outcome<bool> {
+    fn tell_dependant(&mut self, parent: JobId, retries: i64, completed: bool) -> Outcome<bool> {
         let connection = self.connection;
         let next: Option<(Id,)> = connection
-            .first(include_str!("../sql/next_dependant.sql"), (parent.as_bytes(), round))?;
+            .first(include_str!("../sql/next_dependant.sql"), (parent.as_bytes(), retries))?;
         let Some((id,)) = next else { return Ok(false) };
         let told =
-            "UPDATE winddown_dependencies SET round = NULL WHERE dependant = ?1 AND parent = ?2";
+            "UPDATE winddown_dependencies SET retries = NULL WHERE dependant = ?1 AND parent = ?2";
         connection.run(told, params![id, parent.as_bytes()])?;
         // It is missing only if plain SQL has deleted or damaged it.
         let Some(job) = Standing::read(connection, JobId::from_bytes(id))? else { return Ok(true) };
-        if let Some(keep) = job.parent_keep.filter(|_| !completed) {
+        if let Some(keep) = job.keep_after_parent.filter(|_| !completed) {
             self.cancel(&job, Cause::Parent(parent), keep)?;
         } else if !connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {
             let position = self.join_line(job.key.as_ref(), job.due_at)?;

@@ -1,0 +1,46 @@
+UPDATE winddown_migration SET obstacles = (SELECT count(*) FROM winddown_obstacles);
+
+CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
+    WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested';
+
+CREATE TABLE winddown_journal (
+    job    INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    entry  TEXT    NOT NULL,
+    PRIMARY KEY (job, number)
+) STRICT;
+
+CREATE TABLE winddown_pins (
+    dependant BLOB NOT NULL,
+    parent    BLOB NOT NULL,
+    PRIMARY KEY (dependant, parent)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_pinned ON winddown_pins (parent);
+
+CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
+WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
+    DELETE FROM winddown_long_args WHERE job = old.seq;
+    DELETE FROM winddown_journal WHERE job = old.seq;
+    UPDATE winddown_jobs SET pinned = 0
+    WHERE id IN (SELECT parent FROM winddown_pins WHERE dependant = old.id) AND pinned
+      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = winddown_jobs.id)
+      AND NOT EXISTS (
+          SELECT 1 FROM winddown_pins WHERE parent = winddown_jobs.id AND dependant <> old.id
+      );
+    DELETE FROM winddown_pins WHERE dependant = old.id;
+END;
+
+-- A running job whose cancel was requested gives up its unique key.
+DELETE FROM winddown_unique_keys
+WHERE expires_at IS NULL AND (key, holder) IN (
+    SELECT unique_key, id FROM winddown_jobs INDEXED BY winddown_cancelling
+    WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested'
+);
+
+-- From the time of a claim to the time when it stops counting. The times pass through the negative
+-- numbers, so that no row takes the key of one that has yet to move. CAST keeps them in range.
+UPDATE OR REPLACE winddown_recent_claims SET expires_at = CAST(-expires_at - coalesce(
+    (SELECT rate_period FROM winddown_queue_settings WHERE name = queue), 0
+) AS INTEGER);
+UPDATE OR REPLACE winddown_recent_claims SET expires_at = CAST(-expires_at AS INTEGER);

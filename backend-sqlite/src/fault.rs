@@ -1,0 +1,62 @@
+//! What can go wrong in a call to SQLite, and how that is told to the user.
+
+use std::io::ErrorKind::PermissionDenied;
+use std::path::Path;
+
+use rusqlite::ErrorCode;
+use winddown_core::Error;
+
+/// What can go wrong on the connection's thread.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("the file or one beside it: {0}")]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Refused(#[from] Error),
+}
+
+impl Fault {
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
+    }
+
+    pub(crate) fn code(&self) -> Option<ErrorCode> {
+        if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None }
+    }
+
+    pub(crate) fn into_error(self, path: &Path) -> Error {
+        if self.is_busy() {
+            let advice = "end the transaction that another connection has open";
+            return Error::unavailable(format!("{path:?} is locked; {advice}"), self);
+        }
+        let message = match self.code() {
+            Some(ErrorCode::NotADatabase) => {
+                format!("{path:?} is not a SQLite database; give the path of one, or of a new file")
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => cannot_write(path),
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                format!("cannot use {path:?}; check the disk and its free space: {self}")
+            }
+            _ if matches!(&self, Self::Io(error) if error.kind() == PermissionDenied) => format!(
+                "this user may not use what is beside {path:?}; give its -workers folder, and the \
+                 files in that, the same owner, group and access as the file"
+            ),
+            _ => format!("SQLite failed on {path:?}: {self}"),
+        };
+        match self {
+            Self::Refused(error) => error,
+            fault => Error::store(message, fault),
+        }
+    }
+}
+
+pub(crate) fn cannot_write(path: &Path) -> String {
+    format!(
+        "cannot write to {path:?}; check that its folder exists, and that this user may write to \
+         the folder and the file"
+    )
+}
+
+pub(crate) type Outcome<T> = Result<T, Fault>;

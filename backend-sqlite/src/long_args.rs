@@ -1,0 +1,60 @@
+//! Long arguments are kept apart from their jobs, because SQLite writes a row afresh at each change.
+
+use rusqlite::Connection;
+use winddown_core::store::{NewJob, UnixMs};
+
+use crate::fault::Outcome;
+use crate::statements::{Statements, integer};
+
+/// Up to about this many bytes, rewriting the arguments costs less than a second row.
+const MOST_INLINE: usize = 1000;
+
+/// What a job's row has in their place. It is JSON, so that an application's index or view on a
+/// field of the arguments does not fail on it. The statements that read arguments repeat it.
+const MARK: &str = r#""winddown_long_args""#;
+
+pub(crate) fn is_long(job: &NewJob) -> bool {
+    job.args.len() > MOST_INLINE
+}
+
+/// What goes in the job's own row.
+pub(crate) fn inline(job: &NewJob) -> &str {
+    if is_long(job) { MARK } else { &job.args }
+}
+
+/// Runs `insert`, which stores the rows of `jobs`, and stores the long arguments of the new ones.
+pub(crate) fn store_with(
+    connection: &Connection,
+    jobs: &[NewJob],
+    insert: impl FnOnce() -> Outcome<()>,
+) -> Outcome<()> {
+    if !jobs.iter().any(is_long) {
+        return insert();
+    }
+    let last = connection.first("SELECT seq FROM winddown_jobs ORDER BY seq DESC", [])?;
+    let (last,): (i64,) = last.unwrap_or_default();
+    insert()?;
+    let mut find =
+        connection.prepare_cached("SELECT seq FROM winddown_jobs WHERE id = ?1 AND seq > ?2")?;
+    let mut store =
+        connection.prepare_cached("REPLACE INTO winddown_long_args (job, args) VALUES (?1, ?2)")?;
+    for job in jobs.iter().filter(|job| is_long(job)) {
+        if let Some(row) = find.query((job.id.as_bytes(), last))?.next()? {
+            store.execute((row.get::<_, i64>(0)?, &job.args))?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves long arguments out of the rows that are about to be made ready. Plain SQL puts them there,
+/// and that is such a job's first change.
+pub(crate) fn move_from_due(connection: &Connection, queue: &str, now: UnixMs) -> Outcome<()> {
+    let find = include_str!("sql/due_with_long_args.sql");
+    for (seq,) in connection.all::<(i64,)>(find, (queue, now, integer(MOST_INLINE)))? {
+        let copy = "REPLACE INTO winddown_long_args (job, args) \
+                    SELECT seq, args FROM winddown_jobs WHERE seq = ?1";
+        connection.run(copy, [seq])?;
+        connection.run("UPDATE winddown_jobs SET args = ?2 WHERE seq = ?1", (seq, MARK))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+-- The tables of format 2. A new store is made from this file, and a test checks that the migrations
+-- lead to the same layout.
+--
+-- Times are Unix milliseconds, and durations are milliseconds. Every name has a prefix, so that the
+-- file can be the application's.
+
+CREATE TABLE winddown_meta (
+    -- The last migration applied, and the oldest format whose releases may still use the file.
+    -- Every call reads the second, so raising it shuts out running processes too.
+    version       INTEGER NOT NULL,
+    oldest_usable INTEGER NOT NULL,
+    -- Rises when workers should look for jobs and the highest `seq` would not tell them so.
+    wakes         INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+INSERT INTO winddown_meta (version, oldest_usable) VALUES (2, 2);
+
+-- A worker's lease is not here but in its lock file, so that renewing it needs no write lock.
+CREATE TABLE winddown_workers (
+    id             BLOB    NOT NULL PRIMARY KEY,
+    name           TEXT    NOT NULL,
+    lease          INTEGER NOT NULL,
+    gone           INTEGER NOT NULL DEFAULT 0,
+    -- Copied from the lock file when the worker is marked gone.
+    stopping       INTEGER NOT NULL DEFAULT 0,
+    stop_requested INTEGER NOT NULL DEFAULT 0,
+    -- Its last exchange, and the ids of the jobs whose writes that refused.
+    exchange       INTEGER NOT NULL DEFAULT 0,
+    stale          BLOB    NOT NULL DEFAULT x'',
+    joined_at      INTEGER NOT NULL,
+    -- Names, with a newline between them.
+    queues         TEXT    NOT NULL,
+    kinds          TEXT    NOT NULL,
+    details        TEXT    NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- The defaults let plain SQL enqueue with only a kind and arguments. Long texts come late, so that
+-- reading the columns before them does not walk through them.
+CREATE TABLE winddown_jobs (
+    seq               INTEGER PRIMARY KEY,
+    id                BLOB    NOT NULL UNIQUE DEFAULT (randomblob(16)) CHECK (length(id) = 16),
+    queue             TEXT    NOT NULL DEFAULT 'default',
+    kind              TEXT    NOT NULL,
+    priority          INTEGER NOT NULL DEFAULT 0 CHECK (priority BETWEEN -1000 AND 1000),
+    state             TEXT    NOT NULL DEFAULT 'scheduled',
+    created_at        INTEGER NOT NULL
+        DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)),
+    due_at            INTEGER NOT NULL
+        DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)),
+    finished_at       INTEGER,
+    -- When it may be pruned.
+    expires_at        INTEGER,
+    -- The token and the time of the claim, set only while the job is running.
+    worker            BLOB,
+    exchange          INTEGER,
+    claimed_at        INTEGER,
+    attempts          INTEGER NOT NULL DEFAULT 0,
+    interruptions     INTEGER NOT NULL DEFAULT 0,
+    crashes           INTEGER NOT NULL DEFAULT 0,
+    crash_streak      INTEGER NOT NULL DEFAULT 0,
+    suspect           INTEGER NOT NULL DEFAULT 0,
+    -- How often it has been admitted again after it was final.
+    retries           INTEGER NOT NULL DEFAULT 0,
+    -- Set by a prune that finds it pinned, so that later ones need not look at it.
+    pinned            INTEGER NOT NULL DEFAULT 0,
+    -- Why it was or is to be cancelled: 'requested', 'replaced' or 'parent'; and by which job.
+    cancel_cause      TEXT,
+    cancelled_by      BLOB,
+    -- How long to keep it: set while it runs and has a cause; and if a parent may cancel it.
+    keep_after_cancel INTEGER,
+    keep_after_parent INTEGER,
+    -- Its unique key, unless that has a window, and the job that it replaced.
+    unique_key        TEXT,
+    replaced          BLOB,
+    -- Its key and, while it waits in that key's line, its place there.
+    key               TEXT,
+    key_limit         INTEGER,
+    place             INTEGER,
+    options           TEXT,
+    history           TEXT,
+    -- Its arguments, or the JSON string "winddown_long_args" if they are in that table.
+    args              TEXT    NOT NULL,
+    -- Always null. To drop a column, SQLite rewrites every row in one statement, and keeps a copy
+    -- of the whole table in memory or in a temporary file. Rename this when a text column is needed.
+    spare             TEXT,
+    output            TEXT,
+    -- The ids that it was enqueued with, end to end.
+    parents           BLOB,
+    -- Set if it is claimed only for a free slot.
+    never_ahead       INTEGER NOT NULL DEFAULT 0,
+    -- How many entries its journal has.
+    entries           INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+-- A plain job is in exactly one of these. A claim reads only the kinds that its worker can take.
+CREATE INDEX winddown_scheduled ON winddown_jobs (queue, due_at) WHERE state = 'scheduled';
+CREATE INDEX winddown_ready ON winddown_jobs (queue, kind, suspect, priority DESC, due_at)
+    WHERE state = 'ready';
+CREATE INDEX winddown_held ON winddown_jobs (worker, queue) WHERE worker IS NOT NULL;
+CREATE INDEX winddown_final ON winddown_jobs (expires_at) WHERE expires_at IS NOT NULL AND NOT pinned;
+
+-- A plain job that completes is never in these.
+CREATE INDEX winddown_line ON winddown_jobs (key, place) WHERE place IS NOT NULL;
+CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
+    WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested';
+CREATE INDEX winddown_by_key ON winddown_jobs (key, id) WHERE key IS NOT NULL;
+CREATE INDEX winddown_by_state ON winddown_jobs (state, id)
+    WHERE state = 'waiting' OR state = 'failed' OR state = 'cancelled';
+
+-- SQLite writes a row afresh at each change, so long arguments are kept here, by the job's `seq`.
+CREATE TABLE winddown_long_args (
+    job  INTEGER PRIMARY KEY,
+    args TEXT NOT NULL
+) STRICT;
+
+-- The entries of each job, by its `seq`, numbered from 1.
+CREATE TABLE winddown_journal (
+    job    INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    entry  TEXT    NOT NULL,
+    PRIMARY KEY (job, number)
+) STRICT;
+
+CREATE TABLE winddown_unique_keys (
+    key        TEXT NOT NULL PRIMARY KEY,
+    holder     BLOB NOT NULL,
+    -- The end of its window, if it has one.
+    expires_at INTEGER
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_windows ON winddown_unique_keys (expires_at) WHERE expires_at IS NOT NULL;
+
+-- The keys that have jobs in progress.
+CREATE TABLE winddown_keys (
+    name        TEXT    NOT NULL PRIMARY KEY,
+    in_progress INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- A row for each parent of each job that is not final. It pins a parent that is final.
+CREATE TABLE winddown_dependencies (
+    dependant BLOB NOT NULL,
+    parent    BLOB NOT NULL,
+    -- While the dependant waits for the parent: the parent's `retries` when that wait began.
+    retries   INTEGER,
+    PRIMARY KEY (dependant, parent)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_dependants ON winddown_dependencies (parent, retries, dependant);
+CREATE INDEX winddown_awaited ON winddown_dependencies (dependant) WHERE retries IS NOT NULL;
+
+-- A row for each parent of each failed or cancelled job. It pins a parent that has completed.
+CREATE TABLE winddown_pins (
+    dependant BLOB NOT NULL,
+    parent    BLOB NOT NULL,
+    PRIMARY KEY (dependant, parent)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_pinned ON winddown_pins (parent);
+
+-- However a job is deleted, what is kept for it goes too, and its parents are unpinned.
+CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
+WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
+    DELETE FROM winddown_long_args WHERE job = old.seq;
+    DELETE FROM winddown_journal WHERE job = old.seq;
+    UPDATE winddown_jobs SET pinned = 0
+    WHERE id IN (SELECT parent FROM winddown_pins WHERE dependant = old.id) AND pinned
+      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = winddown_jobs.id)
+      AND NOT EXISTS (
+          SELECT 1 FROM winddown_pins WHERE parent = winddown_jobs.id AND dependant <> old.id
+      );
+    DELETE FROM winddown_pins WHERE dependant = old.id;
+END;
+
+-- The unblocks that a call had no steps left for: a key's line, or the dependants of a parent.
+CREATE TABLE winddown_unblocks (
+    seq       INTEGER PRIMARY KEY,
+    key       TEXT UNIQUE,
+    parent    BLOB,
+    retries   INTEGER,
+    completed INTEGER
+) STRICT;
+
+-- The queues that have a setting.
+CREATE TABLE winddown_queue_settings (
+    name        TEXT    NOT NULL PRIMARY KEY,
+    paused      INTEGER NOT NULL DEFAULT 0,
+    concurrency INTEGER,
+    rate_jobs   INTEGER,
+    rate_period INTEGER,
+    -- The sum of its rows in `winddown_recent_claims`.
+    claims      INTEGER NOT NULL DEFAULT 0
+) STRICT, WITHOUT ROWID;
+
+-- The recent claims in each queue that has a rate.
+CREATE TABLE winddown_recent_claims (
+    queue      TEXT    NOT NULL,
+    -- When they stop counting against the rate.
+    expires_at INTEGER NOT NULL,
+    claims     INTEGER NOT NULL,
+    PRIMARY KEY (queue, expires_at)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE winddown_schedules (
+    name     TEXT    NOT NULL PRIMARY KEY,
+    next_at  INTEGER NOT NULL,
+    timing   TEXT    NOT NULL,
+    template TEXT    NOT NULL
+) STRICT;
+
+CREATE INDEX winddown_ticks ON winddown_schedules (next_at, name);
+
+-- The runs that ended in each recent minute.
+CREATE TABLE winddown_throughput (
+    minute      INTEGER NOT NULL,
+    queue       TEXT    NOT NULL,
+    completed   INTEGER NOT NULL,
+    failed      INTEGER NOT NULL,
+    interrupted INTEGER NOT NULL,
+    PRIMARY KEY (minute, queue)
+) STRICT, WITHOUT ROWID;
