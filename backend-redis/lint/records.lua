@@ -7,7 +7,7 @@
 ---@alias SortableId [string, integer, integer, integer]
 ---@alias Fetched (string|false)[]
 ---@alias Orphans [string, string, integer, string[], Fetched, string[]]
----@alias Description (string|number|false)[]
+---@alias Description (string|number|false|string[])[]
 
 ---@class Batch
 ---@field command BatchCommand
@@ -36,8 +36,7 @@
 ---@field keep_after_parent? number
 ---@field awaited? boolean
 ---@field cause? string
----@field keep_after_request? number
----@field later_links? string
+---@field keep_after_cancel? number
 
 ---@class Rules
 ---@field unique? string
@@ -62,8 +61,13 @@
 ---@field page string[]
 ---@field at integer
 ---@field taken integer
----@field place? string
+---@field member? string
 ---@field [integer] integer
+
+---@class Claimed
+---@field ids string[]
+---@field records Fetched
+---@field args string[]
 
 ---@class Want
 ---@field queue string

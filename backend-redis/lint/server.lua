@@ -43,9 +43,3 @@ function cmsgpack.pack(...) end
 ---@param bytes string
 ---@return any ...
 function cmsgpack.unpack(bytes) end
-
----@param bytes string
----@param limit integer
----@return integer read How many bytes the values took, or -1 if they took all.
----@return any ...
-function cmsgpack.unpack_limit(bytes, limit) end

@@ -9,7 +9,8 @@ use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::durability::Adds;
 use crate::link::Link;
-use crate::{RedisStore, decode, encode, script};
+use crate::store::RedisStore;
+use crate::{decode, encode, script};
 
 #[async_trait]
 impl AdminStore for RedisStore {
@@ -38,7 +39,7 @@ impl AdminStore for RedisStore {
         action: Action,
     ) -> Result<Vec<JobId>> {
         let (mut left, mut changed) = (jobs, Vec::new());
-        // One script does it all, unless it retries jobs that have a great many parents.
+        // One script does it all, unless the jobs have a great many parents, dependants or entries.
         while !left.is_empty() {
             let mut call = self.link.call(&script::CHANGE);
             call.arg(encode::ids(left)).arg(encode::states(states));
@@ -84,7 +85,7 @@ impl AdminStore for RedisStore {
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
-        let Schedule { name, timing, template, next_at, .. } = schedule;
+        let Schedule { name, timing, template, next_at } = schedule;
         let call = |link: &Link| {
             let mut call = link.call(&script::PUT_SCHEDULE);
             call.arg(name).arg(timing).arg(template).arg(next_at);
@@ -105,9 +106,12 @@ impl AdminStore for RedisStore {
 
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
         let rows: Vec<_> = self.link.run(self.link.call(&script::THROUGHPUT).arg(since)).await?;
-        let minute = |(minute, queue, completed, failed, interrupted): (_, String, _, _, _)| {
-            let ends = Throughput { minute, queue: queue.into(), completed, failed, interrupted };
-            ends
+        let minute = |(minute, queue, completed, failed, interrupted)| Throughput {
+            minute,
+            queue,
+            completed,
+            failed,
+            interrupted,
         };
         Ok(rows.into_iter().map(minute).collect())
     }

@@ -1,9 +1,46 @@
 use std::time::Duration;
 
+#[cfg(doc)]
+use winddown_core::Error;
 use winddown_core::Result;
 
-use crate::RedisStore;
 use crate::settings::{Authority, Secret, Settings, Topology};
+use crate::store::RedisStore;
+
+impl RedisStore {
+    /// Opens the store at `url`, and migrates it if it has an earlier format. A server that would
+    /// lose jobs can be opened, read and drained, and a warning says that enqueues will be refused.
+    ///
+    /// ```text
+    /// redis://[[user]:password@]host[:port][/database]
+    /// redis+sentinel://[[user]:password@]host[:port][,host[:port]...]/service[/database]
+    /// redis+cluster://[[user]:password@]host[:port][,host[:port]...]
+    /// ```
+    ///
+    /// `rediss` in place of `redis` turns on TLS. The parameters are `prefix`, `ca_file`,
+    /// `verify_only`, `accept_data_loss`, `sentinel_username` and `sentinel_password`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for a malformed URL, [`Error::Unavailable`] if no primary answers within
+    /// 5 s, [`Error::Store`] for a refused password, certificate or permission or a server too full
+    /// to migrate, [`Error::NotMigrated`] if `verify_only` finds no store of this format or workers
+    /// of an earlier release are live, and [`Error::Incompatible`] if the server is too old or a
+    /// 32-bit build, or the stored format is too new.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A migration that is cut short leaves the store closed to all releases until
+    /// the next `connect` finishes it.
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts from `url`, in a form that [`connect`](Self::connect) takes, to add other settings.
+    pub fn builder(url: &str) -> RedisBuilder {
+        RedisBuilder { settings: crate::url::parse(url) }
+    }
+}
 
 /// Settings for a [`RedisStore`], made by [`RedisStore::builder`]. Each overrides the URL's own.
 ///
@@ -15,10 +52,6 @@ pub struct RedisBuilder {
 }
 
 impl RedisBuilder {
-    pub(crate) fn new(url: &str) -> Self {
-        Self { settings: crate::url::parse(url) }
-    }
-
     fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         if let Ok(settings) = &mut self.settings {
             change(settings);
@@ -84,7 +117,7 @@ impl RedisBuilder {
         self.set(|settings| settings.connect_timeout = timeout)
     }
 
-    /// Whether to fail, instead of creating the store, if there is none. The default is `false`.
+    /// Whether to fail instead of creating or migrating the store. The default is `false`.
     pub fn verify_only(self, verify_only: bool) -> Self {
         self.set(|settings| settings.verify_only = verify_only)
     }

@@ -49,7 +49,13 @@ pub(crate) async fn server(link: &Link) -> Result<bool> {
     Ok(has_replica)
 }
 
-/// Fails if there is no store. Not a script, since each of those records the format of a new store.
+/// Fails unless this release may use the store, and makes a new one if there is none. Any script
+/// with the guard of `lua/lib/format.lua` does that.
+pub(crate) async fn format(link: &Link) -> Result<()> {
+    link.run(&link.call(&script::NOW)).await
+}
+
+/// Fails if there is no store. Not a script, since the guard records the format of a new store.
 pub(crate) async fn store_exists(link: &Link) -> Result<()> {
     let (connection, base) = (link.connection().await?, &link.server.base);
     if connection.query(redis::cmd("EXISTS").arg(format!("{base}format"))).await? {

@@ -14,32 +14,17 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio_rustls::TlsConnector;
 use winddown_core::{Error, Result};
 
 use crate::error;
 use crate::replica::{Confirmation, Waiter};
 use crate::settings::{Address, Login};
+use crate::task::Task;
 
 /// Keeps gateways from forgetting an idle connection.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const OLDEST_MAJOR_VERSION: u32 = 7;
-
-/// A task that ends when this is dropped.
-pub(crate) struct Task(JoinHandle<()>);
-
-impl Task {
-    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 /// What to do with the messages that a connection is pushed.
 pub(crate) type Listener = Arc<dyn Fn(PushInfo) + Send + Sync>;

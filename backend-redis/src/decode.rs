@@ -17,7 +17,7 @@ pub(crate) type RawJob = (
     Bytes,
     Bytes,
     String,
-    Option<Bytes>,
+    Vec<String>,
     Option<Bytes>,
     String,
     Option<String>,
@@ -32,11 +32,11 @@ pub(crate) type RawWorker =
     (String, String, u64, String, String, String, UnixMs, UnixMs, u8, u64, bool);
 pub(crate) type RawHeartbeat = (bool, UnixMs, Bytes, bool, Option<UnixMs>);
 pub(crate) type RawReply =
-    (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<String>, Vec<Option<Bytes>>);
+    (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<String>, Vec<Option<Vec<String>>>);
 pub(crate) type RawOrphans = Vec<(String, String, bool, Vec<Bytes>, Vec<Bytes>, Vec<Bytes>)>;
 
 pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
-    let (job, record, args, checkpoint, output, state, worker, key, limit, parents, pending, cause) =
+    let (job, record, args, journal, output, state, worker, key, limit, parents, pending, cause) =
         raw;
     let (record, state) = (Record::read(&record)?, read_state(&state)?);
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
@@ -52,11 +52,11 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
         created_at: record.created_at,
         due_at: record.due_at,
         finished_at: record.finished_at,
-        journal: Vec::from_iter::<Option<String>>(read_optional(&checkpoint.unwrap_or_default())?),
+        journal,
         output: read_optional(&output.unwrap_or_default())?,
         history: record.history,
         worker: worker.map(|worker| worker.parse()).transpose().map_err(damaged)?,
-        key: key.map(|name| Key { name: name.into(), limit }),
+        key: key.map(|name| Key { name, limit }),
         parents: ids(&parents).collect(),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(&cause)?,
@@ -68,8 +68,8 @@ fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
         [b'r'] => Some(CancelCause::Requested),
         [b'u', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
         [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
-        // It has none, or one that a later format added.
-        _ => None,
+        [] => None,
+        _ => return Err(damaged("a job has an unknown cause of cancelling")),
     })
 }
 
@@ -91,7 +91,7 @@ pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec
 
 pub(crate) fn queue((name, paused, concurrency, jobs, period, oldest): RawQueue) -> StoredQueue {
     StoredQueue {
-        name: name.into(),
+        name,
         paused,
         concurrency,
         rate: jobs.map(|jobs| Rate::new(jobs, Duration::from_millis(period))),
@@ -102,30 +102,19 @@ pub(crate) fn queue((name, paused, concurrency, jobs, period, oldest): RawQueue)
 pub(crate) fn worker(raw: RawWorker) -> Result<StoredWorker> {
     let (id, name, lease, queues, kinds, details, joined_at, renewed_at, phase, jobs, stop) = raw;
     let names = |joined: &str| joined.split('\t').map(str::to_owned).collect();
-    let info = WorkerInfo::builder()
-        .id(id.parse().map_err(damaged)?)
-        .name(name)
-        .lease(Duration::from_millis(lease))
-        .queues(names(&queues))
-        .kinds(names(&kinds))
-        .details(details);
-    Ok(StoredWorker {
-        info: info.build(),
-        joined_at,
-        renewed_at,
-        phase,
-        jobs,
-        stop_requested: stop,
-    })
+    let info = WorkerInfo {
+        id: id.parse().map_err(damaged)?,
+        name,
+        lease: Duration::from_millis(lease),
+        queues: names(&queues),
+        kinds: names(&kinds),
+        details,
+    };
+    Ok(StoredWorker { info, joined_at, renewed_at, phase, jobs, stop_requested: stop })
 }
 
 pub(crate) fn schedules(rows: Vec<(String, String, String, UnixMs)>) -> Vec<Schedule> {
-    let schedule = |(name, timing, template, next_at): (String, String, String, UnixMs)| Schedule {
-        name: name.into(),
-        timing: timing.into(),
-        template: template.into(),
-        next_at,
-    };
+    let schedule = |(name, timing, template, next_at)| Schedule { name, timing, template, next_at };
     rows.into_iter().map(schedule).collect()
 }
 
@@ -134,20 +123,12 @@ pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -
 }
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
-    let (live, stale, next_due, hold, joined, records, args, checkpoints) = raw;
-    let checkpoints = checkpoints.into_iter().chain(std::iter::repeat(None));
-    let jobs = ids(&joined).zip(records).zip(args).zip(checkpoints);
-    let claimed = jobs.map(|(((id, record), args), checkpoint)| {
+    let (live, stale, next_due, hold, joined, records, args, journals) = raw;
+    let journals = journals.into_iter().chain(std::iter::repeat(None));
+    let jobs = ids(&joined).zip(records).zip(args).zip(journals);
+    let claimed = jobs.map(|(((id, record), args), journal)| {
         let (claim, queue) = claim(worker, id, &hold, &record)?;
-        let job = ClaimedJob {
-            claim,
-            queue,
-            args,
-            journal: Vec::from_iter::<Option<String>>(read_optional(
-                &checkpoint.unwrap_or_default(),
-            )?),
-        };
-        Ok(job)
+        Ok(ClaimedJob { claim, queue, args, journal: journal.unwrap_or_default() })
     });
     Ok(Reply {
         live,
@@ -163,8 +144,7 @@ pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
         let worker = worker.parse().map_err(damaged)?;
         for ((job, hold), record) in ids.iter().zip(holds).zip(records) {
             let (claim, _) = claim(worker, id(job)?, &hold, &record)?;
-            let orphan = Orphan { claim, worker_name: name.clone(), stopping };
-            orphans.push(orphan);
+            orphans.push(Orphan { claim, worker_name: name.clone(), stopping });
         }
     }
     Ok(orphans)

@@ -70,12 +70,12 @@ fn head(token: Token) -> Vec<u8> {
     [token.worker.to_string().as_bytes(), &token.exchange.to_be_bytes()].concat()
 }
 
-/// Each is a group of one: its head, its job, its value, and whether it advanced.
-pub(crate) fn checkpoints(call: &mut Call, checkpoints: &[Entry]) {
-    call.arg(checkpoints.len());
-    for checkpoint in checkpoints {
-        call.arg(head(checkpoint.token)).arg(&checkpoint.job.as_bytes()[..]);
-        call.arg(record::optional(Some(&checkpoint.text))).arg(checkpoint.advanced);
+/// Each is a group of one: its head, its job, its text, and whether it replaces and advanced.
+pub(crate) fn entries(call: &mut Call, entries: &[Entry]) {
+    call.arg(entries.len());
+    for Entry { job, token, text, replaces, advanced } in entries {
+        call.arg(head(*token)).arg(&job.as_bytes()[..]).arg(text);
+        call.arg(&[u8::from(*replaces), u8::from(*advanced)][..]);
     }
 }
 

@@ -33,6 +33,7 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
         }
         None => (true, format!("broke off the connection: {error}")),
         Some("TOONEW") => return too_new(address, detail),
+        Some("NOTMIGRATED") => return not_migrated(address, detail),
         Some("NOT64BIT") => {
             return Error::Incompatible(format!(
                 "Redis at {address} is a 32-bit build, so {detail}; use a 64-bit build"
@@ -144,6 +145,13 @@ fn too_new(address: &Address, formats: &str) -> Error {
             Error::too_new(format!("the store in Redis at {address}"), oldest, known)
         }
         _ => damaged("its format is not a whole number"),
+    }
+}
+
+fn not_migrated(address: &Address, format: &str) -> Error {
+    match format.parse() {
+        Ok(format) => Error::not_migrated(format!("the store in Redis at {address}"), format),
+        Err(_) => damaged("its format is not a whole number"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A line of calls to the primary that outlasts any one connection.
+//! A way to call the primary that outlasts any one connection.
 
 use std::sync::Arc;
 

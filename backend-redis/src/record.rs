@@ -8,7 +8,8 @@
 //! | 10-15 | when it became final, or 0 |
 //! | 16-31 | attempts, interruptions, crashes and crash streak |
 //! | 32-37 | when it was stored |
-//! | 38- | the queue, the kind, the options and the links, after lengths of 2, 2, 4 and 2 bytes; the history |
+//! | 38 | 1 if it is never claimed ahead, or 0 |
+//! | 39- | the queue, the kind, the options and the links, after lengths of 1, 2, 4 and 2 bytes; the history |
 //!
 //! Only the scripts read the links, which `lua/lib/records.lua` lists. A plain job has none.
 //!
@@ -45,7 +46,7 @@ impl Record {
             crash_streak: i32::from_be_bytes(reader.array()?),
         };
         let created_at = reader.time()?;
-        let queue = u16::from_be_bytes(reader.array()?);
+        let [_never_ahead, queue] = reader.array()?;
         let queue = text(reader.take(queue.into())?)?;
         let kind = u16::from_be_bytes(reader.array()?);
         let kind = text(reader.take(kind.into())?)?;
@@ -100,7 +101,7 @@ pub(crate) fn priority(priority: i16) -> [u8; 2] {
 }
 
 pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
-    let Tally { attempts, interruptions, crashes, crash_streak, .. } = tally;
+    let Tally { attempts, interruptions, crashes, crash_streak } = tally;
     [attempts, interruptions, crashes, crash_streak].into_iter().flat_map(i32::to_be_bytes)
 }
 
@@ -109,7 +110,7 @@ pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
     let options = optional(job.options.as_deref());
     let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());
     let parts: [&[u8]; 6] = [
-        &u16::try_from(job.queue.len()).map_err(too_long)?.to_be_bytes(),
+        &[job.never_ahead.into(), u8::try_from(job.queue.len()).map_err(too_long)?],
         job.queue.as_bytes(),
         &u16::try_from(job.kind.len()).map_err(too_long)?.to_be_bytes(),
         job.kind.as_bytes(),

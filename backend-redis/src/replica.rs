@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::connection::Task;
+use crate::task::Task;
 
 /// Short, because later calls on the connection stand behind it. A client tries again.
 const LIMIT: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ impl Waiter {
     /// Resolves when a replica has every write that the connection has had a reply to.
     pub(crate) async fn wait(&self) -> Confirmation {
         let (caller, confirmation) = oneshot::channel();
-        // If the task has ended, this drops `caller`, which the next line reports.
+        // If the task has ended, this drops `caller`, which the wait below reports.
         _ = self.callers.send(caller);
         confirmation.await.unwrap_or_else(|_| Err("the runtime is shutting down".to_owned()))
     }

@@ -7,7 +7,8 @@ pub(crate) struct Script {
     pub(crate) hash: LazyLock<String>,
 }
 
-macro_rules! script {
+/// Joins the files of a script that must run on a store of any format.
+macro_rules! unguarded {
     ($flags:literal, [$($library:literal),*], $name:literal) => {{
         const SOURCE: &str = concat!(
             "#!lua", $flags, "\n",
@@ -18,6 +19,13 @@ macro_rules! script {
         let hash = || redis::Script::new(SOURCE).get_hash().to_owned();
         Script { source: SOURCE, hash: LazyLock::new(hash) }
     }};
+}
+
+/// Joins the files of a script that first checks the store's format.
+macro_rules! script {
+    ($flags:literal, [$($library:literal),*], $name:literal) => {
+        unguarded!($flags, ["format" $(, $library)*], $name)
+    };
     // A full server runs every script that adds no job, so that it can be drained. None is flagged
     // `no-writes`: a replica must refuse them all, or a reader would stay with a demoted primary.
     ([$($library:literal),*], $name:literal) => {
@@ -37,24 +45,31 @@ pub(crate) static FIRE: Script = script!(
     ["durability", "gate", "jobs", "records", "ending", "admission", "groups", "enqueue"],
     "fire"
 );
-pub(crate) static CHECK: Script = script!(["durability"], "check");
-pub(crate) static JOB: Script = script!(["jobs", "records", "reading"], "job");
+pub(crate) static CHECK: Script = unguarded!(" flags=allow-oom", ["durability"], "check");
+pub(crate) static MIGRATE: Script =
+    unguarded!("", ["jobs", "journal", "records", "ending"], "migrate");
+pub(crate) static JOB: Script = script!(["jobs", "journal", "records", "reading"], "job");
 pub(crate) static COUNTS: Script = script!(["jobs", "queues"], "counts");
 
 pub(crate) static JOIN: Script = script!([], "join");
 pub(crate) static HEARTBEAT: Script = script!(["workers"], "heartbeat");
-pub(crate) static EXCHANGE: Script =
-    script!(["jobs", "records", "ending", "queues", "writes", "claim", "workers"], "exchange");
+pub(crate) static EXCHANGE: Script = script!(
+    ["jobs", "journal", "records", "ending", "queues", "writes", "claim", "workers"],
+    "exchange"
+);
 pub(crate) static LEAVE: Script = script!(["workers"], "leave");
 pub(crate) static RESCUE: Script = script!(["workers"], "rescue");
 pub(crate) static SETTLE: Script =
-    script!(["jobs", "records", "ending", "queues", "writes"], "settle");
-pub(crate) static PRUNE: Script = script!(["jobs", "records", "ending", "removal"], "prune");
+    script!(["jobs", "journal", "records", "ending", "queues", "writes"], "settle");
+pub(crate) static PRUNE: Script =
+    script!(["jobs", "journal", "records", "ending", "pins", "removal"], "prune");
 
 pub(crate) static NOW: Script = script!([], "now");
-pub(crate) static LIST: Script = script!(["jobs", "records", "reading"], "list");
-pub(crate) static CHANGE: Script =
-    script!(["jobs", "records", "ending", "admission", "removal", "reading"], "change");
+pub(crate) static LIST: Script = script!(["jobs", "journal", "records", "reading"], "list");
+pub(crate) static CHANGE: Script = script!(
+    ["jobs", "journal", "records", "ending", "admission", "pins", "removal", "reading"],
+    "change"
+);
 pub(crate) static QUEUES: Script = script!(["jobs", "queues"], "queues");
 pub(crate) static CONFIGURE: Script = script!(["jobs", "queues"], "configure");
 pub(crate) static WORKERS: Script = script!([], "workers");
@@ -74,6 +89,7 @@ mod tests {
         let scripts = [
             &ENQUEUE,
             &ENQUEUE_PLAIN,
+            &MIGRATE,
             &JOB,
             &COUNTS,
             &JOIN,

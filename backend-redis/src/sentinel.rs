@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use winddown_core::{Error, Result};
 
 use crate::connection::{Connection, Listener};
+use crate::dial::Dialler;
 use crate::settings::Address;
-use crate::topology::Server;
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -24,7 +24,7 @@ pub(crate) struct Sentinel {
 }
 
 impl Sentinel {
-    pub(crate) async fn ask(server: &Server, node: &Address, service: &str) -> Result<Self> {
+    pub(crate) async fn ask(dialler: &Dialler, node: &Address, service: &str) -> Result<Self> {
         let switched = Arc::new(Notify::new());
         let (notify, subject) = (switched.clone(), format!("{service} "));
         let listener: Listener = Arc::new(move |push| {
@@ -34,7 +34,7 @@ impl Sentinel {
                 notify.notify_one();
             }
         });
-        let connection = server.open_sentinel(node, listener).await?;
+        let connection = dialler.open_sentinel(node, listener).await?;
         // First, so that no switch falls between the answer and the subscription.
         connection.query::<Value>(cmd("SUBSCRIBE").arg("+switch-master")).await?;
         match connection.query(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service)).await? {
@@ -50,13 +50,13 @@ impl Sentinel {
 
     /// Resolves when another server has become the primary. The loss of every Sentinel does not
     /// resolve it, since the primary can go on working without them.
-    pub(crate) async fn until_switched(mut self, server: Arc<Server>, service: String) {
+    pub(crate) async fn until_switched(mut self, dialler: Dialler, service: String) {
         loop {
             tokio::select! {
                 () = self.switched.notified() => return,
                 () = self.connection.retired() => {}
             }
-            let next = Self::ask_any(&server, &service).await;
+            let next = Self::ask_any(&dialler, &service).await;
             if next.primary != self.primary {
                 return;
             }
@@ -64,11 +64,11 @@ impl Sentinel {
         }
     }
 
-    async fn ask_any(server: &Server, service: &str) -> Self {
+    async fn ask_any(dialler: &Dialler, service: &str) -> Self {
         loop {
             tokio::time::sleep(PAUSE).await;
-            for node in server.settings.addresses() {
-                match server.in_time(Self::ask(server, &node, service)).await {
+            for node in dialler.settings.addresses() {
+                match dialler.in_time(Self::ask(dialler, &node, service)).await {
                     Ok(sentinel) => return sentinel,
                     Err(error) => tracing::debug!(%error, "could not listen to a Sentinel"),
                 }

@@ -2,26 +2,24 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-#[cfg(doc)]
-use winddown_core::Error;
 use winddown_core::store::{
     Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore, read_state,
 };
-use winddown_core::{JobId, Result};
+use winddown_core::{Error, JobId, Result};
 
 use crate::durability::{Adds, Writer};
 use crate::link::Link;
 use crate::settings::Settings;
 use crate::topology::Server;
 use crate::worker::RedisWorker;
-use crate::{RedisBuilder, check, decode, encode, script};
+use crate::{check, decode, encode, migration, script};
 
 /// Jobs kept in Redis 7 or later, or in Valkey.
 ///
 /// An enqueue fails with [`Error::Store`], and stores nothing, while the server says that it evicts
 /// keys or that it has neither an append-only file nor a replica. Where there is a replica, an
 /// enqueue returns once the replica has the job, or fails with [`Error::Unavailable`].
-/// [`RedisBuilder::accept_data_loss`] turns both off.
+/// [`accept_data_loss`](crate::RedisBuilder::accept_data_loss) turns both off.
 ///
 /// It has one connection for each runtime that calls it, and a second if it waits for a replica. It
 /// replaces any that fails, falls silent or leads to a demoted primary. Clones share them, and they
@@ -33,45 +31,19 @@ pub struct RedisStore {
 }
 
 impl RedisStore {
-    /// Opens the store at `url`. A server that would lose jobs can be opened, read and drained, and
-    /// a warning says that enqueues will be refused.
-    ///
-    /// ```text
-    /// redis://[[user]:password@]host[:port][/database]
-    /// redis+sentinel://[[user]:password@]host[:port][,host[:port]...]/service[/database]
-    /// redis+cluster://[[user]:password@]host[:port][,host[:port]...]
-    /// ```
-    ///
-    /// `rediss` in place of `redis` turns on TLS. The parameters are `prefix`, `ca_file`,
-    /// `verify_only`, `accept_data_loss`, `sentinel_username` and `sentinel_password`.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Invalid`] for a malformed URL, [`Error::Unavailable`] if no primary answers within
-    /// 5 s, [`Error::Store`] for a refused password, certificate or permission,
-    /// [`Error::NotMigrated`] if `verify_only` finds no store, and [`Error::Incompatible`] if the
-    /// server is too old or a 32-bit build, or the stored format is too new.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel safe. All that it may write is a new store's format version.
-    pub async fn connect(url: &str) -> Result<Self> {
-        Self::builder(url).connect().await
-    }
-
-    /// Starts from `url`, in a form that [`connect`](Self::connect) takes, to add other settings.
-    pub fn builder(url: &str) -> RedisBuilder {
-        RedisBuilder::new(url)
-    }
-
     pub(crate) async fn open(settings: Settings) -> Result<Self> {
         let verify_only = settings.verify_only;
         let server = Arc::new(Server::new(settings).await?);
         let link = Arc::new(Link::new(server.clone()));
+        let dialler = &server.dialler;
         if verify_only {
-            server.in_time(check::store_exists(&link)).await?;
+            dialler.in_time(check::store_exists(&link)).await?;
         }
-        let has_replica = server.in_time(check::server(&link)).await?;
+        let has_replica = dialler.in_time(check::server(&link)).await?;
+        match dialler.in_time(check::format(&link)).await {
+            Err(Error::NotMigrated { .. }) if !verify_only => migration::run(&link).await?,
+            checked => checked?,
+        }
         Ok(Self { writer: Arc::new(Writer::new(link.clone(), has_replica)), link })
     }
 }

@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::Result;
 
-use crate::connection::{Connection, Listener, Task};
+use crate::connection::{Connection, Listener};
 use crate::error;
+use crate::task::Task;
 use crate::topology::Server;
 
 /// How often the connection is tried, and how long it may take to answer. A subscriber sends
@@ -65,7 +66,8 @@ impl Subscriber {
             .channels
             .iter()
             .map(|channel| async { connection.send(cmd("SSUBSCRIBE").arg(&*channel)).await });
-        let replies = self.server.in_time(async { Ok(try_join_all(subscriptions).await) }).await?;
+        let replies =
+            self.server.dialler.in_time(async { Ok(try_join_all(subscriptions).await) }).await?;
         match replies {
             Ok(_) => Ok(Some(connection)),
             Err(error) if error::is_out_of_memory(&error) => Ok(None),

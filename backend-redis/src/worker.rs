@@ -14,7 +14,7 @@ use crate::topology::Server;
 use crate::wake::Wake;
 use crate::{decode, encode, script};
 
-/// One worker's handle, with a connection for each line of calls and one for wake-ups.
+/// One worker's handle, with a connection for each sort of call and one for wake-ups.
 pub(crate) struct RedisWorker {
     info: Arc<WorkerInfo>,
     id: String,
@@ -65,26 +65,25 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, entries: checkpoints, settlements, wants, take_suspect, .. } =
-            &*exchange;
+        let Exchange { number, entries, settlements, wants, take_suspect } = &*exchange;
         let mut call = self.exchanges.call(&script::EXCHANGE);
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
         call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
         for want in wants {
             call.arg(&want.queue).arg(encode::limit(want.limit)).arg(encode::limit(want.ahead));
         }
-        encode::checkpoints(&mut call, checkpoints);
+        encode::entries(&mut call, entries);
         encode::settlements(&mut call, settlements)?;
 
         let Some(raw) = self.exchanges.run(&call).await? else {
-            let written = checkpoints.iter().map(|checkpoint| checkpoint.job);
+            let written = entries.iter().map(|entry| entry.job);
             let stale = written.chain(settlements.iter().map(|settlement| settlement.job));
             let refusals = Refusals { stale: stale.collect(), locked: Vec::new() };
             return Ok(Reply { live: false, refusals, claimed: Vec::new(), next_due: None });
         };
         let reply = decode::reply(self.info.id, raw)?;
         // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
-        if checkpoints.len() + settlements.len() + reply.claimed.len() > 0 {
+        if entries.len() + settlements.len() + reply.claimed.len() > 0 {
             self.acknowledged.fetch_max(*number, Ordering::Relaxed);
         }
         Ok(reply)
@@ -135,7 +134,7 @@ impl WorkerStore for RedisWorker {
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
         let mut call = self.upkeep.call(&script::ADD_THROUGHPUT);
         call.arg(oldest);
-        for Throughput { minute, queue, completed, failed, interrupted, .. } in &*ends {
+        for Throughput { minute, queue, completed, failed, interrupted } in &*ends {
             call.arg((minute, queue, completed, failed, interrupted));
         }
         self.upkeep.run(&call).await

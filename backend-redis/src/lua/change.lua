@@ -5,17 +5,15 @@ local ids, states, actions = split_ids(ARGV[1]), read_states(ARGV[2]), {}
 -- The running jobs that are to be cancelled.
 local requested = {}
 
--- A retry looks at every parent. Past this many, the other jobs are left for another script.
-local parents_left = 20000
-
 ---@param job Job
 ---@param keep string
 ---@return boolean changed
 function actions.cancel(job, keep)
   if withdraw(job) then
     cancel(job, 'r', tonumber(keep) --[[@as number]])
-  elseif job.stage == 'o' and not job.cause then
-    job.cause, job.keep_after_request, requested[#requested + 1] = 'r', tonumber(keep), job.id
+  elseif job.stage == 'o' and job.cause ~= 'r' then
+    job.cause, job.keep_after_cancel, requested[#requested + 1] = 'r', tonumber(keep), job.id
+    free_unique(job)
     mark_dirty(job)
   else
     return false
@@ -30,14 +28,13 @@ function actions.retry(job)
   local id, takes_unique = job.id, job.unique and not job.windowed
   if takes_unique and unique_holder(job.unique) then return false end
   local parents = split_ids(job.pending and redis.call('HGET', base .. 'parents', id) or '')
-  parents_left = parents_left - #parents
+  looks = looks - #parents
   preload(parents)
   if cancelling_parent(job, parents) then return false end
 
   if takes_unique then take_unique(job) end
-  -- Dependants that have not been told of its end now wait for the next, and its parents are needed.
-  if job.awaited then redis.call('ZREM', base .. 'releases', 'x' .. id) end
-  if job.pending then redis.call('SREM', base .. 'unneeded', id) end
+  -- Dependants that have not been told of its end wait for the next.
+  if job.awaited then redis.call('ZREM', base .. 'unblocks', 'x' .. id) end
   add(batch('ZREM', 'expiry'), id)
   add(batch('HDEL', 'outputs'), id)
   job.tally = NO_COUNT .. sub(job.tally, 5, 12) .. NO_COUNT
@@ -55,17 +52,25 @@ function actions.reschedule(job, how, time)
   local pending, lane = withdraw(job)
   if not pending then return false end
   set_due(job, resolve(how, time))
-  if lane then place(job, lane) end
+  if lane then put_in_queue(job, lane) end
   return true
 end
 
 ---@param job Job
----@return boolean changed
+---@return boolean? changed Nothing if the looks ran out before it could tell.
 function actions.delete(job)
-  if withdraw(job) then cancel(job, 'r', 0) end
-  if not FINAL[job.stage] then return false end
+  if FINAL[job.stage] then
+    local dependant = pinned_by(job)
+    if dependant == nil then return nil end
+    if dependant then return false end
+  elseif withdraw(job) then
+    cancel(job, 'r', 0)
+  else
+    return false
+  end
   send_dirty_jobs()
   forget(job)
+  remove_journal(job.id, redis.call('HGET', base .. 'journals', job.id))
   erase({ job.id })
   redis.call('ZREM', base .. 'expiry', job.id)
   return true
@@ -74,18 +79,22 @@ end
 local changed, done = {}, 0
 preload(ids)
 for n, id in ipairs(ids) do
-  if parents_left <= 0 then break end
-  done = n
+  if looks <= 0 then break end
   local job = find(id)
-  if job and (not states or states[locate(job)]) and actions[ARGV[3]](job, unpack(ARGV, 4)) then
-    changed[#changed + 1] = id
-    release()
+  if job and (not states or states[locate(job)]) then
+    local has_changed = actions[ARGV[3]](job, unpack(ARGV, 4))
+    if has_changed == nil then break end
+    if has_changed then
+      changed[#changed + 1] = id
+      unblock()
+    end
   end
+  done = n
 end
 local workers = workers_of(requested)
 for _, id in ipairs(requested) do
   if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
 end
 if ARGV[3] == 'delete' then unenrol(changed) end
-release_and_send()
+unblock_and_send()
 return { done, table.concat(changed) }

@@ -109,9 +109,10 @@ local function text_bytes(job, row)
   local options = last - 45 - #job.queue - #job.kind
   local bytes = #row[3]
   -- Optional text follows a marker.
-  for _, size in ipairs({ options, #job.history, #(row[4] or ''), #(row[5] or '') }) do
+  for _, size in ipairs({ options, #job.history, #(row[5] or '') }) do
     bytes = bytes + math.max(size - 1, 0)
   end
+  for _, entry in ipairs(row[4] --[=[@as string[] ]=]) do bytes = bytes + #entry end
   return bytes + #row[10]
 end
 

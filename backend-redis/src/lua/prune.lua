@@ -1,55 +1,33 @@
 -- ARGV: limit. Returns how many jobs it deleted or passed over, or how many windows if that is more.
 --
--- A parent that a dependant still needs moves from `expiry` to that dependant's `needed` set. The
--- dependant's end adds it to `unneeded`, from where its parents come back here.
-local limit = tonumber(ARGV[1])
+-- A job that is pinned moves from `expiry` to the `pinned` set of one dependant, with the grip that it
+-- needs as its score. That dependant's end or removal adds it to `unpinning`, from where the parents
+-- that it has lost its grip on come back here.
+local limit = tonumber(ARGV[1]) --[[@as number]]
 
-local function bring_back()
-  local room = limit
-  for _, dependant in ipairs(redis.call('SRANDMEMBER', base .. 'unneeded', limit)) do
-    local needed = own('needed', dependant)
-    local ids = redis.call('SRANDMEMBER', base .. needed, room)
+local function unpin()
+  local room, dependants = limit, redis.call('SRANDMEMBER', base .. 'unpinning', limit)
+  preload(dependants)
+  for _, dependant in ipairs(dependants) do
+    local pinned = own('pinned', dependant)
+    local ids = redis.call('ZRANGE', base .. pinned, '(' .. grip(find(dependant)), '+inf', 'BYSCORE', 'LIMIT', 0, room)
     preload(ids)
     for _, id in ipairs(ids) do
       -- It may have been retried since, and may even have a new time to be kept.
       if find(id) and FINAL[find(id).stage] then redis.call('ZADD', base .. 'expiry', 'NX', 0, id) end
     end
-    apply('SREM', needed, ids)
-    if redis.call('EXISTS', base .. needed) == 0 then redis.call('SREM', base .. 'unneeded', dependant) end
+    apply('ZREM', pinned, ids)
     room = room - #ids
     if room == 0 then return end
+    redis.call('SREM', base .. 'unpinning', dependant)
   end
 end
 
--- How many more dependants this call may look at.
-local looks = 20000
-
--- Drops a parent's final dependants until it finds one that is not, which it returns. Otherwise
--- returns false, or nil if it has run out of looks.
----@param parent string
----@return string|false|nil
-local function needer(parent)
-  local name, page = own('dependants', parent), 1
-  while looks > 0 do
-    local ids = redis.call('ZRANGE', base .. name, 0, page - 1)
-    looks = looks - #ids
-    preload(ids)
-    for n, id in ipairs(ids) do
-      if find(id) and not FINAL[find(id).stage] then
-        if n > 1 then redis.call('ZREMRANGEBYRANK', base .. name, 0, n - 2) end
-        return id
-      end
-    end
-    apply('ZREM', name, ids)
-    if #ids < page then return false end
-    page = math.min(page * 4, 1000)
-  end
-end
-
-bring_back()
+unpin()
 local ids = redis.call('ZRANGE', base .. 'expiry', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
-local unwanted, seen = {}, 0
+local lengths, unwanted, seen = journal_lengths(ids), {}, 0
 for n, record in ipairs(fetch_all('jobs', ids)) do
+  if looks <= 0 then break end
   ---@type string, string|false|nil
   local id, dependant = ids[n], false
   local queue, _, last = names(record)
@@ -58,11 +36,18 @@ for n, record in ipairs(fetch_all('jobs', ids)) do
     count('c', queue, -1)
   else
     local job = parse(id, record)
-    if job.awaited then dependant = needer(id) end
+    dependant = pinned_by(job)
     if dependant == nil then break end
-    if not dependant then forget(job) end
+    if dependant then
+      redis.call('ZADD', base .. own('pinned', dependant), grip_needed(job), id)
+    else
+      forget(job)
+    end
   end
-  if dependant then redis.call('SADD', base .. own('needed', dependant), id) else unwanted[#unwanted + 1] = id end
+  if not dependant then
+    unwanted[#unwanted + 1] = id
+    if lengths[n] then remove_journal(id, lengths[n]) end
+  end
   seen = n
 end
 erase(unwanted)

@@ -1,5 +1,5 @@
 -- ARGV: a list of settlements. Returns the stale ids, joined.
 local stale = {}
 settle(1, stale)
-release_and_send()
+unblock_and_send()
 return table.concat(stale)

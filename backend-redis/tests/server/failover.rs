@@ -17,7 +17,7 @@ use crate::support::{
 };
 use crate::wake::worker_that_needs_waking;
 
-async fn pair() -> Result<(Redis, Redis)> {
+pub(crate) async fn pair() -> Result<(Redis, Redis)> {
     let primary = Redis::start(&[])?;
     let replica = Redis::start(&[&format!("replicaof 127.0.0.1 {}", port(&primary))])?;
     until_replicated(&primary, &replica).await?;
@@ -93,7 +93,7 @@ async fn work_follows_a_swap_of_roles_behind_one_address() -> Result<()> {
 }
 
 /// Sentinels that have found each other and the replica, and their `host:port` list.
-async fn sentinels(
+pub(crate) async fn sentinels(
     primary: &Redis,
     count: usize,
     failover_ms: u32,
@@ -115,7 +115,7 @@ async fn sentinels(
     Ok((sentinels, hosts))
 }
 
-fn hosts<'a>(servers: impl IntoIterator<Item = &'a Redis>) -> String {
+pub(crate) fn hosts<'a>(servers: impl IntoIterator<Item = &'a Redis>) -> String {
     let hosts: Vec<_> =
         servers.into_iter().map(|redis| format!("127.0.0.1:{}", port(redis))).collect();
     hosts.join(",")
@@ -178,7 +178,7 @@ async fn a_store_leaves_a_replaced_primary_that_still_takes_writes() -> Result<(
 }
 
 /// Primaries that share the slots evenly, and then as many nodes for `replicate` as asked for.
-async fn cluster(primaries: usize, replicas: usize) -> Result<Vec<Redis>> {
+pub(crate) async fn cluster(primaries: usize, replicas: usize) -> Result<Vec<Redis>> {
     let settings = ["cluster-replica-validity-factor 0", "cluster-allow-replica-migration no"];
     let start = |_| Redis::start_cluster_node(Folder::new()?, &settings);
     let nodes = (0..primaries + replicas).map(start).collect::<Result<Vec<_>>>()?;
@@ -218,7 +218,7 @@ async fn replicate(nodes: &[Redis]) -> Result<()> {
 }
 
 /// The slot of the default prefix, and which of the primaries has it.
-fn home(nodes: &[Redis]) -> Result<(u16, usize)> {
+pub(crate) fn home(nodes: &[Redis]) -> Result<(u16, usize)> {
     let owner = nodes.iter().position(|node| tell(node, "EXISTS {winddown}").is_ok());
     Ok((ask(&nodes[0], "CLUSTER KEYSLOT winddown")?, owner.context("no node has the slot")?))
 }

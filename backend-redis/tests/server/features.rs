@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use winddown_core::store::{
-    Action, AdminStore, Due, Exchange, Firing, JobStore, Key, NewJob, Parents, Query, QueueSetting,
-    Schedule, UniqueKey, Want,
+    Action, AdminStore, ClaimedJob, Due, Entry, Exchange, Firing, JobStore, Key, NewJob, Parents,
+    Query, QueueSetting, Schedule, UniqueKey, Want,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_redis::RedisStore;
@@ -38,6 +38,31 @@ pub(crate) fn firing() -> Arc<Firing> {
     Arc::new(Firing { schedule: schedule(), next_at: 2, jobs: vec![new_job()] })
 }
 
+/// Adds the exchange's number to each job's journal.
+pub(crate) fn save(number: i64, jobs: &[ClaimedJob]) -> Arc<Exchange> {
+    let entries = jobs.iter().map(|ClaimedJob { claim, .. }| Entry {
+        job: claim.job,
+        token: claim.token,
+        text: number.to_string(),
+        replaces: false,
+        advanced: false,
+    });
+    Arc::new(Exchange::builder().number(number).entries(entries.collect()).build())
+}
+
+/// Claims up to 1,000 jobs, saves that many entries for each, and completes them, kept for no time.
+async fn complete_all(store: &RedisStore, entries: i64) -> Result<()> {
+    let (worker, want) = (join(store).await?, Want::builder().queue("default").limit(1000).build());
+    let exchange = Exchange::builder().number(1).wants(vec![want]).build();
+    let claimed = worker.exchange(Arc::new(exchange)).await?.claimed;
+    for number in 0..entries {
+        worker.exchange(save(number + 2, &claimed)).await?;
+    }
+    let settlements = claimed.iter().flat_map(|job| completing(0, &job.claim).settlements.clone());
+    ensure!(worker.settle(settlements.collect()).await?.stale.is_empty());
+    Ok(())
+}
+
 /// What the names of a store's keys begin with, after the prefix.
 fn sorts_of_key(redis: &Redis) -> Result<BTreeSet<String>> {
     let keys: Vec<String> = ask(redis, "KEYS *")?;
@@ -47,7 +72,8 @@ fn sorts_of_key(redis: &Redis) -> Result<BTreeSet<String>> {
 /// The same, for the keys in the manual's table.
 fn documented_sorts() -> BTreeSet<String> {
     let table = include_str!("../../../docs/redis.md").split("\n### Keys\n").nth(1).unwrap_or("");
-    let cells = table.lines().filter_map(|line| line.split('|').nth(1));
+    let rows = table.lines().take_while(|line| !line.starts_with('#'));
+    let cells = rows.filter_map(|line| line.split('|').nth(1));
     let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
     names.filter_map(|name| name.split(':').next()).map(str::to_owned).collect()
 }
@@ -81,7 +107,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     let parent = new_job();
     let (running, parent_id) = (first.id, parent.id);
     let dependants: Vec<_> = (0..2100).map(|_| after(vec![parent_id], None)).collect();
-    // More than one script releases, so the last of them are left for later.
+    // More than one script unblocks, so the last of them are left for later.
     let last_dependants: Vec<_> = dependants[2000..].iter().map(|job| job.id).collect();
     store.enqueue([first, second, later, parent].into_iter().chain(dependants).collect()).await?;
     let mut seen = sorts_of_key(&redis)?;
@@ -100,7 +126,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
     assert_eq!(
         documented.difference(&seen).collect::<Vec<_>>(),
-        ["checkpoints", "gone", "outputs", "throughput"]
+        ["gone", "journals", "migration", "outputs", "throughput"]
     );
 
     worker.exchange(completing(2, &claim)).await?;
@@ -165,5 +191,57 @@ async fn one_claim_takes_more_jobs_than_lua_can_unpack() -> Result<()> {
     let want = Want::builder().queue("default").limit(8100).build();
     let exchange = Arc::new(Exchange::builder().number(1).wants(vec![want]).build());
     assert_eq!(join(&store).await?.exchange(exchange).await?.claimed.len(), 8100);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_search_for_a_pin_is_spread_over_scripts() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let parent = new_job();
+    let id = parent.id;
+    store.enqueue([parent].into()).await?;
+    store.change(&[id], &[], CANCEL).await?;
+    let dependants: Arc<[_]> = (0..22_000).map(|_| after(vec![id], None)).collect();
+    store.enqueue(dependants.clone()).await?;
+    for chunk in dependants.chunks(1000) {
+        store.change(&Vec::from_iter(chunk.iter().map(|job| job.id)), &[], CANCEL).await?;
+    }
+    tell(&redis, "CONFIG RESETSTAT")?;
+    assert_eq!(store.change(&[id], &[], Action::Delete).await?, [id]);
+    assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn long_journals_are_pruned_over_several_scripts() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    store.enqueue((0..1000).map(|_| new_job()).collect()).await?;
+    complete_all(&store, 25).await?;
+    let worker = join(&store).await?;
+    for left in [200, 0] {
+        worker.prune(1000).await?;
+        assert_eq!(ask::<u32>(&redis, "HLEN {winddown}:jobs")?, left);
+        assert_eq!(ask::<u32>(&redis, "HLEN {winddown}:journals")?, left * 26);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn parents_that_stay_pinned_when_a_dependant_ends_are_not_looked_at_again() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let parents: Vec<_> = (0..10).map(|_| new_job()).collect();
+    let mut dependant = after(parents.iter().map(|job| job.id).collect(), None);
+    dependant.queue = "other".into();
+    let id = dependant.id;
+    store.enqueue(parents.into_iter().chain([dependant]).collect()).await?;
+    complete_all(&store, 0).await?;
+    let worker = join(&store).await?;
+    assert_eq!(worker.prune(100).await?, 10);
+    store.change(&[id], &[], Action::Cancel { keep: PATIENCE }).await?;
+    assert_eq!(worker.prune(3).await?, 0);
+    assert_eq!(ask::<u32>(&redis, "HLEN {winddown}:jobs")?, 11);
     Ok(())
 }

@@ -12,6 +12,7 @@ mod features;
 mod format;
 mod keys;
 mod load;
+mod migration;
 mod recovery;
 mod replicas;
 mod risks;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use redis::FromRedisValue;
+use redis::{Connection, FromRedisValue};
 use tokio::time::{Instant, sleep, timeout};
 use winddown_core::store::{
     Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerInfo, WorkerStore,
@@ -14,10 +14,14 @@ use winddown_testkit::servers::Redis;
 /// Far above what anything needs on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+pub(crate) fn connection(redis: &Redis) -> Result<Connection> {
+    // No timeout: a read that has one fails when a signal arrives, as when another test's server ends.
+    Ok(redis::Client::open(redis.url())?.get_connection()?)
+}
+
 /// Runs a command, given as words, on a connection of its own.
 pub(crate) fn ask<T: FromRedisValue>(redis: &Redis, command: &str) -> Result<T> {
-    // No timeout: a read that has one fails when a signal arrives, as when another test's server ends.
-    let mut connection = redis::Client::open(redis.url())?.get_connection()?;
+    let mut connection = connection(redis)?;
     let words: Vec<_> = command.split_whitespace().collect();
     redis::Cmd::new().arg(words).query(&mut connection).with_context(|| command.to_owned())
 }

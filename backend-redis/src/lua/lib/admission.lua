@@ -16,7 +16,7 @@ local function take_unique(job, window)
   if window then
     local ends = resolve('after', window)
     hold = hold .. struct.pack('>I6', ends)
-    redis.call('ZADD', base .. 'windows', score(ends), job.unique)
+    redis.call('ZADD', base .. 'windows', digits(ends), job.unique)
   else
     redis.call('ZREM', base .. 'windows', job.unique)
   end
@@ -35,24 +35,32 @@ local function cancelling_parent(job, parents)
   end
 end
 
+-- Enters a job among a parent's dependants.
+---@param job Job
+---@param parent Job
+---@param standing string
+local function tie(job, parent, standing)
+  redis.call('ZADD', base .. own('dependants', parent.id), standing, job.id)
+  if not parent.awaited then
+    parent.awaited = true
+    mark_dirty(parent)
+  end
+end
+
 -- Makes a job that is new or retried wait for its parents, and then for its key.
 ---@param job Job
 ---@param parents string[]
 local function admit(job, parents)
   local pending = 0
   for _, id in ipairs(parents) do
-    local parent, dependants = find(id), base .. own('dependants', id)
+    local parent = find(id)
     if parent then
       local waits = not FINAL[parent.stage]
-      redis.call('ZADD', dependants, waits and WAITS or TOLD, job.id)
+      tie(job, parent, waits and WAITS or TOLD)
       if waits then pending = pending + 1 end
-      if not parent.awaited then
-        parent.awaited = true
-        mark_dirty(parent)
-      end
     else
       -- A deleted parent may still be telling its dependants, and this is no longer one.
-      redis.call('ZREM', dependants, job.id)
+      redis.call('ZREM', base .. own('dependants', id), job.id)
     end
   end
   job.stage, job.pending = 'w', parents[1] and pending

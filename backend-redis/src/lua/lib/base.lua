@@ -5,14 +5,7 @@
 local base = KEYS[1]
 
 -- The format that this release writes, and the oldest format whose releases can still use that.
-local VERSION, OLDEST_USABLE = 1, 1
-
-local oldest_usable = redis.call('HGET', base .. 'format', 'oldest_usable')
-if not oldest_usable then
-  redis.call('HSET', base .. 'format', 'version', VERSION, 'oldest_usable', OLDEST_USABLE)
-elseif tonumber(oldest_usable) > VERSION then
-  return redis.error_reply('TOONEW ' .. oldest_usable .. ' ' .. VERSION)
-end
+local VERSION, OLDEST_USABLE = 2, 2
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)

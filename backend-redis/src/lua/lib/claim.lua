@@ -18,7 +18,7 @@ local function promote(queue)
   redis.call('ZREMRANGEBYRANK', key, 0, #due - 1)
 end
 
--- Moves a cursor to its lane's next place, reading a page when it must. The place is kept as
+-- Moves a cursor to its lane's next member, reading a page when it must. The member is kept as
 -- numbers because Lua compares strings by the server's locale.
 ---@param cursor Cursor
 ---@param page_size integer
@@ -28,9 +28,9 @@ local function advance(cursor, page_size)
     cursor.page = redis.call('ZRANGE', cursor.key, cursor.taken, cursor.taken + page_size - 1)
     cursor.at = 1
   end
-  cursor.place = cursor.page[cursor.at]
-  if cursor.place then
-    cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I6', cursor.place)
+  cursor.member = cursor.page[cursor.at]
+  if cursor.member then
+    cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I6', cursor.member)
   end
 end
 
@@ -44,33 +44,31 @@ local function precedes(a, b)
   return false
 end
 
--- The first `limit` places of several lanes together. Each cursor learns how many were its own.
+-- The first `limit` members of several lanes together, and the cursor that each came from.
 ---@param cursors Cursor[]
 ---@param limit number
----@return string[]
+---@return string[] members
+---@return Cursor[] sources
 local function merge(cursors, limit)
-  local places, page_size = {}, math.ceil(limit / #cursors) + 1
+  local members, sources, page_size = {}, {}, math.ceil(limit / #cursors) + 1
   for _, cursor in ipairs(cursors) do advance(cursor, page_size) end
   for n = 1, limit do
     local best
     for _, cursor in ipairs(cursors) do
-      if cursor.place and (not best or precedes(cursor, best)) then best = cursor end
+      if cursor.member and (not best or precedes(cursor, best)) then best = cursor end
     end
     if not best then break end
-    places[n], best.taken = best.place, best.taken + 1
+    members[n], sources[n], best.taken = best.member, best, best.taken + 1
     advance(best, page_size)
   end
-  return places
+  return members, sources
 end
 
--- Moves the ids of up to `limit` jobs from these lanes of a queue to `ids`, and says how many.
+-- A cursor for each of these lanes of a queue that has jobs.
 ---@param queue string
 ---@param lanes string[]
----@param limit number
----@param ids string[]
----@return integer
-local function take(queue, lanes, limit, ids)
-  if limit == 0 then return 0 end
+---@return Cursor[]
+local function open_cursors(queue, lanes)
   local cursors = {}
   for first = 1, #lanes, CHUNK do
     local last = math.min(first + CHUNK - 1, #lanes)
@@ -81,17 +79,50 @@ local function take(queue, lanes, limit, ids)
       end
     end
   end
-  if #cursors == 0 then return 0 end
+  return cursors
+end
 
-  local places
-  if #cursors == 1 then
-    places = redis.call('ZRANGE', cursors[1].key, 0, limit - 1)
-    cursors[1].taken = #places
-  else
-    places = merge(cursors, limit)
+-- How many of these records come before the first of a job that is never claimed ahead.
+---@param records Fetched
+---@return integer
+local function fit_ahead(records)
+  local byte = string.byte
+  for n = 1, #records do
+    local record = records[n]
+    if record and byte(record, NEVER_AHEAD) == 1 then return n - 1 end
   end
-  local size = #ids
-  for n = 1, #places do ids[size + n] = sub(places[n], 9) end
+  return #records
+end
+
+-- Moves up to `limit` jobs from these lanes of a queue to `claimed`.
+---@param queue string
+---@param lanes string[]
+---@param limit number
+---@param is_ahead boolean
+---@param claimed Claimed
+---@return integer jobs
+---@return integer bytes The size of their arguments.
+---@return boolean barred Whether it stopped at a job that is never claimed ahead.
+local function take(queue, lanes, limit, is_ahead, claimed)
+  local cursors = limit > 0 and open_cursors(queue, lanes) or {}
+  if #cursors == 0 then return 0, 0, false end
+
+  local members, sources
+  if #cursors == 1 then
+    members, sources = redis.call('ZRANGE', cursors[1].key, 0, limit - 1), {}
+    cursors[1].taken = #members
+  else
+    members, sources = merge(cursors, limit)
+  end
+  local ids = {}
+  for n = 1, #members do ids[n] = sub(members[n], 9) end
+  local records = fetch('jobs', ids)
+  local jobs = is_ahead and fit_ahead(records) or #ids
+  for n = #ids, jobs + 1, -1 do
+    local cursor = sources[n] or cursors[1]
+    ids[n], cursor.taken = nil, cursor.taken - 1
+  end
+
   for _, cursor in ipairs(cursors) do
     if cursor.taken > 0 then
       redis.call('ZREMRANGEBYRANK', cursor.key, 0, cursor.taken - 1)
@@ -100,50 +131,40 @@ local function take(queue, lanes, limit, ids)
       end
     end
   end
-  return #places
-end
 
--- Reads the arguments of the ids that have none yet, and returns their size.
----@param ids string[]
----@param args string[]
----@return integer
-local function read_args(ids, args)
-  local before, bytes = #args, 0
-  if before == #ids then return 0 end
-  local unread = {}
-  for n = before + 1, #ids do unread[n - before] = ids[n] end
-  for n, text in ipairs(fetch_all('args', unread)) do
-    args[before + n], bytes = text, bytes + #text
+  local args, all_ids, all_records, all_args = fetch_all('args', ids), claimed.ids, claimed.records, claimed.args
+  local before, bytes = #all_ids, 0
+  for n = 1, jobs do
+    local at, text = before + n, args[n]
+    all_ids[at], all_records[at], all_args[at], bytes = ids[n], records[n], text, bytes + #text
   end
-  return bytes
+  return jobs, bytes, jobs < #members
 end
 
--- The ids and the arguments of the jobs taken for `wants`, in order.
+-- Adds the jobs taken for `wants` to `claimed`, in order.
 ---@param wants Want[]
 ---@param kinds string[]
 ---@param take_suspect boolean
----@return string[] ids
----@return string[] args
-local function claim(wants, kinds, take_suspect)
-  local ids, args, suspects = {}, {}, {}
+---@param claimed Claimed
+local function claim(wants, kinds, take_suspect, claimed)
+  local suspects = {}
   for n, kind in ipairs(kinds) do suspects[n] = kind .. SUSPECT end
   for _, want in ipairs(wants) do
-    local queue, before = want.queue, #ids
+    local queue, before = want.queue, #claimed.ids
     promote(queue)
     local limit, ahead = room(want)
-    if take_suspect and take(queue, suspects, math.min(limit + ahead, 1), ids) == 1 then
-      take_suspect = false
-      if limit > 0 then limit = limit - 1 else ahead = ahead - 1 end
+    if take_suspect then
+      local jobs, _, barred = take(queue, suspects, math.min(limit + ahead, 1), limit == 0, claimed)
+      take_suspect = jobs == 0
+      if limit > 0 then limit = limit - jobs else ahead = barred and 0 or ahead - jobs end
     end
-    local more, bytes = take(queue, kinds, limit, ids) == limit, 0
-    read_args(ids, args)
+    local more, bytes = take(queue, kinds, limit, false, claimed) == limit, 0
     while more and ahead > 0 and bytes < MOST_BYTES_AHEAD do
       local step = math.min(ahead, STEP_AHEAD)
-      more, ahead = take(queue, kinds, step, ids) == step, ahead - step
-      bytes = bytes + read_args(ids, args)
+      local jobs, size = take(queue, kinds, step, true, claimed)
+      more, ahead, bytes = jobs == step, ahead - step, bytes + size
     end
-    count_claims(queue, #ids - before)
+    count_claims(queue, #claimed.ids - before)
   end
-  return ids, args
 end
 

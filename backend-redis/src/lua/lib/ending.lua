@@ -1,17 +1,18 @@
--- The end of a job, and the releasing that it sets off.
+-- The end of a job, and the unblocking that it sets off.
 --
--- An end leaves tasks: 'k' and a key whose line may move, or 'c' or 'x' and a parent that did or
--- did not complete. A script does its own tasks while it has steps, and leaves the rest in
--- `releases` for the exchanges that follow.
+-- An end leaves unblocks: 'k' and a key whose line may move, or 'c' or 'x' and a parent that did or
+-- did not complete. A script does its own while it has steps, and leaves the rest in the key
+-- `unblocks` for the exchanges that follow.
 
 -- A step tells one dependant of one parent's end, or lets one job out of a line.
 local STEPS = 2000
-local steps, tasks, next_task = STEPS, {}, 1
+local steps, unblocks, next_unblock = STEPS, {}, 1
 
--- A job is in its parents' sets of dependants with one of these scores, until they are removed.
-local WAITS, TOLD = '0', '1'
+-- A job is in each parent's set of dependants with one of these scores: it waits for that parent; it
+-- does not; or it is known to have failed or been cancelled. See pins.lua for when it leaves the set.
+local WAITS, TOLD, ENDED = '0', '1', '2'
 
--- The last position in each line that has a batch of jobs joining it.
+-- The last place in each line that has a batch of jobs joining it.
 ---@type table<string, number>
 local tails = {}
 
@@ -30,29 +31,41 @@ local function is_in_line(job)
   return job.stage == 'w' and (job.pending or 0) == 0
 end
 
+-- Frees a job's unique key, if it still holds that. A key with a window has a longer value.
+---@param job Job
+local function free_unique(job)
+  if job.unique and redis.call('HGET', base .. 'unique', job.unique) == job.id then
+    redis.call('HDEL', base .. 'unique', job.unique)
+  end
+end
+
+-- For a job that has ended or is being removed. Leaves it to pruning to unpin its parents.
+---@param job Job
+local function review_pins(job)
+  if job.pending and redis.call('EXISTS', base .. own('pinned', job.id)) == 1 then
+    redis.call('SADD', base .. 'unpinning', job.id)
+  end
+end
+
 -- The only way into a final state. The job is in no lane, and no worker holds it.
 ---@param job Job
 ---@param stage Stage
 ---@param keep number
 local function finalise(job, stage, keep)
   local id, key = job.id, job.key
-  if job.unique and redis.call('HGET', base .. 'unique', job.unique) == id then
-    redis.call('HDEL', base .. 'unique', job.unique)
-  end
+  free_unique(job)
   if key and job.stage == 'o' then
     if redis.call('HINCRBY', base .. 'slots', key, -1) <= 0 then redis.call('HDEL', base .. 'slots', key) end
-    tasks[#tasks + 1] = 'k' .. key
+    unblocks[#unblocks + 1] = 'k' .. key
   elseif key and is_in_line(job) then
     redis.call('ZREM', written_line(key), id)
-    tasks[#tasks + 1] = 'k' .. key
+    unblocks[#unblocks + 1] = 'k' .. key
   end
-  if job.awaited then tasks[#tasks + 1] = (stage == 'c' and 'c' or 'x') .. id end
-  if job.pending and redis.call('EXISTS', base .. own('needed', id)) == 1 then
-    redis.call('SADD', base .. 'unneeded', id)
-  end
-  job.stage, job.ended = stage, stamp
+  if job.awaited then unblocks[#unblocks + 1] = (stage == 'c' and 'c' or 'x') .. id end
+  review_pins(job)
+  job.stage, job.ended, job.keep_after_cancel = stage, stamp, nil
   mark_dirty(job)
-  add(batch('ZADD', 'expiry'), score(now + keep), id)
+  add(batch('ZADD', 'expiry'), digits(now + keep), id)
 end
 
 ---@param job Job
@@ -69,7 +82,7 @@ end
 local function take_slot(job)
   if tonumber(redis.call('HGET', base .. 'slots', job.key) or 0) >= job.limit then return false end
   redis.call('HINCRBY', base .. 'slots', job.key, 1)
-  place(job, job.kind)
+  put_in_queue(job, job.kind)
   return true
 end
 
@@ -78,7 +91,7 @@ end
 ---@return nil
 local function join_line(job)
   local key = job.key
-  if not key then return place(job, job.kind) end
+  if not key then return put_in_queue(job, job.kind) end
   local last = tails[key] or redis.call('ZRANGE', written_line(key), '-1', '-1', 'WITHSCORES')[2]
   if not last and take_slot(job) then return end
   tails[key] = (last or 0) + 1
@@ -129,41 +142,41 @@ local function tell_dependants(parent, completed)
   return done
 end
 
--- Works on a task while there are steps, and says whether it is done.
----@param task string
+-- Works on an unblock while there are steps, and says whether it is done.
+---@param work string
 ---@return boolean
-local function perform(task)
-  local sort, subject = sub(task, 1, 1), sub(task, 2)
+local function perform(work)
+  local sort, subject = sub(work, 1, 1), sub(work, 2)
   if sort == 'k' then return move_line(subject) end
   return tell_dependants(subject, sort == 'c')
 end
 
--- Does this script's tasks, and those that they leave, as far as its steps go.
-local function release()
-  while tasks[next_task] and perform(tasks[next_task]) do next_task = next_task + 1 end
+-- Does this script's unblocks, and those that they leave, as far as its steps go.
+local function unblock()
+  while unblocks[next_unblock] and perform(unblocks[next_unblock]) do next_unblock = next_unblock + 1 end
 end
 
--- Works on the tasks that earlier scripts left, with new steps. Says whether any remain.
+-- Works on the unblocks that earlier scripts left, with new steps. Says whether any remain.
 ---@return boolean
 local function catch_up()
-  local left = redis.call('ZRANGE', base .. 'releases', 0, STEPS - 1)
+  local left = redis.call('ZRANGE', base .. 'unblocks', 0, STEPS - 1)
   if #left == 0 then return false end
   steps = STEPS
-  for _, task in ipairs(left) do
-    if not perform(task) then return true end
-    redis.call('ZREM', base .. 'releases', task)
+  for _, work in ipairs(left) do
+    if not perform(work) then return true end
+    redis.call('ZREM', base .. 'unblocks', work)
   end
-  return redis.call('EXISTS', base .. 'releases') == 1
+  return redis.call('EXISTS', base .. 'unblocks') == 1
 end
 
--- Ends a script's changes to jobs. Says whether it has left tasks for later.
+-- Ends a script's changes to jobs. Says whether it has left unblocks for later.
 ---@return boolean
-local function release_and_send()
-  release()
-  local left = tasks[next_task] ~= nil
+local function unblock_and_send()
+  unblock()
+  local left = unblocks[next_unblock] ~= nil
   if left then
-    local last = redis.call('ZRANGE', base .. 'releases', '-1', '-1', 'WITHSCORES')[2] or 0
-    for n = next_task, #tasks do redis.call('ZADD', base .. 'releases', 'NX', last + n, tasks[n]) end
+    local last = redis.call('ZRANGE', base .. 'unblocks', '-1', '-1', 'WITHSCORES')[2] or 0
+    for n = next_unblock, #unblocks do redis.call('ZADD', base .. 'unblocks', 'NX', last + n, unblocks[n]) end
   end
   send_dirty_jobs()
   return left

@@ -22,6 +22,25 @@ local function unknown_parent(groups, stored)
   end
 end
 
+-- Keeps the holder of a unique key from starting again. Says whether that has ended it.
+---@param holder Job|false
+---@param by string
+---@param keep number
+---@return boolean
+local function replace(holder, by, keep)
+  if not holder then return false end
+  if withdraw(holder) then
+    cancel(holder, 'u' .. by, keep)
+    unblock()
+    return true
+  end
+  if holder.stage == 'o' and not holder.cause then
+    holder.cause, holder.keep_after_cancel = 'u' .. by, keep
+    mark_dirty(holder)
+  end
+  return false
+end
+
 -- Stores one job that has rules. Returns the holder that it replaced, or was left out for.
 ---@param id string
 ---@param args string
@@ -31,11 +50,7 @@ end
 local function add_ruled(id, args, record, rules)
   local holder, replaced = rules.unique and unique_holder(rules.unique), nil
   if holder and not rules.replace then return holder end
-  if holder and find(holder) and withdraw(find(holder) --[[@as Job]]) then
-    cancel(find(holder) --[[@as Job]], 'u' .. id, rules.replace)
-    release()
-    replaced = holder
-  end
+  if holder and replace(find(holder), id, rules.replace) then replaced = holder end
 
   local job = parse(id, record)
   job.stage, job.stored_stage, job.replaced = 'w', false, replaced
@@ -50,8 +65,13 @@ local function add_ruled(id, args, record, rules)
     add(batch('HSET', 'parents'), id, rules.joined_parents)
     preload(rules.parents)
   end
-  local parent = cancelling_parent(job, rules.parents)
-  if parent then cancel(job, 'p' .. parent, job.keep_after_parent) else admit(job, rules.parents) end
+  local cancelling = cancelling_parent(job, rules.parents)
+  if cancelling then
+    for _, parent in ipairs(rules.parents) do tie(job, find(parent) --[[@as Job]], ENDED) end
+    cancel(job, 'p' .. cancelling, job.keep_after_parent)
+  else
+    admit(job, rules.parents)
+  end
   return replaced
 end
 
@@ -79,7 +99,7 @@ local function enqueue(at)
       add_plain(group, stored)
     end
   end
-  release_and_send()
+  unblock_and_send()
   return { false, table.concat(collisions) }
 end
 

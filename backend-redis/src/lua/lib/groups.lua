@@ -1,5 +1,5 @@
 -- New jobs. In ARGV they come in groups that differ only in id and arguments. A group is its
--- priority, 'after' or 'at', a time, its record's queue, kind and options, a count, and whether it
+-- priority, 'after' or 'at', a time, its record from byte 38 to the links, a count, and whether it
 -- has rules; if so, the values that `read_rules` names; and then each job's id and arguments.
 
 local NO_TALLY = string.rep('\0', 16)
@@ -75,23 +75,23 @@ local function add_plain(group, stored)
   local queue, kind = names(record)
   local rank, records, args = sub(record, 1, 8), batch('HSET', 'jobs'), batch('HSET', 'args')
   ---@diagnostic disable-next-line: unbalanced-assignments
-  local ids, added, n, places, order, suffix = {}, 0, group.before
+  local ids, added, n, members, order, suffix = {}, 0, group.before
   for i = group.first, group.last, 2 do
     n = n + 1
     if not stored[n] then
-      if added == 0 then places, order, suffix = destination(queue, kind, due) end
+      if added == 0 then members, order, suffix = destination(queue, kind, due) end
       -- This is most of a bulk enqueue's time in Lua, so it fills the batches without `add`.
       local id, at = ARGV[i], 2 * added + 1
-      local r, a, p = records.size + at, args.size + at, places.size + at
+      local r, a, p = records.size + at, args.size + at, members.size + at
       records[r], records[r + 1] = id, record
       args[a], args[a + 1] = id, ARGV[i + 1]
-      places[p], places[p + 1] = order, rank .. id .. suffix
+      members[p], members[p + 1] = order, rank .. id .. suffix
       added = added + 1
       ids[added] = id
     end
   end
   if added == 0 then return end
-  for _, values in ipairs({ records, args, places }) do values.size = values.size + 2 * added end
+  for _, values in ipairs({ records, args, members }) do values.size = values.size + 2 * added end
   enrol(ids)
   count('o', queue, added)
   woken[queue] = true

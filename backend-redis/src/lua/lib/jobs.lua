@@ -7,6 +7,8 @@ local NO_TIME, NO_COUNT = '\0\0\0\0\0\0', '\0\0\0\0'
 -- The state that each stage stands for. The other stage is 'o', open: scheduled, ready or running.
 local STATES = { w = 'waiting', c = 'completed', f = 'failed', x = 'cancelled' }
 local FINAL = { c = true, f = true, x = true }
+-- The byte of a record that is 1 if the job is never claimed ahead.
+local NEVER_AHEAD = 38
 local SUSPECT = '\tsuspect'
 local unpack_bytes = struct.unpack
 local stamp = struct.pack('>I6', now)
@@ -86,7 +88,7 @@ local function send_and_wake()
   end
 end
 
--- The state of a job that is not open. An unknown stage is passed on, for the reader to refuse.
+-- The state of a job that is not open. A damaged stage is passed on, for the reader to refuse.
 ---@param stage string
 ---@return string
 local function state_of(stage)
@@ -99,7 +101,7 @@ end
 ---@return string kind
 ---@return integer last
 local function names(record)
-  local queue, kind, options, at = unpack_bytes('>I2c0I2c0I4', record, 38)
+  local queue, kind, options, at = unpack_bytes('>Bc0I2c0I4', record, 39)
   return queue, kind, at + options - 1
 end
 
@@ -124,8 +126,8 @@ local function resolve(how, time)
 end
 
 -- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
--- looks at a job that it cannot take. Its members are places: a record's first 8 bytes (priority
--- and due time) and then the id. All scores are 0, which makes the bytes decide the order.
+-- looks at a job that it cannot take. A member is the job's rank, which is its record's first 8 bytes
+-- (priority and due time), and then the id. All scores are 0, which makes the bytes decide the order.
 ---@param queue string
 ---@param lane string
 ---@return string
@@ -133,17 +135,17 @@ local function lane_name(queue, lane)
   return 'ready:' .. queue .. '\t' .. lane
 end
 
--- A time as text. The server would otherwise print the same number again for each job.
+-- A whole number as text. The server would otherwise print the same number again for each job.
 ---@type table<number, string>
-local scores = {}
----@param time number
+local printed = {}
+---@param number number
 ---@return string
-local function score(time)
-  if not scores[time] then scores[time] = string.format('%.0f', time) end
-  return scores[time]
+local function digits(number)
+  if not printed[number] then printed[number] = string.format('%.0f', number) end
+  return printed[number]
 end
 
--- Where a job that is due at `due` waits: a batch, a score, and what follows its place.
+-- Where a job that is due at `due` waits: a batch, a score, and what follows its rank and id.
 ---@param queue string
 ---@param lane string
 ---@param due number
@@ -151,7 +153,7 @@ end
 ---@return string order
 ---@return string suffix
 local function destination(queue, lane, due)
-  if due > now then return batch('ZADD', 'scheduled:' .. queue), score(due), lane end
+  if due > now then return batch('ZADD', 'scheduled:' .. queue), digits(due), lane end
   local values, new = batch('ZADD', lane_name(queue, lane))
   if new then add(batch('SADD', 'lanes:' .. queue), lane) end
   return values, '0', ''

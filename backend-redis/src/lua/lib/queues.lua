@@ -45,7 +45,7 @@ end
 ---@return number allowed
 ---@return number? reopens
 local function rate_allows(queue, rate)
-  local since = '(' .. score(now - rate.period)
+  local since = '(' .. digits(now - rate.period)
   local first = redis.call('ZRANGE', base .. 'claims:' .. queue, since, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
   if not first[1] then return rate.jobs end
   return rate.jobs - (last_claim(queue) - unpack_bytes('>I6', first[1])), first[2] + rate.period
@@ -75,10 +75,10 @@ local function count_claims(queue, claims)
   local set = settings(queue)
   if claims == 0 or not set.jobs then return end
   local log = base .. 'claims:' .. queue
-  redis.call('ZREMRANGEBYSCORE', log, '-inf', score(now - set.period))
+  redis.call('ZREMRANGEBYSCORE', log, '-inf', digits(now - set.period))
   local total, time = last_claim(queue)
   -- The log must stay in order even if the clock is set back.
-  redis.call('ZADD', log, score(math.max(now, time)), struct.pack('>I6I6', total, total + claims))
+  redis.call('ZADD', log, digits(math.max(now, time)), struct.pack('>I6I6', total, total + claims))
 end
 
 -- When a queue's first scheduled job is due or its rate lets a ready one go, if ever.

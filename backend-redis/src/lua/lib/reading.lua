@@ -27,7 +27,7 @@ local function workers_of(ids)
   return found
 end
 
--- A job's id, record, arguments, checkpoint, output and state; its worker, for the caller to fill
+-- A job's id, record, arguments, journal, output and state; its worker, for the caller to fill
 -- in; its key and limit; its parents, joined; whether it waits for them; and its cause.
 ---@param job Job
 ---@param state string
@@ -36,7 +36,7 @@ local function describe(job, state)
   local id = job.id
   return {
     id, record_of(job), fetch_all('args', { id })[1],
-    redis.call('HGET', base .. 'checkpoints', id), redis.call('HGET', base .. 'outputs', id), state,
+    read_journals({ id })[1] or {}, redis.call('HGET', base .. 'outputs', id), state,
     false, job.key or false, job.limit or 0,
     job.pending and redis.call('HGET', base .. 'parents', id) or '', (job.pending or 0) > 0 and 1 or 0,
     job.cause or '',

@@ -8,8 +8,7 @@
 --   keep_after_parent    how long it is kept if a parent cancels it; without this, none does
 --   awaited              whether it has ever had a dependant
 --   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id
---   keep_after_request   how long it is kept if the cancel that was asked of its run takes effect
--- A later format may add more. Their bytes are kept unread, as `later_links`.
+--   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
 
 ---@type table<string, Job|false>, Job[]
 local loaded, dirty = {}, {}
@@ -23,7 +22,7 @@ local INDEXED = { w = true, f = true, x = true }
 ---@param spare? table
 ---@return Job
 local function parse(id, record, spare)
-  local rank, stage, ended, tally, _, queue, kind, options, at = unpack_bytes('>c8c1c6c16c6I2c0I2c0I4', record)
+  local rank, stage, ended, tally, _, queue, kind, options, at = unpack_bytes('>c8c1c6c16c7Bc0I2c0I4', record)
   local links, history = unpack_bytes('>I2c0', record, at + options)
   local job = links == '' and spare
   if not job then
@@ -34,10 +33,8 @@ local function parse(id, record, spare)
   job.stage, job.stored_stage = stage, stage
   job.fixed, job.history = sub(record, 32, at + options - 1), sub(record, history)
   if links ~= '' then
-    local known_bytes
-    known_bytes, job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
-      job.awaited, job.cause, job.keep_after_request = cmsgpack.unpack_limit(links, 10)
-    if known_bytes ~= -1 then job.later_links = sub(links, known_bytes + 1) end
+    job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
+      job.awaited, job.cause, job.keep_after_cancel = cmsgpack.unpack(links)
   end
   return job
 end
@@ -46,9 +43,9 @@ end
 ---@return string
 local function record_of(job)
   local links = '\0\0'
-  if job.unique or job.key or job.pending or job.awaited or job.cause or job.later_links then
+  if job.unique or job.key or job.pending or job.awaited or job.cause then
     links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
-      job.keep_after_parent, job.awaited, job.cause, job.keep_after_request) .. (job.later_links or '')
+      job.keep_after_parent, job.awaited, job.cause, job.keep_after_cancel)
     links = struct.pack('>I2', #links) .. links
   end
   return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
@@ -130,7 +127,7 @@ end
 ---@param job Job
 ---@param lane string
 ---@param due? number|false
-local function place(job, lane, due)
+local function put_in_queue(job, lane, due)
   local values, order, suffix = destination(job.queue, lane, due or unpack_bytes('>I6', job.rank, 3))
   add(values, order, job.rank .. job.id .. suffix)
   job.stage, woken[job.queue] = 'o', true

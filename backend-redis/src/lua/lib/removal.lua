@@ -8,8 +8,9 @@ local function forget(job)
   if INDEXED[job.stage] then add(batch('ZREM', 'index'), job.stage .. id) end
   if job.key then add(batch('ZREM', 'index'), key_prefix(job.key) .. id) end
   if job.pending then add(batch('HDEL', 'parents'), id) end
+  review_pins(job)
   if job.awaited then
-    -- If some have yet to be told, the task that tells them removes this.
+    -- If some have yet to be told, the unblock that tells them removes this.
     local dependants = base .. own('dependants', id)
     if redis.call('ZCOUNT', dependants, WAITS, WAITS) == 0 then redis.call('UNLINK', dependants) end
   end
@@ -37,8 +38,18 @@ local function unenrol(ids)
   apply('ZADD', 'ids', new)
 end
 
+---@param id string
+---@param length string|false
+local function remove_journal(id, length)
+  if not length then return end
+  local entries = tonumber(length) or 0
+  remove_entries(id, 1, entries)
+  add(batch('HDEL', 'journals'), id)
+  looks = looks - entries
+end
+
 ---@param ids string[]
 local function erase(ids)
-  for _, name in ipairs({ 'jobs', 'args', 'checkpoints', 'outputs' }) do apply('HDEL', name, ids) end
+  for _, name in ipairs({ 'jobs', 'args', 'outputs' }) do apply('HDEL', name, ids) end
 end
 

@@ -4,14 +4,14 @@
 
 -- Reads the list at ARGV[at], and adds to `stale` the jobs that are not held under their token.
 -- Returns the rest, as their groups' positions in ARGV and their ids, and the position after the list.
--- With `release`, those jobs stop being held.
+-- With `ends`, those jobs stop being held.
 ---@param at integer
 ---@param stale string[]
----@param release? boolean
+---@param ends? boolean
 ---@return integer[] positions
 ---@return string[] ids
 ---@return integer after
-local function fence(at, stale, release)
+local function fence(at, stale, ends)
   local after = at + 1 + 4 * ARGV[at]
   local owners, owner_named = {}, {}
   for i = at + 1, after - 1, 4 do
@@ -47,7 +47,7 @@ local function fence(at, stale, release)
         stale[#stale + 1] = id
       end
     end
-    if release then add_all(batch('HDEL', owner.held), ids, first, size) end
+    if ends then add_all(batch('HDEL', owner.held), ids, first, size) end
   end
   return positions, ids, after
 end
@@ -55,17 +55,15 @@ end
 ---@param at integer
 ---@param stale string[]
 ---@return integer after
-local function save_checkpoints(at, stale)
+local function add_entries(at, stale)
   local positions, ids, after = fence(at, stale)
-  local records = fetch_all('jobs', ids)
+  local records, lengths = fetch_all('jobs', ids), fetch('journals', ids)
   for n, id in ipairs(ids) do
-    local value, advanced = ARGV[positions[n] + 2], ARGV[positions[n] + 3]
-    if value == '' then
-      add(batch('HDEL', 'checkpoints'), id)
-    else
-      add(batch('HSET', 'checkpoints'), id, value)
-    end
-    if advanced == '1' then
+    local text, replaces, advanced = ARGV[positions[n] + 2], unpack_bytes('BB', ARGV[positions[n] + 3])
+    local length = tonumber(lengths[n]) or 0
+    write_entry(id, replaces == 1 and 1 or length + 1, text)
+    if replaces == 1 then remove_entries(id, 2, length) end
+    if advanced == 1 and sub(records[n], 28, 31) ~= NO_COUNT then
       add(batch('HSET', 'jobs'), id, sub(records[n], 1, 27) .. NO_COUNT .. sub(records[n], 32))
     end
   end
@@ -79,17 +77,18 @@ end
 local function settle_one(job, i)
   local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
   job.tally, job.history = tally, ARGV[i + 2]
-  if job.cause then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
+  if job.cause == 'r' then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
   if settings(job.queue).concurrency then woken[job.queue] = true end
-  if FINAL[step] then
+  -- A job that was replaced must not fail, since that would invite a retry of what is out of date.
+  if step == 'c' or step == 'f' and (job.cause or 'r') == 'r' then
     if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs'), id, ARGV[i + 3]) end
     job.cause = nil
     finalise(job, step, span)
   elseif job.cause then
-    finalise(job, 'x', job.keep_after_request)
+    finalise(job, 'x', job.keep_after_cancel)
   else
     if step == 's' then set_due(job, resolve('after', span)) end
-    place(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
+    put_in_queue(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
   end
   return span
 end
@@ -102,7 +101,7 @@ end
 ---@param last integer
 local function complete_alike(job, keep, ids, first, last)
   local records, expiry = batch('HSET', 'jobs'), batch('ZADD', 'expiry')
-  local record, expires = record_of(job), score(now + keep)
+  local record, expires = record_of(job), digits(now + keep)
   for n = first, last do
     add(records, ids[n], record)
     add(expiry, expires, ids[n])
@@ -122,7 +121,7 @@ local function settle(at, stale)
   while ids[n] do
     local i, job, last = positions[n], parse(ids[n], records[n], spare), n
     local keep = settle_one(job, i)
-    if job == spare then batch_record(job) else release() end
+    if job == spare then batch_record(job) else unblock() end
     if job == spare and job.stage == 'c' and ARGV[i + 3] == '' then
       while positions[last + 1] == i and records[last + 1] == records[n] do last = last + 1 end
       if last > n then complete_alike(job, keep, ids, n + 1, last) end
