@@ -98,14 +98,13 @@ fn keep_screenshot(browser: &Browser, name: &str) -> Result<()> {
 }
 
 fn ends(now: i64, age: i64, queue: &str, [completed, failed, interrupted]: [i64; 3]) -> Throughput {
-    let ends = Throughput {
+    Throughput {
         minute: (now / 60_000 - age) * 60_000,
         queue: queue.into(),
         completed,
         failed,
         interrupted,
-    };
-    ends
+    }
 }
 
 /// A shop's queues in the middle of a deploy. Returns a job with a past, and the workers' records.

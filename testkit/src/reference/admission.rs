@@ -125,7 +125,7 @@ impl Job {
             cancel_cause: None,
         };
         Self {
-            stored: stored,
+            stored,
             suspect: false,
             never_ahead: new.never_ahead,
             held: None,

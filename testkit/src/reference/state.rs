@@ -118,7 +118,7 @@ impl Job {
 
     pub(super) fn claim(&self) -> Option<Claim> {
         let (token, claimed_at) = self.held?;
-        let claim = Claim {
+        Some(Claim {
             job: self.stored.id,
             token,
             claimed_at,
@@ -126,17 +126,15 @@ impl Job {
             options: self.stored.options.clone(),
             tally: self.stored.tally,
             history: self.stored.history.clone(),
-        };
-        Some(claim)
+        })
     }
 
     pub(crate) fn claimed(&self) -> Option<ClaimedJob> {
-        let claimed = ClaimedJob {
+        Some(ClaimedJob {
             claim: self.claim()?,
             queue: self.stored.queue.clone(),
             args: self.stored.args.clone(),
             journal: self.stored.journal.clone(),
-        };
-        Some(claimed)
+        })
     }
 }

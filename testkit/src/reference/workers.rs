@@ -24,7 +24,7 @@ impl State {
             stop_requested: false,
         };
         let record = Record {
-            stored: stored,
+            stored,
             live: true,
             stopping: false,
             number: 0,
@@ -108,12 +108,11 @@ impl State {
     pub(crate) fn orphans(&self) -> impl Iterator<Item = Orphan> {
         self.jobs.values().filter_map(|job| {
             let record = self.workers.get(&job.token()?.worker).filter(|record| !record.live)?;
-            let orphan = Orphan {
+            Some(Orphan {
                 claim: job.claim()?,
                 worker_name: record.stored.info.name.clone(),
                 stopping: record.stopping,
-            };
-            Some(orphan)
+            })
         })
     }
 }

@@ -41,7 +41,7 @@ async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> 
         history: None,
     };
     let claimed =
-        ClaimedJob { claim: claim, queue: QUEUE.into(), args: "[1]".into(), journal: Vec::new() };
+        ClaimedJob { claim, queue: QUEUE.into(), args: "[1]".into(), journal: Vec::new() };
     assert_eq!(
         reply,
         Reply { live: true, refusals: Refusals::default(), claimed: vec![claimed], next_due: None }

@@ -16,9 +16,7 @@ fn minute(number: i64) -> UnixMs {
 }
 
 fn ends(number: i64, queue: &str, [completed, failed, interrupted]: [i64; 3]) -> Throughput {
-    let ends =
-        Throughput { minute: minute(number), queue: queue.into(), completed, failed, interrupted };
-    ends
+    Throughput { minute: minute(number), queue: queue.into(), completed, failed, interrupted }
 }
 
 async fn throughput_adds_up_by_minute_and_queue(fixture: &Fixture) -> Result<()> {

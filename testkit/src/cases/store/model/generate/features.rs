@@ -22,8 +22,7 @@ impl Generator {
             job.unique = Some(unique.build());
         }
         if self.one_in(odds) {
-            let key = Key { name: self.name(4), limit: self.rng.u32(1..=2) };
-            job.key = Some(key);
+            job.key = Some(Key { name: self.name(4), limit: self.rng.u32(1..=2) });
         }
         if self.one_in(odds) {
             let count = self.rng.usize(1..=3);
