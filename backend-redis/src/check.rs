@@ -9,9 +9,15 @@ use crate::{error, script};
 /// The reply of `lua/check.lua`.
 type Findings = (Vec<String>, bool, Option<String>, Option<String>, bool);
 
-/// Returns whether the server has a replica, and fails if the user lacks a permission. A server that
-/// would lose jobs gets only a warning here, so that it can be read and drained.
-pub(crate) async fn server(link: &Link) -> Result<bool> {
+pub(crate) struct Checked {
+    pub(crate) has_replica: bool,
+    /// Whether it would evict jobs, and the user has not accepted that.
+    pub(crate) evicts: bool,
+}
+
+/// Fails if the user lacks a permission. A server that would lose jobs gets only a warning here, so
+/// that it can be read and drained.
+pub(crate) async fn server(link: &Link) -> Result<Checked> {
     let (connection, reply) = link.send(&link.call(&script::CHECK)).await?;
     let (denied, may_wait, policy, risk, has_replica): Findings = read(reply)?;
     if !denied.is_empty() {
@@ -23,7 +29,7 @@ pub(crate) async fn server(link: &Link) -> Result<bool> {
         return Err(Error::store(message, "permission denied"));
     }
     if link.server.settings.accept_data_loss {
-        return Ok(has_replica);
+        return Ok(Checked { has_replica, evicts: false });
     }
     let address = &connection.address;
     if !may_wait && has_replica {
@@ -46,7 +52,7 @@ pub(crate) async fn server(link: &Link) -> Result<bool> {
         ),
         _ => {}
     }
-    Ok(has_replica)
+    Ok(Checked { has_replica, evicts: risk.as_deref() == Some("EVICTS") })
 }
 
 /// Fails unless this release may use the store, and makes a new one if there is none. Any script

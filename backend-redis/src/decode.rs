@@ -66,7 +66,7 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
 fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
     Ok(match bytes {
         [b'r'] => Some(CancelCause::Requested),
-        [b'u', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
+        [b'u' | b'r', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
         [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
         [] => None,
         _ => return Err(damaged("a job has an unknown cause of cancelling")),

@@ -17,8 +17,15 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// The script's reply.
 type Part = (Vec<(String, u64)>, u64, Option<u64>);
 
-pub(crate) async fn run(link: &Link) -> Result<()> {
+pub(crate) async fn run(link: &Link, evicts: bool) -> Result<()> {
     let place = format!("{}* in Redis at {}", link.server.base, link.connection().await?.address);
+    if evicts {
+        let message = format!(
+            "{place} was not migrated, because that takes memory, and the server would evict jobs \
+             to find it. Nothing was changed. Set maxmemory-policy to noeviction, and try again"
+        );
+        return Err(Error::store(message, "the server could lose jobs"));
+    }
     migrate(&place, &mut Migration { link, place: &place }).await
 }
 

@@ -39,9 +39,9 @@ impl RedisStore {
         if verify_only {
             dialler.in_time(check::store_exists(&link)).await?;
         }
-        let has_replica = dialler.in_time(check::server(&link)).await?;
+        let check::Checked { has_replica, evicts } = dialler.in_time(check::server(&link)).await?;
         match dialler.in_time(check::format(&link)).await {
-            Err(Error::NotMigrated { .. }) if !verify_only => migration::run(&link).await?,
+            Err(Error::NotMigrated { .. }) if !verify_only => migration::run(&link, evicts).await?,
             checked => checked?,
         }
         Ok(Self { writer: Arc::new(Writer::new(link.clone(), has_replica)), link })

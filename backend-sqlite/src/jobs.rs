@@ -12,6 +12,9 @@ use crate::fault::Outcome;
 use crate::statements::{Statements, integer};
 use crate::{rows, watch};
 
+/// A prune ends with the job that brings the entries and pins that it removes to this many.
+const PRUNE_ROWS: i64 = 20_000;
+
 pub(crate) fn read(connection: &Connection, id: JobId, now: UnixMs) -> Outcome<Option<StoredJob>> {
     // The journal is read while this statement is open, and so from the same snapshot.
     let mut read = connection.prepare_cached(include_str!("sql/read_job.sql"))?;
@@ -46,11 +49,25 @@ pub(crate) fn prune(connection: &mut Connection, limit: i64) -> Outcome<usize> {
     write(connection, |connection, now| {
         // Deleting the highest `seq` lets a new job take it unnoticed.
         watch::wake_workers(connection)?;
-        let pinned = connection.run(include_str!("sql/pin.sql"), [now, limit])?;
+        let most = light_enough(connection, now, limit)?;
+        let pinned = connection.run(include_str!("sql/pin.sql"), [now, most])?;
         // Only the rest of the jobs just looked at, since those after them may be parents too.
-        let rest = limit - integer(pinned);
+        let rest = most - integer(pinned);
         let deleted = connection.run(include_str!("sql/prune.sql"), [now, rest])?;
         let windows = connection.run(include_str!("sql/prune_windows.sql"), [now, limit])?;
-        Ok(windows.max(pinned + deleted))
+        // A batch that was cut short counts as full, so that the worker comes back at once.
+        let left = usize::try_from(limit - most).unwrap_or(0);
+        Ok(windows.max(pinned + deleted + left))
     })
+}
+
+/// How many jobs one prune may take, up to `limit`, without holding the write lock for long.
+fn light_enough(connection: &Connection, now: UnixMs, limit: i64) -> Outcome<i64> {
+    let mut rows = 0_i64;
+    let weights = connection.all::<(i64,)>(include_str!("sql/prune_weights.sql"), [now, limit])?;
+    let last = weights.into_iter().position(|(weight,)| {
+        rows = rows.saturating_add(weight);
+        rows >= PRUNE_ROWS
+    });
+    Ok(last.map_or(limit, |last| integer(last + 1)))
 }

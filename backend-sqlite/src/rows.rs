@@ -26,9 +26,10 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
     let waiting_for = if row.get(20)? { WaitingFor::Key } else { WaitingFor::Parents };
     let cancelled_by = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
     let cause = match (optional_text(row, 21)?.as_deref(), cancelled_by) {
-        (Some("requested"), _) => Some(CancelCause::Requested),
-        (Some("replaced"), Some(job)) => Some(CancelCause::Replaced(job)),
+        (Some("requested"), None) => Some(CancelCause::Requested),
+        (Some("replaced" | "requested"), Some(job)) => Some(CancelCause::Replaced(job)),
         (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
+        // It has none, or the row is damaged and can still be read and deleted.
         _ => None,
     };
     Ok(StoredJob {

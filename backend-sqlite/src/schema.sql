@@ -64,6 +64,7 @@ CREATE TABLE winddown_jobs (
     -- Set by a prune that finds it pinned, so that later ones need not look at it.
     pinned            INTEGER NOT NULL DEFAULT 0,
     -- Why it was or is to be cancelled: 'requested', 'replaced' or 'parent'; and by which job.
+    -- A job that was both replaced and cancelled while it ran has 'requested' and the job.
     cancel_cause      TEXT,
     cancelled_by      BLOB,
     -- How long to keep it: set while it runs and has a cause; and if a parent may cancel it.
@@ -157,7 +158,7 @@ CREATE TABLE winddown_pins (
 
 CREATE INDEX winddown_pinned ON winddown_pins (parent);
 
--- However a job is deleted, what is kept for it goes too, and its parents are unpinned.
+-- When a final job is deleted, what is kept for it goes too, and its parents are unpinned.
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
 WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;

@@ -150,8 +150,12 @@ struct Change<'a> {
 impl Change<'_> {
     /// Goes on past a job that cannot be changed, and then fails.
     async fn by_id(&mut self, ids: &[JobId]) -> Result<()> {
-        let mut refusals = Vec::new();
-        for &id in ids {
+        let (mut refusals, mut ids) = (Vec::new(), ids.to_vec());
+        if self.action == Action::Delete {
+            // Newest first, since a parent stays until its dependants have gone.
+            ids.sort_by(|a, b| b.cmp(a));
+        }
+        for id in ids {
             let changed =
                 if self.dry_run { Ok(false) } else { self.action.one(&self.client, id).await };
             if let Err(error @ Error::ParentGone { .. }) = changed {
@@ -244,8 +248,15 @@ impl Change<'_> {
     }
 
     fn summary(&self) -> String {
-        let mood = if self.dry_run { "would be " } else { "" };
-        format!("{} {mood}{}", count(self.changed, "job"), self.action.done())
+        let (jobs, done) = (count(self.changed, "job"), self.action.done());
+        match self.action {
+            // Only the store can say which of them it would pass over.
+            Action::Retry | Action::Delete if self.dry_run => {
+                format!("at most {jobs} would be {done}")
+            }
+            _ if self.dry_run => format!("{jobs} would be {done}"),
+            _ => format!("{jobs} {done}"),
+        }
     }
 }
 

@@ -11,8 +11,9 @@ local requested = {}
 function actions.cancel(job, keep)
   if withdraw(job) then
     cancel(job, 'r', tonumber(keep) --[[@as number]])
-  elseif job.stage == 'o' and job.cause ~= 'r' then
-    job.cause, job.keep_after_cancel, requested[#requested + 1] = 'r', tonumber(keep), job.id
+  elseif job.stage == 'o' and not is_requested(job) then
+    job.cause = 'r' .. sub(job.cause or '', 2)
+    job.keep_after_cancel, requested[#requested + 1] = tonumber(keep), job.id
     free_unique(job)
     mark_dirty(job)
   else

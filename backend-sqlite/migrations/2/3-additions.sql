@@ -31,6 +31,10 @@ WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT 
     DELETE FROM winddown_pins WHERE dependant = old.id;
 END;
 
+-- These would pin parents for good. Only a delete by plain SQL leaves them.
+DELETE FROM winddown_dependencies
+WHERE NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = dependant);
+
 -- A running job whose cancel was requested gives up its unique key.
 DELETE FROM winddown_unique_keys
 WHERE expires_at IS NULL AND (key, holder) IN (

@@ -1,3 +1,5 @@
--- A request takes the place of any other cause.
-UPDATE winddown_jobs SET cancel_cause = ?2, cancelled_by = ?3, keep_after_cancel = ?4
-WHERE seq = ?1 AND (cancel_cause IS NULL OR ?2 = 'requested' AND cancel_cause <> 'requested')
+-- A request and a replacement each leave their mark, in whichever order they come.
+UPDATE winddown_jobs
+SET cancel_cause = iif(cancel_cause IS 'requested', cancel_cause, ?2),
+    cancelled_by = coalesce(?3, cancelled_by), keep_after_cancel = ?4
+WHERE seq = ?1 AND NOT (cancel_cause IS 'requested' AND ?2 = 'requested')

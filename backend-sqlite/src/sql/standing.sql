@@ -2,6 +2,6 @@ SELECT seq, state, due_at, worker, exchange, retries, keep_after_cancel, keep_af
        unique_key, key, key_limit, place IS NOT NULL, parents IS NOT NULL,
        EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = j.id AND retries = j.retries),
        EXISTS (SELECT 1 FROM winddown_queue_settings WHERE name = j.queue AND concurrency NOTNULL),
-       cancel_cause IS 'replaced'
+       state = 'running' AND cancelled_by IS NOT NULL
 FROM winddown_jobs j
 WHERE id = ?1

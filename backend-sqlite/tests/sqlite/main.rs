@@ -12,6 +12,7 @@ mod lock_files;
 mod locks;
 mod long_args;
 mod migration;
+mod pruning;
 #[cfg(unix)]
 mod removal;
 mod support;

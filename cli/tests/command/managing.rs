@@ -72,7 +72,7 @@ fn a_delete_passes_over_a_parent_that_is_needed_and_says_so(queue: &Queue) {
     queue.reaches(&parent, "completed");
     queue.run(&format!("delete {parent}")).fails(4, "another job still needs");
     assert!(queue.run("delete --state completed").err.contains("passed over 1 matching job"));
-    assert_eq!(queue.ok("delete --all"), format!("{child}\n{parent}"));
+    assert_eq!(queue.ok(&format!("delete {parent} {child}")), format!("{child}\n{parent}"));
 }
 
 fn jobs_are_changed_by_filter(queue: &Queue) {

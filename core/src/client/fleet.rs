@@ -162,7 +162,7 @@ impl QueueRecord {
     }
 }
 
-/// The stored form of what a worker tells people. Fields may be added, never changed.
+/// The stored form of what a worker tells people.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Details {

@@ -114,8 +114,11 @@ impl JobRecord {
     /// Whether it has ended with its work not done. The work of one that was replaced is another's,
     /// and would be stale.
     pub(crate) fn is_undone(&self) -> bool {
-        JobState::UNDONE.contains(&self.state())
-            && !matches!(self.cancel_cause(), Some(CancelCause::Replaced(_)))
+        JobState::UNDONE.contains(&self.state()) && !self.is_replaced()
+    }
+
+    pub(crate) fn is_replaced(&self) -> bool {
+        matches!(self.cancel_cause(), Some(CancelCause::Replaced(_)))
     }
 
     /// Why it was cancelled, or else its last error.

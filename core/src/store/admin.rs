@@ -102,10 +102,10 @@ pub enum Action {
     /// Ends a waiting, scheduled or ready job as cancelled, with
     /// [`CancelCause::Requested`](crate::CancelCause::Requested).
     ///
-    /// A running job only gets that cause, in place of any other, which counts as a change the first
-    /// time. It gives up its unique key, unless that has a window. Its worker's heartbeats then list
-    /// it, and a settlement that would requeue or schedule it ends it as cancelled instead. A
-    /// settlement that finishes it removes the cause.
+    /// A running job only gets that cause, unless it has been [replaced](super::UniqueKey::replace).
+    /// The first request counts as a change. The job gives up its unique key, unless that has a window.
+    /// Its worker's heartbeats then list it, and a settlement that would requeue or schedule it ends
+    /// it as cancelled instead. A settlement that finishes it removes this cause.
     Cancel {
         /// How long until the cancelled job may be pruned.
         keep: Duration,

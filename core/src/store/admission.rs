@@ -23,9 +23,10 @@ pub struct UniqueKey {
     /// or ready ends as cancelled with [`CancelCause::Replaced`](crate::CancelCause::Replaced), and
     /// is kept for this long. No other holder makes a [`Collision`].
     ///
-    /// A running holder that has no cause gets that one, but runs on, and heartbeats do not list it.
-    /// A settlement that completes it removes the cause. Any other ends it as cancelled, kept for
-    /// this long, so that it never starts again.
+    /// A running holder gets that cause too, in place of any other, but runs on: heartbeats list it
+    /// only if its cancel is also requested. A settlement that completes it removes the cause. Any other
+    /// ends it as cancelled, so that it never starts again. It is kept for this long, or for as long as
+    /// a later request says.
     pub replace: Option<Duration>,
 }
 

@@ -103,7 +103,7 @@ pub trait WorkerStore: Send + Sync {
     ///
     /// [Pinned](super::Parents) jobs stay, and never keep it from the other jobs for good. It may count one
     /// that it passes over, and need not look at that one again while it is pinned. A job that it
-    /// unpins may be left for the next call.
+    /// unpins may be left for the next call. To bound its work it may stop early, and return `limit`.
     async fn prune(&self, limit: usize) -> Result<usize>;
 
     /// Up to `limit` schedules whose `next_at` is `by` or earlier, the earliest first.

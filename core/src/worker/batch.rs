@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use super::observer::Need;
 use super::settings::Settings;
 use super::state::Control;
-use super::verdict::Verdict;
 use crate::client::{Client, Counts, Filter, JobRecord};
 use crate::error::Result;
 use crate::state::JobState;
@@ -69,6 +68,11 @@ async fn look(control: &Control, client: &Client) -> Option<Standing> {
 async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     // One count sees all the queues at one moment, so a job that passes work on is never missed.
     let counts = client.counts().await?;
+    // At every look, while a job that was replaced is still stored.
+    let failure = match &settings.batch {
+        Some(verdict) => verdict.last_failure(client).await?,
+        None => None,
+    };
     if has_unfinished(&counts, settings) {
         return Ok(Standing::Unfinished);
     }
@@ -88,7 +92,7 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     if !queues.is_empty() && has_unfinished(&client.counts().await?, settings) {
         return Ok(Standing::Unfinished);
     }
-    if let Some(id) = settings.batch.as_ref().and_then(Verdict::last_failure)
+    if let Some(id) = failure
         && client.job(id).await?.is_none()
     {
         let fault = format!("job {id} failed, and has since been pruned or deleted");

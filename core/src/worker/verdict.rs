@@ -2,14 +2,26 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use crate::client::Client;
+use crate::error::Result;
 use crate::id::JobId;
+
+/// One real failure among them is enough.
+const MOST_UNCHECKED: usize = 100;
 
 /// Whether a batch succeeded. It has not until its worker says so, however early the stop comes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Verdict {
     fault: Arc<OnceLock<Option<String>>>,
-    /// The last job that the worker failed for good, which may be pruned before the batch ends.
-    last_failure: Arc<Mutex<Option<JobId>>>,
+    failures: Arc<Mutex<Failures>>,
+}
+
+/// The jobs that the worker has failed for good, which may be pruned before the batch ends.
+#[derive(Debug, Default)]
+struct Failures {
+    /// Oldest first. The store has ended any of these that was replaced as cancelled instead.
+    unchecked: Vec<JobId>,
+    last: Option<JobId>,
 }
 
 impl Verdict {
@@ -27,10 +39,27 @@ impl Verdict {
     }
 
     pub(super) fn note_failure(&self, job: JobId) {
-        *self.last_failure.lock() = Some(job);
+        let unchecked = &mut self.failures.lock().unchecked;
+        if unchecked.len() < MOST_UNCHECKED {
+            unchecked.push(job);
+        }
     }
 
-    pub(super) fn last_failure(&self) -> Option<JobId> {
-        *self.last_failure.lock()
+    /// Asks the store about the failures that were noted since the last call.
+    pub(super) async fn last_failure(&self, client: &Client) -> Result<Option<JobId>> {
+        let (unchecked, mut last) = {
+            let failures = self.failures.lock();
+            (failures.unchecked.clone(), failures.last)
+        };
+        for &id in unchecked.iter().rev() {
+            if !client.job(id).await?.is_some_and(|job| job.is_replaced()) {
+                last = Some(id);
+                break;
+            }
+        }
+        let mut failures = self.failures.lock();
+        failures.unchecked.retain(|id| !unchecked.contains(id));
+        failures.last = last;
+        Ok(last)
     }
 }

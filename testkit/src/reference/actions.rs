@@ -32,8 +32,9 @@ impl State {
         let Some(job) = self.jobs.get_mut(&id) else { return false };
         if job.is_pending() {
             self.cancel(id, CancelCause::Requested, keep, now);
-        } else if job.held.is_some() && job.stored.cancel_cause != Some(CancelCause::Requested) {
-            job.stored.cancel_cause = Some(CancelCause::Requested);
+        } else if job.held.is_some() && !job.cancel_requested {
+            job.cancel_requested = true;
+            job.stored.cancel_cause.get_or_insert(CancelCause::Requested);
             job.keep_after_cancel = Some(keep);
             self.free_unique_key(id);
         } else {

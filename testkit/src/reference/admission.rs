@@ -60,7 +60,7 @@ impl State {
         let pending = job.is_pending();
         if pending {
             self.cancel(holder, CancelCause::Replaced(by), keep, now);
-        } else if job.held.is_some() && job.stored.cancel_cause.is_none() {
+        } else if job.held.is_some() {
             job.stored.cancel_cause = Some(CancelCause::Replaced(by));
             job.keep_after_cancel = Some(keep);
         }
@@ -134,6 +134,7 @@ impl Job {
             replaced: None,
             awaited: BTreeSet::new(),
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
+            cancel_requested: false,
             keep_after_cancel: None,
         }
     }

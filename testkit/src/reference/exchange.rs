@@ -69,7 +69,7 @@ impl State {
                 refusals.stale.push(settlement.job);
                 continue;
             };
-            job.held = None;
+            (job.held, job.cancel_requested) = (None, false);
             job.suspect = settlement.suspect;
             job.stored.tally = settlement.tally;
             job.stored.history = settlement.history.clone();

@@ -43,6 +43,8 @@ pub(crate) struct Job {
     pub(crate) awaited: BTreeSet<JobId>,
     /// How long it is kept if a parent cancels it. Without this, none does.
     pub(crate) keep_after_parent: Option<Duration>,
+    /// Whether its present run is to be told to end.
+    pub(crate) cancel_requested: bool,
     /// How long it is kept if it is running, has a cause, and ends as cancelled.
     pub(crate) keep_after_cancel: Option<Duration>,
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use winddown_core::WorkerId;
 use winddown_core::store::{Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo};
-use winddown_core::{CancelCause, WorkerId};
 
 use super::state::{Job, Record, State, after};
 
@@ -56,9 +56,7 @@ impl State {
         record.stopping |= phase > 0;
         heartbeat.live = true;
         heartbeat.stop = record.stored.stop_requested;
-        let cancelled = self
-            .held_by(worker)
-            .filter(|job| job.stored.cancel_cause == Some(CancelCause::Requested));
+        let cancelled = self.held_by(worker).filter(|job| job.cancel_requested);
         heartbeat.cancelled = cancelled.map(|job| job.stored.id).collect();
         heartbeat
     }

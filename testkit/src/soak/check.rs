@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use winddown_core::{JobId, JobState, RunEnd};
+use winddown_core::{CancelCause, JobId, JobState, RunEnd};
 
 use super::clock::{Time, micros};
 use super::evidence::{Evidence, Life, Run, Stored, StoredRun};
@@ -161,10 +161,15 @@ impl Checker<'_> {
     }
 
     fn attempts(&mut self, stored: &Stored, runs: &[Run]) {
-        let (_, expected) = stored.task.behaviour.expected();
+        let (end, expected) = stored.task.behaviour.expected();
+        let replaced = matches!(stored.cause, Some(CancelCause::Replaced(_)));
         let recorded = stored.history.iter().filter(|past| uses_attempt(past)).count();
         let right = stored.attempts as usize == recorded
             && match stored.state {
+                // A run that was replaced ends as cancelled even if it fails its last attempt.
+                JobState::Cancelled if replaced && end == JobState::Failed => {
+                    stored.attempts <= expected
+                }
                 JobState::Cancelled => stored.attempts < expected,
                 state => stored.attempts == expected || !state.is_final(),
             };

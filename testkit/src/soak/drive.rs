@@ -188,9 +188,10 @@ impl Soak<'_> {
             let Some(job) = self.any_recent(rng) else { break };
             let found = client.job(job).await?.is_some_and(|job| job.state() == seen);
             if found && !self.evidence.borrow().cancels.contains_key(&job) {
-                self.evidence.borrow_mut().cancels.insert(job, Cancel { seen, accepted: None });
+                let cancel = Cancel { seen, sent: now(), accepted: None };
+                self.evidence.borrow_mut().cancels.insert(job, cancel);
                 let accepted = client.cancel(job).await?.then(now);
-                self.evidence.borrow_mut().cancels.insert(job, Cancel { seen, accepted });
+                self.evidence.borrow_mut().cancels.insert(job, Cancel { accepted, ..cancel });
                 break;
             }
         }

@@ -50,6 +50,7 @@ pub(super) struct Sent {
 pub(super) struct Cancel {
     /// The job's state just before.
     pub(super) seen: JobState,
+    pub(super) sent: Time,
     /// When the call said that it had changed the job. If it did not, it may have all the same.
     pub(super) accepted: Option<Time>,
 }

@@ -34,8 +34,8 @@ local function replace(holder, by, keep)
     unblock()
     return true
   end
-  if holder.stage == 'o' and not holder.cause then
-    holder.cause, holder.keep_after_cancel = 'u' .. by, keep
+  if holder.stage == 'o' then
+    holder.cause, holder.keep_after_cancel = (is_requested(holder) and 'r' or 'u') .. by, keep
     mark_dirty(holder)
   end
   return false

@@ -7,7 +7,8 @@
 --   pending              if it has parents, how many of them it still waits for
 --   keep_after_parent    how long it is kept if a parent cancels it; without this, none does
 --   awaited              whether it has ever had a dependant
---   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id
+--   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id;
+--                        one that was both replaced and cancelled while it ran has 'r' and the id
 --   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
 
 ---@type table<string, Job|false>, Job[]
@@ -37,6 +38,13 @@ local function parse(id, record, spare)
       job.awaited, job.cause, job.keep_after_cancel = cmsgpack.unpack(links)
   end
   return job
+end
+
+-- Whether someone has asked to cancel it.
+---@param job Job
+---@return boolean
+local function is_requested(job)
+  return sub(job.cause or '', 1, 1) == 'r'
 end
 
 ---@param job Job

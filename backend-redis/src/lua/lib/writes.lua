@@ -77,7 +77,7 @@ end
 local function settle_one(job, i)
   local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
   job.tally, job.history = tally, ARGV[i + 2]
-  if job.cause == 'r' then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
+  if is_requested(job) then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
   if settings(job.queue).concurrency then woken[job.queue] = true end
   -- A job that was replaced must not fail, since that would invite a retry of what is out of date.
   if step == 'c' or step == 'f' and (job.cause or 'r') == 'r' then

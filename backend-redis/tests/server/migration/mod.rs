@@ -245,6 +245,17 @@ async fn a_damaged_record_does_not_stop_it() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_server_that_evicts_is_not_migrated() -> Result<()> {
+    let (redis, _, _) = old_store()?;
+    let before = contents(&redis)?;
+    tell(&redis, "CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru")?;
+    refusal(RedisStore::connect(&redis.url()).await, "Set maxmemory-policy to noeviction")?;
+    assert_eq!(differences(&before, &contents(&redis)?), NONE);
+    RedisStore::builder(&redis.url()).accept_data_loss(true).connect().await?;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_full_server_stops_it_with_advice_until_there_is_room() -> Result<()> {
     let (redis, _, _) = old_store()?;
     let backup = Backup::of(&redis)?;

@@ -74,6 +74,12 @@ async fn what_cannot_go_on_working_is_named_and_nothing_is_changed() -> Result<(
              BEGIN SELECT raise(ABORT, 'frozen for the audit'); END",
             "frozen for the audit",
         ),
+        (
+            "CREATE TABLE archive AS SELECT * FROM winddown_jobs;
+             CREATE TRIGGER mine AFTER UPDATE OF state ON winddown_jobs
+             BEGIN INSERT INTO archive SELECT * FROM winddown_jobs WHERE seq = new.seq; END",
+            "table archive has",
+        ),
         ("CREATE TABLE winddown_journal (x)", "winddown_journal already exists"),
     ] {
         let old = Old::with_jobs(1)?;

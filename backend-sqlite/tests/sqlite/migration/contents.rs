@@ -185,3 +185,14 @@ async fn damaged_rows_do_not_stop_it() -> Result<()> {
     assert_eq!(old.read::<u32>("SELECT count(*) FROM winddown_jobs")?, 4);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dependant_that_plain_sql_has_deleted_pins_nothing() -> Result<()> {
+    let (parent, gone) = (ids(&[1]), ids(&[2]));
+    let old = Old::new(&format!(
+        "INSERT INTO winddown_jobs (id, kind, state, args) VALUES ({parent}, 'pay', 'completed', '1');
+         INSERT INTO winddown_dependencies VALUES ({gone}, {parent}, NULL);"
+    ))?;
+    assert_eq!(old.migrate().await?.change(&[id(1)], &[], Action::Delete).await?, [id(1)]);
+    Ok(())
+}

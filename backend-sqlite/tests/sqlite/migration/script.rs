@@ -40,7 +40,12 @@ fn a_tool_that_goes_on_after_a_refusal_changes_nothing() -> Result<()> {
     with_worker.live_worker("host:1")?;
     let migrated = Old::new("")?;
     assert_eq!(migrated.run_past_errors(), [""; 0]);
+    let frozen = Old::with_jobs(1)?;
+    frozen.connection.execute_batch(
+        "CREATE TRIGGER mine BEFORE UPDATE ON winddown_jobs BEGIN SELECT raise(ABORT, 'frozen'); END",
+    )?;
     for (old, cause) in [
+        (frozen, "frozen"),
         (with_worker, "Stop them"),
         (migrated, "for a store of format 1"),
         (Old::new("CREATE INDEX mine ON winddown_jobs (checkpoint)")?, "winddown_jobs.checkpoint"),

@@ -10,7 +10,7 @@ cases! {
     a_running_holder_goes_on_but_loses_the_key,
     a_running_holder_never_starts_again,
     a_running_holder_whose_worker_dies_never_starts_again,
-    a_cancel_of_a_running_holder_comes_before_its_replacement,
+    a_running_holder_that_is_also_cancelled_is_told_and_stays_replaced,
     a_holder_that_is_handed_back_as_it_is_replaced_is_cancelled,
     a_final_holder_in_its_window_is_left_alone,
     a_job_whose_window_has_passed_is_not_replaced,
@@ -187,7 +187,7 @@ async fn a_running_holder_whose_worker_dies_never_starts_again(fixture: &Fixture
     Ok(())
 }
 
-async fn a_cancel_of_a_running_holder_comes_before_its_replacement(
+async fn a_running_holder_that_is_also_cancelled_is_told_and_stays_replaced(
     fixture: &Fixture,
 ) -> Result<()> {
     let store = Store::open(fixture).await?;
@@ -195,12 +195,14 @@ async fn a_cancel_of_a_running_holder_comes_before_its_replacement(
     store.admit([job().unique(1).window(HOUR), job().unique(2)]).await?;
     let held = worker.take::<2>().await?;
     store.must(CANCEL, held[0].job).await?;
-    store.admit([replacement(1), replacement(2)]).await?;
+    let new = store.admit([replacement(1), replacement(2)]).await?;
     store.must(CANCEL, held[1].job).await?;
+    assert_eq!(store.change(&ids(&held), &[], CANCEL).await?, []);
     assert_eq!(sorted(worker.heartbeat(0).await?.cancelled), ids(&held));
-    worker.end(held.iter().map(requeue)).await?;
-    for claim in held {
-        assert_eq!(store.cause(claim.job).await?, CancelCause::Requested);
+    worker.end([requeue(&held[0]), finish(&held[1], Failed, HOUR)]).await?;
+    assert_eq!(worker.heartbeat(0).await?.cancelled, []);
+    for (claim, new) in held.iter().zip(new) {
+        assert_eq!(store.cause(claim.job).await?, CancelCause::Replaced(new));
     }
     Ok(())
 }

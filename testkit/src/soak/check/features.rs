@@ -103,7 +103,9 @@ impl Checker<'_> {
         let evidence = self.evidence;
         let held = |&(job, stored): &(JobId, &Stored)| {
             let admitted = evidence.answered(job).unwrap_or(Time::MAX);
-            (job, admitted.min(first_start(evidence, job))..earliest_end(stored))
+            // A running job gives up its key as soon as it is cancelled.
+            let cancelled = evidence.cancels.get(&job).map_or(Time::MAX, |cancel| cancel.sent);
+            (job, admitted.min(first_start(evidence, job))..earliest_end(stored).min(cancelled))
         };
         for (job, all) in crowds(jobs.iter().map(held), 1) {
             self.job = Some(job);
@@ -111,7 +113,7 @@ impl Checker<'_> {
         }
     }
 
-    /// A running holder is left alone, so only one that was not yet due is sure to be replaced.
+    /// A running holder may complete, so only one that was not yet due is sure to be replaced.
     fn replacing(&mut self, jobs: &Jobs) {
         let evidence = self.evidence;
         for &(job, stored) in jobs {

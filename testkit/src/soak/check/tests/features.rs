@@ -49,7 +49,11 @@ impl Evidence {
     }
 
     fn ask_to_cancel(&mut self, number: u8, second: Time) {
-        let cancel = Cancel { seen: JobState::Ready, accepted: Some(second * SECOND) };
+        let cancel = Cancel {
+            seen: JobState::Ready,
+            sent: second * SECOND,
+            accepted: Some(second * SECOND),
+        };
         self.cancels.insert(id(number), cancel);
     }
 
@@ -76,6 +80,10 @@ fn a_unique_key_is_neither_doubled_nor_leaked() {
     };
     allowed(second_stored_at(4));
     caught(Rule::UniqueKey, "at once", second_stored_at(2));
+    allowed(|e| {
+        second_stored_at(2)(e);
+        e.cancels.insert(id(0), Cancel { seen: JobState::Running, sent: SECOND, accepted: None });
+    });
     caught(Rule::UniqueKey, "leaked", |e| e.refused.push(uses));
 }
 
