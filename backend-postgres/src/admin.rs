@@ -9,8 +9,9 @@ use winddown_core::store::{
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::decode::{self, get};
+use crate::encode;
+use crate::store::PostgresStore;
 use crate::uuid::Uuid;
-use crate::{PostgresStore, encode};
 
 #[async_trait]
 impl AdminStore for PostgresStore {

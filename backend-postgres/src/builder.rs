@@ -3,17 +3,27 @@ use std::sync::Arc;
 use sqlx::PgPool;
 use winddown_core::Result;
 
-use crate::PostgresStore;
-use crate::migrate::SCRIPTS;
+use crate::options::Options;
 use crate::session::Source;
+use crate::store::PostgresStore;
 
 /// The settings of a [`PostgresStore`]. Each overrides the URL parameter of the same name.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct PostgresBuilder {
-    pub(crate) schema: Option<String>,
-    pub(crate) poll_only: Option<bool>,
-    pub(crate) verify_only: Option<bool>,
+    options: Options,
+}
+
+impl PostgresStore {
+    /// Connects with the default settings. See [`PostgresBuilder::connect`].
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::builder().connect(url).await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> PostgresBuilder {
+        PostgresBuilder::default()
+    }
 }
 
 impl PostgresBuilder {
@@ -22,36 +32,37 @@ impl PostgresBuilder {
     /// The name is taken as it is, case included. Connecting fails unless it is 1 to 63 bytes with
     /// no control characters, and not one that PostgreSQL reserves.
     pub fn schema(mut self, name: impl Into<String>) -> Self {
-        self.schema = Some(name.into());
+        self.options.schema = Some(name.into());
         self
     }
 
     /// Whether to do without `LISTEN` and `NOTIFY`, so that workers find jobs only by polling.
     /// The default is `false`.
     pub fn poll_only(mut self, poll_only: bool) -> Self {
-        self.poll_only = Some(poll_only);
+        self.options.poll_only = Some(poll_only);
         self
     }
 
     /// Whether to fail, instead of migrating, if the store is missing or older than this release.
     /// The default is `false`. See [`migrations`](crate::migrations).
     pub fn verify_only(mut self, verify_only: bool) -> Self {
-        self.verify_only = Some(verify_only);
+        self.options.verify_only = Some(verify_only);
         self
     }
 
     /// Connects to a `postgres://` or `postgresql://` URL, and sets up or checks the store.
     ///
     /// What the URL leaves out comes from the `PG*` environment variables and `.pgpass`. It makes
-    /// one try, and gives a server 5 seconds to answer.
+    /// one try, and gives a server 5 seconds to answer. A migration has no time limit.
     ///
     /// # Errors
     ///
     /// [`Invalid`] for a malformed URL, an unknown parameter, a bad schema name, or a libpq setting
-    /// for safety that cannot be honoured; [`Unavailable`] if the server cannot be reached;
+    /// for safety that cannot be honoured; [`Unavailable`] if the server cannot be reached, or
+    /// an open transaction keeps a migration from starting;
     /// [`Store`] if it refuses, or its certificate is refused; [`Incompatible`] if it is too old,
     /// the database is not UTF8, or the store's format is too new; [`NotMigrated`] under
-    /// [`verify_only`](Self::verify_only).
+    /// [`verify_only`](Self::verify_only), or if workers of an earlier release do not stop.
     ///
     /// # Cancel safety
     ///
@@ -64,12 +75,7 @@ impl PostgresBuilder {
     /// [`NotMigrated`]: winddown_core::Error::NotMigrated
     pub async fn connect(self, url: &str) -> Result<PostgresStore> {
         let (in_url, endpoint) = crate::url::parse(url)?;
-        let settings = Self {
-            schema: self.schema.or(in_url.schema),
-            poll_only: self.poll_only.or(in_url.poll_only),
-            verify_only: self.verify_only.or(in_url.verify_only),
-        };
-        PostgresStore::open(settings, Source::Url(Arc::new(endpoint)), &SCRIPTS).await
+        PostgresStore::open(self.options.or(in_url), Source::Url(Arc::new(endpoint))).await
     }
 
     /// Like [`connect`](Self::connect), but with the application's pool, which is never closed.
@@ -79,6 +85,6 @@ impl PostgresBuilder {
     /// options as they are at that moment, and does not run its `after_connect` hook. They
     /// check the server as libpq would, while the pool's connections have only sqlx's checks.
     pub async fn connect_pool(self, pool: PgPool) -> Result<PostgresStore> {
-        PostgresStore::open(self, Source::Pool(pool), &SCRIPTS).await
+        PostgresStore::open(self.options, Source::Pool(pool)).await
     }
 }

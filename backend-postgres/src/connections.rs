@@ -66,7 +66,7 @@ pub(crate) struct Own {
     source: Source,
     patience: Duration,
     most: usize,
-    turns: Semaphore,
+    permits: Semaphore,
     idle: Mutex<Vec<Idle>>,
 }
 
@@ -79,7 +79,7 @@ struct Idle {
 
 impl Own {
     pub(crate) fn new(source: Source, most: usize, patience: Duration) -> Self {
-        Self { source, patience, most, turns: Semaphore::new(most), idle: Mutex::default() }
+        Self { source, patience, most, permits: Semaphore::new(most), idle: Mutex::default() }
     }
 
     /// Opens a connection ahead of its use.
@@ -100,7 +100,7 @@ impl Own {
     /// Runs a statement and commits it.
     pub(crate) async fn run(&self, query: Query) -> Result<Vec<PgRow>> {
         // Never an error, since the semaphore is never closed.
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let mut session = match self.take() {
             Some(session) => session,
             None => Session::open(&self.source, self.patience).await?,

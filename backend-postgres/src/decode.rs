@@ -11,7 +11,7 @@ use winddown_core::store::{
 use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor};
 
 use crate::error::unexpected;
-use crate::resume::Place;
+use crate::position::Position;
 use crate::uuid::Uuid;
 
 /// Reads a column.
@@ -39,7 +39,7 @@ pub(crate) fn woken(row: &PgRow) -> Result<Vec<String>> {
 
 pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let state = read_state(get(row, "state")?)?;
-    let in_line = get::<Option<i64>>(row, "turn")?.is_some();
+    let in_line = get::<Option<i64>>(row, "place")?.is_some();
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob {
@@ -54,11 +54,11 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         created_at: get(row, "created_at")?,
         due_at: get(row, "due_at")?,
         finished_at: get(row, "finished_at")?,
-        journal: Vec::from_iter::<Option<String>>(get(row, "checkpoint")?),
+        journal: journal(row, "journal")?,
         output: get(row, "output")?,
         history: get(row, "history")?,
         worker: get::<Option<Uuid>>(row, "worker")?.map(Into::into),
-        key: key.map(|(name, limit)| Key { name: name.into(), limit }),
+        key: key.map(|(name, limit)| Key { name, limit }),
         parents: ids(row, "parents")?,
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(row)?,
@@ -74,7 +74,7 @@ pub(crate) fn page(rows: &[PgRow]) -> Result<Page> {
 pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
     let rate = limit(row, "rate_jobs")?.zip(get(row, "rate_period")?);
     Ok(StoredQueue {
-        name: get::<String>(row, "name")?,
+        name: get(row, "name")?,
         paused: get(row, "paused")?,
         concurrency: limit(row, "concurrency")?,
         rate: rate.map(|(jobs, period)| Rate::new(jobs, duration(period))),
@@ -83,15 +83,16 @@ pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
 }
 
 pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
-    let info = WorkerInfo::builder()
-        .id(get::<Uuid>(row, "id")?.into())
-        .name(get::<String>(row, "name")?)
-        .lease(duration(get(row, "lease")?))
-        .queues(get(row, "queues")?)
-        .kinds(get(row, "kinds")?)
-        .details(get::<String>(row, "details")?);
+    let info = WorkerInfo {
+        id: get::<Uuid>(row, "id")?.into(),
+        name: get(row, "name")?,
+        lease: duration(get(row, "lease")?),
+        queues: get(row, "queues")?,
+        kinds: get(row, "kinds")?,
+        details: get(row, "details")?,
+    };
     Ok(StoredWorker {
-        info: info.build(),
+        info,
         joined_at: get(row, "joined_at")?,
         renewed_at: get(row, "renewed_at")?,
         phase: get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX),
@@ -102,9 +103,9 @@ pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
 
 pub(crate) fn schedule(row: &PgRow) -> Result<Schedule> {
     Ok(Schedule {
-        name: get::<String>(row, "name")?,
-        timing: get::<String>(row, "timing")?,
-        template: get::<String>(row, "template")?,
+        name: get(row, "name")?,
+        timing: get(row, "timing")?,
+        template: get(row, "template")?,
         next_at: get(row, "next_at")?,
     })
 }
@@ -124,37 +125,33 @@ pub(crate) fn count(row: &PgRow) -> Result<Count> {
     Ok(Count { queue: get(row, 0)?, state: read_state(get(row, 1)?)?, jobs })
 }
 
-/// The reply to the exchange that `token` stands for, and the places of the jobs that it claimed.
-/// A suspect is claimed out of turn, and so has none.
-pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<Place>>)> {
+/// The reply to the exchange that `token` stands for, and the positions of the jobs that it claimed.
+/// A suspect goes ahead of its queue's order, and so has none.
+pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<Position>>)> {
     let summary = last(rows)?;
     // They come in the table's order. Sorting them here spares the server a copy of each.
     let mut order = Vec::with_capacity(rows.len());
     for row in &rows[..rows.len() - 1] {
         let id = get::<Uuid>(row, 0)?.into();
-        let place = Place { priority: get(row, 12)?, due_at: get(row, 13)?, id };
-        order.push((get::<bool>(row, 14)?, place, row));
+        let at = Position { priority: get(row, 12)?, due_at: get(row, 13)?, id };
+        order.push((get::<bool>(row, 14)?, at, row));
     }
-    order.sort_by_key(|(suspect, place, _)| (!suspect, -place.priority, place.due_at, place.id));
+    order.sort_by_key(|(suspect, at, _)| (!suspect, -at.priority, at.due_at, at.id));
     let claimed = order.iter().map(|(.., row)| {
-        let job = ClaimedJob {
+        Ok(ClaimedJob {
             claim: claim(row, token)?,
             queue: get(row, 9)?,
             args: get(row, 10)?,
-            journal: Vec::from_iter::<Option<String>>(get(row, 11)?),
-        };
-        Ok(job)
+            journal: journal(row, 11)?,
+        })
     });
-    let claimed = claimed.collect::<Result<_>>()?;
-    let places = order.into_iter().map(|(suspect, place, _)| (!suspect).then_some(place)).collect();
-    let next_due = get::<Option<i64>>(summary, "next_due")?;
     let reply = Reply {
         live: get(summary, "live")?,
         refusals: refusals(summary)?,
-        claimed,
-        next_due: next_due.map(duration),
+        claimed: claimed.collect::<Result<_>>()?,
+        next_due: get::<Option<i64>>(summary, "next_due")?.map(duration),
     };
-    Ok((reply, places))
+    Ok((reply, order.into_iter().map(|(suspect, at, _)| (!suspect).then_some(at)).collect()))
 }
 
 pub(crate) fn refusals(row: &PgRow) -> Result<Refusals> {
@@ -183,6 +180,11 @@ fn claim(row: &PgRow, token: Token) -> Result<Claim> {
     })
 }
 
+/// Null reads as no entries.
+fn journal(row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<Vec<String>> {
+    Ok(get::<Option<_>>(row, column)?.unwrap_or_default())
+}
+
 /// Reads the four columns from `first` on.
 fn tally(row: &PgRow, first: usize) -> Result<Tally> {
     Ok(Tally {
@@ -199,7 +201,7 @@ fn cancel_cause(row: &PgRow) -> Result<Option<CancelCause>> {
         (Some("requested"), _) => Ok(Some(CancelCause::Requested)),
         (Some("replaced"), Some(job)) => Ok(Some(CancelCause::Replaced(job))),
         (Some("parent"), Some(job)) => Ok(Some(CancelCause::Parent(job))),
-        // A later format may add causes.
+        // It has none, or its row is damaged.
         _ => Ok(None),
     }
 }
@@ -209,6 +211,6 @@ fn limit(row: &PgRow, column: &str) -> Result<Option<u32>> {
     Ok(get::<Option<i64>>(row, column)?.map(|jobs| jobs.try_into().unwrap_or(u32::MAX)))
 }
 
-fn duration(millis: i64) -> Duration {
+pub(crate) fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.max(0).unsigned_abs())
 }

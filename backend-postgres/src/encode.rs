@@ -8,7 +8,7 @@ use winddown_core::store::{
     self, Action, Due, Entry, NewJob, Next, Parents, QueueSetting, Settlement, Want,
 };
 
-use crate::resume::Place;
+use crate::position::Position;
 use crate::sql::Query;
 use crate::uuid::Uuid;
 
@@ -30,6 +30,13 @@ fn due(due: Due) -> (Option<i64>, Option<i64>) {
     }
 }
 
+/// An array that ends at its last value. `unnest` makes up the nulls after that.
+fn sparse<T>(values: impl Iterator<Item = Option<T>>) -> Vec<Option<T>> {
+    let mut values: Vec<_> = values.collect();
+    values.truncate(values.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+    values
+}
+
 /// Jobs without their unique keys, keys and parents.
 pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
     let due = jobs.iter().map(|job| due(job.due));
@@ -38,10 +45,11 @@ pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
         .bind(jobs.iter().map(|job| job.queue.as_str()).bind_iter())
         .bind(jobs.iter().map(|job| job.kind.as_str()).bind_iter())
         .bind(jobs.iter().map(|job| job.args.as_str()).bind_iter())
-        .bind(jobs.iter().map(|job| job.options.as_deref()).bind_iter())
+        .bind(sparse(jobs.iter().map(|job| job.options.as_deref())))
         .bind(jobs.iter().map(|job| job.priority).bind_iter())
-        .bind(due.clone().map(|(time, _)| time).bind_iter())
+        .bind(sparse(due.clone().map(|(time, _)| time)))
         .bind(due.map(|(_, delay)| delay).bind_iter())
+        .bind(sparse(jobs.iter().map(|job| job.never_ahead.then_some(true))))
 }
 
 pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
@@ -85,23 +93,24 @@ pub(crate) fn setting(query: Query, setting: QueueSetting) -> Query {
     query.bind(name).bind(amount.map(i64::from)).bind(period)
 }
 
-/// Each want, and the place that its claim goes on after.
-pub(crate) fn wants(query: Query, all: &[Want], starts: &[Option<Place>]) -> Query {
+/// Each want, and the position that its claim goes on after.
+pub(crate) fn wants(query: Query, all: &[Want], starts: &[Option<Position>]) -> Query {
     query
         .bind(all.iter().map(|want| want.queue.as_str()).bind_iter())
         .bind(all.iter().map(|want| limit(want.limit)).bind_iter())
         .bind(all.iter().map(|want| limit(want.ahead)).bind_iter())
-        .bind(starts.iter().map(|start| start.map(|place| place.priority)).bind_iter())
-        .bind(starts.iter().map(|start| start.map(|place| place.due_at)).bind_iter())
-        .bind(starts.iter().map(|start| start.map(|place| Uuid::from(place.id))).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|at| at.priority)).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|at| at.due_at)).bind_iter())
+        .bind(starts.iter().map(|start| start.map(|at| Uuid::from(at.id))).bind_iter())
 }
 
-pub(crate) fn checkpoints(query: Query, all: &[Entry]) -> Query {
+pub(crate) fn entries(query: Query, all: &[Entry]) -> Query {
     query
         .bind(all.iter().map(|one| Uuid::from(one.job)).bind_iter())
         .bind(all.iter().map(|one| Uuid::from(one.token.worker)).bind_iter())
         .bind(all.iter().map(|one| one.token.exchange).bind_iter())
         .bind(all.iter().map(|one| one.text.as_str()).bind_iter())
+        .bind(all.iter().map(|one| one.replaces).bind_iter())
         .bind(all.iter().map(|one| one.advanced).bind_iter())
 }
 

@@ -22,14 +22,17 @@ pub(crate) enum Owner {
 pub(crate) struct Enqueued {
     pub(crate) transaction: TransactionId,
     pub(crate) collisions: Vec<Collision>,
-    /// The queues of other jobs that it released.
+    /// The queues of other jobs that it unblocked.
     woken: Vec<String>,
 }
 
 /// Plain jobs are inserted all at once. Any others need the slower way, one by one.
 pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
     let query = match jobs.iter().all(NewJob::is_plain) {
-        true => encode::plain_jobs(statements.enqueue.query(), jobs),
+        true => {
+            let longest = jobs.iter().map(|job| job.args.len()).max().unwrap_or(0);
+            encode::plain_jobs(statements.enqueue.query(), jobs).bind(encode::limit(longest))
+        }
         false => encode::jobs(statements.admit.query(), jobs),
     };
     query.bind(owner == Owner::Application)

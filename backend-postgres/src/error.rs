@@ -6,11 +6,11 @@ use std::time::Duration;
 use sqlx::postgres::PgConnectOptions;
 use winddown_core::Error;
 
-/// The code that `settle_in_transaction` raises.
+/// The code that `settle_in_handler` raises.
 const STALE: &str = "WD001";
 /// The code that `hold_parents` raises, with the parent's id as its message.
 const UNKNOWN_PARENT: &str = "WD002";
-/// Reserved for a later format, whose functions may raise it to shut this release out.
+/// The code by which a store shuts an earlier release out, with what to do as its message.
 const INCOMPATIBLE: &str = "WD003";
 
 /// The error of a call on an open connection.
@@ -125,6 +125,7 @@ fn sort_refusal(code: &str, message: &str) -> (Cure, &'static str) {
             (Cure::Act, "check that this is the queue's database, and that its schema is intact")
         }
         (_, "42P07" | "42710" | "42723") => (Cure::Act, "give winddown a schema of its own"),
+        (_, "2BP01") => (Cure::Act, "drop what depends on it, and make that again afterwards"),
         (_, "25P02") => (Cure::Act, "roll the transaction back"),
         (_, "53100") => (Cure::Act, "free some of the server's disk"),
         (_, "53300") => (Cure::Retry, "use fewer connections, or raise the server's limit"),

@@ -15,7 +15,7 @@ use winddown_core::Result;
 
 use crate::connections::Connections;
 use crate::decode;
-use crate::store::Shared;
+use crate::shared::Shared;
 
 /// The least time between two rounds.
 const GAP: Duration = Duration::from_millis(5);

@@ -1,65 +1,33 @@
 //! Sets a store up, and brings it to this release's format.
-//!
-//! A later format is one more script, which sets `version` in `store_format`. Unless it also raises
-//! `oldest_usable`, every statement in `sql/calls` of an earlier release must go on working, on new
-//! connections as well as on those that have it prepared:
-//!
-//! 1. Add no attribute to a composite type, since calls build those by position. Add a new type.
-//! 2. Change no function's arguments or results. Add an overload, without defaults, or a new name.
-//! 3. Add no column that is named like an output or a variable of a function that reads its table,
-//!    or like another column of a call that does. The name would become ambiguous.
-//! 4. A new column is nullable or has a default, and there is no new state.
-//!
-//! Raising `oldest_usable` ends earlier workers at their next heartbeat, if that function is still
-//! there. To refuse another call, have its function raise SQLSTATE `WD003` with what to do.
-//!
-//! All scripts run in one transaction here. One that cannot, such as `CREATE INDEX CONCURRENTLY`,
-//! needs a step of its own in `prepare`, and must say so in [`Migration::in_transaction`].
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use winddown_core::store::{self, Migrator, OldWorker, Step};
 use winddown_core::{Error, Result};
 
 use crate::connections::CLIENT_PATIENCE;
 use crate::decode::{self, get};
+use crate::shared::Shared;
+use crate::sql::scripts::{self, FORMAT};
 use crate::sql::{Query, Schema};
-use crate::store::Shared;
 use crate::{error, session};
 
-/// The scripts that make each format from the one before. A released script never changes.
-pub(crate) const SCRIPTS: [&str; 1] = [concat!(
-    include_str!("sql/v1/tables.sql"),
-    "\n",
-    include_str!("sql/v1/jobs.sql"),
-    "\n",
-    include_str!("sql/v1/releases.sql"),
-    "\n",
-    include_str!("sql/v1/admission.sql"),
-    "\n",
-    include_str!("sql/v1/actions.sql"),
-    "\n",
-    include_str!("sql/v1/prune.sql"),
-    "\n",
-    include_str!("sql/v1/queues.sql"),
-    "\n",
-    include_str!("sql/v1/listing.sql"),
-    "\n",
-    include_str!("sql/v1/runs.sql"),
-    "\n",
-    include_str!("sql/v1/exchange.sql"),
-    "\n",
-    include_str!("sql/v1/workers.sql"),
-    "\n",
-    include_str!("sql/v1/throughput.sql"),
-)];
-
-const CREATE_SCHEMA: &str = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n";
 /// The first key keeps it apart from the application's locks, such as that of sqlx's migrations.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('winddown'), hashtext($1))";
+const TRY_LOCK: &str = "SELECT pg_try_advisory_xact_lock(hashtext('winddown'), hashtext($1))";
+const COUNT_PAGES: &str =
+    "SELECT pg_relation_size(format('%I.jobs', $1)) / current_setting('block_size')::bigint";
+/// The code that the migration raises if it finds live workers.
+const LIVE_WORKERS: &str = "WD004";
+/// How many pages of `jobs` are migrated between two reports of progress.
+const PAGES: u64 = 1000;
+/// How often a process looks whether another's migration has ended.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// A little over the server's own limit, whose error says more.
-const STEP_LIMIT: Duration = Duration::from_secs(65);
+const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
 
 /// One step of [`migrations`].
 #[derive(Clone, Debug)]
@@ -89,7 +57,8 @@ impl Migration {
 /// The SQL that sets up a store in `schema`, for another migration tool to run.
 ///
 /// A later release only adds steps at the end. Run each once, in order; then connect with
-/// [`verify_only`](crate::PostgresBuilder::verify_only).
+/// [`verify_only`](crate::PostgresBuilder::verify_only). The step to format 2 changes nothing, and
+/// fails with their names, while workers of format 1 are live.
 ///
 /// Fails with [`Error::Invalid`] if `schema` cannot be a schema's name.
 ///
@@ -100,61 +69,124 @@ impl Migration {
 /// # Ok::<(), winddown_core::Error>(())
 /// ```
 pub fn migrations(schema: &str) -> Result<Vec<Migration>> {
-    let schema = Schema::new(schema)?;
-    let mut scripts = SCRIPTS.map(|script| schema.fill(script));
-    scripts[0].insert_str(0, &schema.fill(CREATE_SCHEMA));
-    let steps = scripts.into_iter().zip(1..);
+    let steps = scripts::exported(&Schema::new(schema)?).into_iter().zip(1..);
     Ok(steps.map(|(sql, format)| Migration { format, sql, in_transaction: true }).collect())
 }
 
-/// Makes sure that this release can use the store, by migrating it unless `verify_only`.
+/// Makes sure that this release can use the store, by making or migrating it unless `verify_only`.
 ///
-/// It all happens in one transaction, which makes it safe behind a pooler too.
+/// Each of those is one transaction, which makes it safe behind a pooler too.
 pub(crate) async fn prepare(
     connection: &mut PgConnection,
     shared: &Shared,
-    scripts: &[&str],
     verify_only: bool,
 ) -> Result<()> {
-    step(session::begin(connection, CLIENT_PATIENCE)).await?;
+    limited(session::begin(connection, CLIENT_PATIENCE)).await?;
     check_encoding(connection).await?;
     // A store that is up to date needs no lock, and no right to change it.
-    let version = stored_version(connection, shared).await?.unwrap_or(0);
-    if version < scripts.len() {
-        if verify_only {
-            return Err(Error::not_migrated(format!("schema {:?}", shared.schema.name()), version));
-        }
-        migrate(connection, shared, scripts).await?;
+    let mut version = stored_version(connection, shared).await?.unwrap_or(0);
+    if version == 0 && !verify_only {
+        version = create(connection, shared).await?;
     }
-    step(connection.execute("COMMIT")).await.map(drop)
-}
-
-/// Reads the reply to the `format` statement, and refuses a format that is too new.
-pub(crate) fn usable_version(rows: &[PgRow], shared: &Shared) -> Result<usize> {
-    let row = decode::last(rows)?;
-    check_usable(get(row, "oldest_usable")?, shared)?;
-    Ok(usize::try_from(get::<i32>(row, "version")?).unwrap_or(0))
-}
-
-/// Refuses a store that only later releases may use.
-pub(crate) fn check_usable(oldest_usable: i32, shared: &Shared) -> Result<()> {
-    let oldest_usable = usize::try_from(oldest_usable).unwrap_or(0);
-    if shared.format < oldest_usable {
-        let place = format!("the store in schema {:?}", shared.schema.name());
-        return Err(Error::too_new(place, oldest_usable, shared.format));
+    limited(connection.execute("COMMIT")).await?;
+    if version >= FORMAT {
+        Ok(())
+    } else if verify_only {
+        Err(Error::not_migrated(format!("schema {:?}", shared.schema.name()), version))
+    } else {
+        let mut migrator = FromFormat1 { connection, shared, pages: None };
+        store::migrate(&shared.describe(), &mut migrator).await
     }
-    Ok(())
 }
 
-async fn migrate(connection: &mut PgConnection, shared: &Shared, scripts: &[&str]) -> Result<()> {
+/// Makes a new store, unless another process has been first. Returns the store's format.
+async fn create(connection: &mut PgConnection, shared: &Shared) -> Result<usize> {
     fetch(connection, sqlx::query(LOCK).bind(shared.schema.name())).await?;
-    let version = stored_version(connection, shared).await?;
-    // Even with IF NOT EXISTS, it needs a right that the owner of an empty schema may lack.
-    let create_schema = version.is_none().then_some(&CREATE_SCHEMA);
-    for script in create_schema.into_iter().chain(scripts.iter().skip(version.unwrap_or(0))) {
-        step(connection.execute(AssertSqlSafe(shared.schema.fill(script)))).await?;
+    let script = match stored_version(connection, shared).await? {
+        None => scripts::CREATE_SCHEMA.to_owned() + &scripts::new_store(),
+        // Even with IF NOT EXISTS, making the schema needs a right that its owner may lack.
+        Some(0) => scripts::new_store(),
+        Some(version) => return Ok(version),
+    };
+    limited(connection.execute(AssertSqlSafe(shared.schema.fill(&script)))).await?;
+    Ok(FORMAT)
+}
+
+/// The migration. Its transaction stays open from one step to the next.
+struct FromFormat1<'a> {
+    connection: &'a mut PgConnection,
+    shared: &'a Shared,
+    /// Once it has started, how many pages of `jobs` are done, and how many there are.
+    pages: Option<(u64, u64)>,
+}
+
+#[async_trait]
+impl Migrator for FromFormat1<'_> {
+    async fn step(&mut self) -> Result<Step> {
+        let Some((done, total)) = self.pages else { return self.start().await };
+        if done < total {
+            let end = total.min(done + PAGES);
+            let call = format!("CALL {{schema}}.migrate_pages({done}, {end})");
+            self.run(&call).await.map_err(error::set_up)?;
+            self.pages = Some((end, total));
+            return Ok(Step::Part { done: end, total });
+        }
+        self.run(&format!("{}COMMIT", scripts::FINISH)).await.map_err(error::set_up)?;
+        Ok(Step::Done)
     }
-    Ok(())
+}
+
+impl FromFormat1<'_> {
+    async fn start(&mut self) -> Result<Step> {
+        const NOT_YET: Step = Step::Part { done: 0, total: 1 };
+        let name = self.shared.schema.name();
+        limited(session::begin(self.connection, CLIENT_PATIENCE)).await?;
+        // Waiting in the server instead would use up a pooler's sessions, and meet its time limits.
+        let locked = fetch(self.connection, sqlx::query(TRY_LOCK).bind(name)).await?;
+        if !get::<bool>(decode::last(&locked)?, 0)? {
+            let step = self.give_way(NOT_YET).await;
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            return step;
+        }
+        if stored_version(self.connection, self.shared).await? >= Some(FORMAT) {
+            return self.give_way(Step::Done).await;
+        }
+        let workers = self.live_workers().await?;
+        if !workers.is_empty() {
+            return self.give_way(Step::Blocked(workers)).await;
+        }
+
+        match self.run(&format!("{}{}", scripts::LIMITS, scripts::start())).await {
+            // One has joined since. The next step names it.
+            Err(error) if error::code(&error).as_deref() == Some(LIVE_WORKERS) => {
+                return self.give_way(NOT_YET).await;
+            }
+            result => result.map_err(error::set_up)?,
+        }
+        let pages = fetch(self.connection, sqlx::query(COUNT_PAGES).bind(name)).await?;
+        let total = get::<i64>(decode::last(&pages)?, 0)?.unsigned_abs();
+        self.pages = Some((0, total));
+        Ok(Step::Part { done: 0, total })
+    }
+
+    async fn live_workers(&mut self) -> Result<Vec<OldWorker>> {
+        let sql = AssertSqlSafe(self.shared.schema.fill(scripts::LIVE_WORKERS));
+        let worker = |row: &PgRow| {
+            Ok(OldWorker { name: get(row, "name")?, lease: decode::duration(get(row, "lease")?) })
+        };
+        fetch(self.connection, sqlx::query(sql)).await?.iter().map(worker).collect()
+    }
+
+    /// Ends the transaction with nothing changed.
+    async fn give_way(&mut self, step: Step) -> Result<Step> {
+        limited(self.connection.execute("ROLLBACK")).await?;
+        Ok(step)
+    }
+
+    /// Runs a script, for as long as that takes.
+    async fn run(&mut self, script: &str) -> sqlx::Result<()> {
+        self.connection.execute(AssertSqlSafe(self.shared.schema.fill(script))).await.map(drop)
+    }
 }
 
 /// `None` if there is no schema, and 0 if it has no store.
@@ -165,13 +197,13 @@ async fn stored_version(connection: &mut PgConnection, shared: &Shared) -> Resul
         return Ok(Some(0));
     }
     let rows = fetch(connection, shared.statements.format.query()).await?;
-    usable_version(&rows, shared).map(Some)
+    shared.usable_version(&rows).map(Some)
 }
 
 /// In another encoding, one job's result could fail the exchange that saves a thousand. In
 /// `SQL_ASCII`, one row that is not UTF-8 would fail every claim from its queue.
 async fn check_encoding(connection: &mut PgConnection) -> Result<()> {
-    let rows = step(connection.fetch_all("SHOW server_encoding")).await?;
+    let rows = limited(connection.fetch_all("SHOW server_encoding")).await?;
     match get(decode::last(&rows)?, 0)? {
         "UTF8" => Ok(()),
         other => Err(Error::Incompatible(format!(
@@ -181,12 +213,9 @@ async fn check_encoding(connection: &mut PgConnection) -> Result<()> {
 }
 
 async fn fetch(connection: &mut PgConnection, query: Query) -> Result<Vec<PgRow>> {
-    step(query.persistent(false).fetch_all(connection)).await
+    limited(query.persistent(false).fetch_all(connection)).await
 }
 
-async fn step<T>(future: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    error::within(STEP_LIMIT, future).await.map_err(error::set_up)
+async fn limited<T>(future: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    error::within(STATEMENT_LIMIT, future).await.map_err(error::set_up)
 }
-
-#[cfg(test)]
-mod tests;

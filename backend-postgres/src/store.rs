@@ -10,26 +10,16 @@ use winddown_core::{JobId, Result};
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
+use crate::options::Options;
 use crate::session::{Route, Session, Source};
+use crate::shared::Shared;
 use crate::sql::{Schema, Statements};
 use crate::uuid::Uuid;
 use crate::worker::Worker;
-use crate::{PostgresBuilder, decode, migrate};
+use crate::{decode, migrate};
 
 /// The most connections for enqueues and reads, when there is no pool to borrow from.
 const CLIENT_CONNECTIONS: usize = 8;
-
-/// What a store and its workers have in common.
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub(crate) source: Source,
-    pub(crate) route: Route,
-    pub(crate) schema: Schema,
-    pub(crate) statements: Statements,
-    pub(crate) poll_only: bool,
-    /// The format that this release writes.
-    pub(crate) format: usize,
-}
 
 /// A job store in a PostgreSQL schema.
 ///
@@ -43,33 +33,18 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// Connects with the default settings. See [`PostgresBuilder::connect`].
-    pub async fn connect(url: &str) -> Result<Self> {
-        Self::builder().connect(url).await
-    }
-
-    /// Starts from the default settings.
-    pub fn builder() -> PostgresBuilder {
-        PostgresBuilder::default()
-    }
-
-    pub(crate) async fn open(
-        settings: PostgresBuilder,
-        source: Source,
-        scripts: &[&str],
-    ) -> Result<Self> {
-        let schema = Schema::new(settings.schema.as_deref().unwrap_or("winddown"))?;
+    pub(crate) async fn open(options: Options, source: Source) -> Result<Self> {
+        let schema = Schema::new(options.schema.as_deref().unwrap_or("winddown"))?;
         let mut session = Session::open(&source, CLIENT_PATIENCE).await?;
         let shared = Arc::new(Shared {
             source,
             route: session.route,
             statements: Statements::new(&schema),
             schema,
-            poll_only: settings.poll_only.unwrap_or(false),
-            format: scripts.len(),
+            poll_only: options.poll_only.unwrap_or(false),
         });
-        let verify_only = settings.verify_only.unwrap_or(false);
-        migrate::prepare(&mut session.connection, &shared, scripts, verify_only).await?;
+        let verify_only = options.verify_only.unwrap_or(false);
+        migrate::prepare(&mut session.connection, &shared, verify_only).await?;
         if shared.route == Route::Pooler {
             tracing::info!("PostgreSQL is behind a pooler, so workers here will only poll");
         }

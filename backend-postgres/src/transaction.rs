@@ -9,7 +9,8 @@ use winddown_core::{Error, Result};
 use crate::decode::{self, get};
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::sql::Query;
-use crate::{PostgresStore, encode, error};
+use crate::store::PostgresStore;
+use crate::{encode, error};
 
 /// The transaction must be on the store's database. After an error it can only roll back, and
 /// that includes [`Error::Stale`].

@@ -9,7 +9,8 @@ use winddown_core::{Error, Result};
 
 use crate::endpoint::Endpoint;
 use crate::libpq::{self, Settings};
-use crate::{PostgresBuilder, password_file};
+use crate::options::Options;
+use crate::password_file;
 
 /// The parameters that sqlx knows. It would log any other with its value, and go on without it.
 const DRIVER_PARAMETERS: [&str; 18] = [
@@ -35,7 +36,7 @@ const DRIVER_PARAMETERS: [&str; 18] = [
 const ENCODE: &str = "percent-encode any of / ? # @ & in the user name and the password";
 
 /// Splits a URL into winddown's settings and the server's.
-pub(crate) fn parse(text: &str) -> Result<(PostgresBuilder, Endpoint)> {
+pub(crate) fn parse(text: &str) -> Result<(Options, Endpoint)> {
     let scheme = text.trim_start().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
         return Err(malformed("it must start with postgres:// or postgresql://"));
@@ -53,15 +54,15 @@ pub(crate) fn parse(text: &str) -> Result<(PostgresBuilder, Endpoint)> {
         || parameters.iter().any(|(name, _)| name == "password");
 
     url.set_query(None);
-    let mut builder = PostgresBuilder::default();
+    let mut own = Options::default();
     let mut given = HashMap::new();
     given.extend(url.port().map(|port| ("port".to_owned(), port.to_string())));
     given.extend(url.password().map(|password| ("password".to_owned(), password.to_owned())));
     for (name, value) in parameters {
         match name.as_str() {
-            "schema" => builder = builder.schema(&value),
-            "poll_only" => builder = builder.poll_only(flag(&name, &value)?),
-            "verify_only" => builder = builder.verify_only(flag(&name, &value)?),
+            "schema" => own.schema = Some(value.clone()),
+            "poll_only" => own.poll_only = Some(flag(&name, &value)?),
+            "verify_only" => own.verify_only = Some(flag(&name, &value)?),
             _ if is_for_driver(&name) => drop(url.query_pairs_mut().append_pair(&name, &value)),
             _ if libpq::is_parameter(&name) => {}
             _ if may_be_password => return Err(malformed(format!("unknown parameter; {ENCODE}"))),
@@ -81,7 +82,7 @@ pub(crate) fn parse(text: &str) -> Result<(PostgresBuilder, Endpoint)> {
     if !has_password && let Some(password) = password_file::find(&options) {
         options = options.password(&password);
     }
-    Ok((builder, Endpoint::new(options, &Settings::new(given)?)?))
+    Ok((own, Endpoint::new(options, &Settings::new(given)?)?))
 }
 
 /// Whether a wrong separator has made the password part of something that an error would show.

@@ -94,7 +94,7 @@ async fn only_the_stores_own_commits_are_made_synchronous_and_none_is_weakened()
                     transaction.commit().await?;
                     check("the application's transaction", set).await?;
                 }
-                // The pooler takes its two sessions in turn.
+                // The pooler alternates between its two sessions.
                 for _ in 0..2 {
                     let left = pool.fetch_one("SHOW synchronous_commit").await?;
                     assert_eq!(left.get::<&str, _>(0), set);

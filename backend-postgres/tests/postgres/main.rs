@@ -1,12 +1,15 @@
 //! What only the PostgreSQL backend does. The rules that it shares are in `winddown-testkit`.
 //!
-//! These tests need PostgreSQL's server programs, `psql`, `pgbouncer`, `openssl` and `faketime`.
+//! These tests need PostgreSQL's server programs, `psql`, `pg_dump`, `pgbouncer`, `openssl` and
+//! `faketime`.
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a helper may fail its test by panicking")]
 
+mod arguments;
 mod connecting;
 mod durability;
 mod environment;
+mod format_1;
 mod hints;
 mod limits;
 mod locks;
@@ -16,10 +19,11 @@ mod passwords;
 mod plans;
 mod pool;
 mod pooler;
-mod releases;
+mod replacing;
 mod support;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;
+mod unblocks;
 mod unique;
 mod working;

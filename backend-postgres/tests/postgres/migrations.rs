@@ -82,14 +82,15 @@ async fn eight_processes_migrate_at_once() -> Result<()> {
 
 #[tokio::test]
 async fn the_exported_sql_runs_under_another_tool() -> Result<()> {
+    const NAME: &str = "My \"queue\" $$ $migration$ ' {start}";
     let database = Database::new().await?;
-    let verifying = PostgresStore::builder().schema("My \"queue\"").verify_only(true);
+    let verifying = PostgresStore::builder().schema(NAME).verify_only(true);
     let error = verifying.clone().connect(&database.url).await.unwrap_err();
     assert!(matches!(error, Error::NotMigrated { .. }));
     assert!(error.to_string().contains("has no winddown store"), "{error}");
     assert_eq!(database.count("pg_namespace WHERE nspname LIKE 'My%'").await?, 0);
 
-    let steps = winddown_postgres::migrations("My \"queue\"")?;
+    let steps = winddown_postgres::migrations(NAME)?;
     assert_eq!((steps[0].format(), steps[0].in_transaction()), (1, true));
     migrate(&database.url, steps.iter().map(|step| step.sql().to_owned()).collect()).await?;
     exercise(&verifying.connect(&database.url).await?).await
@@ -173,15 +174,15 @@ async fn a_running_worker_that_is_shut_out_renews_nothing_and_fails() -> Result<
 }
 
 #[tokio::test]
-async fn a_later_format_can_refuse_a_call_and_add_a_cancel_cause() -> Result<()> {
+async fn a_damaged_cause_reads_as_none_and_a_store_can_refuse_a_call() -> Result<()> {
     let database = Database::new().await?;
     let store = database.store().await?;
     let id = enqueue(&store).await?;
-    let later = "UPDATE winddown.jobs SET state = 'cancelled', cancel_cause = 'expired'; \
-                 CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \
-                 $$ BEGIN RAISE 'upgrade first' USING ERRCODE = 'WD003'; END $$; \
-                 CREATE TRIGGER refuse BEFORE INSERT ON winddown.jobs EXECUTE FUNCTION refuse()";
-    database.execute(later).await?;
+    let changes = "UPDATE winddown.jobs SET state = 'cancelled', cancel_cause = 'parent'; \
+                   CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \
+                   $$ BEGIN RAISE 'upgrade first' USING ERRCODE = 'WD003'; END $$; \
+                   CREATE TRIGGER refuse BEFORE INSERT ON winddown.jobs EXECUTE FUNCTION refuse()";
+    database.execute(changes).await?;
     assert_eq!(store.job(id).await?.unwrap().cancel_cause, None);
     let error = store.enqueue([job()].into()).await.unwrap_err();
     assert!(matches!(&error, Error::Incompatible(why) if why == "upgrade first"), "{error}");

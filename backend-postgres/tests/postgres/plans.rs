@@ -7,11 +7,12 @@ use crate::support::*;
 
 const BATCH: i64 = 100;
 
-/// How many rows of `jobs` and entries of its indexes the transaction has read.
+/// How many rows and index entries the transaction has read, of the tables that grow with jobs.
 const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
-                    WHERE relnamespace = 'winddown'::regnamespace AND relname LIKE 'jobs%'";
+                    WHERE relnamespace = 'winddown'::regnamespace \
+                    AND relname ~ '^(jobs|long_args|journal|pins)'";
 
-/// Claims a batch, checkpoints it, and finishes it; then looks for orphans, and prunes.
+/// Claims a batch, adds an entry to each job, and finishes it; then looks for orphans, and prunes.
 const CYCLE: &str = "
     CREATE TEMP TABLE claimed ON COMMIT DROP AS
     SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
@@ -19,23 +20,24 @@ const CYCLE: &str = "
     WHERE id IS NOT NULL;
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
         '{work,rare}', true, 0, 0);
-    SELECT FROM claimed, winddown.find_job(claimed.id);
+    SELECT FROM claimed, winddown.read_job(claimed.id);
     SELECT FROM winddown.exchange(:me, 2,
-        ARRAY(SELECT (id, :me, 1, '1', true)::winddown.checkpoint FROM claimed),
+        ARRAY(SELECT (id, :me, 1, '1', true, true)::winddown.entry FROM claimed),
         '{}', '{}', '{}', '{}', '{}', '{}', false, 0, 0);
-    SELECT FROM winddown.leave(:me, 1000);
-    SELECT FROM winddown.rescue(NULL, 1000);
-    SELECT FROM winddown.settle_apart(:me, 3,
+    SELECT FROM winddown.leave_store(:me, 1000);
+    SELECT FROM winddown.find_orphans(NULL, 1000);
+    SELECT FROM winddown.settle_apart(
         array_fill((NULL, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
             ::winddown.settlement, '{51}'),
-        array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed), 0, 0);
-    SELECT winddown.prune(100)";
+        array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed), :me, 3, 0, 0);
+    SELECT winddown.prune_jobs(100)";
 
 /// Jobs that the claim may take, and as many of each sort that it may not, ahead of them.
 fn fill(each: i64) -> String {
     format!(
-        "INSERT INTO winddown.jobs (queue, kind, args, state, due_at, worker, exchange, expires_at)
-         SELECT queue, kind, '{{}}', state, due_at, worker::uuid, exchange, expires_at
+        "WITH added AS (INSERT INTO winddown.jobs
+             (queue, kind, args, args_bytes, entries, state, due_at, worker, exchange, expires_at)
+         SELECT queue, kind, '', 2, 1, state, due_at, worker::uuid, exchange, expires_at
          FROM generate_series(1, {each}), (VALUES
              ('default', 'work', 'ready', 1, NULL, NULL, NULL),
              ('default', 'unknown', 'ready', 0, NULL, NULL, NULL),
@@ -43,14 +45,17 @@ fn fill(each: i64) -> String {
              ('default', 'work', 'scheduled', 1e15, NULL, NULL, NULL),
              ('default', 'work', 'running', 0, repeat('1', 32), 1, NULL),
              ('default', 'work', 'completed', 0, NULL, NULL, 1e15)
-         ) AS sort (queue, kind, state, due_at, worker, exchange, expires_at)"
+         ) AS sort (queue, kind, state, due_at, worker, exchange, expires_at) RETURNING id),
+         args AS (INSERT INTO winddown.long_args SELECT id, '{{}}' FROM added),
+         pins AS (INSERT INTO winddown.pins SELECT gen_random_uuid(), id FROM added)
+         INSERT INTO winddown.journal SELECT id, 1, '1' FROM added"
     )
 }
 
-/// How many rows of `jobs` and entries of its indexes one cycle reads.
+/// How many of those one cycle reads.
 async fn cost(connection: &mut PgConnection) -> Result<i64> {
     let me = format!("'{}'::uuid", winddown_core::WorkerId::generate());
-    let join = "INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0); \
+    let join = "INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0, 0, false, false, 2); \
                 INSERT INTO winddown.exchanges VALUES (:me); \
                 INSERT INTO winddown.settlings VALUES (:me);";
     let mut cycle = connection.begin().await?;
@@ -67,7 +72,7 @@ async fn cost(connection: &mut PgConnection) -> Result<i64> {
 async fn calls_read_no_more_rows_however_wrong_the_statistics_are() -> Result<()> {
     let finished = "INSERT INTO winddown.jobs (kind, args, state) \
                     SELECT 'work', '{}', 'completed' FROM generate_series(1, 2000)";
-    let analyse = "VACUUM ANALYZE winddown.jobs";
+    let analyse = "VACUUM ANALYZE";
     let histories: [(&str, &[&str], &[&str]); 4] = [
         ("missing", &[], &[]),
         ("taken when empty", &[analyse], &[]),
@@ -92,7 +97,7 @@ async fn calls_read_no_more_rows_however_wrong_the_statistics_are() -> Result<()
         let kept_plans = cost(&mut connection).await?;
         let new_plans = cost(&mut database.connection().await?).await?;
         for read in [small, kept_plans, new_plans] {
-            assert!((BATCH..30 * BATCH).contains(&read), "statistics {statistics}: read {read}");
+            assert!((BATCH..40 * BATCH).contains(&read), "statistics {statistics}: read {read}");
         }
     }
     Ok(())
@@ -100,32 +105,32 @@ async fn calls_read_no_more_rows_however_wrong_the_statistics_are() -> Result<()
 
 /// Ends a parent and the head of a line, under a limit; then lists, and reads the backlog.
 const FEATURES: &str = "
-    INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0);
+    INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0, 0, false, false, 2);
     INSERT INTO winddown.exchanges VALUES (:me);
-    SELECT FROM winddown.configure('default', 'concurrency', 1000, NULL);
+    SELECT FROM winddown.configure_queue('default', 'concurrency', 1000, NULL);
     SELECT FROM winddown.admit(ARRAY[
-        (:parent, 'default', 'work', '{}', NULL, 9, NULL, 0, :me::text, NULL, NULL, 'line', 1000,
-            NULL, NULL),
-        (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, 'long', 1,
-            ARRAY[:parent], 0)
-    ]::winddown.new_job[], 3000);
+        (:parent, 'default', 'work', '{}', NULL, 9, NULL, 0, NULL, :me::text, NULL, NULL,
+            'line', 1000, NULL, NULL),
+        (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL,
+            'long', 1, ARRAY[:parent], 0)
+    ]::winddown.given_job[], 3000);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
         '{work}', true, 0, 0);
-    SELECT FROM winddown.heartbeat(:me, 0::smallint, 1, 0, 0);
-    SELECT FROM winddown.list(NULL, NULL, 'line', '{}', NULL, 10);
-    SELECT FROM winddown.list(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
-    SELECT FROM winddown.ready_heads();
+    SELECT FROM winddown.heartbeat(:me, 0::smallint, 2, 0, 0);
+    SELECT FROM winddown.list_jobs(NULL, NULL, 'line', '{}', NULL, 10);
+    SELECT FROM winddown.list_jobs(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
+    SELECT FROM winddown.queue_heads();
     SELECT FROM winddown.exchange(:me, 2, '{}',
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
         '{}', '{}', '{}', '{}', '{}', false, 0, 0);
-    SELECT FROM winddown.change(ARRAY[:parent], '{}', 'retry', NULL, NULL);
-    SELECT FROM winddown.change(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL);
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
 
 #[tokio::test]
 async fn keys_dependants_and_listings_read_no_unrelated_rows() -> Result<()> {
-    let line = "INSERT INTO winddown.jobs (kind, args, state, key, key_limit, turn) \
-                SELECT 'work', '{}', 'waiting', 'long', 1, nextval('winddown.turns') \
+    let line = "INSERT INTO winddown.jobs (kind, args, state, key, key_limit, place) \
+                SELECT 'work', '{}', 'waiting', 'long', 1, nextval('winddown.places') \
                 FROM generate_series(1, 5000); INSERT INTO winddown.keys VALUES ('long', 1)";
     let database = Database::new().await?;
     database.store().await?;

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
     Claim, Collision, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction,
-    Want, WorkerInfo, WorkerStore, Write,
+    UniqueKey, Want, WorkerInfo, WorkerStore, Write,
 };
 use winddown_core::{Job, JobId, JobState, StopPolicy, WorkerId};
 use winddown_postgres::PostgresStore;
@@ -75,9 +75,9 @@ impl Database {
         Ok(listener)
     }
 
-    /// Checks that nothing is left of keys, dependants and releases.
+    /// Checks that nothing is left of keys, dependants and unblocks.
     pub(crate) async fn check_tidy(&self) -> Result<()> {
-        for table in ["keys", "waits", "pins", "releases"] {
+        for table in ["keys", "waits", "pins", "unblocks", "replacements"] {
             ensure!(self.count(&format!("winddown.{table}")).await? == 0, "{table} has rows");
         }
         Ok(())
@@ -193,6 +193,13 @@ pub(crate) fn job() -> NewJob {
 pub(crate) fn keyed(name: &str) -> NewJob {
     let mut job = job();
     job.key = Some(Key { name: name.into(), limit: 1 });
+    job
+}
+
+/// A job with the one unique key that the tests use.
+pub(crate) fn unique(replace: Option<Duration>) -> NewJob {
+    let mut job = job();
+    job.unique = Some(UniqueKey::builder().key("0".repeat(32)).maybe_replace(replace).build());
     job
 }
 

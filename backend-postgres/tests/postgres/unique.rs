@@ -6,17 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use sqlx::Executor;
 use winddown_core::JobState;
-use winddown_core::store::{
-    AdminStore, Collision, Firing, JobStore, NewJob, Schedule, UniqueKey, Write,
-};
+use winddown_core::store::{AdminStore, Collision, Firing, JobStore, Schedule, Write};
 
 use crate::support::*;
-
-fn unique(replace: Option<Duration>) -> NewJob {
-    let mut job = job();
-    job.unique = Some(UniqueKey::builder().key("0".repeat(32)).maybe_replace(replace).build());
-    job
-}
 
 /// The second transaction waits for the first, which then ends with `end`.
 async fn insert_twice(end: &str) -> Result<()> {

@@ -214,7 +214,7 @@ async fn a_checkpoint_that_meets_a_lock_is_saved_once_that_goes() -> Result<()> 
     locked.notify_one();
     until("a refusal", async || some("winddown.exchanges WHERE locked <> '{}'").await).await?;
     other.execute("ROLLBACK").await?;
-    until("the save", async || some("winddown.jobs WHERE checkpoint IS NOT NULL").await).await?;
+    until("the save", async || some("winddown.journal").await).await?;
 
     assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);
     let job = client.job(id).await?.unwrap();

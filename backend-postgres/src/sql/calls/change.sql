@@ -1,1 +1,1 @@
-SELECT *, {synchronous} FROM {schema}.change($1, $2, $3, $4, $5)
+SELECT *, {synchronous} FROM {schema}.change_jobs($1, $2, $3, $4, $5)

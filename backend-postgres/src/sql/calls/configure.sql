@@ -1,1 +1,1 @@
-SELECT {synchronous} FROM {schema}.configure($1, $2, $3, $4)
+SELECT {synchronous} FROM {schema}.configure_queue($1, $2, $3, $4)

@@ -1,2 +1,2 @@
-SELECT queue, {schema}.reads_as(state, due_at, (SELECT {schema}.now_ms())), count(*)
+SELECT queue, {schema}.state_at(state, due_at, (SELECT {schema}.now_ms())), count(*)
 FROM {schema}.jobs GROUP BY 1, 2

@@ -1,13 +1,16 @@
 SELECT * FROM {schema}.exchange(
     settlements => {settlements},
-    checkpoints => ARRAY(
-        SELECT ROW(given.*)::{schema}.checkpoint
-        FROM unnest($14::uuid[], $15::uuid[], $16::bigint[], $17::text[], $18::boolean[]) AS given
+    new_entries => ARRAY(
+        SELECT ROW(given.*)::{schema}.entry FROM unnest(
+            $14::uuid[], $15::uuid[], $16::bigint[], $17::text[], $18::boolean[], $19::boolean[]
+        ) AS given
     ),
-    queues => $19, limits => $20, aheads => $21,
+    queues => $20, limits => $21, aheads => $22,
     starts => ARRAY(
-        SELECT (unnest($22::smallint[]), unnest($23::bigint[]), unnest($24::uuid[]))::{schema}.place
+        SELECT (
+            unnest($23::smallint[]), unnest($24::bigint[]), unnest($25::uuid[])
+        )::{schema}.queue_position
     ),
-    kinds => $25, take_suspect => $26, worker_id => $27, exchange_number => $28,
-    exchanged => $29, settled => $30
+    kinds => $26, take_suspect => $27, worker_id => $28, exchange_number => $29,
+    exchanged => $30, settled => $31
 )

@@ -1,1 +1,1 @@
-SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $16, $17, $18, $19)
+SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $17, $18, $19, $20)

@@ -1,2 +1,1 @@
-SELECT {schema}.reads_as(state, due_at, {schema}.now_ms()) AS state, {job_columns}
-FROM {schema}.find_job($1)
+SELECT * FROM {schema}.read_job($1)

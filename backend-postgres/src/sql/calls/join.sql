@@ -1,6 +1,8 @@
 WITH joined AS (
-    INSERT INTO {schema}.workers (id, name, queues, kinds, details, lease, joined_at, expires_at)
-    SELECT $1, $2, $3, $4, $5, $6, present, present + $6 FROM {schema}.now_ms() AS present
+    INSERT INTO {schema}.workers (
+        id, name, queues, kinds, details, lease, joined_at, expires_at, format
+    )
+    SELECT $1, $2, $3, $4, $5, $6, present, present + $6, $7 FROM {schema}.now_ms() AS present
     ON CONFLICT (id) DO NOTHING RETURNING id
 ), fenced AS (
     INSERT INTO {schema}.exchanges (worker) SELECT id FROM joined

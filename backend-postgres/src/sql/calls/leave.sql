@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.leave($1, $2)
+SELECT * FROM {schema}.leave_store($1, $2)

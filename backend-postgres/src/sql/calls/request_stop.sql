@@ -1,1 +1,1 @@
-SELECT {schema}.request_stop($1)
+SELECT {schema}.ask_to_stop($1)

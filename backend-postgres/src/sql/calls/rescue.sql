@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.rescue($1, $2)
+SELECT * FROM {schema}.find_orphans($1, $2)

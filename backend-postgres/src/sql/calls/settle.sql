@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.settle_orphans({settlements})
+SELECT * FROM {schema}.settle({settlements})

@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.settle_apart($14, $15, {settlements}, $16, $17, $18, $19)
+SELECT * FROM {schema}.settle_apart({settlements}, $14, $15, $16, $17, $18, $19)

@@ -1,1 +1,1 @@
-SELECT pg_current_xact_id()::text::bigint, {schema}.settle_in_transaction({settlements})
+SELECT pg_current_xact_id()::text::bigint, {schema}.settle_in_handler({settlements})

@@ -1,23 +1,31 @@
+//! A worker's handle to the store.
+
+mod calls;
+mod exchange;
+mod listener;
+mod resume;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::postgres::PgRow;
 use winddown_core::Result;
 use winddown_core::store::{
     Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
     WorkerInfo, WorkerStore,
 };
 
-use crate::connections::{CLIENT_PATIENCE, Connections, Own};
+use self::calls::Calls;
+use self::exchange::Exchanges;
+use self::listener::Listener;
+use crate::connections::{CLIENT_PATIENCE, Own};
 use crate::decode::{self, get};
-use crate::exchange::Exchanges;
-use crate::hints::{COMMITTED, Hints};
-use crate::listener::Listener;
+use crate::encode;
+use crate::hints::COMMITTED;
 use crate::session::Route;
-use crate::store::Shared;
+use crate::shared::Shared;
+use crate::sql::scripts::FORMAT;
 use crate::uuid::Uuid;
-use crate::{encode, migrate};
 
 /// Two for a large exchange, and one each for upkeep and hints, should they all come at once.
 const WORK_CONNECTIONS: usize = 4;
@@ -26,13 +34,12 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One worker's handle, with connections that belong to the runtime that joined.
 pub(crate) struct Worker {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) info: Arc<WorkerInfo>,
+    shared: Arc<Shared>,
+    info: Arc<WorkerInfo>,
     heartbeats: Own,
-    pub(crate) work: Arc<Connections>,
-    hints: Hints,
+    calls: Calls,
+    exchanges: Exchanges,
     listener: Option<Listener>,
-    pub(crate) exchanges: Exchanges,
 }
 
 impl Worker {
@@ -45,7 +52,7 @@ impl Worker {
         // A newer release may have migrated the store since this process connected.
         let check_format = async {
             let rows = work.run(shared.statements.format.query()).await?;
-            migrate::usable_version(&rows, &shared)
+            shared.usable_version(&rows)
         };
         let listen = async {
             // Behind a pooler, LISTEN would stay with a session that other clients then get.
@@ -62,18 +69,13 @@ impl Worker {
             .bind(&info.queues)
             .bind(&info.kinds)
             .bind(&info.details)
-            .bind(encode::millis(info.lease));
+            .bind(encode::millis(info.lease))
+            .bind(encode::limit(FORMAT));
         heartbeats.run(query).await?;
 
-        let work = Arc::new(Connections::Own(work));
-        let hints = Hints::new(Arc::clone(&shared), Arc::clone(&work));
-        Ok(Self { shared, info, heartbeats, work, hints, listener, exchanges: Exchanges::new() })
-    }
-
-    /// Wakes the workers of the queues in which a call has made a job claimable.
-    pub(crate) fn wake(&self, summary: &PgRow) -> Result<()> {
-        self.hints.add(COMMITTED, decode::woken(summary)?.iter().map(String::as_str));
-        Ok(())
+        let calls = Calls::new(Arc::clone(&shared), work);
+        let exchanges = Exchanges::new(calls.clone(), Arc::clone(&info));
+        Ok(Self { shared, info, heartbeats, calls, exchanges, listener })
     }
 }
 
@@ -83,15 +85,15 @@ impl WorkerStore for Worker {
         let query = (self.shared.statements.heartbeat.query())
             .bind(Uuid::from(self.info.id))
             .bind(i16::from(phase))
-            .bind(encode::limit(self.shared.format));
+            .bind(encode::limit(FORMAT));
         let rows = self.heartbeats.run(self.exchanges.bind_acknowledged(query)).await?;
         let row = decode::last(&rows)?;
-        migrate::check_usable(get(row, "needed_format")?, &self.shared)?;
+        self.shared.check_usable(get(row, "needed_format")?)?;
         decode::heartbeat(row)
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        self.make_exchange(&exchange).await
+        self.exchanges.make(&exchange).await
     }
 
     async fn wait(&self) {
@@ -106,35 +108,35 @@ impl WorkerStore for Worker {
             .bind(Uuid::from(self.info.id))
             .bind(encode::limit(limit));
         // The process may end next, and others should hear of the jobs that it gave back.
-        self.hints.flush().await;
-        self.work.run(query).await?.iter().map(decode::orphan).collect()
+        self.calls.hints.flush().await;
+        self.calls.run(query).await?.iter().map(decode::orphan).collect()
     }
 
     async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
         let query = self.shared.statements.rescue.query();
-        let rows = self.work.run(query.bind(expired_before).bind(encode::limit(limit))).await?;
+        let rows = self.calls.run(query.bind(expired_before).bind(encode::limit(limit))).await?;
         rows.iter().map(decode::orphan).collect()
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
         let query = encode::settlements(self.shared.statements.settle.query(), &*settlements);
-        let rows = self.work.run(query).await?;
+        let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
-        self.wake(summary)?;
+        self.calls.wake(summary)?;
         decode::refusals(summary)
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {
         let query = self.shared.statements.prune.query().bind(encode::limit(limit));
-        let rows = self.work.run(query).await?;
+        let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
-        self.wake(summary)?;
+        self.calls.wake(summary)?;
         Ok(usize::try_from(get::<i64>(summary, "pruned")?).unwrap_or(limit))
     }
 
     async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
         let query = self.shared.statements.due_schedules.query();
-        let rows = self.work.run(query.bind(by).bind(encode::limit(limit))).await?;
+        let rows = self.calls.run(query.bind(by).bind(encode::limit(limit))).await?;
         rows.iter().map(decode::schedule).collect()
     }
 
@@ -144,18 +146,18 @@ impl WorkerStore for Worker {
             .bind(&firing.schedule.timing)
             .bind(firing.schedule.next_at)
             .bind(firing.next_at);
-        let rows = self.work.run(query).await?;
+        let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
         let fired = get(summary, "fired")?;
         if fired {
-            self.wake(summary)?;
-            self.hints.add(COMMITTED, firing.jobs.iter().map(|job| job.queue.as_str()));
+            self.calls.wake(summary)?;
+            self.calls.hints.add(COMMITTED, firing.jobs.iter().map(|job| job.queue.as_str()));
         }
         Ok(fired)
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
         let query = crate::throughput::encode(self.shared.statements.add_throughput.query(), &ends);
-        self.work.run(query.bind(oldest)).await.map(drop)
+        self.calls.run(query.bind(oldest)).await.map(drop)
     }
 }

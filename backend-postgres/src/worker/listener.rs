@@ -12,7 +12,7 @@ use winddown_core::store::WorkerInfo;
 
 use crate::error::within;
 use crate::session::CONNECT_LIMIT;
-use crate::store::Shared;
+use crate::shared::Shared;
 
 /// How long the connection may be quiet before it is tested, and how long the test may take.
 const QUIET_LIMIT: Duration = Duration::from_secs(3);

@@ -1,27 +1,30 @@
 //! A worker's exchanges.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::postgres::PgRow;
 use winddown_core::Result;
-use winddown_core::store::{Exchange, Next, Reply, Settlement, Token};
+use winddown_core::store::{Exchange, Next, Reply, Settlement, Token, WorkerInfo};
 
+use super::calls::Calls;
+use super::resume::Resume;
 use crate::decode::{self, get};
 use crate::encode;
-use crate::resume::Resume;
 use crate::sql::Query;
 use crate::uuid::Uuid;
-use crate::worker::Worker;
 
 /// An exchange that finishes this many jobs, and settles no others, does so in a call of its own.
 const LARGE: usize = 200;
 /// After a fault, a worker makes do with one session for this long. The server may have no second.
 const UNPAIRED: Duration = Duration::from_secs(60);
 
-/// What a worker remembers of its exchanges.
-pub(crate) struct Exchanges {
+/// Makes a worker's exchanges, and remembers what the next one needs.
+pub(super) struct Exchanges {
+    calls: Calls,
+    info: Arc<WorkerInfo>,
     resume: Mutex<Resume>,
     /// When a large exchange may next use two sessions at once.
     paired_from: Mutex<Instant>,
@@ -32,8 +35,10 @@ pub(crate) struct Exchanges {
 }
 
 impl Exchanges {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new(calls: Calls, info: Arc<WorkerInfo>) -> Self {
         Self {
+            calls,
+            info,
             resume: Mutex::default(),
             paired_from: Mutex::new(Instant::now()),
             exchanged: AtomicI64::new(0),
@@ -43,28 +48,26 @@ impl Exchanges {
 
     /// Adds the two numbers by which the server can tell that it has lost commits. They are read
     /// before the call is sent, so its snapshots are sure to have whatever they stand for.
-    pub(crate) fn bind_acknowledged(&self, query: Query) -> Query {
+    pub(super) fn bind_acknowledged(&self, query: Query) -> Query {
         query
             .bind(self.exchanged.load(Ordering::Relaxed))
             .bind(self.settled.load(Ordering::Relaxed))
     }
-}
 
-impl Worker {
     /// Makes an exchange, in one call or, if it is large, in two.
-    pub(crate) async fn make_exchange(&self, exchange: &Exchange) -> Result<Reply> {
+    pub(super) async fn make(&self, exchange: &Exchange) -> Result<Reply> {
         // Only the settlements decide this, so that a retry goes the same way.
         let all = &exchange.settlements;
         if all.len() < LARGE || !all.iter().all(|one| matches!(one.next, Next::Finish { .. })) {
             return self.exchange_with(exchange, all).await;
         }
         let (settle, claim) = (self.settle_apart(exchange), self.exchange_with(exchange, &[]));
-        // A worker that claims ahead has a backlog, and need not wait for what these ends release.
+        // A worker that claims ahead has a backlog, and need not wait for what these ends unblock.
         let (now, ahead) = (Instant::now(), exchange.wants.iter().any(|want| want.ahead > 0));
-        let (summary, mut reply) = if ahead && *self.exchanges.paired_from.lock() <= now {
-            *self.exchanges.paired_from.lock() = now + UNPAIRED;
+        let (summary, mut reply) = if ahead && *self.paired_from.lock() <= now {
+            *self.paired_from.lock() = now + UNPAIRED;
             let both = tokio::try_join!(settle, claim)?;
-            *self.exchanges.paired_from.lock() = now;
+            *self.paired_from.lock() = now;
             both
         } else {
             (settle.await?, claim.await?)
@@ -73,8 +76,8 @@ impl Worker {
         let (refusals, woken) = (decode::refusals(summary)?, decode::woken(summary)?);
         reply.refusals.stale.extend(refusals.stale);
         reply.refusals.locked.extend(refusals.locked);
-        woken.iter().for_each(|queue| self.exchanges.resume.lock().forget(queue));
-        if !woken.is_empty() || get(summary, "releases_left")? {
+        woken.iter().for_each(|queue| self.resume.lock().forget(queue));
+        if !woken.is_empty() || get(summary, "unblocks_left")? {
             reply.next_due = Some(Duration::ZERO);
         }
         Ok(reply)
@@ -87,40 +90,40 @@ impl Worker {
         settlements: &[Settlement],
     ) -> Result<Reply> {
         let (wants, began) = (&exchange.wants, Instant::now());
-        let starts: Vec<_> = wants
-            .iter()
-            .map(|want| self.exchanges.resume.lock().start(&want.queue, began))
-            .collect();
-        let query = encode::settlements(self.shared.statements.exchange.query(), settlements);
-        let query = encode::checkpoints(query, &exchange.entries);
+        let starts: Vec<_> =
+            wants.iter().map(|want| self.resume.lock().start(&want.queue, began)).collect();
+        let query = encode::settlements(self.calls.shared.statements.exchange.query(), settlements);
+        let query = encode::entries(query, &exchange.entries);
         let query = encode::wants(query, wants, &starts)
             .bind(&self.info.kinds)
             .bind(exchange.take_suspect)
             .bind(Uuid::from(self.info.id))
             .bind(exchange.number);
-        let rows = self.work.run(self.exchanges.bind_acknowledged(query)).await?;
-        self.wake(decode::last(&rows)?)?;
-        let (reply, places) =
+        let rows = self.calls.run(self.bind_acknowledged(query)).await?;
+        self.calls.wake(decode::last(&rows)?)?;
+        let (reply, positions) =
             decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })?;
         // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
         if exchange.entries.len() + settlements.len() + reply.claimed.len() > 0 {
-            self.exchanges.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
+            self.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
         }
-        self.exchanges.resume.lock().note(wants, reply.claimed.iter().zip(places), began);
+        self.resume.lock().note(wants, reply.claimed.iter().zip(positions), began);
         Ok(reply)
     }
 
     async fn settle_apart(&self, exchange: &Exchange) -> Result<Vec<PgRow>> {
-        let (query, runs) =
-            (self.shared.statements.settle_apart.query(), encode::alike(&exchange.settlements));
-        let query = encode::settlements(query, runs.iter().map(|run| &run[0]))
-            .bind(Uuid::from(self.info.id))
-            .bind(exchange.number);
-        let query = self.exchanges.bind_acknowledged(encode::members(query, &runs));
-        let rows = self.work.run(query).await?;
+        let (query, runs) = (
+            self.calls.shared.statements.settle_apart.query(),
+            encode::alike(&exchange.settlements),
+        );
+        let query = encode::settlements(query, runs.iter().map(|run| &run[0]));
+        let query =
+            encode::members(query, &runs).bind(Uuid::from(self.info.id)).bind(exchange.number);
+        let query = self.bind_acknowledged(query);
+        let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
-        self.exchanges.settled.fetch_max(get(summary, "recorded")?, Ordering::Relaxed);
-        self.wake(summary)?;
+        self.settled.fetch_max(get(summary, "recorded")?, Ordering::Relaxed);
+        self.calls.wake(summary)?;
         Ok(rows)
     }
 }

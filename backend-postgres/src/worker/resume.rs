@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use winddown_core::JobId;
-use winddown_core::store::{ClaimedJob, UnixMs, Want};
+use winddown_core::store::{ClaimedJob, Want};
+
+use crate::position::Position;
 
 /// Jobs claimed from a queue, with no claim falling short, that show a deep backlog.
 const BACKLOG: usize = 2000;
@@ -17,17 +18,9 @@ const BACKLOG: usize = 2000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// A job's place in its queue.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    pub(crate) priority: i16,
-    pub(crate) due_at: UnixMs,
-    pub(crate) id: JobId,
-}
-
 struct Backlog {
     claimed: usize,
-    last: Place,
+    last: Position,
     head_at: Instant,
 }
 
@@ -35,8 +28,8 @@ struct Backlog {
 pub(crate) struct Resume(HashMap<String, Backlog>);
 
 impl Resume {
-    /// The place to go on after, or `None` for the head.
-    pub(crate) fn start(&self, queue: &str, now: Instant) -> Option<Place> {
+    /// The position to go on after, or `None` for the head.
+    pub(crate) fn start(&self, queue: &str, now: Instant) -> Option<Position> {
         let backlog = self.0.get(queue)?;
         (backlog.claimed >= BACKLOG && now < backlog.head_at).then_some(backlog.last)
     }
@@ -49,13 +42,13 @@ impl Resume {
     pub(crate) fn note<'a>(
         &mut self,
         wants: &[Want],
-        claimed: impl Iterator<Item = (&'a ClaimedJob, Option<Place>)>,
+        claimed: impl Iterator<Item = (&'a ClaimedJob, Option<Position>)>,
         began: Instant,
     ) {
         let mut ends = HashMap::new();
-        for (job, place) in claimed.filter_map(|(job, place)| Some((job, place?))) {
-            let (count, last) = ends.entry(job.queue.as_str()).or_insert((0, place));
-            (*count, *last) = (*count + 1, place);
+        for (job, position) in claimed.filter_map(|(job, position)| Some((job, position?))) {
+            let (count, last) = ends.entry(job.queue.as_str()).or_insert((0, position));
+            (*count, *last) = (*count + 1, position);
         }
         let head_at = began + (began.elapsed() * 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         for Want { queue, limit, ahead, .. } in wants {

@@ -84,6 +84,7 @@ async fn a_parent_may_end_while_its_dependants_transaction_is_open() -> Result<(
         }
         scene.prune().await?;
         assert_eq!(scene.store.job(parent.job).await?, None);
+        scene.store.change(&[child.id], &[], Action::Delete).await?;
         scene.database.check_tidy().await?;
     }
     Ok(())
@@ -109,7 +110,7 @@ async fn an_expired_parent_is_pruned_once_its_dependant_has_rolled_back() -> Res
 }
 
 #[tokio::test]
-async fn a_parent_deleted_just_after_its_dependant_commits_still_releases_it() -> Result<()> {
+async fn a_delete_that_waited_for_a_dependants_commit_finds_the_parent_pinned() -> Result<()> {
     let mut scene = Scene::new().await?;
     let parent = scene.running().await?;
     let child = dependant(&[parent.job]);
@@ -135,13 +136,13 @@ async fn a_parent_deleted_just_after_its_dependant_commits_still_releases_it() -
     };
     let (deleted, committed) = soon("the delete", async { tokio::join!(delete, commit) }).await?;
     committed?;
-    assert_eq!(deleted?, parents);
+    assert_eq!(deleted?, []);
     assert_eq!(scene.claim_ids().await?, [child.id]);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_dependant_that_arrives_during_its_parents_open_completion_is_released() -> Result<()> {
+async fn a_dependant_that_arrives_during_its_parents_open_completion_is_unblocked() -> Result<()> {
     for end in ["COMMIT", "ROLLBACK"] {
         let mut scene = Scene::new().await?;
         let parent = scene.running().await?;

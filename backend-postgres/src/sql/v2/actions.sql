@@ -1,0 +1,142 @@
+-- Locks those of these jobs that an action may apply to, with all else that it needs.
+--
+-- Workers may need some of them. So it lets go of all when one is locked, and tries again, for
+-- three seconds, which is less than a client waits. That also breaks a deadlock before the server
+-- would abort one side of it.
+CREATE FUNCTION {schema}.lock_for_action(ids uuid[], action text) RETURNS uuid[]
+LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+DECLARE
+    deadline bigint := now_ms() + 3000;
+    targets uuid[];
+BEGIN
+    LOOP
+        targets := ARRAY(
+            SELECT id FROM jobs WHERE id = ANY (ids) AND CASE action
+                WHEN 'cancel' THEN finished_at IS NULL
+                WHEN 'reschedule' THEN is_pending(state)
+                WHEN 'retry' THEN state IN ('failed', 'cancelled')
+                WHEN 'delete' THEN state <> 'running'
+            END
+        );
+        BEGIN
+            IF action IN ('retry', 'delete') THEN
+                PERFORM lock_unique_keys(
+                    ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (targets))
+                );
+            END IF;
+            IF action = 'retry' THEN
+                PERFORM FROM jobs
+                WHERE id = ANY (ARRAY(SELECT unnest(parents) FROM jobs WHERE id = ANY (targets)))
+                FOR KEY SHARE;
+            END IF;
+            IF action = 'delete' THEN
+                RETURN ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR UPDATE);
+            END IF;
+            RETURN ARRAY(
+                SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE
+            );
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            EXIT WHEN now_ms() >= deadline;
+            PERFORM pg_sleep(0.05);
+        END;
+    END LOOP;
+    RAISE 'an open transaction is using one of the jobs' USING ERRCODE = 'lock_not_available';
+END $$;
+
+-- Admits a failed or cancelled job again. Returns its unblocks, or null if it may not be.
+CREATE FUNCTION {schema}.retry(job {schema}.jobs) RETURNS {schema}.unblock[]
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    admitted record;
+BEGIN
+    IF holder_of(job.unique_key, present) IS NOT NULL
+        OR job.keep_after_parent IS NOT NULL AND first_failure(job.parents) IS NOT NULL
+    THEN
+        RETURN NULL;
+    END IF;
+    UPDATE unique_keys SET holder = job.id, expires_at = NULL WHERE key = job.unique_key;
+    UPDATE jobs SET state = 'waiting', due_at = present, finished_at = NULL, expires_at = NULL,
+        attempts = 0, crash_streak = 0, suspect = false, output = NULL, parents_left = NULL,
+        cancel_cause = NULL, cancelled_by = NULL, retries = coalesce(retries, 0) + 1
+    WHERE id = job.id;
+    admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
+    RETURN admitted.made || looks(admitted.awaited);
+END $$;
+
+-- Deletes a job that is neither running nor pinned. Returns its unblocks.
+CREATE FUNCTION {schema}.remove(job {schema}.jobs) RETURNS {schema}.unblock[]
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    made unblock[] := '{}';
+BEGIN
+    IF is_pending(job.state) THEN
+        made := cancel(job.id, 'requested', NULL, 0);
+        job.state := 'cancelled';
+    END IF;
+    -- A stored unblock that is only to look at it will find nothing.
+    IF NOT sees_commits() OR EXISTS (SELECT FROM waits WHERE parent = job.id) THEN
+        made := made || (NULL, NULL, job.id, coalesce(job.retries, 0), job.state)::unblock;
+    END IF;
+    DELETE FROM unique_keys WHERE key = job.unique_key AND holder = job.id;
+    RETURN made || delete_jobs(ARRAY(SELECT ctid FROM jobs WHERE id = job.id));
+END $$;
+
+-- span is the time to keep for a cancel, and for a reschedule the delay, unless it has a due_time.
+CREATE FUNCTION {schema}.change_jobs(
+    ids uuid[], states text[], action text, due_time bigint, span bigint,
+    OUT changed uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    locked uuid[] := lock_for_action(ids, action);
+    their_keys text[] := ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (ids));
+    present bigint := now_ms();
+    budget integer := full_budget();
+    job_id uuid;
+    job jobs;
+    made unblock[];
+BEGIN
+    changed := '{}';
+    woken := '{}';
+    FOREACH job_id IN ARRAY ids LOOP
+        CONTINUE WHEN job_id <> ALL (locked);
+        SELECT * INTO job FROM jobs WHERE id = job_id;
+        CONTINUE WHEN states <> '{}' AND state_at(job.state, job.due_at, now_ms()) <> ALL (states);
+
+        IF action <> 'delete' AND must_move(job.args) THEN
+            PERFORM move_args(ARRAY[job_id]);
+        END IF;
+        made := NULL;
+        IF action = 'cancel' AND is_pending(job.state) THEN
+            made := cancel(job_id, 'requested', NULL, span);
+        ELSIF action = 'cancel' AND job.state = 'running' AND job.cancelling IS NULL THEN
+            UPDATE jobs SET cancel_cause = 'requested', cancelled_by = NULL, cancelling = worker,
+                keep_after_cancel = span
+            WHERE id = job_id;
+            made := '{}';
+        ELSIF action = 'reschedule' AND is_pending(job.state) THEN
+            due_time := coalesce(due_time, present + span);
+            UPDATE jobs SET due_at = due_time,
+                state = CASE state WHEN 'waiting' THEN state ELSE state_when_due(due_time) END
+            WHERE id = job_id;
+            made := '{}';
+        ELSIF action = 'retry' AND job.state IN ('failed', 'cancelled') THEN
+            made := retry(job);
+        ELSIF action = 'delete' AND job.state <> 'running'
+            AND (job.finished_at IS NULL OR NOT is_pinned(job_id, job.state))
+        THEN
+            made := remove(job);
+        END IF;
+        CONTINUE WHEN made IS NULL;
+
+        changed := changed || job_id;
+        IF action IN ('reschedule', 'retry') THEN
+            woken := with_queues(woken, ARRAY[job.queue::text]);
+        END IF;
+        SELECT done.budget, done.woken INTO budget, woken
+        FROM run_unblocks(made, budget, woken) AS done;
+    END LOOP;
+
+    -- Those that were made only to be locked.
+    DELETE FROM unique_keys WHERE key = ANY (their_keys) AND coalesce(expires_at = 0, false);
+END $$;

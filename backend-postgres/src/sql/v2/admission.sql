@@ -1,0 +1,249 @@
+CREATE TYPE {schema}.given_job AS (
+    id uuid, queue text, kind text, args text, options text, priority smallint,
+    due_time bigint, delay bigint, never_ahead boolean,
+    unique_key text, unique_window bigint, keep_replaced bigint,
+    key text, key_limit bigint, parents uuid[], keep_after_parent bigint
+);
+
+-- Locks unique keys, in an order that two calls agree on. One that is new gets a lapsed window.
+--
+-- This may wait for an application's transaction, so it comes before any lock that a worker needs.
+CREATE FUNCTION {schema}.lock_unique_keys(names text[]) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    INSERT INTO unique_keys
+    SELECT name, '00000000-0000-0000-0000-000000000000', 0
+    FROM unnest(names) AS name WHERE name IS NOT NULL GROUP BY name ORDER BY name COLLATE "C"
+    ON CONFLICT (key) DO UPDATE SET holder = unique_keys.holder WHERE false;
+END $$;
+
+CREATE FUNCTION {schema}.holder_of(name text, present bigint) RETURNS uuid
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT holder FROM unique_keys WHERE key = name AND coalesce(
+            expires_at > present,
+            (SELECT finished_at IS NULL AND cancelling IS NULL FROM jobs WHERE id = holder)
+        )
+    );
+END $$;
+
+-- The first of these parents that has failed or been cancelled.
+CREATE FUNCTION {schema}.first_failure(ids uuid[]) RETURNS uuid LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT parent FROM unnest(ids) WITH ORDINALITY AS given (parent, number)
+        WHERE (SELECT state FROM jobs WHERE id = parent) IN ('failed', 'cancelled')
+        ORDER BY number LIMIT 1
+    );
+END $$;
+
+-- Makes a job that is new or retried wait for its parents, and then for its key. The caller keeps
+-- the parents from being deleted, and has to look at those that are returned as awaited.
+CREATE FUNCTION {schema}.wait_for_parents(
+    job_id uuid, ids uuid[], keep bigint, OUT made {schema}.unblock[], OUT awaited uuid[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    failure uuid;
+    their_retries integer[];
+BEGIN
+    -- One statement, or a parent could fail between two and be taken for completed.
+    SELECT (array_agg(id ORDER BY number) FILTER (WHERE state IN ('failed', 'cancelled')))[1],
+        coalesce(array_agg(id) FILTER (WHERE finished_at IS NULL), '{}'),
+        array_agg(coalesce(retries, 0)) FILTER (WHERE finished_at IS NULL)
+    INTO failure, awaited, their_retries
+    FROM unnest(ids) WITH ORDINALITY AS given (parent, number), LATERAL (
+        SELECT id, state, finished_at, retries FROM jobs WHERE id = parent LIMIT 1
+    ) AS stored;
+
+    INSERT INTO pins (parent, dependant) SELECT unnest(ids), job_id
+    ON CONFLICT (parent, dependant) DO UPDATE SET ended = false;
+    IF failure IS NOT NULL AND keep IS NOT NULL THEN
+        made := cancel(job_id, 'parent', failure, keep);
+        awaited := '{}';
+        RETURN;
+    END IF;
+    IF awaited = '{}' THEN
+        made := (join_line(job_id)).made;
+        RETURN;
+    END IF;
+    INSERT INTO waits SELECT unnest(awaited), job_id, unnest(their_retries);
+    UPDATE jobs SET parents_left = cardinality(wait_for_parents.awaited) WHERE id = job_id;
+    made := '{}';
+END $$;
+
+-- Keeps stored parents from being deleted, and refuses one that is unknown. This lock is in the way
+-- of no claim or settlement, and pruning skips it.
+CREATE FUNCTION {schema}.hold_parents(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    missing uuid := (
+        SELECT parent FROM unnest(ids) AS parent
+        WHERE (SELECT true FROM jobs WHERE id = parent FOR KEY SHARE) IS NULL LIMIT 1
+    );
+BEGIN
+    IF missing IS NOT NULL THEN
+        RAISE '%', missing USING ERRCODE = 'WD002';
+    END IF;
+END $$;
+
+-- Stores jobs one by one. The collisions are the pairs of collided and holders. An application's
+-- transaction has a budget of 0.
+CREATE FUNCTION {schema}.admit(
+    new_jobs {schema}.given_job[], budget integer,
+    OUT collided uuid[], OUT holders uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    in_application boolean := budget = 0;
+    present bigint;
+    job given_job;
+    is_new boolean;
+    other uuid;
+    due bigint;
+    added uuid[] := '{}';
+    unended uuid[] := '{}';
+    admitted record;
+    made unblock[] := '{}';
+    one unblock;
+    ended unblock[];
+BEGIN
+    collided := '{}';
+    holders := '{}';
+    woken := '{}';
+    -- A session that waits for a lock does not notice that its client has gone, so the client's
+    -- retries would pile up behind an open transaction.
+    IF NOT in_application AND current_setting('lock_timeout') = '0' THEN
+        PERFORM set_config('lock_timeout', '3s', true);
+    END IF;
+    PERFORM lock_unique_keys(ARRAY(
+        SELECT unique_key FROM unnest(new_jobs) AS given
+        WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
+    ));
+    -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
+    PERFORM hold_parents(ARRAY(
+        WITH fresh AS (
+            SELECT id, parents, ordinality AS rank
+            FROM unnest(new_jobs) WITH ORDINALITY AS given
+            WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
+        ), mentions AS (
+            SELECT parent, rank, number, true AS as_parent
+            FROM fresh, unnest(parents) WITH ORDINALITY AS named (parent, number)
+            UNION ALL SELECT id, rank + 1, 0, false FROM fresh
+        )
+        SELECT parent FROM (
+            SELECT DISTINCT ON (parent) * FROM mentions ORDER BY parent, rank, number
+        ) AS first WHERE as_parent ORDER BY rank, number
+    ));
+    present := now_ms();
+
+    FOREACH job IN ARRAY new_jobs LOOP
+        SELECT replaced INTO other FROM jobs WHERE id = job.id;
+        is_new := NOT FOUND;
+        IF is_new AND job.unique_key IS NOT NULL THEN
+            other := holder_of(job.unique_key, present);
+            IF other IS NOT NULL AND job.keep_replaced IS NULL THEN
+                is_new := false;
+            ELSIF other IS NOT NULL THEN
+                ended := NULL;
+                IF NOT in_application THEN
+                    PERFORM lock_holder(other);
+                    ended := replace_holder(other, job.id, job.keep_replaced);
+                ELSIF lock_pending(other) THEN
+                    ended := replace_holder(other, job.id, job.keep_replaced);
+                ELSE
+                    INSERT INTO replacements VALUES (job.id, other, job.keep_replaced);
+                END IF;
+                IF ended IS NULL THEN
+                    other := NULL;
+                ELSE
+                    SELECT done.budget, done.woken INTO budget, woken
+                    FROM run_unblocks(ended, budget, woken) AS done;
+                END IF;
+            END IF;
+        END IF;
+        IF other IS NOT NULL THEN
+            collided := collided || job.id;
+            holders := holders || other;
+        END IF;
+        CONTINUE WHEN NOT is_new;
+
+        IF job.unique_key IS NOT NULL THEN
+            UPDATE unique_keys SET holder = job.id, expires_at = present + job.unique_window
+            WHERE key = job.unique_key;
+        END IF;
+        due := coalesce(job.due_time, present + job.delay);
+        INSERT INTO jobs (
+            id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at, due_at,
+            state, place,
+            unique_key, replaced, key, key_limit, parents, keep_after_parent
+        ) VALUES (
+            job.id, job.queue, job.kind, args_in_row(job.args), bytes_apart(job.args), job.options,
+            job.priority, job.never_ahead, present, due,
+            CASE WHEN job.key IS NULL AND job.parents IS NULL
+                THEN state_when_due(due) ELSE 'waiting' END,
+            CASE WHEN job.key IS NOT NULL AND job.parents IS NULL THEN nextval('places') END,
+            CASE WHEN job.unique_window IS NULL THEN job.unique_key END,
+            other, job.key, job.key_limit, job.parents, job.keep_after_parent
+        ) ON CONFLICT (id) DO NOTHING;
+        CONTINUE WHEN NOT FOUND;
+
+        added := added || job.id;
+        IF bytes_apart(job.args) IS NOT NULL THEN
+            INSERT INTO long_args VALUES (job.id, job.args)
+            ON CONFLICT ON CONSTRAINT long_args_pkey DO UPDATE SET args = excluded.args;
+        END IF;
+        IF job.parents IS NOT NULL THEN
+            admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
+            FOREACH other IN ARRAY admitted.awaited LOOP
+                unended := unended || other;
+            END LOOP;
+            FOREACH one IN ARRAY admitted.made LOOP
+                made := made || one;
+            END LOOP;
+        ELSIF job.key IS NOT NULL THEN
+            made := made || (job.key, false, NULL, NULL, NULL)::unblock;
+        END IF;
+    END LOOP;
+
+    IF unended <> '{}' THEN
+        -- No one else can see the parents of this call yet, so they need no unblock.
+        UPDATE jobs SET awaited = true
+        WHERE id = ANY (ARRAY(SELECT unnest(unended) INTERSECT SELECT unnest(added)));
+        unended := ARRAY(SELECT unnest(unended) EXCEPT SELECT unnest(added) ORDER BY 1);
+        PERFORM lock_briefly(unended[:budget]);
+    END IF;
+    -- None of these ends a job in progress, so each is needed only once.
+    made := ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
+    woken := (SELECT done.woken FROM run_unblocks(made, budget, woken) AS done);
+END $$;
+
+-- Locks those of these jobs that it can within a moment, so that fewer unblocks have to be stored.
+CREATE FUNCTION {schema}.lock_briefly(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    busy uuid[] := ARRAY(
+        SELECT job_id FROM unnest(ids) AS job_id
+        WHERE (SELECT true FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED) IS NULL
+    );
+BEGIN
+    IF busy <> '{}' THEN
+        PERFORM await_jobs(busy);
+    END IF;
+END $$;
+
+-- Enqueues a schedule's jobs. It gives way to a transaction that has one of their unique keys,
+-- since it would otherwise hold up the worker's rescues.
+CREATE FUNCTION {schema}.fire(
+    new_jobs {schema}.given_job[], schedule text, read_timing text, read_at bigint, new_at bigint,
+    OUT fired boolean, OUT woken text[]
+) LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+BEGIN
+    UPDATE schedules SET next_at = new_at
+    WHERE name = schedule AND coalesce(timing = read_timing AND next_at = read_at, false);
+    fired := FOUND;
+    woken := '{}';
+    IF fired THEN
+        woken := (admit(new_jobs, full_budget())).woken;
+    END IF;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    fired := false;
+    woken := '{}';
+END $$;

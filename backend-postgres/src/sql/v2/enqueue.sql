@@ -1,0 +1,98 @@
+-- A job is due at its due_time, or if that is null, after its delay. An array that is shorter than
+-- ids stands for nulls. The planner inlines this.
+CREATE FUNCTION {schema}.plain_rows(
+    ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
+    due_times bigint[], delays bigint[], never_aheads boolean[], present bigint
+) RETURNS TABLE (
+    id uuid, queue text, kind text, job_args text, job_options text, priority smallint,
+    never_ahead boolean, created_at bigint, due_at bigint, state text
+) LANGUAGE sql IMMUTABLE AS $$
+    SELECT id, queue, kind, job_args, job_options, priority, never_ahead, present,
+        coalesce(due_time, present + delay),
+        CASE WHEN coalesce(due_time, present + delay) > present THEN 'scheduled' ELSE 'ready' END
+    FROM (
+        SELECT unnest(ids), unnest(queues), unnest(kinds), unnest(args), unnest(options),
+            unnest(priorities), unnest(due_times), unnest(delays), unnest(never_aheads)
+    ) AS job (id, queue, kind, job_args, job_options, priority, due_time, delay, never_ahead)
+$$;
+
+-- Stores jobs that have no unique key, parents or key. longest is the length of the longest
+-- arguments.
+CREATE FUNCTION {schema}.enqueue(
+    ids uuid[], queues text[], kinds text[], all_args text[], all_options text[],
+    priorities smallint[], due_times bigint[], delays bigint[], never_aheads boolean[],
+    longest bigint, in_application boolean
+) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+BEGIN
+    -- ON CONFLICT adds a third to the cost of a row, and only a retry needs it. But doing without
+    -- takes a subtransaction, and an application's transaction could gather too many of those.
+    IF cardinality(ids) >= 100 AND NOT in_application THEN
+        BEGIN
+            INSERT INTO jobs (
+                id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
+                due_at, state
+            )
+            SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
+                priority, never_ahead, created_at, due_at, state
+            FROM plain_rows(
+                ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
+                never_aheads, present
+            );
+            IF longest > short_args() THEN
+                INSERT INTO long_args
+                SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
+                WHERE octet_length(args) > short_args();
+            END IF;
+            RETURN;
+        EXCEPTION WHEN unique_violation THEN
+            -- Go on below.
+        END;
+    END IF;
+
+    IF longest <= short_args() THEN
+        INSERT INTO jobs (
+            id, queue, kind, args, options, priority, never_ahead, created_at, due_at, state
+        )
+        SELECT * FROM plain_rows(
+            ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
+            never_aheads, present
+        )
+        ON CONFLICT (id) DO NOTHING;
+        RETURN;
+    END IF;
+
+    WITH added AS (
+        INSERT INTO jobs (
+            id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
+            due_at, state
+        )
+        SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
+            priority, never_ahead, created_at, due_at, state
+        FROM plain_rows(
+            ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
+            never_aheads, present
+        )
+        ON CONFLICT (id) DO NOTHING RETURNING id, args_bytes
+    )
+    INSERT INTO long_args
+    SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
+    -- In coalesce() the list is hashed. As a join it would be a nested loop.
+    WHERE coalesce(id IN (SELECT id FROM added WHERE args_bytes IS NOT NULL), false)
+    ON CONFLICT (job) DO UPDATE SET args = excluded.args;
+END $$;
+
+-- Notifies each queue whose transaction has ended, and returns the transactions that have not.
+CREATE FUNCTION {schema}.send_hints(channel text, queues text[], transactions bigint[])
+RETURNS bigint[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    still_open bigint[] := ARRAY(
+        SELECT id FROM unnest(transactions) AS id
+        WHERE NOT pg_visible_in_snapshot(id::text::xid8, pg_current_snapshot())
+    );
+BEGIN
+    PERFORM pg_notify(channel, hint.queue)
+    FROM unnest(queues, transactions) AS hint (queue, id) WHERE hint.id <> ALL (still_open);
+    RETURN still_open;
+END $$;

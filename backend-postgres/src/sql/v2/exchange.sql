@@ -1,0 +1,330 @@
+CREATE FUNCTION {schema}.promote_due(from_queue text, present bigint) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    tids tid[];
+    long uuid[];
+BEGIN
+    SELECT array_agg(ctid) FILTER (WHERE NOT moves), array_agg(id) FILTER (WHERE moves)
+    INTO tids, long FROM (
+        SELECT ctid, id, must_move(args) AS moves FROM jobs
+        WHERE state = 'scheduled' AND queue = from_queue AND due_at <= present
+        ORDER BY due_at, id LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
+    ) AS due;
+    IF long IS NOT NULL THEN
+        PERFORM move_args(long);
+        tids := tids || ARRAY(SELECT ctid FROM jobs WHERE id = ANY (long));
+    END IF;
+    IF tids IS NOT NULL THEN
+        UPDATE jobs SET state = 'ready' WHERE ctid = ANY (tids);
+    END IF;
+END $$;
+
+-- Where a job stands in the order of its queue.
+CREATE TYPE {schema}.queue_position AS (priority smallint, due_at bigint, id uuid);
+
+-- Whether a row's xmax shows, at a glance, that another transaction of this snapshot has it. It can
+-- be wrong either way, but costs far less than trying the lock.
+CREATE FUNCTION {schema}.looks_taken(locker xid, running xid[], newest xid, own xid)
+RETURNS boolean LANGUAGE sql STABLE
+RETURN locker <> own AND (locker = ANY (running) OR age(locker) <= age(newest));
+
+-- The first ready jobs of these kinds. Given a position to start after, it looks from there on at
+-- that priority, and from the head only if that is not enough. With glance, it passes over those
+-- that look taken.
+--
+-- Each kind has its own stretch of the index, so other kinds cost nothing. The stretches are
+-- merged before anything is locked, or other workers would skip jobs that this one does not take.
+CREATE FUNCTION {schema}.first_ready(
+    from_queue text, kinds text[], suspects boolean, most bigint, start {schema}.queue_position,
+    glance boolean
+) RETURNS tid[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    heads tid[];
+    running xid[];
+    newest xid;
+    own xid;
+BEGIN
+    IF glance THEN
+        SELECT ARRAY(SELECT pg_snapshot_xip(taken)::xid), pg_snapshot_xmax(taken)::xid,
+            pg_current_xact_id()::xid
+        INTO running, newest, own FROM pg_current_snapshot() AS taken;
+    END IF;
+    IF start.id IS NOT NULL THEN
+        heads := ARRAY(
+            SELECT head.ctid FROM unnest(kinds) AS wanted (kind), LATERAL (
+                SELECT ctid, due_at, id FROM jobs
+                WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
+                    AND kind = wanted.kind AND priority = start.priority
+                    AND (due_at, id) > (start.due_at, start.id)
+                    AND NOT (glance AND looks_taken(xmax, running, newest, own))
+                ORDER BY due_at, id LIMIT most
+            ) AS head
+            ORDER BY head.due_at, head.id LIMIT most
+        );
+        IF cardinality(heads) = most THEN
+            RETURN heads;
+        END IF;
+    END IF;
+    RETURN ARRAY(
+        SELECT head.ctid FROM unnest(kinds) AS wanted (kind), LATERAL (
+            SELECT ctid, priority, due_at, id FROM jobs
+            WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
+                AND kind = wanted.kind
+                AND NOT (glance AND looks_taken(xmax, running, newest, own))
+            ORDER BY priority DESC, due_at, id LIMIT most
+        ) AS head
+        ORDER BY head.priority DESC, head.due_at, head.id LIMIT most
+    );
+END $$;
+
+-- The most arguments that one queue's jobs may have, among those that are claimed ahead.
+CREATE FUNCTION {schema}.most_bytes_ahead() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 8 << 20;
+
+-- Locks the first ready jobs of these kinds that no one else has locked, and returns them in order.
+-- all_ahead is true if it saw, in passing, that all of them may be claimed ahead.
+--
+-- Until it is locked, a ctid may come to hold another job, so all is checked again then.
+CREATE FUNCTION {schema}.lock_ready(
+    from_queue text, kinds text[], suspects boolean, most bigint, start {schema}.queue_position,
+    OUT tids tid[], OUT all_ahead boolean
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    reach bigint := most;
+    heads tid[];
+BEGIN
+    -- All at once: first as they are, and then passing over those that others are claiming.
+    FOR try IN 1..5 LOOP
+        heads := first_ready(from_queue, kinds, suspects, most, start, try > 1);
+        EXIT WHEN try > 1 AND cardinality(heads) < most;
+        IF heads = '{}' THEN
+            tids := heads;
+            RETURN;
+        END IF;
+        SELECT array_agg(ctid), sum(bytes) <= most_bytes_ahead() AND count(never_ahead) = 0
+        INTO tids, all_ahead FROM (
+            SELECT ctid, coalesce(args_bytes, octet_length(args)) AS bytes, never_ahead FROM jobs
+            WHERE ctid = ANY (heads) AND coalesce(
+                state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds),
+                false
+            )
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS locked;
+        IF tids = ARRAY(SELECT unnest(heads) ORDER BY 1) THEN
+            tids := heads;
+            RETURN;
+        END IF;
+    END LOOP;
+
+    -- One by one, which misses none.
+    all_ahead := false;
+    LOOP
+        heads := first_ready(from_queue, kinds, suspects, reach, start, false);
+        tids := ARRAY(
+            SELECT free.ctid FROM unnest(heads) AS tid, LATERAL (
+                SELECT ctid FROM jobs
+                WHERE ctid = tid AND coalesce(
+                    state = 'ready' AND queue = from_queue AND suspect = suspects
+                        AND kind = ANY (kinds),
+                    false
+                )
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) AS free
+            LIMIT most
+        );
+        EXIT WHEN cardinality(tids) = most OR cardinality(heads) < reach;
+        reach := reach * 4;
+    END LOOP;
+END $$;
+
+-- How many of these locked jobs may be claimed ahead of a free slot.
+CREATE FUNCTION {schema}.count_ahead(tids tid[]) RETURNS integer LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT CASE
+            WHEN sum(coalesce(args_bytes, octet_length(args))) > most_bytes_ahead() THEN 0
+            WHEN bool_or(never_ahead)
+                THEN min(array_position(tids, ctid)) FILTER (WHERE never_ahead) - 1
+            ELSE cardinality(tids)
+        END
+        FROM jobs WHERE ctid = ANY (tids)
+    );
+END $$;
+
+-- Locks the jobs that an exchange is to claim.
+CREATE FUNCTION {schema}.lock_wanted(
+    queues text[], limits bigint[], aheads bigint[], starts {schema}.queue_position[],
+    woken text[], kinds text[], take_suspect boolean, present bigint
+) RETURNS tid[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    tids tid[] := '{}';
+    suspect tid[];
+    heads tid[];
+    all_ahead boolean;
+    room bigint;
+    suspected text[] := '{}';
+BEGIN
+    -- Most queues have neither due jobs nor suspects, and one statement finds each for them all.
+    PERFORM promote_due(name, present) FROM unnest(queues) AS name WHERE (
+        SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name ORDER BY due_at LIMIT 1
+    ) <= present;
+    IF take_suspect THEN
+        suspected := ARRAY(SELECT name FROM unnest(queues) AS name WHERE (
+            SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
+        ));
+    END IF;
+    FOR want IN 1..cardinality(queues) LOOP
+        room := limits[want] + aheads[want];
+        CONTINUE WHEN room = 0;
+        suspect := '{}';
+        IF take_suspect AND queues[want] = ANY (suspected) THEN
+            suspect := (lock_ready(queues[want], kinds, true, 1, NULL)).tids;
+        END IF;
+        heads := '{}';
+        IF room > cardinality(suspect) THEN
+            -- A job that this exchange has put back or unblocked may be in front of the start.
+            SELECT * INTO heads, all_ahead FROM lock_ready(
+                queues[want], kinds, false, room - cardinality(suspect),
+                CASE WHEN queues[want] <> ALL (woken) THEN starts[want] END
+            );
+        END IF;
+        heads := suspect || heads;
+        IF cardinality(heads) > limits[want] AND (suspect <> '{}' OR NOT all_ahead) THEN
+            heads := heads[:limits[want] + count_ahead(heads[limits[want] + 1:])];
+        END IF;
+        take_suspect := take_suspect AND (suspect = '{}' OR heads = '{}');
+        tids := tids || heads;
+    END LOOP;
+    RETURN tids;
+END $$;
+
+-- Saves a worker's writes and claims its next jobs. There is a row for each job claimed, in no
+-- order, and then a last row that has the columns from live onwards.
+CREATE FUNCTION {schema}.exchange(
+    worker_id uuid, exchange_number bigint,
+    new_entries {schema}.entry[], settlements {schema}.settlement[],
+    queues text[], limits bigint[], aheads bigint[], starts {schema}.queue_position[],
+    kinds text[], take_suspect boolean, exchanged bigint, settled bigint
+) RETURNS TABLE (
+    id uuid, claimed_at bigint, kind text, options text, history text,
+    attempts integer, interruptions integer, crashes integer, crash_streak integer,
+    queue text, args text, journal text[], priority smallint, due_at bigint, suspect boolean,
+    live boolean, stale uuid[], locked uuid[], woken text[], next_due bigint
+) LANGUAGE plpgsql {settings} AS $$
+#variable_conflict use_column
+DECLARE
+    previous exchanges;
+    applied record;
+    has_settings boolean := EXISTS (SELECT FROM queue_settings WHERE name = ANY (queues));
+    heeded text[] := '{}';
+    rated text[] := '{}';
+    present bigint;
+    tids tid[] := '{}';
+BEGIN
+    SELECT * INTO previous FROM exchanges WHERE worker = worker_id FOR UPDATE;
+    IF previous.number < exchanged OR settled > 0 THEN
+        PERFORM end_if_behind(worker_id, exchanged, settled, true);
+    END IF;
+    -- A statement of its own, so that it sees whatever the lock waited for.
+    live := EXISTS (SELECT FROM workers WHERE id = worker_id AND NOT gone);
+    stale := '{}';
+    locked := '{}';
+    woken := '{}';
+
+    IF previous.worker IS NULL THEN
+        stale := ARRAY(
+            SELECT job FROM unnest(new_entries) UNION ALL SELECT job FROM unnest(settlements)
+        );
+    ELSIF exchange_number = previous.number THEN
+        stale := previous.stale;
+        locked := previous.locked;
+        -- The hints were lost with the first reply.
+        woken := previous.woken;
+        next_due := (SELECT 0 FROM unblocks ORDER BY id LIMIT 1);
+        RETURN QUERY
+        SELECT id, claimed_at, kind::text, options, history,
+            attempts, interruptions, crashes, crash_streak, queue::text,
+            CASE WHEN args_bytes IS NULL THEN args
+                ELSE coalesce((SELECT args FROM long_args WHERE job = id), '') END,
+            CASE WHEN entries IS NOT NULL
+                THEN ARRAY(SELECT entry FROM journal WHERE job = id ORDER BY number) END,
+            priority::smallint, due_at, suspect,
+            NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint
+        FROM jobs WHERE worker = worker_id AND exchange = exchange_number;
+    ELSIF exchange_number > previous.number THEN
+        IF cardinality(new_entries) > 0 THEN
+            SELECT * INTO stale, locked FROM add_entries(new_entries);
+        END IF;
+        IF cardinality(settlements) > 0 THEN
+            applied := apply_settlements(settlements, full_budget());
+            stale := stale || applied.stale;
+            locked := locked || applied.locked;
+            woken := applied.woken;
+        END IF;
+        IF live AND (SELECT id FROM unblocks ORDER BY id LIMIT 1) IS NOT NULL THEN
+            SELECT * INTO woken, next_due FROM resume_unblocks(woken);
+        END IF;
+        previous.stale := stale;
+        previous.locked := locked;
+        previous.woken := woken;
+        UPDATE exchanges SET number = exchange_number, stale = previous.stale,
+            locked = previous.locked, woken = previous.woken
+        WHERE worker = worker_id;
+
+        IF live AND has_settings THEN
+            SELECT * INTO limits, aheads, heeded, rated, next_due
+            FROM apply_limits(queues, limits, aheads, next_due);
+        END IF;
+        present := now_ms();
+        IF live THEN
+            tids := lock_wanted(
+                queues, limits, aheads, starts, woken, kinds, take_suspect, present
+            );
+        END IF;
+        -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
+        IF tids <> '{}' THEN
+            PERFORM FROM queue_settings WHERE name = ANY (queues) AND name <> ALL (heeded);
+            IF FOUND THEN
+                tids := '{}';
+                next_due := 0;
+            END IF;
+        END IF;
+        IF rated <> '{}' THEN
+            PERFORM record_claims(rated, tids, present);
+        END IF;
+        IF tids <> '{}' THEN
+            RETURN QUERY
+            UPDATE jobs SET state = 'running', claimed_at = present, worker = worker_id,
+                exchange = exchange_number
+            WHERE ctid = ANY (tids)
+            RETURNING id, claimed_at, kind::text, options, history,
+                attempts, interruptions, crashes, crash_streak, queue::text,
+                CASE WHEN args_bytes IS NULL THEN args
+                    ELSE coalesce((SELECT args FROM long_args WHERE job = id), '') END,
+                CASE WHEN entries IS NOT NULL
+                    THEN ARRAY(SELECT entry FROM journal WHERE job = id ORDER BY number) END,
+                priority::smallint, due_at, suspect,
+                NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint;
+        END IF;
+    END IF;
+
+    IF has_settings THEN
+        next_due := least(next_due, rate_reopens(queues) - now_ms());
+        queues := ARRAY(
+            SELECT unnest(queues)
+            EXCEPT SELECT name FROM queue_settings WHERE name = ANY (queues) AND paused
+        );
+    END IF;
+    next_due := least(next_due, (
+        -- A due job that a transaction has locked could not be made ready, and may stay so a while.
+        SELECT min(CASE
+            WHEN head.due_at > present OR present IS NULL THEN head.due_at
+            WHEN (SELECT true FROM jobs WHERE id = head.id FOR NO KEY UPDATE SKIP LOCKED)
+                THEN head.due_at
+            ELSE now_ms() + pause_when_locked()
+        END) FROM unnest(queues) AS wanted (name), LATERAL (
+            SELECT id, due_at FROM jobs WHERE state = 'scheduled' AND queue = wanted.name
+            ORDER BY due_at LIMIT 1
+        ) AS head
+    ) - now_ms());
+    RETURN NEXT;
+END $$;

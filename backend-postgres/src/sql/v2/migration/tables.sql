@@ -1,0 +1,87 @@
+-- The tables are changed in place, so that rights on them and references to them stay. The
+-- comments in ../tables.sql say what they hold.
+ALTER TABLE {schema}.jobs RENAME turn TO place;
+ALTER SEQUENCE {schema}.turns RENAME TO places;
+ALTER TABLE {schema}.jobs ADD args_bytes integer, ADD entries integer, ADD never_ahead boolean;
+ALTER TABLE {schema}.pins RENAME parked TO overdue;
+-- From PostgreSQL 18 on, this constraint has a name, which the line above leaves as it was.
+ALTER TABLE {schema}.pins ALTER overdue DROP NOT NULL, ALTER overdue SET NOT NULL;
+ALTER TABLE {schema}.pins ADD ended boolean NOT NULL DEFAULT false;
+ALTER TABLE {schema}.workers ADD format integer NOT NULL DEFAULT 1;
+ALTER TABLE {schema}.workers ALTER format DROP DEFAULT;
+
+CREATE TABLE {schema}.long_args (
+    job uuid PRIMARY KEY,
+    args text NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.journal (
+    job uuid,
+    number integer,
+    entry text NOT NULL,
+    PRIMARY KEY (job, number)
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.replacements (
+    job uuid PRIMARY KEY,
+    holder uuid NOT NULL,
+    keep bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.unblocks (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    key text COLLATE "C",
+    freed boolean,
+    parent uuid,
+    retries integer,
+    state text
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+
+INSERT INTO {schema}.unblocks (key, freed, parent, retries, state)
+SELECT (release).* FROM {schema}.releases ORDER BY id;
+DROP TABLE {schema}.releases;
+
+-- Whoever may use `jobs` may use the new tables, whichever role makes them.
+CREATE PROCEDURE {schema}.copy_rights() LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    held record;
+BEGIN
+    FOR held IN
+        SELECT privilege_type,
+            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = 'jobs'::regclass AND pg_get_userbyid(grantee) <> current_user
+    LOOP
+        EXECUTE format(
+            'GRANT %s ON long_args, journal, replacements, unblocks TO %s',
+            held.privilege_type, held.role
+        );
+    END LOOP;
+END $$;
+CALL {schema}.copy_rights();
+DROP PROCEDURE {schema}.copy_rights;
+
+-- By name, since the schema may hold the application's functions too.
+DROP FUNCTION
+    {schema}.admit, {schema}.after_end, {schema}.apply_checkpoints, {schema}.apply_limits,
+    {schema}.apply_settlements, {schema}.await_fences, {schema}.await_jobs, {schema}.await_queues,
+    {schema}.await_release_lock, {schema}.cancel, {schema}.candidates, {schema}.change,
+    {schema}.configure, {schema}.count_held, {schema}.delete_empty, {schema}.end_if_behind,
+    {schema}.enqueue, {schema}.exchange, {schema}.few_in_state, {schema}.find_job,
+    {schema}.finish_plain, {schema}.fire, {schema}.first_failure, {schema}.first_ready,
+    {schema}.forget_holder, {schema}.full_budget, {schema}.handler_lock, {schema}.heartbeat,
+    {schema}.hold_parents, {schema}.holder_of, {schema}.is_pending, {schema}.join_line,
+    {schema}.leave, {schema}.list, {schema}.lock_briefly, {schema}.lock_for_action,
+    {schema}.lock_pending, {schema}.lock_ready, {schema}.lock_runs, {schema}.lock_unique_keys,
+    {schema}.lock_wanted, {schema}.look_at_parent, {schema}.looks, {schema}.looks_taken,
+    {schema}.move_line, {schema}.orphans, {schema}.park, {schema}.pause_when_locked,
+    {schema}.plain_rows, {schema}.promote_due, {schema}.prune, {schema}.rate_reopens,
+    {schema}.reads_as, {schema}.ready_heads, {schema}.record_claims, {schema}.release_lock,
+    {schema}.remove, {schema}.request_stop, {schema}.rescue, {schema}.resume_releases,
+    {schema}.retry, {schema}.run_releases, {schema}.sees_commits, {schema}.send_hints,
+    {schema}.settle_apart, {schema}.settle_in_transaction, {schema}.settle_orphans,
+    {schema}.state_when_due, {schema}.tell_dependants, {schema}.to_cancel,
+    {schema}.wait_for_parents, {schema}.with_queues;
+DROP TYPE
+    {schema}.checkpoint, {schema}.new_job, {schema}.orphan, {schema}.place, {schema}.release,
+    {schema}.run, {schema}.settlement;

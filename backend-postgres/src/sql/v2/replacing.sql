@@ -1,0 +1,64 @@
+-- How a holder that is replaced is kept from starting again.
+--
+-- That takes the lock on its row, and a worker needs the same lock to save a running job's entries
+-- and result. So an application's transaction locks a holder at once only if it is pending, and
+-- leaves any other until it commits.
+
+-- Locks a job if it is pending.
+CREATE FUNCTION {schema}.lock_pending(job_id uuid) RETURNS boolean
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    IF NOT is_pending((SELECT state FROM jobs WHERE id = job_id)) THEN
+        RETURN false;
+    END IF;
+    BEGIN
+        PERFORM FROM jobs WHERE id = job_id AND is_pending(state) FOR NO KEY UPDATE;
+        IF NOT FOUND THEN
+            -- A job that was claimed meanwhile stays locked, unless this block is undone.
+            RAISE no_data_found;
+        END IF;
+        RETURN true;
+    EXCEPTION WHEN no_data_found THEN
+        RETURN false;
+    END;
+END $$;
+
+-- Locks a holder for a call that commits at once. If the holder's handler has it in a transaction,
+-- the call fails and is made again. Waiting would keep locks that workers need, and the unique key,
+-- which that transaction may ask for next.
+CREATE FUNCTION {schema}.lock_holder(job_id uuid) RETURNS void LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        RETURN;
+    ELSIF handler_lock(job_id) = ANY (advisory_locks()) THEN
+        RAISE 'an open transaction is completing job %, which was to be replaced', job_id
+        USING ERRCODE = 'lock_not_available';
+    END IF;
+    PERFORM FROM jobs WHERE id = job_id FOR NO KEY UPDATE;
+END $$;
+
+-- Cancels a locked holder that is pending, and returns its unblocks. Returns null for any other,
+-- and gives one that is running its cause.
+CREATE FUNCTION {schema}.replace_holder(holder uuid, job_id uuid, keep bigint)
+RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    IF is_pending((SELECT state FROM jobs WHERE id = holder)) THEN
+        RETURN cancel(holder, 'replaced', job_id, keep);
+    END IF;
+    UPDATE jobs SET cancel_cause = 'replaced', cancelled_by = job_id, keep_after_cancel = keep
+    WHERE id = holder AND coalesce(state = 'running' AND cancel_cause IS NULL, false);
+    RETURN NULL;
+END $$;
+
+-- The holder may have been handed back since the enqueue, or have ended.
+CREATE FUNCTION {schema}.replace_at_commit() RETURNS trigger LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    DELETE FROM replacements WHERE job = NEW.job;
+    PERFORM FROM jobs WHERE id = NEW.holder FOR NO KEY UPDATE;
+    PERFORM run_unblocks(coalesce(replace_holder(NEW.holder, NEW.job, NEW.keep), '{}'), 0, '{}');
+    RETURN NULL;
+END $$;
+
+CREATE CONSTRAINT TRIGGER replace_at_commit AFTER INSERT ON {schema}.replacements
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION {schema}.replace_at_commit();

@@ -1,0 +1,10 @@
+-- A queue's statistics are nearly always wrong, so the functions leave the planner no choice:
+--
+-- 1. These settings rule out sequential and bitmap scans, and hash and merge joins.
+-- 2. Each statement on jobs can use one index only. A condition that would let it use another is
+--    hidden in coalesce().
+-- 3. Rows are locked first, and then changed by ctid, which the lock keeps still.
+
+SET search_path = {schema}, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_tidscan = on
+SET enable_hashjoin = off SET enable_mergejoin = off

@@ -1,0 +1,240 @@
+-- The tables of format 2. A new store is made from this file, and migration/ leads to the same.
+
+-- One row. A release may use the store if its own format is at least oldest_usable.
+CREATE TABLE {schema}.store_format (
+    version integer PRIMARY KEY,
+    oldest_usable integer NOT NULL
+);
+INSERT INTO {schema}.store_format VALUES (2, 2);
+
+-- Unlike a table's constraints, a domain's are not checked again at each update of the row.
+CREATE DOMAIN {schema}.job_name AS text COLLATE "C"
+    CONSTRAINT name_is_1_to_128_bytes CHECK (octet_length(VALUE) BETWEEN 1 AND 128);
+CREATE DOMAIN {schema}.job_priority AS smallint
+    CONSTRAINT priority_is_within_1000 CHECK (VALUE BETWEEN -1000 AND 1000);
+
+-- JSON is kept as text, because jsonb would rewrite it. Indexed columns come early, since each
+-- update walks the row to every one of them.
+CREATE TABLE {schema}.jobs (
+    id uuid PRIMARY KEY DEFAULT {schema}.new_job_id(),
+    created_at bigint NOT NULL DEFAULT {schema}.now_ms(),
+    due_at bigint NOT NULL DEFAULT {schema}.now_ms(),
+    attempts integer NOT NULL DEFAULT 0,
+    interruptions integer NOT NULL DEFAULT 0,
+    crashes integer NOT NULL DEFAULT 0,
+    crash_streak integer NOT NULL DEFAULT 0,
+    priority {schema}.job_priority NOT NULL DEFAULT 0,
+    suspect boolean NOT NULL DEFAULT false,
+    -- This default is right for any due_at: a scheduled job that is due counts as ready.
+    state text COLLATE "C" NOT NULL DEFAULT 'scheduled',
+    queue {schema}.job_name NOT NULL DEFAULT 'default',
+    kind {schema}.job_name NOT NULL,
+    -- Set while the job is final.
+    finished_at bigint,
+    expires_at bigint,
+    -- Set while the job is running. The worker and the exchange are the token.
+    claimed_at bigint,
+    exchange bigint,
+    worker uuid,
+    -- Empty if they are in long_args.
+    args text NOT NULL,
+    options text,
+    output text,
+    history text,
+
+    -- The rest is null unless a feature needs it, and so takes no room.
+    -- Its unique key, unless that has a window; and the holder that it replaced.
+    unique_key text COLLATE "C",
+    replaced uuid,
+    key text COLLATE "C",
+    key_limit bigint,
+    -- Its place in its key's line, while it waits there.
+    place bigint,
+    parents uuid[],
+    parents_left integer,
+    -- Set if a parent's failure cancels it.
+    keep_after_parent bigint,
+    -- Whether its end must look for dependants.
+    awaited boolean,
+    -- How often it has been admitted again.
+    retries integer,
+    -- 'requested', 'replaced' or 'parent'; and the other job, for the last two.
+    cancel_cause text,
+    cancelled_by uuid,
+    -- Set while it is running and its cancel has been requested: the worker to tell.
+    cancelling uuid,
+    -- Set while it is running and has a cause: how long it is kept if it ends as cancelled.
+    keep_after_cancel bigint,
+    -- The length of its arguments, if they are in long_args.
+    args_bytes integer,
+    -- How many entries its journal has.
+    entries integer,
+    -- True if it is claimed only for a free slot.
+    never_ahead boolean
+) WITH (
+    -- Every job leaves dead entries at the head of an index, where claims start. Truncating would
+    -- lock the table.
+    autovacuum_vacuum_scale_factor = 0.05, vacuum_index_cleanup = on, vacuum_truncate = off
+);
+
+-- A job that does not wait is in exactly one of these.
+CREATE INDEX jobs_scheduled ON {schema}.jobs (queue, due_at, id) WHERE state = 'scheduled';
+CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, priority DESC, due_at, id)
+    WHERE state = 'ready';
+CREATE INDEX jobs_running ON {schema}.jobs (worker, queue, exchange) WHERE worker IS NOT NULL;
+CREATE INDEX jobs_final ON {schema}.jobs (expires_at) WHERE expires_at IS NOT NULL;
+
+-- A plain job that completes is never in any of these. Only listings name key_limit in a
+-- condition, so nothing else can use jobs_by_key.
+CREATE INDEX jobs_in_line ON {schema}.jobs (key, place) WHERE place IS NOT NULL;
+CREATE INDEX jobs_cancelling ON {schema}.jobs (cancelling) WHERE cancelling IS NOT NULL;
+CREATE INDEX jobs_by_key ON {schema}.jobs (key, id) WHERE key_limit IS NOT NULL;
+CREATE INDEX jobs_by_state ON {schema}.jobs (state, id)
+    WHERE state IN ('waiting', 'failed', 'cancelled');
+
+CREATE SEQUENCE {schema}.places;
+
+-- Each change of a job's state writes its whole row again, so long arguments are kept here. This
+-- table and the next have no foreign key, which would cost every job a look-up at its prune.
+CREATE TABLE {schema}.long_args (
+    job uuid PRIMARY KEY,
+    args text NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- A job's entries are numbered from 1.
+CREATE TABLE {schema}.journal (
+    job uuid,
+    number integer,
+    entry text NOT NULL,
+    PRIMARY KEY (job, number)
+) WITH (vacuum_truncate = off);
+
+-- Without a window, a key is free once its holder is final or its cancel has been requested. So
+-- neither of those needs to touch this.
+CREATE TABLE {schema}.unique_keys (
+    key text COLLATE "C" PRIMARY KEY,
+    holder uuid NOT NULL,
+    expires_at bigint
+) WITH (vacuum_truncate = off);
+CREATE INDEX unique_keys_windows ON {schema}.unique_keys (expires_at) WHERE expires_at IS NOT NULL;
+
+-- The holders that an open transaction replaces when it commits. No row outlasts its transaction.
+CREATE TABLE {schema}.replacements (
+    job uuid PRIMARY KEY,
+    holder uuid NOT NULL,
+    keep bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- The keys that have jobs in progress. A count is too high until the unblocks for it are done.
+CREATE TABLE {schema}.keys (
+    name text COLLATE "C" PRIMARY KEY,
+    in_progress bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- A dependant waits for the end that follows this many retries of its parent. A row is changed
+-- only under the lock on its dependant.
+CREATE TABLE {schema}.waits (
+    parent uuid,
+    dependant uuid,
+    retries integer NOT NULL,
+    PRIMARY KEY (parent, dependant)
+) WITH (vacuum_truncate = off);
+
+-- A dependant has a row for each parent until it completes or is removed. ended is true while it
+-- is failed or cancelled, when it pins only a parent that has completed.
+--
+-- A prune that meets a pinned parent takes its expires_at away, and marks one pin as overdue. The
+-- parent gets it back when that pin ends or goes.
+CREATE TABLE {schema}.pins (
+    parent uuid,
+    dependant uuid,
+    overdue boolean NOT NULL DEFAULT false,
+    ended boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (parent, dependant)
+) WITH (vacuum_truncate = off);
+
+-- The unblocks that a call could not do itself. Adding one never waits for a lock. The type
+-- `unblock` says what the columns mean.
+CREATE TABLE {schema}.unblocks (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    key text COLLATE "C",
+    freed boolean,
+    parent uuid,
+    retries integer,
+    state text
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+
+-- The lock on a row is held to claim from a queue that has a limit. claims is the sum of its
+-- recent_claims.
+CREATE TABLE {schema}.queue_settings (
+    name text COLLATE "C" PRIMARY KEY,
+    paused boolean NOT NULL DEFAULT false,
+    concurrency bigint,
+    rate_jobs bigint,
+    rate_period bigint,
+    claims bigint NOT NULL DEFAULT 0
+) WITH (vacuum_truncate = off);
+
+-- The claims that count against a queue's rate, by the time at which they cease to.
+CREATE TABLE {schema}.recent_claims (
+    queue text COLLATE "C",
+    expires_at bigint,
+    claims bigint NOT NULL,
+    PRIMARY KEY (queue, expires_at)
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.schedules (
+    name text COLLATE "C" PRIMARY KEY,
+    timing text NOT NULL,
+    template text NOT NULL,
+    next_at bigint NOT NULL
+) WITH (vacuum_truncate = off);
+CREATE INDEX schedules_due ON {schema}.schedules (next_at);
+
+-- A worker's record is three rows, so that its heartbeats and its exchanges never lock the same one.
+CREATE TABLE {schema}.workers (
+    id uuid PRIMARY KEY,
+    name text NOT NULL,
+    queues text[] NOT NULL,
+    kinds text[] NOT NULL,
+    details text NOT NULL,
+    lease bigint NOT NULL,
+    joined_at bigint NOT NULL,
+    expires_at bigint NOT NULL,
+    phase smallint NOT NULL DEFAULT 0,
+    stopping boolean NOT NULL DEFAULT false,
+    gone boolean NOT NULL DEFAULT false,
+    -- The format of its release. It has no default, so that a join of format 1 fails.
+    format integer NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- The worker's last exchange. The lock on this row is the fence: it is held to claim for the
+-- worker, to mark the worker gone, and to delete it. So none of these can overlap another.
+CREATE TABLE {schema}.exchanges (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    number bigint NOT NULL DEFAULT 0,
+    stale uuid[] NOT NULL DEFAULT '{}',
+    locked uuid[] NOT NULL DEFAULT '{}',
+    woken text[] NOT NULL DEFAULT '{}'
+) WITH (vacuum_truncate = off);
+
+-- The last of the worker's exchanges whose settlements came apart from its claim. See settle_apart.
+CREATE TABLE {schema}.settlings (
+    LIKE {schema}.exchanges INCLUDING ALL,
+    FOREIGN KEY (worker) REFERENCES {schema}.workers ON DELETE CASCADE
+) WITH (vacuum_truncate = off);
+
+-- Apart from the worker's record, so that a request can hold up no heartbeat.
+CREATE TABLE {schema}.stop_requests (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE
+) WITH (vacuum_truncate = off);
+
+-- The runs that ended in each recent minute.
+CREATE TABLE {schema}.throughput (
+    minute bigint,
+    queue text COLLATE "C",
+    completed bigint NOT NULL,
+    failed bigint NOT NULL,
+    interrupted bigint NOT NULL,
+    PRIMARY KEY (minute, queue)
+) WITH (vacuum_truncate = off);

@@ -1,0 +1,320 @@
+-- How jobs that wait are unblocked, without ever waiting for an application's transaction.
+--
+-- 1. Whatever may let a job go on makes an unblock, in the same transaction.
+-- 2. Unblocks are run under one lock for the whole store, so each sees all that earlier ones did.
+--    An application's transaction never takes it: it has a budget of 0, and stores its unblocks.
+-- 3. An unblock skips the jobs that are locked. It is then stored, as it is when the budget runs
+--    out, and exchanges resume what is stored.
+-- 4. A parent's end cannot see a dependant that is not committed. So a new dependant makes an
+--    unblock that locks the parent: either the parent has ended, or its end will see the dependant.
+
+-- Something to do for the jobs that wait. There are three sorts:
+--
+-- 1. key: move its line, with one job fewer in progress if freed.
+-- 2. parent, retries and state: tell its dependants of that end.
+-- 3. parent alone: look at it, because it has gained or lost a dependant.
+CREATE TYPE {schema}.unblock AS (
+    key text COLLATE "C", freed boolean, parent uuid, retries integer, state text
+);
+
+-- How many jobs a call may touch for the unblocks that it sets off. One step can take three.
+CREATE FUNCTION {schema}.full_budget() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 3000;
+
+-- How many milliseconds a worker waits before it tries again what a lock kept it from.
+CREATE FUNCTION {schema}.pause_when_locked() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 100;
+
+-- False on a pool whose transactions keep their first snapshot, where rule 2 would not hold.
+CREATE FUNCTION {schema}.sees_commits() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('transaction_isolation') = 'read committed';
+
+-- The advisory lock of rule 2.
+CREATE FUNCTION {schema}.unblock_lock() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN hashtext('winddown unblocks')::bigint << 32 | 'unblocks'::regclass::oid::bigint;
+END $$;
+
+-- Waits only a moment, since the lock's holder may be sending a reply to a frozen worker.
+CREATE FUNCTION {schema}.await_unblock_lock() RETURNS boolean
+LANGUAGE plpgsql {settings} SET lock_timeout = '500ms' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(unblock_lock());
+    RETURN true;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    RETURN false;
+END $$;
+
+-- What every end of a job goes through, once the job is locked and final. Returns its unblocks.
+CREATE FUNCTION {schema}.after_end(job_id uuid, was_in_progress boolean)
+RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    job record;
+    made unblock[] := '{}';
+BEGIN
+    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left INTO job
+    FROM jobs WHERE id = job_id;
+    IF job.key IS NOT NULL THEN
+        made := made || (job.key, was_in_progress, NULL, NULL, NULL)::unblock;
+    END IF;
+    IF job.awaited OR EXISTS (SELECT FROM waits WHERE parent = job_id) THEN
+        made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
+    END IF;
+    IF job.parents_left > 0 THEN
+        DELETE FROM waits WHERE parent = ANY (job.parents) AND dependant = job_id;
+    END IF;
+    IF job.parents IS NOT NULL AND job.state = 'completed' THEN
+        made := made || unpin(job_id, job.parents);
+    ELSIF job.parents IS NOT NULL THEN
+        WITH changed AS (
+            UPDATE pins SET ended = true WHERE parent = ANY (job.parents) AND dependant = job_id
+            RETURNING parent, overdue
+        )
+        SELECT made || looks(ARRAY(SELECT parent FROM changed WHERE overdue)) INTO made;
+    END IF;
+    RETURN made;
+END $$;
+
+-- Deletes the pins of a locked dependant. Returns the unblocks that let its parents be pruned.
+CREATE FUNCTION {schema}.unpin(job_id uuid, parents uuid[]) RETURNS {schema}.unblock[]
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    made unblock[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM pins WHERE parent = ANY (parents) AND dependant = job_id
+        RETURNING parent, overdue
+    )
+    SELECT looks(ARRAY(SELECT parent FROM gone WHERE overdue)) INTO made;
+    RETURN made;
+END $$;
+
+-- The unblocks that look at these parents.
+CREATE FUNCTION {schema}.looks(parents uuid[]) RETURNS {schema}.unblock[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT (NULL, NULL, id, NULL, NULL)::{schema}.unblock FROM unnest(parents) AS id);
+
+-- Cancels a locked job that is pending. Returns its unblocks.
+CREATE FUNCTION {schema}.cancel(job_id uuid, cause text, other uuid, keep bigint)
+RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    was_in_progress boolean := (SELECT state <> 'waiting' FROM jobs WHERE id = job_id);
+BEGIN
+    UPDATE jobs SET state = 'cancelled', cancel_cause = cause, cancelled_by = other, place = NULL,
+        finished_at = present, expires_at = present + keep
+    WHERE id = job_id;
+    RETURN after_end(job_id, was_in_progress);
+END $$;
+
+-- Puts a locked job, which waits for no parent, at the back of its key's line. One that has no key
+-- goes straight through.
+CREATE FUNCTION {schema}.join_line(job_id uuid, OUT made {schema}.unblock[], OUT woken text[])
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    UPDATE jobs SET parents_left = NULL,
+        place = CASE WHEN key IS NOT NULL THEN nextval('places') END,
+        state = CASE WHEN key IS NULL THEN state_when_due(due_at) ELSE state END
+    WHERE id = job_id
+    RETURNING
+        CASE WHEN key IS NULL THEN '{}' ELSE ARRAY[(key, false, NULL, NULL, NULL)::unblock] END,
+        CASE WHEN key IS NULL THEN ARRAY[queue::text] ELSE '{}' END
+    INTO made, woken;
+END $$;
+
+-- Lets jobs through from the head of a key's line.
+CREATE FUNCTION {schema}.move_line(
+    key_name text, freed boolean, INOUT budget integer, INOUT woken text[], OUT done boolean
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    stored bigint := coalesce((SELECT in_progress FROM keys WHERE name = key_name), 0);
+    counted bigint := stored - freed::integer;
+    last_place bigint := 0;
+    head record;
+BEGIN
+    LOOP
+        SELECT id, queue::text, place, key_limit INTO head FROM jobs
+        WHERE key = key_name AND place > last_place ORDER BY place LIMIT 1;
+        done := NOT FOUND OR counted >= head.key_limit;
+        EXIT WHEN done OR budget <= 0;
+        PERFORM FROM jobs WHERE id = head.id AND coalesce(place = head.place, false)
+        FOR NO KEY UPDATE SKIP LOCKED;
+        EXIT WHEN NOT FOUND;
+        UPDATE jobs SET state = state_when_due(due_at), place = NULL WHERE id = head.id;
+        counted := counted + 1;
+        budget := budget - 1;
+        last_place := head.place;
+        woken := with_queues(woken, ARRAY[head.queue]);
+    END LOOP;
+
+    IF counted = stored THEN
+        RETURN;
+    ELSIF counted = 0 THEN
+        DELETE FROM keys WHERE name = key_name;
+    ELSE
+        INSERT INTO keys VALUES (key_name, counted)
+        ON CONFLICT (name) DO UPDATE SET in_progress = counted;
+    END IF;
+END $$;
+
+-- Adds a queue, if there is one, to a list that has no repeats.
+CREATE FUNCTION {schema}.with_queues(list text[], queue text[]) RETURNS text[]
+LANGUAGE sql IMMUTABLE RETURN CASE WHEN list @> queue THEN list ELSE list || queue END;
+
+-- Tells a parent's dependants of its end. It had failed for those that waited through a retry.
+CREATE FUNCTION {schema}.tell_dependants(
+    ended {schema}.unblock, INOUT budget integer, INOUT woken text[],
+    OUT made {schema}.unblock[], OUT done boolean
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    wait record;
+    job record;
+    joined record;
+    further unblock[];
+    one unblock;
+    -- The keys of dependants that were locked. Later ones must not get ahead of them in line.
+    held_back text[] := '{}';
+BEGIN
+    made := '{}';
+    done := true;
+    FOR wait IN
+        SELECT dependant, retries = ended.retries AND ended.state = 'completed' AS completed
+        FROM waits WHERE parent = ended.parent AND retries <= ended.retries ORDER BY dependant
+    LOOP
+        IF budget <= 0 THEN
+            done := false;
+            RETURN;
+        END IF;
+        SELECT parents_left, keep_after_parent, key INTO job FROM jobs WHERE id = wait.dependant
+        FOR NO KEY UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            done := false;
+            held_back := held_back
+                || ARRAY(SELECT key::text FROM jobs WHERE id = wait.dependant AND key IS NOT NULL);
+            CONTINUE;
+        END IF;
+        CONTINUE WHEN job.key = ANY (held_back);
+        -- The dependant may have been cancelled, and even retried, before it was locked.
+        DELETE FROM waits
+        WHERE parent = ended.parent AND dependant = wait.dependant AND retries <= ended.retries;
+        CONTINUE WHEN NOT FOUND;
+
+        budget := budget - 1;
+        IF NOT wait.completed AND job.keep_after_parent IS NOT NULL THEN
+            further := cancel(wait.dependant, 'parent', ended.parent, job.keep_after_parent);
+        ELSIF job.parents_left = 1 THEN
+            joined := join_line(wait.dependant);
+            further := joined.made;
+            woken := with_queues(woken, joined.woken);
+        ELSE
+            UPDATE jobs SET parents_left = parents_left - 1 WHERE id = wait.dependant;
+            CONTINUE;
+        END IF;
+        FOREACH one IN ARRAY further LOOP
+            made := made || one;
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- Makes sure that a parent's end will look for dependants, or that it can be pruned if it has
+-- ended. Makes an unblock for its latest end, in case that missed a dependant.
+CREATE FUNCTION {schema}.look_at_parent(job_id uuid, OUT made {schema}.unblock[], OUT done boolean)
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    job record;
+BEGIN
+    made := '{}';
+    SELECT state, awaited, finished_at, expires_at, coalesce(retries, 0) AS retries INTO job
+    FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        -- If it was deleted, that made an unblock of its own.
+        done := NOT EXISTS (SELECT FROM jobs WHERE id = job_id);
+        RETURN;
+    END IF;
+    done := true;
+    IF job.finished_at IS NOT NULL THEN
+        IF job.expires_at IS NULL THEN
+            UPDATE jobs SET expires_at = finished_at WHERE id = job_id;
+        END IF;
+        made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
+        RETURN;
+    END IF;
+    IF job.awaited IS NULL THEN
+        UPDATE jobs SET awaited = true WHERE id = job_id;
+    END IF;
+    IF job.retries > 0 THEN
+        made := made || (NULL, NULL, job_id, job.retries - 1, 'failed')::unblock;
+    END IF;
+END $$;
+
+-- Runs unblocks, and then those that they make, and stores what is left. blocked is how many were
+-- left because of locks.
+CREATE FUNCTION {schema}.run_unblocks(
+    pending {schema}.unblock[], INOUT budget integer, INOUT woken text[], OUT blocked integer
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    taken integer := 0;
+    left_over unblock[] := '{}';
+    one unblock;
+    made unblock[];
+    done boolean;
+BEGIN
+    blocked := 0;
+    IF NOT sees_commits() THEN
+        budget := 0;
+    END IF;
+    IF budget > 0 AND pending <> '{}' AND NOT pg_try_advisory_xact_lock(unblock_lock()) THEN
+        budget := CASE WHEN await_unblock_lock() THEN budget ELSE 0 END;
+    END IF;
+    WHILE budget > 0 AND pending[taken + 1] IS DISTINCT FROM NULL LOOP
+        taken := taken + 1;
+        one := pending[taken];
+        made := '{}';
+        IF one.key IS NOT NULL THEN
+            SELECT * INTO budget, woken, done FROM move_line(one.key, one.freed, budget, woken);
+            one.freed := false;
+        ELSIF one.state IS NOT NULL THEN
+            SELECT * INTO budget, woken, made, done FROM tell_dependants(one, budget, woken);
+        ELSE
+            SELECT * INTO made, done FROM look_at_parent(one.parent);
+            budget := budget - done::integer;
+        END IF;
+        IF NOT done THEN
+            left_over := left_over || one;
+            blocked := blocked + (budget > 0)::integer;
+        END IF;
+        FOREACH one IN ARRAY made LOOP
+            pending := pending || one;
+        END LOOP;
+    END LOOP;
+
+    left_over := left_over || pending[taken + 1:];
+    IF left_over <> '{}' THEN
+        INSERT INTO unblocks (key, freed, parent, retries, state) SELECT * FROM unnest(left_over);
+    END IF;
+END $$;
+
+-- Runs the oldest stored unblocks. What is left of them goes to the back, so that none can hold up
+-- the rest. pause is how long to wait before doing this again, or null if nothing is left.
+CREATE FUNCTION {schema}.resume_unblocks(INOUT woken text[], OUT pause bigint)
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    pending unblock[];
+    blocked integer;
+    stored bigint;
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(unblock_lock()) THEN
+        pause := pause_when_locked();
+        RETURN;
+    END IF;
+    WITH taken AS (
+        DELETE FROM unblocks WHERE id = ANY (ARRAY(SELECT id FROM unblocks ORDER BY id LIMIT 1000))
+        RETURNING *
+    )
+    SELECT ARRAY(SELECT (key, freed, parent, retries, state)::unblock FROM taken ORDER BY id)
+    INTO pending;
+    SELECT done.woken, done.blocked INTO woken, blocked
+    FROM run_unblocks(pending, full_budget(), woken) AS done;
+
+    stored := (SELECT count(*) FROM (SELECT FROM unblocks ORDER BY id LIMIT blocked + 1) AS head);
+    IF stored > 0 THEN
+        pause := CASE WHEN stored <= blocked OR blocked >= 1000 THEN pause_when_locked() ELSE 0 END;
+    END IF;
+END $$;

@@ -1,0 +1,118 @@
+CREATE TYPE {schema}.orphan AS (
+    id uuid, claimed_at bigint, kind text, options text, history text,
+    attempts integer, interruptions integer, crashes integer, crash_streak integer,
+    worker uuid, exchange bigint, worker_name text, stopping boolean
+);
+
+CREATE FUNCTION {schema}.orphans(gone_workers uuid[], most bigint) RETURNS SETOF {schema}.orphan
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN QUERY
+    SELECT job.id, claimed_at, kind::text, options, history,
+        attempts, interruptions, crashes, crash_streak, worker, exchange, name, stopping
+    FROM workers, LATERAL (SELECT * FROM jobs WHERE worker = workers.id LIMIT most) AS job
+    WHERE workers.id = ANY (gone_workers) LIMIT most;
+END $$;
+
+-- Deletes those of the workers that are gone and hold nothing. The caller has their fences.
+CREATE FUNCTION {schema}.delete_empty(fenced uuid[]) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    DELETE FROM workers WHERE id = ANY (fenced) AND gone
+        AND (SELECT true FROM jobs WHERE worker = workers.id LIMIT 1) IS NULL;
+END $$;
+
+CREATE FUNCTION {schema}.leave_store(worker_id uuid, most bigint) RETURNS SETOF {schema}.orphan
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM FROM exchanges WHERE worker = worker_id FOR UPDATE;
+    UPDATE workers SET stopping = true, gone = true WHERE id = worker_id;
+    PERFORM delete_empty(ARRAY[worker_id]);
+    RETURN QUERY SELECT * FROM orphans(ARRAY[worker_id], most);
+END $$;
+
+-- Waits a moment for these workers' fences. One that is stuck must not hold up the others' rescue.
+CREATE FUNCTION {schema}.await_fences(ids uuid[]) RETURNS void
+LANGUAGE plpgsql {settings} SET lock_timeout = '500ms' AS $$
+BEGIN
+    PERFORM FROM exchanges WHERE worker = ANY (ids) ORDER BY worker FOR UPDATE;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    -- The caller skips those that are still locked, and a later rescue takes them.
+END $$;
+
+CREATE FUNCTION {schema}.find_orphans(expired_before bigint, most bigint)
+RETURNS SETOF {schema}.orphan LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    ended uuid[] := ARRAY(SELECT id FROM workers WHERE gone OR expires_at < expired_before);
+    fenced uuid[];
+BEGIN
+    IF ended = '{}' THEN
+        RETURN;
+    END IF;
+    PERFORM await_fences(ended);
+    fenced := ARRAY(SELECT worker FROM exchanges WHERE worker = ANY (ended) FOR UPDATE SKIP LOCKED);
+    -- The lease is checked again, because a heartbeat needs no fence.
+    UPDATE workers SET gone = true
+    WHERE id = ANY (fenced) AND NOT gone AND expires_at < expired_before;
+    PERFORM delete_empty(fenced);
+    RETURN QUERY SELECT * FROM orphans(ARRAY(SELECT id FROM workers WHERE gone), most);
+END $$;
+
+CREATE FUNCTION {schema}.settle(
+    settlements {schema}.settlement[], OUT stale uuid[], OUT locked uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    -- One rescuer at a time, or each would lock some of the jobs and wait for the rest.
+    PERFORM await_fences(ARRAY(SELECT DISTINCT worker FROM unnest(settlements)));
+    SELECT * INTO stale, locked, woken FROM apply_settlements(settlements, full_budget());
+END $$;
+
+-- The worker's jobs that are to be cancelled. A lock on the table must not cost it its lease.
+CREATE FUNCTION {schema}.cancel_requests(worker_id uuid) RETURNS uuid[]
+LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+BEGIN
+    RETURN ARRAY(SELECT id FROM jobs WHERE cancelling = worker_id LIMIT 1000);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN '{}';
+END $$;
+
+-- Renews nothing if the worker's format is below needed_format.
+CREATE FUNCTION {schema}.heartbeat(
+    worker_id uuid, new_phase smallint, worker_format bigint, exchanged bigint, settled bigint,
+    OUT live boolean, OUT present bigint, OUT cancelled uuid[], OUT stop boolean,
+    OUT next_tick bigint, OUT needed_format integer
+) LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    present := now_ms();
+    needed_format := (SELECT oldest_usable FROM store_format);
+    IF worker_format < needed_format THEN
+        live := false;
+    ELSIF end_if_behind(worker_id, exchanged, settled, false) THEN
+        live := false;
+    ELSE
+        UPDATE workers SET expires_at = greatest(expires_at, present + lease),
+            phase = greatest(phase, new_phase), stopping = stopping OR new_phase > 0
+        WHERE id = worker_id AND NOT gone;
+        live := FOUND;
+    END IF;
+    cancelled := CASE WHEN live THEN cancel_requests(worker_id) ELSE '{}' END;
+    stop := live AND EXISTS (SELECT FROM stop_requests WHERE worker = worker_id);
+    next_tick := (SELECT next_at FROM schedules ORDER BY next_at LIMIT 1);
+END $$;
+
+CREATE FUNCTION {schema}.ask_to_stop(worker_id uuid) RETURNS boolean
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM FROM workers WHERE id = worker_id AND NOT gone FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    INSERT INTO stop_requests VALUES (worker_id) ON CONFLICT DO NOTHING;
+    RETURN true;
+END $$;
+
+CREATE FUNCTION {schema}.jobs_held(worker_id uuid) RETURNS bigint
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM jobs WHERE worker = worker_id);
+END $$;
