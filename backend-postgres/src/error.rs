@@ -8,7 +8,7 @@ use winddown_core::Error;
 
 /// The code that `settle_in_handler` raises.
 const STALE: &str = "WD001";
-/// The code that `hold_parents` raises, with the parent's id as its message.
+/// The code that `lock_parents` raises, with the parent's id as its message.
 const UNKNOWN_PARENT: &str = "WD002";
 /// The code by which a store shuts an earlier release out, with what to do as its message.
 const INCOMPATIBLE: &str = "WD003";

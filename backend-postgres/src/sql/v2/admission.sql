@@ -74,7 +74,7 @@ END $$;
 
 -- Keeps stored parents from being deleted, and refuses one that is unknown. This lock is in the way
 -- of no claim or settlement, and pruning skips it.
-CREATE FUNCTION {schema}.hold_parents(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
+CREATE FUNCTION {schema}.lock_parents(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     missing uuid := (
         SELECT parent FROM unnest(ids) AS parent
@@ -119,7 +119,7 @@ BEGIN
         WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
     ));
     -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
-    PERFORM hold_parents(ARRAY(
+    PERFORM lock_parents(ARRAY(
         WITH fresh AS (
             SELECT id, parents, ordinality AS rank
             FROM unnest(new_jobs) WITH ORDINALITY AS given

@@ -10,12 +10,6 @@ BEGIN
         'upgrade winddown', current_schema() USING ERRCODE = 'WD003';
 END $$;
 
-CREATE TYPE {schema}.new_job AS (
-    id uuid, queue text, kind text, args text, options text, priority smallint,
-    due_time bigint, delay bigint, unique_key text, unique_window bigint, keep_replaced bigint,
-    key text, key_limit bigint, parents uuid[], keep_after_parent bigint
-);
-
 CREATE TYPE {schema}.format_1_job AS (
     id uuid, queue {schema}.job_name, kind {schema}.job_name, args text, options text,
     priority {schema}.job_priority, state text COLLATE "C",
@@ -40,6 +34,10 @@ CREATE FUNCTION {schema}.plain_rows(
 CREATE FUNCTION {schema}.admit(
     {schema}.new_job[], integer, OUT collided uuid[], OUT holders uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS 'BEGIN PERFORM refuse(); END';
+
+-- And an admit goes on to call this.
+CREATE FUNCTION {schema}.hold_parents(uuid[]) RETURNS void
+LANGUAGE plpgsql {settings} AS 'BEGIN PERFORM refuse(); END';
 
 CREATE FUNCTION {schema}.find_job(uuid) RETURNS SETOF {schema}.format_1_job
 LANGUAGE plpgsql {settings} AS 'BEGIN PERFORM refuse(); END';

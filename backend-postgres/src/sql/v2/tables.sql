@@ -238,3 +238,10 @@ CREATE TABLE {schema}.throughput (
     interrupted bigint NOT NULL,
     PRIMARY KEY (minute, queue)
 ) WITH (vacuum_truncate = off);
+
+-- Only for refusals.sql. The migration leaves it, as a call that waits there has values of it.
+CREATE TYPE {schema}.new_job AS (
+    id uuid, queue text, kind text, args text, options text, priority smallint,
+    due_time bigint, delay bigint, unique_key text, unique_window bigint, keep_replaced bigint,
+    key text, key_limit bigint, parents uuid[], keep_after_parent bigint
+);

@@ -43,7 +43,7 @@ async fn calls_that_waited_for_the_migration_fail_and_store_nothing() -> Result<
     };
     let (codes, committed) = tokio::join!(made, commit);
     committed?;
-    assert_eq!(codes[0].as_deref(), Some("WD003"));
+    assert_eq!([codes[0].as_deref(), codes[1].as_deref()], [Some("WD003"); 2]);
     assert!(codes.iter().all(Option::is_some), "{codes:?}");
     assert_eq!(database.count("winddown.jobs").await?, 0);
     assert_eq!(database.count("winddown.workers WHERE expires_at > winddown.now_ms()").await?, 0);

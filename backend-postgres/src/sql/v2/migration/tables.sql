@@ -83,5 +83,5 @@ DROP FUNCTION
     {schema}.state_when_due, {schema}.tell_dependants, {schema}.to_cancel,
     {schema}.wait_for_parents, {schema}.with_queues;
 DROP TYPE
-    {schema}.checkpoint, {schema}.new_job, {schema}.orphan, {schema}.place, {schema}.release,
+    {schema}.checkpoint, {schema}.orphan, {schema}.place, {schema}.release,
     {schema}.run, {schema}.settlement;
