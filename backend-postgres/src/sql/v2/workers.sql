@@ -40,7 +40,7 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller skips those that are still locked, and a later rescue takes them.
 END $$;
 
-CREATE FUNCTION {schema}.find_orphans(expired_before bigint, most bigint)
+CREATE FUNCTION {schema}.begin_rescue(expired_before bigint, most bigint)
 RETURNS SETOF {schema}.orphan LANGUAGE plpgsql {settings} AS $$
 DECLARE
     ended uuid[] := ARRAY(SELECT id FROM workers WHERE gone OR expires_at < expired_before);
