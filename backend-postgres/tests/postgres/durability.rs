@@ -79,7 +79,6 @@ async fn only_the_stores_own_commits_are_made_synchronous_and_none_is_weakened()
                     template: "{}".into(),
                     next_at: 1,
                 };
-                let schedule = schedule;
                 store.put_schedule(&schedule).await?;
                 check("a schedule", expected).await?;
                 let firing = Firing { schedule, next_at: 2, jobs: vec![job()] };
