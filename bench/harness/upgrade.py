@@ -1,6 +1,7 @@
 """Times the migration of a large store of format 1. bench/README.md has the method."""
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -22,7 +23,7 @@ def command(which: str, url: str, *words: str) -> str:
 
 
 def fill(url: str, jobs: int) -> None:
-    """Six tenths are ready; a tenth each are scheduled, in a key's line, dependants and cancelled."""
+    """Six tenths are ready; a tenth each are scheduled, keyed, dependants and cancelled."""
     parent, cancelled = (command(OLD, url, "enqueue", "k") for _ in range(2))
     command(OLD, url, "cancel", cancelled)
     others = [["--delay", "1day"], ["--key", "line"], ["--after", parent], ["--after", cancelled]]
@@ -45,7 +46,7 @@ def migrate(new: str, url: str) -> tuple[float, float]:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, "winddown migrate")
     times.append(time.monotonic())
-    return times[-1] - times[0], max(b - a for a, b in zip(times, times[1:], strict=False))
+    return times[-1] - times[0], max(b - a for a, b in itertools.pairwise(times))
 
 
 def counts(which: str, url: str) -> object:

@@ -110,7 +110,7 @@ BEGIN
         IF action = 'cancel' AND is_pending(job.state) THEN
             made := cancel(job_id, 'requested', NULL, span);
         ELSIF action = 'cancel' AND job.state = 'running' AND job.cancelling IS NULL THEN
-            UPDATE jobs SET cancel_cause = 'requested', cancelled_by = NULL, cancelling = worker,
+            UPDATE jobs SET cancel_cause = coalesce(cancel_cause, 'requested'), cancelling = worker,
                 keep_after_cancel = span
             WHERE id = job_id;
             made := '{}';

@@ -61,6 +61,7 @@ DECLARE
     present bigint := now_ms();
     tids tid[];
     with_parts boolean;
+    left_over bigint := 0;
     with_pins boolean;
     kept tid[] := '{}';
     pinned uuid[] := '{}';
@@ -76,6 +77,22 @@ BEGIN
         SELECT ctid, num_nonnulls(args_bytes, entries, parents) > 0 AS has_parts FROM jobs
         WHERE expires_at <= present ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
     ) AS expired;
+    -- It ends with the job that brings the entries and pins to remove to 20,000. Those left count as
+    -- pruned, so that the worker comes back at once.
+    IF with_parts THEN
+        left_over := cardinality(tids);
+        tids := ARRAY(
+            SELECT tid FROM (
+                SELECT tid, sum(parts) OVER (ORDER BY number) - parts AS earlier
+                FROM unnest(tids) WITH ORDINALITY AS given (tid, number), LATERAL (
+                    SELECT coalesce(entries, 0) + CASE state WHEN 'completed' THEN 0
+                        ELSE coalesce(cardinality(parents), 0) END AS parts
+                    FROM jobs WHERE ctid = tid
+                ) AS weighed
+            ) AS summed WHERE earlier < 20000
+        );
+        left_over := CASE WHEN cardinality(tids) < left_over THEN most - cardinality(tids) ELSE 0 END;
+    END IF;
     -- Later statements, so that they see the pins of all who held these jobs before.
     with_pins := EXISTS (SELECT FROM pins);
     FOR job IN
@@ -103,7 +120,8 @@ BEGIN
     ELSE
         DELETE FROM jobs WHERE ctid = ANY (tids);
     END IF;
-    pruned := cardinality(tids) + (SELECT count(*) FROM unnest(pinned) AS id WHERE mark_overdue(id));
+    pruned := cardinality(tids) + left_over
+        + (SELECT count(*) FROM unnest(pinned) AS id WHERE mark_overdue(id));
 
     tids := ARRAY(
         SELECT ctid FROM unique_keys WHERE expires_at <= present

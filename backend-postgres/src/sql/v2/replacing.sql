@@ -47,7 +47,7 @@ BEGIN
         RETURN cancel(holder, 'replaced', job_id, keep);
     END IF;
     UPDATE jobs SET cancel_cause = 'replaced', cancelled_by = job_id, keep_after_cancel = keep
-    WHERE id = holder AND coalesce(state = 'running' AND cancel_cause IS NULL, false);
+    WHERE id = holder AND coalesce(state = 'running', false);
     RETURN NULL;
 END $$;
 
