@@ -75,7 +75,8 @@ def add_winddown(parser: argparse.ArgumentParser) -> None:
 
 
 def winddown(ready_made: str | None) -> Contestant:
-    return Contestant("winddown", (ready_made or build("winddown-bench", "contestant"),), added=True)
+    contestant = ready_made or build("winddown-bench", "contestant")
+    return Contestant("winddown", (contestant,), added=True)
 
 
 def build(package: str, binary: str) -> str:

@@ -26,6 +26,8 @@ async fn writers(connection: &mut PgConnection) -> Result<Vec<String>> {
 async fn a_run_does_not_rewrite_them_however_the_job_was_enqueued() -> Result<()> {
     let database = Database::new().await?;
     let (store, mut connection) = (database.store().await?, database.connection().await?);
+    // This would refuse a row whose `args` is not JSON.
+    database.execute("CREATE INDEX ON winddown.jobs ((args::jsonb ->> 'account'))").await?;
     let bulk = (0..150).map(|_| long(job())).collect();
     for batch in [vec![long(job())], bulk, vec![long(keyed("line"))]] {
         // The repeat must change nothing.
@@ -43,7 +45,10 @@ async fn a_run_does_not_rewrite_them_however_the_job_was_enqueued() -> Result<()
     let ends = claimed.iter().map(|job| completion(&job.claim)).collect();
     worker.exchange(settling(2, ends)).await?;
     assert_eq!(writers(&mut connection).await?, before);
-    assert_eq!(database.count("winddown.jobs WHERE state = 'completed' AND args = ''").await?, 152);
+    assert_eq!(
+        database.count("winddown.jobs WHERE state = 'completed' AND args = 'null'").await?,
+        152
+    );
     Ok(())
 }
 
@@ -67,7 +72,7 @@ async fn those_of_a_plain_insert_leave_the_row_at_its_first_change() -> Result<(
     let claimed = join(&store).await?.exchange(claiming(1, 2)).await?.claimed;
     assert_eq!(Vec::from_iter(claimed.into_iter().map(|job| job.args)), ids.map(long_args));
     assert_eq!(insert(ids[1]).await?, None);
-    assert_eq!(database.count("winddown.jobs WHERE args = ''").await?, 2);
+    assert_eq!(database.count("winddown.jobs WHERE args = 'null'").await?, 2);
     Ok(())
 }
 

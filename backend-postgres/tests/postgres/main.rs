@@ -19,6 +19,7 @@ mod passwords;
 mod plans;
 mod pool;
 mod pooler;
+mod pruning;
 mod replacing;
 mod support;
 #[cfg(feature = "tls")]

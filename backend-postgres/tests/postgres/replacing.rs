@@ -99,3 +99,19 @@ async fn an_enqueue_gives_way_to_the_holders_open_completion() -> Result<()> {
     assert_eq!(read(&store, held.job).await?, (JobState::Running, cause));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_worker_does_not_wait_for_a_commit_that_has_marked_its_job() -> Result<()> {
+    let database = Database::new().await?;
+    let (store, _worker, claim) = running(&database).await?;
+    let mut transaction = database.begin().await?;
+    write(&store, &mut transaction, Write::Enqueue(vec![unique(Some(HOUR))])).await?;
+    transaction.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
+    // By this a worker knows that the job's lock is not worth waiting for.
+    let marked = format!(
+        "unnest(winddown.advisory_locks()) AS held WHERE held = winddown.handler_lock('{}')",
+        claim.job
+    );
+    assert_eq!(database.count(&marked).await?, 1);
+    Ok(())
+}

@@ -1,9 +1,10 @@
 -- The longest arguments that stay in a job's row. Writing these again costs less than a look-up.
 CREATE FUNCTION {schema}.short_args() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 256;
 
--- What args and args_bytes hold in the row of a job with these arguments.
+-- What args and args_bytes hold in the row of a job with these arguments. args stays JSON, so
+-- that an application's index on one of its fields does not fail.
 CREATE FUNCTION {schema}.args_in_row(args text) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN octet_length(args) > {schema}.short_args() THEN '' ELSE args END;
+RETURN CASE WHEN octet_length(args) > {schema}.short_args() THEN 'null' ELSE args END;
 
 CREATE FUNCTION {schema}.bytes_apart(args text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN octet_length(args) > {schema}.short_args() THEN octet_length(args) END;
@@ -19,7 +20,7 @@ CREATE FUNCTION {schema}.move_args(ids uuid[]) RETURNS void LANGUAGE plpgsql {se
 BEGIN
     INSERT INTO long_args SELECT id, args FROM jobs WHERE id = ANY (ids)
     ON CONFLICT (job) DO UPDATE SET args = excluded.args;
-    UPDATE jobs SET args = '', args_bytes = octet_length(args) WHERE id = ANY (ids);
+    UPDATE jobs SET args = 'null', args_bytes = octet_length(args) WHERE id = ANY (ids);
 END $$;
 
 -- The state that a job reads as.

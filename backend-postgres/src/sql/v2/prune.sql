@@ -120,8 +120,11 @@ BEGIN
     ELSE
         DELETE FROM jobs WHERE ctid = ANY (tids);
     END IF;
-    pruned := cardinality(tids) + left_over
-        + (SELECT count(*) FROM unnest(pinned) AS id WHERE mark_overdue(id));
+    -- A job that has just been unpinned counts too, so that a full batch never looks like the last.
+    pruned := cardinality(tids) + left_over + (
+        SELECT count(*) FROM unnest(pinned) AS parent (job_id)
+        WHERE mark_overdue(job_id) OR NOT is_pinned(job_id, (SELECT state FROM jobs WHERE id = job_id))
+    );
 
     tids := ARRAY(
         SELECT ctid FROM unique_keys WHERE expires_at <= present

@@ -56,6 +56,9 @@ CREATE FUNCTION {schema}.replace_at_commit() RETURNS trigger LANGUAGE plpgsql {s
 BEGIN
     DELETE FROM replacements WHERE job = NEW.job;
     PERFORM FROM jobs WHERE id = NEW.holder FOR NO KEY UPDATE;
+    -- The commit may go on to wait for another holder. This keeps workers from waiting with it.
+    PERFORM pg_advisory_xact_lock_shared(handler_lock(id)) FROM jobs
+    WHERE id = NEW.holder AND coalesce(state = 'running', false);
     PERFORM run_unblocks(coalesce(replace_holder(NEW.holder, NEW.job, NEW.keep), '{}'), 0, '{}');
     RETURN NULL;
 END $$;

@@ -36,7 +36,7 @@ CREATE TABLE {schema}.jobs (
     claimed_at bigint,
     exchange bigint,
     worker uuid,
-    -- Empty if they are in long_args.
+    -- The JSON text null if they are in long_args.
     args text NOT NULL,
     options text,
     output text,

@@ -110,3 +110,26 @@ async fn verify_only_or_a_view_in_the_way_leaves_format_1_whole() -> Result<()> 
     assert_eq!(database.count("kinds, winddown.own()").await?, 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_trigger_or_an_index_that_would_not_last_is_named() -> Result<()> {
+    let database = old_store().await?;
+    let trigger = |name: &str, value: &str| {
+        format!(
+            "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM {value}; RETURN NULL; END';
+             CREATE TRIGGER {name} AFTER UPDATE ON winddown.jobs FOR EACH ROW EXECUTE FUNCTION {name}();"
+        )
+    };
+    let triggers = [("audit", "NEW.checkpoint"), ("archive", "old.*"), ("harmless", "NEW.kind")];
+    let own = triggers.map(|(name, value)| trigger(name, value)).concat();
+    database.execute(&format!("{own} CREATE INDEX saved ON winddown.jobs (checkpoint)")).await?;
+    let error = PostgresStore::connect(&database.url).await.unwrap_err().to_string();
+    for name in ["trigger audit", "trigger archive", "index saved"] {
+        assert!(error.contains(name) && !error.contains("harmless"), "{error}");
+    }
+    assert!(has_format(&database, 1).await?);
+
+    database.execute("DROP FUNCTION audit, archive CASCADE; DROP INDEX winddown.saved").await?;
+    exercise(&database.store().await?).await
+}

@@ -16,6 +16,7 @@ cases! {
     a_retried_parent_is_not_pruned_when_its_dependant_ends,
     a_job_that_a_parent_cancels_is_kept_for_its_own_time,
     parents_that_must_stay_do_not_hide_other_jobs,
+    a_prune_that_unpins_parents_still_shows_that_there_is_more,
     an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused,
 }
 
@@ -224,5 +225,23 @@ async fn an_enqueue_that_races_a_delete_keeps_its_parent_or_is_refused(
         };
         assert_eq!(deleted?, refused);
     }
+    Ok(())
+}
+
+async fn a_prune_that_unpins_parents_still_shows_that_there_is_more(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    for _ in 0..12 {
+        let [parent] = store.admit([job()]).await?;
+        store.admit([job().after(&[parent])]).await?;
+        for state in [Completed, Failed] {
+            let [held] = worker.take().await?;
+            worker.end([finish(&held, state, NO_TIME)]).await?;
+        }
+        worker.let_pass(NO_TIME).await?;
+    }
+    assert_eq!(worker.prune(10).await?, 10);
     Ok(())
 }

@@ -23,7 +23,7 @@ BEGIN
 
     UPDATE jobs SET checkpoint = NULL,
         entries = CASE WHEN checkpoint IS NOT NULL THEN 1 ELSE entries END,
-        args = CASE WHEN state <> 'completed' AND must_move(args) THEN '' ELSE args END,
+        args = CASE WHEN state <> 'completed' AND must_move(args) THEN 'null' ELSE args END,
         args_bytes = CASE WHEN state <> 'completed' AND must_move(args)
             THEN octet_length(args) ELSE args_bytes END,
         never_ahead = CASE WHEN state <> 'completed' AND options ~ fragile THEN true END

@@ -58,5 +58,29 @@ BEGIN
     CALL require_no_workers();
 END $$;
 
+-- Fails, and names them, if the application has triggers or indexes on `jobs` that would not outlast
+-- the change of its columns. The server would break the first, and drop the second, without a word.
+CREATE PROCEDURE {schema}.require_no_obstacles() LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    names text := (
+        SELECT string_agg(name, ', ') FROM (
+            SELECT format('trigger %I', tgname) FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+            WHERE tgrelid = 'jobs'::regclass
+                AND prosrc ~* '\m(new|old)\)?\."?(checkpoint\M|turn\M|\*)'
+            UNION ALL
+            SELECT format('index %s', objid::regclass)
+            FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+            WHERE classid = 'pg_class'::regclass AND refclassid = classid
+                AND refobjid = 'jobs'::regclass AND attname = 'checkpoint'
+        ) AS found (name)
+    );
+BEGIN
+    IF names IS NOT NULL THEN
+        RAISE 'schema "%" was not migrated, because these use columns of jobs that change: %. '
+            'Nothing was changed. Drop them, and make them again afterwards', current_schema(), names;
+    END IF;
+END $$;
+
 CALL {schema}.lock_format_1();
-DROP PROCEDURE {schema}.lock_format_1, {schema}.require_no_workers;
+CALL {schema}.require_no_obstacles();
+DROP PROCEDURE {schema}.lock_format_1, {schema}.require_no_workers, {schema}.require_no_obstacles;
