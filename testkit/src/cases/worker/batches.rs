@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use winddown_core::JobState::Completed;
+use winddown_core::JobState::{Cancelled, Completed};
 use winddown_core::{
     BoxError, Lifecycle, ServiceContext, StopCause, StopReport, Supervisor, Unique,
 };
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, STALL, expect, patient, policy, soon, until};
+use crate::cases::rig::{AGES, Probe, Rig, expect, patient, policy, soon, until};
 
 cases![
     a_worker_can_stop_when_its_own_queues_are_done,
     a_batch_with_a_job_that_is_failed_or_left_does_not_succeed,
     a_failure_counts_even_if_it_is_pruned_before_the_end,
-    a_replaced_run_that_fails_does_not_fail_the_batch,
+    a_replaced_run_that_fails_is_not_taken_for_the_failure,
     a_stop_during_the_last_job_does_not_fail_the_batch,
 ];
 
@@ -92,21 +92,22 @@ async fn a_stop_during_the_last_job_does_not_fail_the_batch(fixture: &Fixture) -
     Ok(())
 }
 
-async fn a_replaced_run_that_fails_does_not_fail_the_batch(fixture: &Fixture) -> Result<()> {
+async fn a_replaced_run_that_fails_is_not_taken_for_the_failure(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    // A replaced job is kept no longer than a cancelled one.
-    let client = rig.client.clone().with_keep_cancelled(STALL);
-    let enqueue = || client.enqueue(Probe(0)).unique(Unique::by_key("k").replace()).max_attempts(1);
-    let old = enqueue().await?.id();
+    let real = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
     let worker = rig.worker().stop_when_done().keep_failed(Duration::ZERO);
     let worker = worker.build()?.start().await?;
-    let first = rig.started().await?;
+    let failing = rig.started().await?;
+    let enqueue = || rig.client.enqueue(Probe(1)).unique(Unique::by_key("k").replace());
+    let (old, first) = (enqueue().max_attempts(1).await?.id(), rig.started().await?);
+    failing.fail(anyhow!("no"));
+    until("the prune", async || Ok(rig.client.job(real).await?.is_none())).await?;
+
     enqueue().await?;
-    let second = rig.started().await?;
-    first.fail(anyhow!("no"));
-    until("the prune", async || Ok(rig.client.job(old).await?.is_none())).await?;
-    second.complete();
+    first.fail(anyhow!("too late"));
+    rig.reaches(old, Cancelled).await?;
+    rig.started().await?.complete();
     let report = soon("the stop", worker.stopped()).await?;
-    ensure!(report.exit_code() == 0, "{report}");
+    ensure!(report.exit_code() == 1 && report.to_string().contains(&real.to_string()), "{report}");
     Ok(())
 }
