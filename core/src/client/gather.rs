@@ -12,10 +12,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use crate::error::Result;
-use crate::id::JobId;
 use crate::retry::within;
 use crate::store::{Collision, JobStore, NewJob};
 
@@ -34,6 +34,8 @@ struct Group {
     /// One entry for each caller.
     waiting: Waiting,
     moved_at: Instant,
+    /// The task of [`Gather::watch`], once there has been a caller to wait. It ends with the group.
+    watcher: JoinSet<()>,
 }
 
 /// A group for each runtime that has a call under way, so that a blocked one holds up no other.
@@ -67,41 +69,52 @@ impl Gather {
                 let _first = First(Some(duty));
                 return store.enqueue(jobs).await;
             }
-            Role::Waiting(mut stored) => loop {
-                match timeout(PATIENCE, &mut stored).await {
-                    Ok(Ok(())) => return Ok(Vec::new()),
-                    Err(_elapsed) if !self.leave_if_stuck(runtime.id(), job.id) => {}
-                    Ok(Err(_)) | Err(_) => break,
+            Role::Waiting(stored) => {
+                if stored.await.is_ok() {
+                    return Ok(Vec::new());
                 }
-            },
+            }
             Role::Alone => {}
         }
         store.enqueue(jobs).await
     }
 
-    fn join(&self, runtime: Id, job: &NewJob) -> Role {
+    fn join(self: &Arc<Self>, runtime: Id, job: &NewJob) -> Role {
         let (job, now, (sender, stored)) = (job.clone(), Instant::now(), oneshot::channel());
         let mut groups = self.0.lock();
         match groups.get_mut(&runtime) {
             Some(group) if now >= group.moved_at + PATIENCE => Role::Alone,
             Some(group) => {
+                if group.watcher.is_empty() {
+                    group.watcher.spawn(Arc::clone(self).watch(runtime));
+                }
                 group.waiting.push_back((job, sender));
                 Role::Waiting(stored)
             }
             None => {
-                groups.insert(runtime, Group { waiting: Waiting::new(), moved_at: now });
+                let (waiting, watcher) = (Waiting::new(), JoinSet::new());
+                groups.insert(runtime, Group { waiting, moved_at: now, watcher });
                 Role::First
             }
         }
     }
 
-    /// A job that is already in a shared call stays there.
-    fn leave_if_stuck(&self, runtime: Id, id: JobId) -> bool {
-        let mut groups = self.0.lock();
-        let stuck = groups.get_mut(&runtime).filter(|group| group.moved_at.elapsed() >= PATIENCE);
-        let Some(Group { waiting, .. }) = stuck else { return false };
-        let index = waiting.iter().position(|(job, _)| job.id == id);
-        index.and_then(|index| waiting.remove(index)).is_some()
+    /// Sends the callers who wait off alone whenever their group stands still. A job that is already
+    /// in a shared call stays there. One timer for them all costs much less than one for each.
+    async fn watch(self: Arc<Self>, runtime: Id) {
+        loop {
+            let look_at = {
+                let (mut groups, now) = (self.0.lock(), Instant::now());
+                let Some(group) = groups.get_mut(&runtime) else { return };
+                if now < group.moved_at + PATIENCE {
+                    group.moved_at + PATIENCE
+                } else {
+                    group.waiting.clear();
+                    now + PATIENCE
+                }
+            };
+            sleep_until(look_at).await;
+        }
     }
 }
 
@@ -130,7 +143,7 @@ impl Duty {
 
     fn take(&self) -> Waiting {
         let mut groups = self.gather.0.lock();
-        let Some(Group { waiting, moved_at }) = groups.get_mut(&self.runtime.id()) else {
+        let Some(Group { waiting, moved_at, .. }) = groups.get_mut(&self.runtime.id()) else {
             return Waiting::new();
         };
         *moved_at = Instant::now();
