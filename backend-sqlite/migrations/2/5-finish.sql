@@ -12,14 +12,17 @@ UPDATE winddown_meta SET version = 2, oldest_usable = 2;
 DROP TABLE winddown_obstacles;
 DROP TABLE winddown_view_columns;
 
--- Some tools go on after an error. For those, this undoes it all if a check has failed, or the
--- columns or the jobs could not be changed. So nothing that changes the store may come after it.
+-- Some tools go on after an error. For those, these undo it all if a check has failed, or the
+-- columns or the jobs could not be changed. So nothing that changes the store may come after them.
 INSERT OR ROLLBACK INTO winddown_migration (whole)
 SELECT EXISTS (SELECT 1 FROM winddown_migration WHERE obstacles = 0) AND 9 = (
     SELECT count(*) FROM pragma_table_info('winddown_jobs')
     WHERE name IN ('expires_at', 'retries', 'cancel_cause', 'cancelled_by', 'keep_after_cancel',
                    'key', 'spare', 'never_ahead', 'entries')
-) AND NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE spare IS NOT NULL) AND NOT EXISTS (
+);
+-- Apart, because it would not compile if the columns had not been renamed.
+INSERT OR ROLLBACK INTO winddown_migration (whole)
+SELECT NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE spare IS NOT NULL) AND NOT EXISTS (
     SELECT 1 FROM winddown_long_args CROSS JOIN winddown_jobs j ON seq = job WHERE j.args = ''
 );
 

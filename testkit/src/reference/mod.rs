@@ -17,5 +17,6 @@ mod throughput;
 mod unique;
 mod workers;
 
+#[cfg(feature = "conformance")]
 pub(crate) use state::State;
 pub(crate) use store::MemoryStore;

@@ -132,8 +132,10 @@ async fn parents_that_must_stay_do_not_hide_other_jobs(fixture: &Fixture) -> Res
     Ok(())
 }
 
-async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
+/// Races `remove` with the enqueue of a dependant, for a parent that has expired.
+async fn race_removal(
     fixture: &Fixture,
+    remove: impl AsyncFn(&Store, &Worker, JobId) -> Result<()>,
 ) -> Result<()> {
     let (store, other) = (Store::open(fixture).await?, Store::open(fixture).await?);
     let worker = other.worker().await?;
@@ -142,8 +144,9 @@ async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
         worker.drain(NO_TIME).await?;
         worker.let_pass(NO_TIME).await?;
         let child = job().after(&[parent]).later();
-        let (enqueued, pruned) = tokio::join!(store.enqueue([child].into()), worker.prune(BATCH));
-        pruned?;
+        let (enqueued, removed) =
+            tokio::join!(store.enqueue([child].into()), remove(&other, &worker, parent));
+        removed?;
         let accepted = match enqueued {
             Err(winddown_core::Error::UnknownParent { .. }) => false,
             result => result.map(|_| true)?,
@@ -151,6 +154,19 @@ async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
         assert_eq!(store.job(parent).await?.is_some(), accepted);
     }
     Ok(())
+}
+
+async fn an_enqueue_that_races_the_pruning_keeps_its_parent_or_is_refused(
+    fixture: &Fixture,
+) -> Result<()> {
+    race_removal(fixture, async |_, worker, _| Ok(worker.prune(BATCH).await.map(drop)?)).await
+}
+
+async fn an_enqueue_that_races_a_delete_keeps_its_parent_or_is_refused(
+    fixture: &Fixture,
+) -> Result<()> {
+    race_removal(fixture, async |store, _, id| store.try_to(Action::Delete, id).await.map(drop))
+        .await
 }
 
 async fn a_completed_parent_stays_while_a_dependant_can_be_retried(
@@ -205,26 +221,6 @@ async fn a_delete_passes_over_a_pinned_parent(fixture: &Fixture) -> Result<()> {
     // The dependant goes first, which unpins its parent within the call.
     let both = [child, done.job];
     assert_eq!(sorted(store.change(&both, &[], Action::Delete).await?), sorted(both.into()));
-    Ok(())
-}
-
-async fn an_enqueue_that_races_a_delete_keeps_its_parent_or_is_refused(
-    fixture: &Fixture,
-) -> Result<()> {
-    let (store, other) = (Store::open(fixture).await?, Store::open(fixture).await?);
-    let worker = other.worker().await?;
-    for _ in 0..20 {
-        let [parent] = store.admit([job()]).await?;
-        worker.drain(HOUR).await?;
-        let child = job().after(&[parent]).later();
-        let (enqueued, deleted) =
-            tokio::join!(store.enqueue([child].into()), other.try_to(Action::Delete, parent));
-        let refused = match enqueued {
-            Err(winddown_core::Error::UnknownParent { .. }) => true,
-            result => result.map(|_| false)?,
-        };
-        assert_eq!(deleted?, refused);
-    }
     Ok(())
 }
 
