@@ -38,7 +38,7 @@ pub(crate) fn woken(row: &PgRow) -> Result<Vec<String>> {
 }
 
 pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
-    let state = read_state(get(row, "state")?)?;
+    let state = read_state(get(row, "state")?).0;
     let in_line = get::<Option<i64>>(row, "place")?.is_some();
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
@@ -62,6 +62,7 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         parents: ids(row, "parents")?,
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(row)?,
+        damage: None,
     })
 }
 
@@ -122,7 +123,7 @@ pub(crate) fn heartbeat(row: &PgRow) -> Result<Heartbeat> {
 
 pub(crate) fn count(row: &PgRow) -> Result<Count> {
     let jobs = get::<i64>(row, 2)?.unsigned_abs();
-    Ok(Count { queue: get(row, 0)?, state: read_state(get(row, 1)?)?, jobs })
+    Ok(Count { queue: get(row, 0)?, state: read_state(get(row, 1)?).0, jobs })
 }
 
 /// The reply to the exchange that `token` stands for, and the positions of the jobs that it claimed.
@@ -139,6 +140,7 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
     order.sort_by_key(|(suspect, at, _)| (!suspect, -at.priority, at.due_at, at.id));
     let claimed = order.iter().map(|(.., row)| {
         Ok(ClaimedJob {
+            damage: None,
             claim: claim(row, token)?,
             queue: get(row, 9)?,
             args: get(row, 10)?,
@@ -164,6 +166,8 @@ pub(crate) fn orphan(row: &PgRow) -> Result<Orphan> {
         claim: claim(row, Token { worker, exchange: get(row, "exchange")? })?,
         worker_name: get(row, "worker_name")?,
         stopping: get(row, "stopping")?,
+        renewed_at: 0,
+        lease: Default::default(),
     })
 }
 

@@ -94,7 +94,7 @@ impl JobStore for PostgresStore {
         self.connections.run(query).await?.first().map(decode::job).transpose()
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
+    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
         let rows = self.connections.run(self.shared.statements.counts.query()).await?;
         rows.iter().map(decode::count).collect()
     }

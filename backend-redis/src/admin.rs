@@ -56,7 +56,19 @@ impl AdminStore for RedisStore {
         Ok(changed)
     }
 
-    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+    async fn kinds(&self, _queue: &str) -> Result<winddown_core::store::Kinds> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn check(
+        &self,
+        _from: Option<&str>,
+        _mend: Option<&winddown_core::store::Mend>,
+    ) -> Result<winddown_core::store::Checked> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn queues(&self, _names: &[String]) -> Result<Vec<StoredQueue>> {
         let rows: Vec<_> = self.link.run(&self.link.call(&script::QUEUES)).await?;
         Ok(rows.into_iter().map(decode::queue).collect())
     }

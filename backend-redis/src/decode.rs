@@ -38,7 +38,7 @@ pub(crate) type RawOrphans = Vec<(String, String, bool, Vec<Bytes>, Vec<Bytes>, 
 pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let (job, record, args, journal, output, state, worker, key, limit, parents, pending, cause) =
         raw;
-    let (record, state) = (Record::read(&record)?, read_state(&state)?);
+    let (record, state) = (Record::read(&record)?, read_state(&state).0);
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
         id: id(&job)?,
@@ -60,6 +60,7 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
         parents: ids(&parents).collect(),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(&cause)?,
+        damage: None,
     })
 }
 
@@ -128,7 +129,7 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     let jobs = ids(&joined).zip(records).zip(args).zip(journals);
     let claimed = jobs.map(|(((id, record), args), journal)| {
         let (claim, queue) = claim(worker, id, &hold, &record)?;
-        Ok(ClaimedJob { claim, queue, args, journal: journal.unwrap_or_default() })
+        Ok(ClaimedJob { claim, queue, args, journal: journal.unwrap_or_default(), damage: None })
     });
     Ok(Reply {
         live,
@@ -144,7 +145,13 @@ pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
         let worker = worker.parse().map_err(damaged)?;
         for ((job, hold), record) in ids.iter().zip(holds).zip(records) {
             let (claim, _) = claim(worker, id(job)?, &hold, &record)?;
-            orphans.push(Orphan { claim, worker_name: name.clone(), stopping });
+            orphans.push(Orphan {
+                claim,
+                worker_name: name.clone(),
+                stopping,
+                renewed_at: 0,
+                lease: Default::default(),
+            });
         }
     }
     Ok(orphans)

@@ -72,11 +72,11 @@ impl JobStore for RedisStore {
         raw.map(decode::job).transpose()
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
+    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
         let rows: Vec<(String, String, u64)> =
             self.link.run(&self.link.call(&script::COUNTS)).await?;
         let count = |(queue, state, jobs): (String, String, u64)| {
-            Ok(Count { queue, state: read_state(&state)?, jobs })
+            Ok(Count { queue, state: read_state(&state).0, jobs })
         };
         rows.into_iter().map(count).collect()
     }

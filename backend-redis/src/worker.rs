@@ -65,7 +65,7 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, entries, settlements, wants, take_suspect } = &*exchange;
+        let Exchange { number, entries, settlements, wants, take_suspect, bytes: _ } = &*exchange;
         let mut call = self.exchanges.call(&script::EXCHANGE);
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
         call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
@@ -98,7 +98,23 @@ impl WorkerStore for RedisWorker {
         decode::orphans(self.exchanges.run(call.arg(&self.id).arg(encode::limit(limit))).await?)
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+    async fn describe(&self, _details: &str) -> Result<()> {
+        Ok(()) // STAND-IN
+    }
+
+    async fn audit(
+        &self,
+        _believed: &[winddown_core::JobId],
+    ) -> Result<winddown_core::store::Audit> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn rescue(
+        &self,
+        expired: Option<winddown_core::store::Expired>,
+        limit: usize,
+    ) -> Result<Vec<Orphan>> {
+        let expired_before = expired.map(|expired| expired.before); // STAND-IN
         let mut call = self.upkeep.call(&script::RESCUE);
         decode::orphans(self.upkeep.run(call.arg(encode::limit(limit)).arg(expired_before)).await?)
     }
@@ -114,7 +130,12 @@ impl WorkerStore for RedisWorker {
         self.upkeep.run(call.arg(encode::limit(limit))).await
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+    async fn due_schedules(
+        &self,
+        _after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
         let mut call = self.upkeep.call(&script::SCHEDULES);
         call.arg(encode::limit(limit)).arg("due").arg(by);
         Ok(decode::schedules(self.upkeep.run(&call).await?))

@@ -43,7 +43,19 @@ impl AdminStore for SqliteStore {
         self.write(move |connection, now| Transition::run(connection, now, change)).await
     }
 
-    async fn queues(&self) -> Result<Vec<StoredQueue>> {
+    async fn kinds(&self, _queue: &str) -> Result<winddown_core::store::Kinds> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn check(
+        &self,
+        _from: Option<&str>,
+        _mend: Option<&winddown_core::store::Mend>,
+    ) -> Result<winddown_core::store::Checked> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn queues(&self, _names: &[String]) -> Result<Vec<StoredQueue>> {
         self.reader.read(|connection| queues::list(connection)).await
     }
 

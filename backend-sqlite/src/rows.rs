@@ -52,6 +52,7 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
         parents: unpack(&row.get::<_, Option<Vec<u8>>>(19)?.unwrap_or_default()),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cause,
+        damage: None,
     })
 }
 
@@ -65,12 +66,19 @@ pub(crate) fn claimed_job(
         queue: text(row, 9)?,
         args: text(row, 10)?,
         journal: journal::read(connection, row.get(11)?)?,
+        damage: None,
     })
 }
 
 pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
     let token = Token { worker: WorkerId::from_bytes(row.get(9)?), exchange: row.get(10)? };
-    Ok(Orphan { claim: claim(row, token)?, worker_name: text(row, 11)?, stopping: row.get(12)? })
+    Ok(Orphan {
+        claim: claim(row, token)?,
+        worker_name: text(row, 11)?,
+        stopping: row.get(12)?,
+        renewed_at: 0,
+        lease: Default::default(),
+    })
 }
 
 /// From the name in `column` and the limit after it.
@@ -102,7 +110,7 @@ fn tally(row: &Row<'_>) -> Result<Tally> {
 }
 
 pub(crate) fn state(row: &Row<'_>, column: usize) -> Outcome<JobState> {
-    Ok(read_state(&borrowed_text(row, column)?)?)
+    Ok(read_state(&borrowed_text(row, column)?).0)
 }
 
 pub(crate) fn borrowed_text<'a>(row: &'a Row<'_>, column: usize) -> Result<Cow<'a, str>> {

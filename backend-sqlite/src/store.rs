@@ -124,7 +124,7 @@ impl JobStore for SqliteStore {
         self.reader.read(move |connection| jobs::read(connection, id, now())).await
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
+    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
         let counter = self.counter.get_or_try_init(|| Database::open(&self.file)).await?;
         counter.read(|connection| jobs::count(connection)).await
     }

@@ -144,7 +144,23 @@ impl WorkerStore for SqliteWorker {
         self.writer.call(leave).await
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+    async fn describe(&self, _details: &str) -> Result<()> {
+        Ok(()) // STAND-IN
+    }
+
+    async fn audit(
+        &self,
+        _believed: &[winddown_core::JobId],
+    ) -> Result<winddown_core::store::Audit> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn rescue(
+        &self,
+        expired: Option<winddown_core::store::Expired>,
+        limit: usize,
+    ) -> Result<Vec<Orphan>> {
+        let expired_before = expired.map(|expired| expired.before); // STAND-IN
         let leases = self.leases.clone();
         let rescue = move |connection: &mut Connection| {
             // Mostly all are alive, which is found without the write lock.
@@ -191,7 +207,12 @@ impl WorkerStore for SqliteWorker {
         self.writer.call(prune).await
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+    async fn due_schedules(
+        &self,
+        _after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
         self.writer.call(move |connection| schedules::due(connection, by, limit)).await
     }
 

@@ -25,7 +25,7 @@ mod worker;
 pub use async_trait::async_trait;
 
 pub use crate::client::{
-    Batch, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
+    Batch, Check, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
     QueueRecord, Reason, Retried, ScheduleRecord, ThroughputRecord, WorkerRecord,
 };
 pub use crate::error::{BoxError, CancelReason, Error, Interrupted, Permanent, Result, Snooze};
@@ -38,6 +38,7 @@ pub use crate::state::{CancelCause, JobState, WaitingFor};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,
 };
+pub use crate::store::Damage;
 pub use crate::supervisor::{
     Handle, Health, Lifecycle, ServiceContext, Stopped, Stopper, Supervisor,
 };

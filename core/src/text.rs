@@ -73,6 +73,11 @@ impl Write for Capped {
     }
 }
 
+/// The words for a stored part that does not decode.
+pub(crate) fn unreadable(part: &str, error: impl std::fmt::Display) -> String {
+    clean(format_args!("its {part} cannot be read: {error}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

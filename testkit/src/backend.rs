@@ -4,6 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use winddown_core::store::JobStore;
+use winddown_core::{JobId, WorkerId};
 
 /// One empty store for one test. Dropping it removes the store.
 #[async_trait]
@@ -27,14 +28,30 @@ pub trait Backend: Send + Sync + 'static {
     fn url(&self) -> String;
 
     /// How many rows, keys and members of collections the store has in all, apart from those of
-    /// throughput, which outlast the jobs.
+    /// throughput and of remembered ids, which outlast the jobs.
     async fn footprint(&self) -> Result<u64>;
+
+    /// Damages the store, as someone might with its own tools. It changes nothing but what `harm` names.
+    async fn harm(&self, harm: Harm) -> Result<()>;
 
     /// Makes the store unusable without losing what it has acknowledged, as by ending its server.
     async fn take_down(&self) -> Result<()>;
 
     /// Undoes [`take_down`](Self::take_down), and returns once the store answers at the same URL.
     async fn bring_up(&self) -> Result<()>;
+}
+
+/// What [`Backend::harm`] does.
+#[derive(Clone, Copy, Debug)]
+pub enum Harm {
+    /// Removes a job's own row or record.
+    RemoveJob(JobId),
+    /// Removes the arguments of a job, which has at least 5,000 bytes of them.
+    RemoveArguments(JobId),
+    /// Gives a ready job a state that winddown does not know.
+    UnknownState(JobId),
+    /// Removes a worker's record, but not its hold on its jobs.
+    RemoveWorker(WorkerId),
 }
 
 /// Opens a store by URL.

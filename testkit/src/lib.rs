@@ -33,7 +33,7 @@ pub mod servers;
 mod soak;
 
 #[cfg(feature = "conformance")]
-pub use backend::Backend;
+pub use backend::{Backend, Harm};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use proxy::Proxy;

@@ -112,7 +112,23 @@ impl WorkerStore for Worker {
         self.calls.run(query).await?.iter().map(decode::orphan).collect()
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+    async fn describe(&self, _details: &str) -> Result<()> {
+        Ok(()) // STAND-IN
+    }
+
+    async fn audit(
+        &self,
+        _believed: &[winddown_core::JobId],
+    ) -> Result<winddown_core::store::Audit> {
+        Ok(Default::default()) // STAND-IN
+    }
+
+    async fn rescue(
+        &self,
+        expired: Option<winddown_core::store::Expired>,
+        limit: usize,
+    ) -> Result<Vec<Orphan>> {
+        let expired_before = expired.map(|expired| expired.before); // STAND-IN
         let query = self.shared.statements.rescue.query();
         let rows = self.calls.run(query.bind(expired_before).bind(encode::limit(limit))).await?;
         rows.iter().map(decode::orphan).collect()
@@ -134,7 +150,12 @@ impl WorkerStore for Worker {
         Ok(usize::try_from(get::<i64>(summary, "pruned")?).unwrap_or(limit))
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
+    async fn due_schedules(
+        &self,
+        _after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
         let query = self.shared.statements.due_schedules.query();
         let rows = self.calls.run(query.bind(by).bind(encode::limit(limit))).await?;
         rows.iter().map(decode::schedule).collect()

@@ -52,7 +52,7 @@ async fn no_limit_is_exceeded_and_no_job_is_stranded() -> Result<()> {
         loop {
             number += 1;
             let Some(run) = claim(&*worker, number, 1).await?.pop() else {
-                let counts = store.counts().await?;
+                let counts = store.counts(&[]).await?;
                 let done = counts.iter().find(|count| count.state == JobState::Completed);
                 if done.is_some_and(|count| count.jobs == (ENQUEUERS * JOBS_EACH) as u64) {
                     return anyhow::Ok(());
@@ -66,7 +66,7 @@ async fn no_limit_is_exceeded_and_no_job_is_stranded() -> Result<()> {
             for parent in job.parents {
                 assert_eq!(state(&store, parent).await?, JobState::Completed);
             }
-            let counts = store.counts().await?;
+            let counts = store.counts(&[]).await?;
             let at_once = counts.iter().find(|count| count.state == JobState::Running).unwrap();
             assert!(at_once.jobs <= CONCURRENCY.into(), "{counts:?}");
             running.lock().unwrap().remove(&key);

@@ -83,12 +83,17 @@ async fn a_stuck_claim_is_rescued_once_it_commits_and_holds_up_no_other_rescue()
     let (stuck, gate, claiming) = claim_at_gate(&database).await?;
 
     let rescuer = join(&store).await?;
-    let orphans = soon("the rescue", rescuer.rescue(EVERY_LEASE, 10)).await??;
+    let orphans = soon(
+        "the rescue",
+        rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 10),
+    )
+    .await??;
     assert_eq!(orphans.iter().map(|orphan| orphan.claim.job).collect::<Vec<_>>(), [dead_job]);
 
     gate.open().await?;
     let late = claiming.await??;
-    let orphans = rescuer.rescue(EVERY_LEASE, 10).await?;
+    let orphans =
+        rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 10).await?;
     assert!(orphans.iter().any(|orphan| orphan.claim == late[0]));
     enqueue(&store).await?;
     assert_eq!(claim(&*stuck, 2, 1).await?, []);
@@ -173,7 +178,8 @@ async fn a_worker_that_freezes_before_reading_a_large_reply_is_still_rescued() -
 
     let rescuer = join(&store).await?;
     let rescued = async || {
-        let orphans = rescuer.rescue(EVERY_LEASE, 100).await?;
+        let orphans =
+            rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 100).await?;
         Ok(orphans.iter().map(|orphan| orphan.claim.job).eq([held]))
     };
     until("the rescue", rescued).await?;
@@ -297,7 +303,7 @@ async fn a_lock_on_the_whole_table_holds_up_no_heartbeat_and_keeps_no_dropped_ca
     assert!(heartbeat.live && heartbeat.cancelled.is_empty());
     if cfg!(target_os = "linux") {
         tokio::select! {
-            _ = store.counts() => panic!("the table is locked"),
+            _ = store.counts(&[]) => panic!("the table is locked"),
             seen = waiting(&database, 1) => seen?,
         }
         waiting(&database, 0).await?;

@@ -58,7 +58,7 @@ async fn stores_that_share_a_poolers_sessions_never_run_each_others_statements()
         for _ in 0..15 {
             exercise(&store).await?;
         }
-        let counts = store.counts().await?;
+        let counts = store.counts(&[]).await?;
         assert_eq!((counts[0].state, counts[0].jobs), (JobState::Completed, 15));
         let stored = count(&pooler.postgres.url(), &format!("store{number}.jobs")).await?;
         assert_eq!(stored, 15);

@@ -278,7 +278,7 @@ pub(crate) async fn exercise(store: &PostgresStore) -> Result<()> {
     ensure!(worker.leave(10).await?.len() == 1 && worker.rescue(None, 10).await?.len() == 1);
     worker.settle([completion(&claims[0])].into()).await?;
     ensure!(worker.leave(10).await?.is_empty() && worker.prune(10).await? == 0);
-    ensure!(state(store, id).await? == JobState::Completed && store.counts().await?.len() == 1);
+    ensure!(state(store, id).await? == JobState::Completed && store.counts(&[]).await?.len() == 1);
     Ok(())
 }
 

@@ -303,7 +303,7 @@ async fn a_checked_connection_carries_much_and_ends_with_either_side() -> Result
     assert!(soon("the job", store.job(id)).await??.context("no job")?.args == large.args);
 
     server.server().restart()?;
-    let error = soon("the error", store.counts()).await?.unwrap_err();
+    let error = soon("the error", store.counts(&[])).await?.unwrap_err();
     assert!(matches!(error, Error::Unavailable { .. }), "{error}");
     let worker = join(&PostgresStore::connect(&url).await?).await?;
     drop((store, worker));

@@ -280,6 +280,6 @@ async fn a_store_pauses_while_its_slot_moves_and_then_follows_it() -> Result<()>
 
     run_some(&client).await?;
     assert_eq!(state(&store, waiting).await?, Some(JobState::Ready));
-    assert_eq!(store.counts().await?.iter().map(|count| count.jobs).sum::<u64>(), 7);
+    assert_eq!(store.counts(&[]).await?.iter().map(|count| count.jobs).sum::<u64>(), 7);
     Ok(())
 }

@@ -120,7 +120,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     store.change(&last_dependants, &[], CANCEL).await?;
     let query = Query::builder().states(vec![JobState::Running]).limit(10).build();
     assert_eq!(store.list(Arc::new(query)).await?.jobs.len(), 1);
-    assert_eq!((store.queues().await?.len(), store.workers().await?.len()), (1, 1));
+    assert_eq!((store.queues(&[]).await?.len(), store.workers().await?.len()), (1, 1));
     seen.extend(sorts_of_key(&redis)?);
     let documented = documented_sorts();
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
@@ -157,12 +157,12 @@ async fn a_full_server_keeps_its_ticks_and_can_be_emptied_by_hand() -> Result<()
     store.put_schedule(&schedule()).await?;
     refusal(worker.fire(firing()).await, "out of memory")?;
     refusal(store.enqueue([after(vec![parent.id], None)].into()).await, "out of memory")?;
-    assert_eq!(worker.due_schedules(1, 10).await?, [schedule()]);
+    assert_eq!(worker.due_schedules(None, 1, 10).await?, [schedule()]);
     store.configure("default", QueueSetting::Paused(true)).await?;
     store.change(&[parent.id], &[], CANCEL).await?;
     assert_eq!(state(&store, dependant.id).await?, Some(JobState::Cancelled));
     delete_all(&store).await?;
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     Ok(())
 }
 

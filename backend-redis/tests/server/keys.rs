@@ -53,7 +53,7 @@ async fn no_two_prefixes_share_anything() -> Result<()> {
         let escaped = utf8_percent_encode(prefix, NON_ALPHANUMERIC);
         let store = RedisStore::connect(&format!("{}?prefix={escaped}", redis.url())).await?;
         assert_eq!(state(&store, id).await?, Some(JobState::Ready), "{prefix:?}");
-        assert_eq!(store.counts().await?.iter().map(|count| count.jobs).sum::<u64>(), 1);
+        assert_eq!(store.counts(&[]).await?.iter().map(|count| count.jobs).sum::<u64>(), 1);
     }
     let keys: Vec<String> = ask(&redis, "KEYS *")?;
     let tags: BTreeSet<_> = keys.iter().map(|key| key.split_once("}:").unwrap().0).collect();

@@ -103,7 +103,7 @@ async fn a_call_that_finds_its_write_already_made_still_waits() -> Result<()> {
         .await?;
     let promoted = replica.promote().await?;
     assert_eq!(state(&promoted, plain.id).await?, Some(JobState::Ready));
-    assert_eq!(promoted.counts().await?[0].jobs, 2);
+    assert_eq!(promoted.counts(&[]).await?[0].jobs, 2);
     Ok(())
 }
 
@@ -182,7 +182,7 @@ async fn a_tick_does_not_wait_and_is_due_again_if_a_failover_loses_it() -> Resul
     assert!(join(&store).await?.fire(firing()).await?);
 
     let promoted = replica.promote().await?;
-    assert_eq!(promoted.counts().await?, []);
+    assert_eq!(promoted.counts(&[]).await?, []);
     assert!(join(&promoted).await?.fire(firing()).await?);
     Ok(())
 }
@@ -236,9 +236,9 @@ async fn a_user_who_may_not_wait_is_given_the_step() -> Result<()> {
     until("connecting fails", refused).await?;
     refusal(RedisStore::connect(&url).await, "+wait")?;
     until("it is refused", async || Ok(enqueue(&store).await.is_err())).await?;
-    let stored = store.counts().await?;
+    let stored = store.counts(&[]).await?;
     assert!(matches!(refusal(enqueue(&store).await, "+wait")?, Error::Store { .. }));
-    assert_eq!(store.counts().await?, stored);
+    assert_eq!(store.counts(&[]).await?, stored);
 
     tell(&primary, "ACL SETUSER winddown +wait")?;
     Client::new(store).with_timeout(PATIENCE).enqueue(Nap::default()).await?;

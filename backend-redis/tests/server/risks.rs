@@ -37,7 +37,7 @@ async fn a_server_that_would_lose_jobs_takes_none_until_it_is_cured() -> Result<
             assert!(matches!(error, Error::Store { .. }), "{error:?}");
             assert!(error.to_string().contains("accept_data_loss=true"), "{error}");
         }
-        assert_eq!(store.counts().await?, []);
+        assert_eq!(store.counts(&[]).await?, []);
 
         tell(&redis, &format!("CONFIG SET {cure}"))?;
         enqueue(&store).await?;
@@ -85,7 +85,7 @@ async fn a_user_who_may_not_ask_about_the_risks_is_given_the_step() -> Result<()
     tell(&redis, "ACL SETUSER default -info")?;
     let store = RedisStore::connect(&redis.url()).await?;
     refusal(enqueue(&store).await, "ACL SETUSER NAME +info")?;
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     exercise(&RedisStore::builder(&redis.url()).accept_data_loss(true).connect().await?).await
 }
 

@@ -94,15 +94,15 @@ pub(crate) async fn exercise(store: &RedisStore) -> Result<()> {
     let worker = join(store).await?;
     let id = enqueue(store).await?;
     timeout(PATIENCE, worker.wait()).await.context("the worker was not woken")?;
-    ensure!(store.counts().await?.len() == 1);
+    ensure!(store.counts(&[]).await?.len() == 1);
     let claimed = worker.exchange(claiming(1)).await?.claimed;
     ensure!(claimed.len() == 1 && state(store, id).await? == Some(JobState::Running));
     ensure!(worker.heartbeat(1).await?.live);
     ensure!(worker.leave(10).await?.len() == 1);
-    ensure!(worker.rescue(Some(0), 10).await?.len() == 1);
+    ensure!(worker.rescue(Some(winddown_core::store::Expired::before(0)), 10).await?.len() == 1);
     let settlements = completing(2, &claimed[0].claim).settlements.clone();
     ensure!(worker.settle(settlements.into()).await?.stale.is_empty());
     ensure!(worker.leave(10).await?.is_empty());
-    ensure!(worker.prune(10).await? == 1 && store.counts().await?.is_empty());
+    ensure!(worker.prune(10).await? == 1 && store.counts(&[]).await?.is_empty());
     Ok(())
 }

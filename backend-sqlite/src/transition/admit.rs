@@ -172,7 +172,7 @@ impl Transition<'_> {
         let read = "SELECT state, retries FROM winddown_jobs WHERE id = ?1";
         let found: Option<(String, i64)> = self.connection.first(read, [id.as_bytes()])?;
         found
-            .map(|(state, retries)| Ok(Parent { id, state: read_state(&state)?, retries }))
+            .map(|(state, retries)| Ok(Parent { id, state: read_state(&state).0, retries }))
             .transpose()
     }
 

@@ -121,10 +121,10 @@ async fn heartbeats_idle_upkeep_and_reads_need_no_write_lock() -> Result<()> {
 
     let beat = worker.heartbeat(3).await?;
     assert!(beat.live && worker.heartbeat(1).await?.live);
-    assert_eq!(worker.rescue(Some(beat.now), 10).await?, []);
+    assert_eq!(worker.rescue(Some(winddown_core::store::Expired::before(beat.now)), 10).await?, []);
     assert_eq!(worker.prune(10).await?, 0);
-    assert_eq!(worker.due_schedules(beat.now, 10).await?, []);
-    assert_eq!(store.queues().await?, []);
+    assert_eq!(worker.due_schedules(None, beat.now, 10).await?, []);
+    assert_eq!(store.queues(&[]).await?, []);
     assert_eq!(store.workers().await?[0].phase, 3);
     Ok(())
 }

@@ -49,7 +49,7 @@ async fn a_release_that_is_shut_out_fails_every_call_and_does_not_renew_its_leas
     assert_too_new(&worker.exchange(claim(1)).await.unwrap_err());
     assert_too_new(&queue.client.enqueue(Pay(2)).await.unwrap_err());
     assert_too_new(&store.remove_schedule("nightly").await.unwrap_err());
-    assert_too_new(&store.counts().await.unwrap_err());
+    assert_too_new(&store.counts(&[]).await.unwrap_err());
     connection.execute_batch("ALTER TABLE winddown_jobs RENAME COLUMN output TO result")?;
     assert_too_new(&store.job(id).await.unwrap_err());
     let tx = connection.transaction()?;
@@ -67,7 +67,7 @@ async fn a_damaged_state_is_named() -> Result<()> {
     let id = queue.client.enqueue(Pay(1)).await?.id();
     let store = open(&queue).await?;
     queue.connection()?.execute_batch("UPDATE winddown_jobs SET state = 'canceled'")?;
-    for error in [store.job(id).await.unwrap_err(), store.counts().await.unwrap_err()] {
+    for error in [store.job(id).await.unwrap_err(), store.counts(&[]).await.unwrap_err()] {
         assert!(
             matches!(error, Error::Store { .. }) && error.to_string().contains("canceled"),
             "{error}"
@@ -102,6 +102,9 @@ async fn another_tool_can_run_the_migrations() -> Result<()> {
         assert_eq!(version.to_string(), migration.format().to_string());
         tx.commit()?;
     }
-    assert_eq!(SqliteStore::builder(path).verify_only(true).connect().await?.counts().await?, []);
+    assert_eq!(
+        SqliteStore::builder(path).verify_only(true).connect().await?.counts(&[]).await?,
+        []
+    );
     Ok(())
 }

@@ -167,7 +167,7 @@ impl Client {
             (query.before, query.limit) = (page.next, query.limit.saturating_sub(page.jobs.len()));
             for job in page.jobs {
                 bytes += job.text_bytes();
-                items.push(JobRecord::new(job)?);
+                items.push(JobRecord::new(job));
             }
             if page.next.is_none()
                 || query.limit == 0

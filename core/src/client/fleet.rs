@@ -60,7 +60,7 @@ impl Client {
     /// As [`queues`](Self::queues), but with counts that were read earlier. The settings and ages are
     /// fresh, and cost the same however many jobs are stored.
     pub async fn queues_with(&self, counts: &Counts) -> Result<Vec<QueueRecord>> {
-        let stored = self.call(|| self.store.queues()).await?;
+        let stored = self.call(|| self.store.queues(&[])).await?;
         let now = self.call(|| self.store.now()).await?;
         let record = |queue: StoredQueue| {
             let age =

@@ -5,6 +5,7 @@ mod connection;
 mod enqueue;
 
 mod admin;
+mod check;
 mod enqueued;
 mod fleet;
 mod gather;
@@ -20,6 +21,7 @@ mod throughput;
 mod why;
 
 pub use self::admin::{Batch, Filter};
+pub use self::check::Check;
 pub use self::connection::Client;
 pub use self::enqueue::Enqueue;
 pub use self::enqueued::Enqueued;

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
@@ -10,20 +11,20 @@ use crate::id::{JobId, WorkerId};
 use crate::job::{Job, Progress, RunRecord, Saved, StoredOptions};
 use crate::state::{CancelCause, JobState, WaitingFor};
 use crate::store::{Count, StoredJob};
-use crate::text::clean;
+use crate::text::{clean, unreadable};
 use crate::time::system_time;
 
 impl Client {
     /// Reads a job, or `None` if it was never stored or has been pruned. Cancel safe.
     pub async fn job(&self, id: JobId) -> Result<Option<JobRecord>> {
-        self.call(|| self.store.job(id)).await?.map(JobRecord::new).transpose()
+        Ok(self.call(|| self.store.job(id)).await?.map(JobRecord::new))
     }
 
     /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
     /// answers gets two tries, each a minute longer than usual. Cancel safe.
     pub async fn counts(&self) -> Result<Counts> {
         self.now().await?;
-        self.long_call(Duration::from_secs(120), || self.store.counts()).await.map(Counts)
+        self.long_call(Duration::from_secs(120), || self.store.counts(&[])).await.map(Counts)
     }
 }
 
@@ -37,21 +38,22 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
-    pub(super) fn new(mut job: StoredJob) -> Result<Self> {
+    pub(super) fn new(mut job: StoredJob) -> Self {
         let history = serde_json::from_str(job.history.as_deref().unwrap_or("[]"));
-        let id = job.id;
-        let unreadable = |error| {
-            Error::store(format!("the history of job {id} was changed outside winddown"), error)
-        };
-        // Plain SQL can store anything in these, and a worker too goes on without them.
-        let metadata = StoredOptions::decode(job.options.as_deref()).unwrap_or_default().metadata;
+        let options = StoredOptions::decode(job.options.as_deref());
         let saved = Saved::read(&std::mem::take(&mut job.journal));
-        Ok(Self {
-            history: history.map_err(unreadable)?,
-            metadata,
-            saved: saved.unwrap_or_default(),
+        Self {
+            history: or_damage(history, "history", &mut job.damage),
+            metadata: or_damage(options, "options", &mut job.damage).metadata,
+            saved: or_damage(saved, "journal", &mut job.damage),
             job,
-        })
+        }
+    }
+
+    /// What is wrong with it, if it was changed outside winddown and cannot be read whole. The parts
+    /// that cannot be read are empty, and a state that is unknown reads as failed. It can be deleted.
+    pub fn damage(&self) -> Option<&str> {
+        self.job.damage.as_deref()
     }
 
     /// The job's id.
@@ -216,6 +218,18 @@ impl JobRecord {
     pub fn finished_at(&self) -> Option<SystemTime> {
         self.job.finished_at.map(system_time)
     }
+}
+
+/// A part of a job, or an empty one in its place. The first damage is the one that is told.
+fn or_damage<T: Default>(
+    read: Result<T, impl Display>,
+    part: &str,
+    damage: &mut Option<String>,
+) -> T {
+    read.unwrap_or_else(|error| {
+        damage.get_or_insert_with(|| unreadable(part, error));
+        T::default()
+    })
 }
 
 /// How many jobs the store holds, by queue and state.

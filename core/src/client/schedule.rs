@@ -11,13 +11,14 @@ use super::spec::JobSpec;
 use crate::check::check_name;
 use crate::error::{Error, Result};
 use crate::id::JobId;
-use crate::job::{Due, Key, Rule, StoredOptions, Timing};
+use crate::job::{Due, Key, Rule, StoredOptions, Ticks, Timing};
 use crate::json::not_json;
 use crate::store::{Firing, NewJob, Schedule, UniqueKey};
+use crate::text::unreadable;
 use crate::time::{LAST_TIME, UnixMs, millis, system_time};
 
 /// The stored form of what a schedule enqueues.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Template {
     catch_up: u16,
     queue: String,
@@ -86,12 +87,17 @@ impl Client {
         let mut records: Vec<ScheduleRecord> = Vec::new();
         loop {
             let after = records.last().map(ScheduleRecord::name);
-            let page = self.call(|| self.store.schedules(after, 100)).await?;
+            let page = self.schedules_after(after).await?;
             if page.is_empty() {
                 return Ok(records);
             }
-            records.extend(page.iter().map(ScheduleRecord::decode).collect::<Result<Vec<_>>>()?);
+            records.extend(page);
         }
+    }
+
+    pub(super) async fn schedules_after(&self, name: Option<&str>) -> Result<Vec<ScheduleRecord>> {
+        let page = self.call(|| self.store.schedules(name, 100)).await?;
+        Ok(page.iter().map(ScheduleRecord::new).collect())
     }
 }
 
@@ -124,8 +130,10 @@ fn encode(
 /// What a schedule that is due at `now` enqueues, and where it then stands. Ticks from before the
 /// worker began count as missed; later ones are only late, and are all enqueued.
 pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> Result<Firing> {
-    let ScheduleRecord { rule, template, .. } = ScheduleRecord::decode(&schedule)?;
-    let ticks = rule.compile()?;
+    let (_, ticks, template) = decode(&schedule).map_err(|damage| {
+        let name = &schedule.name;
+        Error::store(format!("schedule {name:?} cannot tick; store it again, or remove it"), damage)
+    })?;
     let job = |tick| {
         let Template { queue, kind, args, priority, mut options, unique, key, .. } =
             template.clone();
@@ -159,6 +167,14 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
     Ok(Firing { schedule, next_at: next.unwrap_or(LAST_TIME), jobs })
 }
 
+/// The parts of a stored schedule, or its damage.
+fn decode(schedule: &Schedule) -> Result<(Rule, Ticks, Template), String> {
+    let rule: Rule = serde_json::from_str(&schedule.timing).map_err(|e| unreadable("timing", e))?;
+    let ticks = rule.compile().map_err(|error| unreadable("timing", error))?;
+    let template = serde_json::from_str(&schedule.template).map_err(|e| unreadable("job", e))?;
+    Ok((rule, ticks, template))
+}
+
 /// Whether one firing can hold this many jobs.
 fn fits(jobs: usize, args: &str) -> bool {
     (1..=1000).contains(&jobs) && jobs * args.len() <= 64 << 20
@@ -171,23 +187,22 @@ pub struct ScheduleRecord {
     rule: Rule,
     template: Template,
     next_at: UnixMs,
+    damage: Option<String>,
 }
 
 impl ScheduleRecord {
-    fn decode(schedule: &Schedule) -> Result<Self> {
-        let Schedule { name, timing, template, next_at } = schedule;
-        let unreadable = |error| {
-            Error::store(
-                format!("cannot read schedule {name:?}; store it again, or remove it"),
-                error,
-            )
+    fn new(schedule: &Schedule) -> Self {
+        let (rule, template, damage) = match decode(schedule) {
+            Ok((rule, _, template)) => (rule, template, None),
+            Err(damage) => (Rule::Every { every_ms: 0 }, Template::default(), Some(damage)),
         };
-        Ok(Self {
-            name: name.clone(),
-            rule: serde_json::from_str(timing).map_err(unreadable)?,
-            template: serde_json::from_str(template).map_err(unreadable)?,
-            next_at: *next_at,
-        })
+        Self { name: schedule.name.clone(), rule, template, next_at: schedule.next_at, damage }
+    }
+
+    /// Why this release cannot read it, if it cannot. It then does not tick, and only its name and
+    /// next tick are known. Store it again, or remove it.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.as_deref()
     }
 
     /// Its name.

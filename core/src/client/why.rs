@@ -137,7 +137,7 @@ impl Client {
     }
 
     async fn settings(&self, name: &str) -> Result<StoredQueue> {
-        let queues = self.call(|| self.store.queues()).await?;
+        let queues = self.call(|| self.store.queues(&[])).await?;
         let found = queues.into_iter().find(|queue| queue.name == name);
         Ok(found.unwrap_or_else(|| StoredQueue {
             name: name.into(),

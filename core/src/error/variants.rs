@@ -48,6 +48,8 @@ pub enum Error {
         message: String,
         /// The driver's error.
         source: BoxError,
+        /// Whether it refused a write for what that holds, as a constraint or a trigger does.
+        rejected: bool,
     },
 
     /// The store is of an earlier format, and `verify_only` or live workers of an earlier release kept
@@ -155,7 +157,18 @@ impl Error {
 
     /// An [`Error::Store`]. `message` must make sense without `source`.
     pub fn store(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
-        Self::Store { message: message.into(), source: source.into() }
+        Self::Store { message: message.into(), source: source.into(), rejected: false }
+    }
+
+    /// An [`Error::Store`] for a write that was refused for what it holds, and changed nothing. A
+    /// missing right or a full disk is no rejection, since it is not about one job.
+    pub fn rejection(message: impl Into<String>, source: impl Into<BoxError>) -> Self {
+        Self::Store { message: message.into(), source: source.into(), rejected: true }
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn is_rejection(&self) -> bool {
+        matches!(self, Self::Store { rejected: true, .. })
     }
 
     /// An [`Error::UnknownParent`].

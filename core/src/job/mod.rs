@@ -24,6 +24,6 @@ pub use self::progress::Progress;
 pub use self::rate::Rate;
 pub(crate) use self::retention::Retention;
 pub(crate) use self::saved::{Journal, Saved};
-pub(crate) use self::timing::Rule;
 pub use self::timing::Timing;
+pub(crate) use self::timing::{Rule, Ticks};
 pub use self::unique::Unique;

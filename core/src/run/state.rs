@@ -106,7 +106,7 @@ impl Run {
         job: ClaimedJob,
         options: StoredOptions,
     ) -> (Busy, String) {
-        let ClaimedJob { claim, queue, args, journal } = job;
+        let ClaimedJob { claim, queue, args, journal, damage: _ } = job;
         let checkpoints = Checkpoints::new(journal);
         let state = Mutex::new(State { busy: 1, ..State::default() });
         let run =

@@ -4,6 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bon::Builder;
 
+use super::check::{Checked, Mend};
 use super::job::StoredJob;
 use super::schedule::Schedule;
 use super::throughput::Throughput;
@@ -38,8 +39,12 @@ pub trait AdminStore: Send + Sync {
         action: Action,
     ) -> Result<Vec<JobId>>;
 
-    /// Each queue that has a setting or a job that reads as ready, in any order.
-    async fn queues(&self) -> Result<Vec<StoredQueue>>;
+    /// Each queue that has a setting or a job that reads as ready, in any order. Unless `names` is
+    /// empty, only those queues are read.
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>>;
+
+    /// The kinds of a queue's jobs that read as ready. The cost does not grow with the number of jobs.
+    async fn kinds(&self, queue: &str) -> Result<Kinds>;
 
     /// Changes one setting of a queue, and wakes its workers. It binds the claims that begin after
     /// this returns, and every claim of a job that is stored after that. A queue with no setting
@@ -66,6 +71,24 @@ pub trait AdminStore: Send + Sync {
     /// What has been [added](super::WorkerStore::add_throughput) to the minutes from `since` on, in
     /// any order.
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>>;
+
+    /// Takes one bounded step of a walk that looks for damage, from the start or from an earlier
+    /// step's [`next`](Checked::next). Without `mend` it only reads.
+    ///
+    /// Workers and clients may go on meanwhile. A whole walk finds all damage that is there
+    /// throughout, and never reports a sound store as damaged. After a walk that mends, and the
+    /// rescue and unblocking that this sets off, another finds nothing that could be mended.
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked>;
+}
+
+/// The kinds that a queue has ready.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kinds {
+    /// Each once, in any order.
+    pub names: Vec<String>,
+    /// False if there may be others. A store may stop at 1,000 kinds, and may look at only the first
+    /// 1,000 of the scheduled jobs that are due.
+    pub complete: bool,
 }
 
 /// Which jobs to list. They must match all that is set.
@@ -117,12 +140,13 @@ pub enum Action {
     /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
     /// counts, history and journal stay. It takes back its unique key, unless that has a window.
     /// The action does not apply if another job holds that key, or if a parent would cancel it.
-    /// Dependants that its earlier end has yet to unblock may be unblocked by that end or by the next.
+    /// Dependants that its earlier end has yet to unblock are unblocked by that end, and not by the next.
     Retry,
     /// Sets the due time of a waiting, scheduled or ready job.
     Reschedule(Due),
     /// Removes a job that is neither running nor [pinned](super::Parents). For its key and its
-    /// dependants, one that was not final ends as if it were cancelled.
+    /// dependants, one that was not final ends as if it were cancelled. It applies to a
+    /// [damaged](StoredJob::damage) job too.
     Delete,
 }
 

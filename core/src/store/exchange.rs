@@ -9,7 +9,8 @@ use crate::state::JobState;
 /// What a worker saves and asks for in one round trip.
 ///
 /// It has at most 1,000 writes, no two about the same job, and wants at most 1,000 jobs in all.
-/// A retry has the same number and the same writes, but may want less.
+/// A retry has the same number and the same writes, but may want less. After a
+/// [rejection](crate::Error::rejection), the same number comes again with other writes and wants.
 #[derive(Clone, Debug, PartialEq, Builder)]
 pub struct Exchange {
     /// Starts at 1 and rises with each new exchange of this worker.
@@ -23,6 +24,10 @@ pub struct Exchange {
     /// The queues to claim from, each named once.
     #[builder(default)]
     pub wants: Vec<Want>,
+    /// The claims end with the job that takes the [size](ClaimedJob::text_bytes) of them all to this
+    /// many bytes or more. It is at least 1.
+    #[builder(default = 4 << 20)]
+    pub bytes: usize,
     /// Whether one [suspect](Settlement::suspect) may be claimed; otherwise none is.
     ///
     /// It comes from the first wanted queue that has one, goes ahead of that queue's other jobs,
@@ -33,10 +38,12 @@ pub struct Exchange {
 
 /// A request for the jobs of one queue.
 ///
-/// The store first makes the queue's due jobs ready (the earliest 1,000 at least). It then claims
-/// ready jobs of the worker's kinds by highest priority, then earliest due time, then arrival. One
-/// process's ids rise, so the id may stand for arrival. It claims no more than the queue's
-/// [settings](super::QueueSetting) allow.
+/// The store claims the due jobs of the worker's kinds by highest priority, then earliest due time,
+/// then arrival. One process's ids rise, so the id may stand for arrival. It claims no more than the
+/// queue's [settings](super::QueueSetting) allow.
+///
+/// A store that must first make scheduled jobs ready does so for 1,000 at least. If that leaves some
+/// that are due, it may claim nothing, and then gives a [`next_due`](Reply::next_due) of zero.
 ///
 /// Once a worker has had 2,000 jobs from a queue with no claim falling short, the store may go on
 /// from where the last claim ended, as long as it looks at the head of the queue every 2 seconds.
@@ -48,8 +55,7 @@ pub struct Want {
     /// The most jobs to claim for the slots that are free.
     pub limit: usize,
     /// How many more to claim, unless the queue has a concurrency or rate limit. It and `limit` are
-    /// not both 0. A store may claim fewer, and must if their arguments would come to more than
-    /// 8 MiB, though it may pass that by 64 jobs. These end before the first job that is
+    /// not both 0. A store may claim fewer. These end before the first job that is
     /// [never claimed ahead](super::NewJob::never_ahead), so that none overtakes it.
     #[builder(default)]
     pub ahead: usize,

@@ -3,11 +3,15 @@ use std::time::Duration;
 use bon::Builder;
 
 use super::admission::{Parents, UniqueKey};
-use crate::error::{Error, Result};
 use crate::id::{JobId, WorkerId};
 use crate::job::{Due, Key};
 use crate::state::{CancelCause, JobState, WaitingFor};
+use crate::text::clean;
 use crate::time::UnixMs;
+
+/// For this long after a job was stored, its id is known even if it has been pruned or deleted. A
+/// repeat of its enqueue therefore stores nothing.
+pub const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// A job to store.
 #[derive(Clone, Debug, PartialEq, Builder)]
@@ -121,6 +125,16 @@ pub struct ClaimedJob {
     pub args: String,
     /// Its [entries](super::Entry), oldest first.
     pub journal: Vec<String>,
+    /// What is wrong, if a part of it is missing or cannot be read. Core then fails the job.
+    pub damage: Option<String>,
+}
+
+impl ClaimedJob {
+    /// The size of its arguments, options, history and journal.
+    pub fn text_bytes(&self) -> usize {
+        let texts = self.journal.iter().chain(&self.claim.options).chain(&self.claim.history);
+        self.args.len() + texts.map(String::len).sum::<usize>()
+    }
 }
 
 /// All that the store knows of a job.
@@ -164,6 +178,9 @@ pub struct StoredJob {
     pub waiting_for: Option<WaitingFor>,
     /// Why it was cancelled or, while it is running, why it will not start again.
     pub cancel_cause: Option<CancelCause>,
+    /// What is wrong, if a part of it is missing or cannot be read. That part is then empty. A job whose
+    /// state is unknown reads and counts as failed, though a listing by state may miss it.
+    pub damage: Option<String>,
 }
 
 impl StoredJob {
@@ -185,13 +202,11 @@ pub struct Count {
     pub jobs: u64,
 }
 
-/// Reads the [name](JobState::as_str) of a stored state. Any other text is an [`Error::Store`].
-pub fn read_state(name: &str) -> Result<JobState> {
-    name.parse().map_err(|error: Error| {
-        let message = format!(
-            "a stored job is in the state {name:?}, so it was changed outside winddown; \
-             set its state back"
-        );
-        Error::store(message, error)
-    })
+/// Reads the [name](JobState::as_str) of a stored state. Any other text reads as failed, and comes with
+/// its [damage](StoredJob::damage).
+pub fn read_state(name: &str) -> (JobState, Option<String>) {
+    match name.parse() {
+        Ok(state) => (state, None),
+        Err(_) => (JobState::Failed, Some(clean(format_args!("its state {name:?} is unknown")))),
+    }
 }

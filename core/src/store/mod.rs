@@ -6,7 +6,8 @@
 //! 1. **Only the store's clock judges** due times and leases. Times are whole Unix milliseconds.
 //! 2. **Any call may be dropped, and may still happen**, even after its retry. Core puts a deadline
 //!    on every call and does all the retrying. A call must not wait behind a dropped one, so a
-//!    backend discards a connection that was left in the middle of a call.
+//!    backend discards a connection that was left in the middle of a call. However many calls are
+//!    dropped, they use a bounded number of the server's sessions.
 //! 3. **The worker's record is the fence.** It is *live* from [`JobStore::join`] until
 //!    [`WorkerStore::leave`] or [`WorkerStore::rescue`] marks it *gone*, which is for good. Only a
 //!    live record can claim, even if the claim races with the marking. A gone record is deleted
@@ -25,9 +26,18 @@
 //!    what it sets off, except inside the application's transaction or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
+//! 9. **Damage stays with its job.** A row or record that was changed or removed outside winddown
+//!    fails no call, and holds up only the jobs that wait for it. A job that cannot be read whole
+//!    says so in its [`damage`](StoredJob::damage). [`AdminStore::check`] finds and mends the rest.
+//! 10. **A clock that is set back stalls nothing.** A lease's renewal or a rate's claim that lies in
+//!     the future counts as made now. A job that was due when it was stored is ready when it is
+//!     unblocked.
 //!
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
-//! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable).
+//! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable). A write
+//! that is refused for what it holds, as by a constraint or a trigger, is a
+//! [rejection](crate::Error::rejection), and core then looks for the job at fault. A store that
+//! refuses writes still answers the calls that only read.
 //!
 //! The contract may change with a release, and the changelog then gives the step. Its structs are
 //! exhaustive, so a field that a backend forgets is a compile error. The larger requests have
@@ -35,6 +45,7 @@
 
 mod admin;
 mod admission;
+mod check;
 mod exchange;
 mod flush;
 mod job;
@@ -45,17 +56,20 @@ mod traits;
 mod transaction;
 mod worker;
 
-pub use self::admin::{Action, AdminStore, Page, Query, QueueSetting, StoredQueue};
+pub use self::admin::{Action, AdminStore, Kinds, Page, Query, QueueSetting, StoredQueue};
 pub use self::admission::{Collision, Parents, UniqueKey};
+pub use self::check::{Checked, Damage, Mend};
 pub use self::exchange::{Entry, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::flush::flush_before_exit;
 pub(crate) use self::flush::flushes;
-pub use self::job::{Claim, ClaimedJob, Count, NewJob, StoredJob, Tally, Token, read_state};
+pub use self::job::{
+    Claim, ClaimedJob, Count, NewJob, REMEMBERED, StoredJob, Tally, Token, read_state,
+};
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
 pub use self::schedule::{Firing, Schedule};
 pub use self::throughput::Throughput;
 pub use self::traits::{JobStore, WorkerStore};
 pub use self::transaction::{Transaction, Write};
-pub use self::worker::{Heartbeat, Orphan, StoredWorker, WorkerInfo};
+pub use self::worker::{Audit, Expired, Heartbeat, Orphan, StoredWorker, WorkerInfo};
 pub use crate::job::{Due, Key};
 pub use crate::time::{UnixMs, millis};

@@ -19,8 +19,9 @@ pub struct Schedule {
 pub struct Firing {
     /// The schedule as it was read.
     pub schedule: Schedule,
-    /// Its new `next_at`, which is later.
+    /// Its new `next_at`. That is later, unless the clock has been set back.
     pub next_at: UnixMs,
-    /// At most 1,000 jobs, which may have unique keys and keys, but no parents.
+    /// At most 1,000 jobs, which may have unique keys and keys, but no parents. Each is due at its
+    /// tick, and the [window](super::UniqueKey::window) of its unique key begins there too.
     pub jobs: Vec<NewJob>,
 }

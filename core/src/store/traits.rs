@@ -10,7 +10,7 @@ use super::exchange::{Exchange, Refusals, Reply, Settlement};
 use super::job::{Count, NewJob, StoredJob};
 use super::schedule::{Firing, Schedule};
 use super::throughput::Throughput;
-use super::worker::{Heartbeat, Orphan, WorkerInfo};
+use super::worker::{Audit, Expired, Heartbeat, Orphan, WorkerInfo};
 use crate::error::Result;
 use crate::id::JobId;
 use crate::time::UnixMs;
@@ -24,7 +24,8 @@ pub trait JobStore: AdminStore + Any + Debug {
     ///
     /// They are admitted in order, as if one by one, and the collisions come back in that order. A
     /// job whose id is already stored is left as it is, and repeats its collision if it replaced
-    /// another, which makes a retry harmless. A parent that is not stored is an
+    /// another; and one whose id is [remembered](super::REMEMBERED) is left out. So a retry is harmless.
+    /// A parent that is not stored is an
     /// [`Error::UnknownParent`](crate::Error::UnknownParent).
     ///
     /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
@@ -36,7 +37,10 @@ pub trait JobStore: AdminStore + Any + Debug {
 
     /// Counts the jobs of each queue in each state, in any order and without zeros. A scheduled job
     /// that is due counts as ready.
-    async fn counts(&self) -> Result<Vec<Count>>;
+    ///
+    /// Unless `queues` is empty, only those are counted, and all at one moment. Otherwise, a store
+    /// with more than 100 queues may count them a few at a time.
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>>;
 
     /// Creates the live record of a worker with a new id, and starts its lease.
     ///
@@ -48,7 +52,7 @@ pub trait JobStore: AdminStore + Any + Debug {
 /// One worker's handle to the store. See the [module's rules](super).
 ///
 /// Three sorts of calls run side by side: heartbeats; exchanges, and then leaving; and upkeep
-/// (rescue, pruning, schedules and throughput). A heartbeat must never wait behind the other two.
+/// (all the rest). A heartbeat must never wait behind the other two.
 /// Dropping the handle closes its connections and changes nothing in the store.
 #[async_trait]
 pub trait WorkerStore: Send + Sync {
@@ -57,6 +61,12 @@ pub trait WorkerStore: Send + Sync {
     /// `phase` is 0 until the worker is stopping, and then rises to 3 at most. The record keeps the
     /// highest that it has been given.
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat>;
+
+    /// Replaces the [`details`](WorkerInfo::details) in the worker's record, if it has one.
+    async fn describe(&self, details: &str) -> Result<()>;
+
+    /// Compares the jobs that the store has running on this worker with those that it believes it holds.
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit>;
 
     /// Saves entries and settlements and then claims jobs.
     ///
@@ -90,10 +100,10 @@ pub trait WorkerStore: Send + Sync {
     /// holds. Deletes the record if there are none. Safe to repeat.
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>>;
 
-    /// Marks gone each worker whose lease ended before `expired_before`, and any that the backend
-    /// can prove dead. Then deletes the gone records that hold nothing, and returns up to `limit`
+    /// Marks gone each worker whose lease has `expired`, and any that the backend can prove
+    /// dead. Then deletes the gone records that hold nothing, and returns up to `limit`
     /// of the jobs that the others hold. The jobs stay as they are until they are settled.
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>>;
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>>;
 
     /// Applies the settlements of orphans, each under the token that it was claimed with.
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals>;
@@ -104,13 +114,22 @@ pub trait WorkerStore: Send + Sync {
     /// [Pinned](super::Parents) jobs stay, and never keep it from the other jobs for good. It may count one
     /// that it passes over, and need not look at that one again while it is pinned. A job that it
     /// unpins may be left for the next call. To bound its work it may stop early, and return `limit`.
+    ///
+    /// A job whose removal is rejected stays, and does not keep it from the others. It also forgets
+    /// the ids that need not be [remembered](super::REMEMBERED) any longer, without counting them.
     async fn prune(&self, limit: usize) -> Result<usize>;
 
-    /// Up to `limit` schedules whose `next_at` is `by` or earlier, the earliest first.
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>>;
+    /// Up to `limit` schedules whose `next_at` is `by` or earlier, in the order of `next_at` and then
+    /// of their names' bytes. They come after `after` in that order, which need not be stored.
+    async fn due_schedules(
+        &self,
+        after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>>;
 
-    /// If the stored schedule still has the `timing` and `next_at` that were read, moves `next_at`
-    /// on and enqueues the jobs, in one commit. Returns whether it did.
+    /// If the stored schedule still has the `timing` and `next_at` that were read, sets `next_at`
+    /// and enqueues the jobs, in one commit. Returns whether it did.
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool>;
 
     /// Adds each entry's numbers to those stored for its minute and queue, and drops the minutes

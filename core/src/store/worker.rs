@@ -4,7 +4,7 @@ use bon::Builder;
 
 use super::job::Claim;
 use crate::id::{JobId, WorkerId};
-use crate::time::UnixMs;
+use crate::time::{FOREVER, UnixMs};
 
 /// A worker that is joining the store.
 #[derive(Clone, Debug, PartialEq, Builder)]
@@ -28,7 +28,7 @@ pub struct WorkerInfo {
 /// A worker's live record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredWorker {
-    /// What it joined with. The lease is in whole milliseconds.
+    /// What it joined with, and its latest details. The lease is in whole milliseconds.
     pub info: WorkerInfo,
     /// When it joined.
     pub joined_at: UnixMs,
@@ -66,4 +66,34 @@ pub struct Orphan {
     pub worker_name: String,
     /// Whether the worker had begun to stop.
     pub stopping: bool,
+    /// When the worker's lease was last renewed.
+    pub renewed_at: UnixMs,
+    /// The worker's lease.
+    pub lease: Duration,
+}
+
+/// Which workers a [rescue](super::WorkerStore::rescue) takes for dead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Expired {
+    /// Their leases ended before this time.
+    pub before: UnixMs,
+    /// Their leases are no longer than this. A worker with a longer one needs more time to come back
+    /// after an outage.
+    pub longest_lease: Duration,
+}
+
+impl Expired {
+    /// Every worker whose lease ended before `time`.
+    pub fn before(time: UnixMs) -> Self {
+        Self { before: time, longest_lease: FOREVER }
+    }
+}
+
+/// Where a worker and the store [disagree](super::WorkerStore::audit), as they stood at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Audit {
+    /// The believed jobs that are not running on the worker, in any order.
+    pub missing: Vec<JobId>,
+    /// Up to 100 of the other jobs that are, in any order.
+    pub unknown: Vec<Claim>,
 }

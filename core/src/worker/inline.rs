@@ -69,7 +69,7 @@ impl Inline {
     /// Enqueues the ticks that are due and claims a job, or says how long until there may be one.
     pub async fn claim(&mut self) -> Result<ControlFlow<Option<Duration>, ClaimedJob>> {
         let now = self.store.heartbeat(0).await?.now;
-        for schedule in self.store.due_schedules(now, usize::MAX).await? {
+        for schedule in self.store.due_schedules(None, now, usize::MAX).await? {
             self.store.fire(Arc::new(firing(schedule, now, now)?)).await?;
         }
         let tick = self.store.heartbeat(0).await?.next_tick;

@@ -74,7 +74,11 @@ async fn rescue(control: &Control, store: &dyn WorkerStore, cutoff: Option<UnixM
         false => End::Crashed,
     };
     loop {
-        let orphans = within(CALL_LIMIT, store.rescue(cutoff, ORPHAN_BATCH)).await?;
+        let orphans = within(
+            CALL_LIMIT,
+            store.rescue(cutoff.map(crate::store::Expired::before), ORPHAN_BATCH),
+        )
+        .await?;
         if orphans.is_empty() {
             return Ok(());
         }
@@ -103,7 +107,9 @@ async fn fire_schedules(
 ) -> Result<Option<UnixMs>> {
     // Looking ahead finds the ticks that come before the next heartbeat does.
     let (mut next, mut fired) = (None, false);
-    for schedule in within(CALL_LIMIT, store.due_schedules(now + 1000, SCHEDULE_BATCH)).await? {
+    for schedule in
+        within(CALL_LIMIT, store.due_schedules(None, now + 1000, SCHEDULE_BATCH)).await?
+    {
         if schedule.next_at > now {
             next = next.or(Some(schedule.next_at));
         } else if let Some(firing) =

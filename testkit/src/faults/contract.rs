@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use winddown_core::store::{Due, Next, Token};
+use winddown_core::store::{Due, Expired, Next, Token};
 use winddown_core::{JobId, WorkerId};
 
 use super::Fault;
@@ -241,17 +241,17 @@ faults! {
     });
 
     rescue_takes_live_workers: ["store::rescue::rescue_spares_live_workers", CHURN]
-    => Fault::Rescue(|state, expired_before, limit| {
-        state.rescue(expired_before.map(|_| i64::MAX), limit)
+    => Fault::Rescue(|state, expired, limit| {
+        state.rescue(expired.map(|_| Expired::before(i64::MAX)), limit)
     });
 
     rescue_ignores_its_limit: ["store::rescue::another_worker_can_finish_a_rescue_in_batches", CHURN]
-    => Fault::Rescue(|state, expired_before, _| state.rescue(expired_before, usize::MAX));
+    => Fault::Rescue(|state, expired, _| state.rescue(expired, usize::MAX));
 
     gone_records_are_never_deleted: ["store::prune::the_footprint_returns_to_idle"]
-    => Fault::Rescue(|state, expired_before, limit| {
+    => Fault::Rescue(|state, expired, limit| {
         for record in state.workers.values_mut() {
-            record.live &= expired_before.is_none_or(|time| record.lease_end() >= time);
+            record.live &= expired.is_none_or(|expired| !record.has(expired));
         }
         state.orphans().take(limit).collect()
     });

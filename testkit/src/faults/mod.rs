@@ -29,7 +29,7 @@ use winddown_core::store::JobStore;
 
 use self::store::{Fault, FaultyStore};
 use crate::reference::backend::{self, Memory};
-use crate::{Backend, cases, runner};
+use crate::{Backend, Harm, cases, runner};
 
 fn assert_caught(fault: Fault, name: &str) {
     let case = cases::all().into_iter().find(|case| case.name() == name);
@@ -79,6 +79,10 @@ impl Backend for Faulty {
 
     async fn footprint(&self) -> Result<u64> {
         self.0.footprint().await
+    }
+
+    async fn harm(&self, harm: Harm) -> Result<()> {
+        self.0.harm(harm).await
     }
 
     async fn take_down(&self) -> Result<()> {

@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use winddown_core::store::{
-    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
-    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
+    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
+    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -28,7 +28,7 @@ pub(super) enum Fault {
     Exchange(fn(&mut State, WorkerId, &mut Exchange, UnixMs) -> Reply),
     Heartbeat(fn(&mut State, WorkerId, u8, UnixMs) -> Heartbeat),
     Leave(fn(&mut State, WorkerId, usize) -> Vec<Orphan>),
-    Rescue(fn(&mut State, Option<UnixMs>, usize) -> Vec<Orphan>),
+    Rescue(fn(&mut State, Option<Expired>, usize) -> Vec<Orphan>),
     Prune(fn(&mut State, usize, UnixMs) -> usize),
     /// For each job that an action is asked for.
     Action(fn(&mut State, JobId, Action)),
@@ -76,8 +76,8 @@ impl JobStore for FaultyStore {
         self.store.job(id).await
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
-        self.store.counts().await
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        self.store.counts(queues).await
     }
 
     async fn join(&self, mut worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
@@ -134,8 +134,16 @@ impl AdminStore for FaultyStore {
         self.store.now().await
     }
 
-    async fn queues(&self) -> Result<Vec<StoredQueue>> {
-        self.store.queues().await
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        self.store.queues(names).await
+    }
+
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        self.store.kinds(queue).await
+    }
+
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        self.store.check(from, mend).await
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {
@@ -182,6 +190,14 @@ impl WorkerStore for FaultyWorker {
         Ok(self.store.with(|state, now| call(state, self.id, phase, now)))
     }
 
+    async fn describe(&self, details: &str) -> Result<()> {
+        self.handle.describe(details).await
+    }
+
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        self.handle.audit(believed).await
+    }
+
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
         let mut exchange = Arc::unwrap_or_clone(exchange);
         self.exchanged.notify_one();
@@ -214,9 +230,9 @@ impl WorkerStore for FaultyWorker {
         Ok(self.store.with(|state, _| call(state, self.id, limit)))
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
         let call = if let Fault::Rescue(call) = self.fault { call } else { State::rescue };
-        Ok(self.store.with(|state, _| call(state, expired_before, limit)))
+        Ok(self.store.with(|state, _| call(state, expired, limit)))
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
@@ -232,8 +248,13 @@ impl WorkerStore for FaultyWorker {
         Ok(self.store.with(|state, now| call(state, limit, now)))
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
-        self.handle.due_schedules(by, limit).await
+    async fn due_schedules(
+        &self,
+        after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
+        self.handle.due_schedules(after, by, limit).await
     }
 
     async fn fire(&self, mut firing: Arc<Firing>) -> Result<bool> {

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
-    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
-    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
+    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
+    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
@@ -110,8 +110,9 @@ impl JobStore for LinkedStore {
         self.0.carry(|store| async move { store.job(id).await }).await
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
-        self.0.carry(|store| async move { store.counts().await }).await
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        let queues = queues.to_vec();
+        self.0.carry(|store| async move { store.counts(&queues).await }).await
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
@@ -145,8 +146,19 @@ impl AdminStore for LinkedStore {
         self.0.carry(|store| async move { store.change(&jobs, &states, action).await }).await
     }
 
-    async fn queues(&self) -> Result<Vec<StoredQueue>> {
-        self.0.carry(|store| async move { store.queues().await }).await
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        let names = names.to_vec();
+        self.0.carry(|store| async move { store.queues(&names).await }).await
+    }
+
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        let queue = queue.to_owned();
+        self.0.carry(|store| async move { store.kinds(&queue).await }).await
+    }
+
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        let (from, mend) = (from.map(str::to_owned), mend.cloned());
+        self.0.carry(|store| async move { store.check(from.as_deref(), mend.as_ref()).await }).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
@@ -194,6 +206,16 @@ impl WorkerStore for LinkedWorker {
         self.heartbeats.carry(|store| async move { store.heartbeat(phase).await }).await
     }
 
+    async fn describe(&self, details: &str) -> Result<()> {
+        let details = details.to_owned();
+        self.upkeep.carry(|store| async move { store.describe(&details).await }).await
+    }
+
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        let believed = believed.to_vec();
+        self.upkeep.carry(|store| async move { store.audit(&believed).await }).await
+    }
+
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
         self.exchanges.carry(|store| async move { store.exchange(exchange).await }).await
     }
@@ -207,8 +229,8 @@ impl WorkerStore for LinkedWorker {
         self.exchanges.carry(|store| async move { store.leave(limit).await }).await
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
-        self.upkeep.carry(|store| async move { store.rescue(expired_before, limit).await }).await
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
+        self.upkeep.carry(|store| async move { store.rescue(expired, limit).await }).await
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
@@ -219,8 +241,18 @@ impl WorkerStore for LinkedWorker {
         self.upkeep.carry(|store| async move { store.prune(limit).await }).await
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
-        self.upkeep.carry(|store| async move { store.due_schedules(by, limit).await }).await
+    async fn due_schedules(
+        &self,
+        after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
+        let after = after.map(|(time, name)| (time, name.to_owned()));
+        let read = |store: Arc<dyn WorkerStore>| async move {
+            let after = after.as_ref().map(|(time, name)| (*time, name.as_str()));
+            store.due_schedules(after, by, limit).await
+        };
+        self.upkeep.carry(read).await
     }
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {

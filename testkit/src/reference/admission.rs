@@ -10,7 +10,8 @@ use super::state::{Job, State};
 
 impl State {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
-        if let Some(parent) = self.unknown_parent(jobs) {
+        let jobs: Vec<_> = jobs.iter().filter(|job| !self.removed.contains_key(&job.id)).collect();
+        if let Some(parent) = self.unknown_parent(&jobs) {
             return Err(Error::unknown_parent(parent));
         }
         let collisions = jobs
@@ -19,7 +20,7 @@ impl State {
         Ok(collisions.collect())
     }
 
-    fn unknown_parent(&self, jobs: &[NewJob]) -> Option<JobId> {
+    fn unknown_parent(&self, jobs: &[&NewJob]) -> Option<JobId> {
         let mut earlier = BTreeSet::new();
         for job in jobs.iter().filter(|job| !self.jobs.contains_key(&job.id)) {
             let mut parents = job.parents.iter().flat_map(|parents| &parents.ids);
@@ -123,6 +124,7 @@ impl Job {
             parents: new.parents.as_ref().map(|parents| parents.ids.clone()).unwrap_or_default(),
             waiting_for: None,
             cancel_cause: None,
+            damage: None,
         };
         Self {
             stored,

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use winddown_core::JobId;
 use winddown_core::store::JobStore;
+use winddown_core::{JobId, JobState};
 
 use super::{MemoryStore, State};
-use crate::{Backend, cases, runner};
+use crate::{Backend, Harm, cases, runner};
 
 /// The stores that exist, by URL.
 static STORES: Mutex<BTreeMap<String, MemoryStore>> = Mutex::new(BTreeMap::new());
@@ -53,6 +53,7 @@ impl Backend for Memory {
                 dependants,
                 queues,
                 schedules,
+                removed: _,
                 throughput: _,
                 wake_ups: _,
             } = state;
@@ -60,6 +61,22 @@ impl Backend for Memory {
             of_jobs + workers.len() + queues.len() + schedules.len()
         });
         Ok(entries as u64)
+    }
+
+    async fn harm(&self, harm: Harm) -> Result<()> {
+        find(&self.url)?.with(|state, _| match harm {
+            Harm::RemoveJob(id) => drop(state.jobs.remove(&id)),
+            Harm::RemoveWorker(id) => drop(state.workers.remove(&id)),
+            Harm::RemoveArguments(id) => {
+                let job = &mut state.jobs.get_mut(&id).unwrap().stored;
+                (job.args, job.damage) = (String::new(), Some("its arguments are missing".into()));
+            }
+            Harm::UnknownState(id) => {
+                let job = &mut state.jobs.get_mut(&id).unwrap().stored;
+                (job.state, job.damage) = (JobState::Failed, Some("its state is unknown".into()));
+            }
+        });
+        Ok(())
     }
 
     async fn take_down(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use winddown_core::store::UnixMs;
+use winddown_core::store::{REMEMBERED, UnixMs};
 use winddown_core::{CancelCause, JobId, JobState};
 
 use super::state::{Job, State, after};
@@ -17,6 +17,10 @@ impl State {
     /// Makes a job final, and with it the dependants that this cancels, nearest first.
     pub(super) fn end(&mut self, id: JobId, state: JobState, keep: Duration, now: UnixMs) {
         self.make_final(id, state, keep, now);
+        self.tell_dependants(id, state, now);
+    }
+
+    pub(super) fn tell_dependants(&mut self, id: JobId, state: JobState, now: UnixMs) {
         let mut ended = VecDeque::from([(id, state)]);
         while let Some((parent, state)) = ended.pop_front() {
             for id in self.dependants.get(&parent).cloned().unwrap_or_default() {
@@ -70,7 +74,9 @@ impl State {
     /// Removes a final job.
     pub(super) fn remove(&mut self, id: JobId) {
         self.unpin_parents(id);
-        self.jobs.remove(&id);
+        if let Some(job) = self.jobs.remove(&id) {
+            self.removed.insert(id, after(job.stored.created_at, REMEMBERED));
+        }
     }
 
     pub(crate) fn prune(&mut self, limit: usize, now: UnixMs) -> usize {
@@ -79,6 +85,7 @@ impl State {
         let ids: Vec<_> =
             self.jobs.values().filter(unwanted).take(limit).map(|job| job.stored.id).collect();
         ids.iter().for_each(|id| self.remove(*id));
+        self.removed.retain(|_, until| *until > now);
         let holds = self.holds.extract_if(.., |_, hold| hold.has_lapsed(now)).take(limit).count();
         ids.len().max(holds)
     }

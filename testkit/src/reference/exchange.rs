@@ -108,7 +108,7 @@ impl State {
 
     fn claim(&mut self, kinds: &[String], token: Token, ask: &Exchange, now: UnixMs) -> Vec<JobId> {
         let mut claimed = Vec::new();
-        let mut suspects_left = usize::from(ask.take_suspect);
+        let (mut suspects_left, mut bytes) = (usize::from(ask.take_suspect), 0);
         for want in &ask.wants {
             let limited = self.queues.get(&want.queue).is_some_and(|queue| queue.is_limited());
             let limit = want.limit + if limited { 0 } else { want.ahead };
@@ -123,17 +123,14 @@ impl State {
                 (Reverse(job.stored.priority), job.stored.due_at, job.stored.id)
             });
             let (suspects, others): (Vec<_>, Vec<_>) = ready.into_iter().partition(|j| j.suspect);
-            let mut bytes_ahead = 0;
             for job in suspects.into_iter().take(suspects_left).chain(others).take(limit) {
-                if claimed.len() - before >= want.limit {
-                    bytes_ahead += job.stored.args.len();
-                    if job.never_ahead || bytes_ahead > 8 << 20 {
-                        break;
-                    }
+                if bytes >= ask.bytes || (job.never_ahead && claimed.len() - before >= want.limit) {
+                    break;
                 }
                 suspects_left -= usize::from(job.suspect);
                 job.stored.state = JobState::Running;
                 job.held = Some((token, now));
+                bytes += job.claimed().map_or(0, |job| job.text_bytes());
                 claimed.push(job.stored.id);
             }
             self.count_claims(&want.queue, claimed.len() - before, now);

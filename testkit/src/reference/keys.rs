@@ -17,11 +17,15 @@ impl State {
     /// Gives up the job's place, whether it was in progress or still waiting.
     pub(crate) fn leave_line(&mut self, id: JobId) {
         let Some(key) = self.jobs.get(&id).and_then(|job| job.stored.key.clone()) else { return };
-        let Some(line) = self.lines.get_mut(&key.name) else { return };
+        self.leave_line_of(&key.name, id);
+    }
+
+    pub(super) fn leave_line_of(&mut self, key: &str, id: JobId) {
+        let Some(line) = self.lines.get_mut(key) else { return };
         if !line.in_progress.remove(&id) {
             line.waiting.retain(|(other, _)| *other != id);
         }
-        self.move_line(&key.name);
+        self.move_line(key);
     }
 
     fn move_line(&mut self, key: &str) {

@@ -5,6 +5,7 @@ mod actions;
 mod admission;
 #[cfg(test)]
 pub(crate) mod backend;
+mod check;
 mod ending;
 mod exchange;
 mod keys;

@@ -1,9 +1,9 @@
 //! Reading, counting and listing jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use winddown_core::JobId;
-use winddown_core::store::{Count, Page, Query, StoredJob, UnixMs};
+use winddown_core::store::{Count, Kinds, Page, Query, StoredJob, UnixMs};
+use winddown_core::{JobId, JobState};
 
 use super::state::{Job, State};
 
@@ -25,6 +25,13 @@ impl State {
             jobs,
         });
         counts.collect()
+    }
+
+    pub(crate) fn kinds(&self, queue: &str, now: UnixMs) -> Kinds {
+        let jobs = self.jobs.values().filter(|job| job.stored.queue == queue);
+        let ready = jobs.filter(|job| job.state(now) == JobState::Ready);
+        let names: BTreeSet<_> = ready.map(|job| job.stored.kind.clone()).collect();
+        Kinds { names: names.into_iter().collect(), complete: true }
     }
 
     pub(crate) fn list(&self, query: &Query, now: UnixMs) -> Page {

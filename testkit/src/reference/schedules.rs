@@ -1,5 +1,7 @@
 //! Schedules and their firing.
 
+use std::time::Duration;
+
 use winddown_core::Result;
 use winddown_core::store::{Firing, Schedule, UnixMs};
 
@@ -23,8 +25,14 @@ impl State {
         later.take(limit).cloned().collect()
     }
 
-    pub(crate) fn due_schedules(&self, by: UnixMs, limit: usize) -> Vec<Schedule> {
+    pub(crate) fn due_schedules(
+        &self,
+        after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Vec<Schedule> {
         let mut due: Vec<_> = self.schedules.values().filter(|s| s.next_at <= by).collect();
+        due.retain(|schedule| Some((schedule.next_at, &*schedule.name)) > after);
         due.sort_by_key(|schedule| schedule.next_at);
         due.into_iter().take(limit).cloned().collect()
     }
@@ -37,7 +45,14 @@ impl State {
             }
             _ => return Ok(false),
         }
-        self.enqueue(&firing.jobs, now)?;
+        let mut jobs = firing.jobs.clone();
+        for job in &mut jobs {
+            let late = Duration::from_millis((now - job.due.resolve(now)).max(0).unsigned_abs());
+            if let Some(window) = job.unique.as_mut().and_then(|unique| unique.window.as_mut()) {
+                *window = window.saturating_sub(late);
+            }
+        }
+        self.enqueue(&jobs, now)?;
         Ok(true)
     }
 }

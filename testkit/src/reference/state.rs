@@ -19,6 +19,8 @@ pub(crate) struct State {
     pub(crate) lines: BTreeMap<String, Line>,
     /// Each parent's dependants that are stored and have not completed.
     pub(crate) dependants: BTreeMap<JobId, BTreeSet<JobId>>,
+    /// The jobs that were removed, and until when their ids are remembered.
+    pub(crate) removed: BTreeMap<JobId, UnixMs>,
     /// The queues that have a setting.
     pub(crate) queues: BTreeMap<String, Queue>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
@@ -137,6 +139,7 @@ impl Job {
             queue: self.stored.queue.clone(),
             args: self.stored.args.clone(),
             journal: self.stored.journal.clone(),
+            damage: self.stored.damage.clone(),
         })
     }
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use tokio::sync::watch;
 use winddown_core::store::{
-    Action, AdminStore, Collision, Count, Exchange, Firing, Heartbeat, JobStore, NewJob, Orphan,
-    Page, Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
+    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
+    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
+    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    millis,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -78,8 +79,10 @@ impl JobStore for MemoryStore {
         Ok(self.with(|state, now| state.job(id, now)))
     }
 
-    async fn counts(&self) -> Result<Vec<Count>> {
-        Ok(self.with(|state, now| state.counts(now)))
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        let mut counts = self.with(|state, now| state.counts(now));
+        counts.retain(|count| queues.is_empty() || queues.contains(&count.queue));
+        Ok(counts)
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
@@ -108,8 +111,18 @@ impl AdminStore for MemoryStore {
         Ok(self.with(|state, now| state.change(jobs, states, action, now)))
     }
 
-    async fn queues(&self) -> Result<Vec<StoredQueue>> {
-        Ok(self.with(|state, now| state.stored_queues(now)))
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        let mut queues = self.with(|state, now| state.stored_queues(now));
+        queues.retain(|queue| names.is_empty() || names.contains(&queue.name));
+        Ok(queues)
+    }
+
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        Ok(self.with(|state, now| state.kinds(queue, now)))
+    }
+
+    async fn check(&self, _: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        Ok(Checked { damage: self.with(|state, now| state.check(mend, now)), next: None })
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
@@ -156,6 +169,15 @@ impl WorkerStore for MemoryWorker {
         Ok(self.store.with(|state, now| state.heartbeat(self.id, phase, now)))
     }
 
+    async fn describe(&self, details: &str) -> Result<()> {
+        self.store.with(|state, _| state.describe(self.id, details));
+        Ok(())
+    }
+
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        Ok(self.store.with(|state, _| state.audit(self.id, believed)))
+    }
+
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
         Ok(self.store.with(|state, now| state.exchange(self.id, &exchange, now)))
     }
@@ -170,8 +192,8 @@ impl WorkerStore for MemoryWorker {
         Ok(self.store.with(|state, _| state.leave(self.id, limit)))
     }
 
-    async fn rescue(&self, expired_before: Option<UnixMs>, limit: usize) -> Result<Vec<Orphan>> {
-        Ok(self.store.with(|state, _| state.rescue(expired_before, limit)))
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
+        Ok(self.store.with(|state, _| state.rescue(expired, limit)))
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
@@ -182,8 +204,13 @@ impl WorkerStore for MemoryWorker {
         Ok(self.store.with(|state, now| state.prune(limit, now)))
     }
 
-    async fn due_schedules(&self, by: UnixMs, limit: usize) -> Result<Vec<Schedule>> {
-        Ok(self.store.with(|state, _| state.due_schedules(by, limit)))
+    async fn due_schedules(
+        &self,
+        after: Option<(UnixMs, &str)>,
+        by: UnixMs,
+        limit: usize,
+    ) -> Result<Vec<Schedule>> {
+        Ok(self.store.with(|state, _| state.due_schedules(after, by, limit)))
     }
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {

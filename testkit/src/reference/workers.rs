@@ -2,14 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use winddown_core::WorkerId;
-use winddown_core::store::{Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo};
+use winddown_core::store::{
+    Audit, Expired, Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo,
+};
+use winddown_core::{JobId, WorkerId};
 
 use super::state::{Job, Record, State, after};
 
 impl Record {
     pub(crate) fn lease_end(&self) -> UnixMs {
         after(self.stored.renewed_at, self.stored.info.lease)
+    }
+
+    pub(crate) fn has(&self, expired: Expired) -> bool {
+        self.lease_end() < expired.before && self.stored.info.lease <= expired.longest_lease
     }
 }
 
@@ -61,6 +67,21 @@ impl State {
         heartbeat
     }
 
+    pub(crate) fn describe(&mut self, worker: WorkerId, details: &str) {
+        self.workers.entry(worker).and_modify(|record| record.stored.info.details = details.into());
+    }
+
+    pub(crate) fn audit(&self, worker: WorkerId, believed: &[JobId]) -> Audit {
+        let (mut missing, mut unknown) =
+            (BTreeSet::from_iter(believed.iter().copied()), Vec::new());
+        for claim in self.held_by(worker).filter_map(Job::claim) {
+            if !missing.remove(&claim.job) && unknown.len() < 100 {
+                unknown.push(claim);
+            }
+        }
+        Audit { missing: missing.into_iter().collect(), unknown }
+    }
+
     pub(crate) fn live_workers(&self) -> Vec<StoredWorker> {
         let live = self.workers.values().filter(|record| record.live).map(|record| {
             let mut worker = record.stored.clone();
@@ -87,9 +108,9 @@ impl State {
         self.orphans().filter(|orphan| orphan.claim.token.worker == worker).take(limit).collect()
     }
 
-    pub(crate) fn rescue(&mut self, expired_before: Option<UnixMs>, limit: usize) -> Vec<Orphan> {
+    pub(crate) fn rescue(&mut self, expired: Option<Expired>, limit: usize) -> Vec<Orphan> {
         for record in self.workers.values_mut() {
-            if expired_before.is_some_and(|time| record.lease_end() < time) {
+            if expired.is_some_and(|expired| record.has(expired)) {
                 record.live = false;
             }
         }
@@ -110,6 +131,8 @@ impl State {
                 claim: job.claim()?,
                 worker_name: record.stored.info.name.clone(),
                 stopping: record.stopping,
+                renewed_at: record.stored.renewed_at,
+                lease: record.stored.info.lease,
             })
         })
     }

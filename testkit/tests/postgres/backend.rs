@@ -10,8 +10,8 @@ use winddown_core::WorkerId;
 use winddown_core::store::JobStore;
 use winddown_postgres::PostgresStore;
 use winddown_postgres::sqlx::{self, AssertSqlSafe, Connection, Executor, PgConnection};
-use winddown_testkit::Backend;
 use winddown_testkit::servers::Postgres;
+use winddown_testkit::{Backend, Harm};
 
 #[derive(Debug)]
 pub(crate) struct PostgresBackend {
@@ -76,7 +76,7 @@ impl Backend for PostgresBackend {
     async fn footprint(&self) -> Result<u64> {
         let mut connection = PgConnection::connect(self.server_url.as_str()).await?;
         let list = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables \
-                    WHERE schemaname = $1 AND tablename <> 'throughput'";
+                    WHERE schemaname = $1 AND tablename NOT IN ('throughput', 'removed')";
         let tables: Vec<String> =
             sqlx::query_scalar(list).bind(&self.schema).fetch_all(&mut connection).await?;
         let counts: Vec<_> =
@@ -84,6 +84,23 @@ impl Backend for PostgresBackend {
         let sum = AssertSqlSafe(format!("SELECT {}", counts.join(" + ")));
         let rows: i64 = sqlx::query_scalar(sum).fetch_one(&mut connection).await?;
         Ok(rows.try_into()?)
+    }
+
+    async fn harm(&self, harm: Harm) -> Result<()> {
+        let schema = &self.schema;
+        let sql = match harm {
+            Harm::RemoveJob(id) => format!("DELETE FROM {schema}.jobs WHERE id = '{id}'"),
+            Harm::RemoveArguments(id) => {
+                format!("DELETE FROM {schema}.long_args WHERE job = '{id}'")
+            }
+            Harm::UnknownState(id) => {
+                format!("UPDATE {schema}.jobs SET state = 'pending' WHERE id = '{id}'")
+            }
+            Harm::RemoveWorker(id) => format!("DELETE FROM {schema}.workers WHERE id = '{id}'"),
+        };
+        let mut connection = PgConnection::connect(self.server_url.as_str()).await?;
+        anyhow::ensure!(connection.execute(AssertSqlSafe(sql)).await?.rows_affected() == 1);
+        Ok(())
     }
 
     async fn take_down(&self) -> Result<()> {

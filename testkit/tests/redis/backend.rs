@@ -10,8 +10,8 @@ use tokio::task::spawn_blocking;
 use winddown_core::WorkerId;
 use winddown_core::store::JobStore;
 use winddown_redis::RedisStore;
-use winddown_testkit::Backend;
 use winddown_testkit::servers::Redis;
+use winddown_testkit::{Backend, Harm};
 
 /// A prefix of its own, on the shared server or on one of its own.
 pub(crate) struct RedisBackend {
@@ -62,10 +62,40 @@ impl Backend for RedisBackend {
         let (url, prefix) = (self.server_url.clone(), self.prefix.clone());
         spawn_blocking(move || {
             let (mut connection, keys) = keys(&url, &prefix)?;
-            let keys = keys.iter().filter(|key| !key.contains("}:throughput"));
+            let keys = keys
+                .iter()
+                .filter(|key| !key.contains("}:throughput") && !key.contains("}:removed"));
             keys.map(|key| footprint(&mut connection, key)).sum()
         })
         .await?
+    }
+
+    async fn harm(&self, harm: Harm) -> Result<()> {
+        let (script, subject) = match harm {
+            Harm::RemoveJob(id) => (
+                "redis.call('HDEL', KEYS[1] .. 'jobs', ARGV[1]) \
+                 return redis.call('HDEL', KEYS[1] .. 'args', ARGV[1])",
+                id.as_bytes().to_vec(),
+            ),
+            Harm::RemoveArguments(id) => {
+                ("return redis.call('HDEL', KEYS[1] .. 'args', ARGV[1])", id.as_bytes().to_vec())
+            }
+            Harm::UnknownState(id) => (
+                "local jobs = KEYS[1] .. 'jobs' local record = redis.call('HGET', jobs, ARGV[1]) \
+                 return 1 - redis.call('HSET', jobs, ARGV[1], record:sub(1, 8) .. 'p' .. record:sub(10))",
+                id.as_bytes().to_vec(),
+            ),
+            Harm::RemoveWorker(id) => (
+                "redis.call('ZREM', KEYS[1] .. 'leases', ARGV[1]) \
+                 return redis.call('DEL', KEYS[1] .. 'worker:' .. ARGV[1])",
+                id.to_string().into_bytes(),
+            ),
+        };
+        let mut connection = redis::Client::open(&*self.server_url)?.get_connection()?;
+        let mut call = cmd("EVAL");
+        call.arg(script).arg(1).arg(format!("{{{}}}:", self.prefix)).arg(subject);
+        anyhow::ensure!(call.query::<u8>(&mut connection)? == 1);
+        Ok(())
     }
 
     async fn take_down(&self) -> Result<()> {

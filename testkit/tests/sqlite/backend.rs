@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use winddown_core::store::JobStore;
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
-use winddown_testkit::Backend;
+use winddown_testkit::{Backend, Harm};
 
 #[derive(Debug)]
 pub(crate) struct SqliteBackend {
@@ -56,7 +56,8 @@ impl Backend for SqliteBackend {
     async fn footprint(&self) -> Result<u64> {
         let connection = Connection::open(self.path("jobs.db"))?;
         let tables = "SELECT name FROM sqlite_schema \
-                      WHERE type = 'table' AND name NOT IN ('winddown_meta', 'winddown_throughput')";
+                      WHERE type = 'table' AND name NOT IN \
+                      ('winddown_meta', 'winddown_throughput', 'winddown_removed')";
         let mut rows = 0;
         for table in connection.prepare(tables)?.query_map([], |row| row.get::<_, String>(0))? {
             let count = format!("SELECT count(*) FROM {}", table?);
@@ -65,6 +66,24 @@ impl Backend for SqliteBackend {
         let leases = self.path("jobs.db-workers");
         let files = if leases.exists() { leases.read_dir()?.count() } else { 0 };
         Ok(u64::from(rows) + files as u64)
+    }
+
+    async fn harm(&self, harm: Harm) -> Result<()> {
+        let (sql, id) = match harm {
+            Harm::RemoveJob(id) => ("DELETE FROM winddown_jobs WHERE id = ?1", *id.as_bytes()),
+            Harm::RemoveArguments(id) => (
+                "DELETE FROM winddown_long_args WHERE job = (SELECT seq FROM winddown_jobs WHERE id = ?1)",
+                *id.as_bytes(),
+            ),
+            Harm::UnknownState(id) => {
+                ("UPDATE winddown_jobs SET state = 'pending' WHERE id = ?1", *id.as_bytes())
+            }
+            Harm::RemoveWorker(id) => {
+                ("DELETE FROM winddown_workers WHERE id = ?1", *id.as_bytes())
+            }
+        };
+        anyhow::ensure!(Connection::open(self.path("jobs.db"))?.execute(sql, [id])? == 1);
+        Ok(())
     }
 
     async fn take_down(&self) -> Result<()> {

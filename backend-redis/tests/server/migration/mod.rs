@@ -47,7 +47,7 @@ fn ensure_shut_out(result: Result<()>) -> Result<()> {
 }
 
 async fn ready(store: &RedisStore, queue: &str) -> Result<usize> {
-    let counts = store.counts().await?;
+    let counts = store.counts(&[]).await?;
     let count = counts.iter().find(|count| count.queue == queue && count.state == Ready);
     Ok(count.map_or(0, |count| count.jobs as usize))
 }
@@ -103,7 +103,13 @@ async fn work_that_was_under_way_goes_on() -> Result<()> {
     let (redis, sample, _) = old_store()?;
     let store = RedisStore::connect(&redis.url()).await?;
     let worker = join(&store).await?;
-    assert_eq!(worker.rescue(Some(store.now().await?), 10).await?.len(), 3);
+    assert_eq!(
+        worker
+            .rescue(Some(winddown_core::store::Expired::before(store.now().await?)), 10)
+            .await?
+            .len(),
+        3
+    );
     assert!(ready(&store, "fan").await? < FAN);
     worker.exchange(claiming(1)).await?;
     assert_eq!(ready(&store, "fan").await?, FAN);
@@ -298,7 +304,7 @@ async fn work_waits_for_a_migration_whose_end_a_failover_has_undone() -> Result<
     primary.server().stop();
     let told = |result: Result<(), Error>| matches!(result, Err(Error::NotMigrated { .. }));
     until("a client is told", async || Ok(told(enqueue(&store).await.map(drop)))).await?;
-    until("a read is refused", async || Ok(told(store.counts().await.map(drop)))).await?;
+    until("a read is refused", async || Ok(told(store.counts(&[]).await.map(drop)))).await?;
     until("a worker is told", async || Ok(told(raw.heartbeat(0).await.map(drop)))).await?;
     until("it cannot claim", async || Ok(told(raw.exchange(claiming(1)).await.map(drop)))).await?;
     let says = async || Ok(format!("{:?}", running.health()).contains(NOT_MIGRATED));

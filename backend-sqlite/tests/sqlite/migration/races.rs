@@ -38,7 +38,7 @@ async fn eight_that_start_at_once_all_succeed() -> Result<()> {
         connects.spawn(SqliteStore::builder(&old.path).connect());
     }
     for store in connects.join_all().await {
-        let counts = store?.counts().await?;
+        let counts = store?.counts(&[]).await?;
         assert_eq!((counts[0].state, counts[0].jobs), (JobState::Ready, 12_000));
     }
     assert_eq!(old.read::<u32>("SELECT count(*) FROM winddown_journal")?, 12_000);

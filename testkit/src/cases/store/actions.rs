@@ -94,7 +94,7 @@ async fn the_guard_takes_a_scheduled_job_that_is_due_as_ready(fixture: &Fixture)
     store.worker().await?.let_pass(ms(20)).await?;
     assert_eq!(store.change(&due, &[Scheduled], CANCEL).await?, []);
     assert_eq!(store.change(&due, &[Ready], CANCEL).await?, due);
-    assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, 1)]);
     Ok(())
 }
 
@@ -105,7 +105,7 @@ async fn missing_jobs_are_passed_over_in_a_full_batch(fixture: &Fixture) -> Resu
     for action in [Action::Reschedule(Due::At(5)), CANCEL, Action::Retry, Action::Delete] {
         assert_eq!(sorted(store.change(&asked, &[], action).await?), stored, "{action:?}");
     }
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     Ok(())
 }
 

@@ -85,7 +85,7 @@ async fn a_requeue_or_a_retry_ends_it_as_cancelled(fixture: &Fixture) -> Result<
         let job = store.read(claim.job).await?;
         assert_eq!((job.tally, job.history), (tally(), Some("[1]".into())));
     }
-    assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, 3)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, 3)]);
     Ok(())
 }
 

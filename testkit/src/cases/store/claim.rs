@@ -15,7 +15,8 @@ cases! {
     each_queue_has_its_own_limit,
     concurrent_workers_never_share_a_job,
     nothing_is_claimed_ahead_under_a_limit,
-    large_jobs_cut_claiming_ahead_short,
+    claims_end_at_their_limit_of_bytes,
+    journals_and_histories_count_towards_that_limit,
     a_job_that_is_never_claimed_ahead_waits_for_a_free_slot,
     jobs_that_get_in_front_of_a_deep_backlog_are_found,
 }
@@ -40,8 +41,13 @@ async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> 
         tally: Tally::default(),
         history: None,
     };
-    let claimed =
-        ClaimedJob { claim, queue: QUEUE.into(), args: "[1]".into(), journal: Vec::new() };
+    let claimed = ClaimedJob {
+        claim,
+        queue: QUEUE.into(),
+        args: "[1]".into(),
+        journal: Vec::new(),
+        damage: None,
+    };
     assert_eq!(
         reply,
         Reply { live: true, refusals: Refusals::default(), claimed: vec![claimed], next_due: None }
@@ -150,7 +156,7 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
     let delay = |index: u64| Due::After(std::time::Duration::from_millis(index % 2));
     let batch: Vec<_> = (0..600).map(|index| job_with(|job| job.due = delay(index))).collect();
     let all = store.add(batch).await?;
-    until("all to be due", async || Ok(store.counts().await? == [count(QUEUE, Ready, 600)]))
+    until("all to be due", async || Ok(store.counts(&[]).await? == [count(QUEUE, Ready, 600)]))
         .await?;
 
     let join = async |_| Store::open(fixture).await?.worker().await;
@@ -176,7 +182,7 @@ async fn concurrent_workers_never_share_a_job(fixture: &Fixture) -> Result<()> {
     // The last claim of each may have passed over a job that another had locked.
     ran.extend(store.worker().await?.drain(HOUR).await?);
     ensure!(sorted(ran) == all, "a job was claimed twice, or never");
-    assert_eq!(store.counts().await?, [count(QUEUE, Completed, 600)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Completed, 600)]);
     Ok(())
 }
 
@@ -197,15 +203,39 @@ async fn nothing_is_claimed_ahead_under_a_limit(fixture: &Fixture) -> Result<()>
     Ok(())
 }
 
-async fn large_jobs_cut_claiming_ahead_short(fixture: &Fixture) -> Result<()> {
+async fn claims_end_at_their_limit_of_bytes(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
-    let large = |_| job_with(|job| job.args = "1".repeat(256 << 10));
-    let all = store.add((0..110).map(large).collect::<Vec<_>>()).await?;
     let worker = store.worker().await?;
-    let wants = vec![Want::builder().queue(QUEUE).limit(2).ahead(200).build()];
-    let claimed = ids(&claims(&worker.send(|exchange| exchange.wants = wants).await?));
-    ensure!((2..=2 + 32 + 64).contains(&claimed.len()), "claimed {}", claimed.len());
-    assert_eq!(claimed, all[..claimed.len()]);
+    for size in [100, 100_000] {
+        let sized = |_| job_with(|job| job.args = "1".repeat(size));
+        let all = store.add(many(12, sized)).await?;
+        let other = store.add_one(job().queue(OTHER_QUEUE)).await?;
+        let claim = async |limit, ahead, bytes| {
+            let first = Want::builder().queue(QUEUE).limit(limit).ahead(ahead).build();
+            let wants = vec![first, want(OTHER_QUEUE, 1)];
+            let reply = worker.send(|ask| (ask.wants, ask.bytes) = (wants, bytes)).await?;
+            anyhow::Ok(ids(&claims(&reply)))
+        };
+        assert_eq!(claim(100, 0, 1).await?, all[..1]);
+        assert_eq!(claim(100, 0, 3 * size).await?, all[1..4]);
+        assert_eq!(claim(2, 100, 3 * size + 1).await?, all[4..8]);
+        assert_eq!(sorted(claim(100, 0, 5 * size).await?), [&all[8..], &[other]].concat());
+    }
+    Ok(())
+}
+
+async fn journals_and_histories_count_towards_that_limit(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [first, second, third]) = store.busy_worker().await?;
+    let text = "1".repeat(5000);
+    worker.save(entry(&first, &text)).await?;
+    let with_history = Settlement { history: Some(text), ..requeue(&second) };
+    worker.end([requeue(&first), with_history, requeue(&third)]).await?;
+    for expected in [first.job, second.job, third.job] {
+        let reply =
+            worker.send(|ask| (ask.wants, ask.bytes) = (vec![want(QUEUE, 3)], 5000)).await?;
+        assert_eq!(ids(&claims(&reply)), [expected]);
+    }
     Ok(())
 }
 

@@ -11,6 +11,7 @@ cases! {
     a_due_job_reads_and_counts_as_ready_with_no_claim,
     a_due_job_takes_its_place_by_priority,
     more_due_jobs_than_one_batch_all_get_claimed,
+    priority_holds_however_many_jobs_come_due_together,
     next_due_is_the_first_scheduled_job_of_the_wanted_queues,
     next_due_covers_a_retry_in_the_same_exchange,
 }
@@ -94,11 +95,33 @@ async fn more_due_jobs_than_one_batch_all_get_claimed(fixture: &Fixture) -> Resu
     let all = store.add((0..2500).map(|_| delayed(MOMENT)).collect::<Vec<_>>()).await?;
     worker.let_pass(MOMENT).await?;
     for expected in all.chunks(BATCH) {
-        let reply = worker.ask(BATCH).await?;
+        let reply = first_to_claim(&worker, BATCH).await?;
         ensure!(ids(&claims(&reply)) == expected, "jobs are missing or out of order");
         assert_eq!(reply.next_due.unwrap_or_default(), Duration::ZERO);
     }
     Ok(())
+}
+
+async fn priority_holds_however_many_jobs_come_due_together(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.add(many(5000, |_| delayed(MOMENT))).await?;
+    let urgent = store.add_one(delayed(MOMENT).with(|job| job.priority = 9)).await?;
+    worker.let_pass(MOMENT).await?;
+    assert_eq!(ids(&claims(&first_to_claim(&worker, 1).await?)), [urgent]);
+    Ok(())
+}
+
+/// Asks again while the store is still making due jobs ready.
+async fn first_to_claim(worker: &Worker, limit: usize) -> Result<Reply> {
+    for _ in 0..6 {
+        let reply = worker.ask(limit).await?;
+        if !reply.claimed.is_empty() {
+            return Ok(reply);
+        }
+        assert_eq!(reply.next_due, Some(Duration::ZERO));
+    }
+    anyhow::bail!("nothing is claimed, though jobs are due")
 }
 
 #[track_caller]

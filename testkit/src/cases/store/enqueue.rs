@@ -34,6 +34,7 @@ async fn a_job_reads_back_as_it_was_given(fixture: &Fixture) -> Result<()> {
     let stored = Store::open(fixture).await?.read(id).await?;
     ensure!(during.contains(&stored.created_at) && during.contains(&stored.due_at), "{stored:?}");
     let expected = StoredJob {
+        damage: None,
         id,
         queue: QUEUE.into(),
         kind: KIND.into(),
@@ -75,7 +76,7 @@ async fn a_repeat_makes_no_second_job(fixture: &Fixture) -> Result<()> {
     store.add_one(job).await?;
 
     assert_eq!(store.read(id).await?, first);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 1)]);
     assert_eq!(ids(&store.worker().await?.claim(10).await?), [id]);
     Ok(())
 }
@@ -112,7 +113,7 @@ async fn concurrent_repeats_make_no_second_job(fixture: &Fixture) -> Result<()> 
         let batch = jobs(50);
         try_join_all(stores.iter().map(|store| store.add(batch.clone()))).await?;
     }
-    assert_eq!(stores[0].counts().await?, [count(QUEUE, Ready, 500)]);
+    assert_eq!(stores[0].counts(&[]).await?, [count(QUEUE, Ready, 500)]);
     assert_eq!(stores[0].worker().await?.claim(BATCH).await?.len(), 500);
     Ok(())
 }
@@ -124,7 +125,7 @@ async fn a_large_call_appears_all_at_once_and_in_order(fixture: &Fixture) -> Res
         let mut counts = Vec::new();
         while counts.is_empty() {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-            counts = observer.counts().await?;
+            counts = observer.counts(&[]).await?;
         }
         Ok(counts)
     };
@@ -145,17 +146,20 @@ async fn a_dropped_call_stores_all_or_nothing(fixture: &Fixture) -> Result<()> {
     for round in 0..ROUNDS {
         let batch: Arc<[NewJob]> = jobs(JOBS).into();
         drop_after(1 << round, store.enqueue(batch.clone())).await?;
-        let stored: u64 = store.counts().await?.iter().map(|count| count.jobs).sum();
+        let stored: u64 = store.counts(&[]).await?.iter().map(|count| count.jobs).sum();
         ensure!(stored.is_multiple_of(JOBS as u64), "a part of a call was stored: {stored} jobs");
         store.enqueue(batch).await?;
     }
-    assert_eq!(Store::open(fixture).await?.counts().await?, [count(QUEUE, Ready, ROUNDS * JOBS)]);
+    assert_eq!(
+        Store::open(fixture).await?.counts(&[]).await?,
+        [count(QUEUE, Ready, ROUNDS * JOBS)]
+    );
     Ok(())
 }
 
 async fn counts_cover_each_queue_and_state(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     let (worker, held) = store.busy_worker::<15>().await?;
     let ends = held[..12].iter().enumerate().map(|(index, claim)| match index {
         0 => settlement(claim, Next::Schedule(HOUR)),

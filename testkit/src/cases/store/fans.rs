@@ -8,7 +8,7 @@ cases! {
     a_wide_cancel_is_finished_though_the_parent_was_deleted,
     a_cancel_reaches_the_end_of_a_long_chain,
     a_parent_is_not_deleted_amid_its_fan_out,
-    a_parent_that_is_retried_amid_its_cancel_strands_no_job,
+    a_parent_that_is_retried_amid_its_cancel_still_cancels_every_dependant,
     concurrent_workers_unblock_each_job_once,
 }
 
@@ -20,7 +20,7 @@ async fn fan_out(store: &Store, parent: JobId) -> Result<Vec<JobId>> {
 }
 
 async fn total(store: &Store, state: JobState) -> Result<u64> {
-    let counts = store.counts().await?;
+    let counts = store.counts(&[]).await?;
     Ok(counts.iter().filter(|count| count.state == state).map(|count| count.jobs).sum())
 }
 
@@ -63,7 +63,7 @@ async fn a_wide_cancel_is_finished_though_the_parent_was_deleted(fixture: &Fixtu
     let [grandchild] = store.admit([job().after(&[last])]).await?;
     store.must(Action::Delete, parent).await?;
     store.worker().await?.unblock_all().await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, WIDE + 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, WIDE + 1)]);
     assert_eq!(store.cause(last).await?, CancelCause::Parent(parent));
     assert_eq!(store.cause(grandchild).await?, CancelCause::Parent(last));
     Ok(())
@@ -79,7 +79,7 @@ async fn a_cancel_reaches_the_end_of_a_long_chain(fixture: &Fixture) -> Result<(
     let chain = store.add(chain).await?;
     store.must(CANCEL, chain[0]).await?;
     store.worker().await?.unblock_all().await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Cancelled, LONG)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, LONG)]);
     assert_eq!(store.cause(chain[LONG - 1]).await?, CancelCause::Parent(chain[LONG - 2]));
     Ok(())
 }
@@ -96,15 +96,19 @@ async fn a_parent_is_not_deleted_amid_its_fan_out(fixture: &Fixture) -> Result<(
     Ok(())
 }
 
-async fn a_parent_that_is_retried_amid_its_cancel_strands_no_job(fixture: &Fixture) -> Result<()> {
+async fn a_parent_that_is_retried_amid_its_cancel_still_cancels_every_dependant(
+    fixture: &Fixture,
+) -> Result<()> {
     let store = Store::open(fixture).await?;
     let worker = store.worker().await?;
     let [parent] = store.admit([job()]).await?;
     fan_out(&store, parent).await?;
     store.must(CANCEL, parent).await?;
     store.must(Action::Retry, parent).await?;
-    assert_eq!(worker.drain(HOUR).await?.first(), Some(&parent));
-    assert_eq!(total(&store, Waiting).await?, 0);
+    let [newcomer] = store.admit([job().after(&[parent])]).await?;
+    let ran = worker.drain(HOUR).await?;
+    ensure!(ran == [parent, newcomer], "{} jobs ran", ran.len());
+    assert_eq!(total(&store, Cancelled).await?, WIDE as u64);
     Ok(())
 }
 
@@ -119,6 +123,6 @@ async fn concurrent_workers_unblock_each_job_once(fixture: &Fixture) -> Result<(
     let mut ran = try_join_all(workers.iter().map(|worker| worker.drain(HOUR))).await?.concat();
     // Each may have stopped while another was still unblocking.
     ran.extend(workers[0].drain(HOUR).await?);
-    assert!(sorted(ran) == all[1..], "{:?}", store.counts().await?);
+    assert!(sorted(ran) == all[1..], "{:?}", store.counts(&[]).await?);
     Ok(())
 }

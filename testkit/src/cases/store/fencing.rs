@@ -95,7 +95,7 @@ async fn a_write_about_an_unknown_job_is_refused(fixture: &Fixture) -> Result<()
     let (worker, [mut claim]) = store.busy_worker().await?;
     claim.job = JobId::generate();
     assert_cannot_write(&store, &worker, &claim).await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Running, 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Running, 1)]);
     Ok(())
 }
 

@@ -33,7 +33,7 @@ async fn leaves_nothing(
         worker.drain(NO_TIME).await?;
         worker.rescue(None, BATCH).await?;
         worker.prune_all().await?;
-        assert_eq!(store.counts().await?, []);
+        assert_eq!(store.counts(&[]).await?, []);
         footprints.push(fixture.backend.footprint().await?);
     }
     assert_eq!(footprints[1], footprints[0]);

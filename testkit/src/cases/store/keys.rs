@@ -212,7 +212,7 @@ async fn a_line_that_opens_wide_is_let_through_in_the_end(fixture: &Fixture) -> 
     store.add(many(2300, |_| job().key("k", 5000))).await?;
     store.must(Action::Delete, narrow).await?;
     worker.unblock_all().await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2301)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 2301)]);
     Ok(())
 }
 

@@ -15,6 +15,7 @@ cases! {
     a_heartbeat_does_not_recreate_a_record,
     dropping_a_handle_leaves_its_jobs_to_be_rescued,
     a_handle_works_while_the_runtime_that_opened_the_store_is_blocked,
+    a_rescue_spares_the_leases_that_are_longer_than_it_judges,
 }
 
 const MOMENT: Duration = Duration::from_millis(20);
@@ -26,9 +27,9 @@ async fn joining_starts_the_lease(fixture: &Fixture) -> Result<()> {
     let worker = store.worker().await?;
     let after = rescuer.now().await?;
 
-    rescuer.rescue(Some(before + millis(HOUR)), 1).await?;
+    rescuer.rescue(Some(Expired::before(before + millis(HOUR))), 1).await?;
     ensure!(worker.send(|_| {}).await?.live, "the lease was shorter than asked for");
-    rescuer.rescue(Some(after + millis(HOUR) + 1), 1).await?;
+    rescuer.rescue(Some(Expired::before(after + millis(HOUR) + 1)), 1).await?;
     ensure!(!worker.is_live().await?, "the lease was longer than asked for");
     Ok(())
 }
@@ -43,8 +44,11 @@ async fn a_heartbeat_renews_its_own_lease_and_no_other(fixture: &Fixture) -> Res
     ensure!(beating.heartbeat(1).await?.live, "a new worker is not live");
     let after = rescuer.now().await?;
 
-    assert_eq!(orphaned(&rescuer.rescue(Some(before + millis(HOUR)), BATCH).await?), lost);
-    let orphans = rescuer.rescue(Some(after + millis(HOUR) + 1), BATCH).await?;
+    assert_eq!(
+        orphaned(&rescuer.rescue(Some(Expired::before(before + millis(HOUR))), BATCH).await?),
+        lost
+    );
+    let orphans = rescuer.rescue(Some(Expired::before(after + millis(HOUR) + 1)), BATCH).await?;
     ensure!(orphaned(&orphans).contains(&kept), "the lease was renewed for too long");
     Ok(())
 }
@@ -58,7 +62,7 @@ async fn a_lease_that_ran_out_is_good_until_it_is_rescued(fixture: &Fixture) -> 
     assert_eq!(rescuer.rescue(None, 1).await?, []);
     worker.take::<1>().await?;
     ensure!(worker.is_live().await?, "a heartbeat was refused before any rescue");
-    assert_eq!(rescuer.rescue(Some(later), 1).await?, []);
+    assert_eq!(rescuer.rescue(Some(Expired::before(later)), 1).await?, []);
     Ok(())
 }
 
@@ -140,5 +144,18 @@ async fn a_handle_works_while_the_runtime_that_opened_the_store_is_blocked(
     };
     soon("the handle to have answered every call", work).await??;
     assert_eq!(other.sorted_counts().await?, [count(QUEUE, Ready, 1), count(QUEUE, Completed, 1)]);
+    Ok(())
+}
+
+async fn a_rescue_spares_the_leases_that_are_longer_than_it_judges(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let rescuer = store.rescuer().await?;
+    let (_worker, held) = store.busy_worker::<1>().await?;
+    let before = rescuer.now().await? + millis(2 * HOUR);
+    let judging = |longest_lease| Some(Expired { before, longest_lease });
+    assert_eq!(rescuer.rescue(judging(HOUR - ms(1)), BATCH).await?, []);
+    assert_eq!(orphaned(&rescuer.rescue(judging(HOUR), BATCH).await?), held);
     Ok(())
 }

@@ -43,7 +43,7 @@ async fn leaving_touches_no_other_workers_jobs(fixture: &Fixture) -> Result<()> 
     let (leaving, own) = store.busy_worker::<1>().await?;
     gone.leave(BATCH).await?;
     assert_eq!(orphaned(&leaving.leave(BATCH).await?), own);
-    assert_eq!(store.counts().await?, [count(QUEUE, Running, 3)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Running, 3)]);
     ensure!(staying.is_live().await?, "another worker was marked gone");
     staying.end([complete(&kept)]).await
 }
@@ -75,7 +75,7 @@ async fn leaving_works_in_batches(fixture: &Fixture) -> Result<()> {
         assert_eq!(orphans.len(), expected);
         worker.hand_back(&orphans).await?;
     }
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2500)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 2500)]);
     Ok(())
 }
 
@@ -89,7 +89,7 @@ async fn another_worker_can_finish_a_leave(fixture: &Fixture) -> Result<()> {
     assert_eq!(orphans.iter().map(|orphan| orphan.stopping).collect::<Vec<_>>(), [true, true]);
     other.hand_back(&orphans).await?;
     assert_eq!(worker.leave(BATCH).await?, []);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 3)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 3)]);
     Ok(())
 }
 
@@ -114,7 +114,7 @@ async fn a_claim_that_races_a_leave_strands_nothing(fixture: &Fixture) -> Result
         drop_after(1 << (round % 12), worker.exchange(worker.prepare_claim(50))).await?;
         worker.hand_back(&worker.leave(BATCH).await?).await?;
         assert_eq!(worker.leave(BATCH).await?, []);
-        assert_eq!(store.counts().await?, [count(QUEUE, Ready, 50)]);
+        assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 50)]);
     }
     Ok(())
 }

@@ -106,7 +106,7 @@ async fn a_claim_whose_reply_was_lost_is_found_by_leaving(fixture: &Fixture) -> 
     let (store, link, worker) = linked(fixture).await?;
     lose_claim(&store, &link, &worker).await?;
     worker.hand_back(&soon("the worker to have left", worker.leave(BATCH)).await??).await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 3)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 3)]);
     Ok(())
 }
 
@@ -153,7 +153,7 @@ async fn an_enqueue_that_arrives_after_its_job_has_run_changes_nothing(
     worker.end(worker.take::<2>().await?.iter().map(complete)).await?;
 
     soon("the held enqueue to be delivered", link.deliver()).await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Completed, 2)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Completed, 2)]);
     Ok(())
 }
 
@@ -183,13 +183,13 @@ async fn assert_recovers(link: &Link, worker: &Worker) -> Result<()> {
     )?;
     ensure!(heartbeat.live, "losing a connection was taken as proof of death");
     assert_eq!(ids(&claims(&retry(|| worker.exchange(exchange.clone())).await?)), [batch[0].id]);
-    assert_eq!(retry(|| link.store.counts()).await?, [count(QUEUE, Running, 1)]);
+    assert_eq!(retry(|| link.store.counts(&[])).await?, [count(QUEUE, Running, 1)]);
     Ok(())
 }
 
 async fn no_call_waits_behind_one_that_was_dropped(fixture: &Fixture) -> Result<()> {
     let (_store, link, worker) = linked(fixture).await?;
-    tokio::try_join!(worker.heartbeat(0), worker.prune(1), link.store.counts())?;
+    tokio::try_join!(worker.heartbeat(0), worker.prune(1), link.store.counts(&[]))?;
     link.silence_existing();
     assert_recovers(&link, &worker).await
 }
@@ -222,7 +222,7 @@ async fn calls_fail_as_unavailable_while_the_link_is_cut_and_then_recover(
     // The first round meets closed connections, and the second cannot open new ones.
     for _ in 0..2 {
         tokio::join!(
-            fails(link.store.counts()),
+            fails(link.store.counts(&[])),
             fails(worker.heartbeat(0)),
             fails(worker.exchange(worker.prepare(|_| {}))),
             fails(worker.prune(1)),
@@ -240,7 +240,7 @@ async fn calls_recover_after_a_silence(fixture: &Fixture) -> Result<()> {
     for _ in 0..2 {
         let calls = async {
             tokio::try_join!(
-                link.store.counts(),
+                link.store.counts(&[]),
                 worker.heartbeat(0),
                 worker.exchange(worker.prepare(|_| {})),
                 worker.prune(1),

@@ -4,6 +4,7 @@ mod actions;
 mod cancelling;
 mod claim;
 mod concurrency;
+mod damage;
 mod delays;
 mod enqueue;
 mod fans;
@@ -44,6 +45,7 @@ pub(super) fn all() -> Vec<Case> {
         cancelling::CASES,
         claim::CASES,
         concurrency::CASES,
+        damage::CASES,
         delays::CASES,
         enqueue::CASES,
         fans::CASES,

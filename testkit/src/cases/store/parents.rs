@@ -133,7 +133,7 @@ async fn an_unknown_parent_refuses_the_whole_enqueue(fixture: &Fixture) -> Resul
     ];
     let error = store.enqueue(batch.into()).await.err().context("the enqueue was accepted")?;
     assert!(matches!(error, Error::UnknownParent { parent, .. } if parent == unknown), "{error}");
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 1)]);
     let [next] = store.admit([job().unique(2).key("k", 1)]).await?;
     assert_eq!(store.states([known, next]).await?, [Ready, Ready]);
     Ok(())

@@ -10,6 +10,7 @@ cases! {
     pruning_works_in_batches,
     concurrent_pruners_count_each_job_once,
     the_footprint_returns_to_idle,
+    a_repeated_enqueue_does_not_bring_back_a_removed_job,
 }
 
 async fn a_final_job_is_pruned_only_after_its_time(fixture: &Fixture) -> Result<()> {
@@ -59,7 +60,7 @@ async fn pruning_works_in_batches(fixture: &Fixture) -> Result<()> {
     for (limit, expected) in [(1, 1), (BATCH, BATCH), (BATCH, 499), (BATCH, 0)] {
         assert_eq!(other.prune(limit).await?, expected);
     }
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     Ok(())
 }
 
@@ -76,7 +77,7 @@ async fn concurrent_pruners_count_each_job_once(fixture: &Fixture) -> Result<()>
     };
     let totals = tokio::try_join!(prune(&first), prune(&second))?;
     assert_eq!(totals.0 + totals.1, 300);
-    assert_eq!(store.counts().await?, []);
+    assert_eq!(store.counts(&[]).await?, []);
     Ok(())
 }
 
@@ -127,5 +128,30 @@ async fn live_and_die(store: &Store, rescuer: &Worker, count: usize) -> Result<(
 
     rescuer.let_pass(moment).await?;
     assert_eq!(rescuer.prune(BATCH).await?, count);
+    Ok(())
+}
+
+async fn a_repeated_enqueue_does_not_bring_back_a_removed_job(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let parent = job();
+    let calls = [
+        vec![job()],
+        jobs(3),
+        vec![job().unique(1)],
+        vec![job().key("k", 1)],
+        vec![parent.clone(), job().after(&[parent.id])],
+    ];
+    for call in calls {
+        store.add(call.clone()).await?;
+        assert_eq!(worker.drain(Duration::ZERO).await?.len(), call.len());
+        worker.prune_all().await?;
+        assert_eq!(store.enqueue(call.into()).await?, []);
+        assert_eq!(store.counts(&[]).await?, []);
+    }
+    let deleted = job();
+    store.must(Action::Delete, store.add_one(deleted.clone()).await?).await?;
+    let [_, new] = store.admit([deleted, job()]).await?;
+    assert_eq!(store.listed(|_| {}).await?, [new]);
     Ok(())
 }

@@ -9,10 +9,12 @@ cases! {
     a_pause_binds_workers_that_join_later,
     a_repeat_returns_jobs_claimed_before_a_setting_changed,
     changing_a_setting_wakes_the_queues_workers,
+    only_the_queues_that_are_named_are_read_and_counted,
+    the_kinds_that_are_ready_are_found_behind_any_backlog,
 }
 
 async fn queues(store: &Store) -> Result<Vec<StoredQueue>> {
-    let mut queues = store.queues().await?;
+    let mut queues = store.queues(&[]).await?;
     queues.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(queues)
 }
@@ -41,11 +43,11 @@ async fn each_setting_is_changed_on_its_own(fixture: &Fixture) -> Result<()> {
             QueueSetting::Concurrency(limit) => expected.concurrency = limit,
             QueueSetting::Rate(rate) => expected.rate = rate,
         }
-        assert_eq!(store.queues().await?, [expected.clone()]);
+        assert_eq!(store.queues(&[]).await?, [expected.clone()]);
     }
     store.configure(name, QueueSetting::Rate(None)).await?;
     store.set(QueueSetting::Paused(false)).await?;
-    assert_eq!(store.queues().await?, []);
+    assert_eq!(store.queues(&[]).await?, []);
     Ok(())
 }
 
@@ -56,7 +58,7 @@ async fn a_queue_is_listed_with_its_oldest_ready_job(fixture: &Fixture) -> Resul
     let [running] = store.admit([at(1)]).await?;
     let [_held] = worker.take().await?;
     store.admit([at(2).after(&[running]), job().later().queue("idle")]).await?;
-    assert_eq!(store.queues().await?, []);
+    assert_eq!(store.queues(&[]).await?, []);
 
     // The oldest is not at the head of the queue, nor of the first one's kind.
     let oldest = at(3).with(|job| (job.priority, job.kind) = (-5, "other".into()));
@@ -129,4 +131,30 @@ async fn changing_a_setting_wakes_the_queues_workers(fixture: &Fixture) -> Resul
     wakes(&worker, store.set(QueueSetting::Paused(false))).await?;
     wakes(&worker, store.set(QueueSetting::Concurrency(Some(2)))).await?;
     wakes(&worker, store.set(QueueSetting::Rate(None))).await
+}
+
+async fn only_the_queues_that_are_named_are_read_and_counted(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    store.add([job(), job().queue(OTHER_QUEUE), job().queue("third").later()]).await?;
+    store.configure("empty", QueueSetting::Paused(true)).await?;
+    let names = [QUEUE, "third", "empty", "unknown"].map(String::from);
+    let read = store.queues(&names).await?.into_iter().map(|queue| queue.name);
+    assert_eq!(sorted(read.collect()), ["empty", QUEUE]);
+    let expected = [count(QUEUE, Ready, 1), count("third", Scheduled, 1)];
+    assert_eq!(sorted(store.counts(&names).await?), expected);
+    Ok(())
+}
+
+async fn the_kinds_that_are_ready_are_found_behind_any_backlog(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let of = |kind: &str| job_with(|job| job.kind = kind.into());
+    store.add([of("old"), of("due").due(Due::After(ms(20))), of("later").later()]).await?;
+    store.add([of("elsewhere").queue(OTHER_QUEUE)]).await?;
+    store.add(jobs(3 * BATCH)).await?;
+    worker.let_pass(ms(20)).await?;
+    let Kinds { names, complete } = store.kinds(QUEUE).await?;
+    assert_eq!((sorted(names), complete), (["due", "old", KIND].map(String::from).to_vec(), true));
+    assert_eq!(store.kinds("empty").await?, Kinds { names: Vec::new(), complete: true });
+    Ok(())
 }

@@ -171,7 +171,7 @@ async fn a_running_holder_never_starts_again(fixture: &Fixture) -> Result<()> {
         }
     }
     worker.prune_all().await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Scheduled, 6)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Scheduled, 6)]);
     Ok(())
 }
 

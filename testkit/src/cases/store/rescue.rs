@@ -33,7 +33,14 @@ async fn rescue_returns_a_dead_workers_jobs_as_they_are(fixture: &Fixture) -> Re
         (info.lease, info.queues, info.kinds) = (24 * HOUR, vec!["q".into()], vec!["k".into()]);
     });
     let rescuer = rescuer.await?;
-    let orphan = Orphan { claim, worker_name: "elsewhere:7".into(), stopping: false };
+    let renewed_at = dead.now().await?;
+    let orphan = Orphan {
+        claim,
+        worker_name: "elsewhere:7".into(),
+        stopping: false,
+        renewed_at,
+        lease: HOUR,
+    };
     let expected = [orphan];
     for _ in 0..2 {
         assert_eq!(rescuer.rescue_others(BATCH).await?, expected);
@@ -52,7 +59,7 @@ async fn rescue_spares_live_workers(fixture: &Fixture) -> Result<()> {
     busy.heartbeat(1).await?;
     for rescuer in [&store.rescuer().await?, &Store::open(fixture).await?.rescuer().await?, &busy] {
         for expired_before in [None, Some(rescuer.now().await?)] {
-            assert_eq!(rescuer.rescue(expired_before, BATCH).await?, []);
+            assert_eq!(rescuer.rescue(expired_before.map(Expired::before), BATCH).await?, []);
         }
     }
     ensure!(busy.is_live().await? && idle.is_live().await?, "a live worker was marked gone");
@@ -106,7 +113,7 @@ async fn another_worker_can_finish_a_rescue_in_batches(fixture: &Fixture) -> Res
         assert_eq!(orphans.len(), expected);
         second.hand_back(&orphans).await?;
     }
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2500)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 2500)]);
     Ok(())
 }
 
@@ -151,7 +158,7 @@ async fn concurrent_rescuers_settle_each_job_once(fixture: &Fixture) -> Result<(
     let settled = try_join_all(rescuers.into_iter().map(rescue).map(tokio::spawn)).await?;
     let settled = settled.into_iter().collect::<Result<Vec<_>>>()?.concat();
     ensure!(sorted(settled) == all, "a job was settled twice, or never");
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 300)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 300)]);
     Ok(())
 }
 
@@ -175,14 +182,14 @@ async fn a_claim_that_races_a_rescue_strands_nothing(fixture: &Fixture) -> Resul
         };
         let rescue = async {
             wait_turn(1).await?;
-            Ok(rescuer.rescue(expired_before, BATCH).await?)
+            Ok(rescuer.rescue(expired_before.map(Expired::before), BATCH).await?)
         };
         let (claimed, _) = tokio::try_join!(claim, rescue)?;
 
-        let orphans = rescuer.rescue(expired_before, BATCH).await?;
+        let orphans = rescuer.rescue(expired_before.map(Expired::before), BATCH).await?;
         assert_eq!(ids(&orphaned(&orphans)), ids(&claimed));
         rescuer.hand_back(&orphans).await?;
-        assert_eq!(store.counts().await?, [count(QUEUE, Ready, 50)]);
+        assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 50)]);
     }
     Ok(())
 }

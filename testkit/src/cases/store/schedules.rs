@@ -13,6 +13,9 @@ cases! {
     firing_does_not_undo_a_new_template,
     fired_jobs_obey_unique_keys_and_keys,
     concurrent_workers_and_restarts_fire_each_tick_once,
+    due_schedules_go_on_from_any_place,
+    a_firing_may_move_a_schedule_back,
+    a_ticks_unique_window_begins_at_the_tick,
 }
 
 async fn all(store: &Store) -> Result<Vec<Schedule>> {
@@ -56,7 +59,7 @@ async fn putting_it_again_keeps_its_next_tick_unless_the_timing_changed(
     new.timing = "[3]".into();
     store.put_schedule(&new).await?;
     assert_eq!(all(&store).await?, [new]);
-    assert_eq!(worker.due_schedules(199, BATCH).await?, []);
+    assert_eq!(worker.due_schedules(None, 199, BATCH).await?, []);
     Ok(())
 }
 
@@ -85,9 +88,9 @@ async fn due_schedules_come_earliest_first(fixture: &Fixture) -> Result<()> {
     let (third, first) = (put(&store, "a", 30).await?, put(&store, "b", 10).await?);
     let (_, second) = (put(&store, "c", 31).await?, put(&store, "d", 20).await?);
     let due = [first, second, third];
-    assert_eq!(worker.due_schedules(30, BATCH).await?, due);
-    assert_eq!(worker.due_schedules(30, 2).await?, due[..2]);
-    assert_eq!(worker.due_schedules(9, BATCH).await?, []);
+    assert_eq!(worker.due_schedules(None, 30, BATCH).await?, due);
+    assert_eq!(worker.due_schedules(None, 30, 2).await?, due[..2]);
+    assert_eq!(worker.due_schedules(None, 9, BATCH).await?, []);
     Ok(())
 }
 
@@ -118,7 +121,7 @@ async fn firing_moves_the_schedule_on_and_enqueues_once(fixture: &Fixture) -> Re
     assert!(!worker.fire(first).await?);
     assert!(!worker.fire(firing(&read, 30, jobs(1))).await?);
     assert_eq!(all(&store).await?, [schedule("s", 20)]);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, BATCH)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, BATCH)]);
     Ok(())
 }
 
@@ -133,7 +136,7 @@ async fn a_schedule_that_was_retimed_or_removed_does_not_fire(fixture: &Fixture)
     assert_eq!(all(&store).await?, [retimed.clone()]);
     store.remove_schedule("s").await?;
     assert!(!worker.fire(firing(&retimed, 20, jobs(1))).await?);
-    assert_eq!((all(&store).await?, store.counts().await?), (vec![], vec![]));
+    assert_eq!((all(&store).await?, store.counts(&[]).await?), (vec![], vec![]));
     Ok(())
 }
 
@@ -168,7 +171,7 @@ async fn concurrent_workers_and_restarts_fire_each_tick_once(fixture: &Fixture) 
     put(&store, "s", 1).await?;
     let fire = async |worker: &Worker| {
         let mut fired = Vec::new();
-        while let Some(read) = worker.due_schedules(TICKS, 1).await?.pop() {
+        while let Some(read) = worker.due_schedules(None, TICKS, 1).await?.pop() {
             if worker.fire(firing(&read, read.next_at + 1, jobs(1))).await? {
                 fired.push(read.next_at);
                 put(&store, "s", 1).await?;
@@ -179,6 +182,47 @@ async fn concurrent_workers_and_restarts_fire_each_tick_once(fixture: &Fixture) 
     };
     let fired = try_join_all(workers.iter().map(fire)).await?.concat();
     assert_eq!(sorted(fired), (1..=TICKS).collect::<Vec<_>>());
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, TICKS as usize)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, TICKS as usize)]);
+    Ok(())
+}
+
+async fn due_schedules_go_on_from_any_place(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let all = [("z", 10), ("B", 20), ("a", 20), ("é", 20), ("A", 30)]
+        .map(|(name, at)| schedule(name, at));
+    for schedule in all.iter().rev() {
+        store.put_schedule(schedule).await?;
+    }
+    for (place, last) in all.iter().enumerate() {
+        let rest = worker.due_schedules(Some((last.next_at, &last.name)), 30, BATCH).await?;
+        assert_eq!(rest, all[place + 1..]);
+    }
+    assert_eq!(worker.due_schedules(Some((20, "b")), 29, BATCH).await?, all[3..4]);
+    assert_eq!(worker.due_schedules(Some((15, "")), 30, 2).await?, all[1..3]);
+    Ok(())
+}
+
+async fn a_firing_may_move_a_schedule_back(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, ahead) = (store.worker().await?, schedule("s", 500));
+    store.put_schedule(&ahead).await?;
+    assert!(worker.fire(firing(&ahead, 100, Vec::new())).await?);
+    assert_eq!(worker.due_schedules(None, 100, BATCH).await?, [schedule("s", 100)]);
+    Ok(())
+}
+
+async fn a_ticks_unique_window_begins_at_the_tick(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let (now, hour) = (worker.now().await?, millis(HOUR));
+    let tick = |at| job().due(Due::At(at)).unique(1).window(HOUR);
+    let last = now - hour / 2;
+    let ticks = [last - 2 * hour, last - hour, last].map(tick);
+    store.put_schedule(&schedule("s", 1)).await?;
+    assert!(worker.fire(firing(&schedule("s", 1), 2, ticks[..1].to_vec())).await?);
+    assert!(worker.fire(firing(&schedule("s", 2), 3, ticks[1..].to_vec())).await?);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 3)]);
+    assert_eq!(store.meets(&job().unique(1)).await?, Some(ticks[2].id));
     Ok(())
 }

@@ -153,6 +153,6 @@ async fn full_size_exchanges_work(fixture: &Fixture) -> Result<()> {
         ensure!(sorted(refused) == ids(&held), "not every stale write was refused");
     }
     worker.end(claims(&reply).iter().map(complete)).await?;
-    assert_eq!(store.counts().await?, [count(QUEUE, Completed, BATCH)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Completed, BATCH)]);
     Ok(())
 }

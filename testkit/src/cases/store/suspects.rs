@@ -40,7 +40,7 @@ async fn a_suspect_is_claimed_only_when_asked_for(fixture: &Fixture) -> Result<(
     let worker = store.worker().await?;
     let id = add_suspect(&store, &worker, job()).await?;
     assert_eq!(store.state(id).await?, Ready);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 1)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 1)]);
     let other = store.add_one(job()).await?;
     assert_eq!(ids(&worker.claim(10).await?), [other]);
     assert_eq!(ids(&claim_with_suspect(&worker, &[want(QUEUE, 10)]).await?), [id]);

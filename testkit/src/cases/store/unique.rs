@@ -31,7 +31,7 @@ async fn a_second_job_is_left_out_for_the_holder(fixture: &Fixture) -> Result<()
     assert_eq!(store.meets(&second).await?, Some(holder));
     assert_eq!(store.job(second.id).await?, None);
     assert_eq!(store.read(holder).await?, before);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 2)]);
     Ok(())
 }
 
@@ -145,7 +145,7 @@ async fn passed_windows_are_pruned_in_batches(fixture: &Fixture) -> Result<()> {
     for expected in [3, 2, 0] {
         assert_eq!(worker.prune(3).await?, expected);
     }
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 6)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 6)]);
     assert_eq!(store.meets(&job().unique(100)).await?, Some(holder));
     Ok(())
 }
@@ -159,7 +159,7 @@ async fn one_batch_is_admitted_in_order(fixture: &Fixture) -> Result<()> {
     let [a, b, _, d, e] = batch.each_ref().map(|job| job.id);
     let collisions = store.enqueue(batch.into()).await?;
     assert_eq!(collisions, [collision(b, a), collision(d, old), collision(e, a)]);
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 3)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 3)]);
     Ok(())
 }
 
@@ -169,7 +169,7 @@ async fn a_repeat_does_not_collide_with_itself(fixture: &Fixture) -> Result<()> 
     for _ in 0..2 {
         assert_eq!(store.enqueue(batch.clone()).await?, [collision(batch[1].id, batch[0].id)]);
     }
-    assert_eq!(store.counts().await?, [count(QUEUE, Ready, 2)]);
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 2)]);
     Ok(())
 }
 
@@ -211,7 +211,7 @@ async fn concurrent_enqueuers_agree_on_one_holder(fixture: &Fixture) -> Result<(
         };
         let answers = try_join_all(stores.iter().enumerate().map(enqueue)).await?;
         ensure!(answers.iter().all(|holders| *holders == answers[0]), "they differ: {answers:?}");
-        assert_eq!(stores[0].counts().await?, [count(QUEUE, Ready, (round + 1) * KEYS)]);
+        assert_eq!(stores[0].counts(&[]).await?, [count(QUEUE, Ready, (round + 1) * KEYS)]);
     }
     Ok(())
 }

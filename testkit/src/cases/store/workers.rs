@@ -12,6 +12,8 @@ cases! {
     a_gone_worker_is_neither_listed_nor_asked_to_stop,
     a_stop_request_reaches_every_heartbeat_of_that_worker,
     a_worker_that_was_only_asked_to_stop_is_not_stopping,
+    a_worker_can_replace_its_details,
+    an_audit_finds_where_the_store_and_the_worker_disagree,
 }
 
 async fn record(store: &Store, id: WorkerId) -> Result<StoredWorker> {
@@ -114,5 +116,31 @@ async fn a_worker_that_was_only_asked_to_stop_is_not_stopping(fixture: &Fixture)
     let [_held] = worker.take().await?;
     let orphans = store.rescuer().await?.rescue_others(BATCH).await?;
     assert_eq!(orphans.iter().map(|orphan| orphan.stopping).collect::<Vec<_>>(), [false]);
+    Ok(())
+}
+
+async fn a_worker_can_replace_its_details(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, other) = (store.worker().await?, store.worker().await?);
+    worker.describe(r#"{"a":"'é\"'"}"#).await?;
+    let workers = store.workers().await?;
+    let details = |id| workers.iter().find(|w| w.info.id == id).map(|w| w.info.details.as_str());
+    assert_eq!([details(worker.id), details(other.id)], [Some(r#"{"a":"'é\"'"}"#), Some("{}")]);
+    worker.leave(1).await?;
+    worker.describe("{}").await?;
+    assert_eq!(store.workers().await?.len(), 1);
+    Ok(())
+}
+
+async fn an_audit_finds_where_the_store_and_the_worker_disagree(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, held) = store.busy_worker::<103>().await?;
+    let (_other, [elsewhere]) = store.busy_worker().await?;
+    assert_eq!(worker.audit(&ids(&held)).await?, Audit::default());
+    assert_eq!(worker.audit(&[]).await?.unknown.len(), 100);
+    worker.end([complete(&held[0])]).await?;
+    let believed = [ids(&held[..102]), vec![elsewhere.job]].concat();
+    let Audit { missing, unknown } = worker.audit(&believed).await?;
+    assert_eq!((sorted(missing), &unknown[..]), (vec![held[0].job, elsewhere.job], &held[102..]));
     Ok(())
 }

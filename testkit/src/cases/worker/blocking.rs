@@ -107,7 +107,15 @@ async fn a_job_that_is_held_for_its_thread_does_not_keep_its_worker_from_joining
     let info = info.queues(vec!["other".into()]).kinds(vec!["other".into()]).build();
     let store = fixture.store().await?;
     let expired_before = store.now().await? + millis(AGES / 2);
-    ensure!(store.join(Arc::new(info)).await?.rescue(Some(expired_before), 10).await?.len() == 1);
+    ensure!(
+        store
+            .join(Arc::new(info))
+            .await?
+            .rescue(Some(winddown_core::store::Expired::before(expired_before)), 10)
+            .await?
+            .len()
+            == 1
+    );
 
     rig.enqueue(1).await?;
     ensure!(rig.started().await?.number == 1);

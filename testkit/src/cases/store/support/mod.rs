@@ -141,7 +141,7 @@ impl Store {
     }
 
     pub(crate) async fn sorted_counts(&self) -> Result<Vec<Count>> {
-        Ok(sorted(self.counts().await?))
+        Ok(sorted(self.counts(&[]).await?))
     }
 
     pub(crate) async fn worker(&self) -> Result<Worker> {
@@ -267,7 +267,7 @@ impl Worker {
 
     /// Rescues as if every ordinary worker's lease had run out.
     pub(crate) async fn rescue_others(&self, limit: usize) -> Result<Vec<Orphan>> {
-        Ok(self.rescue(Some(self.now().await? + millis(2 * HOUR)), limit).await?)
+        Ok(self.rescue(Some(Expired::before(self.now().await? + millis(2 * HOUR))), limit).await?)
     }
 }
 

@@ -58,6 +58,17 @@ impl Store {
         }
     }
 
+    /// Walks a check to its end.
+    pub(crate) async fn check_all(&self, mend: Option<&Mend>) -> Result<Vec<Damage>> {
+        let mut step = self.check(None, mend).await?;
+        let mut found = step.damage;
+        while let Some(from) = step.next {
+            step = self.check(Some(&from), mend).await?;
+            found.append(&mut step.damage);
+        }
+        Ok(found)
+    }
+
     pub(crate) async fn listed(&self, change: impl FnOnce(&mut Query)) -> Result<Vec<JobId>> {
         Ok(self.list_all(query(change)).await?.iter().map(|job| job.id).collect())
     }

@@ -51,7 +51,7 @@ impl Round<'_> {
     }
 
     pub(super) async fn compare_queues(&self) -> Result<()> {
-        let both = [self.store.queues().await?, self.model.stored_queues(self.now)];
+        let both = [self.store.queues(&[]).await?, self.model.stored_queues(self.now)];
         let [got, expected] = both.map(|mut queues| {
             queues.retain(|queue| queue.name.starts_with(&self.generator.prefix()));
             queues.sort_by(|a, b| a.name.cmp(&b.name));
@@ -77,7 +77,7 @@ impl Round<'_> {
     pub(super) async fn compare_schedules(&self) -> Result<()> {
         let all = self.store.schedules(None, BATCH).await?;
         same("the schedules", all, self.model.schedules_after(None, BATCH))?;
-        let due = self.observer.due_schedules(6, BATCH).await?;
-        same("the due schedules", due, self.model.due_schedules(6, BATCH))
+        let due = self.observer.due_schedules(None, 6, BATCH).await?;
+        same("the due schedules", due, self.model.due_schedules(None, 6, BATCH))
     }
 }

@@ -67,6 +67,7 @@ impl<'a> Round<'a> {
         for id in self.model.jobs.keys() {
             self.compare_job(*id).await?;
         }
+        same("the damage", self.store.check_all(None).await?, Vec::new())?;
         self.tidy_up().await
     }
 
@@ -105,8 +106,9 @@ impl<'a> Round<'a> {
                 compare_orphans(self.handles[by].leave(*limit).await?, all, *limit)?;
             }
             Call::Rescue { by, expired_before, limit } => {
-                let all = self.model.rescue(*expired_before, usize::MAX);
-                let got = self.handles[by].rescue(*expired_before, *limit).await?;
+                let all = self.model.rescue(expired_before.map(Expired::before), usize::MAX);
+                let got =
+                    self.handles[by].rescue(expired_before.map(Expired::before), *limit).await?;
                 compare_orphans(got, all, *limit)?;
             }
             Call::Settle { by, settlements } => {
@@ -208,7 +210,9 @@ impl<'a> Round<'a> {
             self.store.remove_schedule(name).await?;
         }
         let past_every_lease = Some(self.observer.now().await? + millis(4 * HOUR));
-        self.observer.hand_back(&self.observer.rescue(past_every_lease, BATCH).await?).await?;
+        self.observer
+            .hand_back(&self.observer.rescue(past_every_lease.map(Expired::before), BATCH).await?)
+            .await?;
         self.observer.prune_all().await
     }
 }
@@ -237,7 +241,7 @@ fn compare_refusals(got: Refusals, expected: Refusals) -> Result<()> {
 fn compare_orphans(got: Vec<Orphan>, all: Vec<Orphan>, limit: usize) -> Result<()> {
     same("the number of orphans", got.len(), all.len().min(limit))?;
     let [got, mut expected] = [got, all].map(|mut orphans| {
-        orphans.iter_mut().for_each(|orphan| orphan.claim.claimed_at = 0);
+        orphans.iter_mut().for_each(|orphan| (orphan.claim.claimed_at, orphan.renewed_at) = (0, 0));
         orphans.sort_by_key(|orphan| orphan.claim.job);
         orphans
     });
