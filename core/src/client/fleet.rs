@@ -14,6 +14,7 @@ use crate::job::Rate;
 use crate::state::JobState;
 use crate::stop::Phase;
 use crate::store::{QueueSetting, StoredQueue, StoredWorker};
+use crate::text::unreadable;
 use crate::time::{millis, system_time};
 
 /// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
@@ -98,16 +99,15 @@ impl Client {
         let now = self.call(|| self.store.now()).await?;
         let mut workers = self.call(|| self.store.workers()).await?;
         workers.sort_by_key(|worker| (worker.joined_at, worker.info.id));
-        let record = |worker: StoredWorker| {
-            let unreadable =
-                |error| Error::store("a worker's record was changed outside winddown", error);
-            Ok(WorkerRecord {
-                details: serde_json::from_str(&worker.info.details).map_err(unreadable)?,
-                overdue: worker.renewed_at.saturating_add(millis(worker.info.lease)) < now,
-                worker,
-            })
+        let record = |worker: StoredWorker| WorkerRecord {
+            details: serde_json::from_str(&worker.info.details).unwrap_or_else(|error| Details {
+                trouble: Some(unreadable("record", error)),
+                ..Details::default()
+            }),
+            overdue: worker.renewed_at.saturating_add(millis(worker.info.lease)) < now,
+            worker,
         };
-        workers.into_iter().map(record).collect()
+        Ok(workers.into_iter().map(record).collect())
     }
 
     /// Asks a worker to stop, along with its supervisor, as a first signal would. It hears within
@@ -171,6 +171,8 @@ pub(crate) struct Details {
     pub(crate) version: String,
     /// Its slots in each queue.
     pub(crate) concurrency: BTreeMap<String, usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) trouble: Option<String>,
 }
 
 /// The phases that a worker's record can show, by their numbers in the store.
@@ -229,6 +231,12 @@ impl WorkerRecord {
     /// Its phase at its last heartbeat.
     pub fn phase(&self) -> Phase {
         STORED_PHASES.get(usize::from(self.worker.phase)).copied().unwrap_or(Phase::Closing)
+    }
+
+    /// What keeps it from claiming or saving jobs as usual, if anything has for a few seconds. The
+    /// text may quote the store's errors, so escape it as you would a job's data.
+    pub fn trouble(&self) -> Option<&str> {
+        self.details.trouble.as_deref()
     }
 
     /// How many jobs it holds.

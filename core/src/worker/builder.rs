@@ -242,7 +242,7 @@ impl WorkerBuilder {
         check_name("version", &self.version)?;
         let host = clean(gethostname::gethostname().display());
         let (pid, concurrency) = (std::process::id(), queues.clone());
-        let details = Details { host, pid, version: self.version, concurrency };
+        let details = Details { host, pid, version: self.version, concurrency, trouble: None };
         let retry_policy = self.retry_policy;
         let settings = Settings {
             details,

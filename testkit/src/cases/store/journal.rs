@@ -11,7 +11,7 @@ cases! {
     each_job_of_a_claim_or_a_listing_has_its_own,
     a_repeated_exchange_adds_its_entry_once,
     only_an_advanced_entry_ends_the_crash_streak,
-    a_job_that_takes_a_deleted_ones_id_starts_empty,
+    a_job_that_follows_a_deleted_one_starts_empty,
 }
 
 async fn entries_are_added_in_order_and_one_can_replace_the_rest(fixture: &Fixture) -> Result<()> {
@@ -106,11 +106,11 @@ async fn only_an_advanced_entry_ends_the_crash_streak(fixture: &Fixture) -> Resu
     Ok(())
 }
 
-async fn a_job_that_takes_a_deleted_ones_id_starts_empty(fixture: &Fixture) -> Result<()> {
+async fn a_job_that_follows_a_deleted_one_starts_empty(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
-    let (worker, new) = (store.worker().await?, job());
+    let worker = store.worker().await?;
     for text in ["1", "2"] {
-        store.add([new.clone()]).await?;
+        store.add([job()]).await?;
         let [claim] = worker.take().await?;
         worker.save(entry(&claim, text)).await?;
         assert_eq!(store.read(claim.job).await?.journal, [text]);
