@@ -136,7 +136,7 @@ impl Show {
             out.lines([""])?;
         }
         let runs = job.history().iter().flat_map(run_rows);
-        Table::new(["started", "took", "end", "worker", "error"]).print(out, runs)
+        Table::new(["started", "took", "end", "worker", "error or reason"]).print(out, runs)
     }
 }
 
@@ -176,7 +176,7 @@ fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 
     rows
 }
 
-/// A run's row, and one more for each further line of its error.
+/// A run's row, and one more for each further line of its error or its reason to snooze.
 fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
     let mut cells = [
         timestamp(run.started_at()),
@@ -188,7 +188,13 @@ fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
         let [started, took, end, worker] = std::mem::take(&mut cells);
         [started, took, end, worker, line.replace('\t', "    ")]
     };
-    run.error().unwrap_or_default().trim_end().split('\n').map(row).collect()
+    run.error()
+        .or(run.snooze_reason())
+        .unwrap_or_default()
+        .trim_end()
+        .split('\n')
+        .map(row)
+        .collect()
 }
 
 #[derive(Args)]

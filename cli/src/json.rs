@@ -89,6 +89,7 @@ fn run(run: &RunRecord) -> Value {
         "duration_ms": run.duration().map(millis),
         "worker_name": run.worker_name(),
         "error": run.error(),
+        "snooze_reason": run.snooze_reason(),
     })
 }
 

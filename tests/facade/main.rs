@@ -9,6 +9,7 @@ mod formats;
 mod http;
 #[cfg(all(unix, feature = "sqlite"))]
 mod pipeline;
+mod run_ends;
 #[cfg(feature = "sqlite")]
 mod settings;
 mod test_queue;

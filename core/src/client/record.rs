@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::connection::Client;
 use crate::error::{Error, Result};
 use crate::id::{JobId, WorkerId};
-use crate::job::{Job, Progress, RunRecord, Saved, StoredOptions};
+use crate::job::{Job, Progress, RunRecord, Saved, StoredOptions, history};
 use crate::state::{CancelCause, JobState, WaitingFor};
 use crate::store::{Count, StoredJob};
 use crate::text::{clean, unreadable};
@@ -108,9 +108,9 @@ impl JobRecord {
         })
     }
 
-    /// The error of its latest run, if that had one.
+    /// The error of its latest run, if that had one. Snoozes are passed over.
     pub fn last_error(&self) -> Option<&str> {
-        self.history.last()?.error()
+        history::last_error(&self.history)
     }
 
     /// Whether it has ended with its work not done. The work of one that was replaced is another's,
@@ -199,7 +199,8 @@ impl JobRecord {
         self.job.tally.crashes.unsigned_abs()
     }
 
-    /// Its ended runs, oldest first: the latest that fit in 32 KiB.
+    /// Its ended runs, oldest first: the latest that fit in 32 KiB with its latest failed attempt,
+    /// which is always kept.
     pub fn history(&self) -> &[RunRecord] {
         &self.history
     }

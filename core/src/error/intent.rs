@@ -57,7 +57,8 @@ impl Interrupted {
 
 /// The error that a handler returns to run again later, with no attempt used.
 ///
-/// It keeps its meaning inside any error that reports it as a source.
+/// It keeps its meaning inside any error that reports it as a source. The text of those errors, such
+/// as anyhow's `.context()`, is kept as the run's [reason](crate::RunRecord::snooze_reason).
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("snoozed")]
 #[must_use = "return this as the handler's error"]
@@ -79,7 +80,10 @@ impl Snooze {
 pub struct Permanent(#[source] Marker<BoxError>);
 
 impl Permanent {
-    /// Wraps the error, or the text, that says why.
+    /// Wraps the error, or the text, that says why. It is among this error's sources.
+    ///
+    /// An `anyhow::Error` hides the type of its outermost error here. If middleware must find that
+    /// type, add a `.context()` first.
     pub fn new(error: impl Into<BoxError>) -> Self {
         Self(Marker(error.into()))
     }
@@ -100,6 +104,13 @@ impl Intent {
             Some(marker) => Some(marker.0),
             None => cause.is::<Marker<BoxError>>().then_some(Self::Permanent),
         })
+    }
+
+    /// The errors that a [`Snooze`] or an [`Interrupted`] is wrapped in, outermost first.
+    pub(crate) fn wrappers<'a>(
+        error: &'a (dyn StdError + 'static),
+    ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+        causes(error).take_while(|cause| !cause.source().is_some_and(|it| it.is::<Marker<Self>>()))
     }
 }
 
@@ -127,7 +138,7 @@ impl fmt::Display for Marker<BoxError> {
 
 impl StdError for Marker<BoxError> {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source()
+        Some(&*self.0)
     }
 }
 

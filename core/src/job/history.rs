@@ -1,4 +1,4 @@
-//! A job's history: a JSON array of its latest runs, oldest first.
+//! A job's history: a JSON array of its latest runs and its latest failed attempt, oldest first.
 
 use std::time::{Duration, SystemTime};
 
@@ -55,6 +55,8 @@ pub struct RunRecord {
     pub(crate) worker: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) advanced: bool,
 }
@@ -85,11 +87,26 @@ impl RunRecord {
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
+
+    /// Why the handler snoozed: the text of the errors that it wrapped its
+    /// [`Snooze`](crate::Snooze) in, if any. It is cut and masked as an [`error`](Self::error) is.
+    pub fn snooze_reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    fn is_failed_attempt(&self) -> bool {
+        matches!(self.end, RunEnd::Failed | RunEnd::TimedOut)
+    }
 }
 
 /// A history that is not JSON was not written by winddown, and has no runs.
 pub(crate) fn runs(history: Option<&str>) -> Vec<RunRecord> {
     history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The error of the latest run. A snooze mends nothing, so it does not hide the error before it.
+pub(crate) fn last_error(runs: &[RunRecord]) -> Option<&str> {
+    runs.iter().rfind(|run| run.end != RunEnd::Snoozed || run.error.is_some())?.error()
 }
 
 /// Whether each of the last three runs was interrupted without its checkpoint advancing.
@@ -98,22 +115,30 @@ pub(crate) fn is_not_advancing(history: Option<&str>) -> bool {
     runs(history).last_chunk::<3>().is_some_and(|last| last.iter().all(in_vain))
 }
 
-/// Adds a run, and drops the oldest ones that no longer fit.
+/// Adds a run, and drops the oldest ones that no longer fit. The latest failed attempt stays, since
+/// any number of snoozes and interruptions may follow it.
 pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
-    // Old runs stay raw, since only their sizes matter. A history that is not JSON was not written
-    // by winddown, and must not stop the run from being recorded.
+    // Old runs stay raw, since mostly their sizes matter. A history that is not JSON was not
+    // written by winddown, and must not stop the run from being recorded.
     let old: Vec<&RawValue> =
         history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let new = serde_json::to_string(run).ok()?;
-    let mut size = new.len() + "[]".len();
-    let fitting = old.iter().rev().take_while(|entry| {
-        size += entry.get().len() + ",".len();
-        size <= MAX_BYTES
-    });
-    let kept = &old[old.len() - fitting.count()..];
+    let cost = |old: &RawValue| old.get().len() + ",".len();
+    let mut size = old.iter().copied().map(cost).sum::<usize>() + new.len() + "[]".len();
+    let failed = |old: &&RawValue| {
+        serde_json::from_str::<RunRecord>(old.get()).is_ok_and(|run| run.is_failed_attempt())
+    };
+    let spares = size > MAX_BYTES && !run.is_failed_attempt();
+    let spared = spares.then(|| old.iter().rposition(failed)).flatten();
     let mut history = String::with_capacity(size.min(MAX_BYTES));
     history.push('[');
-    history.extend(kept.iter().flat_map(|entry| [entry.get(), ","]));
+    for (index, old) in old.into_iter().enumerate() {
+        if size > MAX_BYTES && Some(index) != spared {
+            size -= cost(old);
+        } else {
+            history.extend([old.get(), ","]);
+        }
+    }
     history.extend([&new, "]"]);
     Some(history)
 }
@@ -130,6 +155,7 @@ mod tests {
             ms: None,
             worker: "host:1".into(),
             error,
+            reason: None,
             advanced: false,
         }
     }
@@ -141,5 +167,21 @@ mod tests {
         assert!(history.len() <= MAX_BYTES);
         let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
         assert_eq!(runs, (42..50).map(run).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn only_the_latest_failed_attempt_outlasts_the_runs_after_it() {
+        let end = |at| match at {
+            0 | 1 => RunEnd::Failed,
+            2 => RunEnd::TimedOut,
+            _ => [RunEnd::Snoozed, RunEnd::Interrupted, RunEnd::Crashed][at as usize % 3],
+        };
+        let add = |history: Option<String>, at| {
+            append(history.as_deref(), &RunRecord { end: end(at), ..run(at) })
+        };
+        let history = (0..50).fold(None, add).unwrap();
+        assert!(history.len() <= MAX_BYTES);
+        let times = Vec::from_iter(runs(Some(&history)).iter().map(|run| run.at));
+        assert_eq!(times, [2, 43, 44, 45, 46, 47, 48, 49]);
     }
 }

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::state::{Message, Save};
 use super::work::describe;
 use crate::check::check_name;
-use crate::error::{BoxError, Error, Result};
+use crate::error::{BoxError, Error, Result, boxed};
 use crate::job::Saved;
 use crate::json::{self, not_json};
 use crate::store::Entry;
@@ -78,7 +78,7 @@ impl Context {
     ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let checkpoints = &self.0.checkpoints;
         check_name("step name", name)?;
@@ -92,7 +92,7 @@ impl Context {
             return Ok(value);
         }
         self.check()?;
-        let failed = |error: E| Error::Step { name: name.to_owned(), source: error.into() };
+        let failed = |error: E| Error::Step { name: name.to_owned(), source: boxed(error) };
         let value = work.await.map_err(failed)?;
         let saved = self.save_work(Some(name.to_owned()), json::write_raw(&value)).await;
         pass();

@@ -44,7 +44,7 @@ pub(crate) enum End {
     Failed { error: String, retry: Retry },
     TimedOut,
     NoProgress,
-    Snoozed(Duration),
+    Snoozed { delay: Duration, reason: Option<String> },
     Interrupted(CancelReason),
     Crashed,
     Unstarted,
@@ -76,10 +76,15 @@ impl End {
             Self::Completed { .. } => Fate::Completed,
             Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
-            Self::Snoozed(_) => Fate::Snoozed,
+            Self::Snoozed { .. } => Fate::Snoozed,
             Self::Interrupted(_) => Fate::Interrupted,
             Self::Unstarted => Fate::Unstarted,
         }
+    }
+
+    fn snooze_reason(&self) -> Option<String> {
+        let Self::Snoozed { reason, .. } = self else { return None };
+        reason.clone()
     }
 
     /// The history's entry and its error. A job that never started gets none.
@@ -96,12 +101,12 @@ impl End {
                 Some(format!("made no progress for {:?}", policy.progress_timeout())),
             ),
             Self::Interrupted(CancelReason::Requested) => (RunEnd::Cancelled, None),
-            Self::Snoozed(_) if once => (RunEnd::Snoozed, Some(format!("snoozed, {ONCE}"))),
+            Self::Snoozed { .. } if once => (RunEnd::Snoozed, Some(format!("snoozed, {ONCE}"))),
             Self::Interrupted(_) if once => {
                 (RunEnd::Interrupted, Some(format!("interrupted, {ONCE}")))
             }
             Self::Crashed if once => (RunEnd::Crashed, Some(format!("its worker died, {ONCE}"))),
-            Self::Snoozed(_) => (RunEnd::Snoozed, None),
+            Self::Snoozed { .. } => (RunEnd::Snoozed, None),
             Self::Interrupted(CancelReason::LeaseLost) => {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
             }
@@ -132,6 +137,7 @@ impl Ended<'_> {
                     ms,
                     worker,
                     error,
+                    reason: self.end.snooze_reason(),
                     advanced: self.advanced,
                 };
                 history::append(claim.history.as_deref(), &run)
@@ -161,7 +167,7 @@ impl Ended<'_> {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
             }
-            End::Snoozed(_) | End::Unstarted => {}
+            End::Snoozed { .. } | End::Unstarted => {}
         }
         tally
     }
@@ -186,7 +192,7 @@ impl Ended<'_> {
             End::Failed { .. } | End::TimedOut | End::NoProgress => {
                 Next::Schedule(self.policy.backoff().after(attempts))
             }
-            End::Snoozed(delay) => Next::Schedule(delay),
+            End::Snoozed { delay, .. } => Next::Schedule(delay),
             End::Crashed if streak >= self.policy.max_crashes() => failed,
             End::Crashed | End::Interrupted(_) => Next::Requeue,
         }

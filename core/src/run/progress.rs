@@ -19,14 +19,15 @@ impl Context {
     /// [`note_progress`](Self::note_progress).
     ///
     /// It never waits, so call it as often as you like, from blocking code too. The latest report is
-    /// saved up to four times a second, and one made just before the run ends may not be.
+    /// saved up to four times a second, and once more when the handler returns or panics. A handler
+    /// whose future is dropped may lose its last report.
     pub fn report_progress(&self, done: u64, total: u64) {
         self.note_progress();
         let mut state = self.0.state.lock();
         state.unsaved_progress = Some(Progress { done, total });
         if !std::mem::replace(&mut state.saving_progress, true) {
             drop(state);
-            self.0.link.application.spawn(self.clone().save_progress());
+            self.0.link.application.spawn(self.clone().keep_saving_progress());
         }
     }
 
@@ -43,21 +44,33 @@ impl Context {
         Waiting(self)
     }
 
-    async fn save_progress(self) {
-        loop {
-            let progress = {
-                let mut state = self.0.state.lock();
-                state.saving_progress = state.unsaved_progress.is_some();
-                let Some(progress) = state.unsaved_progress.take() else { return };
-                progress
-            };
-            match self.save(Some(Saved { progress: Some(progress), ..Saved::default() })).await {
-                Ok(()) => {}
-                // The run is over. `saving_progress` stays set, so that nothing more is tried.
-                Err(Error::Stale) => return,
-                Err(error) => tracing::debug!(id = %self.id(), %error, "progress was not saved"),
-            }
+    /// Whether a report may not have reached the store yet.
+    pub(crate) fn is_saving_progress(&self) -> bool {
+        self.0.state.lock().saving_progress
+    }
+
+    /// Returns once the store has answered for the latest report, with whether the run still owns
+    /// its job.
+    pub(crate) async fn save_progress(&self) -> bool {
+        let _saving = self.0.progress_save.lock().await;
+        let Some(progress) = self.0.state.lock().unsaved_progress.take() else { return true };
+        match self.save(Some(Saved { progress: Some(progress), ..Saved::default() })).await {
+            Ok(()) => {}
+            Err(Error::Stale) => return false,
+            Err(error) => tracing::debug!(id = %self.id(), %error, "progress was not saved"),
+        }
+        true
+    }
+
+    async fn keep_saving_progress(self) {
+        // Once the run is over, `saving_progress` stays set, so that no other such task is spawned.
+        while self.save_progress().await {
             tokio::time::sleep(SAVE_INTERVAL).await;
+            let mut state = self.0.state.lock();
+            state.saving_progress = state.unsaved_progress.is_some();
+            if !state.saving_progress {
+                return;
+            }
         }
     }
 }

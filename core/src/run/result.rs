@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::end::{End, Retry};
 use super::state::Run;
-use crate::error::{BoxError, CancelReason, Intent, describe};
+use crate::error::{BoxError, CancelReason, Error, Intent, describe, describe_chain};
 
 type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
 
@@ -33,7 +33,9 @@ impl Run {
             (Err(_), Some(reason)) => End::cancelled(reason),
             (Err(error), None) => match Intent::of(&*error) {
                 Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
-                Some(Intent::Snooze(delay)) => End::Snoozed(delay),
+                Some(Intent::Snooze(delay)) => {
+                    End::Snoozed { delay, reason: snooze_reason(&*error) }
+                }
                 intent => {
                     let retry = match policy {
                         _ if intent == Some(Intent::Permanent) => Retry::Never,
@@ -50,4 +52,11 @@ impl Run {
         drop(state);
         self.on_cancel.notify_waiters();
     }
+}
+
+/// What the handler has wrapped its snooze in. A step that snoozes has not failed.
+fn snooze_reason(error: &(dyn std::error::Error + 'static)) -> Option<String> {
+    let wrappers = Intent::wrappers(error);
+    let own = wrappers.filter(|error| !matches!(error.downcast_ref(), Some(Error::Step { .. })));
+    Some(describe_chain(own)).filter(|reason| !reason.is_empty())
 }

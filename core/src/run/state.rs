@@ -61,6 +61,8 @@ pub(crate) struct Run {
     pub(super) checkpoints: Checkpoints,
     pub(super) state: Mutex<State>,
     pub(super) on_cancel: Notify,
+    /// Locked from taking a report of progress until it is saved, so that none overtakes another.
+    pub(super) progress_save: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -109,8 +111,9 @@ impl Run {
         let ClaimedJob { claim, queue, args, journal, damage: _ } = job;
         let checkpoints = Checkpoints::new(journal);
         let state = Mutex::new(State { busy: 1, ..State::default() });
+        let (on_cancel, progress_save) = Default::default();
         let run =
-            Self { key, link, claim, queue, options, checkpoints, state, on_cancel: Notify::new() };
+            Self { key, link, claim, queue, options, checkpoints, state, on_cancel, progress_save };
         (Busy(Arc::new(run)), args)
     }
 

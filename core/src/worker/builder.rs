@@ -76,7 +76,7 @@ impl WorkerBuilder {
         J: Job,
         F: Fn(J, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.handlers.push((J::KIND.to_owned(), Handler::new(handler)));
         self
@@ -89,7 +89,7 @@ impl WorkerBuilder {
         J: Job,
         F: Fn(J, Context, S) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let state = state.clone();
         self.handle(move |job, ctx| handler(job, ctx, state.clone()))
@@ -105,7 +105,7 @@ impl WorkerBuilder {
     where
         F: Fn(String, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<String, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         self.handlers.push((kind.into(), Handler::raw(handler)));
         self
@@ -199,7 +199,8 @@ impl WorkerBuilder {
     /// Sets what happens after a handler's error or panic, by the job and the error. It is not asked
     /// about a timeout or a [`Permanent`](crate::Permanent) error. Default: [`Retry::Backoff`].
     ///
-    /// To find an error of some type, walk its sources: anyhow hides the type of its outermost one.
+    /// To find an error of some type, try `downcast_ref` on the error and on each of its sources. An
+    /// `anyhow::Error` is passed as the error that it holds, without its backtrace.
     pub fn retry_policy(
         mut self,
         policy: impl Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync + 'static,

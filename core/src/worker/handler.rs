@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde_json::value::RawValue;
 use tracing::Instrument;
 
-use crate::error::{BoxError, Permanent, describe_panic};
+use crate::error::{BoxError, Permanent, boxed, describe_panic};
 use crate::job::history;
 use crate::job::{Job, JobOptions, RunEnd, RunRecord};
 use crate::json::not_json;
@@ -34,7 +34,7 @@ impl Handler {
         J: Job,
         F: Fn(J, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let call = move |args: String, ctx: Context| {
             let running = serde_json::from_str(&args).map(|job| handler(job, ctx.clone()));
@@ -42,7 +42,7 @@ impl Handler {
                 // Not permanent: during a deploy, the next attempt may meet a worker that can.
                 let undecodable =
                     |error| format!("this worker cannot decode the job's arguments: {error}");
-                let output = running.map_err(undecodable)?.await.map_err(Into::into)?;
+                let output = running.map_err(undecodable)?.await.map_err(boxed)?;
                 // Permanent: another attempt would repeat the job's effects to the same end.
                 Ok(ctx.client().encode_output(&output).map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
@@ -54,12 +54,12 @@ impl Handler {
     where
         F: Fn(String, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<String, E>> + Send + 'static,
-        E: Into<BoxError>,
+        E: Into<BoxError> + 'static,
     {
         let call = move |args: String, ctx: Context| {
             let running = handler(args, ctx.clone());
             Box::pin(async move {
-                let output = RawValue::from_string(running.await.map_err(Into::into)?)
+                let output = RawValue::from_string(running.await.map_err(boxed)?)
                     .map_err(|error| not_json("the output", error))
                     .and_then(|json| ctx.client().encode_output(&json));
                 Ok(output.map_err(Permanent::new)?)
@@ -109,6 +109,10 @@ impl Handler {
                     // It is the retry policy that panics, so do not ask it again.
                     run.returned(Err(Permanent::new(error).into()), None);
                 }
+            }
+            if ctx.is_saving_progress() {
+                // Boxed, so that it does not make the task of every other job larger.
+                Box::pin(ctx.save_progress()).await;
             }
         }
     }
