@@ -7,6 +7,8 @@ mod examples;
 mod formats;
 #[cfg(all(unix, feature = "axum", feature = "sqlite"))]
 mod http;
+#[cfg(feature = "sqlite")]
+mod metrics;
 #[cfg(all(unix, feature = "sqlite"))]
 mod pipeline;
 mod run_ends;

@@ -16,6 +16,7 @@ impl Runs {
 
     /// Acts on the phase and on whatever is due.
     pub(in crate::worker) fn tick(&mut self, now: Instant) {
+        self.reporter.tick(now);
         self.follow_phase(now);
         if self.lease.until().is_some_and(|until| until <= now) {
             self.set_lease(Lease::Lost, now);

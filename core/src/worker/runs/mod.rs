@@ -12,6 +12,7 @@ mod cancel;
 mod exchange;
 mod follow;
 mod host;
+mod meters;
 mod outbox;
 mod queues;
 mod reporter;

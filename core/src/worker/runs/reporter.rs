@@ -1,10 +1,11 @@
 //! Tells of what becomes of the runs: in the log, events, metrics, throughput and the stop report.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use foldhash::HashMap;
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use metrics::counter;
 
+use super::meters::Meters;
 use crate::client::STORED_PHASES;
 use crate::job::history;
 use crate::run::{Event, Publisher, Run};
@@ -16,24 +17,21 @@ use crate::supervisor::Shared;
 pub(super) struct Reporter {
     shared: Arc<Shared>,
     events: Publisher,
-    /// By queue and kind, since looking a metric up costs more than running a short job. `None`
-    /// records no metrics.
-    meters: Option<HashMap<String, HashMap<String, Meters>>>,
+    /// `None` records no metrics.
+    meters: Option<Meters>,
     /// The ends that the store has not been told of: at most one item for each queue.
     ends: Vec<Throughput>,
     phase: Phase,
 }
 
-struct Meters {
-    held: Gauge,
-    seconds: Histogram,
-    ended: HashMap<Fate, Counter>,
-}
-
 impl Reporter {
     pub(super) fn new(shared: Arc<Shared>, events: Publisher, metrics: bool) -> Self {
-        let meters = metrics.then(HashMap::default);
+        let meters = metrics.then(Meters::default);
         Self { shared, events, meters, ends: Vec::new(), phase: Phase::Starting }
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        self.meters.iter_mut().for_each(|meters| meters.tick(now));
     }
 
     /// Tells of each phase that has begun since the last call, however briefly it lasted.
@@ -58,7 +56,7 @@ impl Reporter {
     }
 
     pub(super) fn claimed(&mut self, run: &Run) {
-        self.with_meters(run, |meters| meters.held.increment(1));
+        self.meters.iter_mut().for_each(|meters| meters.claimed(run));
         let claim = &run.claim;
         if claim.tally.interruptions > 0 && history::is_not_advancing(claim.history.as_deref()) {
             let (id, kind) = (claim.job, claim.kind.clone());
@@ -79,15 +77,7 @@ impl Reporter {
     /// It is known how the run has ended.
     pub(super) fn settled(&mut self, run: &Run, fate: Fate, error: Option<&String>, next: &Next) {
         self.count(&run.queue, fate);
-        self.with_meters(run, |meters| {
-            meters.held.decrement(1);
-            run.started_at().inspect(|at| meters.seconds.record(at.elapsed()));
-            let ended = meters.ended.entry(fate).or_insert_with(|| {
-                let (queue, kind) = (run.queue.clone(), run.claim.kind.clone());
-                counter!("winddown_runs_total", "queue" => queue, "kind" => kind, "fate" => fate.as_str())
-            });
-            ended.increment(1);
-        });
+        self.meters.iter_mut().for_each(|meters| meters.ended(run, fate));
         let failed =
             fate != Fate::Completed && matches!(next, Next::Finish { state: JobState::Failed, .. });
         if failed || matches!(fate, Fate::Failed | Fate::Abandoned) {
@@ -152,21 +142,6 @@ impl Reporter {
             queues.len() - 1
         });
         *field(&mut queues[index]) += 1;
-    }
-
-    fn with_meters(&mut self, run: &Run, record: impl FnOnce(&mut Meters)) {
-        let Some(all) = &mut self.meters else { return };
-        let (queue, kind) = (&run.queue, &run.claim.kind);
-        if let Some(meters) = all.get_mut(queue).and_then(|kinds| kinds.get_mut(kind)) {
-            return record(meters);
-        }
-        let labels = [("queue", queue.clone()), ("kind", kind.clone())];
-        let meters = Meters {
-            held: gauge!("winddown_held_jobs", &labels),
-            seconds: histogram!("winddown_run_duration_seconds", &labels),
-            ended: HashMap::default(),
-        };
-        record(all.entry(queue.clone()).or_default().entry(kind.clone()).or_insert(meters));
     }
 }
 
