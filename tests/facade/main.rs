@@ -11,6 +11,8 @@ mod http;
 mod metrics;
 #[cfg(all(unix, feature = "sqlite"))]
 mod pipeline;
+#[cfg(all(unix, feature = "postgres", feature = "sqlite"))]
+mod rejections;
 mod run_ends;
 #[cfg(feature = "sqlite")]
 mod settings;

@@ -28,6 +28,7 @@ mod output;
 mod passwords;
 mod printing;
 mod programs;
+mod shortages;
 mod stopping;
 mod support;
 mod timed;

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use super::connection::Client;
 use super::record::JobRecord;
 use crate::check::check_name;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, describe};
 use crate::id::JobId;
 use crate::job::{Job, JobOptions};
+use crate::retry::sift;
 use crate::state::JobState;
 use crate::store::{Action, Query};
 
@@ -142,7 +143,7 @@ impl<T> Batch<T> {
 
 impl Batch<JobId> {
     /// The jobs that matched but were not changed, such as the parents that a
-    /// [delete](Client::delete) spares.
+    /// [delete](Client::delete) spares, or those whose change a constraint or trigger rejects.
     pub fn passed_over(&self) -> &[JobId] {
         &self.passed_over
     }
@@ -244,12 +245,31 @@ impl Client {
         Ok(!self.call(|| self.store.change(&ids, &[], action)).await?.is_empty())
     }
 
+    /// Passes over the jobs whose change the store rejects. That is an error only if it changed none.
+    pub(super) async fn change_all(
+        &self,
+        ids: &[JobId],
+        states: &[JobState],
+        action: Action,
+    ) -> Result<Vec<JobId>> {
+        let sifted =
+            sift(ids, |part| self.call(move || self.store.change(part, states, action))).await?;
+        let changed = sifted.replies.concat();
+        for (id, error) in sifted.rejected {
+            if changed.is_empty() {
+                return Err(error);
+            }
+            tracing::warn!(%id, error = describe(&error), "the store rejected a change to a job");
+        }
+        Ok(changed)
+    }
+
     async fn change_many(&self, filter: Filter, action: Action) -> Result<Batch<JobId>> {
         let states = filter.query.states.clone();
         let found = self.list(filter).await?;
         // Ending the newest first unblocks no job that is about to be ended, and unpins parents in time.
         let ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
-        let items = self.call(|| self.store.change(&ids, &states, action)).await?;
+        let items = self.change_all(&ids, &states, action).await?;
         let changed: HashSet<_> = items.iter().collect();
         let passed_over = ids.into_iter().filter(|id| !changed.contains(id)).collect();
         Ok(Batch { items, passed_over, next: found.next })

@@ -106,6 +106,7 @@ async fn mend(client: &Client) -> Result<Mend> {
         ms: None,
         worker: "check".to_owned(),
         error: Some("a check found it damaged; retry it if it is whole, or delete it".to_owned()),
+        reason: None,
         advanced: false,
     };
     let history = history::append(None, &run).unwrap_or_default();

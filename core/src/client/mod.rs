@@ -32,6 +32,6 @@ pub use self::reason::Reason;
 pub use self::record::{Counts, JobRecord};
 pub use self::retrying::Retried;
 pub use self::schedule::ScheduleRecord;
-pub(crate) use self::schedule::firing;
+pub(crate) use self::schedule::{firing, set_back};
 pub use self::spec::JobSpec;
 pub use self::throughput::ThroughputRecord;

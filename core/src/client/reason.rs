@@ -123,6 +123,22 @@ pub enum Reason {
         /// The waiting and scheduled jobs found in it, each of which has reasons of its own.
         jobs: Vec<JobId>,
     },
+    /// The job cannot be read whole, or waits for one that is not stored.
+    #[non_exhaustive]
+    Damaged {
+        /// What is wrong.
+        problem: String,
+    },
+    /// A worker that holds the job, or could run it, is not claiming or saving as usual.
+    #[non_exhaustive]
+    WorkerTrouble {
+        /// Its host and process id.
+        worker: String,
+        /// Its [trouble](crate::WorkerRecord::trouble).
+        trouble: String,
+    },
+    /// Nothing was found, but there were too many jobs to look at them all.
+    Unknown,
     /// Nothing was found that keeps a ready job from running.
     InLine,
 }
@@ -145,6 +161,9 @@ impl Reason {
             Self::WorkersStopping { .. } => "workers_stopping",
             Self::WorkersBusy { .. } => "workers_busy",
             Self::NothingReady { .. } => "nothing_ready",
+            Self::Damaged { .. } => "damaged",
+            Self::WorkerTrouble { .. } => "worker_trouble",
+            Self::Unknown => "unknown",
             Self::InLine => "in_line",
         }
     }
@@ -223,6 +242,15 @@ impl Display for Reason {
             ),
             Self::NothingReady { .. } => {
                 write!(f, "the queue has no ready job{}", naming("waiting or scheduled:"))
+            }
+            Self::Damaged { problem } => {
+                write!(f, "it is damaged: {problem}; run `winddown check`")
+            }
+            Self::WorkerTrouble { worker, trouble } => {
+                write!(f, "worker {worker} has trouble: {}", trouble.replace('\n', " "))
+            }
+            Self::Unknown => {
+                f.write_str("no reason was found, but the search gave up among too many jobs")
             }
             Self::InLine => f.write_str("nothing holds it up; ready jobs start in order"),
         }

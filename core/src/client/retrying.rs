@@ -87,7 +87,7 @@ impl Client {
         let mut retried = Retried::default();
         for jobs in found.chunks(CHANGE_BATCH) {
             let ids: Vec<_> = jobs.iter().filter(|(_, may)| *may).map(|(id, _)| *id).collect();
-            let changed = self.call(|| self.store.change(&ids, &states, Action::Retry)).await?;
+            let changed = self.change_all(&ids, &states, Action::Retry).await?;
             let unchanged = jobs.iter().map(|(id, _)| *id).filter(|id| !changed.contains(id));
             retried.passed_over.extend(unchanged);
             retried.ids.extend(changed);

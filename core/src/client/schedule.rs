@@ -167,6 +167,19 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
     Ok(Firing { schedule, next_at: next.unwrap_or(LAST_TIME), jobs })
 }
 
+/// Moves a schedule to its first tick after `now`, if it lies so far ahead that the clock must have
+/// been set back. One that would skip a single tick stays, so that a daily job does not run twice for
+/// a step of an hour.
+pub(crate) fn set_back(schedule: Schedule, now: UnixMs) -> Option<Firing> {
+    let (_, ticks, _) = decode(&schedule).ok()?;
+    let next_at = ticks.after(now)?;
+    (schedule.next_at > ticks.after(next_at)?.max(next_at + 5000)).then_some(Firing {
+        schedule,
+        next_at,
+        jobs: Vec::new(),
+    })
+}
+
 /// The parts of a stored schedule, or its damage.
 fn decode(schedule: &Schedule) -> Result<(Rule, Ticks, Template), String> {
     let rule: Rule = serde_json::from_str(&schedule.timing).map_err(|e| unreadable("timing", e))?;

@@ -1,6 +1,5 @@
 //! Finding out why something is not running.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::id::{JobId, WorkerId};
 use crate::job::RunEnd;
 use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
-use crate::state::{JobState, WaitingFor};
+use crate::state::WaitingFor;
 use crate::stop::Phase;
 use crate::store::{Query, StoredQueue};
 use crate::time::system_time;
@@ -33,42 +32,44 @@ impl Client {
     /// queue's. Fails with [`Error::NotFound`] if there is no such job. Cancel safe.
     pub async fn why(&self, id: JobId) -> Result<Vec<Reason>> {
         let job = self.job(id).await?.ok_or(Error::NotFound(id))?;
-        let mut reasons = match job.state() {
-            Running => return Ok(vec![holder(&job, &self.workers().await?)]),
-            Waiting => vec![self.why_waiting(&job).await?],
-            Scheduled => vec![self.why_scheduled(&job).await?],
-            Ready => Vec::new(),
-            state => return Ok(vec![Reason::Final { state, cause: job.cause() }]),
-        };
+        let damage = job.damage().map(|problem| Reason::Damaged { problem: problem.to_owned() });
+        let mut reasons = Vec::from_iter(damage);
+        match job.state() {
+            Running => reasons.extend(holder(&job, &self.workers().await?)),
+            Waiting => reasons.push(self.why_waiting(&job).await?),
+            Scheduled => reasons.push(self.why_scheduled(&job).await?),
+            Ready => {}
+            state => reasons.push(Reason::Final { state, cause: job.cause() }),
+        }
+        if !matches!(job.state(), Waiting | Scheduled | Ready) {
+            return Ok(reasons);
+        }
         let (queue, workers) = (self.settings(job.queue()).await?, self.workers().await?);
-        let ready = job.state() == Ready;
-        reasons.extend(self.obstacles(&queue, &[job.kind()].into(), &workers, ready).await?);
-        Ok(or_in_line(reasons))
+        let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
+        let complete = self.obstacles(&queue, &kinds, &workers, ready, &mut reasons).await?;
+        Ok(or_none(reasons, complete))
     }
 
-    /// Says why a queue's jobs are not running: at least one reason. It looks for kinds that have
-    /// no worker among the newest 1,000 ready jobs. Cancel safe.
+    /// Says why a queue's jobs are not running: at least one reason. Cancel safe.
     pub async fn why_queue(&self, name: &str) -> Result<Vec<Reason>> {
         check_name("queue name", name)?;
         let (queue, workers) = (self.settings(name).await?, self.workers().await?);
-        let in_queue = |states: &[JobState], limit| {
-            Query::builder().queue(name).states(states.to_vec()).limit(limit).build()
-        };
-        let (mut reasons, mut ready) = (Vec::new(), Vec::new());
-        if queue.oldest_ready.is_some() {
-            ready = self.search(in_queue(&[Ready], 1000)).await?;
-        } else {
-            let mut held = self.search(in_queue(&[Scheduled], NAMED)).await?;
-            held.extend(self.search(in_queue(&[Waiting], NAMED)).await?);
+        let mut kinds = self.call(|| self.store.kinds(name)).await?;
+        kinds.names.sort();
+        let (mut reasons, ready) = (Vec::new(), !kinds.names.is_empty());
+        if !ready {
+            let find =
+                |state| Query::builder().queue(name).states(vec![state]).limit(NAMED).build();
+            let mut held = self.search(find(Scheduled)).await?.jobs;
+            held.extend(self.search(find(Waiting)).await?.jobs);
             reasons.push(Reason::NothingReady { jobs: named(&held) });
         }
-        let kinds = ready.iter().map(|job| job.kind.as_str()).collect();
-        reasons.extend(self.obstacles(&queue, &kinds, &workers, !ready.is_empty()).await?);
-        let dead = workers.iter().filter(|worker| worker.is_overdue() && worker.jobs() > 0);
-        let dead = dead.filter(|worker| worker.queues().contains(&queue.name));
+        let complete = self.obstacles(&queue, &kinds.names, &workers, ready, &mut reasons).await?;
+        let working = workers.iter().filter(|worker| worker.queues().contains(&queue.name));
+        let dead = working.filter(|worker| worker.is_overdue() && worker.jobs() > 0);
         let names = dead.map(|worker| Some(worker.name().to_owned())).take(NAMED);
         reasons.extend(names.map(|worker| Reason::AwaitingRescue { worker }));
-        Ok(or_in_line(reasons))
+        Ok(or_none(reasons, complete && kinds.complete))
     }
 
     async fn why_waiting(&self, job: &JobRecord) -> Result<Reason> {
@@ -76,24 +77,33 @@ impl Client {
             (job.waiting_for(), job.key().zip(job.key_limit()))
         {
             let holders = Query::builder().key(key).states(vec![Scheduled, Ready, Running]);
-            let mut holders = self.search(holders.limit(NAMED).build()).await?;
+            let mut holders = self.search(holders.limit(NAMED).build()).await?.jobs;
             if holders.is_empty() {
                 // They are at the far end of a long line, but the running have a shorter way.
-                holders = self.search(running(None)).await?;
+                holders = self.search(running(None)).await?.jobs;
                 holders.retain(|holder| holder.key.as_deref() == Some(key));
             }
             return Ok(Reason::KeyLimit { key: key.to_owned(), limit, jobs: named(&holders) });
         }
         // The last parents tend to be the last to end.
         let parents: Vec<_> = job.parents().iter().rev().take(PARENTS).copied().collect();
-        let reads = futures_util::stream::iter(parents).map(|id| self.job(id)).buffered(8);
-        let unfinished = reads.try_filter_map(|parent| {
-            let parent = parent.filter(|parent| !parent.state().is_final());
-            std::future::ready(Ok(parent.map(|parent| parent.id())))
-        });
-        let mut jobs: Vec<_> = unfinished.take(NAMED).try_collect().await?;
-        jobs.reverse();
-        Ok(Reason::Parents { jobs, total: job.parents().len() })
+        let read =
+            async |id| Ok::<_, Error>((id, self.job(id).await?.map(|parent| parent.state())));
+        let mut reads = futures_util::stream::iter(parents).map(read).buffered(8);
+        let (mut jobs, mut missing) = (Vec::new(), None);
+        while jobs.len() < NAMED
+            && let Some((id, state)) = reads.try_next().await?
+        {
+            match state {
+                Some(state) if state.is_final() => {}
+                Some(_) => jobs.insert(0, id),
+                None => missing = Some(id),
+            }
+        }
+        Ok(match missing.filter(|_| jobs.is_empty() && job.parents().len() <= PARENTS) {
+            Some(id) => Reason::Damaged { problem: format!("its parent {id} is not stored") },
+            None => Reason::Parents { jobs, total: job.parents().len() },
+        })
     }
 
     async fn why_scheduled(&self, job: &JobRecord) -> Result<Reason> {
@@ -108,18 +118,23 @@ impl Client {
         })
     }
 
-    /// What keeps jobs of these kinds from being claimed. Limits and busy workers pass by
-    /// themselves, so they are reasons only for jobs that are `ready` now.
+    /// Adds what keeps jobs of these kinds from being claimed, and returns whether its search was
+    /// complete. Limits and busy workers pass by themselves, so they are reasons only for jobs that
+    /// are `ready` now.
     async fn obstacles(
         &self,
         queue: &StoredQueue,
-        kinds: &BTreeSet<&str>,
+        kinds: &[String],
         workers: &[WorkerRecord],
         ready: bool,
-    ) -> Result<Vec<Reason>> {
-        let (name, mut reasons) = (&queue.name, Vec::new());
+        reasons: &mut Vec<Reason>,
+    ) -> Result<bool> {
+        let name = &queue.name;
         reasons.extend(queue.paused.then(|| Reason::Paused { queue: name.clone() }));
-        let held = if ready { self.search(running(Some(name))).await? } else { Vec::new() };
+        let Search { jobs: held, complete } = match ready {
+            true => self.search(running(Some(name))).await?,
+            false => Search { jobs: Vec::new(), complete: true },
+        };
         let reached = queue.concurrency.filter(|&limit| held.len() as u64 >= limit.into());
         reasons.extend(reached.map(|limit| Reason::ConcurrencyLimit { limit, jobs: named(&held) }));
 
@@ -132,12 +147,17 @@ impl Client {
             let unserved = kinds.iter().filter_map(|kind| unserved(name, kind, &workers, &held));
             reasons.extend(unserved.take(NAMED));
         }
+        let able = workers.iter().filter(|worker| {
+            kinds.is_empty() || kinds.iter().any(|kind| worker.kinds().contains(kind))
+        });
+        reasons.extend(able.filter_map(|worker| trouble(worker)).take(NAMED));
         reasons.extend(queue.rate.filter(|_| ready).map(|rate| Reason::RateLimit { rate }));
-        Ok(reasons)
+        Ok(complete)
     }
 
     async fn settings(&self, name: &str) -> Result<StoredQueue> {
-        let queues = self.call(|| self.store.queues(&[])).await?;
+        let names = [name.to_owned()];
+        let queues = self.call(|| self.store.queues(&names)).await?;
         let found = queues.into_iter().find(|queue| queue.name == name);
         Ok(found.unwrap_or_else(|| StoredQueue {
             name: name.into(),
@@ -149,30 +169,35 @@ impl Client {
     }
 
     /// The matches that [`PAGES`] pages hold.
-    async fn search(&self, mut query: Query) -> Result<Vec<Found>> {
-        let mut found = Vec::new();
+    async fn search(&self, mut query: Query) -> Result<Search> {
+        let (mut jobs, mut complete) = (Vec::new(), false);
         for _ in 0..PAGES {
             let asked = Arc::new(query.clone());
             let page = self.call(|| self.store.list(Arc::clone(&asked))).await?;
             (query.before, query.limit) = (page.next, query.limit.saturating_sub(page.jobs.len()));
-            found.extend(page.jobs.into_iter().map(|job| Found {
+            jobs.extend(page.jobs.into_iter().map(|job| Found {
                 id: job.id,
-                kind: job.kind,
                 key: job.key.map(|key| key.name),
                 worker: job.worker,
             }));
-            if page.next.is_none() || query.limit == 0 {
+            complete = page.next.is_none();
+            if complete || query.limit == 0 {
                 break;
             }
         }
-        Ok(found)
+        Ok(Search { jobs, complete })
     }
+}
+
+struct Search {
+    jobs: Vec<Found>,
+    /// Whether there is no other match.
+    complete: bool,
 }
 
 /// What is kept of a job that a search met.
 struct Found {
     id: JobId,
-    kind: String,
     key: Option<String>,
     worker: Option<WorkerId>,
 }
@@ -185,17 +210,29 @@ fn named(jobs: &[Found]) -> Vec<JobId> {
     jobs.iter().take(NAMED).map(|job| job.id).collect()
 }
 
-fn or_in_line(reasons: Vec<Reason>) -> Vec<Reason> {
-    if reasons.is_empty() { vec![Reason::InLine] } else { reasons }
+/// Only a complete search may say that there is no reason.
+fn or_none(mut reasons: Vec<Reason>, complete: bool) -> Vec<Reason> {
+    if reasons.is_empty() {
+        reasons.push(if complete { Reason::InLine } else { Reason::Unknown });
+    }
+    reasons
 }
 
-fn holder(job: &JobRecord, workers: &[WorkerRecord]) -> Reason {
+fn holder(job: &JobRecord, workers: &[WorkerRecord]) -> Vec<Reason> {
     match workers.iter().find(|worker| Some(worker.id()) == job.worker()) {
         Some(worker) if !worker.is_overdue() => {
-            Reason::Running { worker: worker.name().to_owned() }
+            let running = Reason::Running { worker: worker.name().to_owned() };
+            [running].into_iter().chain(trouble(worker)).collect()
         }
-        worker => Reason::AwaitingRescue { worker: worker.map(|worker| worker.name().to_owned()) },
+        worker => {
+            vec![Reason::AwaitingRescue { worker: worker.map(|worker| worker.name().to_owned()) }]
+        }
     }
+}
+
+fn trouble(worker: &WorkerRecord) -> Option<Reason> {
+    let trouble = worker.trouble()?.to_owned();
+    Some(Reason::WorkerTrouble { worker: worker.name().to_owned(), trouble })
 }
 
 /// Why none of a queue's live workers will claim a job of this kind, if none will.

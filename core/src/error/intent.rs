@@ -19,7 +19,8 @@ pub enum CancelReason {
     NoProgress,
     /// Its job has been [cancelled](crate::Client::cancel).
     Requested,
-    /// The worker could not renew its lease, so the job may soon run elsewhere.
+    /// The worker could not renew its lease, or the store no longer has the job on it. So the job
+    /// may soon run elsewhere.
     LeaseLost,
     /// The handler has returned, and this is work that it left behind.
     Returned,

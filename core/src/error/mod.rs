@@ -6,7 +6,7 @@ mod panic;
 mod variants;
 
 pub use self::any::BoxError;
-pub(crate) use self::any::{boxed, describe, describe_chain};
+pub(crate) use self::any::{boxed, causes, describe, describe_chain};
 pub(crate) use self::intent::Intent;
 pub use self::intent::{CancelReason, Interrupted, Permanent, Snooze};
 pub(crate) use self::panic::describe_panic;

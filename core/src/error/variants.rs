@@ -166,7 +166,6 @@ impl Error {
         Self::Store { message: message.into(), source: source.into(), rejected: true }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn is_rejection(&self) -> bool {
         matches!(self, Self::Store { rejected: true, .. })
     }

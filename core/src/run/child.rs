@@ -13,7 +13,9 @@ use tokio::time::sleep;
 use super::context::Context;
 use super::guard::Guard;
 use super::session::{Pipe, Session};
+use super::shortage::is_shortage;
 use crate::error::{Error, Interrupted, Permanent, Result};
+use crate::retry::Pauses;
 
 /// How long a child's descendants may go on after it has exited.
 const GRACE: Duration = Duration::from_secs(1);
@@ -69,8 +71,22 @@ impl Context {
     /// This sets the command's process group, and `WINDDOWN_GUARD` in its environment.
     ///
     /// Unix only, and `/bin/sh` and `grep` must exist. Fails if the run is already cancelled.
-    /// Cancel safe.
+    /// If the worker is short of descriptors or processes, pass the error on, and the job goes back
+    /// with no attempt used. An at-most-once job cannot, so for that this waits. Cancel safe.
     pub async fn spawn_child(&self, command: &mut Command) -> Result<Child> {
+        let mut pauses = Pauses::new();
+        loop {
+            match self.try_spawn_child(command).await {
+                Err(error) if self.0.options.policy.at_most_once() && is_shortage(&error) => {
+                    tokio::time::sleep(pauses.next()).await;
+                    self.check()?;
+                }
+                child => return child,
+            }
+        }
+    }
+
+    async fn try_spawn_child(&self, command: &mut Command) -> Result<Child> {
         let guard = match Guard::start().await {
             Ok(guard) => guard,
             Err(error) => {

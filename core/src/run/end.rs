@@ -16,14 +16,18 @@ const SUSPECT_AFTER: i32 = 2;
 
 const ONCE: &str = "and it may start at most once";
 
-pub(crate) fn is_suspect(tally: Tally) -> bool {
-    tally.crash_streak >= SUSPECT_AFTER
+/// How long a suspect's last chance waits for its worker's other jobs to end. A lease sooner, the
+/// worker's record begins to show that it may have started.
+pub(crate) const LEASES_IN_COMPANY: u32 = 4;
+
+pub(crate) fn is_suspect(tally: Tally, policy: RunPolicy) -> bool {
+    tally.crash_streak >= SUSPECT_AFTER || is_last_chance(tally, policy)
 }
 
-/// Whether one more crash would fail a suspect. Its worker then claims nothing beside it, since new
-/// jobs that also kill their worker are not suspects yet.
+/// Whether the job has met a crash, and one more would fail it. It then runs alone, since new jobs
+/// that also kill their worker are not suspects yet.
 pub(crate) fn is_last_chance(tally: Tally, policy: RunPolicy) -> bool {
-    is_suspect(tally) && tally.crash_streak.unsigned_abs() + 1 >= policy.max_crashes()
+    tally.crash_streak > 0 && tally.crash_streak.unsigned_abs() + 1 >= policy.max_crashes()
 }
 
 /// What a [retry policy](crate::WorkerBuilder::retry_policy) makes of a failed attempt.
@@ -46,6 +50,7 @@ pub(crate) enum End {
     NoProgress,
     Snoozed { delay: Duration, reason: Option<String> },
     Interrupted(CancelReason),
+    Shortage { error: String, delay: Duration },
     Crashed,
     Unstarted,
 }
@@ -77,7 +82,7 @@ impl End {
             Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
-            Self::Interrupted(_) => Fate::Interrupted,
+            Self::Interrupted(_) | Self::Shortage { .. } => Fate::Interrupted,
             Self::Unstarted => Fate::Unstarted,
         }
     }
@@ -111,6 +116,7 @@ impl End {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
             }
             Self::Interrupted(_) => (RunEnd::Interrupted, None),
+            Self::Shortage { error, .. } => (RunEnd::Interrupted, Some(error.clone())),
             Self::Crashed => {
                 let limit = policy.max_crashes();
                 (
@@ -144,9 +150,9 @@ impl Ended<'_> {
             }
             None => claim.history.clone(),
         };
-        let (job, token, tally) = (claim.job, claim.token, self.tally());
+        let (job, token, tally, policy) = (claim.job, claim.token, self.tally(), *policy);
         let next = self.next(tally, retention);
-        Settlement { job, token, next, tally, suspect: is_suspect(tally), history }
+        Settlement { job, token, next, tally, suspect: is_suspect(tally, policy), history }
     }
 
     fn tally(&self) -> Tally {
@@ -162,7 +168,7 @@ impl Ended<'_> {
                 count(&mut tally.attempts)
             }
             End::Interrupted(CancelReason::Requested) => {}
-            End::Interrupted(_) => count(&mut tally.interruptions),
+            End::Interrupted(_) | End::Shortage { .. } => count(&mut tally.interruptions),
             End::Crashed => {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
@@ -192,7 +198,7 @@ impl Ended<'_> {
             End::Failed { .. } | End::TimedOut | End::NoProgress => {
                 Next::Schedule(self.policy.backoff().after(attempts))
             }
-            End::Snoozed { delay, .. } => Next::Schedule(delay),
+            End::Snoozed { delay, .. } | End::Shortage { delay, .. } => Next::Schedule(delay),
             End::Crashed if streak >= self.policy.max_crashes() => failed,
             End::Crashed | End::Interrupted(_) => Next::Requeue,
         }

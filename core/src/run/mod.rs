@@ -16,6 +16,7 @@ mod progress;
 mod result;
 #[cfg(unix)]
 mod session;
+mod shortage;
 mod state;
 mod work;
 
@@ -24,7 +25,7 @@ pub use self::child::Child;
 pub(crate) use self::clock::Clock;
 pub use self::context::Context;
 pub use self::end::Retry;
-pub(crate) use self::end::{End, Ended, is_last_chance, is_suspect};
+pub(crate) use self::end::{End, Ended, LEASES_IN_COMPANY, is_last_chance, is_suspect};
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::result::RetryPolicy;

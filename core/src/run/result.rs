@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::end::{End, Retry};
+use super::shortage::{self, SHORT, is_shortage};
 use super::state::Run;
 use crate::error::{BoxError, CancelReason, Error, Intent, describe, describe_chain};
+use crate::text::clean;
 
 type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
 
@@ -35,6 +37,14 @@ impl Run {
                 Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
                 Some(Intent::Snooze(delay)) => {
                     End::Snoozed { delay, reason: snooze_reason(&*error) }
+                }
+                None if is_shortage(&*error)
+                    && let Some(delay) = shortage::delay(self.claim.history.as_deref()) =>
+                {
+                    End::Shortage {
+                        error: clean(format_args!("{SHORT}{}", describe(&*error))),
+                        delay,
+                    }
                 }
                 intent => {
                     let retry = match policy {

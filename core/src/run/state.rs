@@ -102,15 +102,20 @@ impl Drop for Busy {
 
 impl Run {
     /// Makes a run that has not started. Returns the guard for its future, and its arguments.
+    /// A damaged job has failed already.
     pub(crate) fn prepare(
         key: RunKey,
         link: Arc<Link>,
         job: ClaimedJob,
         options: StoredOptions,
     ) -> (Busy, String) {
-        let ClaimedJob { claim, queue, args, journal, damage: _ } = job;
+        let ClaimedJob { claim, queue, args, journal, damage } = job;
         let checkpoints = Checkpoints::new(journal);
-        let state = Mutex::new(State { busy: 1, ..State::default() });
+        let returned = damage.map(|damage| End::Failed {
+            error: clean(format_args!("it is damaged: {damage}; delete it, and enqueue it again")),
+            retry: Retry::Never,
+        });
+        let state = Mutex::new(State { busy: 1, returned, ..State::default() });
         let (on_cancel, progress_save) = Default::default();
         let run =
             Self { key, link, claim, queue, options, checkpoints, state, on_cancel, progress_save };

@@ -10,7 +10,7 @@ use crate::state::JobState;
 ///
 /// It has at most 1,000 writes, no two about the same job, and wants at most 1,000 jobs in all.
 /// A retry has the same number and the same writes, but may want less. After a
-/// [rejection](crate::Error::rejection), the same number comes again with other writes and wants.
+/// [rejection](crate::Error::rejection), the same number comes again with no writes or wants.
 #[derive(Clone, Debug, PartialEq, Builder)]
 pub struct Exchange {
     /// Starts at 1 and rises with each new exchange of this worker.

@@ -5,20 +5,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
-use super::heartbeat;
 use super::lease::Lease;
 use super::observer::{Need, Observer};
 use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
 use super::state::{Control, Status};
-use super::upkeep::{self, ORPHAN_BATCH};
+use super::{heartbeat, orphans, upkeep};
 use crate::client::Client;
-use crate::error::{CancelReason, Result, describe};
+use crate::error::{Result, describe};
 use crate::retry::{Pauses, no_answer, within};
-use crate::run::{End, Publisher};
+use crate::run::Publisher;
 use crate::stop::Phase;
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
@@ -39,7 +38,7 @@ pub(super) async fn spawn(
         let host = Host::worker(&settings, shared.application.clone());
         let (runs, inbox) =
             Runs::new(client.clone(), Arc::clone(&settings), Arc::clone(&shared), events, host);
-        let (exchange_wanted, timers_changed) = (Notify::new(), Notify::new());
+        let (exchange_wanted, timers_changed, reconnected) = Default::default();
         let control = Control {
             settings,
             shared,
@@ -51,6 +50,7 @@ pub(super) async fn spawn(
             latency: Cell::default(),
             exchange_wanted,
             timers_changed,
+            reconnected,
         };
         control.run(inbox).await;
     })
@@ -169,25 +169,42 @@ impl Control {
                     store.exchange(Arc::new(writes_only))
                 }
             };
-            let reply = self.insist("exchange", call).await;
-            self.update(|runs, now| runs.answered(&exchange, sent, reply, now));
+            let or_rejection = async || match call().await {
+                Err(error) if !error.is_rejection() => Err(error),
+                answer => Ok(answer),
+            };
+            let began = Instant::now();
+            match self.insist("exchange", or_rejection).await {
+                Ok(reply) => self.update(|runs, now| {
+                    runs.answered((&exchange, sent), reply, began.elapsed(), now);
+                }),
+                Err(error) => {
+                    self.observer.call_failed("exchange", &error);
+                    // An earlier try, or a part of this one, may still have claimed jobs.
+                    let empty = Arc::new(Exchange::builder().number(number).build());
+                    let reply =
+                        self.insist("exchange", || store.exchange(Arc::clone(&empty))).await;
+                    self.update(|runs, now| runs.rejected((&exchange, sent), error, reply, now));
+                }
+            }
         }
     }
 
     /// Retires the record. Every known run is saved by now, so it holds a job only if the store has lost
-    /// writes, and that job may well have started.
+    /// writes or rejects them.
     async fn leave(&self, store: &dyn WorkerStore) {
         let mut pauses = Pauses::new();
         loop {
-            let orphans = self.insist("leave", || store.leave(ORPHAN_BATCH)).await;
-            if orphans.is_empty() {
+            let held = self.insist("leave", || store.leave(orphans::BATCH)).await;
+            let claims: Vec<_> = held.into_iter().map(|orphan| orphan.claim).collect();
+            if claims.is_empty() {
                 return;
             }
-            let end = |_: &_| End::Interrupted(CancelReason::LeaseLost);
-            let settlements = upkeep::settlements(self, &orphans, end);
-            let refusals = self.insist("leave", || store.settle(Arc::clone(&settlements))).await;
-            if !refusals.locked.is_empty() {
+            let unsettled = self.insist("leave", || orphans::hand_back(self, store, &claims)).await;
+            if unsettled.any_locked {
                 sleep(pauses.next()).await;
+            } else if unsettled.jobs.len() == claims.len() {
+                return;
             }
         }
     }
@@ -215,6 +232,8 @@ impl Control {
                 biased;
                 result = within(patience * 5, call()) => result,
                 () = impatient => Err(no_answer(began.elapsed())),
+                // This try's connection is most likely as dead as the heartbeat's was.
+                () = self.reconnected.notified() => continue,
             };
             if let Some(value) = self.observer.call(name, Need::Vital, result) {
                 self.latency.set(began.elapsed());

@@ -127,7 +127,7 @@ impl Inline {
                 saves += sent.changes_of_work();
                 let exchange = Arc::new(exchange);
                 let reply = self.store.exchange(Arc::clone(&exchange)).await?;
-                runs.answered(&exchange, sent, reply, now);
+                runs.answered((&exchange, sent), reply, Duration::ZERO, now);
                 continue;
             }
             if runs.all_saved() {

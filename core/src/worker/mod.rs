@@ -20,12 +20,15 @@ mod heartbeat;
 mod inline;
 mod lease;
 mod observer;
+mod orphans;
 mod runs;
 mod service;
 mod settings;
 mod state;
 mod throughput;
+mod ticks;
 mod upkeep;
+mod uptime;
 mod verdict;
 
 pub use self::builder::WorkerBuilder;

@@ -61,7 +61,7 @@ impl Observer {
         self.incompatible.wait().await.clone()
     }
 
-    fn call_failed(&self, call: &'static str, error: &Error) -> String {
+    pub(super) fn call_failed(&self, call: &'static str, error: &Error) -> String {
         let text = describe(error);
         counter!("winddown_store_errors_total", "call" => call).increment(1);
         self.unlogged.update(|failures| failures + 1);

@@ -5,11 +5,10 @@ use super::handler::Handler;
 use super::verdict::Verdict;
 use crate::client::Details;
 use crate::id::WorkerId;
-use crate::job::{Retention, StoredOptions};
+use crate::job::{Retention, RunPolicy, StoredOptions};
 use crate::log::Log;
 use crate::run::RetryPolicy;
 use crate::store::{Claim, WorkerInfo};
-use crate::text::clean;
 
 /// A worker's checked settings.
 #[derive(Debug)]
@@ -38,10 +37,15 @@ impl Settings {
             id: WorkerId::generate(),
             name: self.name(),
             lease: self.lease,
-            details: serde_json::json!(self.details).to_string(),
+            details: self.details(None),
             queues: self.queues.keys().cloned().collect(),
             kinds: self.handlers.keys().cloned().collect(),
         }
+    }
+
+    /// What the worker's record tells people.
+    pub(super) fn details(&self, trouble: Option<String>) -> String {
+        serde_json::json!(Details { trouble, ..self.details.clone() }).to_string()
     }
 
     /// Warns of each kind whose jobs, unless they are enqueued elsewhere, this worker will never see.
@@ -61,15 +65,16 @@ impl Settings {
     }
 
     /// The job's stored options, filled in from its kind's.
-    pub(super) fn options(&self, claim: &Claim, log: &Log) -> StoredOptions {
-        let mut stored = StoredOptions::decode(claim.options.as_deref()).unwrap_or_else(|error| {
-            let (id, error) = (claim.job, clean(error));
-            log.emit(move || tracing::warn!(%id, error, "ignoring a job's unreadable options"));
-            StoredOptions::default()
-        });
+    pub(super) fn options(&self, claim: &Claim) -> serde_json::Result<StoredOptions> {
+        let mut stored = StoredOptions::decode(claim.options.as_deref())?;
         if let Some(handler) = self.handlers.get(&claim.kind) {
             stored.policy = stored.policy.or(handler.options.stored.policy);
         }
-        stored
+        Ok(stored)
+    }
+
+    /// For an orphan. If its options cannot be read, its next claim fails it.
+    pub(super) fn policy(&self, claim: &Claim) -> RunPolicy {
+        self.options(claim).unwrap_or_default().policy
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Control {
     pub(super) latency: Cell<Duration>,
     pub(super) exchange_wanted: Notify,
     pub(super) timers_changed: Notify,
+    /// A heartbeat has been answered after one that failed.
+    pub(super) reconnected: Notify,
 }
 
 impl Control {

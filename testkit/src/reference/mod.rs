@@ -6,6 +6,8 @@ mod admission;
 #[cfg(test)]
 pub(crate) mod backend;
 mod check;
+#[cfg(test)]
+mod clock;
 mod ending;
 mod exchange;
 mod keys;

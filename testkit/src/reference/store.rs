@@ -28,7 +28,8 @@ pub(crate) struct MemoryStore {
 }
 
 impl MemoryStore {
-    /// An empty store that reads the time from `clock`, which must never go back.
+    /// An empty store that reads the time from `clock`. It does not keep the rule for a clock
+    /// that is set back.
     pub(crate) fn new(clock: impl Fn() -> UnixMs + Send + Sync + 'static) -> Self {
         let (state, lead, wake_ups) = Default::default();
         Self { state, clock: Arc::new(clock), lead, wake_ups }

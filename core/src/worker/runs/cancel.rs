@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::host::Task;
+use super::queues::Unslotted;
 use super::state::{Entry, Runs, Stage};
 use crate::error::CancelReason;
 use crate::id::JobId;
@@ -52,7 +53,9 @@ impl Runs {
         if !jobs.is_empty() {
             let (jobs, drop_at) =
                 (HashSet::<_>::from_iter(jobs), now + self.shared.stop.policy().hard);
-            if self.queues.holds_any(|job| jobs.contains(&job.claim.job)) {
+            let cancelled = |held: &Unslotted| jobs.contains(&held.job.claim.job);
+            self.spawn_last_chance(self.last_chance.as_ref().is_some_and(cancelled), now);
+            if self.queues.held().any(cancelled) {
                 for held in self.queues.let_go(true, now) {
                     self.spawn(held, now);
                 }
@@ -95,7 +98,7 @@ impl Runs {
         self.phase >= Phase::Cancelling || self.lease == Lease::Lost
     }
 
-    fn cancel_where(
+    pub(super) fn cancel_where(
         &mut self,
         wanted: impl Fn(&Run) -> bool,
         reason: CancelReason,

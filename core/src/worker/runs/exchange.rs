@@ -1,7 +1,7 @@
 //! What goes into an exchange, and what comes of its reply.
 
 use std::collections::HashSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::outbox::{Sent, Write};
 use super::state::{Entry, Runs, Stage};
@@ -9,30 +9,39 @@ use crate::error::Error;
 use crate::run::RunKey;
 use crate::state::JobState;
 use crate::stop::Fate;
-use crate::store::{Exchange, Next, Reply};
+use crate::store::{ClaimedJob, Exchange, Next, Reply};
 use crate::worker::lease::Lease;
 
 impl Runs {
     /// The next exchange and its writes, if there is anything to save or to ask for.
     pub(in crate::worker) fn next_exchange(&mut self, number: i64) -> Option<(Exchange, Sent)> {
-        let mut exchange = Exchange::builder().number(number).build();
-        let sent = self.outbox.fill(&mut exchange);
+        let mut exchange = Exchange::builder().number(number).bytes(self.budget.0).build();
+        if let Some(sent) = self.search(&mut exchange) {
+            return Some((exchange, sent));
+        }
+        exchange.wants.extend(self.may_claim().then(|| self.queues.want_alone()).flatten());
+        let alone = !exchange.wants.is_empty();
+        let sent = if alone { Sent::default() } else { self.outbox.fill(&mut exchange) };
         // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
-        if self.may_claim() && self.outbox.is_empty() {
-            (exchange.wants, exchange.take_suspect) = (self.queues.wants(), self.suspect.is_none());
+        if !alone && self.may_claim() && self.outbox.is_empty() {
+            exchange.wants = self.queues.wants();
         }
         self.claiming = !exchange.wants.is_empty();
-        (!sent.is_empty() || self.claiming).then_some((exchange, sent))
+        exchange.take_suspect = self.claiming && self.suspect.is_none();
+        let writes = exchange.entries.len() + exchange.settlements.len();
+        (writes > 0 || self.claiming).then_some((exchange, sent))
     }
 
     pub(in crate::worker) fn answered(
         &mut self,
-        exchange: &Exchange,
-        sent: Sent,
+        (exchange, sent): (&Exchange, Sent),
         reply: Reply,
+        took: Duration,
         now: Instant,
     ) {
-        self.claiming = false;
+        let claimed: usize = reply.claimed.iter().map(ClaimedJob::text_bytes).sum();
+        self.budget.follow(claimed.max(sent.bytes), took);
+        self.search_answered(&reply, now);
         let [stale, locked] =
             [&reply.refusals.stale, &reply.refusals.locked].map(HashSet::<_>::from_iter);
         for (key, save) in sent.saves {
@@ -75,10 +84,15 @@ impl Runs {
                 self.settlement_answered(key, stale);
             }
         }
+        self.queues.answered(&exchange.wants, &reply, claimed >= exchange.bytes, now);
+        self.take_claims(exchange, reply, now);
+    }
+
+    pub(super) fn take_claims(&mut self, exchange: &Exchange, reply: Reply, now: Instant) {
+        (self.claiming, self.exchanged) = (false, exchange.number);
         if !reply.live {
             self.set_lease(Lease::Lost, now);
         }
-        self.queues.answered(&exchange.wants, &reply, now);
         self.accept(reply.claimed, now);
     }
 
@@ -88,11 +102,12 @@ impl Runs {
         for key in std::mem::take(&mut self.finished) {
             self.settlement_answered(key, false);
         }
+        self.spawn_last_chance(false, now);
     }
 
     /// A run that called `complete_in` and returned `Ok` counts as completed, and yet is settled as a
     /// failure. The store's answer says which it was.
-    fn end_doubt(&mut self, key: RunKey, next: &Next, stale: bool) {
+    pub(super) fn end_doubt(&mut self, key: RunKey, next: &Next, stale: bool) {
         if !matches!(next, Next::Finish { state: JobState::Completed, .. })
             && let Some(Entry { run, error, stage: Stage::Settled(fate @ Fate::Completed), .. }) =
                 self.entries.get_mut(&key)
@@ -105,7 +120,7 @@ impl Runs {
         }
     }
 
-    fn settlement_answered(&mut self, key: RunKey, stale: bool) {
+    pub(super) fn settlement_answered(&mut self, key: RunKey, stale: bool) {
         let Some(Entry { run, error, stage: Stage::Settled(fate), .. }) =
             self.entries.get_mut(&key)
         else {

@@ -9,8 +9,14 @@ use crate::worker::lease::Lease;
 
 impl Runs {
     pub(in crate::worker) fn next_timer(&self) -> Instant {
-        let timers =
-            [self.timers.first().map(|&(at, _)| at), self.lease.until(), self.outbox.retry_at];
+        let first = self.timers.first().map(|&(at, _)| at);
+        let timers = [
+            first,
+            self.lease.until(),
+            self.outbox.retry_at,
+            self.search.retry_at,
+            self.last_chance_at(),
+        ];
         timers.into_iter().flatten().fold(self.queues.next_timer(), Instant::min)
     }
 
@@ -27,6 +33,7 @@ impl Runs {
         }
         self.queues.tick(now);
         self.outbox.tick(now);
+        self.search.tick(now);
     }
 
     /// One pass of the run loop: acts on what is due and on the runs' messages, and starts the jobs
@@ -53,8 +60,13 @@ impl Runs {
         self.clear_suspect(key);
         self.stalled_on.take_if(|stalled| *stalled == key);
         let Some(entry) = self.entries.get_mut(&key) else { return };
-        if let Some(since) = entry.slot.take() {
-            self.queues.free_slot(&entry.run.queue, now - since);
+        match entry.slot.take() {
+            Some(_) if entry.short => {
+                self.reporter.shortage(entry.error.as_ref(), now);
+                self.queues.rest_slot(&entry.run.queue, now);
+            }
+            Some(since) => self.queues.free_slot(&entry.run.queue, now - since),
+            None => {}
         }
         self.forget_if_done(key);
     }

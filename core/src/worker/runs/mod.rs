@@ -8,6 +8,8 @@
 //! settled when it does, or when it is abandoned; its slot is freed only when it does.
 
 mod ahead;
+mod audit;
+mod budget;
 mod cancel;
 mod exchange;
 mod follow;
@@ -15,6 +17,7 @@ mod host;
 mod meters;
 mod outbox;
 mod queues;
+mod rejection;
 mod reporter;
 mod start;
 mod state;

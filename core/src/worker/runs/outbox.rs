@@ -8,10 +8,9 @@ use foldhash::{HashSet, HashSetExt};
 
 use crate::id::JobId;
 use crate::run::{RunKey, Save};
-use crate::store::{Exchange, Next, Settlement};
+use crate::store::{Exchange, Next, Settlement, Token};
 
 const MAX_WRITES: usize = 1000;
-const MAX_BYTES: usize = 4 * 1024 * 1024;
 
 /// The lock is most often a handler's transaction that is about to roll back.
 const LOCKED_PAUSE: Duration = Duration::from_millis(25);
@@ -22,10 +21,10 @@ pub(super) enum Write {
 }
 
 impl Write {
-    fn job(&self) -> JobId {
+    pub(super) fn about(&self) -> (JobId, Token) {
         match self {
-            Self::Save(save) => save.entry.job,
-            Self::Settle(settlement) => settlement.job,
+            Self::Save(save) => (save.entry.job, save.entry.token),
+            Self::Settle(settlement) => (settlement.job, settlement.token),
         }
     }
 
@@ -46,16 +45,43 @@ impl Write {
 pub(in crate::worker) struct Sent {
     pub(super) saves: Vec<(RunKey, Save)>,
     pub(super) settled: Vec<RunKey>,
+    pub(super) bytes: usize,
 }
 
 impl Sent {
+    /// Puts the writes into `exchange`.
+    pub(super) fn new(
+        writes: impl IntoIterator<Item = (RunKey, Write)>,
+        exchange: &mut Exchange,
+    ) -> Self {
+        let (writes, mut sent) = (writes.into_iter(), Self::default());
+        exchange.settlements.reserve(writes.size_hint().0);
+        for (key, write) in writes {
+            sent.bytes += write.size();
+            match write {
+                Write::Save(save) => {
+                    exchange.entries.push(save.entry.clone());
+                    sent.saves.push((key, save));
+                }
+                Write::Settle(settlement) => {
+                    exchange.settlements.push(settlement);
+                    sent.settled.push(key);
+                }
+            }
+        }
+        sent
+    }
+
+    /// Undoes [`new`](Self::new).
+    pub(super) fn into_writes(self, exchange: &Exchange) -> Vec<(RunKey, Write)> {
+        let saves = self.saves.into_iter().map(|(key, save)| (key, Write::Save(save)));
+        let settlements = exchange.settlements.iter().cloned().map(Write::Settle);
+        saves.chain(self.settled.into_iter().zip(settlements)).collect()
+    }
+
     /// How many of the saves change a checkpoint or a step.
     pub(in crate::worker) fn changes_of_work(&self) -> usize {
         self.saves.iter().filter(|(_, save)| save.changes_work).count()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.saves.is_empty() && self.settled.is_empty()
     }
 }
 
@@ -87,30 +113,16 @@ impl Outbox {
         self.waiting.is_empty()
     }
 
-    /// Moves the oldest writes into `exchange`. It stops short of a second write
-    /// about one job, which keeps each job's writes in order.
+    /// Moves the oldest writes into `exchange`, up to its limit of bytes. It stops short of a second
+    /// write about one job, which keeps each job's writes in order.
     pub(super) fn fill(&mut self, exchange: &mut Exchange) -> Sent {
         let (mut jobs, mut bytes) = (HashSet::with_capacity(self.waiting.len().min(MAX_WRITES)), 0);
         let fitting = self.waiting.iter().take(MAX_WRITES).take_while(|(_, write)| {
-            let fits = bytes < MAX_BYTES && jobs.insert(write.job());
+            let fits = bytes < exchange.bytes && jobs.insert(write.about().0);
             bytes += write.size();
             fits
         });
         let count = fitting.count();
-        let mut sent = Sent::default();
-        exchange.settlements.reserve(count);
-        for (key, write) in self.waiting.drain(..count) {
-            match write {
-                Write::Save(save) => {
-                    exchange.entries.push(save.entry.clone());
-                    sent.saves.push((key, save));
-                }
-                Write::Settle(settlement) => {
-                    exchange.settlements.push(settlement);
-                    sent.settled.push(key);
-                }
-            }
-        }
-        sent
+        Sent::new(self.waiting.drain(..count), exchange)
     }
 }

@@ -14,6 +14,12 @@ const MAX_WANTED: usize = 1000;
 /// Keeps a stream of due times, or a due job that is locked, from making a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 
+/// How long a slot stays empty after a shortage, which slows claiming to what the worker can bear.
+const SHORTAGE_REST: Duration = Duration::from_secs(3);
+
+/// How long a queue is left alone after the store has rejected a claim from it.
+const REJECTED_REST: Duration = Duration::from_secs(1);
+
 /// A job that is claimed, and is not a run yet.
 pub(super) struct Unslotted {
     pub(super) job: ClaimedJob,
@@ -29,12 +35,21 @@ struct Queue {
     ahead: Ahead,
     /// False once the store has run short, until something suggests otherwise.
     may_have_jobs: bool,
+    /// Set while it may be why claims are rejected. It is then asked by itself.
+    doubted: bool,
+}
+
+/// A doubted queue, from when it may be asked, and the store's reason if it was asked by itself.
+struct Doubt {
+    index: usize,
+    rests_until: Option<Instant>,
+    reason: Option<String>,
 }
 
 impl Queue {
     fn new(name: String, slots: usize) -> Self {
         let (held, ahead) = Default::default();
-        Self { name, slots, free: slots, held, ahead, may_have_jobs: true }
+        Self { name, slots, free: slots, held, ahead, may_have_jobs: true, doubted: false }
     }
 }
 
@@ -47,6 +62,9 @@ pub(super) struct Queues {
     most_wanted: usize,
     poll_interval: Duration,
     poll_at: Instant,
+    /// The slots that rest, as their queues, and until when.
+    resting: VecDeque<(usize, Instant)>,
+    doubts: Vec<Doubt>,
 }
 
 impl Queues {
@@ -63,13 +81,18 @@ impl Queues {
         };
         let (queues, poll_interval) =
             (settings.queues.iter().map(queue).collect(), settings.poll_interval);
-        Self { queues, first: 0, most_wanted: MAX_WANTED, poll_interval, poll_at: Instant::now() }
+        Self::of(queues, MAX_WANTED, poll_interval, Instant::now())
     }
 
     /// One slot for a job that is already claimed. It never asks for another.
     pub(super) fn for_one(job: &ClaimedJob, now: Instant) -> Self {
         let queues = vec![Queue::new(job.queue.clone(), 1)];
-        Self { queues, first: 0, most_wanted: 0, poll_interval: FOREVER, poll_at: now }
+        Self::of(queues, 0, FOREVER, now)
+    }
+
+    fn of(queues: Vec<Queue>, most_wanted: usize, poll_interval: Duration, now: Instant) -> Self {
+        let (resting, doubts) = Default::default();
+        Self { queues, first: 0, most_wanted, poll_interval, poll_at: now, resting, doubts }
     }
 
     /// Keeps a job until a slot is free, or gives it back if it must not wait: a crash would be
@@ -84,8 +107,7 @@ impl Queues {
             queue.ahead.start_again();
             return Some(held);
         }
-        let texts = job.journal.iter().chain(&job.claim.options).chain(&job.claim.history);
-        queue.ahead.claimed(job.args.len() + texts.map(String::len).sum::<usize>());
+        queue.ahead.claimed(job.text_bytes());
         queue.held.push_back(held);
         None
     }
@@ -105,8 +127,8 @@ impl Queues {
         jobs
     }
 
-    pub(super) fn holds_any(&self, wanted: impl Fn(&ClaimedJob) -> bool) -> bool {
-        self.queues.iter().flat_map(|queue| &queue.held).any(|held| wanted(&held.job))
+    pub(super) fn held(&self) -> impl Iterator<Item = &Unslotted> {
+        self.queues.iter().flat_map(|queue| &queue.held)
     }
 
     pub(super) fn take_slot(&mut self, name: &str) -> bool {
@@ -119,6 +141,23 @@ impl Queues {
             queue.free += 1;
             queue.ahead.ran(held_for);
         }
+    }
+
+    /// Frees a slot a while from now.
+    pub(super) fn rest_slot(&mut self, name: &str, now: Instant) {
+        if let Some(index) = self.index(name) {
+            self.queues[index].ahead.start_again();
+            self.resting.push_back((index, now + SHORTAGE_REST));
+        }
+    }
+
+    pub(super) fn trouble(&self) -> Option<String> {
+        let rejected = self.doubts.iter().find_map(|doubt| {
+            let (queue, reason) = (&self.queues[doubt.index].name, doubt.reason.as_ref()?);
+            Some(format!("the store rejects its claims from queue {queue:?}: {reason}"))
+        });
+        let short = "it is short of descriptors, processes or memory, so it runs fewer jobs";
+        rejected.or_else(|| self.resting.front().map(|_| short.to_owned()))
     }
 
     pub(super) fn wake(&mut self, name: &str) {
@@ -136,11 +175,40 @@ impl Queues {
             self.poll_at = now + self.poll_interval;
             self.wake_all();
         }
+        while let Some((index, _)) = self.resting.pop_front_if(|(_, until)| *until <= now) {
+            self.queues[index].free += 1;
+        }
+        self.doubts.iter_mut().for_each(|doubt| _ = doubt.rests_until.take_if(|at| *at <= now));
     }
 
     pub(super) fn next_timer(&self) -> Instant {
         let oldest = self.queues.iter().filter_map(|queue| queue.held.front());
-        oldest.map(|held| held.since + LONGEST_WAIT).fold(self.poll_at, Instant::min)
+        let rests = self.doubts.iter().filter_map(|doubt| doubt.rests_until);
+        let rests = rests.chain(self.resting.front().map(|&(_, until)| until));
+        oldest.map(|held| held.since + LONGEST_WAIT).chain(rests).fold(self.poll_at, Instant::min)
+    }
+
+    /// The store has rejected an exchange that had these wants and no writes.
+    pub(super) fn rejected(&mut self, wants: &[Want], reason: &str, now: Instant) {
+        let alone = wants.len() == 1;
+        for want in wants {
+            let Some(index) = self.index(&want.queue) else { continue };
+            if std::mem::replace(&mut self.queues[index].doubted, true) {
+                self.doubts.retain(|doubt| doubt.index != index);
+            }
+            let (rests_until, reason) =
+                alone.then(|| (now + REJECTED_REST, reason.to_owned())).unzip();
+            self.doubts.push(Doubt { index, rests_until, reason });
+        }
+    }
+
+    /// One job of a doubted queue, to ask for in an exchange of its own.
+    pub(super) fn want_alone(&self) -> Option<Want> {
+        let rested = self.doubts.iter().filter(|doubt| doubt.rests_until.is_none());
+        let queue = rested
+            .map(|doubt| &self.queues[doubt.index])
+            .find(|queue| queue.free > queue.held.len())?;
+        Some(Want { queue: queue.name.clone(), limit: 1, ahead: 0 })
     }
 
     /// What to ask for now. The queues count as empty from here, so that a wake-up that comes while
@@ -152,7 +220,7 @@ impl Queues {
             let limit = queue.free.saturating_sub(queue.held.len()).min(room);
             let waiting = queue.held.len().saturating_sub(queue.free);
             let ahead = queue.ahead.jobs(queue.slots).saturating_sub(waiting);
-            if queue.may_have_jobs && limit + ahead > 0 && room > 0 {
+            if queue.may_have_jobs && !queue.doubted && limit + ahead > 0 && room > 0 {
                 asking.push((index, limit, ahead));
                 room -= limit;
             }
@@ -180,7 +248,8 @@ impl Queues {
         wants
     }
 
-    pub(super) fn answered(&mut self, wants: &[Want], reply: &Reply, now: Instant) {
+    /// `cut` is whether the claims ended at their limit of bytes.
+    pub(super) fn answered(&mut self, wants: &[Want], reply: &Reply, cut: bool, now: Instant) {
         let mut claimed = vec![0; self.queues.len()];
         for job in &reply.claimed {
             if let Some(index) = self.index(&job.queue) {
@@ -190,9 +259,12 @@ impl Queues {
         for Want { queue, limit, ahead } in wants {
             let Some(index) = self.index(queue) else { continue };
             let queue = &mut self.queues[index];
-            queue.may_have_jobs |= claimed[index] >= *limit;
-            if claimed[index] < limit + ahead {
+            queue.may_have_jobs |= cut || claimed[index] >= *limit;
+            if !cut && claimed[index] < limit + ahead {
                 queue.ahead.start_again();
+            }
+            if std::mem::take(&mut queue.doubted) {
+                self.doubts.retain(|doubt| doubt.index != index);
             }
         }
         if let Some(wait) = reply.next_due {

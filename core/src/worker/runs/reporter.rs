@@ -1,7 +1,7 @@
 //! Tells of what becomes of the runs: in the log, events, metrics, throughput and the stop report.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use metrics::counter;
 
@@ -22,12 +22,14 @@ pub(super) struct Reporter {
     /// The ends that the store has not been told of: at most one item for each queue.
     ends: Vec<Throughput>,
     phase: Phase,
+    /// When a shortage was last logged.
+    short_at: Option<Instant>,
 }
 
 impl Reporter {
     pub(super) fn new(shared: Arc<Shared>, events: Publisher, metrics: bool) -> Self {
         let meters = metrics.then(Meters::default);
-        Self { shared, events, meters, ends: Vec::new(), phase: Phase::Starting }
+        Self { shared, events, meters, ends: Vec::new(), phase: Phase::Starting, short_at: None }
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
@@ -72,6 +74,33 @@ impl Reporter {
         self.shared.log.emit(move || {
             tracing::warn!(%id, kind, "a run that was told to end is blocking a thread; its job is held until that ends");
         });
+    }
+
+    pub(super) fn lost(&self, run: &Run) {
+        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        self.shared.log.emit(move || {
+            tracing::warn!(%id, kind, "the store no longer has this job on this worker; ending its run");
+        });
+    }
+
+    /// The job has failed because the store rejected the end that was told to [`settled`](Self::settled).
+    pub(super) fn rejected(&self, run: &Run, error: &str) {
+        let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
+        let error = error.to_owned();
+        self.shared.log.emit(move || tracing::error!(%id, kind, attempt, error, "job failed"));
+    }
+
+    pub(super) fn shortage(&mut self, error: Option<&String>, now: Instant) {
+        if self.short_at.is_none_or(|at| now >= at + Duration::from_secs(5)) {
+            self.short_at = Some(now);
+            let error = error.cloned();
+            self.shared.log.emit(move || {
+                tracing::warn!(
+                    error,
+                    "running fewer jobs; raise the limit or lower the concurrency"
+                );
+            });
+        }
     }
 
     /// It is known how the run has ended.

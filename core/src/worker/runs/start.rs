@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::queues::Unslotted;
 use super::state::{Entry, Runs, Stage};
-use crate::run::{Run, RunKey, is_last_chance, is_suspect};
+use crate::job::StoredOptions;
+use crate::run::{LEASES_IN_COMPANY, Run, RunKey, is_last_chance, is_suspect};
 use crate::store::ClaimedJob;
+use crate::text::unreadable;
 
 /// A job that the application's runtime has not started in this long is handed back, and the worker
 /// claims no more until the runtime moves again.
@@ -16,17 +18,40 @@ impl Runs {
     /// Takes on jobs that the store has given to this worker.
     pub(in crate::worker) fn accept(&mut self, mut claimed: Vec<ClaimedJob>, now: Instant) {
         // Suspects first, and otherwise in order. The jobs are too large to sort for nothing.
-        if claimed.iter().any(|job| is_suspect(job.claim.tally)) {
-            claimed.sort_by_key(|job| !is_suspect(job.claim.tally));
+        if claimed.iter().any(|job| job.claim.tally.crash_streak > 0) {
+            claimed.sort_by_cached_key(|job| {
+                !is_suspect(job.claim.tally, self.settings.policy(&job.claim))
+            });
         }
         self.unsaved += claimed.len();
-        for job in claimed {
-            let options = self.settings.options(&job.claim, &self.shared.log);
-            if let Some(held) = self.queues.hold(Unslotted { job, options, since: now }) {
+        for mut job in claimed {
+            let options = self.settings.options(&job.claim).unwrap_or_else(|error| {
+                job.damage.get_or_insert_with(|| unreadable("options", error));
+                StoredOptions::default()
+            });
+            let alone = is_last_chance(job.claim.tally, options.policy) && self.may_claim();
+            let held = Unslotted { job, options, since: now };
+            if alone {
+                self.last_chance = Some(held);
+            } else if let Some(held) = self.queues.hold(held) {
                 // Those in front of it go first.
                 self.spawn_held(now);
                 self.spawn(held, now);
             }
+        }
+    }
+
+    /// When the suspect that waits to be alone starts anyway.
+    pub(super) fn last_chance_at(&self) -> Option<Instant> {
+        self.last_chance.as_ref().map(|held| held.since + self.settings.lease * LEASES_IN_COMPANY)
+    }
+
+    /// Lets go of that suspect if the store holds no other job for this worker, or if it cannot wait.
+    pub(super) fn spawn_last_chance(&mut self, anyway: bool, now: Instant) {
+        let Some(at) = self.last_chance_at() else { return };
+        let go = anyway || self.unsaved == 1 || now >= at || !self.may_start();
+        if let Some(held) = self.last_chance.take_if(|_| go) {
+            self.spawn(held, now);
         }
     }
 
@@ -38,23 +63,24 @@ impl Runs {
 
     /// Makes a job a run, which is handed back unless it can have a slot.
     pub(super) fn spawn(&mut self, Unslotted { job, options, .. }: Unslotted, now: Instant) {
-        let key = self.next_key;
+        let (key, whole) = (self.next_key, job.damage.is_none());
         self.next_key += 1;
         let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options);
         let run = Arc::clone(&busy.0);
         self.reporter.claimed(&run);
         let first_look = now + first_look(&run);
         let handler = self.settings.handlers.get(&run.claim.kind);
-        let handler = handler.filter(|_| self.may_claim());
+        let handler = handler.filter(|_| whole && self.may_claim());
         let task = handler.filter(|_| self.queues.take_slot(&run.queue)).map(|handler| {
             self.executor.spawn(handler.task(busy, args, self.settings.retry_policy.clone()))
         });
         let slot = task.is_some().then_some(now);
-        if slot.is_some() && is_suspect(run.claim.tally) {
+        if slot.is_some() && is_suspect(run.claim.tally, run.options.policy) {
             self.suspect = Some((key, is_last_chance(run.claim.tally, run.options.policy)));
         }
         let stage = Stage::Spawned(now);
-        self.entries.insert(key, Entry { run, task, stage, timer: None, slot, error: None });
+        self.entries
+            .insert(key, Entry { run, task, stage, timer: None, slot, error: None, short: false });
         self.enter(key, stage, Some(first_look));
         if slot.is_none() {
             self.settle(key, false);

@@ -7,13 +7,15 @@ use std::time::Instant;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
+use super::budget::Budget;
 use super::host::{Executor, Host, Task};
 use super::outbox::{Outbox, Write};
-use super::queues::Queues;
+use super::queues::{Queues, Unslotted};
+use super::rejection::Search;
 use super::reporter::Reporter;
 use crate::client::Client;
 use crate::error::CancelReason;
-use crate::run::{Link, Message, Publisher, Run, RunKey};
+use crate::run::{End, Link, Message, Publisher, Run, RunKey};
 use crate::stop::{Fate, Phase};
 use crate::store::Throughput;
 use crate::supervisor::Shared;
@@ -48,6 +50,8 @@ pub(super) struct Entry {
     /// When it took the slot that it holds.
     pub(super) slot: Option<Instant>,
     pub(super) error: Option<String>,
+    /// Whether it ended in a shortage.
+    pub(super) short: bool,
 }
 
 pub(in crate::worker) struct Runs {
@@ -61,6 +65,10 @@ pub(in crate::worker) struct Runs {
     pub(super) timers: BTreeSet<(Instant, RunKey)>,
     pub(super) queues: Queues,
     pub(super) outbox: Outbox,
+    pub(super) search: Search,
+    pub(super) budget: Budget,
+    /// The number of the last exchange that was answered, under the present id.
+    pub(super) exchanged: i64,
     /// The runs whose jobs the store has just made final.
     pub(super) finished: Vec<RunKey>,
     /// The jobs that wait for a slot, and the entries short of [`Stage::Answered`].
@@ -69,6 +77,8 @@ pub(in crate::worker) struct Runs {
     pub(super) claiming: bool,
     /// The suspect that is held, and whether it must run alone.
     pub(super) suspect: Option<(RunKey, bool)>,
+    /// A suspect that must run alone, while it waits for the other jobs to end.
+    pub(super) last_chance: Option<Unslotted>,
     /// A withdrawn run whose task the application's runtime has yet to poll.
     pub(super) stalled_on: Option<RunKey>,
     pub(super) phase: Phase,
@@ -106,6 +116,10 @@ impl Runs {
             next_key: 0,
             timers: BTreeSet::new(),
             outbox: Outbox::default(),
+            search: Search::default(),
+            budget: Budget::default(),
+            exchanged: 0,
+            last_chance: None,
             finished: Vec::new(),
             unsaved: 0,
             claiming: false,
@@ -132,10 +146,32 @@ impl Runs {
     }
 
     pub(in crate::worker) fn may_claim(&self) -> bool {
+        self.may_start() && self.last_chance.is_none()
+    }
+
+    pub(super) fn may_start(&self) -> bool {
         self.shared.stop.phase() == Phase::Running
             && matches!(self.lease, Lease::Held { .. })
             && self.stalled_on.is_none()
             && !self.suspect.is_some_and(|(_, alone)| alone)
+    }
+
+    /// What keeps the worker from claiming or saving as usual.
+    pub(in crate::worker) fn trouble(&self) -> Option<String> {
+        let alone =
+            self.suspect.filter(|(_, alone)| *alone).and_then(|(key, _)| self.entries.get(&key));
+        let alone = alone
+            .map(|entry| &entry.run.claim)
+            .or(self.last_chance.as_ref().map(|held| &held.job.claim));
+        self.search.trouble().or_else(|| self.queues.trouble()).or_else(|| match alone {
+            Some(claim) => Some(format!(
+                "it claims nothing until job {} has run alone, since that job's workers keep dying",
+                claim.job
+            )),
+            None => {
+                self.stalled_on.map(|_| "its runtime is blocked, so it claims nothing".to_owned())
+            }
+        })
     }
 
     /// The ends of runs that have been counted since the last call, by queue.
@@ -148,15 +184,16 @@ impl Runs {
     }
 
     pub(in crate::worker) fn joined(&mut self, lease: Lease) {
-        self.lease = lease;
+        (self.lease, self.exchanged) = (lease, 0);
         self.wake_all();
     }
 
     /// Decides what becomes of the job, unless that has been done.
     pub(super) fn settle(&mut self, key: RunKey, abandoned: bool) {
         let entry = self.entries.get_mut(&key).filter(|entry| entry.stage <= Stage::Blocked);
-        let Some(Entry { run, error, .. }) = entry else { return };
+        let Some(Entry { run, error, short, .. }) = entry else { return };
         let end = run.end();
+        *short = matches!(end, End::Shortage { .. });
         let fate = match end.fate() {
             Fate::Interrupted if abandoned => Fate::Abandoned,
             fate => fate,

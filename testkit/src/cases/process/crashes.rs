@@ -7,7 +7,7 @@ use winddown_core::{Job, JobOptions, JobSpec, Phase, RunEnd, Unique, Worker};
 
 use super::program::{Act, Drill, Plan};
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Rig, ends, expect, last_error, ms, soon, until};
+use crate::cases::rig::{AGES, Rig, SHORT_LEASE, ends, expect, last_error, ms, soon, until};
 
 cases![
     a_crash_uses_no_attempt_and_is_recorded_as_a_crash,
@@ -17,6 +17,7 @@ cases![
     an_at_most_once_kind_does_not_start_again_whoever_rescues_it,
     a_killed_workers_children_die_with_it,
     a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants,
+    a_job_outlives_any_number_of_neighbours_that_kill_its_worker,
 ];
 
 async fn a_crash_uses_no_attempt_and_is_recorded_as_a_crash(fixture: &Fixture) -> Result<()> {
@@ -152,4 +153,37 @@ async fn a_crash_fails_an_at_most_once_job_and_frees_its_keys_and_dependants(
     ensure!(last_error(&job) == "its worker died, and it may start at most once");
     ensure!(!unique().await?.is_duplicate());
     expect(&job, Failed, [0, 0, 1])
+}
+
+async fn a_job_outlives_any_number_of_neighbours_that_kill_its_worker(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let neighbour =
+        |life| rig.client.enqueue(Drill { act: Some(Act::Sleep(AGES)), ..Drill::new(life) });
+    let plan = Plan { concurrency: 2, ..Plan::doomed(fixture, Act::Sleep(AGES)) };
+    let (id, mut guilty) =
+        (rig.client.enqueue(Drill::new(0)).await?.id(), neighbour(1).await?.id());
+    let mut worker = plan.start()?;
+    rig.reaches(guilty, Running).await?;
+    for life in 2..=5 {
+        // Each worker has a new neighbour before it rescues the job. The last has time to wait for it.
+        let lease = if life == 5 { SHORT_LEASE } else { plan.lease };
+        let (mut next, new) =
+            (Plan { lease, ..plan.clone() }.start()?, neighbour(life).await?.id());
+        next.says(&format!("start {life}")).await?;
+        worker.kill().await?;
+        rig.client.cancel(guilty).await?;
+        let rescued = async || {
+            let job = rig.job(id).await?;
+            Ok(job.state() == Running && job.crashes() as usize == life - 1)
+        };
+        until("the job to be claimed again", rescued).await?;
+        rig.client.wait(guilty).await?;
+        (worker, guilty) = (next, new);
+    }
+    worker.kill().await?;
+    rig.client.cancel(guilty).await?;
+    let _last = Plan::new(fixture, Act::Return).start()?;
+    expect(&rig.reaches(id, Completed).await?, Completed, [1, 0, 4])
 }

@@ -2,10 +2,12 @@
 
 mod ahead;
 mod batches;
+mod blame;
 mod blocking;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
+mod damage;
 mod failures;
 mod gathering;
 mod growth;
@@ -13,6 +15,7 @@ mod hooks;
 mod input;
 mod jobs;
 mod limits;
+mod links;
 mod management;
 mod outages;
 mod periodic;
@@ -29,10 +32,12 @@ pub(super) fn all() -> Vec<Case> {
     [
         ahead::CASES,
         batches::CASES,
+        blame::CASES,
         blocking::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
+        damage::CASES,
         failures::CASES,
         gathering::CASES,
         growth::CASES,
@@ -40,6 +45,7 @@ pub(super) fn all() -> Vec<Case> {
         input::CASES,
         jobs::CASES,
         limits::CASES,
+        links::CASES,
         management::CASES,
         outages::CASES,
         periodic::CASES,

@@ -251,8 +251,6 @@ async fn a_result_waits_out_an_outage_and_the_job_does_not_run_again(
 async fn an_outage_longer_than_the_lease_is_no_crash(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let jobs = rig.client.enqueue_many([Probe(0), Probe(1)]).await?;
-    // Heartbeats 800 ms apart pass the grace only at the third, which gives the slower of the two
-    // workers the longest time to reconnect.
     let lease = ms(4000);
     let worker = || rig.worker().concurrency(1).lease(lease).keep_running_without_lease().build();
     let _workers = (worker()?.start().await?, worker()?.start().await?);

@@ -14,6 +14,8 @@ cases![
     ticks_missed_in_a_gap_are_made_up_only_as_far_as_asked,
     a_schedule_can_be_changed_and_removed_while_workers_run,
     a_schedule_that_cannot_work_is_refused,
+    a_unique_window_as_long_as_the_interval_drops_no_tick,
+    a_schedule_that_a_wrong_clock_left_far_ahead_is_brought_back,
 ];
 
 /// The ticks that have been enqueued in a queue, in order.
@@ -111,5 +113,39 @@ async fn a_schedule_that_cannot_work_is_refused(fixture: &Fixture) -> Result<()>
     let delayed = JobSpec::from(Probe(0)).options(JobOptions::new().delay(AGES));
     ensure!(rig.client.schedule("bad", Timing::every(AGES), delayed).await.is_err());
     ensure!(rig.client.schedules().await?.is_empty());
+    Ok(())
+}
+
+async fn a_unique_window_as_long_as_the_interval_drops_no_tick(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let interval = size(ms(100), ms(1000));
+    let job =
+        in_queue("ticks").options(JobOptions::new().unique(Unique::by_args().within(interval)));
+    rig.client.schedule("beat", Timing::every(interval), job).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    until("20 ticks", async || Ok(ticks(&rig, "ticks").await?.len() >= 20)).await?;
+    let ticks = ticks(&rig, "ticks").await?;
+    ensure!(ticks.windows(2).all(|pair| pair[0] + interval == pair[1]), "{ticks:?}");
+    Ok(())
+}
+
+async fn a_schedule_that_a_wrong_clock_left_far_ahead_is_brought_back(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let (store, day) = (fixture.store().await?, Duration::from_secs(86_400));
+    for (name, interval, lead) in [("often", ms(200), 7 * day), ("daily", day, day)] {
+        rig.client.schedule(name, Timing::every(interval), in_queue(name)).await?;
+        let stored = store.schedules(None, 2).await?.into_iter().find(|s| s.name == name);
+        let mut schedule = stored.context("it is not stored")?;
+        schedule.next_at += winddown_core::store::millis(lead);
+        store.remove_schedule(name).await?;
+        store.put_schedule(&schedule).await?;
+    }
+    let daily = rig.client.schedules().await?[0].next_tick();
+    let _worker = rig.worker().build()?.start().await?;
+    until("ticks", async || Ok(ticks(&rig, "often").await?.len() >= 2)).await?;
+    // It skips one tick, which may have run before the clock was set back a little.
+    ensure!(rig.client.schedules().await?[0].next_tick() == daily);
     Ok(())
 }

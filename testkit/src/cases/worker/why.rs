@@ -8,13 +8,15 @@ use winddown_core::store::{Exchange, Want, WorkerInfo};
 use winddown_core::{Backoff, Error, JobId, JobOptions, JobSpec, Rate, Reason, WorkerId};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ms, until};
+use crate::cases::rig::{AGES, Probe, Rig, ms, size, until};
 
 cases![
     why_names_a_pause_and_the_workers_that_are_missing_busy_or_stopping,
     why_names_limits_and_who_holds_them,
     why_follows_a_job_through_its_parents_its_backoff_and_its_end,
     why_does_not_count_a_worker_whose_lease_has_ended,
+    why_finds_a_kind_with_no_worker_behind_any_number_of_newer_jobs,
+    why_says_when_it_has_not_seen_everything,
 ];
 
 fn codes(reasons: Vec<Reason>) -> Vec<&'static str> {
@@ -115,5 +117,29 @@ async fn why_does_not_count_a_worker_whose_lease_has_ended(fixture: &Fixture) ->
 
     let _idle = join(AGES).await?;
     ensure!(codes(rig.client.why(ready).await?) == ["in_line"]);
+    Ok(())
+}
+
+async fn why_finds_a_kind_with_no_worker_behind_any_number_of_newer_jobs(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue(JobSpec::raw("odd", "1")).await?;
+    rig.client.enqueue_many((0..size(25_000, 50_000)).map(Probe)).queue("other").await?;
+    rig.client.enqueue_many((0..1500).map(Probe)).await?;
+    let _worker = rig.worker().concurrency(1).build()?.start().await?;
+    let _run = rig.started().await?;
+    let reasons = rig.client.why_queue("default").await?;
+    ensure!(reasons[0].to_string().ends_with("a handler for kind \"odd\""), "{reasons:?}");
+    Ok(())
+}
+
+async fn why_says_when_it_has_not_seen_everything(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.client.enqueue_many((0..1003).map(Probe)).await?;
+    rig.client.limit_concurrency("default", Some(1002)).await?;
+    let _worker = rig.worker().concurrency(2000).build()?.start().await?;
+    let _runs = rig.started_many(1002).await?;
+    ensure!(codes(rig.client.why_queue("default").await?) == ["unknown"]);
     Ok(())
 }

@@ -1,0 +1,118 @@
+//! Settling the jobs that no run will: a dead worker's, and those that this one does not know it holds.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::state::Control;
+use crate::error::{CancelReason, Result};
+use crate::id::JobId;
+use crate::retry::{UPKEEP_LIMIT, sift, within};
+use crate::run::{End, Ended, LEASES_IN_COMPANY, is_last_chance};
+use crate::store::{Claim, Expired, Orphan, Settlement, WorkerStore};
+use crate::time::millis;
+
+pub(super) const BATCH: usize = 500;
+
+/// The jobs of a batch that were not settled.
+#[derive(Default)]
+pub(super) struct Unsettled {
+    pub(super) jobs: HashSet<JobId>,
+    pub(super) any_locked: bool,
+}
+
+pub(super) async fn rescue(
+    control: &Control,
+    store: &dyn WorkerStore,
+    expired: Option<Expired>,
+) -> Result<()> {
+    loop {
+        let orphans = within(UPKEEP_LIMIT, store.rescue(expired, BATCH)).await?;
+        let mut held = HashMap::<_, usize>::new();
+        orphans.iter().for_each(|orphan| *held.entry(orphan.claim.token.worker).or_default() += 1);
+        let settle = |orphan: &Orphan| {
+            let alone = held.get(&orphan.claim.token.worker) == Some(&1);
+            settlement(control, &orphan.claim, &orphan.worker_name, end(control, orphan, alone))
+        };
+        let settlements: Vec<_> = orphans.iter().map(settle).collect();
+        let unsettled = apply(control, store, &settlements).await?.jobs;
+        if unsettled.len() >= orphans.len() {
+            return Ok(());
+        }
+        for (orphan, settlement) in orphans.into_iter().zip(&settlements) {
+            if !unsettled.contains(&settlement.job) {
+                control.observer.rescued(orphan, settlement);
+            }
+        }
+        control.update(|runs, _| runs.wake_all());
+    }
+}
+
+fn end(control: &Control, orphan: &Orphan, alone: bool) -> End {
+    let Orphan { claim, renewed_at, lease, .. } = orphan;
+    let may_have_started = alone
+        || renewed_at.saturating_sub(claim.claimed_at)
+            >= millis(lease.saturating_mul(LEASES_IN_COMPANY - 1));
+    match orphan.stopping {
+        // A worker that was killed while stopping did not die of its jobs.
+        true => End::Interrupted(CancelReason::Stop),
+        false
+            if !may_have_started && is_last_chance(claim.tally, control.settings.policy(claim)) =>
+        {
+            End::Unstarted
+        }
+        false => End::Crashed,
+    }
+}
+
+/// Compares this worker's jobs with the store's, which a restore or a person may have changed.
+pub(super) async fn audit(control: &Control, store: &dyn WorkerStore) -> Result<()> {
+    loop {
+        let (believed, as_of) = control.runs.borrow().believed();
+        let audit = within(UPKEEP_LIMIT, store.audit(&believed)).await?;
+        let unknown = control.update(|runs, now| runs.audited(audit, as_of, now));
+        let jobs = unknown.len() - hand_back(control, store, &unknown).await?.jobs.len();
+        if jobs == 0 {
+            return Ok(());
+        }
+        control.shared.log.emit(move || {
+            tracing::warn!(jobs, "the store had jobs running here that were not; they went back");
+        });
+        control.update(|runs, _| runs.wake_all());
+    }
+}
+
+/// For this worker's jobs that have no run. The store has lost writes, so they may well have started.
+pub(super) async fn hand_back(
+    control: &Control,
+    store: &dyn WorkerStore,
+    claims: &[Claim],
+) -> Result<Unsettled> {
+    let (name, end) = (control.settings.name(), End::Interrupted(CancelReason::LeaseLost));
+    let settle = |claim| settlement(control, claim, &name, end.clone());
+    apply(control, store, &Vec::from_iter(claims.iter().map(settle))).await
+}
+
+fn settlement(control: &Control, claim: &Claim, worker: &str, end: End) -> Settlement {
+    let policy = control.settings.policy(claim);
+    Ended { claim, policy, worker, duration: None, advanced: false, end }
+        .settlement(control.settings.retention)
+}
+
+/// A job whose settlement is rejected stays as it is, for a later rescue.
+async fn apply(
+    control: &Control,
+    store: &dyn WorkerStore,
+    all: &[Settlement],
+) -> Result<Unsettled> {
+    let sifted = sift(all, |part| within(UPKEEP_LIMIT, store.settle(Arc::from(part)))).await?;
+    let mut unsettled = Unsettled::default();
+    for refusals in sifted.replies {
+        unsettled.any_locked |= !refusals.locked.is_empty();
+        unsettled.jobs.extend(refusals.stale.into_iter().chain(refusals.locked));
+    }
+    for (settlement, error) in sifted.rejected {
+        unsettled.jobs.insert(settlement.job);
+        control.observer.call_failed("settle", &error);
+    }
+    Ok(unsettled)
+}

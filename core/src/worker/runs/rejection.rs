@@ -1,0 +1,169 @@
+//! Finding the write that made the store reject an exchange, while the others are saved.
+//!
+//! The writes are halved until one is rejected by itself. That does not yet show that its job is at
+//! fault, since a trigger may be rejecting every write for a while. So an empty entry is sent as a
+//! probe. If the store takes that, and then rejects the write again, the job pays. Otherwise the write
+//! rests, and is sent again.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::outbox::{Sent, Write};
+use super::state::{Runs, Stage};
+use crate::error::{Error, describe};
+use crate::run::{End, Retry, RunKey};
+use crate::stop::Fate;
+use crate::store::{Entry, Exchange, Reply, Settlement};
+use crate::text::clean;
+use crate::worker::lease::Lease;
+
+const REST: Duration = Duration::from_secs(1);
+
+type Keyed = (RunKey, Write);
+
+/// An exchange of the search. It wants no jobs.
+enum Step {
+    Part(Vec<Keyed>),
+    Probe(Keyed),
+    Again(Keyed),
+    /// A failure for this reason, in place of the settlement.
+    Fail(RunKey, Settlement, String),
+}
+
+/// The step that is under way, less the writes that are in its exchange.
+enum Asked {
+    Probe(Keyed),
+    Again,
+    Fail(RunKey, Settlement, String),
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    steps: VecDeque<Step>,
+    asked: Option<Asked>,
+    resting: Vec<Keyed>,
+    pub(super) retry_at: Option<Instant>,
+    /// Since when writes have been resting, and the store's latest reason.
+    stuck: Option<(Instant, String)>,
+}
+
+impl Search {
+    pub(super) fn tick(&mut self, now: Instant) {
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            // A job's entry may rest beside its settlement, and no exchange may have both.
+            let (saves, ends): (Vec<_>, Vec<_>) =
+                self.resting.drain(..).partition(|(_, write)| matches!(write, Write::Save(_)));
+            for mut writes in [saves, ends] {
+                while !writes.is_empty() {
+                    self.steps
+                        .push_back(Step::Part(writes.split_off(writes.len().saturating_sub(1000))));
+                }
+            }
+        }
+    }
+
+    pub(super) fn trouble(&self) -> Option<String> {
+        self.stuck.as_ref().map(|(_, reason)| {
+            format!("the store rejects every write about some of its jobs: {reason}")
+        })
+    }
+}
+
+impl Runs {
+    /// Fills `exchange` with the search's next step, if it has one.
+    pub(super) fn search(&mut self, exchange: &mut Exchange) -> Option<Sent> {
+        let Some(step) = self.search.steps.pop_front() else {
+            self.search.stuck.take_if(|_| self.search.resting.is_empty());
+            return None;
+        };
+        let (writes, asked) = match step {
+            Step::Part(mut writes) => {
+                // An entry may have rested until its job has another run.
+                writes.retain(|(key, _)| {
+                    self.entries.get(key).is_some_and(|e| e.stage < Stage::Answered)
+                });
+                (writes, None)
+            }
+            Step::Probe(keyed) => {
+                let ((job, token), text) = (keyed.1.about(), "{}".to_owned());
+                exchange.entries.push(Entry { job, token, text, replaces: false, advanced: false });
+                (Vec::new(), Some(Asked::Probe(keyed)))
+            }
+            Step::Again(keyed) => (vec![keyed], Some(Asked::Again)),
+            Step::Fail(key, settlement, error) => {
+                let end = End::Failed { error: error.clone(), retry: Retry::Never };
+                let failure = Write::Settle(self.entries.get(&key)?.run.settlement(end));
+                (vec![(key, failure)], Some(Asked::Fail(key, settlement, error)))
+            }
+        };
+        self.search.asked = asked;
+        Some(Sent::new(writes, exchange))
+    }
+
+    /// For an exchange that the store did not reject.
+    pub(super) fn search_answered(&mut self, reply: &Reply, now: Instant) {
+        let (stale, locked) = (!reply.refusals.stale.is_empty(), !reply.refusals.locked.is_empty());
+        match self.search.asked.take() {
+            Some(Asked::Probe((key, write))) if locked => self.outbox.push_locked(key, write, now),
+            Some(Asked::Probe(keyed)) => self.search.steps.push_front(Step::Again(keyed)),
+            Some(Asked::Fail(key, settlement, error)) => {
+                self.end_doubt(key, &settlement.next, stale);
+                if let Some(entry) = self.entries.get_mut(&key).filter(|_| !stale) {
+                    self.reporter.rejected(&entry.run, &error);
+                    (entry.stage, entry.error) = (Stage::Settled(Fate::Failed), Some(error));
+                }
+            }
+            Some(Asked::Again) | None => {}
+        }
+    }
+
+    /// The store has rejected `exchange`. `reply` is to an empty one with the same number.
+    pub(in crate::worker) fn rejected(
+        &mut self,
+        (exchange, sent): (&Exchange, Sent),
+        error: Error,
+        reply: Reply,
+        now: Instant,
+    ) {
+        let (mut writes, reason) = (sent.into_writes(exchange), describe(&error));
+        let steps = &mut self.search.steps;
+        match (self.search.asked.take(), writes.len()) {
+            (None, 0) => self.queues.rejected(&exchange.wants, &reason, now),
+            (None, _) if !exchange.wants.is_empty() => steps.push_front(Step::Part(writes)),
+            (None, 1) => writes.into_iter().for_each(|write| steps.push_front(Step::Probe(write))),
+            (None, count) => {
+                steps.push_front(Step::Part(writes.split_off(count / 2)));
+                steps.push_front(Step::Part(writes));
+            }
+            (Some(Asked::Again), _) => match writes.pop() {
+                // The handler may have stopped waiting.
+                Some((_, Write::Save(save))) => drop(save.reply.send(Err(error))),
+                Some((key, Write::Settle(settlement))) => {
+                    let error =
+                        clean(format_args!("the store rejected how its run ended: {reason}"));
+                    steps.push_front(Step::Fail(key, settlement, error));
+                }
+                None => {}
+            },
+            (Some(Asked::Probe(keyed)), _) => self.rest(keyed, reason, now),
+            (Some(Asked::Fail(key, settlement, _)), _) => {
+                self.rest((key, Write::Settle(settlement)), reason, now);
+            }
+        }
+        exchange.wants.iter().for_each(|want| self.queues.wake(&want.queue));
+        self.take_claims(exchange, reply, now);
+    }
+
+    fn rest(&mut self, (key, write): Keyed, reason: String, now: Instant) {
+        let since = self.search.stuck.take().map_or(now, |(since, _)| since);
+        self.search.stuck = Some((since, reason));
+        // A worker that has lost its lease cannot join again until it has let go of every run.
+        if self.lease != Lease::Lost || now < since + self.settings.lease * 4 {
+            self.search.resting.push((key, write));
+            self.search.retry_at.get_or_insert(now + REST);
+        } else if let Write::Settle(settlement) = write {
+            self.end_doubt(key, &settlement.next, true);
+            self.settlement_answered(key, true);
+        }
+    }
+}

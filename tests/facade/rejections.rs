@@ -1,0 +1,294 @@
+//! An application's constraints and triggers on the table of jobs, on both SQL backends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use tokio::sync::Semaphore;
+use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running};
+use winddown::postgres::sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use winddown::sqlite::rusqlite;
+use winddown::{
+    Client, Context, Filter, Handle, JobId, JobOptions, JobRecord, JobSpec, Reason, Timing, Worker,
+    WorkerId,
+};
+use winddown_testkit::servers::Postgres;
+
+const REASON: &str = "the rule says no";
+
+macro_rules! on_both {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() -> anyhow::Result<()> {
+                let folder = tempfile::tempdir()?;
+                super::$name(&super::Store::sqlite(&folder).await?).await
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() -> anyhow::Result<()> {
+                super::$name(&super::Store::postgres().await?).await
+            }
+        }
+    )*};
+}
+
+on_both![
+    a_rejected_output_fails_its_job_and_the_rest_complete_once,
+    a_rejected_checkpoint_is_its_handlers_error,
+    no_job_pays_while_every_write_is_rejected,
+    a_job_that_cannot_be_written_at_all_holds_up_no_other,
+    a_rejected_claim_holds_up_only_its_queue,
+    a_bulk_change_passes_over_the_job_that_is_rejected,
+    a_rejected_tick_holds_up_no_other_schedule,
+    a_job_that_was_put_back_on_a_live_worker_runs_again,
+];
+
+struct Store {
+    client: Client,
+    /// The file, or the server's URL.
+    place: String,
+    schema: Option<String>,
+    runs: Arc<AtomicUsize>,
+    /// Holds up the jobs whose arguments say `wait`.
+    gate: Arc<Semaphore>,
+}
+
+impl Store {
+    async fn sqlite(folder: &tempfile::TempDir) -> Result<Self> {
+        let path = folder.path().join("jobs.db").display().to_string();
+        Self::open(format!("sqlite://{path}"), path, None).await
+    }
+
+    async fn postgres() -> Result<Self> {
+        let server = tokio::task::spawn_blocking(Postgres::shared_url).await??;
+        let schema = format!("test_{}", WorkerId::generate()).replace('-', "");
+        let separator = if server.contains('?') { '&' } else { '?' };
+        Self::open(format!("{server}{separator}schema={schema}"), server, Some(schema)).await
+    }
+
+    async fn open(url: String, place: String, schema: Option<String>) -> Result<Self> {
+        let (client, gate) = (winddown::connect(&url).await?, Arc::new(Semaphore::new(0)));
+        Ok(Self { client, place, schema, runs: Arc::default(), gate })
+    }
+
+    /// `@` stands for what the tables' names begin with.
+    async fn sql(&self, sql: &str) -> Result<()> {
+        match &self.schema {
+            Some(schema) => {
+                let sql = AssertSqlSafe(sql.replace('@', &format!("{schema}.")));
+                PgConnection::connect(&self.place).await?.execute(sql).await?;
+            }
+            None => rusqlite::Connection::open(&self.place)?
+                .execute_batch(&sql.replace('@', "winddown_"))?,
+        }
+        Ok(())
+    }
+
+    /// `write` is such as `UPDATE ON @jobs`.
+    async fn reject(&self, write: &str, when: &str) -> Result<()> {
+        let (function, action) = match self.schema {
+            Some(_) => (
+                format!(
+                    "CREATE FUNCTION @no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{REASON}'; END $$;"
+                ),
+                "EXECUTE FUNCTION @no()".to_owned(),
+            ),
+            None => (String::new(), format!("BEGIN SELECT RAISE(ABORT, '{REASON}'); END")),
+        };
+        self.sql(&format!(
+            "{function} CREATE TRIGGER rule BEFORE {write} FOR EACH ROW WHEN ({when}) {action}"
+        ))
+        .await
+    }
+
+    async fn allow(&self) -> Result<()> {
+        self.sql(if self.schema.is_some() {
+            "DROP FUNCTION @no CASCADE"
+        } else {
+            "DROP TRIGGER rule"
+        })
+        .await
+    }
+
+    /// Its jobs return their arguments, and first save them if they say `save`.
+    async fn worker(&self) -> Result<Handle> {
+        let (runs, gate) = (Arc::clone(&self.runs), Arc::clone(&self.gate));
+        let handler = move |args: String, ctx: Context| {
+            let gate = Arc::clone(&gate);
+            runs.fetch_add(1, Ordering::Relaxed);
+            async move {
+                if args.contains("wait") {
+                    drop(gate.acquire().await?);
+                }
+                if args.contains("save") {
+                    ctx.save_checkpoint(&args).await?;
+                }
+                anyhow::Ok(args)
+            }
+        };
+        let worker = Worker::builder(self.client.clone()).handle_raw("k", handler);
+        let worker = worker.queue("default", 30).queue("other", 1).lease(Duration::from_secs(5));
+        Ok(worker.keep_running_without_lease().build()?.start().await?)
+    }
+
+    async fn enqueue(&self, words: &str) -> Result<JobId> {
+        Ok(self.client.enqueue(job(words)).await?.id())
+    }
+
+    async fn ended(&self, id: JobId) -> Result<JobRecord> {
+        Ok(tokio::time::timeout(PATIENCE, self.client.wait(id))
+            .await
+            .context("it did not end")??)
+    }
+
+    async fn completes_once(&self, id: JobId) -> Result<()> {
+        let job = self.ended(id).await?;
+        ensure!(job.state() == Completed && job.history().len() == 1, "{job:?}");
+        Ok(())
+    }
+
+    async fn why_gives_the_reason(&self, id: JobId) -> Result<()> {
+        let told = |reason: &Reason| {
+            reason.code() == "worker_trouble" && reason.to_string().contains(REASON)
+        };
+        until(async || Ok(self.client.why(id).await?.iter().any(told))).await
+    }
+
+    async fn until_runs(&self, runs: usize) -> Result<()> {
+        until(async || Ok(self.runs.load(Ordering::Relaxed) == runs)).await
+    }
+}
+
+const PATIENCE: Duration = Duration::from_secs(45);
+
+fn job(words: &str) -> JobSpec {
+    JobSpec::raw("k", format!("\"{words}\""))
+}
+
+async fn until(mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let checks = async {
+        while !check().await? {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(PATIENCE, checks).await.context("gave up waiting")?
+}
+
+async fn a_rejected_output_fails_its_job_and_the_rest_complete_once(store: &Store) -> Result<()> {
+    store.reject("UPDATE ON @jobs", "new.output LIKE '%bad%'").await?;
+    let is_bad = |number: usize| [17, 18, 45].contains(&number);
+    let jobs = (0..60).map(|number| job(if is_bad(number) { "wait bad" } else { "wait" }));
+    let jobs = store.client.enqueue_many(jobs).await?;
+    let workers = [store.worker().await?, store.worker().await?];
+    store.until_runs(60).await?;
+    store.gate.add_permits(60);
+    for (number, job) in jobs.iter().enumerate() {
+        if is_bad(number) {
+            let job = store.ended(job.id()).await?;
+            ensure!(
+                job.state() == Failed && job.last_error().is_some_and(|e| e.contains(REASON)),
+                "{job:?}"
+            );
+        } else {
+            store.completes_once(job.id()).await?;
+        }
+    }
+    for worker in workers {
+        let report = worker.stop().await;
+        ensure!(report.is_clean(), "{report}");
+    }
+    store.until_runs(60).await
+}
+
+async fn a_rejected_checkpoint_is_its_handlers_error(store: &Store) -> Result<()> {
+    store.reject("INSERT ON @journal", "new.entry LIKE '%bad%'").await?;
+    let (bad, good) = (store.enqueue("save bad").await?, store.enqueue("save").await?);
+    let _worker = store.worker().await?;
+    let job = store.ended(bad).await?;
+    ensure!(
+        job.state() == Failed && job.last_error().is_some_and(|e| e.contains(REASON)),
+        "{job:?}"
+    );
+    store.completes_once(good).await
+}
+
+async fn no_job_pays_while_every_write_is_rejected(store: &Store) -> Result<()> {
+    let jobs =
+        store.client.enqueue_many((0..20).map(|n| job(["wait", "wait save"][n % 2]))).await?;
+    let _worker = store.worker().await?;
+    store.until_runs(20).await?;
+    store.reject("UPDATE ON @jobs", "true").await?;
+    store.gate.add_permits(20);
+    store.why_gives_the_reason(jobs[0].id()).await?;
+    store.allow().await?;
+    for job in jobs {
+        store.completes_once(job.id()).await?;
+    }
+    until(async || Ok(store.client.workers().await?[0].trouble().is_none())).await
+}
+
+async fn a_job_that_cannot_be_written_at_all_holds_up_no_other(store: &Store) -> Result<()> {
+    store.reject("UPDATE ON @jobs", "old.state = 'running' AND old.args LIKE '%bad%'").await?;
+    let bad = store.enqueue("bad").await?;
+    let _worker = store.worker().await?;
+    store.why_gives_the_reason(bad).await?;
+    for job in store.client.enqueue_many((0..100).map(|_| job("good"))).await? {
+        store.completes_once(job.id()).await?;
+    }
+    store.allow().await?;
+    store.completes_once(bad).await
+}
+
+async fn a_rejected_claim_holds_up_only_its_queue(store: &Store) -> Result<()> {
+    store.reject("UPDATE ON @jobs", "new.state = 'running' AND new.queue = 'other'").await?;
+    let bad = store.client.enqueue(job("bad")).queue("other").await?.id();
+    let good = store.enqueue("good").await?;
+    let _worker = store.worker().await?;
+    store.completes_once(good).await?;
+    store.why_gives_the_reason(bad).await?;
+    store.completes_once(store.enqueue("good").await?).await?;
+    store.allow().await?;
+    store.completes_once(bad).await
+}
+
+async fn a_bulk_change_passes_over_the_job_that_is_rejected(store: &Store) -> Result<()> {
+    store.reject("UPDATE ON @jobs", "old.args LIKE '%bad%'").await?;
+    let jobs = store
+        .client
+        .enqueue_many((0..20).map(|n| job(if n == 7 { "bad" } else { "good" })))
+        .await?;
+    let batch = store.client.cancel_many(Filter::new()).await?;
+    ensure!(batch.items().len() == 19 && batch.passed_over() == [jobs[7].id()], "{batch:?}");
+    ensure!(store.client.counts().await?.total(Cancelled) == 19);
+    let alone = store.client.cancel_many(Filter::new().state(Ready)).await;
+    ensure!(alone.is_err_and(|error| error.to_string().contains(REASON)));
+    Ok(())
+}
+
+async fn a_rejected_tick_holds_up_no_other_schedule(store: &Store) -> Result<()> {
+    store.reject("INSERT ON @jobs", "new.args LIKE '%bad%'").await?;
+    for name in ["bad", "good"] {
+        let job = job(name).options(JobOptions::new().queue("unworked"));
+        store.client.schedule(name, Timing::every(Duration::from_millis(200)), job).await?;
+    }
+    let _worker = store.worker().await?;
+    until(async || Ok(store.client.counts().await?.total(Ready) >= 3)).await
+}
+
+async fn a_job_that_was_put_back_on_a_live_worker_runs_again(store: &Store) -> Result<()> {
+    let id = store.enqueue("wait").await?;
+    let _worker = store.worker().await?;
+    store.until_runs(1).await?;
+    store.sql("CREATE TABLE @copy AS SELECT * FROM @jobs").await?;
+    ensure!(store.client.job(id).await?.is_some_and(|job| job.state() == Running));
+    store.gate.add_permits(1);
+    store.completes_once(id).await?;
+    let columns = "state, worker, exchange, claimed_at, finished_at, expires_at, output, history";
+    store.sql(&format!("UPDATE @jobs SET ({columns}) = (SELECT {columns} FROM @copy)")).await?;
+    let job = store.ended(id).await?;
+    ensure!(job.state() == Completed && job.interruptions() == 1, "{job:?}");
+    store.until_runs(2).await
+}
