@@ -2,6 +2,7 @@ mod connection;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::thread::JoinHandle;
@@ -12,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use url::Url;
 
-pub(crate) use self::switch::{Mode, Switch};
+pub(crate) use self::switch::{Direction, Mode, Switch};
 
 /// A TCP proxy on a loopback port, which a test can make as faulty as a real network.
 ///
@@ -92,6 +93,14 @@ impl Proxy {
         self.switch.delay(latency);
     }
 
+    /// Limits each direction to `bytes_per_second`, which is taken to be at least 1.
+    ///
+    /// The connections that have something to send get equal shares, so a short message does not wait
+    /// for a long one on another connection.
+    pub fn narrow(&self, bytes_per_second: u64) {
+        self.switch.narrow(bytes_per_second);
+    }
+
     /// Lets requests reach the server, and discards its replies.
     ///
     /// A stream cannot go on past a gap, so a connection that has lost a reply never gets another.
@@ -137,7 +146,7 @@ impl Proxy {
         self.switch.cut();
     }
 
-    /// Ends the present fault and any delay.
+    /// Ends the present fault, any delay, and any limit on bandwidth.
     pub fn heal(&self) {
         self.switch.heal();
     }

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
-    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
-    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
-    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Exchange, Expired, Firing,
+    Heartbeat, JobStore, Kinds, Mend, NewJob, Next, Orphan, Page, Query, QueueSetting, Refusals,
+    Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
-use crate::proxy::{Mode, Switch};
+use crate::proxy::{Direction, Mode, Switch};
 
 /// Call this on the case's runtime, which will deliver the held calls.
 pub(crate) fn wrap(store: Arc<dyn JobStore>, switch: &Switch) -> Arc<dyn JobStore> {
@@ -52,9 +53,24 @@ impl<S: ?Sized> Connection<S> {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        self.carry_texts(0, call, |_| 0).await
+    }
+
+    /// On a narrow link, the request takes the time of `sent` bytes, and the reply that of `received`.
+    async fn carry_texts<T, F>(
+        &self,
+        sent: usize,
+        call: impl FnOnce(Arc<S>) -> F,
+        received: fn(&T) -> usize,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let number = self.number();
         let call = call(self.store.clone());
         let round_trip = async {
+            self.cross(Direction::Request, sent).await;
             self.switch.passable(number).await;
             let reply = self.deliver(number, call).await;
             let faults = self.switch.faults();
@@ -64,6 +80,7 @@ impl<S: ?Sized> Connection<S> {
             if !faults.latency.is_zero() {
                 tokio::time::sleep(faults.latency).await;
             }
+            self.cross(Direction::Reply, reply.as_ref().map_or(0, received)).await;
             self.switch.passable(number).await;
             reply
         };
@@ -71,6 +88,12 @@ impl<S: ?Sized> Connection<S> {
             biased;
             () = self.switch.severed(number) => Err(cut()),
             reply = round_trip => reply,
+        }
+    }
+
+    async fn cross(&self, direction: Direction, mut bytes: usize) {
+        while bytes > 0 {
+            bytes -= self.switch.cross(direction, bytes).await;
         }
     }
 
@@ -92,6 +115,24 @@ impl<S: ?Sized> Connection<S> {
     }
 }
 
+fn job_bytes(job: &NewJob) -> usize {
+    job.args.len() + job.options.as_ref().map_or(0, String::len)
+}
+
+fn exchange_bytes(exchange: &Exchange) -> usize {
+    let entries = exchange.entries.iter().map(|entry| &entry.text);
+    let histories = exchange.settlements.iter().flat_map(|settlement| &settlement.history);
+    let outputs = exchange.settlements.iter().filter_map(|settlement| match &settlement.next {
+        Next::Finish { output, .. } => output.as_ref(),
+        Next::Requeue | Next::Schedule(_) => None,
+    });
+    entries.chain(histories).chain(outputs).map(String::len).sum()
+}
+
+fn reply_bytes(reply: &Reply) -> usize {
+    reply.claimed.iter().map(ClaimedJob::text_bytes).sum()
+}
+
 fn cut() -> Error {
     let source = io::Error::from(io::ErrorKind::ConnectionReset);
     Error::unavailable("the test cut the link to the store", source)
@@ -103,7 +144,8 @@ struct LinkedStore(Connection<dyn JobStore>);
 #[async_trait]
 impl JobStore for LinkedStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        self.0.carry(|store| async move { store.enqueue(jobs).await }).await
+        let sent = jobs.iter().map(job_bytes).sum();
+        self.0.carry_texts(sent, |store| async move { store.enqueue(jobs).await }, |_| 0).await
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
@@ -217,7 +259,9 @@ impl WorkerStore for LinkedWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        self.exchanges.carry(|store| async move { store.exchange(exchange).await }).await
+        let sent = exchange_bytes(&exchange);
+        let call = |store: Arc<dyn WorkerStore>| async move { store.exchange(exchange).await };
+        self.exchanges.carry_texts(sent, call, reply_bytes).await
     }
 
     /// Wake-ups get through any fault. They are only hints, and the claim that follows does not.

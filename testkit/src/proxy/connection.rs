@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::switch::{Held, Mode, Switch};
+use super::switch::{Direction, Held, Mode, Switch};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// With this many chunks in flight one way, the sender has to wait.
@@ -77,8 +77,7 @@ impl Connection {
             if let Some(hold) = self.switch.hold() {
                 held.insert(hold).let_through().await;
             }
-            self.switch.passable(self.number).await;
-            server.write_all(&chunk).await.ok()?;
+            self.send(Direction::Request, &chunk, &mut server).await.ok()?;
             if queue.is_empty() && !queue.is_closed() {
                 held = None;
             }
@@ -111,12 +110,26 @@ impl Connection {
             if due > Instant::now() {
                 sleep_until(due).await;
             }
-            self.switch.passable(self.number).await;
-            if client.write_all(&chunk).await.is_err() {
+            if self.send(Direction::Reply, &chunk, &mut client).await.is_err() {
                 return;
             }
         }
         self.close(client).await;
+    }
+
+    async fn send(
+        &self,
+        direction: Direction,
+        mut bytes: &[u8],
+        to: &mut WriteHalf<'_>,
+    ) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let (crossed, rest) = bytes.split_at(self.switch.cross(direction, bytes.len()).await);
+            self.switch.passable(self.number).await;
+            to.write_all(crossed).await?;
+            bytes = rest;
+        }
+        Ok(())
     }
 
     async fn close(&self, mut peer: WriteHalf<'_>) {

@@ -1,8 +1,18 @@
 //! The faults in force on a link, shared between a test and whatever carries the traffic.
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
+
+use super::wire::Wire;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Direction {
+    Request,
+    Reply,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Mode {
@@ -19,6 +29,7 @@ pub(crate) enum Mode {
 pub(crate) struct Faults {
     pub(crate) mode: Mode,
     pub(crate) latency: Duration,
+    bytes_per_second: Option<NonZeroU64>,
     pub(crate) silent_below: u64,
     pub(crate) cut_below: u64,
     connections: u64,
@@ -38,20 +49,29 @@ impl Faults {
 
 /// Sets and reads the [`Faults`]. [`Proxy`](super::Proxy) documents each of them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Switch(watch::Sender<Faults>);
+pub(crate) struct Switch {
+    faults: watch::Sender<Faults>,
+    /// One for each [`Direction`].
+    wires: Arc<[Wire; 2]>,
+}
 
 /// The test's side.
 impl Switch {
     pub(crate) fn delay(&self, latency: Duration) {
-        self.0.send_modify(|faults| faults.latency = latency);
+        self.faults.send_modify(|faults| faults.latency = latency);
+    }
+
+    pub(crate) fn narrow(&self, bytes_per_second: u64) {
+        let rate = NonZeroU64::new(bytes_per_second).unwrap_or(NonZeroU64::MIN);
+        self.faults.send_modify(|faults| faults.bytes_per_second = Some(rate));
     }
 
     pub(crate) fn drop_replies(&self) {
-        self.0.send_modify(|faults| faults.mode = Mode::DropReplies);
+        self.faults.send_modify(|faults| faults.mode = Mode::DropReplies);
     }
 
     pub(crate) fn hold_requests(&self) {
-        self.0.send_modify(|faults| faults.mode = Mode::HoldRequests);
+        self.faults.send_modify(|faults| faults.mode = Mode::HoldRequests);
     }
 
     pub(crate) async fn holding(&self) {
@@ -65,7 +85,7 @@ impl Switch {
     }
 
     pub(crate) async fn deliver(&self) {
-        self.0.send_modify(|faults| {
+        self.faults.send_modify(|faults| {
             faults.deliveries += 1;
             if faults.mode == Mode::HoldRequests {
                 faults.mode = Mode::Open;
@@ -75,24 +95,25 @@ impl Switch {
     }
 
     pub(crate) fn silence(&self) {
-        self.0.send_modify(|faults| faults.mode = Mode::Silent);
+        self.faults.send_modify(|faults| faults.mode = Mode::Silent);
     }
 
     pub(crate) fn silence_existing(&self) {
-        self.0.send_modify(|faults| faults.silent_below = faults.connections);
+        self.faults.send_modify(|faults| faults.silent_below = faults.connections);
     }
 
     pub(crate) fn cut(&self) {
-        self.0.send_modify(|faults| {
+        self.faults.send_modify(|faults| {
             faults.mode = Mode::Cut;
             faults.cut_below = faults.connections;
         });
     }
 
     pub(crate) fn heal(&self) {
-        self.0.send_modify(|faults| {
+        self.faults.send_modify(|faults| {
             faults.mode = Mode::Open;
             faults.latency = Duration::ZERO;
+            faults.bytes_per_second = None;
         });
     }
 }
@@ -100,13 +121,13 @@ impl Switch {
 /// The carrier's side.
 impl Switch {
     pub(crate) fn faults(&self) -> Faults {
-        *self.0.borrow()
+        *self.faults.borrow()
     }
 
     /// Numbers a new connection.
     pub(crate) fn connect(&self) -> u64 {
         let mut number = 0;
-        self.0.send_modify(|faults| {
+        self.faults.send_modify(|faults| {
             number = faults.connections;
             faults.connections += 1;
         });
@@ -118,6 +139,14 @@ impl Switch {
         self.until(|faults| !faults.is_silent(connection) && !faults.is_cut(connection)).await;
     }
 
+    /// Waits while the first of `bytes` cross, and returns how many did: all, unless the link is narrow.
+    pub(crate) async fn cross(&self, direction: Direction, bytes: usize) -> usize {
+        match self.faults().bytes_per_second {
+            Some(rate) => self.wires[direction as usize].carry(bytes, rate).await,
+            None => bytes,
+        }
+    }
+
     /// Resolves when a connection has been cut.
     pub(crate) async fn severed(&self, connection: u64) {
         self.until(|faults| faults.is_cut(connection)).await;
@@ -126,7 +155,7 @@ impl Switch {
     /// Counts a request as held, if requests are being held.
     pub(crate) fn hold(&self) -> Option<Held> {
         let mut held = None;
-        self.0.send_if_modified(|faults| {
+        self.faults.send_if_modified(|faults| {
             if faults.mode == Mode::HoldRequests {
                 faults.held += 1;
                 held = Some(Held { switch: self.clone(), deliveries: faults.deliveries });
@@ -138,7 +167,7 @@ impl Switch {
 
     async fn until(&self, condition: impl FnMut(&Faults) -> bool) {
         // The channel cannot close, because `self` is a sender.
-        _ = self.0.subscribe().wait_for(condition).await;
+        _ = self.faults.subscribe().wait_for(condition).await;
     }
 }
 
@@ -156,6 +185,6 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.switch.0.send_modify(|faults| faults.held -= 1);
+        self.switch.faults.send_modify(|faults| faults.held -= 1);
     }
 }
