@@ -2,6 +2,9 @@
 
 use std::io::pipe;
 use std::process::Command;
+use std::time::Duration;
+
+use winddown::{Snooze, Worker};
 
 use crate::support::{Queue, run, until};
 
@@ -24,6 +27,22 @@ fn no_control_character_from_a_job_is_printed() {
     }
     let is_unsafe = |c: char| c == '\u{202e}' || c.is_control() && c != '\n';
     assert!(!printed.contains(is_unsafe), "{printed:?}");
+}
+
+#[test]
+fn the_reason_for_a_snooze_is_shown() {
+    let queue = Queue::sqlite();
+    let id = queue.ok("enqueue k");
+    queue.with_client(async |client| {
+        let worker = Worker::builder(client).handle_raw("k", async |_, _| {
+            Err(anyhow::Error::new(Snooze::new(Duration::from_secs(3600))).context("not ready"))
+        });
+        let worker = worker.build().unwrap().start().await.unwrap();
+        let job = queue.reaches(&id, "scheduled");
+        worker.stop().await;
+        assert_eq!(job["history"][0]["snooze_reason"], "not ready");
+    });
+    assert!(queue.ok(&format!("show {id}")).ends_with("not ready"));
 }
 
 #[test]

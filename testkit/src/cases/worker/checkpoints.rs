@@ -16,6 +16,7 @@ cases![
     finished_steps_are_not_repeated,
     a_step_is_stored_without_those_before_it,
     progress_can_be_discarded,
+    the_last_report_of_progress_is_saved_before_the_job_ends,
     progress_that_no_longer_decodes_fails_the_attempt_and_is_kept,
     a_step_whose_result_cannot_be_saved_fails_the_job,
     a_checkpoint_that_cannot_be_saved_fails_the_job_unless_a_later_one_is,
@@ -81,6 +82,22 @@ async fn resumed(rig: &Rig) -> Result<(JobId, Started)> {
     run.ctx.step("step", async { anyhow::Ok(true) }).await?;
     run.fail(anyhow!("again"));
     Ok((id, rig.started().await?))
+}
+
+async fn the_last_report_of_progress_is_saved_before_the_job_ends(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let id = rig.enqueue(0).await?;
+    let run = rig.started().await?;
+    run.ctx.save_checkpoint("kept").await?;
+    run.ctx.report_progress(99, 100);
+    until("the first report", async || Ok(rig.job(id).await?.progress().is_some())).await?;
+    run.ctx.report_progress(100, 100);
+    run.complete();
+    let job = rig.reaches(id, Completed).await?;
+    ensure!(job.progress().map(|at| at.done()) == Some(100), "{job:?}");
+    ensure!(job.checkpoint() == Some(r#""kept""#), "{job:?}");
+    Ok(())
 }
 
 async fn progress_can_be_discarded(fixture: &Fixture) -> Result<()> {
