@@ -14,6 +14,10 @@ use crate::output::{Output, note, start_log};
 use crate::store::Store;
 use crate::text::count;
 
+/// The most parents that the jobs of one batch have in all, unless a single job has more. It is well
+/// under what one call takes, and keeps the store's work on a batch short.
+const BATCH_PARENTS: usize = 10_000;
+
 #[derive(Args)]
 pub(crate) struct Enqueue {
     /// The name of the job's handler
@@ -67,15 +71,21 @@ impl Enqueue {
             let mut tally = Tally::default();
             let result = self.stream(path, store, out, &mut tally).await;
             out.end_progress();
+            if result.is_ok() && tally.is_one_array {
+                note(format!("the input is one array, so it became one job; {}", lines::SPLIT));
+            }
             return result.map_err(|error| exit::after(&error, &tally.account()));
         }
         // Before connecting, so that a slip of the shell's quoting creates no database.
-        serde_json::from_str::<serde_json::Value>(&self.args).map_err(|error| {
+        let job = self.job(&self.args);
+        if let Some(fault) = job.args_error() {
             let example = r#"'{"path": "a.png"}' or '"text"'"#;
-            Code::Usage
-                .because(format!("the arguments are not JSON: {error}; quote them like {example}"))
-        })?;
-        let job = store.open_or_create().await?.enqueue(self.job(&self.args)).await?;
+            return Err(Code::Usage.because(match lines::is_json(&self.args) {
+                true => format!("the arguments cannot be stored: {fault}"),
+                false => format!("the arguments are not JSON: {fault}; quote them like {example}"),
+            }));
+        }
+        let job = store.open_or_create().await?.enqueue(job).await?;
         if job.is_duplicate() {
             note("an unfinished job holds that unique key, so nothing was stored");
         }
@@ -106,13 +116,14 @@ impl Enqueue {
         let client = store.open_or_create().await?;
         let mut stop = Box::pin(stop_signal()?);
         out.start_progress(lines.size)?;
+        let most = (BATCH_PARENTS / self.after.len().max(1)).clamp(1, BATCH);
         loop {
             let mut read = Vec::new();
             // A signal is heard only between batches, so every job that is stored has its id printed.
             tokio::select! {
                 biased;
                 () = &mut stop => return Err(Code::Failed.because("stopped by a signal")),
-                count = lines.read.recv_many(&mut read, BATCH) => if count == 0 { return Ok(()) },
+                count = lines.read.recv_many(&mut read, most) => if count == 0 { return Ok(()) },
             }
             let fault = read.pop_if(|line| line.is_err());
             let batch: Vec<Line> = read.into_iter().collect::<Result<_>>()?;
@@ -124,6 +135,7 @@ impl Enqueue {
                 })?;
                 tally.stored += enqueued.len() as u64;
                 tally.last_line = last.number;
+                tally.is_one_array = tally.stored == 1 && last.json.starts_with('[');
                 print(out, &enqueued)?;
                 out.progress(last.offset, tally.jobs());
             }
@@ -146,6 +158,7 @@ fn print(out: &mut Output, jobs: &[Enqueued]) -> Result<()> {
 struct Tally {
     stored: u64,
     last_line: u64,
+    is_one_array: bool,
     /// The first and last line of a batch that got no answer, and the id of its first job.
     in_doubt: Option<(u64, u64, JobId)>,
 }

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use serde::de::IgnoredAny;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use winddown::JobSpec;
 
 use crate::decode::decode;
 use crate::exit::Code;
@@ -18,6 +20,10 @@ const MAX_LINE: usize = MAX_PAYLOAD + "\r\n".len();
 
 /// The most bytes that have been read and not yet stored.
 const READ_AHEAD: usize = 8 * MAX_PAYLOAD;
+
+/// For input that is one array of jobs, and not JSON Lines.
+pub(crate) const SPLIT: &str =
+    "to make a job of each item of an array, pipe `jq -c '.[]' FILE` to `--from -`";
 
 /// A line that holds one JSON value.
 pub(crate) struct Line {
@@ -61,7 +67,7 @@ fn send_all(
     runtime: &tokio::runtime::Handle,
 ) -> Result<()> {
     let (mut input, room) = (decode(input), Arc::new(Semaphore::new(READ_AHEAD)));
-    let (mut bytes, mut offset) = (Vec::new(), 0);
+    let (mut bytes, mut offset, mut first) = (Vec::new(), 0, true);
     for number in 1.. {
         bytes.clear();
         let read = input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes);
@@ -70,7 +76,8 @@ fn send_all(
         }
         offset += bytes.len() as u64;
         let refuse = |fault| Code::Usage.because(format!("line {number} {fault}"));
-        let Some(json) = record(&bytes).map_err(refuse)? else { continue };
+        let Some(json) = record(&bytes, first).map_err(refuse)? else { continue };
+        first = false;
         let _room =
             runtime.block_on(Arc::clone(&room).acquire_many_owned(json.len().try_into()?))?;
         let line = Line { number, json: json.to_owned(), offset, _room };
@@ -80,11 +87,16 @@ fn send_all(
 }
 
 /// The line's JSON, `None` if it is blank, or what is wrong with it.
-fn record(line: &[u8]) -> Result<Option<&str>, String> {
+fn record(line: &[u8], first: bool) -> Result<Option<&str>, String> {
+    // The whole input may be one array, which is too long for a job or has many lines.
+    let or_split = |fault| match first && line.trim_ascii_start().starts_with(b"[") {
+        true => format!("{fault}; {SPLIT}"),
+        false => fault,
+    };
     if line.len() > MAX_LINE || line.trim_ascii().len() > MAX_PAYLOAD {
-        return Err(format!(
+        return Err(or_split(format!(
             "is over the limit of {MAX_PAYLOAD} bytes; keep the data elsewhere and pass a reference"
-        ));
+        )));
     }
     let text = str::from_utf8(line).map_err(|_| not_json("its encoding is not valid"))?;
     // Files that were joined end to end keep their byte order marks.
@@ -92,11 +104,21 @@ fn record(line: &[u8]) -> Result<Option<&str>, String> {
     if json.is_empty() {
         return Ok(None);
     }
-    match serde_json::from_str::<serde_json::Value>(json) {
-        Ok(_) => Ok(Some(json.trim_ascii_start())),
-        // Its own line number is always 1.
-        Err(error) => Err(not_json(&error.to_string().replace(" line 1 column ", " column "))),
-    }
+    let Some(fault) = JobSpec::raw("", json).args_error() else {
+        return Ok(Some(json.trim_ascii_start()));
+    };
+    // Its own line number is always 1.
+    let fault = fault.replace(" line 1 column ", " column ");
+    Err(if is_json(json) {
+        format!("cannot be stored: {fault}")
+    } else {
+        or_split(not_json(&fault))
+    })
+}
+
+/// Whether the text is JSON by its grammar, which allows more than a job's arguments may hold.
+pub(crate) fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 fn not_json(fault: &str) -> String {

@@ -18,7 +18,25 @@ pub(crate) fn write_raw<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<
 }
 
 pub(crate) fn not_json(what: &str, error: serde_json::Error) -> Error {
-    Error::Invalid(clean(format_args!("{what} cannot be stored as JSON: {error}")))
+    Error::Invalid(clean(format_args!("{what} cannot be stored as JSON: {}", explain(&error))))
+}
+
+/// The error, with advice if it is about JSON that is valid and that `serde_json` does not read.
+pub(crate) fn explain(error: &serde_json::Error) -> String {
+    const HALF: &str = "an escape from \\ud800 to \\udfff is half of a character, as is left when \
+                        text is cut inside an emoji, so remove it or add the other half";
+    // Only its text says which error it is.
+    const ADVICE: [(&str, &str); 4] = [
+        ("recursion limit exceeded", "arrays and objects may be nested at most 127 deep"),
+        ("number out of range", "the number does not fit a 64-bit float, so write it as a string"),
+        ("unexpected end of hex escape", HALF),
+        ("lone leading surrogate", HALF),
+    ];
+    let text = clean(error);
+    match ADVICE.iter().find(|(start, _)| text.starts_with(start)) {
+        Some((_, advice)) => format!("{text}; {advice}"),
+        None => text,
+    }
 }
 
 /// Wraps a value, a serializer or one of its parts, and also wraps whatever they hand each other.

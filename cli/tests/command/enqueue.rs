@@ -105,6 +105,63 @@ fn input_that_cannot_be_read_is_refused_with_its_cause() {
     queue.ok("enqueue k --from jobs");
 }
 
+fn nested(depth: usize) -> String {
+    "[".repeat(depth) + &"]".repeat(depth)
+}
+
+#[test]
+fn json_that_a_handler_could_not_read_is_refused_with_advice_that_fits() {
+    let queue = Queue::sqlite();
+    for (json, advice) in [
+        (r#"{"t":"cut \ud83d"}"#, "half of a character"),
+        (r#"{"t":"\ude00 cut"}"#, "half of a character"),
+        (r#"{"\ud83d\u0041":1}"#, "half of a character"),
+        (r#"{"n":1e400}"#, "write it as a string"),
+        (&format!("-{}", "9".repeat(400)), "write it as a string"),
+        (&nested(128), "at most 127 deep"),
+    ] {
+        queue.write("jobs", format!("0\n{json}\n"));
+        let line = queue.run("enqueue k --from jobs").fails(2, "line 2 cannot be stored");
+        let argument = run(queue.command("enqueue k --").arg(json)).fails(2, "cannot be stored");
+        for ran in [line, argument].map(|ran| ran.fails(2, advice)) {
+            assert!(!ran.err.contains("not JSON") && !ran.err.contains("jq"), "{ran:?}");
+        }
+    }
+    queue.write("jobs", nested(127) + "\n\"\\ud83d\\ude00\"\n1e308\n1e-400");
+    assert_eq!(queue.ok("enqueue k --from jobs").lines().count(), 4);
+}
+
+#[test]
+fn a_file_that_is_one_array_is_met_with_the_way_to_split_it() {
+    const SPLIT: &str = "jq -c '.[]'";
+    let queue = Queue::sqlite();
+    queue.ok("migrate");
+    let enqueue = |file: &str| {
+        queue.write("jobs", file);
+        queue.run("enqueue k --from jobs")
+    };
+    let ran = enqueue("\u{feff}\r\n [1, 2]\r\n\r\n");
+    assert!(ran.err.contains("one job") && ran.err.contains(SPLIT), "{ran:?}");
+    assert_eq!(queue.job(&ran.ok())["args"], json!([1, 2]));
+    enqueue("[\n  1,\n  2\n]\n").fails(2, SPLIT);
+    enqueue(&format!("[{}1]", "1,".repeat(1 << 20))).fails(2, "over the limit").fails(2, SPLIT);
+    for file in ["[1, 2]\n[3]\n", "{\"a\": [1]}\n", "", "[1]\n[oops\n", "{oops"] {
+        assert!(!enqueue(file).err.contains(SPLIT), "{file}");
+    }
+}
+
+#[test]
+fn a_long_file_may_wait_for_many_parents() {
+    let queue = Queue::sqlite();
+    queue.write("parents", "0\n".repeat(101));
+    let parents = queue.ok("enqueue k --from parents");
+    let after: String = parents.lines().map(|id| format!(" --after {id}")).collect();
+    queue.write("jobs", "1\n".repeat(2000));
+    let ids = queue.ok(&format!("enqueue k --from jobs{after}"));
+    assert_eq!(ids.lines().count(), 2000);
+    assert_eq!(queue.job(ids.lines().last().unwrap())["parents"].as_array().unwrap().len(), 101);
+}
+
 #[test]
 fn a_stream_is_stored_as_it_comes_and_accounts_for_a_signal() {
     let queue = Queue::sqlite();

@@ -19,8 +19,9 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    /// A job of a kind that this program has no type for. `args` must be JSON, nested less than
-    /// 128 deep, and reaches the handler byte for byte.
+    /// A job of a kind that this program has no type for. `args` must be JSON, and reaches the
+    /// handler byte for byte. So that any handler can read it, it must be nested less than 128 deep,
+    /// with no number beyond a 64-bit float and no escape that is half of a surrogate pair.
     pub fn raw(kind: impl Into<String>, args: impl Into<String>) -> Self {
         let args = args.into();
         let args = serde_json::from_str::<serde_json::Value>(&args).map(|_| args);
@@ -69,6 +70,11 @@ impl JobSpec {
     /// Its arguments as JSON, or `None` if they cannot be stored.
     pub fn args(&self) -> Option<&str> {
         self.args.as_deref().ok()
+    }
+
+    /// Why its arguments cannot be stored, if [`args`](Self::args) is `None`.
+    pub fn args_error(&self) -> Option<String> {
+        self.args.as_ref().err().map(json::explain)
     }
 }
 
