@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use rusqlite::Connection;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
-    UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
+    StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
+use crate::check::{self, Cursor};
 use crate::clock::now;
 use crate::lease::Leases;
 use crate::statements::Statements;
@@ -30,33 +32,41 @@ impl AdminStore for SqliteStore {
         states: &[JobState],
         action: Action,
     ) -> Result<Vec<JobId>> {
-        let (jobs, states) = (jobs.to_vec(), states.to_vec());
-        let change = move |transition: &mut Transition<'_>| {
-            let mut changed = Vec::new();
-            for job in jobs {
-                if transition.change(job, &states, action)? {
-                    changed.push(job);
-                }
-            }
-            Ok(changed)
+        let (mut left, mut changed) = (jobs, Vec::new());
+        // Mostly one transaction does for all.
+        while !left.is_empty() {
+            let (jobs, states) = (left.to_vec(), states.to_vec());
+            let change = move |connection: &Connection, now| {
+                Transition::run(connection, now, |own| own.change_some(&jobs, &states, action))
+            };
+            let done = self.write(change).await?;
+            changed.extend(left.iter().zip(&done).filter_map(|(job, done)| done.then_some(*job)));
+            left = &left[done.len()..];
+        }
+        Ok(changed)
+    }
+
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        let queue = queue.to_owned();
+        self.reader.read(move |connection| queues::kinds(connection, &queue)).await
+    }
+
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        let from = from.map_or(Ok(Cursor::default()), str::parse)?;
+        let start = from.clone();
+        let look =
+            move |own: &mut Connection| check::step(&*own.transaction()?, start, None, now());
+        let found = self.scanner().await?.read(look).await?;
+        // Only damage is worth the write lock. Under that, the step is made afresh.
+        let Some(mend) = mend.filter(|_| !found.damage.is_empty()).cloned() else {
+            return Ok(found);
         };
-        self.write(move |connection, now| Transition::run(connection, now, change)).await
+        self.write(move |connection, now| check::step(connection, from, Some(&mend), now)).await
     }
 
-    async fn kinds(&self, _queue: &str) -> Result<winddown_core::store::Kinds> {
-        Ok(Default::default()) // STAND-IN
-    }
-
-    async fn check(
-        &self,
-        _from: Option<&str>,
-        _mend: Option<&winddown_core::store::Mend>,
-    ) -> Result<winddown_core::store::Checked> {
-        Ok(Default::default()) // STAND-IN
-    }
-
-    async fn queues(&self, _names: &[String]) -> Result<Vec<StoredQueue>> {
-        self.reader.read(|connection| queues::list(connection)).await
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        let names = names.to_vec();
+        self.reader.read(move |connection| queues::list(connection, &names)).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

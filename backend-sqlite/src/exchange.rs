@@ -10,10 +10,8 @@ use winddown_core::store::{
 
 use crate::fault::Outcome;
 use crate::queues::Limits;
-use crate::statements::Statements;
+use crate::statements::{Statements, ranges};
 use crate::{journal, long_args, rows, transition};
-
-const MOST_BYTES_AHEAD: i64 = 8 << 20;
 
 pub(crate) struct Exchanging<'a> {
     pub(crate) connection: &'a Connection,
@@ -56,12 +54,7 @@ impl Exchanging<'_> {
         } else {
             self.next_due()?
         };
-        Ok(Reply {
-            live,
-            refusals: Refusals { stale, locked: Vec::new() },
-            claimed: self.read(&claimed)?,
-            next_due,
-        })
+        Ok(Reply { live, refusals: Refusals { stale, locked: Vec::new() }, claimed, next_due })
     }
 
     /// Returns the jobs whose entries were stale.
@@ -75,38 +68,41 @@ impl Exchanging<'_> {
         Ok(stale)
     }
 
-    /// Returns the `seq` of each job claimed.
-    fn claim(&self) -> Outcome<Vec<i64>> {
-        let mut promote = self.connection.prepare_cached(include_str!("sql/promote.sql"))?;
-        let (mut picked, mut take_suspect) = (Vec::new(), self.exchange.take_suspect);
+    fn claim(&self) -> Outcome<Vec<ClaimedJob>> {
+        let mut taken = Taken::up_to(self.exchange.bytes);
+        let mut take_suspect = self.exchange.take_suspect;
         for Want { queue, limit, ahead } in &self.exchange.wants {
             let limits = Limits::read(self.connection, queue)?;
-            if self.first_due(queue)?.is_some_and(|due| due <= self.now) {
-                long_args::move_from_due(self.connection, queue, self.now)?;
-                promote.execute(params![queue, self.now])?;
+            // A job that is due and not yet ready may have the highest priority.
+            if !self.make_due_jobs_ready(queue)? {
+                continue;
             }
             let most = limits.room(self.now)?.min(limit + if limits.any() { 0 } else { *ahead });
             let mut head = self.head_of_queue(queue, true, most.min(take_suspect.into()))?;
             let suspects = head.len();
             head.extend(self.head_of_queue(queue, false, most - suspects)?);
-            if let Some(ahead) = head.get(*limit..) {
-                head.truncate(limit + self.how_many_ahead(ahead)?);
-            }
-            take_suspect &= suspects == 0 || head.is_empty();
-            limits.count_claims(head.len(), self.now)?;
-            picked.extend(head);
+            let count = self.take(&head, *limit, &mut taken)?;
+            take_suspect &= suspects == 0 || count == 0;
+            limits.count_claims(count, self.now)?;
         }
         let mut claim = self.connection.prepare_cached(include_str!("sql/claim.sql"))?;
-        for (first, last) in ranges(&picked) {
-            claim.execute((
-                first,
-                last,
-                self.worker.id.as_bytes(),
-                self.exchange.number,
-                self.now,
-            ))?;
+        let (worker, number) = (self.worker.id.as_bytes(), self.exchange.number);
+        taken.seqs.sort_unstable();
+        for (first, last) in ranges(&taken.seqs) {
+            claim.execute((first, last, worker, number, self.now))?;
         }
-        Ok(picked)
+        Ok(taken.jobs)
+    }
+
+    /// Does a bounded number, and returns whether that was all.
+    fn make_due_jobs_ready(&self, queue: &str) -> Outcome<bool> {
+        let none_due = || self.first_due(queue).map(|due| due.is_none_or(|due| due > self.now));
+        if none_due()? {
+            return Ok(true);
+        }
+        long_args::move_from_due(self.connection, queue, self.now)?;
+        self.connection.run(include_str!("sql/promote.sql"), (queue, self.now))?;
+        none_due()
     }
 
     /// Merges the first jobs of each kind, so that other kinds cost nothing.
@@ -127,52 +123,39 @@ impl Exchanging<'_> {
         Ok(keys.into_iter().take(limit).map(|(_, _, seq)| seq).collect())
     }
 
-    /// How many of these jobs, from the first on, may be claimed ahead.
-    fn how_many_ahead(&self, seqs: &[i64]) -> Outcome<usize> {
-        // Mostly all may, which a few ranges show.
-        let all = ranges(seqs);
-        if self.ranges_that_fit(all.iter().copied())? == all.len() {
-            return Ok(seqs.len());
-        }
-        self.ranges_that_fit(seqs.iter().map(|&seq| (seq, seq)))
-    }
-
-    fn ranges_that_fit(&self, ranges: impl IntoIterator<Item = (i64, i64)>) -> Outcome<usize> {
-        let (mut fitting, mut total) = (0, 0);
-        for range in ranges {
-            let weight = self.connection.first(include_str!("sql/weigh.sql"), range)?;
-            let (bytes, never_ahead): (i64, bool) = weight.unwrap_or_default();
-            total += bytes;
-            if never_ahead || total > MOST_BYTES_AHEAD {
-                break;
-            }
-            fitting += 1;
-        }
-        Ok(fitting)
-    }
-
-    fn claimed_before(&self) -> Outcome<Vec<i64>> {
-        let mut held = self.connection.prepare_cached(include_str!("sql/held_by_exchange.sql"))?;
-        let token = params![self.worker.id.as_bytes(), self.exchange.number];
-        Ok(held.query_map(token, |row| row.get(0))?.collect::<Result<_, _>>()?)
-    }
-
-    /// The jobs, in the order given.
-    fn read(&self, claimed: &[i64]) -> Outcome<Vec<ClaimedJob>> {
+    /// Reads these jobs in order, until the bytes are used up or one that comes after the free `slots`
+    /// is never claimed ahead. Returns how many it took.
+    fn take(&self, seqs: &[i64], slots: usize, taken: &mut Taken) -> Outcome<usize> {
         let mut read = self.connection.prepare_cached(include_str!("sql/read_claimed.sql"))?;
         let token = Token { worker: self.worker.id, exchange: self.exchange.number };
-        let mut indexes: Vec<_> = (0..claimed.len()).collect();
-        indexes.sort_unstable_by_key(|&index| claimed[index]);
-        let (mut indexes, mut jobs) = (indexes.into_iter(), vec![None; claimed.len()]);
-        for range in ranges(claimed) {
-            let mut found = read.query(range)?;
-            while let Some(row) = found.next()?
-                && let Some(index) = indexes.next()
-            {
-                jobs[index] = Some(rows::claimed_job(self.connection, row, token)?);
+        let mut count = 0;
+        for (first, last) in ranges(seqs) {
+            let mut found = read.query((first, last, self.now))?;
+            while let Some(row) = found.next()? {
+                if taken.bytes_left == 0 || count >= slots && row.get(13)? {
+                    return Ok(count);
+                }
+                count += 1;
+                taken.seqs.push(row.get(11)?);
+                // A job with a damaged id cannot be settled. Claiming it takes it out of the way.
+                if row.get(14)? {
+                    let job = rows::claimed_job(self.connection, row, token)?;
+                    taken.bytes_left = taken.bytes_left.saturating_sub(job.text_bytes());
+                    taken.jobs.push(job);
+                }
             }
         }
-        Ok(jobs.into_iter().flatten().collect())
+        Ok(count)
+    }
+
+    fn claimed_before(&self) -> Outcome<Vec<ClaimedJob>> {
+        let token = (self.worker.id.as_bytes(), self.exchange.number);
+        let held: Vec<(i64,)> =
+            self.connection.all(include_str!("sql/held_by_exchange.sql"), token)?;
+        let seqs: Vec<_> = held.into_iter().map(|(seq,)| seq).collect();
+        let mut taken = Taken::up_to(usize::MAX);
+        self.take(&seqs, seqs.len(), &mut taken)?;
+        Ok(taken.jobs)
     }
 
     /// The earliest due time of a queue's scheduled jobs.
@@ -200,10 +183,15 @@ impl Exchanging<'_> {
     }
 }
 
-/// The first and last of each run of consecutive numbers, rising. A backlog is mostly a few long runs, and
-/// one statement for each is much quicker than one for each job.
-fn ranges(seqs: &[i64]) -> Vec<(i64, i64)> {
-    let mut seqs = seqs.to_vec();
-    seqs.sort_unstable();
-    seqs.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0], run[run.len() - 1])).collect()
+/// The jobs that an exchange has picked so far.
+struct Taken {
+    seqs: Vec<i64>,
+    jobs: Vec<ClaimedJob>,
+    bytes_left: usize,
+}
+
+impl Taken {
+    fn up_to(bytes: usize) -> Self {
+        Self { seqs: Vec::new(), jobs: Vec::new(), bytes_left: bytes }
+    }
 }

@@ -13,6 +13,8 @@ pub(crate) enum Fault {
     Sqlite(#[from] rusqlite::Error),
     #[error("the file or one beside it: {0}")]
     Io(#[from] std::io::Error),
+    #[error("a trigger raised IGNORE")]
+    Ignored,
     #[error(transparent)]
     Refused(#[from] Error),
 }
@@ -20,6 +22,19 @@ pub(crate) enum Fault {
 impl Fault {
     pub(crate) fn is_busy(&self) -> bool {
         matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
+    }
+
+    /// Whether a write was refused for what it holds.
+    pub(crate) fn is_rejection(&self) -> bool {
+        match (self, self.code()) {
+            (Self::Ignored, _) => true,
+            (_, Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig)) => true,
+            // A function in a trigger or an index fails with the code that a missing table has too.
+            (Self::Sqlite(rusqlite::Error::SqliteFailure(_, Some(message))), _) => {
+                ["malformed JSON", "integer overflow"].contains(&message.as_str())
+            }
+            _ => false,
+        }
     }
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {
@@ -30,6 +45,11 @@ impl Fault {
         if self.is_busy() {
             let advice = "end the transaction that another connection has open";
             return Error::unavailable(format!("{path:?} is locked; {advice}"), self);
+        }
+        if self.is_rejection() {
+            let message =
+                format!("a constraint, trigger or index in {path:?} rejected the write: {self}");
+            return Error::rejection(message, self);
         }
         let message = match self.code() {
             Some(ErrorCode::NotADatabase) => {

@@ -3,8 +3,9 @@
 use rusqlite::Connection;
 use winddown_core::store::Entry;
 
+use crate::cells::Maybe;
 use crate::fault::Outcome;
-use crate::statements::Statements;
+use crate::statements::{Statements, integer};
 
 /// Returns false if the entry is stale.
 pub(crate) fn append(connection: &Connection, entry: &Entry) -> Outcome<bool> {
@@ -24,13 +25,13 @@ pub(crate) fn append(connection: &Connection, entry: &Entry) -> Outcome<bool> {
     Ok(true)
 }
 
-/// The entries of the job with this `seq`, which is `None` if its row says that it has none.
-pub(crate) fn read(connection: &Connection, seq: Option<i64>) -> rusqlite::Result<Vec<String>> {
-    let Some(seq) = seq else { return Ok(Vec::new()) };
+/// The entries of the job with this `seq`, or `None` unless they are all there.
+pub(crate) fn read(connection: &Connection, seq: i64, count: i64) -> Outcome<Option<Vec<String>>> {
+    if count == 0 {
+        return Ok(Some(Vec::new()));
+    }
     let read = "SELECT entry FROM winddown_journal WHERE job = ?1 ORDER BY number";
-    // Text that is not UTF-8 must not fail the claim of every job beside it.
-    let text = |row: &rusqlite::Row<'_>| {
-        Ok(String::from_utf8_lossy(row.get_ref(0)?.as_bytes()?).into_owned())
-    };
-    connection.prepare_cached(read)?.query_map([seq], text)?.collect()
+    let entries: Vec<(Maybe<String>,)> = connection.all(read, [seq])?;
+    let whole = integer(entries.len()) == count;
+    Ok(entries.into_iter().map(|(entry,)| entry.0).collect::<Option<_>>().filter(|_| whole))
 }

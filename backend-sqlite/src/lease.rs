@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use winddown_core::WorkerId;
-use winddown_core::store::UnixMs;
+use winddown_core::store::{Expired, UnixMs, millis};
 
 use crate::access;
 use crate::clock::{now, unix_ms};
@@ -51,10 +51,12 @@ pub(crate) struct Sign {
 }
 
 impl Sign {
-    /// Whether the worker has died, or its `lease` ended before `expired_before`.
-    pub(crate) fn is_dead(&self, lease: i64, expired_before: Option<UnixMs>) -> bool {
-        let lease_end = self.renewed_at.saturating_add(lease);
-        !self.alive || expired_before.is_some_and(|before| lease_end < before)
+    /// Whether the worker has died, or its `lease` has `expired`.
+    pub(crate) fn is_dead(&self, lease: i64, expired: Option<Expired>) -> bool {
+        let has_ended = |Expired { before, longest_lease }| {
+            self.renewed_at.saturating_add(lease) < before && lease <= millis(longest_lease)
+        };
+        !self.alive || expired.is_some_and(has_ended)
     }
 }
 
@@ -149,6 +151,10 @@ impl Lease {
         }
         stamp(&self.file, now)?;
         self.leases.delete(self.worker, NOTE)
+    }
+
+    pub(crate) fn renewed_at(&self) -> Result<UnixMs> {
+        self.file.metadata()?.modified().map(unix_ms)
     }
 
     /// Makes the file again if it has been deleted or replaced.

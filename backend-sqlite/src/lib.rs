@@ -4,6 +4,8 @@
 
 mod access;
 mod admin;
+mod cells;
+mod check;
 mod clock;
 mod database;
 mod exchange;
@@ -20,8 +22,10 @@ mod locking;
 mod long_args;
 mod migrate;
 mod open;
+mod prune;
 mod queues;
 mod records;
+mod removal;
 mod rows;
 mod schedules;
 mod scripts;

@@ -4,6 +4,7 @@ use rusqlite::Connection;
 use winddown_core::store::{Page, Query};
 use winddown_core::{JobId, JobState};
 
+use crate::cells::Lossy;
 use crate::clock::now;
 use crate::fault::Outcome;
 use crate::jobs;
@@ -30,11 +31,11 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
         let id = *last.insert(JobId::from_bytes(id));
         let mut matched = matching.query((id.as_bytes(), now, &query.queue, &query.kind))?;
         let Some(row) = matched.next()? else { continue };
-        let state: String = row.get(0)?;
+        let Lossy(state) = row.get(0)?;
         if (query.states.is_empty() || query.states.iter().any(|wanted| wanted.as_str() == state))
             && let Some(job) = jobs::read(&snapshot, id, now)?
         {
-            bytes += job.text_bytes();
+            bytes += job.text_bytes() + size_of_val(&*job.parents);
             found.push(job);
         }
     }
@@ -42,6 +43,7 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
 }
 
 /// Falling ids that miss no match down to the `count`th of them, or none at all if they are fewer.
+/// A job whose id has the wrong length is left out, since nothing could name it.
 fn candidates(connection: &Connection, query: &Query, count: usize) -> Outcome<Vec<(Id,)>> {
     // Being longer, this sorts after every id.
     let before: &[u8] = query.before.as_ref().map_or(&[u8::MAX; 17], |id| id.as_bytes());
@@ -53,8 +55,7 @@ fn candidates(connection: &Connection, query: &Query, count: usize) -> Outcome<V
         ids.dedup();
         return Ok(ids);
     }
-    let all = "SELECT id FROM winddown_jobs WHERE id < ?1 ORDER BY id DESC LIMIT ?2";
-    connection.all(all, (before, integer(count)))
+    connection.all(include_str!("sql/list_all.sql"), (before, integer(count)))
 }
 
 /// The candidates of each state, in any order, if indexes can give them all.

@@ -16,6 +16,10 @@ pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// How long a write goes on waiting while the lock only passes from one busy writer to the next.
 const CROWDED_WAIT: Duration = Duration::from_secs(30);
 
+/// A transaction that could go on ends with the job that brings the entries and parents that it has
+/// dealt with to this many, so that others get the lock.
+pub(crate) const MOST_ROWS: i64 = 20_000;
+
 /// How long each step of opening the store waits.
 const OPENING_WAIT: Duration = Duration::from_secs(10);
 

@@ -13,8 +13,9 @@ const MOST_INLINE: usize = 1000;
 /// field of the arguments does not fail on it. The statements that read arguments repeat it.
 const MARK: &str = r#""winddown_long_args""#;
 
-pub(crate) fn is_long(job: &NewJob) -> bool {
-    job.args.len() > MOST_INLINE
+/// Arguments that equal the mark count too, since a mark with nothing behind it is damage.
+fn is_long(job: &NewJob) -> bool {
+    job.args.len() > MOST_INLINE || job.args == MARK
 }
 
 /// What goes in the job's own row.

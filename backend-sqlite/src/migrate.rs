@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, DropBehavior, ErrorCode};
-use winddown_core::store::{self, Migrator, OldWorker, Step};
+use winddown_core::store::{self, Expired, Migrator, OldWorker, Step};
 use winddown_core::{Error, Result, WorkerId};
 
+use crate::cells::Lossy;
 use crate::clock::now;
 use crate::database::Database;
 use crate::fault::{Fault, Outcome};
@@ -22,7 +23,7 @@ use crate::lease::Leases;
 use crate::locking::begin;
 use crate::rows::Id;
 use crate::statements::Statements;
-use crate::{format, records, rows, scripts};
+use crate::{format, scripts};
 
 /// A range ends with the job that reaches either of these.
 const RANGE_JOBS: u64 = 5000;
@@ -180,19 +181,18 @@ fn lock(connection: &Connection, leases: &Leases) -> Outcome<Lock> {
 fn retire_dead_workers(connection: &Connection, leases: &Leases) -> Outcome<Vec<OldWorker>> {
     // No worker can have a record whose id is damaged.
     connection.run("UPDATE winddown_workers SET gone = 1 WHERE length(id) <> 16", [])?;
-    let mut read =
-        connection.prepare("SELECT id, name, lease_ms FROM winddown_workers WHERE NOT gone")?;
-    let records = read.query_map([], |row| Ok((row.get(0)?, rows::text(row, 1)?, row.get(2)?)))?;
-    let records: Vec<(Id, String, i64)> = records.collect::<rusqlite::Result<_>>()?;
+    let read = "SELECT id, name, lease_ms FROM winddown_workers WHERE NOT gone";
+    let records: Vec<(Id, Lossy, i64)> = connection.all(read, [])?;
     let (mut live, now) = (Vec::new(), now());
-    for (id, name, lease) in records {
+    for (id, Lossy(name), lease) in records {
         let id = WorkerId::from_bytes(id);
         if leases.needs_note(id)? {
             leases.note(id, now)?;
         }
         let sign = leases.read(id)?;
-        if sign.is_dead(lease, Some(now)) {
-            records::mark_gone(connection, id, sign.phase > 0)?;
+        if sign.is_dead(lease, Some(Expired::before(now))) {
+            let mark = "UPDATE winddown_workers SET gone = 1, stopping = ?2 WHERE id = ?1";
+            connection.run(mark, (id.as_bytes(), sign.phase > 0))?;
         } else {
             live.push(OldWorker { name, lease: Duration::from_millis(lease.unsigned_abs()) });
         }

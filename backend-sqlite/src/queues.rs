@@ -1,31 +1,54 @@
 //! Queues' settings, and what they allow a claim.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ToSql};
 use winddown_core::Rate;
-use winddown_core::store::{QueueSetting, StoredQueue, UnixMs, millis};
+use winddown_core::store::{Kinds, QueueSetting, StoredQueue, UnixMs, millis};
 
+use crate::cells::Lossy;
 use crate::clock::now;
 use crate::fault::Outcome;
 use crate::statements::{Statements, integer};
 use crate::{rows, watch};
 
-pub(crate) fn list(connection: &Connection) -> Outcome<Vec<StoredQueue>> {
-    let mut list = connection.prepare_cached(include_str!("sql/queues.sql"))?;
-    let queues = list.query_and_then([now()], |row| {
-        let period =
-            row.get::<_, Option<i64>>(4)?.map(|ms| Duration::from_millis(ms.unsigned_abs()));
-        let rate = row.get::<_, Option<u32>>(3)?.zip(period);
-        Ok(StoredQueue {
-            name: rows::text(row, 0)?,
-            paused: row.get(1)?,
-            concurrency: row.get(2)?,
-            rate: rate.map(|(jobs, period)| Rate::new(jobs, period)),
-            oldest_ready: row.get(5)?,
-        })
-    })?;
-    queues.collect()
+/// How many kinds of ready jobs, and how many jobs that have come due, a search for kinds reads.
+const MOST_KINDS: usize = 1000;
+
+pub(crate) fn list(connection: &mut Connection, names: &[String]) -> Outcome<Vec<StoredQueue>> {
+    let snapshot = connection.transaction()?;
+    if names.is_empty() {
+        // A blob sorts after all text.
+        return between(&snapshot, "", &[0_u8]);
+    }
+    let mut queues = Vec::new();
+    for name in BTreeSet::from_iter(names) {
+        queues.extend(between(&snapshot, name, name)?);
+    }
+    Ok(queues)
+}
+
+fn between(connection: &Connection, first: &str, last: &dyn ToSql) -> Outcome<Vec<StoredQueue>> {
+    let jobs = |stored: i64| u32::try_from(stored.max(0)).unwrap_or(u32::MAX);
+    let queue = |(Lossy(name), paused, concurrency, rate, period, oldest_ready)| StoredQueue {
+        name,
+        paused,
+        concurrency: Option::map(concurrency, jobs),
+        rate: Option::zip(rate, period).map(|(rate, ms)| Rate::new(jobs(rate), rows::duration(ms))),
+        oldest_ready,
+    };
+    let found = connection.all(include_str!("sql/queues.sql"), (now(), first, last))?;
+    Ok(found.into_iter().map(queue).collect())
+}
+
+pub(crate) fn kinds(connection: &mut Connection, queue: &str) -> Outcome<Kinds> {
+    let (snapshot, most) = (connection.transaction()?, integer(MOST_KINDS + 1));
+    let ready: Vec<(Lossy,)> = snapshot.all(include_str!("sql/ready_kinds.sql"), (queue, most))?;
+    let due: Vec<(Lossy,)> =
+        snapshot.all(include_str!("sql/due_kinds.sql"), (queue, most, now()))?;
+    let complete = ready.len().max(due.len()) <= MOST_KINDS;
+    let names: BTreeSet<_> = ready.into_iter().chain(due).map(|(kind,)| kind.0).collect();
+    Ok(Kinds { names: names.into_iter().collect(), complete })
 }
 
 pub(crate) fn configure(
@@ -88,17 +111,17 @@ impl<'a> Limits<'a> {
             let count =
                 self.connection.first(include_str!("sql/count_running.sql"), [self.queue])?;
             let (running,): (i64,) = count.unwrap_or_default();
-            room = concurrency - running;
+            room = concurrency.saturating_sub(running);
         }
         if let Some((jobs, _)) = self.rate {
             let forget = "DELETE FROM winddown_recent_claims WHERE queue = ?1 AND expires_at <= ?2 \
                           RETURNING claims";
             let old: Vec<(i64,)> = self.connection.all(forget, (self.queue, now))?;
-            let old: i64 = old.iter().map(|(jobs,)| jobs).sum();
+            let old = old.iter().fold(0_i64, |sum, (jobs,)| sum.saturating_add(*jobs));
             if old > 0 {
                 self.add_claims(-old)?;
             }
-            room = room.min(jobs - (self.claims - old));
+            room = room.min(jobs.saturating_sub(self.claims.saturating_sub(old)));
         }
         Ok(room.max(0).try_into().unwrap_or(usize::MAX))
     }

@@ -1,30 +1,36 @@
 //! Workers' records: listing them, finding the dead, and collecting the jobs that those hold.
+//!
+//! A record whose id has the wrong length is no worker's, and is passed over.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use rusqlite::{Connection, params};
-use winddown_core::WorkerId;
-use winddown_core::store::{Orphan, StoredWorker, UnixMs, WorkerInfo};
+use winddown_core::store::{Audit, Expired, Orphan, StoredWorker, UnixMs, WorkerInfo};
+use winddown_core::{JobId, WorkerId};
 
+use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
-use crate::lease::Leases;
+use crate::lease::{Leases, Sign};
 use crate::rows::{self, Id};
-use crate::statements::integer;
+use crate::statements::{Statements, integer};
+
+/// The most jobs that an audit gives as unknown.
+const MOST_UNKNOWN: usize = 100;
 
 /// The live records, with what their lock files add.
 pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<StoredWorker>> {
     let mut live = connection.prepare_cached(include_str!("sql/live_workers.sql"))?;
     let workers = live.query_and_then([], |row| {
-        let names = |column| {
-            rows::text(row, column).map(|names| names.split('\n').map(String::from).collect())
-        };
+        let text = |column| row.get(column).map(|Lossy(text)| text);
+        let names =
+            |column| text(column).map(|names| names.split('\n').map(String::from).collect());
         let info = WorkerInfo {
             id: WorkerId::from_bytes(row.get(0)?),
-            name: rows::text(row, 1)?,
-            lease: Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs()),
+            name: text(1)?,
+            lease: rows::duration(row.get(2)?),
             queues: names(3)?,
             kinds: names(4)?,
-            details: rows::text(row, 5)?,
+            details: text(5)?,
         };
         let (sign, joined_at) = (leases.read(info.id)?, row.get(6)?);
         Ok(StoredWorker {
@@ -39,29 +45,37 @@ pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<Stor
     workers.collect()
 }
 
-/// The live records whose workers are dead or out of lease, and whether each was stopping.
+/// The id and the lease of each live record.
+pub(crate) fn live(connection: &Connection) -> Outcome<Vec<(WorkerId, i64)>> {
+    let live = "SELECT id, lease FROM winddown_workers WHERE NOT gone AND length(id) = 16";
+    let live = connection.all(live, [])?;
+    Ok(live.into_iter().map(|(id, lease)| (WorkerId::from_bytes(id), lease)).collect())
+}
+
+/// The live records whose workers are dead or out of lease.
 pub(crate) fn dead(
     connection: &Connection,
     leases: &Leases,
-    expired_before: Option<UnixMs>,
-) -> Outcome<Vec<(WorkerId, bool)>> {
-    let mut live =
-        connection.prepare_cached("SELECT id, lease FROM winddown_workers WHERE NOT gone")?;
+    expired: Option<Expired>,
+) -> Outcome<Vec<(WorkerId, Sign)>> {
     let mut dead = Vec::new();
-    for record in live.query_map([], |row| row.try_into())? {
-        let (id, lease): (Id, i64) = record?;
-        let sign = leases.read(WorkerId::from_bytes(id))?;
-        if sign.is_dead(lease, expired_before) {
-            dead.push((WorkerId::from_bytes(id), sign.phase > 0));
+    for (worker, lease) in live(connection)? {
+        let sign = leases.read(worker)?;
+        if sign.is_dead(lease, expired) {
+            dead.push((worker, sign));
         }
     }
     Ok(dead)
 }
 
-pub(crate) fn mark_gone(connection: &Connection, worker: WorkerId, stopping: bool) -> Outcome<()> {
-    let mark = "UPDATE winddown_workers SET gone = 1, stopping = ?2 WHERE id = ?1";
-    connection.prepare_cached(mark)?.execute(params![worker.as_bytes(), stopping])?;
-    Ok(())
+pub(crate) fn mark_gone(
+    connection: &Connection,
+    worker: WorkerId,
+    stopping: bool,
+    renewed_at: UnixMs,
+) -> Outcome<()> {
+    let values = (worker.as_bytes(), stopping, renewed_at);
+    connection.run(include_str!("sql/mark_gone.sql"), values).map(drop)
 }
 
 /// Of one gone worker or of all: the jobs that they hold, and those deleted for holding none.
@@ -74,7 +88,22 @@ pub(crate) fn collect(
     let mut orphans = connection.prepare_cached(include_str!("sql/orphans.sql"))?;
     let orphans =
         orphans.query_map(params![only, limit], rows::orphan)?.collect::<Result<_, _>>()?;
-    let mut delete = connection.prepare_cached(include_str!("sql/delete_workers.sql"))?;
-    let deleted = delete.query_map([only], |row| row.get(0).map(WorkerId::from_bytes))?;
-    Ok((orphans, deleted.collect::<Result<_, _>>()?))
+    let deleted: Vec<(Maybe<Id>,)> =
+        connection.all(include_str!("sql/delete_workers.sql"), [only])?;
+    Ok((orphans, deleted.into_iter().filter_map(|(id,)| id.0.map(WorkerId::from_bytes)).collect()))
+}
+
+pub(crate) fn audit(
+    connection: &Connection,
+    worker: WorkerId,
+    mut believed: BTreeSet<JobId>,
+) -> Outcome<Audit> {
+    let mut read = connection.prepare_cached(include_str!("sql/held_by_worker.sql"))?;
+    let (mut held, mut unknown) = (read.query([worker.as_bytes()])?, Vec::new());
+    while let Some(row) = held.next()? {
+        if !believed.remove(&JobId::from_bytes(row.get(4)?)) && unknown.len() < MOST_UNKNOWN {
+            unknown.push(rows::held(row));
+        }
+    }
+    Ok(Audit { missing: believed.into_iter().collect(), unknown })
 }

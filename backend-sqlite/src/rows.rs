@@ -1,11 +1,12 @@
 //! Rows as the store contract's types. Every query lists the tally's four columns first.
 
-use std::borrow::Cow;
+use std::time::Duration;
 
-use rusqlite::{Connection, Result, Row};
+use rusqlite::{Connection, Row};
 use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, read_state};
 use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
 
+use crate::cells::{Cells, Lossy};
 use crate::fault::Outcome;
 use crate::journal;
 
@@ -21,38 +22,49 @@ pub(crate) fn unpack(ids: &[u8]) -> Vec<JobId> {
     ids.as_chunks().0.iter().copied().map(JobId::from_bytes).collect()
 }
 
+/// A stored duration.
+pub(crate) fn duration(millis: i64) -> Duration {
+    Duration::from_millis(millis.max(0).unsigned_abs())
+}
+
 pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
-    let state = state(row, 9)?;
-    let waiting_for = if row.get(20)? { WaitingFor::Key } else { WaitingFor::Parents };
-    let cancelled_by = row.get::<_, Option<Id>>(22)?.map(JobId::from_bytes);
-    let cause = match (optional_text(row, 21)?.as_deref(), cancelled_by) {
+    let mut cells = Cells::of(row);
+    let (state, unknown) = read_state(&row.get::<_, Lossy>(9)?.0);
+    cells.damage = unknown;
+    let waiting_for = if cells.get(20) { WaitingFor::Key } else { WaitingFor::Parents };
+    let cancelled_by = cells.get::<Option<Id>>(22).map(JobId::from_bytes);
+    let cancel_cause = match (cells.get::<Option<String>>(21).as_deref(), cancelled_by) {
+        (None, _) => None,
         (Some("requested"), None) => Some(CancelCause::Requested),
         (Some("replaced" | "requested"), Some(job)) => Some(CancelCause::Replaced(job)),
         (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
-        // It has none, or the row is damaged and can still be read and deleted.
-        _ => None,
+        (Some(_), _) => {
+            cells.note("its cancel_cause cannot be read".to_owned());
+            None
+        }
     };
+    let key = cells.get::<Option<String>>(17);
     Ok(StoredJob {
         id,
-        queue: text(row, 4)?,
-        kind: text(row, 5)?,
-        args: text(row, 6)?,
-        options: optional_text(row, 7)?,
-        priority: row.get(8)?,
+        queue: cells.get(4),
+        kind: cells.get(5),
+        args: cells.get(6),
+        options: cells.get(7),
+        priority: cells.get(8),
         state,
-        tally: tally(row)?,
-        created_at: row.get(10)?,
-        due_at: row.get(11)?,
-        finished_at: row.get(12)?,
-        journal: journal::read(connection, row.get(13)?)?,
-        output: optional_text(row, 14)?,
-        history: optional_text(row, 15)?,
-        worker: row.get::<_, Option<Id>>(16)?.map(WorkerId::from_bytes),
-        key: key(row, 17)?,
-        parents: unpack(&row.get::<_, Option<Vec<u8>>>(19)?.unwrap_or_default()),
+        tally: tally(&mut cells),
+        created_at: cells.get(10),
+        due_at: cells.get(11),
+        finished_at: cells.get(12),
+        journal: journal(connection, &mut cells, 23, 13)?,
+        output: cells.get(14),
+        history: cells.get(15),
+        worker: cells.get::<Option<Id>>(16).map(WorkerId::from_bytes),
+        key: key.map(|name| Key { name, limit: cells.get_if(18, |&limit| limit > 0) }),
+        parents: unpack(&cells.get_if(19, |ids: &Vec<u8>| ids.len().is_multiple_of(16))),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
-        cancel_cause: cause,
-        damage: None,
+        cancel_cause,
+        damage: cells.damage,
     })
 }
 
@@ -60,69 +72,62 @@ pub(crate) fn claimed_job(
     connection: &Connection,
     row: &Row<'_>,
     token: Token,
-) -> Result<ClaimedJob> {
+) -> Outcome<ClaimedJob> {
+    let mut cells = Cells::of(row);
     Ok(ClaimedJob {
-        claim: claim(row, token)?,
-        queue: text(row, 9)?,
-        args: text(row, 10)?,
-        journal: journal::read(connection, row.get(11)?)?,
-        damage: None,
+        claim: claim(&mut cells, token),
+        queue: cells.get(9),
+        args: cells.get(10),
+        journal: journal(connection, &mut cells, 11, 12)?,
+        damage: cells.damage,
     })
 }
 
-pub(crate) fn orphan(row: &Row<'_>) -> Result<Orphan> {
-    let token = Token { worker: WorkerId::from_bytes(row.get(9)?), exchange: row.get(10)? };
+/// The hold on a running job, whose token follows the columns of a claim.
+pub(crate) fn held(row: &Row<'_>) -> Claim {
+    let mut cells = Cells::of(row);
+    let token = Token { worker: WorkerId::from_bytes(cells.get(9)), exchange: cells.get(10) };
+    claim(&mut cells, token)
+}
+
+pub(crate) fn orphan(row: &Row<'_>) -> rusqlite::Result<Orphan> {
     Ok(Orphan {
-        claim: claim(row, token)?,
-        worker_name: text(row, 11)?,
+        claim: held(row),
+        worker_name: row.get::<_, Lossy>(11)?.0,
         stopping: row.get(12)?,
-        renewed_at: 0,
-        lease: Default::default(),
+        renewed_at: row.get(13)?,
+        lease: duration(row.get(14)?),
     })
 }
 
-/// From the name in `column` and the limit after it.
-pub(crate) fn key(row: &Row<'_>, column: usize) -> Result<Option<Key>> {
-    let Some(name) = optional_text(row, column)? else { return Ok(None) };
-    let limit = row.get::<_, Option<u32>>(column + 1)?;
-    Ok(limit.map(|limit| Key { name, limit }))
-}
-
-fn claim(row: &Row<'_>, token: Token) -> Result<Claim> {
-    Ok(Claim {
-        job: JobId::from_bytes(row.get(4)?),
+fn claim(cells: &mut Cells<'_>, token: Token) -> Claim {
+    Claim {
+        job: JobId::from_bytes(cells.get(4)),
         token,
-        claimed_at: row.get(5)?,
-        kind: text(row, 6)?,
-        options: optional_text(row, 7)?,
-        tally: tally(row)?,
-        history: optional_text(row, 8)?,
-    })
+        claimed_at: cells.get(5),
+        kind: cells.get(6),
+        options: cells.get(7),
+        tally: tally(cells),
+        history: cells.get(8),
+    }
 }
 
-fn tally(row: &Row<'_>) -> Result<Tally> {
-    Ok(Tally {
-        attempts: row.get(0)?,
-        interruptions: row.get(1)?,
-        crashes: row.get(2)?,
-        crash_streak: row.get(3)?,
-    })
+fn tally(cells: &mut Cells<'_>) -> Tally {
+    let [attempts, interruptions, crashes, crash_streak] =
+        [0, 1, 2, 3].map(|column| cells.get_if(column, |&count| count >= 0));
+    Tally { attempts, interruptions, crashes, crash_streak }
 }
 
-pub(crate) fn state(row: &Row<'_>, column: usize) -> Outcome<JobState> {
-    Ok(read_state(&borrowed_text(row, column)?).0)
-}
-
-pub(crate) fn borrowed_text<'a>(row: &'a Row<'_>, column: usize) -> Result<Cow<'a, str>> {
-    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes()?))
-}
-
-pub(crate) fn text(row: &Row<'_>, column: usize) -> Result<String> {
-    optional_text(row, column).map(Option::unwrap_or_default)
-}
-
-/// SQLite lets plain SQL store text that is not UTF-8. One such job must not fail every claim.
-fn optional_text(row: &Row<'_>, column: usize) -> Result<Option<String>> {
-    let bytes = row.get_ref(column)?.as_bytes_or_null()?;
-    Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+/// From the columns that hold the job's `seq` and its number of entries.
+fn journal(
+    connection: &Connection,
+    cells: &mut Cells<'_>,
+    seq: usize,
+    entries: usize,
+) -> Outcome<Vec<String>> {
+    let journal = journal::read(connection, cells.get(seq), cells.get(entries))?;
+    Ok(journal.unwrap_or_else(|| {
+        cells.note("an entry of its journal is missing or cannot be read".to_owned());
+        Vec::new()
+    }))
 }

@@ -1,10 +1,11 @@
 //! Periodic jobs.
 
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, Params, Row};
 use winddown_core::store::{Firing, Schedule, UnixMs};
 
+use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
-use crate::statements::{Statements, integer};
+use crate::statements::Statements;
 use crate::transition::Transition;
 
 pub(crate) fn put(connection: &Connection, schedule: &Schedule) -> Outcome<()> {
@@ -19,11 +20,17 @@ pub(crate) fn remove(connection: &Connection, name: &str) -> Outcome<bool> {
 }
 
 pub(crate) fn list(connection: &Connection, after: &str, limit: usize) -> Outcome<Vec<Schedule>> {
-    read(connection, include_str!("sql/schedules.sql"), (after, integer(limit)))
+    read(connection, include_str!("sql/schedules.sql"), [after], limit)
 }
 
-pub(crate) fn due(connection: &Connection, by: UnixMs, limit: usize) -> Outcome<Vec<Schedule>> {
-    read(connection, include_str!("sql/due_schedules.sql"), (by, integer(limit)))
+pub(crate) fn due(
+    connection: &Connection,
+    after: Option<(UnixMs, String)>,
+    by: UnixMs,
+    limit: usize,
+) -> Outcome<Vec<Schedule>> {
+    let (next_at, name) = after.unwrap_or((UnixMs::MIN, String::new()));
+    read(connection, include_str!("sql/due_schedules.sql"), (by, next_at, name), limit)
 }
 
 pub(crate) fn next_tick(connection: &Connection) -> Outcome<Option<UnixMs>> {
@@ -36,12 +43,23 @@ pub(crate) fn fire(connection: &Connection, firing: &Firing, now: UnixMs) -> Out
     let advance = include_str!("sql/advance_schedule.sql");
     let fired = connection.run(advance, (name, timing, next_at, firing.next_at))? > 0;
     if fired {
-        Transition::run(connection, now, |transition| transition.enqueue(&firing.jobs))?;
+        Transition::run(connection, now, |transition| transition.enqueue_ticks(&firing.jobs))?;
     }
     Ok(fired)
 }
 
-fn read(connection: &Connection, sql: &str, params: impl Params) -> Outcome<Vec<Schedule>> {
-    let schedule = |(name, timing, template, next_at)| Schedule { name, timing, template, next_at };
-    Ok(connection.all(sql, params)?.into_iter().map(schedule).collect())
+/// Leaves out a schedule whose name is not UTF-8, since no page could go on from it.
+fn read(
+    connection: &Connection,
+    sql: &str,
+    params: impl Params,
+    limit: usize,
+) -> Outcome<Vec<Schedule>> {
+    let schedule = |row: &Row<'_>| {
+        let (Maybe(name), Lossy(timing), Lossy(template), next_at) = row.try_into()?;
+        Ok(name.map(|name| Schedule { name, timing, template, next_at }))
+    };
+    let mut read = connection.prepare_cached(sql)?;
+    let schedules = read.query_map(params, schedule)?.filter_map(Result::transpose);
+    Ok(schedules.take(limit).collect::<Result<_, _>>()?)
 }

@@ -31,7 +31,9 @@ CREATE TABLE winddown_workers (
     -- Names, with a newline between them.
     queues         TEXT    NOT NULL,
     kinds          TEXT    NOT NULL,
-    details        TEXT    NOT NULL
+    details        TEXT    NOT NULL,
+    -- Copied from the lock file too.
+    renewed_at     INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
 -- The defaults let plain SQL enqueue with only a kind and arguments. Long texts come late, so that
@@ -171,6 +173,14 @@ WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT 
       );
     DELETE FROM winddown_pins WHERE dependant = old.id;
 END;
+
+-- The jobs that were removed so soon that a repeat of their enqueue may still arrive.
+CREATE TABLE winddown_removed (
+    id         BLOB    NOT NULL PRIMARY KEY,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_remembered ON winddown_removed (expires_at);
 
 -- The unblocks that a call had no steps left for: a key's line, or the dependants of a parent.
 CREATE TABLE winddown_unblocks (

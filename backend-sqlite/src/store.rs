@@ -33,8 +33,8 @@ pub struct SqliteStore {
     pub(crate) writer: Database,
     pub(crate) enqueued: watch::Sender<()>,
     pub(crate) reader: Database,
-    /// Opened for the first count, which reads every job and must not hold up the other reads.
-    counter: OnceCell<Database>,
+    /// Opened for the first count or check. Those read every job, and must not hold up other reads.
+    scanner: OnceCell<Database>,
     /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
     /// The writer's thread unlocks it, since the caller might not be polled again.
     gate: Arc<Mutex<()>>,
@@ -71,7 +71,7 @@ impl SqliteBuilder {
             writer,
             enqueued: watch::Sender::new(()),
             reader,
-            counter: OnceCell::new(),
+            scanner: OnceCell::new(),
             gate: Arc::default(),
         })
     }
@@ -88,6 +88,10 @@ impl SqliteStore {
     /// Begins to set up a store in the file at `path`.
     pub fn builder(path: impl Into<PathBuf>) -> SqliteBuilder {
         SqliteBuilder::new(path.into())
+    }
+
+    pub(crate) async fn scanner(&self) -> Result<&Database> {
+        self.scanner.get_or_try_init(|| Database::open(&self.file)).await
     }
 
     /// Commits one of the application's writes.
@@ -124,9 +128,9 @@ impl JobStore for SqliteStore {
         self.reader.read(move |connection| jobs::read(connection, id, now())).await
     }
 
-    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
-        let counter = self.counter.get_or_try_init(|| Database::open(&self.file)).await?;
-        counter.read(|connection| jobs::count(connection)).await
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        let queues = queues.to_vec();
+        self.scanner().await?.read(move |connection| jobs::count(connection, &queues)).await
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {

@@ -3,6 +3,7 @@
 use rusqlite::Connection;
 use winddown_core::store::{Throughput, UnixMs};
 
+use crate::cells::Lossy;
 use crate::fault::Outcome;
 use crate::statements::Statements;
 
@@ -15,7 +16,7 @@ pub(crate) fn add(connection: &Connection, ends: &[Throughput], oldest: UnixMs) 
 }
 
 pub(crate) fn list(connection: &Connection, since: UnixMs) -> Outcome<Vec<Throughput>> {
-    let minute = |(minute, queue, completed, failed, interrupted)| Throughput {
+    let minute = |(minute, Lossy(queue), completed, failed, interrupted)| Throughput {
         minute,
         queue,
         completed,

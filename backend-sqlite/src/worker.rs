@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use rusqlite::{Connection, params};
 use tokio::sync::{Mutex, Notify, watch};
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
-    WorkerInfo, WorkerStore, millis,
+    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
+    Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, Result, WorkerId};
 
@@ -17,15 +17,17 @@ use crate::exchange::Exchanging;
 use crate::fault::Outcome;
 use crate::file::StoreFile;
 use crate::lease::{Lease, Leases};
-use crate::records::{collect, dead, mark_gone};
+use crate::prune::Pruner;
+use crate::records::{self, collect, dead, mark_gone};
 use crate::rows::Id;
-use crate::statements::{Statements, integer};
-use crate::{format, jobs, schedules, transition};
+use crate::statements::Statements;
+use crate::{format, schedules, transition};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
     lease: Arc<parking_lot::Mutex<Lease>>,
     leases: Leases,
+    pruner: Arc<parking_lot::Mutex<Pruner>>,
     writer: Database,
     /// For heartbeats alone. A reader never waits for the write lock.
     reader: Database,
@@ -63,7 +65,8 @@ impl SqliteWorker {
             Ok(Arc::new(parking_lot::Mutex::new(lease)))
         };
         let lease = writer.call(move |connection| write(connection, join)).await?;
-        Ok(Self { info, lease, leases, writer, reader, enqueued_here, changed_elsewhere })
+        let pruner = Arc::default();
+        Ok(Self { info, lease, leases, pruner, writer, reader, enqueued_here, changed_elsewhere })
     }
 
     async fn write<T: Send + 'static>(
@@ -76,9 +79,8 @@ impl SqliteWorker {
 
 /// The live records whose lock files have gone missing unnoted.
 fn needing_notes(connection: &Connection, leases: &Leases) -> Outcome<Vec<WorkerId>> {
-    let live: Vec<(Id,)> = connection.all("SELECT id FROM winddown_workers WHERE NOT gone", [])?;
     let mut workers = Vec::new();
-    for worker in live.into_iter().map(|(id,)| WorkerId::from_bytes(id)) {
+    for (worker, _) in records::live(connection)? {
         workers.extend(leases.needs_note(worker)?.then_some(worker));
     }
     Ok(workers)
@@ -133,7 +135,8 @@ impl WorkerStore for SqliteWorker {
         let (id, lease) = (self.info.id, Arc::clone(&self.lease));
         let leave = move |connection: &mut Connection| {
             let (orphans, _deleted) = write(connection, |connection, _| {
-                mark_gone(connection, id, true)?;
+                let renewed_at = lease.lock().renewed_at()?;
+                mark_gone(connection, id, true, renewed_at)?;
                 collect(connection, Some(id), limit)
             })?;
             if orphans.is_empty() {
@@ -144,28 +147,23 @@ impl WorkerStore for SqliteWorker {
         self.writer.call(leave).await
     }
 
-    async fn describe(&self, _details: &str) -> Result<()> {
-        Ok(()) // STAND-IN
+    async fn describe(&self, details: &str) -> Result<()> {
+        let describe = "UPDATE winddown_workers SET details = ?2 WHERE id = ?1";
+        let values = (*self.info.id.as_bytes(), details.to_owned());
+        self.write(move |connection, _| connection.run(describe, values).map(drop)).await
     }
 
-    async fn audit(
-        &self,
-        _believed: &[winddown_core::JobId],
-    ) -> Result<winddown_core::store::Audit> {
-        Ok(Default::default()) // STAND-IN
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        let (id, believed) = (self.info.id, believed.iter().copied().collect());
+        self.writer.read(move |connection| records::audit(connection, id, believed)).await
     }
 
-    async fn rescue(
-        &self,
-        expired: Option<winddown_core::store::Expired>,
-        limit: usize,
-    ) -> Result<Vec<Orphan>> {
-        let expired_before = expired.map(|expired| expired.before); // STAND-IN
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
         let leases = self.leases.clone();
         let rescue = move |connection: &mut Connection| {
             // Mostly all are alive, which is found without the write lock.
             let any_gone = "SELECT 1 FROM winddown_workers WHERE gone";
-            if dead(connection, &leases, expired_before)?.is_empty()
+            if dead(connection, &leases, expired)?.is_empty()
                 && needing_notes(connection, &leases)?.is_empty()
                 && !connection.prepare_cached(any_gone)?.exists([])?
             {
@@ -176,8 +174,8 @@ impl WorkerStore for SqliteWorker {
                 for worker in needing_notes(connection, &leases)? {
                     leases.note(worker, now)?;
                 }
-                for (worker, stopping) in dead(connection, &leases, expired_before)? {
-                    mark_gone(connection, worker, stopping)?;
+                for (worker, sign) in dead(connection, &leases, expired)? {
+                    mark_gone(connection, worker, sign.phase > 0, sign.renewed_at)?;
                 }
                 collect(connection, None, limit)
             })?;
@@ -194,7 +192,7 @@ impl WorkerStore for SqliteWorker {
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {
-        let leases = self.leases.clone();
+        let (leases, pruner) = (self.leases.clone(), Arc::clone(&self.pruner));
         let prune = move |connection: &mut Connection| {
             let known = "SELECT 1 FROM winddown_workers WHERE id = ?1";
             for worker in leases.old()? {
@@ -202,18 +200,19 @@ impl WorkerStore for SqliteWorker {
                     leases.remove(worker)?;
                 }
             }
-            jobs::prune(connection, integer(limit))
+            pruner.lock().prune(connection, limit)
         };
         self.writer.call(prune).await
     }
 
     async fn due_schedules(
         &self,
-        _after: Option<(UnixMs, &str)>,
+        after: Option<(UnixMs, &str)>,
         by: UnixMs,
         limit: usize,
     ) -> Result<Vec<Schedule>> {
-        self.writer.call(move |connection| schedules::due(connection, by, limit)).await
+        let after = after.map(|(next_at, name)| (next_at, name.to_owned()));
+        self.writer.call(move |connection| schedules::due(connection, after, by, limit)).await
     }
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {

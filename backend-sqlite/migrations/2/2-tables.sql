@@ -1,4 +1,5 @@
 ALTER TABLE winddown_jobs ADD COLUMN entries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE winddown_workers ADD COLUMN renewed_at INTEGER NOT NULL DEFAULT 0;
 
 DROP TRIGGER winddown_forget_args;
 DROP INDEX winddown_cancelling;

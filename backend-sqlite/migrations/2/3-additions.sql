@@ -18,6 +18,13 @@ CREATE TABLE winddown_pins (
 
 CREATE INDEX winddown_pinned ON winddown_pins (parent);
 
+CREATE TABLE winddown_removed (
+    id         BLOB    NOT NULL PRIMARY KEY,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_remembered ON winddown_removed (expires_at);
+
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
 WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;

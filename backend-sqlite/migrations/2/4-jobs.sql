@@ -4,11 +4,12 @@ SELECT seq, 1, spare FROM winddown_jobs
 WHERE seq BETWEEN (SELECT low FROM winddown_migration) AND (SELECT high FROM winddown_migration)
   AND spare IS NOT NULL;
 
--- Long arguments leave the rows that may still change. A completed job's never does.
+-- Long arguments leave the rows that may still change. A completed job's never does. Arguments that
+-- look like the mark of long ones go there too.
 REPLACE INTO winddown_long_args (job, args)
 SELECT seq, args FROM winddown_jobs
 WHERE seq BETWEEN (SELECT low FROM winddown_migration) AND (SELECT high FROM winddown_migration)
-  AND state <> 'completed' AND length(CAST(args AS BLOB)) > 1000;
+  AND (state <> 'completed' AND length(CAST(args AS BLOB)) > 1000 OR args = '"winddown_long_args"');
 
 -- Failed and cancelled jobs pin their parents. A list of ids, of 16 bytes each, is halved until one
 -- is left, since taking them one by one would copy a long list as often as it has ids.

@@ -1,2 +1,2 @@
 DELETE FROM winddown_queue_settings
-WHERE name = ?1 AND NOT paused AND concurrency IS NULL AND rate_jobs IS NULL
+WHERE name = CAST(?1 AS TEXT) AND NOT paused AND concurrency IS NULL AND rate_jobs IS NULL

@@ -1,8 +1,9 @@
--- The first in the key's line, if its own limit lets it through.
-SELECT seq, due_at FROM (
-    SELECT seq, due_at, key_limit FROM winddown_jobs INDEXED BY winddown_line
+-- The first in the key's line, if its own limit lets it through or it is not waiting at all.
+SELECT seq, due_at, state = 'waiting' FROM (
+    SELECT seq, due_at, state, key_limit FROM winddown_jobs INDEXED BY winddown_line
     WHERE key = ?1 AND place IS NOT NULL
     ORDER BY place
     LIMIT 1
 )
-WHERE key_limit > coalesce((SELECT in_progress FROM winddown_keys WHERE name = ?1), 0)
+WHERE state <> 'waiting' OR max(1, coalesce(key_limit, 1))
+    > coalesce((SELECT in_progress FROM winddown_keys WHERE name = ?1), 0)

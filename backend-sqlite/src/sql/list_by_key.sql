@@ -1,4 +1,4 @@
 SELECT id FROM winddown_jobs INDEXED BY winddown_by_key
-WHERE id < ?1 AND key = ?3
+WHERE id < ?1 AND key = ?3 AND length(id) = 16
 ORDER BY id DESC
 LIMIT ?2

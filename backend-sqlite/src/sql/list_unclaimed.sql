@@ -1,4 +1,5 @@
-SELECT id FROM winddown_jobs INDEXED BY winddown_ready WHERE state = 'ready'
+SELECT id FROM winddown_jobs INDEXED BY winddown_ready WHERE state = 'ready' AND length(id) = 16
 UNION ALL
-SELECT id FROM winddown_jobs INDEXED BY winddown_scheduled WHERE state = 'scheduled'
+SELECT id FROM winddown_jobs INDEXED BY winddown_scheduled
+WHERE state = 'scheduled' AND length(id) = 16
 LIMIT ?1

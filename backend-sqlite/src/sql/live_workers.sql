@@ -1,4 +1,4 @@
 SELECT id, name, lease, queues, kinds, details, joined_at, stop_requested,
        (SELECT count(*) FROM winddown_jobs INDEXED BY winddown_held WHERE worker = w.id)
 FROM winddown_workers w
-WHERE NOT gone
+WHERE NOT gone AND length(id) = 16

@@ -1,7 +1,8 @@
--- Hops through each index from one run of rising due times to the next, reading only their first
--- jobs, so that the length of a backlog costs nothing.
+-- The queues from ?2 to ?3. Hops through each index from one run of rising due times to the next,
+-- reading only their first jobs, so that the length of a backlog costs nothing.
 WITH RECURSIVE ready (seq) AS (
-    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready WHERE state = 'ready'
+    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
+            WHERE state = 'ready' AND queue BETWEEN ?2 AND ?3
             ORDER BY queue, kind, suspect, priority DESC, due_at LIMIT 1)
     UNION ALL
     SELECT coalesce(
@@ -16,16 +17,17 @@ WITH RECURSIVE ready (seq) AS (
          WHERE state = 'ready' AND queue = j.queue AND kind > j.kind
          ORDER BY kind, suspect, priority DESC, due_at LIMIT 1),
         (SELECT seq FROM winddown_jobs INDEXED BY winddown_ready
-         WHERE state = 'ready' AND queue > j.queue
+         WHERE state = 'ready' AND queue > j.queue AND queue <= ?3
          ORDER BY queue, kind, suspect, priority DESC, due_at LIMIT 1)
     )
     FROM ready CROSS JOIN winddown_jobs j USING (seq)
 ), scheduled (seq) AS (
-    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_scheduled WHERE state = 'scheduled'
+    SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_scheduled
+            WHERE state = 'scheduled' AND queue BETWEEN ?2 AND ?3
             ORDER BY queue, due_at LIMIT 1)
     UNION ALL
     SELECT (SELECT seq FROM winddown_jobs INDEXED BY winddown_scheduled
-            WHERE state = 'scheduled' AND queue > j.queue
+            WHERE state = 'scheduled' AND queue > j.queue AND queue <= ?3
             ORDER BY queue, due_at LIMIT 1)
     FROM scheduled CROSS JOIN winddown_jobs j USING (seq)
 ), named (name, due_at) AS (
@@ -33,7 +35,7 @@ WITH RECURSIVE ready (seq) AS (
     UNION ALL
     SELECT queue, due_at FROM scheduled CROSS JOIN winddown_jobs USING (seq) WHERE due_at <= ?1
     UNION ALL
-    SELECT name, NULL FROM winddown_queue_settings
+    SELECT name, NULL FROM winddown_queue_settings WHERE name BETWEEN ?2 AND ?3
 )
 SELECT name, coalesce(paused, 0), concurrency, rate_jobs, rate_period, min(due_at)
 FROM named LEFT JOIN winddown_queue_settings USING (name)

@@ -1,1 +1,1 @@
-SELECT name, timing, template, next_at FROM winddown_schedules WHERE name > ?1 ORDER BY name LIMIT ?2
+SELECT name, timing, template, next_at FROM winddown_schedules WHERE name > ?1 ORDER BY name

@@ -7,10 +7,11 @@ use winddown_core::{Error, JobId, JobState};
 use super::end::Cause;
 use super::keys::Position;
 use super::{Standing, Transition};
+use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
-use crate::long_args;
 use crate::rows::{self, Id};
 use crate::statements::Statements;
+use crate::{long_args, removal};
 
 /// A parent that is stored.
 struct Parent {
@@ -27,12 +28,29 @@ impl Parent {
 
 impl Transition<'_> {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
+        let now = self.now;
+        self.admit_all(jobs, |_| now)
+    }
+
+    /// The window of a tick's unique key begins at the tick, however late it is enqueued.
+    pub(crate) fn enqueue_ticks(&mut self, jobs: &[NewJob]) -> Outcome<Vec<Collision>> {
+        let now = self.now;
+        self.admit_all(jobs, |job| job.due.resolve(now))
+    }
+
+    fn admit_all(
+        &mut self,
+        jobs: &[NewJob],
+        window_start: impl Fn(&NewJob) -> UnixMs,
+    ) -> Outcome<Vec<Collision>> {
+        let removed = removal::remembered(self.connection, jobs)?;
+        let new = jobs.split(|job| removed.contains(&job.id));
         let mut collisions = Vec::new();
-        for group in jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b)) {
+        for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b))) {
             match group {
                 [job] if !job.is_plain() => {
                     let collision = |holder| Collision { job: job.id, holder };
-                    collisions.extend(self.admit(job)?.map(collision));
+                    collisions.extend(self.admit(job, window_start(job))?.map(collision));
                 }
                 plain => {
                     long_args::store_with(self.connection, plain, || self.insert_plain(plain))?
@@ -43,10 +61,10 @@ impl Transition<'_> {
     }
 
     /// Returns the holder that the job replaced or was left out for.
-    fn admit(&mut self, job: &NewJob) -> Outcome<Option<JobId>> {
+    fn admit(&mut self, job: &NewJob, window_start: UnixMs) -> Outcome<Option<JobId>> {
         let stored = "SELECT replaced FROM winddown_jobs WHERE id = ?1";
-        if let Some((replaced,)) =
-            self.connection.first::<(Option<Id>,)>(stored, [job.id.as_bytes()])?
+        if let Some((Maybe(replaced),)) =
+            self.connection.first::<(Maybe<Id>,)>(stored, [job.id.as_bytes()])?
         {
             return Ok(replaced.map(JobId::from_bytes));
         }
@@ -69,7 +87,8 @@ impl Transition<'_> {
                     _ => {}
                 }
             }
-            self.hold(&unique.key, job.id, unique.window.map(|window| self.after(window)))?;
+            let until = unique.window.map(|window| window_start.saturating_add(millis(window)));
+            self.hold(&unique.key, job.id, until)?;
         }
         self.insert(job, replaced)?;
         Ok(replaced)
@@ -117,19 +136,24 @@ impl Transition<'_> {
 
     /// Admits a failed or cancelled job again, and returns whether it could.
     pub(super) fn retry(&mut self, job: &Standing) -> Outcome<bool> {
-        let read = "SELECT parents FROM winddown_jobs WHERE seq = ?1 AND parents IS NOT NULL";
-        let (ids,): (Vec<u8>,) = self.connection.first(read, [job.seq])?.unwrap_or_default();
         let mut parents = Vec::new();
-        for id in rows::unpack(&ids) {
+        for id in self.parent_ids(job)? {
             parents.extend(self.parent(id)?);
         }
         if job.keep_after_parent.is_some() && parents.iter().any(Parent::cancels) {
             return Ok(false);
         }
+        if let Some(key) = &job.unique_key
+            && self.holder(key)?.is_some_and(|holder| holder != job.id)
+        {
+            return Ok(false);
+        }
+        if job.astray {
+            self.connection.run(include_str!("../sql/leave_line.sql"), [job.seq])?;
+            self.ended(job, job.state)?;
+            self.unblock()?;
+        }
         if let Some(key) = &job.unique_key {
-            if self.holder(key)?.is_some() {
-                return Ok(false);
-            }
             self.hold(key, job.id, None)?;
         }
         if job.has_parents {
@@ -144,9 +168,32 @@ impl Transition<'_> {
         Ok(true)
     }
 
+    /// Makes a waiting job wait afresh, when what it waited for has been lost. A parent that is not
+    /// stored counts as deleted.
+    pub(super) fn readmit(&mut self, job: &Standing) -> Outcome<()> {
+        let mut parents = Vec::new();
+        for id in self.parent_ids(job)? {
+            let deleted = Parent { id, state: JobState::Cancelled, retries: 0 };
+            parents.push(self.parent(id)?.unwrap_or(deleted));
+        }
+        let forget = "DELETE FROM winddown_dependencies WHERE dependant = ?1";
+        self.connection.run(forget, [job.id.as_bytes()])?;
+        self.tie(job.id, &parents)?;
+        match parents.iter().find(|parent| parent.cancels()).zip(job.keep_after_parent) {
+            Some((parent, keep)) => self.cancel(job, Cause::Parent(parent.id), keep),
+            None => self.put(job.seq, self.wait_for(&parents, job.key.as_ref(), job.due_at)?),
+        }
+    }
+
+    fn parent_ids(&self, job: &Standing) -> Outcome<Vec<JobId>> {
+        let read = "SELECT parents FROM winddown_jobs WHERE seq = ?1 AND parents IS NOT NULL";
+        let (ids,): (Vec<u8>,) = self.connection.first(read, [job.seq])?.unwrap_or_default();
+        Ok(rows::unpack(&ids))
+    }
+
     fn tie(&self, job: JobId, parents: &[Parent]) -> Outcome<()> {
         for Parent { id, state, retries } in parents {
-            let tie = "INSERT INTO winddown_dependencies (dependant, parent, retries) \
+            let tie = "REPLACE INTO winddown_dependencies (dependant, parent, retries) \
                        VALUES (?1, ?2, ?3)";
             let awaited = (!state.is_final()).then_some(retries);
             self.connection.run(tie, (job.as_bytes(), id.as_bytes(), awaited))?;
@@ -170,10 +217,8 @@ impl Transition<'_> {
 
     fn parent(&self, id: JobId) -> Outcome<Option<Parent>> {
         let read = "SELECT state, retries FROM winddown_jobs WHERE id = ?1";
-        let found: Option<(String, i64)> = self.connection.first(read, [id.as_bytes()])?;
-        found
-            .map(|(state, retries)| Ok(Parent { id, state: read_state(&state).0, retries }))
-            .transpose()
+        let found = self.connection.first(read, [id.as_bytes()])?;
+        Ok(found.map(|(Lossy(state), retries)| Parent { id, state: read_state(&state).0, retries }))
     }
 
     fn holder(&self, key: &str) -> Outcome<Option<JobId>> {

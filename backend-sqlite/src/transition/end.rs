@@ -6,6 +6,7 @@ use winddown_core::{JobId, JobState};
 
 use super::{Standing, Transition, Unblock};
 use crate::fault::Outcome;
+use crate::removal;
 use crate::rows::Id;
 use crate::statements::Statements;
 
@@ -92,14 +93,12 @@ impl Transition<'_> {
 
     /// Deletes a job that is not running, unless it is pinned. Returns whether it did.
     pub(super) fn delete(&mut self, job: &Standing) -> Outcome<bool> {
-        if job.is_pending() {
-            self.ended(job, JobState::Cancelled)?;
+        if job.is_pending() || job.astray {
+            self.let_go(job, false)?;
         } else if self.connection.any(include_str!("../sql/is_pinned.sql"), [job.seq])? {
             return Ok(false);
         }
-        // A trigger removes its journal, its long arguments and its pins.
-        self.connection.run("DELETE FROM winddown_jobs WHERE seq = ?1", [job.seq])?;
-        // Deleting the highest `seq` lets a new job take it unnoticed.
+        removal::remove(self.connection, &[job.seq], self.now)?;
         self.wake = true;
         Ok(true)
     }
@@ -111,14 +110,25 @@ impl Transition<'_> {
         self.connection.run(free, (key, job.id.as_bytes())).map(drop)
     }
 
-    /// Every end comes here, with the job as it stood before. Frees what the job held, and notes
-    /// the unblocks that this sets off.
-    fn ended(&mut self, job: &Standing, state: JobState) -> Outcome<()> {
+    /// For a job that is kept, as it stood before its end.
+    pub(super) fn ended(&mut self, job: &Standing, state: JobState) -> Outcome<()> {
+        let completed = state == JobState::Completed;
+        if job.has_parents && !completed {
+            self.connection.run(include_str!("../sql/add_pins.sql"), [job.id.as_bytes()])?;
+        }
+        self.let_go(job, completed)
+    }
+
+    /// Every end comes here. Frees what the job held, and notes the unblocks that this sets off.
+    fn let_go(&mut self, job: &Standing, completed: bool) -> Outcome<()> {
         let id = job.id.as_bytes();
         self.free_unique_key(job)?;
         if let Some(key) = &job.key {
             let in_progress = job.state != JobState::Waiting;
-            if in_progress {
+            if job.astray {
+                // Its state does not tell whether it was in progress.
+                self.recount(&key.name)?;
+            } else if in_progress {
                 self.free_slot(&key.name)?;
             }
             // The next in line may have a higher limit than the one that has left it.
@@ -127,16 +137,12 @@ impl Transition<'_> {
             }
         }
         if job.has_parents {
-            if state != JobState::Completed {
-                self.connection.run(include_str!("../sql/add_pins.sql"), [id])?;
-            }
             self.connection.run(include_str!("../sql/unpin.sql"), [id])?;
             let forget = "DELETE FROM winddown_dependencies WHERE dependant = ?1";
             let parents = self.connection.run(forget, [id])?;
             self.steps = self.steps.saturating_sub(parents / PARENTS_PER_STEP);
         }
         if job.awaited {
-            let completed = state == JobState::Completed;
             self.unblocks.push_back(Unblock::Dependants {
                 parent: job.id,
                 retries: job.retries,

@@ -3,6 +3,7 @@
 mod admit;
 mod end;
 mod keys;
+mod mend;
 mod plain;
 mod standing;
 mod unblock;
@@ -18,6 +19,7 @@ use self::standing::Standing;
 use self::unblock::Unblock;
 pub(crate) use self::unblock::{resume_unblocks, unblocks_left};
 use crate::fault::Outcome;
+use crate::locking::MOST_ROWS;
 use crate::statements::Statements;
 use crate::watch;
 
@@ -54,14 +56,27 @@ impl<'a> Transition<'a> {
         Ok(value)
     }
 
-    /// Returns whether the action changed the job.
-    pub(crate) fn change(
+    /// Applies the action to the first job, and to as many more as hold the write lock only briefly.
+    /// Says of each whether it was changed.
+    pub(crate) fn change_some(
         &mut self,
-        id: JobId,
+        jobs: &[JobId],
         states: &[JobState],
         action: Action,
-    ) -> Outcome<bool> {
-        let Some(job) = Standing::read(self.connection, id)? else { return Ok(false) };
+    ) -> Outcome<Vec<bool>> {
+        let (mut changed, mut rows) = (Vec::new(), 0);
+        for id in jobs {
+            let job = Standing::read(self.connection, *id)?;
+            rows += job.as_ref().map_or(0, |job| job.rows);
+            changed.push(job.map_or(Ok(false), |job| self.change(job, states, action))?);
+            if rows >= MOST_ROWS {
+                break;
+            }
+        }
+        Ok(changed)
+    }
+
+    fn change(&mut self, job: Standing, states: &[JobState], action: Action) -> Outcome<bool> {
         let state =
             if job.state == JobState::Scheduled { self.state_at(job.due_at) } else { job.state };
         if !states.is_empty() && !states.contains(&state) {

@@ -7,6 +7,7 @@ use rusqlite::params;
 use winddown_core::store::{NewJob, Next, Settlement};
 
 use super::Transition;
+use crate::cells::Maybe;
 use crate::fault::Outcome;
 use crate::long_args;
 use crate::rows::Id;
@@ -91,7 +92,7 @@ impl Transition<'_> {
             let mut next = Some(first);
             while let Some((index, settlement)) = next
                 && let Some(row) = rows.next()?
-                && row.get::<_, Id>(0)? == *settlement.job.as_bytes()
+                && row.get::<_, Maybe<Id>>(0)?.0 == Some(*settlement.job.as_bytes())
             {
                 found.extend(row.get::<_, Option<i64>>(1)?.map(|seq| (seq, index)));
                 if index != first.0 {

@@ -1,15 +1,18 @@
 use rusqlite::Connection;
-use winddown_core::store::{Key, Token, UnixMs};
+use winddown_core::store::{Key, Token, UnixMs, read_state};
 use winddown_core::{JobId, JobState, WorkerId};
 
+use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
-use crate::rows::{self, Id};
 
 /// What a change needs to know of a job: its state and its ties to others, without its texts.
 pub(super) struct Standing {
     pub(super) id: JobId,
     pub(super) seq: i64,
+    /// Running if a worker holds it, whatever its row says.
     pub(super) state: JobState,
+    /// Whether plain SQL has given it an unknown or a final state, so that it has yet to be ended.
+    pub(super) astray: bool,
     pub(super) due_at: UnixMs,
     pub(super) token: Option<Token>,
     pub(super) retries: i64,
@@ -25,33 +28,39 @@ pub(super) struct Standing {
     pub(super) limited: bool,
     /// Whether its cause is that another job has replaced it.
     pub(super) is_replaced: bool,
+    /// How many entries and parents it has.
+    pub(super) rows: i64,
 }
 
 impl Standing {
-    /// A job in a state that only plain SQL can have written counts as missing. An error would undo
-    /// every exchange that met it.
+    /// It reads any row, since an error would undo every exchange that met a damaged one.
     pub(super) fn read(connection: &Connection, id: JobId) -> Outcome<Option<Self>> {
         let mut read = connection.prepare_cached(include_str!("../sql/standing.sql"))?;
         let mut found = read.query([id.as_bytes()])?;
         let Some(row) = found.next()? else { return Ok(None) };
-        let Ok(state) = rows::borrowed_text(row, 1)?.parse() else { return Ok(None) };
-        let worker = row.get::<_, Option<Id>>(3)?.map(WorkerId::from_bytes);
+        let (state, unknown) = read_state(&row.get::<_, Lossy>(1)?.0);
+        let (Maybe(worker), exchange) = (row.get(3)?, row.get(4)?);
+        let token = worker.map(|id| Token { worker: WorkerId::from_bytes(id), exchange });
+        let (Maybe(key), Maybe(limit)) = (row.get(9)?, row.get(10)?);
+        let never_ended = unknown.is_some() || state.is_final() && row.get(16)?;
         Ok(Some(Self {
             id,
             seq: row.get(0)?,
-            state,
+            state: if token.is_some() { JobState::Running } else { state },
+            astray: never_ended && token.is_none(),
             due_at: row.get(2)?,
-            token: worker.zip(row.get(4)?).map(|(worker, exchange)| Token { worker, exchange }),
+            token,
             retries: row.get(5)?,
             keep_after_cancel: row.get(6)?,
             keep_after_parent: row.get(7)?,
-            unique_key: row.get(8)?,
-            key: rows::key(row, 9)?,
+            unique_key: row.get::<_, Maybe<_>>(8)?.0,
+            key: key.map(|name| Key { name, limit: limit.unwrap_or(1).max(1) }),
             in_line: row.get(11)?,
             has_parents: row.get(12)?,
             awaited: row.get(13)?,
             limited: row.get(14)?,
             is_replaced: row.get(15)?,
+            rows: row.get(17)?,
         }))
     }
 

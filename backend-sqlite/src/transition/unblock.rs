@@ -1,11 +1,12 @@
 //! Unblocking, in bounded steps, the jobs that waited for one that has ended.
 
 use rusqlite::{Connection, params};
-use winddown_core::JobId;
 use winddown_core::store::UnixMs;
+use winddown_core::{JobId, JobState};
 
 use super::end::Cause;
 use super::{Standing, Transition};
+use crate::cells::Maybe;
 use crate::fault::Outcome;
 use crate::rows::Id;
 use crate::statements::Statements;
@@ -30,19 +31,18 @@ impl Unblock {
         connection.run(include_str!("../sql/leave_unblock.sql"), values).map(drop)
     }
 
-    /// Takes the oldest one out of the store.
+    /// Takes the oldest one out of the store. A damaged one comes back as the line of no key.
     fn take(connection: &Connection) -> Outcome<Option<Self>> {
-        let mut oldest = connection.prepare_cached(include_str!("../sql/oldest_unblock.sql"))?;
-        let mut found = oldest.query([])?;
-        let Some(row) = found.next()? else { return Ok(None) };
-        let seq: i64 = row.get(0)?;
-        let unblock = match row.get(1)? {
-            Some(key) => Self::Line(key),
-            None => Self::Dependants {
-                parent: JobId::from_bytes(row.get(2)?),
-                retries: row.get(3)?,
-                completed: row.get(4)?,
-            },
+        let oldest: Option<(i64, _, _, _, _)> =
+            connection.first(include_str!("../sql/oldest_unblock.sql"), [])?;
+        let Some((seq, Maybe(key), Maybe(parent), retries, completed)) = oldest else {
+            return Ok(None);
+        };
+        let unblock = match (parent.map(JobId::from_bytes), retries, completed) {
+            (Some(parent), Some(retries), Some(completed)) => {
+                Self::Dependants { parent, retries, completed }
+            }
+            _ => Self::Line(key.unwrap_or_default()),
         };
         connection.run("DELETE FROM winddown_unblocks WHERE seq = ?1", [seq])?;
         Ok(Some(unblock))
@@ -92,14 +92,18 @@ impl Transition<'_> {
     /// Tells the next dependant of its parent's end, and returns whether there was one.
     fn tell_dependant(&mut self, parent: JobId, retries: i64, completed: bool) -> Outcome<bool> {
         let connection = self.connection;
-        let next: Option<(Id,)> = connection
+        let next: Option<(Vec<u8>,)> = connection
             .first(include_str!("../sql/next_dependant.sql"), (parent.as_bytes(), retries))?;
         let Some((id,)) = next else { return Ok(false) };
         let told =
             "UPDATE winddown_dependencies SET retries = NULL WHERE dependant = ?1 AND parent = ?2";
         connection.run(told, params![id, parent.as_bytes()])?;
-        // It is missing only if plain SQL has deleted or damaged it.
-        let Some(job) = Standing::read(connection, JobId::from_bytes(id))? else { return Ok(true) };
+        // Only plain SQL can have left it damaged, missing, or waiting for something else.
+        let Ok(id) = Id::try_from(id) else { return Ok(true) };
+        let job = Standing::read(connection, JobId::from_bytes(id))?;
+        let Some(job) = job.filter(|job| job.state == JobState::Waiting && !job.in_line) else {
+            return Ok(true);
+        };
         if let Some(keep) = job.keep_after_parent.filter(|_| !completed) {
             self.cancel(&job, Cause::Parent(parent), keep)?;
         } else if !connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {

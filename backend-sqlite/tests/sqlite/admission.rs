@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use winddown_core::store::{
-    AdminStore, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey, Write,
+    AdminStore, Expired, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey,
+    Write,
 };
 use winddown_core::{JobId, JobState};
 use winddown_sqlite::SqliteStore;
@@ -121,7 +122,7 @@ async fn heartbeats_idle_upkeep_and_reads_need_no_write_lock() -> Result<()> {
 
     let beat = worker.heartbeat(3).await?;
     assert!(beat.live && worker.heartbeat(1).await?.live);
-    assert_eq!(worker.rescue(Some(winddown_core::store::Expired::before(beat.now)), 10).await?, []);
+    assert_eq!(worker.rescue(Some(Expired::before(beat.now)), 10).await?, []);
     assert_eq!(worker.prune(10).await?, 0);
     assert_eq!(worker.due_schedules(None, beat.now, 10).await?, []);
     assert_eq!(store.queues(&[]).await?, []);

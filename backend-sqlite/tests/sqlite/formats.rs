@@ -62,21 +62,6 @@ async fn a_release_that_is_shut_out_fails_every_call_and_does_not_renew_its_leas
 }
 
 #[tokio::test]
-async fn a_damaged_state_is_named() -> Result<()> {
-    let queue = Queue::new().await?;
-    let id = queue.client.enqueue(Pay(1)).await?.id();
-    let store = open(&queue).await?;
-    queue.connection()?.execute_batch("UPDATE winddown_jobs SET state = 'canceled'")?;
-    for error in [store.job(id).await.unwrap_err(), store.counts(&[]).await.unwrap_err()] {
-        assert!(
-            matches!(error, Error::Store { .. }) && error.to_string().contains("canceled"),
-            "{error}"
-        );
-    }
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_dependant_in_a_damaged_state_does_not_end_its_parents_worker() -> Result<()> {
     let queue = Queue::new().await?;
     let parent = queue.client.enqueue(Pay(1)).await?.id();

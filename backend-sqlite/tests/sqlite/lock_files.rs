@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{AdminStore, WorkerStore, millis};
+use winddown_core::store::{AdminStore, Expired, WorkerStore, millis};
 
 use crate::support::{PATIENCE, Pay, Queue, beside, claim, join, open};
 
@@ -35,9 +35,9 @@ async fn after_a_lease(queue: &Queue) -> Result<i64> {
 async fn a_worker_keeps_its_jobs_and_its_later_death_is_still_proved_at_once() -> Result<()> {
     let (queue, holder, watcher) = cleaned().await?;
     let now = open(&queue).await?.now().await?;
-    assert!(watcher.rescue(Some(winddown_core::store::Expired::before(now)), 10).await?.is_empty());
+    assert!(watcher.rescue(Some(Expired::before(now)), 10).await?.is_empty());
     assert!(holder.heartbeat(1).await?.live && watcher.heartbeat(0).await?.live);
-    assert!(watcher.rescue(Some(winddown_core::store::Expired::before(now)), 10).await?.is_empty());
+    assert!(watcher.rescue(Some(Expired::before(now)), 10).await?.is_empty());
 
     drop(holder);
     // The lock is free once no process that another test is starting has a copy of it.
@@ -57,17 +57,11 @@ async fn a_dead_worker_with_no_file_loses_its_jobs_a_lease_after_that_is_noticed
     let (queue, holder, watcher) = cleaned().await?;
     drop(holder);
     assert!(
-        watcher
-            .rescue(Some(winddown_core::store::Expired::before(after_a_lease(&queue).await?)), 10)
-            .await?
-            .is_empty()
+        watcher.rescue(Some(Expired::before(after_a_lease(&queue).await?)), 10).await?.is_empty()
     );
     let later = after_a_lease(&queue).await?;
     watcher.heartbeat(0).await?;
-    assert_eq!(
-        watcher.rescue(Some(winddown_core::store::Expired::before(later)), 10).await?.len(),
-        1
-    );
+    assert_eq!(watcher.rescue(Some(Expired::before(later)), 10).await?.len(), 1);
     Ok(())
 }
 
@@ -81,9 +75,7 @@ async fn a_worker_whose_file_is_deleted_after_every_heartbeat_keeps_its_jobs() -
         // Only the lock files, so that whatever else the workers keep there stays.
         drop(fs::remove_file(beside(&queue.path, &format!("-workers/{}", worker.id()))));
     }
-    assert!(
-        watcher.rescue(Some(winddown_core::store::Expired::before(later)), 10).await?.is_empty()
-    );
+    assert!(watcher.rescue(Some(Expired::before(later)), 10).await?.is_empty());
     Ok(())
 }
 

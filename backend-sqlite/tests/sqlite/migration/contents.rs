@@ -180,8 +180,9 @@ async fn damaged_rows_do_not_stop_it() -> Result<()> {
          VALUES (x'01', '', -1, 0, '', '', '')",
     )?;
     let claimed = join(&old.migrate().await?).await?.exchange(claim(1)).await?.claimed;
-    let journals: Vec<_> = claimed.into_iter().map(|job| job.journal).collect();
-    assert_eq!(journals, [["\u{fffd}"], ["8"]]);
+    let journals: Vec<_> =
+        claimed.into_iter().map(|job| (job.journal, job.damage.is_some())).collect();
+    assert_eq!(journals, [(vec![], true), (vec!["8".to_owned()], false)]);
     assert_eq!(old.read::<u32>("SELECT count(*) FROM winddown_jobs")?, 4);
     Ok(())
 }

@@ -1,0 +1,138 @@
+//! Finding damage and mending it, in bounded steps. A step sees one snapshot, and every commit leaves
+//! a sound store sound, so nothing that is under way can look like damage.
+
+mod cursor;
+mod rules;
+
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use winddown_core::JobId;
+use winddown_core::store::{Checked, Damage, Mend, UnixMs};
+
+pub(crate) use self::cursor::Cursor;
+use self::rules::{Cure, RULES, Rule};
+use crate::cells::{Maybe, Stored};
+use crate::fault::Outcome;
+use crate::statements::Statements;
+use crate::transition::Transition;
+use crate::{jobs, watch};
+
+/// A step ends once it reaches any of these. The time is for rows that are costly to judge.
+const MOST_ROWS: usize = 5000;
+const MOST_DAMAGE: usize = 100;
+const MOST_TIME: Duration = Duration::from_millis(50);
+
+/// Takes one step, inside the caller's transaction.
+pub(crate) fn step(
+    connection: &Connection,
+    mut at: Cursor,
+    mend: Option<&Mend>,
+    now: UnixMs,
+) -> Outcome<Checked> {
+    let mut step = Step { connection, now, rows: 0, began: Instant::now() };
+    let mut found = Vec::new();
+    // Damage ends the step with its rule, which bounds the mends.
+    while let Some(rule) = RULES.get(at.rule).filter(|_| found.is_empty() && !step.is_spent()) {
+        at.row = step.walk(rule, at.row.as_ref(), &mut found)?;
+        at.rule += usize::from(at.row.is_none());
+        if let Some(mend) = mend.filter(|_| !found.is_empty()) {
+            watch::wake_workers(connection)?;
+            Transition::run(connection, now, |transition| {
+                found.iter_mut().try_for_each(|(row, damage)| {
+                    damage.mended = step.cure(transition, rule, row, damage.job, mend)?;
+                    Ok(())
+                })
+            })?;
+        }
+    }
+    Ok(Checked {
+        damage: found.into_iter().map(|(_, damage)| damage).collect(),
+        next: (at.rule < RULES.len()).then(|| at.to_string()),
+    })
+}
+
+struct Step<'a> {
+    connection: &'a Connection,
+    now: UnixMs,
+    rows: usize,
+    began: Instant,
+}
+
+impl Step<'_> {
+    /// Never before the first row, so that every step gets further.
+    fn is_spent(&self) -> bool {
+        self.rows >= MOST_ROWS || self.rows > 0 && self.began.elapsed() >= MOST_TIME
+    }
+
+    /// Judges rows by one rule. Returns the first that it has left, if it has left any.
+    fn walk(
+        &mut self,
+        rule: &Rule,
+        from: Option<&Stored>,
+        found: &mut Vec<(Stored, Damage)>,
+    ) -> Outcome<Option<Stored>> {
+        let mut find = self.connection.prepare_cached(rule.find)?;
+        let mut last = None;
+        for row in find.query_map([from.map(Stored::param)], |row| row.try_into())? {
+            let (row, Maybe(job), broken): (Stored, _, Option<bool>) = row?;
+            // Rows that begin with the same value go together, and are damaged together.
+            let is_new = last.as_ref().is_some_and(|last| *last != row);
+            if is_new && (self.is_spent() || found.len() >= MOST_DAMAGE) {
+                return Ok(Some(row));
+            }
+            self.rows += 1;
+            let job = job.map(JobId::from_bytes);
+            if broken == Some(true)
+                && found.last().is_none_or(|(known, _)| *known != row)
+                && let Some(problem) = self.problem(rule, &row, job)?
+            {
+                found.push((row.clone(), Damage { job, problem, mended: false }));
+            }
+            last = Some(row);
+        }
+        Ok(None)
+    }
+
+    fn problem(&self, rule: &Rule, row: &Stored, job: Option<JobId>) -> Outcome<Option<String>> {
+        if let (Cure::Fail, Some(id)) = (&rule.cure, job) {
+            return Ok(jobs::read(self.connection, id, self.now)?.and_then(|job| job.damage));
+        }
+        let name = match row {
+            Stored::Integer(seq) => seq.to_string(),
+            Stored::Text(name) => format!("{:?}", String::from_utf8_lossy(name)),
+            Stored::Blob(id) => hex::encode(id),
+        };
+        Ok(Some(rule.problem.replace("{}", &name)))
+    }
+
+    /// Returns whether the damage is mended.
+    fn cure(
+        &self,
+        transition: &mut Transition<'_>,
+        rule: &Rule,
+        row: &Stored,
+        job: Option<JobId>,
+        mend: &Mend,
+    ) -> Outcome<bool> {
+        match (&rule.cure, job) {
+            (Cure::Run(statements), _) => {
+                for sql in *statements {
+                    self.connection.run(sql, [row.param()])?;
+                }
+            }
+            (Cure::Reopen, _) => transition.reopen(row)?,
+            (Cure::ReopenItsKey, _) => {
+                let read = "SELECT key FROM winddown_jobs WHERE seq = ?1";
+                if let Some((key,)) = self.connection.first(read, [row.param()])? {
+                    transition.reopen(&key)?;
+                }
+            }
+            (Cure::Fail, Some(id)) => return transition.fail(id, mend),
+            (Cure::Close, Some(id)) => transition.close(id, mend)?,
+            (Cure::Resume, Some(id)) => transition.resume(id)?,
+            (Cure::Fail | Cure::Close | Cure::Resume, None) => return Ok(false),
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,146 @@
+//! What a check looks for, and how it mends each thing.
+
+pub(super) struct Rule {
+    /// Reads one table in the order of its primary key, from `?1` on or, if that is null, from the start.
+    /// For each row it gives the first column of that key, the id of the job concerned, and whether the
+    /// row is damaged.
+    pub(super) find: &'static str,
+    /// `{}` stands for that first column.
+    pub(super) problem: &'static str,
+    pub(super) cure: Cure,
+}
+
+pub(super) enum Cure {
+    /// Statements that take that first column.
+    Run(&'static [&'static str]),
+    /// Fails the job, if reading it shows damage.
+    Fail,
+    /// Does the rest of the job's end.
+    Close,
+    /// Makes the job wait afresh.
+    Resume,
+    /// Counts the key's jobs afresh, and moves its line.
+    Reopen,
+    /// Does so for the job's key.
+    ReopenItsKey,
+}
+
+/// A mend may leave damage only for the rules after its own.
+pub(super) const RULES: &[Rule] = &[
+    Rule {
+        find: include_str!("../sql/check/job_id.sql"),
+        problem: "the id of the job whose seq is {} is not 16 bytes long",
+        cure: Cure::Run(&["UPDATE winddown_jobs SET id = randomblob(16) WHERE seq = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/worker_id.sql"),
+        problem: "the id {} in a worker's record is not 16 bytes long",
+        cure: Cure::Run(&["DELETE FROM winddown_workers WHERE id = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/no_worker.sql"),
+        problem: "it is running, and has no worker",
+        cure: Cure::Run(&[
+            include_str!("../sql/mend/name_worker.sql"),
+            include_str!("../sql/mend/gone_worker.sql"),
+        ]),
+    },
+    Rule {
+        find: include_str!("../sql/check/long_args.sql"),
+        problem: "long arguments are kept under the seq {}, and no job uses them",
+        cure: Cure::Run(&["DELETE FROM winddown_long_args WHERE job = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/journal.sql"),
+        problem: "a journal is kept under the seq {}, which no job has",
+        cure: Cure::Run(&["DELETE FROM winddown_journal WHERE job = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/entries.sql"),
+        problem: "its journal has more entries than it counts",
+        cure: Cure::Run(&[include_str!("../sql/mend/entries.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/unreadable.sql"),
+        problem: "it cannot be read",
+        cure: Cure::Fail,
+    },
+    Rule {
+        find: include_str!("../sql/check/never_ended.sql"),
+        problem: "it is final, and has no time to be pruned",
+        cure: Cure::Close,
+    },
+    Rule {
+        find: include_str!("../sql/check/marked_as_ended.sql"),
+        problem: "it is unfinished, and has the marks of a final job",
+        cure: Cure::Run(&[include_str!("../sql/clear_end.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/place.sql"),
+        problem: "it has a place in a key's line, and does not wait there",
+        cure: Cure::Run(&[include_str!("../sql/leave_line.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/dependencies.sql"),
+        problem: "it is final or not stored, and is still tied to its parents",
+        cure: Cure::Run(&["DELETE FROM winddown_dependencies WHERE dependant = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/lost_parent.sql"),
+        problem: "it waits for a parent that has ended or is not stored",
+        cure: Cure::Resume,
+    },
+    Rule {
+        find: include_str!("../sql/check/waits_for_nothing.sql"),
+        problem: "it is waiting, but for no parent and in no line",
+        cure: Cure::Resume,
+    },
+    Rule {
+        find: include_str!("../sql/check/pins.sql"),
+        problem: "it pins its parents, and is not a failed or cancelled job",
+        cure: Cure::Run(&["DELETE FROM winddown_pins WHERE dependant = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/pinned.sql"),
+        problem: "it is pinned, and no dependant needs it",
+        cure: Cure::Run(&["UPDATE winddown_jobs SET pinned = 0 WHERE seq = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/unique_keys.sql"),
+        problem: "the unique key {} is held by a job that has no right to it",
+        cure: Cure::Run(&["DELETE FROM winddown_unique_keys WHERE key = CAST(?1 AS TEXT)"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/key_count.sql"),
+        problem: "the key {} has the wrong count of jobs in progress",
+        cure: Cure::Reopen,
+    },
+    Rule {
+        find: include_str!("../sql/check/uncounted.sql"),
+        problem: "it is in progress, and its key does not count it",
+        cure: Cure::ReopenItsKey,
+    },
+    Rule {
+        find: include_str!("../sql/check/stalled_line.sql"),
+        problem: "it is first in its key's line and has room, but is not let through",
+        cure: Cure::ReopenItsKey,
+    },
+    Rule {
+        find: include_str!("../sql/check/settings.sql"),
+        problem: "a limit of the queue {} is out of range",
+        cure: Cure::Run(&[
+            include_str!("../sql/mend/settings.sql"),
+            include_str!("../sql/delete_queue.sql"),
+        ]),
+    },
+    Rule {
+        find: include_str!("../sql/check/recent_claims.sql"),
+        problem: "the queue {} has recent claims that fit no rate",
+        cure: Cure::Run(&["DELETE FROM winddown_recent_claims WHERE queue = CAST(?1 AS TEXT)"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/claim_count.sql"),
+        problem: "the queue {} has the wrong count of recent claims",
+        cure: Cure::Run(&[include_str!("../sql/mend/claim_count.sql")]),
+    },
+];

@@ -1,0 +1,6 @@
+SELECT name, NULL,
+       concurrency NOT BETWEEN 1 AND 4294967295 OR (rate_jobs IS NULL) <> (rate_period IS NULL)
+       OR rate_jobs NOT BETWEEN 1 AND 4294967295 OR rate_period < 1
+FROM winddown_queue_settings
+WHERE name >= coalesce(CAST(?1 AS TEXT), '')
+ORDER BY name

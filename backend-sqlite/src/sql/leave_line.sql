@@ -1,0 +1,1 @@
+UPDATE winddown_jobs SET place = NULL WHERE seq = ?1
