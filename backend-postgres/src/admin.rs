@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
-    UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
+    StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -36,30 +36,31 @@ impl AdminStore for PostgresStore {
         states: &[JobState],
         action: Action,
     ) -> Result<Vec<JobId>> {
-        let query = (self.shared.statements.change.query())
-            .bind(jobs.iter().copied().map(Uuid::from).bind_iter())
-            .bind(states.iter().map(|state| state.as_str()).bind_iter());
-        let rows = self.connections.run(encode::action(query, action)).await?;
-        let row = decode::last(&rows)?;
-        self.wake(decode::woken(row)?.iter().map(String::as_str).collect()).await;
-        decode::ids(row, "changed")
+        // Jobs with very many parents or entries take several commits, so that each is short.
+        let (mut rest, mut changed) = (jobs, Vec::new());
+        while !rest.is_empty() {
+            let query = (self.shared.statements.change.query())
+                .bind(rest.iter().copied().map(Uuid::from).bind_iter())
+                .bind(states.iter().map(|state| state.as_str()).bind_iter());
+            let rows = self.connections.run(encode::action(query, action)).await?;
+            let row = decode::last(&rows)?;
+            self.wake(decode::woken(row)?.iter().map(String::as_str).collect()).await;
+            changed.extend(decode::ids(row, "changed")?);
+            let taken = usize::try_from(get::<i32>(row, "taken")?).unwrap_or(0);
+            rest = rest.get(taken.max(1)..).unwrap_or_default();
+        }
+        Ok(changed)
     }
 
-    async fn kinds(&self, _queue: &str) -> Result<winddown_core::store::Kinds> {
-        Ok(Default::default()) // STAND-IN
-    }
-
-    async fn check(
-        &self,
-        _from: Option<&str>,
-        _mend: Option<&winddown_core::store::Mend>,
-    ) -> Result<winddown_core::store::Checked> {
-        Ok(Default::default()) // STAND-IN
-    }
-
-    async fn queues(&self, _names: &[String]) -> Result<Vec<StoredQueue>> {
-        let rows = self.connections.run(self.shared.statements.queues.query()).await?;
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        let rows = self.connections.run(self.shared.statements.queues.query().bind(names)).await?;
         rows.iter().map(decode::queue).collect()
+    }
+
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        let rows = self.connections.run(self.shared.statements.kinds.query().bind(queue)).await?;
+        let row = decode::last(&rows)?;
+        Ok(Kinds { names: get(row, "names")?, complete: get(row, "complete")? })
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
@@ -101,5 +102,15 @@ impl AdminStore for PostgresStore {
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
         let query = self.shared.statements.throughput.query().bind(since);
         self.connections.run(query).await?.iter().map(crate::throughput::decode).collect()
+    }
+
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        let query = (self.shared.statements.check.query())
+            .bind(from)
+            .bind(mend.map(|mend| mend.history.as_str()))
+            .bind(mend.map(|mend| encode::millis(mend.keep)));
+        let rows = self.connections.run(query).await?;
+        self.wake(decode::woken(decode::last(&rows)?)?.iter().map(String::as_str).collect()).await;
+        decode::checked(&rows)
     }
 }

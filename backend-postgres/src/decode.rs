@@ -5,10 +5,11 @@ use std::time::Duration;
 use sqlx::postgres::PgRow;
 use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
-    Claim, ClaimedJob, Count, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule, StoredJob,
-    StoredQueue, StoredWorker, Tally, Token, WorkerInfo, read_state,
+    Audit, Checked, Claim, ClaimedJob, Count, Damage, Heartbeat, Key, Orphan, Page, Refusals,
+    Reply, Schedule, StoredJob, StoredQueue, StoredWorker, Tally, Token, UnixMs, WorkerInfo,
+    read_state,
 };
-use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor};
+use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
 use crate::error::unexpected;
 use crate::position::Position;
@@ -37,8 +38,33 @@ pub(crate) fn woken(row: &PgRow) -> Result<Vec<String>> {
     get(row, "woken")
 }
 
+/// The first thing that was found wrong with a job.
+#[derive(Default)]
+struct Harm(Option<String>);
+
+impl Harm {
+    /// Gives a part of the job, which is empty if it could not be read.
+    fn part<T: Default>(&mut self, part: Option<T>, problem: &str) -> T {
+        part.unwrap_or_else(|| {
+            self.0.get_or_insert_with(|| problem.to_owned());
+            T::default()
+        })
+    }
+
+    fn args(&mut self, row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<String> {
+        Ok(self.part(get(row, column)?, "its arguments are missing"))
+    }
+
+    /// Null reads as no entries, and a null entry stands for those that are missing.
+    fn journal(&mut self, row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<Vec<String>> {
+        let entries = get::<Option<Vec<Option<String>>>>(row, column)?.into_iter().flatten();
+        Ok(self.part(entries.collect(), "a part of its journal is missing"))
+    }
+}
+
 pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
-    let state = read_state(get(row, "state")?).0;
+    let (state, damage) = read_state(get(row, "state")?);
+    let mut harm = Harm(damage);
     let in_line = get::<Option<i64>>(row, "place")?.is_some();
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
@@ -46,7 +72,7 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         id: get::<Uuid>(row, "id")?.into(),
         queue: get(row, "queue")?,
         kind: get(row, "kind")?,
-        args: get(row, "args")?,
+        args: harm.args(row, "args")?,
         options: get(row, "options")?,
         priority: get(row, "priority")?,
         state,
@@ -54,15 +80,15 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         created_at: get(row, "created_at")?,
         due_at: get(row, "due_at")?,
         finished_at: get(row, "finished_at")?,
-        journal: journal(row, "journal")?,
+        journal: harm.journal(row, "journal")?,
         output: get(row, "output")?,
         history: get(row, "history")?,
         worker: get::<Option<Uuid>>(row, "worker")?.map(Into::into),
         key: key.map(|(name, limit)| Key { name, limit }),
-        parents: ids(row, "parents")?,
+        parents: harm.part(ids(row, "parents").ok(), "its list of parents cannot be read"),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
-        cancel_cause: cancel_cause(row)?,
-        damage: None,
+        cancel_cause: harm.part(cancel_cause(row)?, "its cause of cancelling cannot be read"),
+        damage: harm.0,
     })
 }
 
@@ -95,7 +121,7 @@ pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
     Ok(StoredWorker {
         info,
         joined_at: get(row, "joined_at")?,
-        renewed_at: get(row, "renewed_at")?,
+        renewed_at: renewed_at(row)?.min(get(row, "present")?),
         phase: get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX),
         jobs: get::<i64>(row, "jobs")?.unsigned_abs(),
         stop_requested: get(row, "stop_requested")?,
@@ -139,12 +165,13 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
     }
     order.sort_by_key(|(suspect, at, _)| (!suspect, -at.priority, at.due_at, at.id));
     let claimed = order.iter().map(|(.., row)| {
+        let mut harm = Harm::default();
         Ok(ClaimedJob {
-            damage: None,
             claim: claim(row, token)?,
             queue: get(row, 9)?,
-            args: get(row, 10)?,
-            journal: journal(row, 11)?,
+            args: harm.args(row, 10)?,
+            journal: harm.journal(row, 11)?,
+            damage: harm.0,
         })
     });
     let reply = Reply {
@@ -166,9 +193,34 @@ pub(crate) fn orphan(row: &PgRow) -> Result<Orphan> {
         claim: claim(row, Token { worker, exchange: get(row, "exchange")? })?,
         worker_name: get(row, "worker_name")?,
         stopping: get(row, "stopping")?,
-        renewed_at: 0,
-        lease: Default::default(),
+        renewed_at: renewed_at(row)?,
+        lease: duration(get(row, "lease")?),
     })
+}
+
+pub(crate) fn audit(rows: &[PgRow], worker: WorkerId) -> Result<Audit> {
+    let missing = ids(last(rows)?, "missing")?;
+    let unknown = |row| claim(row, Token { worker, exchange: get(row, "exchange")? });
+    Ok(Audit {
+        missing,
+        unknown: rows[..rows.len() - 1].iter().map(unknown).collect::<Result<_>>()?,
+    })
+}
+
+pub(crate) fn checked(rows: &[PgRow]) -> Result<Checked> {
+    let next = get(last(rows)?, "next")?;
+    let damage = rows[..rows.len() - 1].iter().map(|row| {
+        Ok(Damage {
+            job: get::<Option<Uuid>>(row, "job")?.map(JobId::from),
+            problem: get(row, "problem")?,
+            mended: get(row, "mended")?,
+        })
+    });
+    Ok(Checked { damage: damage.collect::<Result<_>>()?, next })
+}
+
+fn renewed_at(row: &PgRow) -> Result<UnixMs> {
+    Ok(get::<i64>(row, "expires_at")?.saturating_sub(get(row, "lease")?))
 }
 
 /// Reads a row's first nine columns. Looking them up by name would cost more than decoding them.
@@ -184,11 +236,6 @@ fn claim(row: &PgRow, token: Token) -> Result<Claim> {
     })
 }
 
-/// Null reads as no entries.
-fn journal(row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<Vec<String>> {
-    Ok(get::<Option<_>>(row, column)?.unwrap_or_default())
-}
-
 /// Reads the four columns from `first` on.
 fn tally(row: &PgRow, first: usize) -> Result<Tally> {
     Ok(Tally {
@@ -199,20 +246,21 @@ fn tally(row: &PgRow, first: usize) -> Result<Tally> {
     })
 }
 
-fn cancel_cause(row: &PgRow) -> Result<Option<CancelCause>> {
+/// `None` if it cannot be read, and `Some(None)` if the job has none.
+fn cancel_cause(row: &PgRow) -> Result<Option<Option<CancelCause>>> {
     let other = get::<Option<Uuid>>(row, "cancelled_by")?.map(JobId::from);
-    match (get(row, "cancel_cause")?, other) {
-        (Some("requested"), _) => Ok(Some(CancelCause::Requested)),
-        (Some("replaced"), Some(job)) => Ok(Some(CancelCause::Replaced(job))),
-        (Some("parent"), Some(job)) => Ok(Some(CancelCause::Parent(job))),
-        // It has none, or its row is damaged.
-        _ => Ok(None),
-    }
+    Ok(match (get(row, "cancel_cause")?, other) {
+        (None, _) => Some(None),
+        (Some("requested"), _) => Some(Some(CancelCause::Requested)),
+        (Some("replaced"), Some(job)) => Some(Some(CancelCause::Replaced(job))),
+        (Some("parent"), Some(job)) => Some(Some(CancelCause::Parent(job))),
+        _ => None,
+    })
 }
 
 /// Reads a number of jobs that was stored from a `u32`.
 fn limit(row: &PgRow, column: &str) -> Result<Option<u32>> {
-    Ok(get::<Option<i64>>(row, column)?.map(|jobs| jobs.try_into().unwrap_or(u32::MAX)))
+    Ok(get::<Option<i64>>(row, column)?.map(|jobs| jobs.max(0).try_into().unwrap_or(u32::MAX)))
 }
 
 pub(crate) fn duration(millis: i64) -> Duration {

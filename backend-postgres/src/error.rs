@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError};
 use winddown_core::Error;
 
 /// The code that `settle_in_handler` raises.
@@ -19,8 +19,30 @@ pub(crate) fn call(error: sqlx::Error) -> Error {
     match (code(&error).as_deref(), id()) {
         (Some(STALE), _) => Error::Stale,
         (Some(UNKNOWN_PARENT), Some(parent)) => Error::unknown_parent(parent),
+        _ if is_rejection(&error) => {
+            let reason = error.as_database_error().map(|refusal| refusal.message());
+            let message = format!(
+                "PostgreSQL rejected the write: {}; check the constraints, indexes and triggers \
+                 on the queue's tables",
+                reason.unwrap_or_default()
+            );
+            Error::rejection(message, error)
+        }
         _ => sort("a call to PostgreSQL failed", error),
     }
+}
+
+/// Whether the server refused a write for what it holds.
+fn is_rejection(error: &sqlx::Error) -> bool {
+    let refusal = error.as_database_error().and_then(|error| error.try_downcast_ref());
+    let Some(refusal): Option<&PgDatabaseError> = refusal else { return false };
+    let (code, message) = (refusal.code(), refusal.message());
+    // Bad data, constraints, errors in triggers, and values that are too large for an index.
+    let classes = ["09", "21", "22", "23", "27", "2F", "38", "39", "44", "54", "P0"];
+    // A trigger may raise any code, and a row's security policy has that of a missing right.
+    let by_choice = matches!(refusal.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"));
+    classes.iter().any(|class| code.starts_with(class))
+        || by_choice && code != INCOMPATIBLE && matches!(sort_refusal(code, message).0, Cure::Act)
 }
 
 /// The error of checking or migrating the schema.

@@ -196,7 +196,9 @@ async fn stored_version(connection: &mut PgConnection, shared: &Shared) -> Resul
     if !get::<bool>(&schema, 0)? {
         return Ok(Some(0));
     }
-    let rows = fetch(connection, shared.statements.format.query()).await?;
+    let statements = &shared.statements;
+    let format = if get(&schema, 1)? { &statements.format } else { &statements.first_format };
+    let rows = fetch(connection, format.query()).await?;
     shared.usable_version(&rows).map(Some)
 }
 

@@ -94,8 +94,8 @@ impl JobStore for PostgresStore {
         self.connections.run(query).await?.first().map(decode::job).transpose()
     }
 
-    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
-        let rows = self.connections.run(self.shared.statements.counts.query()).await?;
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        let rows = self.connections.run(self.shared.statements.counts.query().bind(queues)).await?;
         rows.iter().map(decode::count).collect()
     }
 

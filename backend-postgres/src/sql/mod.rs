@@ -46,8 +46,8 @@ macro_rules! statements {
 }
 
 statements! {
-    admit, change, configure, counts, due_schedules, enqueue, exchange, fire, format, heartbeat,
-    job, join, leave, list, now, prune, put_schedule, queues, remove_schedule, request_stop, rescue,
-    schedules, send_hints, settle, settle_apart, settle_in_transaction,
-    workers, add_throughput, throughput
+    add_throughput, admit, audit, change, check, configure, counts, describe, due_schedules, enqueue,
+    exchange, fire, first_format, format, heartbeat, job, join, kinds, leave, list, now, prune,
+    put_schedule, queues, remove_schedule, request_stop, rescue, schedules, send_hints, settle,
+    settle_apart, settle_in_transaction, throughput, workers
 }

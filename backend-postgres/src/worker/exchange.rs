@@ -98,7 +98,8 @@ impl Exchanges {
             .bind(&self.info.kinds)
             .bind(exchange.take_suspect)
             .bind(Uuid::from(self.info.id))
-            .bind(exchange.number);
+            .bind(exchange.number)
+            .bind(encode::limit(exchange.bytes));
         let rows = self.calls.run(self.bind_acknowledged(query)).await?;
         self.calls.wake(decode::last(&rows)?)?;
         let (reply, positions) =

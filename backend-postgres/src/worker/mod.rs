@@ -4,20 +4,24 @@ mod calls;
 mod exchange;
 mod listener;
 mod resume;
+mod spared;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use winddown_core::Result;
+use parking_lot::Mutex;
+use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
-    WorkerInfo, WorkerStore,
+    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
+    Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
+use winddown_core::{JobId, Result};
 
 use self::calls::Calls;
 use self::exchange::Exchanges;
 use self::listener::Listener;
+use self::spared::Spared;
 use crate::connections::{CLIENT_PATIENCE, Own};
 use crate::decode::{self, get};
 use crate::encode;
@@ -40,6 +44,7 @@ pub(crate) struct Worker {
     calls: Calls,
     exchanges: Exchanges,
     listener: Option<Listener>,
+    spared: Mutex<Spared>,
 }
 
 impl Worker {
@@ -75,7 +80,7 @@ impl Worker {
 
         let calls = Calls::new(Arc::clone(&shared), work);
         let exchanges = Exchanges::new(calls.clone(), Arc::clone(&info));
-        Ok(Self { shared, info, heartbeats, calls, exchanges, listener })
+        Ok(Self { shared, info, heartbeats, calls, exchanges, listener, spared: Mutex::default() })
     }
 }
 
@@ -112,26 +117,24 @@ impl WorkerStore for Worker {
         self.calls.run(query).await?.iter().map(decode::orphan).collect()
     }
 
-    async fn describe(&self, _details: &str) -> Result<()> {
-        Ok(()) // STAND-IN
+    async fn describe(&self, details: &str) -> Result<()> {
+        let query = self.shared.statements.describe.query().bind(Uuid::from(self.info.id));
+        self.calls.run(query.bind(details)).await.map(drop)
     }
 
-    async fn audit(
-        &self,
-        _believed: &[winddown_core::JobId],
-    ) -> Result<winddown_core::store::Audit> {
-        Ok(Default::default()) // STAND-IN
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        let query = (self.shared.statements.audit.query())
+            .bind(Uuid::from(self.info.id))
+            .bind(believed.iter().copied().map(Uuid::from).bind_iter());
+        decode::audit(&self.calls.run(query).await?, self.info.id)
     }
 
-    async fn rescue(
-        &self,
-        expired: Option<winddown_core::store::Expired>,
-        limit: usize,
-    ) -> Result<Vec<Orphan>> {
-        let expired_before = expired.map(|expired| expired.before); // STAND-IN
-        let query = self.shared.statements.rescue.query();
-        let rows = self.calls.run(query.bind(expired_before).bind(encode::limit(limit))).await?;
-        rows.iter().map(decode::orphan).collect()
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
+        let query = (self.shared.statements.rescue.query())
+            .bind(expired.map(|expired| expired.before))
+            .bind(expired.map(|expired| encode::millis(expired.longest_lease)))
+            .bind(encode::limit(limit));
+        self.calls.run(query).await?.iter().map(decode::orphan).collect()
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
@@ -143,22 +146,30 @@ impl WorkerStore for Worker {
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {
-        let query = self.shared.statements.prune.query().bind(encode::limit(limit));
+        let query = (self.shared.statements.prune.query())
+            .bind(encode::limit(limit))
+            .bind(self.spared.lock().ids().iter().copied().map(Uuid::from).bind_iter());
         let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
         self.calls.wake(summary)?;
-        Ok(usize::try_from(get::<i64>(summary, "pruned")?).unwrap_or(limit))
+        let pruned = usize::try_from(get::<i64>(summary, "pruned")?).unwrap_or(limit);
+        // Counting a job that the next call meets again would keep the worker pruning for ever.
+        let left_out = self.spared.lock().add(decode::ids(summary, "stuck")?);
+        Ok(pruned.saturating_sub(left_out))
     }
 
     async fn due_schedules(
         &self,
-        _after: Option<(UnixMs, &str)>,
+        after: Option<(UnixMs, &str)>,
         by: UnixMs,
         limit: usize,
     ) -> Result<Vec<Schedule>> {
-        let query = self.shared.statements.due_schedules.query();
-        let rows = self.calls.run(query.bind(by).bind(encode::limit(limit))).await?;
-        rows.iter().map(decode::schedule).collect()
+        let query = (self.shared.statements.due_schedules.query())
+            .bind(after.map_or(UnixMs::MIN, |(next_at, _)| next_at))
+            .bind(after.map(|(_, name)| name))
+            .bind(by)
+            .bind(encode::limit(limit));
+        self.calls.run(query).await?.iter().map(decode::schedule).collect()
     }
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 use tokio::task::JoinHandle;
 use winddown_core::store::{
-    Action, AdminStore, Claim, JobStore, QueueSetting, Refusals, Want, WorkerStore,
+    Action, AdminStore, Claim, Expired, JobStore, QueueSetting, Refusals, Want, WorkerStore,
 };
 use winddown_core::{Error, JobState};
 
@@ -83,17 +83,13 @@ async fn a_stuck_claim_is_rescued_once_it_commits_and_holds_up_no_other_rescue()
     let (stuck, gate, claiming) = claim_at_gate(&database).await?;
 
     let rescuer = join(&store).await?;
-    let orphans = soon(
-        "the rescue",
-        rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 10),
-    )
-    .await??;
+    let orphans =
+        soon("the rescue", rescuer.rescue(EVERY_LEASE.map(Expired::before), 10)).await??;
     assert_eq!(orphans.iter().map(|orphan| orphan.claim.job).collect::<Vec<_>>(), [dead_job]);
 
     gate.open().await?;
     let late = claiming.await??;
-    let orphans =
-        rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 10).await?;
+    let orphans = rescuer.rescue(EVERY_LEASE.map(Expired::before), 10).await?;
     assert!(orphans.iter().any(|orphan| orphan.claim == late[0]));
     enqueue(&store).await?;
     assert_eq!(claim(&*stuck, 2, 1).await?, []);
@@ -178,8 +174,7 @@ async fn a_worker_that_freezes_before_reading_a_large_reply_is_still_rescued() -
 
     let rescuer = join(&store).await?;
     let rescued = async || {
-        let orphans =
-            rescuer.rescue(EVERY_LEASE.map(winddown_core::store::Expired::before), 100).await?;
+        let orphans = rescuer.rescue(EVERY_LEASE.map(Expired::before), 100).await?;
         Ok(orphans.iter().map(|orphan| orphan.claim.job).eq([held]))
     };
     until("the rescue", rescued).await?;

@@ -16,21 +16,21 @@ const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FR
 const CYCLE: &str = "
     CREATE TEMP TABLE claimed ON COMMIT DROP AS
     SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
-        '{work,rare}', true, 0, 0)
+        '{work,rare}', true, 4194304, 0, 0)
     WHERE id IS NOT NULL;
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{100}', '{0}', '{}',
-        '{work,rare}', true, 0, 0);
+        '{work,rare}', true, 4194304, 0, 0);
     SELECT FROM claimed, winddown.read_job(claimed.id);
     SELECT FROM winddown.exchange(:me, 2,
         ARRAY(SELECT (id, :me, 1, '1', true, true)::winddown.entry FROM claimed),
-        '{}', '{}', '{}', '{}', '{}', '{}', false, 0, 0);
+        '{}', '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
     SELECT FROM winddown.leave_store(:me, 1000);
-    SELECT FROM winddown.begin_rescue(NULL, 1000);
+    SELECT FROM winddown.begin_rescue(NULL, NULL, 1000);
     SELECT FROM winddown.settle_apart(
         array_fill((NULL, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
             ::winddown.settlement, '{51}'),
         array_fill(1, '{50}') || 50, ARRAY(SELECT id FROM claimed), :me, 3, 0, 0);
-    SELECT winddown.prune_jobs(100)";
+    SELECT winddown.prune_jobs(100, '{}')";
 
 /// Jobs that the claim may take, and as many of each sort that it may not, ahead of them.
 fn fill(each: i64) -> String {
@@ -113,17 +113,18 @@ const FEATURES: &str = "
             'line', 1000, NULL, NULL),
         (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL,
             'long', 1, ARRAY[:parent], 0)
-    ]::winddown.given_job[], 3000);
+    ]::winddown.given_job[], 3000, false);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
-        '{work}', true, 0, 0);
+        '{work}', true, 4194304, 0, 0);
     SELECT FROM winddown.heartbeat(:me, 0::smallint, 2, 0, 0);
     SELECT FROM winddown.list_jobs(NULL, NULL, 'line', '{}', NULL, 10);
     SELECT FROM winddown.list_jobs(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
-    SELECT FROM winddown.queue_heads();
+    SELECT FROM winddown.queues_with_jobs() AS name, winddown.oldest_ready(name);
+    SELECT FROM winddown.ready_kinds('default'), winddown.true_count('long');
     SELECT FROM winddown.exchange(:me, 2, '{}',
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
-        '{}', '{}', '{}', '{}', '{}', false, 0, 0);
+        '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
     SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL);
     SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
 

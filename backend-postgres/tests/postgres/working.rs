@@ -95,7 +95,7 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
         sleep(POLL).await;
         cutoff = now().await?;
         assert_eq!(
-            rescuer.rescue(Some(winddown_core::store::Expired::before(cutoff)), 10).await?,
+            rescuer.rescue(Some(Expired::before(cutoff)), 10).await?,
             []
         );
     }

@@ -12,5 +12,5 @@ SELECT * FROM {schema}.exchange(
         )::{schema}.queue_position
     ),
     kinds => $26, take_suspect => $27, worker_id => $28, exchange_number => $29,
-    exchanged => $30, settled => $31
+    most_bytes => $30, exchanged => $31, settled => $32
 )

@@ -1,1 +1,1 @@
-SELECT version, oldest_usable FROM {schema}.store_format
+SELECT * FROM {schema}.current_format()

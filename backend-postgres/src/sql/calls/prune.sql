@@ -1,1 +1,1 @@
-SELECT * FROM {schema}.prune_jobs($1)
+SELECT * FROM {schema}.prune_jobs($1, $2)

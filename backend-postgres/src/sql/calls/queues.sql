@@ -1,4 +1,9 @@
-SELECT name, coalesce(paused, false) AS paused, concurrency, rate_jobs, rate_period, oldest_ready
-FROM {schema}.queue_settings FULL JOIN (
-    SELECT name, min(oldest) AS oldest_ready FROM {schema}.queue_heads() GROUP BY name
-) AS backlog USING (name)
+WITH named AS (
+    SELECT unnest($1::text[]) AS name
+    UNION SELECT name FROM {schema}.queue_settings WHERE cardinality($1) = 0
+    UNION SELECT name FROM {schema}.queues_with_jobs() WHERE cardinality($1) = 0
+)
+SELECT named.name, coalesce(paused, false) AS paused, concurrency, rate_jobs, rate_period, oldest_ready
+FROM named CROSS JOIN {schema}.oldest_ready(named.name)
+    LEFT JOIN {schema}.queue_settings AS settings ON settings.name = named.name
+WHERE settings.name IS NOT NULL OR oldest_ready IS NOT NULL

@@ -1,4 +1,7 @@
-SELECT id, name, queues, kinds, details, lease, joined_at, expires_at - lease AS renewed_at, phase,
+-- The arrays are made anew, since the driver cannot read one with a null or with other bounds.
+SELECT id, name, details, lease, joined_at, expires_at, {schema}.now_ms() AS present, phase,
+    array_remove(ARRAY(SELECT unnest(queues)), NULL) AS queues,
+    array_remove(ARRAY(SELECT unnest(kinds)), NULL) AS kinds,
     {schema}.jobs_held(id) AS jobs,
     EXISTS (SELECT FROM {schema}.stop_requests WHERE worker = id) AS stop_requested
 FROM {schema}.workers WHERE NOT gone

@@ -12,7 +12,7 @@ BEGIN
     LOOP
         targets := ARRAY(
             SELECT id FROM jobs WHERE id = ANY (ids) AND CASE action
-                WHEN 'cancel' THEN finished_at IS NULL
+                WHEN 'cancel' THEN is_unfinished(state)
                 WHEN 'reschedule' THEN is_pending(state)
                 WHEN 'retry' THEN state IN ('failed', 'cancelled')
                 WHEN 'delete' THEN state <> 'running'
@@ -48,6 +48,7 @@ CREATE FUNCTION {schema}.retry(job {schema}.jobs) RETURNS {schema}.unblock[]
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
+    made unblock[];
     admitted record;
 BEGIN
     IF holder_of(job.unique_key, present) IS NOT NULL
@@ -55,13 +56,17 @@ BEGIN
     THEN
         RETURN NULL;
     END IF;
+    -- Its state was set outside winddown, so it has yet to give up what it holds.
+    IF job.finished_at IS NULL THEN
+        made := cancel(job.id, 'requested', NULL, 0);
+    END IF;
     UPDATE unique_keys SET holder = job.id, expires_at = NULL WHERE key = job.unique_key;
     UPDATE jobs SET state = 'waiting', due_at = present, finished_at = NULL, expires_at = NULL,
         attempts = 0, crash_streak = 0, suspect = false, output = NULL, parents_left = NULL,
         cancel_cause = NULL, cancelled_by = NULL, retries = coalesce(retries, 0) + 1
     WHERE id = job.id;
     admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
-    RETURN admitted.made || looks(admitted.awaited);
+    RETURN made || admitted.made || looks(admitted.awaited);
 END $$;
 
 -- Deletes a job that is neither running nor pinned. Returns its unblocks.
@@ -70,7 +75,7 @@ LANGUAGE plpgsql {settings} AS $$
 DECLARE
     made unblock[] := '{}';
 BEGIN
-    IF is_pending(job.state) THEN
+    IF is_pending(job.state) OR job.finished_at IS NULL THEN
         made := cancel(job.id, 'requested', NULL, 0);
         job.state := 'cancelled';
     END IF;
@@ -139,4 +144,18 @@ BEGIN
 
     -- Those that were made only to be locked.
     DELETE FROM unique_keys WHERE key = ANY (their_keys) AND coalesce(expires_at = 0, false);
+END $$;
+
+-- How many of these jobs, from the first, one call of change_jobs may take.
+CREATE FUNCTION {schema}.count_changeable(ids uuid[]) RETURNS integer
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT count(*) FROM (
+            SELECT sum(parts) OVER (ORDER BY number) - parts AS earlier
+            FROM unnest(ids) WITH ORDINALITY AS given (job_id, number), coalesce(
+                (SELECT count_parts(state, entries, parents) FROM jobs WHERE id = job_id), 0
+            ) AS parts
+        ) AS summed WHERE earlier < most_parts()
+    );
 END $$;

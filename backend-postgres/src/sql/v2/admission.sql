@@ -87,9 +87,9 @@ BEGIN
 END $$;
 
 -- Stores jobs one by one. The collisions are the pairs of collided and holders. An application's
--- transaction has a budget of 0.
+-- transaction has a budget of 0. For ticks, a unique key's window begins when the job was due.
 CREATE FUNCTION {schema}.admit(
-    new_jobs {schema}.given_job[], budget integer,
+    new_jobs {schema}.given_job[], budget integer, ticks boolean,
     OUT collided uuid[], OUT holders uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
@@ -117,6 +117,7 @@ BEGIN
     PERFORM lock_unique_keys(ARRAY(
         SELECT unique_key FROM unnest(new_jobs) AS given
         WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
+            AND (SELECT true FROM removed WHERE id = given.id) IS NULL
     ));
     -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
     PERFORM lock_parents(ARRAY(
@@ -124,6 +125,7 @@ BEGIN
             SELECT id, parents, ordinality AS rank
             FROM unnest(new_jobs) WITH ORDINALITY AS given
             WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
+                AND (SELECT true FROM removed WHERE id = given.id) IS NULL
         ), mentions AS (
             SELECT parent, rank, number, true AS as_parent
             FROM fresh, unnest(parents) WITH ORDINALITY AS named (parent, number)
@@ -136,7 +138,8 @@ BEGIN
     present := now_ms();
 
     FOREACH job IN ARRAY new_jobs LOOP
-        SELECT replaced INTO other FROM jobs WHERE id = job.id;
+        SELECT replaced INTO other FROM jobs WHERE id = job.id
+        UNION ALL SELECT NULL FROM removed WHERE id = job.id;
         is_new := NOT FOUND;
         IF is_new AND job.unique_key IS NOT NULL THEN
             other := holder_of(job.unique_key, present);
@@ -166,11 +169,12 @@ BEGIN
         END IF;
         CONTINUE WHEN NOT is_new;
 
+        due := coalesce(job.due_time, present + job.delay);
         IF job.unique_key IS NOT NULL THEN
-            UPDATE unique_keys SET holder = job.id, expires_at = present + job.unique_window
+            UPDATE unique_keys SET holder = job.id,
+                expires_at = least(present, CASE WHEN ticks THEN due END) + job.unique_window
             WHERE key = job.unique_key;
         END IF;
-        due := coalesce(job.due_time, present + job.delay);
         INSERT INTO jobs (
             id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at, due_at,
             state, place,
@@ -241,7 +245,7 @@ BEGIN
     fired := FOUND;
     woken := '{}';
     IF fired THEN
-        woken := (admit(new_jobs, full_budget())).woken;
+        woken := (admit(new_jobs, full_budget(), true)).woken;
     END IF;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     fired := false;

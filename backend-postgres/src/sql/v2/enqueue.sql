@@ -16,6 +16,22 @@ CREATE FUNCTION {schema}.plain_rows(
     ) AS job (id, queue, kind, job_args, job_options, priority, due_time, delay, never_ahead)
 $$;
 
+-- Takes back the jobs that were inserted at this time, if their ids are remembered.
+--
+-- This comes after the insert, which may have waited for the very prune that removed them.
+CREATE FUNCTION {schema}.leave_out_removed(ids uuid[], inserted_at bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    repeated uuid[] := ARRAY(SELECT id FROM removed WHERE id = ANY (ids));
+BEGIN
+    IF repeated <> '{}' THEN
+        WITH gone AS (
+            DELETE FROM jobs WHERE id = ANY (repeated) AND created_at = inserted_at RETURNING id
+        )
+        DELETE FROM long_args WHERE job = ANY (ARRAY(SELECT id FROM gone));
+    END IF;
+END $$;
+
 -- Stores jobs that have no unique key, parents or key. longest is the length of the longest
 -- arguments.
 CREATE FUNCTION {schema}.enqueue(
@@ -25,6 +41,7 @@ CREATE FUNCTION {schema}.enqueue(
 ) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
+    inserted boolean := false;
 BEGIN
     -- ON CONFLICT adds a third to the cost of a row, and only a retry needs it. But doing without
     -- takes a subtransaction, and an application's transaction could gather too many of those.
@@ -45,13 +62,13 @@ BEGIN
                 SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
                 WHERE octet_length(args) > short_args();
             END IF;
-            RETURN;
+            inserted := true;
         EXCEPTION WHEN unique_violation THEN
             -- Go on below.
         END;
     END IF;
 
-    IF longest <= short_args() THEN
+    IF NOT inserted AND longest <= short_args() THEN
         INSERT INTO jobs (
             id, queue, kind, args, options, priority, never_ahead, created_at, due_at, state
         )
@@ -60,27 +77,30 @@ BEGIN
             never_aheads, present
         )
         ON CONFLICT (id) DO NOTHING;
-        RETURN;
+    ELSIF NOT inserted THEN
+        WITH added AS (
+            INSERT INTO jobs (
+                id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
+                due_at, state
+            )
+            SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
+                priority, never_ahead, created_at, due_at, state
+            FROM plain_rows(
+                ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
+                never_aheads, present
+            )
+            ON CONFLICT (id) DO NOTHING RETURNING id, args_bytes
+        )
+        INSERT INTO long_args
+        SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
+        -- In coalesce() the list is hashed. As a join it would be a nested loop.
+        WHERE coalesce(id IN (SELECT id FROM added WHERE args_bytes IS NOT NULL), false)
+        ON CONFLICT (job) DO UPDATE SET args = excluded.args;
     END IF;
 
-    WITH added AS (
-        INSERT INTO jobs (
-            id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
-            due_at, state
-        )
-        SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
-            priority, never_ahead, created_at, due_at, state
-        FROM plain_rows(
-            ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
-            never_aheads, present
-        )
-        ON CONFLICT (id) DO NOTHING RETURNING id, args_bytes
-    )
-    INSERT INTO long_args
-    SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
-    -- In coalesce() the list is hashed. As a join it would be a nested loop.
-    WHERE coalesce(id IN (SELECT id FROM added WHERE args_bytes IS NOT NULL), false)
-    ON CONFLICT (job) DO UPDATE SET args = excluded.args;
+    IF (SELECT id FROM removed ORDER BY id DESC LIMIT 1) IS NOT NULL THEN
+        PERFORM leave_out_removed(ids, present);
+    END IF;
 END $$;
 
 -- Notifies each queue whose transaction has ended, and returns the transactions that have not.

@@ -1,6 +1,8 @@
-CREATE FUNCTION {schema}.promote_due(from_queue text, present bigint) RETURNS void
+-- Makes a batch of due jobs ready. Returns whether more are due.
+CREATE FUNCTION {schema}.promote_due(from_queue text, present bigint) RETURNS boolean
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
+    batch CONSTANT integer := 1000;
     tids tid[];
     long uuid[];
 BEGIN
@@ -8,7 +10,7 @@ BEGIN
     INTO tids, long FROM (
         SELECT ctid, id, must_move(args) AS moves FROM jobs
         WHERE state = 'scheduled' AND queue = from_queue AND due_at <= present
-        ORDER BY due_at, id LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
+        ORDER BY due_at, id LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     ) AS due;
     IF long IS NOT NULL THEN
         PERFORM move_args(long);
@@ -17,6 +19,13 @@ BEGIN
     IF tids IS NOT NULL THEN
         UPDATE jobs SET state = 'ready' WHERE ctid = ANY (tids);
     END IF;
+    IF cardinality(tids) = batch THEN
+        RETURN (
+            SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = from_queue
+            ORDER BY due_at LIMIT 1
+        ) <= present;
+    END IF;
+    RETURN false;
 END $$;
 
 -- Where a job stands in the order of its queue.
@@ -30,16 +39,15 @@ RETURN locker <> own AND (locker = ANY (running) OR age(locker) <= age(newest));
 
 -- The first ready jobs of these kinds. Given a position to start after, it looks from there on at
 -- that priority, and from the head only if that is not enough. With glance, it passes over those
--- that look taken.
+-- that look taken. bytes is their size, or null if one has a journal or is never claimed ahead.
 --
 -- Each kind has its own stretch of the index, so other kinds cost nothing. The stretches are
 -- merged before anything is locked, or other workers would skip jobs that this one does not take.
 CREATE FUNCTION {schema}.first_ready(
     from_queue text, kinds text[], suspects boolean, most bigint, start {schema}.queue_position,
-    glance boolean
-) RETURNS tid[] LANGUAGE plpgsql {settings} AS $$
+    glance boolean, OUT tids tid[], OUT bytes bigint
+) LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    heads tid[];
     running xid[];
     newest xid;
     own xid;
@@ -50,9 +58,11 @@ BEGIN
         INTO running, newest, own FROM pg_current_snapshot() AS taken;
     END IF;
     IF start.id IS NOT NULL THEN
-        heads := ARRAY(
-            SELECT head.ctid FROM unnest(kinds) AS wanted (kind), LATERAL (
-                SELECT ctid, due_at, id FROM jobs
+        SELECT array_agg(ctid), CASE WHEN bool_and(simple) THEN sum(size) END INTO tids, bytes FROM (
+            SELECT head.* FROM unnest(kinds) AS wanted (kind), LATERAL (
+                SELECT ctid, due_at, id, text_bytes(args_bytes, args, options, history) AS size,
+                    entries IS NULL AND never_ahead IS NULL AS simple
+                FROM jobs
                 WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
                     AND kind = wanted.kind AND priority = start.priority
                     AND (due_at, id) > (start.due_at, start.id)
@@ -60,150 +70,173 @@ BEGIN
                 ORDER BY due_at, id LIMIT most
             ) AS head
             ORDER BY head.due_at, head.id LIMIT most
-        );
-        IF cardinality(heads) = most THEN
-            RETURN heads;
+        ) AS heads;
+        IF cardinality(tids) = most THEN
+            RETURN;
         END IF;
     END IF;
-    RETURN ARRAY(
-        SELECT head.ctid FROM unnest(kinds) AS wanted (kind), LATERAL (
-            SELECT ctid, priority, due_at, id FROM jobs
+    SELECT coalesce(array_agg(ctid), '{}'), CASE WHEN bool_and(simple) THEN sum(size) END
+    INTO tids, bytes FROM (
+        SELECT head.* FROM unnest(kinds) AS wanted (kind), LATERAL (
+            SELECT ctid, priority, due_at, id, text_bytes(args_bytes, args, options, history) AS size,
+                entries IS NULL AND never_ahead IS NULL AS simple
+            FROM jobs
             WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
                 AND kind = wanted.kind
                 AND NOT (glance AND looks_taken(xmax, running, newest, own))
             ORDER BY priority DESC, due_at, id LIMIT most
         ) AS head
         ORDER BY head.priority DESC, head.due_at, head.id LIMIT most
-    );
+    ) AS heads;
 END $$;
 
--- The most arguments that one queue's jobs may have, among those that are claimed ahead.
-CREATE FUNCTION {schema}.most_bytes_ahead() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 8 << 20;
+-- Jobs that are locked for a claim, in order. room is how many bytes the claim may still take, and
+-- ended is true if no further job of their queue may follow them.
+CREATE TYPE {schema}.locked_jobs AS (tids tid[], room bigint, ended boolean);
 
--- Locks the first ready jobs of these kinds that no one else has locked, and returns them in order.
--- all_ahead is true if it saw, in passing, that all of them may be claimed ahead.
+-- Locks, one by one, those of these ready jobs that no one else has. The first `slots` of them are
+-- for free slots, and the rest are claimed ahead.
+--
+-- It locks none beyond its room. The locks last until the reply has been sent, so on a slow link
+-- they would keep those jobs from other workers.
+CREATE FUNCTION {schema}.lock_each(
+    heads tid[], from_queue text, kinds text[], suspects boolean, slots bigint, most bigint,
+    room bigint
+) RETURNS {schema}.locked_jobs LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    -- A FOR loop would fetch ahead.
+    free NO SCROLL CURSOR FOR SELECT head.* FROM unnest(heads) AS tid, LATERAL (
+        SELECT ctid, id, entries, never_ahead, text_bytes(args_bytes, args, options, history) AS size
+        FROM jobs
+        WHERE ctid = tid AND coalesce(
+            state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds),
+            false
+        )
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) AS head;
+    taken record;
+    tids tid[] := '{}';
+    ended boolean := false;
+BEGIN
+    OPEN free;
+    WHILE cardinality(tids) < most AND NOT ended LOOP
+        FETCH free INTO taken;
+        EXIT WHEN NOT FOUND;
+        ended := taken.never_ahead IS TRUE AND cardinality(tids) >= slots;
+        EXIT WHEN ended;
+        tids := tids || taken.ctid;
+        room := room - taken.size;
+        IF taken.entries IS NOT NULL THEN
+            room := room
+                - (SELECT coalesce(sum(octet_length(entry)), 0) FROM journal WHERE job = taken.id);
+        END IF;
+        ended := room <= 0;
+    END LOOP;
+    CLOSE free;
+    RETURN (tids, room, ended);
+END $$;
+
+-- Locks the first ready jobs of these kinds that no one else has locked.
 --
 -- Until it is locked, a ctid may come to hold another job, so all is checked again then.
 CREATE FUNCTION {schema}.lock_ready(
-    from_queue text, kinds text[], suspects boolean, most bigint, start {schema}.queue_position,
-    OUT tids tid[], OUT all_ahead boolean
-) LANGUAGE plpgsql {settings} AS $$
+    from_queue text, kinds text[], suspects boolean, slots bigint, most bigint, room bigint,
+    start {schema}.queue_position
+) RETURNS {schema}.locked_jobs LANGUAGE plpgsql {settings} AS $$
 DECLARE
     reach bigint := most;
-    heads tid[];
+    heads record;
+    tids tid[];
+    locked locked_jobs;
 BEGIN
     -- All at once: first as they are, and then passing over those that others are claiming.
     FOR try IN 1..5 LOOP
         heads := first_ready(from_queue, kinds, suspects, most, start, try > 1);
-        EXIT WHEN try > 1 AND cardinality(heads) < most;
-        IF heads = '{}' THEN
-            tids := heads;
-            RETURN;
+        EXIT WHEN try > 1 AND cardinality(heads.tids) < most;
+        IF heads.tids = '{}' THEN
+            RETURN (heads.tids, room, false);
         END IF;
-        SELECT array_agg(ctid), sum(bytes) <= most_bytes_ahead() AND count(never_ahead) = 0
-        INTO tids, all_ahead FROM (
-            SELECT ctid, coalesce(args_bytes, octet_length(args)) AS bytes, never_ahead FROM jobs
-            WHERE ctid = ANY (heads) AND coalesce(
-                state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds),
+        EXIT WHEN heads.bytes IS NULL OR heads.bytes >= room;
+        tids := ARRAY(
+            SELECT ctid FROM jobs WHERE ctid = ANY (heads.tids) AND coalesce(
+                state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds)
+                    AND never_ahead IS NULL,
                 false
             )
             FOR NO KEY UPDATE SKIP LOCKED
-        ) AS locked;
-        IF tids = ARRAY(SELECT unnest(heads) ORDER BY 1) THEN
-            tids := heads;
-            RETURN;
+        );
+        IF tids = ARRAY(SELECT unnest(heads.tids) ORDER BY 1) THEN
+            RETURN (heads.tids, room - heads.bytes, false);
         END IF;
     END LOOP;
 
     -- One by one, which misses none.
-    all_ahead := false;
     LOOP
         heads := first_ready(from_queue, kinds, suspects, reach, start, false);
-        tids := ARRAY(
-            SELECT free.ctid FROM unnest(heads) AS tid, LATERAL (
-                SELECT ctid FROM jobs
-                WHERE ctid = tid AND coalesce(
-                    state = 'ready' AND queue = from_queue AND suspect = suspects
-                        AND kind = ANY (kinds),
-                    false
-                )
-                FOR NO KEY UPDATE SKIP LOCKED
-            ) AS free
-            LIMIT most
-        );
-        EXIT WHEN cardinality(tids) = most OR cardinality(heads) < reach;
+        locked := lock_each(heads.tids, from_queue, kinds, suspects, slots, most, room);
+        EXIT WHEN locked.ended OR cardinality(locked.tids) = most OR cardinality(heads.tids) < reach;
         reach := reach * 4;
     END LOOP;
-END $$;
-
--- How many of these locked jobs may be claimed ahead of a free slot.
-CREATE FUNCTION {schema}.count_ahead(tids tid[]) RETURNS integer LANGUAGE plpgsql {settings} AS $$
-BEGIN
-    RETURN (
-        SELECT CASE
-            WHEN sum(coalesce(args_bytes, octet_length(args))) > most_bytes_ahead() THEN 0
-            WHEN bool_or(never_ahead)
-                THEN min(array_position(tids, ctid)) FILTER (WHERE never_ahead) - 1
-            ELSE cardinality(tids)
-        END
-        FROM jobs WHERE ctid = ANY (tids)
-    );
+    RETURN locked;
 END $$;
 
 -- Locks the jobs that an exchange is to claim.
 CREATE FUNCTION {schema}.lock_wanted(
     queues text[], limits bigint[], aheads bigint[], starts {schema}.queue_position[],
-    woken text[], kinds text[], take_suspect boolean, present bigint
+    woken text[], kinds text[], take_suspect boolean, room bigint, present bigint
 ) RETURNS tid[] LANGUAGE plpgsql {settings} AS $$
 DECLARE
     tids tid[] := '{}';
-    suspect tid[];
-    heads tid[];
-    all_ahead boolean;
-    room bigint;
+    locked locked_jobs;
+    most bigint;
+    taken integer;
+    unsorted text[];
     suspected text[] := '{}';
 BEGIN
     -- Most queues have neither due jobs nor suspects, and one statement finds each for them all.
-    PERFORM promote_due(name, present) FROM unnest(queues) AS name WHERE (
-        SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name ORDER BY due_at LIMIT 1
-    ) <= present;
+    -- A queue is not claimed from while a job of a higher priority may be among those still due.
+    unsorted := ARRAY(
+        SELECT name FROM unnest(queues) AS name WHERE CASE WHEN (
+            SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name
+            ORDER BY due_at LIMIT 1
+        ) <= present THEN promote_due(name, present) END
+    );
     IF take_suspect THEN
         suspected := ARRAY(SELECT name FROM unnest(queues) AS name WHERE (
             SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
         ));
     END IF;
     FOR want IN 1..cardinality(queues) LOOP
-        room := limits[want] + aheads[want];
-        CONTINUE WHEN room = 0;
-        suspect := '{}';
+        EXIT WHEN room <= 0;
+        most := limits[want] + aheads[want];
+        CONTINUE WHEN most = 0 OR queues[want] = ANY (unsorted);
+        taken := 0;
         IF take_suspect AND queues[want] = ANY (suspected) THEN
-            suspect := (lock_ready(queues[want], kinds, true, 1, NULL)).tids;
+            locked := lock_ready(queues[want], kinds, true, limits[want], 1, room, NULL);
+            tids := tids || locked.tids;
+            room := locked.room;
+            taken := cardinality(locked.tids);
+            take_suspect := taken = 0;
+            CONTINUE WHEN locked.ended OR taken = most;
         END IF;
-        heads := '{}';
-        IF room > cardinality(suspect) THEN
-            -- A job that this exchange has put back or unblocked may be in front of the start.
-            SELECT * INTO heads, all_ahead FROM lock_ready(
-                queues[want], kinds, false, room - cardinality(suspect),
-                CASE WHEN queues[want] <> ALL (woken) THEN starts[want] END
-            );
-        END IF;
-        heads := suspect || heads;
-        IF cardinality(heads) > limits[want] AND (suspect <> '{}' OR NOT all_ahead) THEN
-            heads := heads[:limits[want] + count_ahead(heads[limits[want] + 1:])];
-        END IF;
-        take_suspect := take_suspect AND (suspect = '{}' OR heads = '{}');
-        tids := tids || heads;
+        -- A job that this exchange has put back or unblocked may be in front of the start.
+        locked := lock_ready(
+            queues[want], kinds, false, limits[want] - taken, most - taken, room,
+            CASE WHEN queues[want] <> ALL (woken) THEN starts[want] END
+        );
+        tids := tids || locked.tids;
+        room := locked.room;
     END LOOP;
     RETURN tids;
 END $$;
 
 -- Saves a worker's writes and claims its next jobs. There is a row for each job claimed, in no
--- order, and then a last row that has the columns from live onwards.
+-- order, and then a last row that has the columns from live onwards. args is null if they are missing.
 CREATE FUNCTION {schema}.exchange(
     worker_id uuid, exchange_number bigint,
     new_entries {schema}.entry[], settlements {schema}.settlement[],
     queues text[], limits bigint[], aheads bigint[], starts {schema}.queue_position[],
-    kinds text[], take_suspect boolean, exchanged bigint, settled bigint
+    kinds text[], take_suspect boolean, most_bytes bigint, exchanged bigint, settled bigint
 ) RETURNS TABLE (
     id uuid, claimed_at bigint, kind text, options text, history text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
@@ -241,12 +274,10 @@ BEGIN
         woken := previous.woken;
         next_due := (SELECT 0 FROM unblocks ORDER BY id LIMIT 1);
         RETURN QUERY
-        SELECT id, claimed_at, kind::text, options, history,
+        SELECT id, coalesce(claimed_at, 0), kind::text, options, history,
             attempts, interruptions, crashes, crash_streak, queue::text,
-            CASE WHEN args_bytes IS NULL THEN args
-                ELSE coalesce((SELECT args FROM long_args WHERE job = id), '') END,
-            CASE WHEN entries IS NOT NULL
-                THEN ARRAY(SELECT entry FROM journal WHERE job = id ORDER BY number) END,
+            CASE WHEN args_bytes IS NULL THEN args ELSE (SELECT args FROM long_args WHERE job = id) END,
+            CASE WHEN entries IS NOT NULL THEN journal_of(id, entries) END,
             priority::smallint, due_at, suspect,
             NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint
         FROM jobs WHERE worker = worker_id AND exchange = exchange_number;
@@ -277,7 +308,7 @@ BEGIN
         present := now_ms();
         IF live THEN
             tids := lock_wanted(
-                queues, limits, aheads, starts, woken, kinds, take_suspect, present
+                queues, limits, aheads, starts, woken, kinds, take_suspect, most_bytes, present
             );
         END IF;
         -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
@@ -299,9 +330,8 @@ BEGIN
             RETURNING id, claimed_at, kind::text, options, history,
                 attempts, interruptions, crashes, crash_streak, queue::text,
                 CASE WHEN args_bytes IS NULL THEN args
-                    ELSE coalesce((SELECT args FROM long_args WHERE job = id), '') END,
-                CASE WHEN entries IS NOT NULL
-                    THEN ARRAY(SELECT entry FROM journal WHERE job = id ORDER BY number) END,
+                    ELSE (SELECT args FROM long_args WHERE job = id) END,
+                CASE WHEN entries IS NOT NULL THEN journal_of(id, entries) END,
                 priority::smallint, due_at, suspect,
                 NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint;
         END IF;
@@ -322,8 +352,8 @@ BEGIN
                 THEN head.due_at
             ELSE now_ms() + pause_when_locked()
         END) FROM unnest(queues) AS wanted (name), LATERAL (
-            SELECT id, due_at FROM jobs WHERE state = 'scheduled' AND queue = wanted.name
-            ORDER BY due_at LIMIT 1
+            SELECT id, greatest(due_at, 0) AS due_at FROM jobs
+            WHERE state = 'scheduled' AND queue = wanted.name ORDER BY jobs.due_at LIMIT 1
         ) AS head
     ) - now_ms());
     RETURN NEXT;

@@ -23,15 +23,68 @@ BEGIN
     UPDATE jobs SET args = 'null', args_bytes = octet_length(args) WHERE id = ANY (ids);
 END $$;
 
+-- The size of a job's texts, without its journal.
+CREATE FUNCTION {schema}.text_bytes(args_bytes integer, args text, options text, history text)
+RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN coalesce(args_bytes, octet_length(args))::bigint + coalesce(octet_length(options), 0)
+    + coalesce(octet_length(history), 0);
+
+-- How many rows of other tables go when a job is removed.
+CREATE FUNCTION {schema}.count_parts(state text, entries integer, parents uuid[]) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN greatest(entries, 0)::bigint
+    + CASE state WHEN 'completed' THEN 0 ELSE coalesce(cardinality(parents), 0) END;
+
+-- A call that goes through many jobs ends with the one that brings their parts to this number.
+CREATE FUNCTION {schema}.most_parts() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 20000;
+
+-- The journal of a job that has this many entries. If some are missing, it is a single null.
+CREATE FUNCTION {schema}.journal_of(job_id uuid, entries integer) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    texts text[] := ARRAY(
+        SELECT entry FROM journal WHERE job = job_id AND number <= entries ORDER BY number
+    );
+BEGIN
+    RETURN CASE WHEN cardinality(texts) = entries THEN texts ELSE '{NULL}' END;
+END $$;
+
+CREATE FUNCTION {schema}.is_known(state text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN state IN ('waiting', 'scheduled', 'ready', 'running', 'completed', 'failed', 'cancelled');
+
 -- The state that a job reads as.
 CREATE FUNCTION {schema}.state_at(state text, due_at bigint, present bigint) RETURNS text
 LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN state = 'scheduled' AND due_at <= present THEN 'ready' ELSE state END;
+RETURN CASE
+    WHEN state = 'scheduled' AND due_at <= present THEN 'ready'
+    WHEN {schema}.is_known(state) THEN state
+    ELSE 'failed'
+END;
 
 -- The state of a job that has nothing left to wait for but its time.
 CREATE FUNCTION {schema}.state_when_due(due_at bigint) RETURNS text LANGUAGE sql VOLATILE
 RETURN CASE WHEN due_at > {schema}.now_ms() THEN 'scheduled' ELSE 'ready' END;
 
+-- The state of a job once it is unblocked. One that was due when it was stored stays due, even if
+-- the clock has been set back. A state that was changed outside winddown stays as it is.
+CREATE FUNCTION {schema}.state_unblocked(state text, due_at bigint, created_at bigint) RETURNS text
+LANGUAGE sql VOLATILE
+RETURN CASE
+    WHEN state <> 'waiting' THEN state
+    WHEN due_at <= created_at THEN 'ready'
+    ELSE {schema}.state_when_due(due_at)
+END;
+
 -- Whether a job in this state has neither started nor ended.
 CREATE FUNCTION {schema}.is_pending(state text) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN coalesce(state IN ('waiting', 'scheduled', 'ready'), false);
+
+-- Whether a job in this state is still to end.
+CREATE FUNCTION {schema}.is_unfinished(state text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN {schema}.is_pending(state) OR state = 'running';
+
+-- Whether a job counts against its key's limit, if it has a key.
+CREATE FUNCTION {schema}.is_in_progress(
+    state text, place bigint, parents_left integer, finished_at bigint
+) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN state <> 'waiting' AND place IS NULL AND parents_left IS NULL AND finished_at IS NULL;

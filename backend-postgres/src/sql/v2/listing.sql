@@ -1,4 +1,4 @@
--- A job as the client reads it.
+-- A job as the client reads it. args is null if they are missing, and an unknown state is as stored.
 CREATE TYPE {schema}.stored_job AS (
     id uuid, queue text, kind text, args text, options text, priority smallint, state text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
@@ -14,14 +14,16 @@ DECLARE
     texts text[];
 BEGIN
     IF given.args_bytes IS NOT NULL THEN
-        given.args := coalesce((SELECT args FROM long_args WHERE job = given.id), '');
+        given.args := (SELECT args FROM long_args WHERE job = given.id);
     END IF;
     IF given.entries IS NOT NULL THEN
-        texts := ARRAY(SELECT entry FROM journal WHERE job = given.id ORDER BY number);
+        texts := journal_of(given.id, given.entries);
+    END IF;
+    IF is_known(given.state) THEN
+        given.state := state_at(given.state, given.due_at, present);
     END IF;
     RETURN (
-        given.id, given.queue, given.kind, given.args, given.options, given.priority,
-        state_at(given.state, given.due_at, present),
+        given.id, given.queue, given.kind, given.args, given.options, given.priority, given.state,
         given.attempts, given.interruptions, given.crashes, given.crash_streak,
         given.created_at, given.due_at, given.finished_at, texts, given.output, given.history,
         given.worker, given.key, given.key_limit, given.place, given.parents,
@@ -127,8 +129,8 @@ BEGIN
             END IF;
             RETURN NEXT;
             most := most - 1;
-            bytes := bytes + octet_length(job.args) + coalesce(octet_length(job.options), 0)
-                + coalesce(octet_length(job.output), 0) + coalesce(octet_length(job.history), 0)
+            bytes := bytes + text_bytes(NULL, coalesce(job.args, ''), job.options, job.history)
+                + coalesce(octet_length(job.output), 0)
                 + coalesce(octet_length(array_to_string(job.journal, '')), 0);
         END IF;
         passed := job_id;

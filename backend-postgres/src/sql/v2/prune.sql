@@ -23,15 +23,22 @@ BEGIN
     RETURN true;
 END $$;
 
--- Deletes locked jobs that are final, with their arguments, journals and pins. Returns the unblocks
--- that let their parents be pruned.
+-- Deletes locked jobs that are final, with their arguments, journals and pins, and remembers the ids
+-- of those that are under ten minutes old. Returns the unblocks that let their parents be pruned.
 CREATE FUNCTION {schema}.delete_jobs(tids tid[]) RETURNS {schema}.unblock[]
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
+    remembered CONSTANT bigint := 600000;
+    present bigint := now_ms();
     made unblock[];
 BEGIN
     WITH gone AS (
-        DELETE FROM jobs WHERE ctid = ANY (tids) RETURNING id, state, parents, args_bytes, entries
+        DELETE FROM jobs WHERE ctid = ANY (tids)
+        RETURNING id, created_at, state, parents, args_bytes, entries
+    ), their_ids AS (
+        INSERT INTO removed SELECT id, least(created_at, present) + remembered FROM gone
+        WHERE created_at > present - remembered
+        ON CONFLICT DO NOTHING
     ), their_args AS (
         DELETE FROM long_args
         WHERE job = ANY (ARRAY(SELECT id FROM gone WHERE args_bytes IS NOT NULL))
@@ -55,81 +62,158 @@ BEGIN
     RETURN NOT EXISTS (SELECT FROM unique_keys WHERE key = name AND holder = job_id);
 END $$;
 
-CREATE FUNCTION {schema}.prune_jobs(most bigint, OUT pruned bigint, OUT woken text[])
+-- Whether an error with this code may be about one row, and not about the server or the role.
+CREATE FUNCTION {schema}.is_rejection(code text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN left(code, 2) NOT IN ('08', '25', '40', '42', '53', '55', '57', '58', 'XX');
+
+-- Locks the jobs whose time has passed. cut is true if their parts were too many to take them all.
+CREATE FUNCTION {schema}.lock_expired(most bigint, spared uuid[], OUT tids tid[], OUT cut boolean)
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
-    tids tid[];
-    with_parts boolean;
-    left_over bigint := 0;
-    with_pins boolean;
+BEGIN
+    SELECT coalesce(array_agg(tid) FILTER (WHERE fits), '{}'), NOT bool_and(fits) INTO tids, cut
+    FROM (
+        SELECT tid, sum(parts) OVER (ROWS UNBOUNDED PRECEDING) - parts < most_parts() AS fits FROM (
+            SELECT ctid AS tid, count_parts(state, entries, parents) AS parts FROM jobs
+            WHERE expires_at <= present AND id NOT IN (SELECT unnest(spared))
+            ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
+        ) AS expired
+    ) AS weighed;
+END $$;
+
+-- Takes those that must stay out of some locked jobs, and deletes the unique keys of the rest.
+-- A job is revived if its state was set back outside winddown.
+CREATE FUNCTION {schema}.sort_expired(INOUT tids tid[], OUT pinned uuid[], OUT revived uuid[])
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    -- Later than the locks, so that it sees the pins of all who held these jobs before.
+    with_pins boolean := EXISTS (SELECT FROM pins);
     kept tid[] := '{}';
-    pinned uuid[] := '{}';
     job record;
+BEGIN
+    FOR job IN
+        SELECT * FROM (
+            SELECT ctid AS tid, id, state, unique_key,
+                with_pins AND (SELECT true FROM pins WHERE parent = id LIMIT 1) AS has_pins
+            FROM jobs WHERE ctid = ANY (tids) OFFSET 0
+        ) AS expired WHERE has_pins OR unique_key IS NOT NULL OR is_unfinished(state)
+    LOOP
+        IF is_unfinished(job.state) THEN
+            revived := revived || job.id;
+        ELSIF job.has_pins IS TRUE AND is_pinned(job.id, job.state) THEN
+            pinned := pinned || job.id;
+        ELSIF job.unique_key IS NULL OR forget_holder(job.unique_key, job.id) THEN
+            CONTINUE;
+        END IF;
+        kept := kept || job.tid;
+    END LOOP;
+    IF kept <> '{}' THEN
+        tids := ARRAY(SELECT unnest(tids) EXCEPT SELECT unnest(kept));
+    END IF;
+END $$;
+
+-- As delete_jobs, but one by one, leaving those whose removal is rejected.
+CREATE FUNCTION {schema}.delete_each(tids tid[]) RETURNS {schema}.unblock[]
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    made unblock[] := '{}';
+    one tid;
+BEGIN
+    FOREACH one IN ARRAY tids LOOP
+        BEGIN
+            made := made || delete_jobs(ARRAY[one]);
+        EXCEPTION WHEN OTHERS OR assert_failure THEN
+            IF NOT is_rejection(SQLSTATE) THEN
+                RAISE;
+            END IF;
+            RAISE LOG 'winddown could not prune job %: %',
+                (SELECT id FROM jobs WHERE ctid = one), SQLERRM;
+        END;
+    END LOOP;
+    RETURN made;
+END $$;
+
+-- Hides a locked job from prunes for an hour. Returns false if that is rejected.
+CREATE FUNCTION {schema}.postpone(job_id uuid) RETURNS boolean LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    UPDATE jobs SET expires_at = now_ms() + 3600000 WHERE id = job_id;
+    RETURN FOUND;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    IF NOT is_rejection(SQLSTATE) THEN
+        RAISE;
+    END IF;
+    RETURN false;
+END $$;
+
+-- Prunes jobs. Those that it passes over count too, so that a full batch never looks like the last.
+CREATE FUNCTION {schema}.prune_expired(
+    most bigint, spared uuid[], one_by_one boolean, OUT pruned bigint, OUT stuck uuid[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    expired record := lock_expired(most, spared);
+    sorted record := sort_expired(expired.tids);
+    made unblock[];
+BEGIN
+    -- Deleting a pin may wait for a prune that has marked it. So that two never wait for each other,
+    -- the marking comes last. The unblocks are only stored, as a worker that has their lock may be
+    -- waiting for a marked pin too.
+    made := CASE WHEN one_by_one THEN delete_each(sorted.tids) ELSE delete_jobs(sorted.tids) END;
+    PERFORM run_unblocks(made, 0, '{}');
+    -- A trigger can also keep a row without an error.
+    stuck := ARRAY(
+        SELECT job_id
+        FROM unnest(sorted.revived || ARRAY(SELECT id FROM jobs WHERE ctid = ANY (sorted.tids)))
+            AS job_id
+        WHERE NOT postpone(job_id)
+    );
+    pruned := cardinality(sorted.tids) + coalesce(cardinality(sorted.revived), 0) + (
+        SELECT count(*) FROM unnest(sorted.pinned) AS parent (job_id)
+        WHERE mark_overdue(job_id) OR NOT is_pinned(job_id, (SELECT state FROM jobs WHERE id = job_id))
+    );
+    IF expired.cut THEN
+        pruned := most;
+    END IF;
+END $$;
+
+-- Deletes the unique keys whose windows have passed, and returns how many. Forgets removed ids too.
+CREATE FUNCTION {schema}.prune_records(most bigint) RETURNS bigint LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    tids tid[];
+BEGIN
+    DELETE FROM removed WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM removed WHERE expires_at <= present
+        ORDER BY expires_at LIMIT most_parts() FOR UPDATE SKIP LOCKED
+    ));
+    tids := ARRAY(
+        SELECT ctid FROM unique_keys WHERE expires_at <= present
+        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
+    );
+    DELETE FROM unique_keys WHERE ctid = ANY (tids);
+    RETURN cardinality(tids);
+END $$;
+
+-- stuck has the jobs that could be neither deleted nor postponed. The worker gives them back as
+-- spared, so that its next calls pass over them.
+CREATE FUNCTION {schema}.prune_jobs(
+    most bigint, spared uuid[], OUT pruned bigint, OUT stuck uuid[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
 BEGIN
     woken := '{}';
     -- Stored unblocks may give parents back to be pruned.
     IF (SELECT id FROM unblocks ORDER BY id LIMIT 1) IS NOT NULL THEN
         woken := (resume_unblocks(woken)).woken;
     END IF;
-
-    SELECT coalesce(array_agg(ctid), '{}'), bool_or(has_parts) INTO tids, with_parts FROM (
-        SELECT ctid, num_nonnulls(args_bytes, entries, parents) > 0 AS has_parts FROM jobs
-        WHERE expires_at <= present ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
-    ) AS expired;
-    -- It ends with the job that brings the entries and pins to remove to 20,000. Those left count as
-    -- pruned, so that the worker comes back at once.
-    IF with_parts THEN
-        left_over := cardinality(tids);
-        tids := ARRAY(
-            SELECT tid FROM (
-                SELECT tid, sum(parts) OVER (ORDER BY number) - parts AS earlier
-                FROM unnest(tids) WITH ORDINALITY AS given (tid, number), LATERAL (
-                    SELECT coalesce(entries, 0) + CASE state WHEN 'completed' THEN 0
-                        ELSE coalesce(cardinality(parents), 0) END AS parts
-                    FROM jobs WHERE ctid = tid
-                ) AS weighed
-            ) AS summed WHERE earlier < 20000
-        );
-        left_over := CASE WHEN cardinality(tids) < left_over THEN most - cardinality(tids) ELSE 0 END;
-    END IF;
-    -- Later statements, so that they see the pins of all who held these jobs before.
-    with_pins := EXISTS (SELECT FROM pins);
-    FOR job IN
-        SELECT * FROM (
-            SELECT ctid AS tid, id, state, unique_key,
-                with_pins AND (SELECT true FROM pins WHERE parent = id LIMIT 1) AS has_pins
-            FROM jobs WHERE ctid = ANY (tids) OFFSET 0
-        ) AS expired WHERE has_pins OR unique_key IS NOT NULL
-    LOOP
-        IF job.has_pins IS TRUE AND is_pinned(job.id, job.state) THEN
-            kept := kept || job.tid;
-            pinned := pinned || job.id;
-        ELSIF job.unique_key IS NOT NULL AND NOT forget_holder(job.unique_key, job.id) THEN
-            kept := kept || job.tid;
+    -- A deferred constraint would otherwise reject the whole call, at its commit.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    BEGIN
+        SELECT * INTO pruned, stuck FROM prune_expired(most, spared, false);
+    EXCEPTION WHEN OTHERS OR assert_failure THEN
+        IF NOT is_rejection(SQLSTATE) THEN
+            RAISE;
         END IF;
-    END LOOP;
-    IF kept <> '{}' THEN
-        tids := ARRAY(SELECT unnest(tids) EXCEPT SELECT unnest(kept));
-    END IF;
-    -- Deleting a pin may wait for a prune that has marked it. So that two never wait for each other,
-    -- the marking comes last. The unblocks are only stored, as a worker that has their lock may be
-    -- waiting for a marked pin too.
-    IF with_parts THEN
-        PERFORM run_unblocks(delete_jobs(tids), 0, woken);
-    ELSE
-        DELETE FROM jobs WHERE ctid = ANY (tids);
-    END IF;
-    -- A job that has just been unpinned counts too, so that a full batch never looks like the last.
-    pruned := cardinality(tids) + left_over + (
-        SELECT count(*) FROM unnest(pinned) AS parent (job_id)
-        WHERE mark_overdue(job_id) OR NOT is_pinned(job_id, (SELECT state FROM jobs WHERE id = job_id))
-    );
-
-    tids := ARRAY(
-        SELECT ctid FROM unique_keys WHERE expires_at <= present
-        ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
-    );
-    DELETE FROM unique_keys WHERE ctid = ANY (tids);
-    pruned := greatest(pruned, cardinality(tids));
+        SELECT * INTO pruned, stuck FROM prune_expired(most, spared, true);
+    END;
+    pruned := greatest(pruned, prune_records(most));
 END $$;

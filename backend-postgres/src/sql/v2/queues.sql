@@ -33,6 +33,17 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller claims nothing from those that are still locked.
 END $$;
 
+-- After the clock has been set back, makes a locked queue's claims count as made now.
+CREATE FUNCTION {schema}.redate_claims(queue_name text, latest bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH moved AS (
+        DELETE FROM recent_claims WHERE queue = queue_name AND expires_at > latest RETURNING claims
+    )
+    INSERT INTO recent_claims SELECT queue_name, latest, sum(claims) FROM moved HAVING count(*) > 0
+    ON CONFLICT (queue, expires_at) DO UPDATE SET claims = recent_claims.claims + excluded.claims;
+END $$;
+
 -- Cuts each limit to what its queue's settings allow, with none ahead, and keeps others from
 -- claiming there until the commit. heeded has the queues whose settings it found, and rated those
 -- whose claims must be recorded.
@@ -43,7 +54,7 @@ CREATE FUNCTION {schema}.apply_limits(
 DECLARE
     settings queue_settings;
     present bigint;
-    room bigint;
+    room numeric;
     lapsed bigint;
 BEGIN
     heeded := '{}';
@@ -83,7 +94,8 @@ BEGIN
             IF lapsed > 0 THEN
                 UPDATE queue_settings SET claims = claims - lapsed WHERE name = settings.name;
             END IF;
-            room := least(room, settings.rate_jobs - settings.claims + lapsed);
+            PERFORM redate_claims(settings.name, present + settings.rate_period);
+            room := least(room, settings.rate_jobs::numeric - settings.claims + lapsed);
             rated := rated || queues[want];
         END IF;
         limits[want] := greatest(room, 0);
@@ -121,40 +133,84 @@ BEGIN
     );
 END $$;
 
--- The earliest due time in each stretch of the indexes whose jobs read as ready. It jumps from
--- one stretch to the next, and so costs the same however long they are.
-CREATE FUNCTION {schema}.queue_heads() RETURNS TABLE (name text, oldest bigint)
+-- The queues that have scheduled or ready jobs, some of them twice. This and the next two jump from
+-- one stretch of an index to the next, and so cost the same however long those are.
+CREATE FUNCTION {schema}.queues_with_jobs() RETURNS TABLE (name text)
 LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    present bigint := now_ms();
-    last_suspect boolean := false;
-    last_kind text := '';
-    last_priority smallint;
 BEGIN
     name := '';
     LOOP
-        SELECT queue::text, due_at INTO name, oldest FROM jobs
-        WHERE state = 'scheduled' AND queue > name ORDER BY jobs.queue, due_at LIMIT 1;
-        EXIT WHEN NOT FOUND;
-        IF oldest <= present THEN
-            RETURN NEXT;
-        END IF;
+        name := (SELECT queue FROM jobs WHERE state = 'scheduled' AND queue > name ORDER BY 1 LIMIT 1);
+        EXIT WHEN name IS NULL;
+        RETURN NEXT;
     END LOOP;
-
     name := '';
     LOOP
-        SELECT queue::text, suspect, kind::text, priority, due_at
-        INTO name, last_suspect, last_kind, last_priority, oldest FROM jobs
-        WHERE state = 'ready' AND (queue, suspect, kind) > (name, last_suspect, last_kind)
-        ORDER BY jobs.queue, suspect, jobs.kind, priority DESC, due_at LIMIT 1;
-        EXIT WHEN NOT FOUND;
-        LOOP
+        name := (SELECT queue FROM jobs WHERE state = 'ready' AND queue > name ORDER BY 1 LIMIT 1);
+        EXIT WHEN name IS NULL;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- The first stretches of a queue in jobs_ready.
+CREATE FUNCTION {schema}.ready_stretches(queue_name text, most bigint)
+RETURNS TABLE (suspects boolean, kind_name text) LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    FOREACH suspects IN ARRAY ARRAY[false, true] LOOP
+        kind_name := '';
+        WHILE most > 0 LOOP
+            kind_name := (
+                SELECT kind FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND suspect = suspects
+                    AND kind > kind_name
+                ORDER BY kind LIMIT 1
+            );
+            EXIT WHEN kind_name IS NULL;
+            most := most - 1;
             RETURN NEXT;
-            SELECT priority, due_at INTO last_priority, oldest FROM jobs
-            WHERE state = 'ready' AND queue = name AND suspect = last_suspect AND kind = last_kind
-                AND priority < last_priority
-            ORDER BY priority DESC, due_at LIMIT 1;
-            EXIT WHEN NOT FOUND;
         END LOOP;
     END LOOP;
+END $$;
+
+-- The earliest due time of a queue's jobs that read as ready.
+CREATE FUNCTION {schema}.oldest_ready(queue_name text) RETURNS bigint
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present bigint := now_ms();
+    oldest bigint := (
+        SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = queue_name AND due_at <= present
+        ORDER BY due_at LIMIT 1
+    );
+    stretch record;
+    last_priority smallint;
+    due bigint;
+BEGIN
+    FOR stretch IN SELECT * FROM ready_stretches(queue_name, 2147483647) LOOP
+        last_priority := 32767;
+        LOOP
+            SELECT priority, due_at INTO last_priority, due FROM jobs
+            WHERE state = 'ready' AND queue = queue_name AND suspect = stretch.suspects
+                AND kind = stretch.kind_name AND priority < last_priority
+            ORDER BY priority DESC, due_at LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            oldest := least(oldest, due);
+        END LOOP;
+    END LOOP;
+    RETURN oldest;
+END $$;
+
+CREATE FUNCTION {schema}.ready_kinds(queue_name text, OUT names text[], OUT complete boolean)
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    most CONSTANT integer := 1000;
+    present bigint := now_ms();
+    -- These first, so that a job which is made ready meanwhile is not missed.
+    due text[] := ARRAY(
+        SELECT kind FROM jobs WHERE state = 'scheduled' AND queue = queue_name AND due_at <= present
+        ORDER BY due_at LIMIT most + 1
+    );
+    ready text[] := ARRAY(SELECT kind_name FROM ready_stretches(queue_name, 2 * most + 1));
+BEGIN
+    names := ARRAY(SELECT DISTINCT unnest(due || ready));
+    complete := cardinality(due) <= most AND cardinality(ready) <= 2 * most;
 END $$;

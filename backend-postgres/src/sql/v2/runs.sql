@@ -39,7 +39,7 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
 END $$;
 
 -- Locks the job of each run that still owns it. tids has an entry for each run, in order, which
--- is null if the run is refused.
+-- is null if the run is refused. A job that has lost its exchange's number is held under 0.
 CREATE FUNCTION {schema}.lock_runs(
     runs {schema}.run[], OUT tids tid[], OUT stale uuid[], OUT locked uuid[]
 ) LANGUAGE plpgsql {settings} AS $$
@@ -49,7 +49,7 @@ BEGIN
             SELECT (
                 SELECT ctid FROM jobs
                 WHERE id = run.job
-                    AND coalesce(worker = run.worker AND exchange = run.exchange, false)
+                    AND coalesce(worker = run.worker AND coalesce(exchange, 0) = run.exchange, false)
                 FOR NO KEY UPDATE SKIP LOCKED
             )
             FROM unnest(runs) AS run
@@ -85,7 +85,7 @@ BEGIN
     -- An entry that replaces the others overwrites the first of them.
     WITH counted AS (
         UPDATE jobs SET
-            entries = CASE WHEN given.replaces THEN 1 ELSE coalesce(entries, 0) + 1 END,
+            entries = CASE WHEN given.replaces THEN 1 ELSE greatest(entries, 0) + 1 END,
             crash_streak = CASE WHEN given.advanced THEN 0 ELSE jobs.crash_streak END,
             suspect = jobs.suspect AND NOT given.advanced
         FROM unnest(tids, new_entries) AS given (tid) WHERE jobs.ctid = given.tid

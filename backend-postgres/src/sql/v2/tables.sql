@@ -84,9 +84,11 @@ CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, priority DESC, d
 CREATE INDEX jobs_running ON {schema}.jobs (worker, queue, exchange) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_final ON {schema}.jobs (expires_at) WHERE expires_at IS NOT NULL;
 
--- A plain job that completes is never in any of these. Only listings name key_limit in a
--- condition, so nothing else can use jobs_by_key.
-CREATE INDEX jobs_in_line ON {schema}.jobs (key, place) WHERE place IS NOT NULL;
+-- A plain job that completes is never in any of these. jobs_of_keys has each key's line, and then
+-- its jobs in progress. Only listings name key_limit in a condition, so nothing else can use
+-- jobs_by_key.
+CREATE INDEX jobs_of_keys ON {schema}.jobs (key, place)
+    WHERE place IS NOT NULL OR key IS NOT NULL AND finished_at IS NULL AND parents_left IS NULL;
 CREATE INDEX jobs_cancelling ON {schema}.jobs (cancelling) WHERE cancelling IS NOT NULL;
 CREATE INDEX jobs_by_key ON {schema}.jobs (key, id) WHERE key_limit IS NOT NULL;
 CREATE INDEX jobs_by_state ON {schema}.jobs (state, id)
@@ -108,6 +110,13 @@ CREATE TABLE {schema}.journal (
     entry text NOT NULL,
     PRIMARY KEY (job, number)
 ) WITH (vacuum_truncate = off);
+
+-- The ids of jobs that were removed so soon that their enqueue may still be repeated.
+CREATE TABLE {schema}.removed (
+    id uuid PRIMARY KEY,
+    expires_at bigint NOT NULL
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX removed_expiry ON {schema}.removed (expires_at);
 
 -- Without a window, a key is free once its holder is final or its cancel has been requested. So
 -- neither of those needs to touch this.
@@ -163,6 +172,9 @@ CREATE TABLE {schema}.unblocks (
     retries integer,
     state text
 ) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+-- For the check, which must tell work that is still to do from damage.
+CREATE INDEX unblocks_by_key ON {schema}.unblocks (key) WHERE key IS NOT NULL;
+CREATE INDEX unblocks_by_parent ON {schema}.unblocks (parent) WHERE parent IS NOT NULL;
 
 -- The lock on a row is held to claim from a queue that has a limit. claims is the sum of its
 -- recent_claims.
@@ -172,7 +184,10 @@ CREATE TABLE {schema}.queue_settings (
     concurrency bigint,
     rate_jobs bigint,
     rate_period bigint,
-    claims bigint NOT NULL DEFAULT 0
+    claims bigint NOT NULL DEFAULT 0,
+    CONSTRAINT rate_has_a_usable_period CHECK (
+        rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
+    )
 ) WITH (vacuum_truncate = off);
 
 -- The claims that count against a queue's rate, by the time at which they cease to.

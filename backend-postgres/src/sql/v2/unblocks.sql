@@ -91,18 +91,26 @@ END $$;
 CREATE FUNCTION {schema}.looks(parents uuid[]) RETURNS {schema}.unblock[] LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT (NULL, NULL, id, NULL, NULL)::{schema}.unblock FROM unnest(parents) AS id);
 
--- Cancels a locked job that is pending. Returns its unblocks.
-CREATE FUNCTION {schema}.cancel(job_id uuid, cause text, other uuid, keep bigint)
+-- Ends a locked job outside a settlement. Returns its unblocks.
+CREATE FUNCTION {schema}.end_job(job_id uuid, new_state text, cause text, other uuid, keep bigint)
 RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
-    was_in_progress boolean := (SELECT state <> 'waiting' FROM jobs WHERE id = job_id);
+    was_in_progress boolean := (
+        SELECT is_in_progress(state, place, parents_left, finished_at) FROM jobs WHERE id = job_id
+    );
 BEGIN
-    UPDATE jobs SET state = 'cancelled', cancel_cause = cause, cancelled_by = other, place = NULL,
-        finished_at = present, expires_at = present + keep
+    UPDATE jobs SET state = new_state, cancel_cause = cause, cancelled_by = other, place = NULL,
+        finished_at = present, expires_at = present + keep,
+        claimed_at = NULL, worker = NULL, exchange = NULL, cancelling = NULL, keep_after_cancel = NULL
     WHERE id = job_id;
     RETURN after_end(job_id, was_in_progress);
 END $$;
+
+-- Cancels a locked job that is pending. Returns its unblocks.
+CREATE FUNCTION {schema}.cancel(job_id uuid, cause text, other uuid, keep bigint)
+RETURNS {schema}.unblock[] LANGUAGE sql
+RETURN {schema}.end_job(job_id, 'cancelled', cause, other, keep);
 
 -- Puts a locked job, which waits for no parent, at the back of its key's line. One that has no key
 -- goes straight through.
@@ -111,7 +119,7 @@ LANGUAGE plpgsql {settings} AS $$
 BEGIN
     UPDATE jobs SET parents_left = NULL,
         place = CASE WHEN key IS NOT NULL THEN nextval('places') END,
-        state = CASE WHEN key IS NULL THEN state_when_due(due_at) ELSE state END
+        state = CASE WHEN key IS NULL THEN state_unblocked(state, due_at, created_at) ELSE state END
     WHERE id = job_id
     RETURNING
         CASE WHEN key IS NULL THEN '{}' ELSE ARRAY[(key, false, NULL, NULL, NULL)::unblock] END,
@@ -125,19 +133,20 @@ CREATE FUNCTION {schema}.move_line(
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     stored bigint := coalesce((SELECT in_progress FROM keys WHERE name = key_name), 0);
-    counted bigint := stored - freed::integer;
+    counted bigint := greatest(stored, (freed IS TRUE)::integer) - (freed IS TRUE)::integer;
     last_place bigint := 0;
     head record;
 BEGIN
     LOOP
         SELECT id, queue::text, place, key_limit INTO head FROM jobs
         WHERE key = key_name AND place > last_place ORDER BY place LIMIT 1;
-        done := NOT FOUND OR counted >= head.key_limit;
+        done := NOT FOUND OR counted >= greatest(head.key_limit, 1);
         EXIT WHEN done OR budget <= 0;
         PERFORM FROM jobs WHERE id = head.id AND coalesce(place = head.place, false)
         FOR NO KEY UPDATE SKIP LOCKED;
         EXIT WHEN NOT FOUND;
-        UPDATE jobs SET state = state_when_due(due_at), place = NULL WHERE id = head.id;
+        UPDATE jobs SET state = state_unblocked(state, due_at, created_at), place = NULL
+        WHERE id = head.id;
         counted := counted + 1;
         budget := budget - 1;
         last_place := head.place;
@@ -182,9 +191,10 @@ BEGIN
             done := false;
             RETURN;
         END IF;
-        SELECT parents_left, keep_after_parent, key INTO job FROM jobs WHERE id = wait.dependant
-        FOR NO KEY UPDATE SKIP LOCKED;
-        IF NOT FOUND THEN
+        SELECT state, parents_left, keep_after_parent, key INTO job FROM jobs
+        WHERE id = wait.dependant FOR NO KEY UPDATE SKIP LOCKED;
+        -- One that was removed outside winddown is not waited for.
+        IF NOT FOUND AND (SELECT true FROM jobs WHERE id = wait.dependant) THEN
             done := false;
             held_back := held_back
                 || ARRAY(SELECT key::text FROM jobs WHERE id = wait.dependant AND key IS NOT NULL);
@@ -197,14 +207,15 @@ BEGIN
         CONTINUE WHEN NOT FOUND;
 
         budget := budget - 1;
-        IF NOT wait.completed AND job.keep_after_parent IS NOT NULL THEN
+        IF NOT wait.completed AND job.keep_after_parent IS NOT NULL AND job.state = 'waiting' THEN
             further := cancel(wait.dependant, 'parent', ended.parent, job.keep_after_parent);
         ELSIF job.parents_left = 1 THEN
             joined := join_line(wait.dependant);
             further := joined.made;
             woken := with_queues(woken, joined.woken);
         ELSE
-            UPDATE jobs SET parents_left = parents_left - 1 WHERE id = wait.dependant;
+            UPDATE jobs SET parents_left = parents_left - 1
+            WHERE id = wait.dependant AND parents_left > 1;
             CONTINUE;
         END IF;
         FOREACH one IN ARRAY further LOOP

@@ -1,15 +1,17 @@
 CREATE TYPE {schema}.orphan AS (
     id uuid, claimed_at bigint, kind text, options text, history text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
-    worker uuid, exchange bigint, worker_name text, stopping boolean
+    worker uuid, exchange bigint, worker_name text, stopping boolean,
+    expires_at bigint, lease bigint
 );
 
 CREATE FUNCTION {schema}.orphans(gone_workers uuid[], most bigint) RETURNS SETOF {schema}.orphan
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
     RETURN QUERY
-    SELECT job.id, claimed_at, kind::text, options, history,
-        attempts, interruptions, crashes, crash_streak, worker, exchange, name, stopping
+    SELECT job.id, coalesce(claimed_at, 0), kind::text, options, history,
+        attempts, interruptions, crashes, crash_streak, worker, coalesce(exchange, 0), name, stopping,
+        workers.expires_at, lease
     FROM workers, LATERAL (SELECT * FROM jobs WHERE worker = workers.id LIMIT most) AS job
     WHERE workers.id = ANY (gone_workers) LIMIT most;
 END $$;
@@ -40,22 +42,39 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller skips those that are still locked, and a later rescue takes them.
 END $$;
 
-CREATE FUNCTION {schema}.begin_rescue(expired_before bigint, most bigint)
+-- After the clock has been set back, makes the leases count as renewed now.
+CREATE FUNCTION {schema}.redate_leases() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ahead uuid[] := ARRAY(
+        SELECT id FROM workers WHERE NOT gone AND lease >= 0 AND expires_at::numeric - lease > now_ms()
+        FOR NO KEY UPDATE SKIP LOCKED
+    );
+BEGIN
+    IF ahead <> '{}' THEN
+        UPDATE workers SET expires_at = now_ms() + lease WHERE id = ANY (ahead);
+    END IF;
+END $$;
+
+CREATE FUNCTION {schema}.begin_rescue(expired_before bigint, longest_lease bigint, most bigint)
 RETURNS SETOF {schema}.orphan LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    ended uuid[] := ARRAY(SELECT id FROM workers WHERE gone OR expires_at < expired_before);
+    ended uuid[] := ARRAY(
+        SELECT id FROM workers WHERE gone OR expires_at < expired_before AND lease <= longest_lease
+    );
     fenced uuid[];
 BEGIN
-    IF ended = '{}' THEN
-        RETURN;
+    IF ended <> '{}' THEN
+        PERFORM await_fences(ended);
+        fenced := ARRAY(
+            SELECT worker FROM exchanges WHERE worker = ANY (ended) FOR UPDATE SKIP LOCKED
+        );
+        -- The lease is checked again, because a heartbeat needs no fence.
+        UPDATE workers SET gone = true
+        WHERE id = ANY (fenced) AND NOT gone AND expires_at < expired_before;
+        PERFORM delete_empty(fenced);
+        RETURN QUERY SELECT * FROM orphans(ARRAY(SELECT id FROM workers WHERE gone), most);
     END IF;
-    PERFORM await_fences(ended);
-    fenced := ARRAY(SELECT worker FROM exchanges WHERE worker = ANY (ended) FOR UPDATE SKIP LOCKED);
-    -- The lease is checked again, because a heartbeat needs no fence.
-    UPDATE workers SET gone = true
-    WHERE id = ANY (fenced) AND NOT gone AND expires_at < expired_before;
-    PERFORM delete_empty(fenced);
-    RETURN QUERY SELECT * FROM orphans(ARRAY(SELECT id FROM workers WHERE gone), most);
+    PERFORM redate_leases();
 END $$;
 
 CREATE FUNCTION {schema}.settle(
@@ -84,13 +103,14 @@ CREATE FUNCTION {schema}.heartbeat(
 ) LANGUAGE plpgsql {settings} AS $$
 BEGIN
     present := now_ms();
-    needed_format := (SELECT oldest_usable FROM store_format);
+    needed_format := (current_format()).oldest_usable;
     IF worker_format < needed_format THEN
         live := false;
     ELSIF end_if_behind(worker_id, exchanged, settled, false) THEN
         live := false;
     ELSE
-        UPDATE workers SET expires_at = greatest(expires_at, present + lease),
+        -- An earlier heartbeat may arrive late, and the clock may have been set back.
+        UPDATE workers SET expires_at = least(greatest(expires_at, present + lease), now_ms() + lease),
             phase = greatest(phase, new_phase), stopping = stopping OR new_phase > 0
         WHERE id = worker_id AND NOT gone;
         live := FOUND;
@@ -115,4 +135,23 @@ CREATE FUNCTION {schema}.jobs_held(worker_id uuid) RETURNS bigint
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
     RETURN (SELECT count(*) FROM jobs WHERE worker = worker_id);
+END $$;
+
+-- There is a row for each job that the worker holds without knowing, and then a last row that has
+-- only missing. It is stable, so it reads all at one moment.
+CREATE FUNCTION {schema}.audit(worker_id uuid, believed uuid[]) RETURNS TABLE (
+    id uuid, claimed_at bigint, kind text, options text, history text,
+    attempts integer, interruptions integer, crashes integer, crash_streak integer,
+    exchange bigint, missing uuid[]
+) LANGUAGE plpgsql STABLE {settings} AS $$
+#variable_conflict use_column
+DECLARE
+    held uuid[] := ARRAY(SELECT id FROM jobs WHERE worker = worker_id);
+BEGIN
+    RETURN QUERY
+    SELECT id, coalesce(claimed_at, 0), kind::text, options, history,
+        attempts, interruptions, crashes, crash_streak, coalesce(exchange, 0), NULL::uuid[]
+    FROM jobs WHERE id = ANY (ARRAY(SELECT unnest(held) EXCEPT SELECT unnest(believed) LIMIT 100));
+    missing := ARRAY(SELECT unnest(believed) EXCEPT SELECT unnest(held));
+    RETURN NEXT;
 END $$;

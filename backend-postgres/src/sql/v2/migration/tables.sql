@@ -10,6 +10,23 @@ ALTER TABLE {schema}.pins ADD ended boolean NOT NULL DEFAULT false;
 ALTER TABLE {schema}.workers ADD format integer NOT NULL DEFAULT 1;
 ALTER TABLE {schema}.workers ALTER format DROP DEFAULT;
 
+DROP INDEX {schema}.jobs_in_line;
+CREATE INDEX jobs_of_keys ON {schema}.jobs (key, place)
+    WHERE place IS NOT NULL OR key IS NOT NULL AND finished_at IS NULL AND parents_left IS NULL;
+
+UPDATE {schema}.queue_settings SET rate_jobs = NULL, rate_period = NULL
+WHERE rate_jobs IS NOT NULL AND NOT coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false);
+ALTER TABLE {schema}.queue_settings
+    ADD CONSTRAINT rate_has_a_usable_period CHECK (
+        rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
+    );
+
+CREATE TABLE {schema}.removed (
+    id uuid PRIMARY KEY,
+    expires_at bigint NOT NULL
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX removed_expiry ON {schema}.removed (expires_at);
+
 CREATE TABLE {schema}.long_args (
     job uuid PRIMARY KEY,
     args text NOT NULL
@@ -36,6 +53,8 @@ CREATE TABLE {schema}.unblocks (
     retries integer,
     state text
 ) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX unblocks_by_key ON {schema}.unblocks (key) WHERE key IS NOT NULL;
+CREATE INDEX unblocks_by_parent ON {schema}.unblocks (parent) WHERE parent IS NOT NULL;
 
 INSERT INTO {schema}.unblocks (key, freed, parent, retries, state)
 SELECT (release).* FROM {schema}.releases ORDER BY id;
@@ -53,7 +72,7 @@ BEGIN
         WHERE oid = 'jobs'::regclass AND pg_get_userbyid(grantee) <> current_user
     LOOP
         EXECUTE format(
-            'GRANT %s ON long_args, journal, replacements, unblocks TO %s',
+            'GRANT %s ON long_args, journal, removed, replacements, unblocks TO %s',
             held.privilege_type, held.role
         );
     END LOOP;

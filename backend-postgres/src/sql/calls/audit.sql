@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.audit($1, $2)

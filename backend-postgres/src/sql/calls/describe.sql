@@ -1,0 +1,1 @@
+UPDATE {schema}.workers SET details = $2 WHERE id = $1

@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.ready_kinds($1)

@@ -1,0 +1,236 @@
+-- What a check looks for, and how it mends that.
+
+-- The tables in the order of the walk. Each has its primary key, the job that a row is about, and
+-- how many rows of other tables the rules read for it.
+CREATE FUNCTION {schema}.checked_tables()
+RETURNS TABLE (number integer, name text, key text[], job text, parts text)
+LANGUAGE sql IMMUTABLE AS $$ VALUES
+    (1, 'jobs', '{id}'::text[], 'id', 'count_parts(state, entries, parents)'),
+    (2, 'long_args', '{job}', 'job', '0'),
+    (3, 'journal', '{job, number}', 'job', '0'),
+    (4, 'unique_keys', '{key}', 'holder', '0'),
+    (5, 'waits', '{parent, dependant}', 'dependant', '0'),
+    (6, 'pins', '{parent, dependant}', 'dependant', '0'),
+    (7, 'keys', '{name}', 'NULL', 'least(greatest(in_progress, 0), most_parts())'),
+    (8, 'queue_settings', '{name}', 'NULL', 'least(greatest(claims, 0), most_parts())'),
+    (9, 'workers', '{id}', 'NULL', '0')
+$$;
+
+-- The rules, in the order of their mends.
+--
+-- broken is a condition on the row `it`. It is judged in one snapshot, so it must be false after
+-- every commit of winddown's own. It uses no EXISTS, for which the planner may hash a whole table.
+--
+-- mend is a statement. The row is locked and its ctid is $1; $2 and $3 are the history and the time
+-- to keep for a job that fails. In problem, %L stands for the row's key.
+CREATE FUNCTION {schema}.rules() RETURNS TABLE (subject text, problem text, broken text, mend text)
+LANGUAGE sql IMMUTABLE AS $rules$ VALUES
+    ('jobs', 'its state is unknown',
+        $$NOT is_known(state)$$,
+        $$SELECT fail_damaged(id, $2, $3) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'its arguments are missing',
+        $$is_unfinished(state) AND args_bytes IS NOT NULL
+            AND (SELECT true FROM long_args WHERE job = it.id) IS NULL$$,
+        $$SELECT fail_damaged(id, $2, $3) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'a part of its journal is missing',
+        $$is_unfinished(state) AND entries IS NOT NULL
+            AND entries <> (SELECT count(*) FROM journal WHERE job = it.id AND number <= it.entries)$$,
+        $$SELECT fail_damaged(id, $2, $3) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'its list of parents cannot be read',
+        $$parents IS NOT NULL AND parents <> array_remove(ARRAY(SELECT unnest(parents)), NULL)$$,
+        $$UPDATE jobs SET parents = array_remove(ARRAY(SELECT unnest(parents)), NULL)
+            WHERE ctid = $1$$),
+    ('jobs', 'its cause of cancelling cannot be read',
+        $$cancel_cause <> 'requested'
+            AND (cancel_cause NOT IN ('replaced', 'parent') OR cancelled_by IS NULL)$$,
+        $$UPDATE jobs SET cancel_cause = CASE WHEN state = 'cancelled' OR keep_after_cancel IS NOT NULL
+            THEN 'requested' END WHERE ctid = $1$$),
+    ('jobs', 'a count of its runs is negative',
+        $$least(attempts, interruptions, crashes, crash_streak) < 0$$,
+        $$UPDATE jobs SET attempts = greatest(attempts, 0), crashes = greatest(crashes, 0),
+            interruptions = greatest(interruptions, 0), crash_streak = greatest(crash_streak, 0)
+            WHERE ctid = $1$$),
+    ('jobs', 'its key has no usable limit',
+        $$key IS NOT NULL AND coalesce(key_limit, 0) < 1$$,
+        $$UPDATE jobs SET key_limit = 1 WHERE ctid = $1$$),
+    ('jobs', 'its state is final, but it has not ended',
+        $$state IN ('completed', 'failed', 'cancelled')
+            AND (finished_at IS NULL OR place IS NOT NULL OR worker IS NOT NULL)$$,
+        $$SELECT store_unblocks(end_job(id, state,
+            CASE state WHEN 'cancelled' THEN coalesce(cancel_cause, 'requested') END, cancelled_by, $3
+        )) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is unfinished, but has the times of an end',
+        $$is_unfinished(state) AND (finished_at IS NOT NULL OR expires_at IS NOT NULL)$$,
+        $$UPDATE jobs SET finished_at = NULL, expires_at = NULL WHERE ctid = $1$$),
+    ('jobs', 'it is not running, but has a worker',
+        $$is_pending(state) AND num_nonnulls(worker, cancelling, keep_after_cancel) > 0$$,
+        $$UPDATE jobs SET claimed_at = NULL, worker = NULL, exchange = NULL, cancelling = NULL,
+            keep_after_cancel = NULL WHERE ctid = $1$$),
+    ('jobs', 'it is running, and has no worker',
+        $$state = 'running' AND (SELECT true FROM workers WHERE id = it.worker) IS NULL$$,
+        $$SELECT make_orphan(id) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is not waiting, but has a place in a line or parents to wait for',
+        $$state IN ('scheduled', 'ready', 'running') AND num_nonnulls(place, parents_left) > 0$$,
+        $$UPDATE jobs SET place = NULL, parents_left = NULL WHERE ctid = $1$$),
+    ('jobs', 'it is waiting, but not for its parents or in a line',
+        $$state = 'waiting' AND (key IS NULL OR coalesce(place, 0) < 1) AND coalesce(parents_left, 0)
+            IS DISTINCT FROM (
+                SELECT nullif(count(*), 0) FROM waits
+                WHERE parent = ANY (it.parents) AND dependant = it.id
+            )$$,
+        $$SELECT wait_again(jobs) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'a parent is not pinned for it',
+        $$parents IS NOT NULL AND state <> 'completed' AND (
+            SELECT true FROM unnest(it.parents) AS named
+            WHERE (SELECT true FROM pins WHERE parent = named AND dependant = it.id) IS NULL
+                AND (SELECT true FROM jobs WHERE id = named)
+            LIMIT 1
+        )$$,
+        $$INSERT INTO pins (parent, dependant, ended)
+            SELECT named, id, finished_at IS NOT NULL FROM jobs, unnest(parents) AS named
+            WHERE ctid = $1 ON CONFLICT DO NOTHING$$),
+    ('jobs', 'it is final, and would never be pruned',
+        $$finished_at IS NOT NULL AND expires_at IS NULL
+            AND (SELECT true FROM pins WHERE parent = it.id AND overdue LIMIT 1) IS NULL
+            AND (SELECT true FROM unblocks WHERE parent = it.id LIMIT 1) IS NULL$$,
+        $$UPDATE jobs SET expires_at = now_ms() + $3 WHERE ctid = $1$$),
+    ('jobs', 'it is in progress, but its key has no count',
+        $$key IS NOT NULL AND is_in_progress(state, place, parents_left, finished_at)
+            AND (SELECT true FROM keys WHERE name = it.key) IS NULL$$,
+        $$SELECT recount_key(key) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is at the head of its line, which has room but does not move',
+        $$place IS NOT NULL
+            AND key_limit > coalesce((SELECT in_progress FROM keys WHERE name = it.key), 0)
+            AND (SELECT true FROM unblocks WHERE key = it.key LIMIT 1) IS NULL
+            AND (SELECT true FROM jobs WHERE key = it.key AND place < it.place
+                ORDER BY place DESC LIMIT 1) IS NULL$$,
+        $$SELECT recount_key(key) FROM jobs WHERE ctid = $1$$),
+
+    ('long_args', 'it is not stored, but its arguments are left',
+        $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
+        $$DELETE FROM long_args WHERE ctid = $1$$),
+    ('journal', 'it is not stored, but an entry of its journal is left',
+        $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
+        $$DELETE FROM journal WHERE ctid = $1$$),
+    ('unique_keys', 'it holds the unique key %L, but is not stored with it',
+        $$expires_at IS NULL
+            AND it.key IS DISTINCT FROM (SELECT unique_key FROM jobs WHERE id = it.holder)$$,
+        $$DELETE FROM unique_keys WHERE ctid = $1$$),
+
+    ('waits', 'it is not stored or does not wait, but its wait for the parent %L is left',
+        $$(SELECT parents_left > 0 AND finished_at IS NULL FROM jobs WHERE id = it.dependant)
+            IS NOT TRUE$$,
+        $$DELETE FROM waits WHERE ctid = $1$$),
+    ('waits', 'it waits for the parent %L, which is not stored or will never unblock it',
+        $$(
+            SELECT awaited AND finished_at IS NULL AND coalesce(retries, 0) = it.retries
+            FROM jobs WHERE id = it.parent
+        ) IS NOT TRUE AND (SELECT true FROM unblocks WHERE parent = it.parent LIMIT 1) IS NULL$$,
+        $$SELECT remind_parent(waits) FROM waits WHERE ctid = $1$$),
+    ('pins', 'it is not stored or has completed, but still pins the parent %L',
+        $$coalesce((SELECT state = 'completed' FROM jobs WHERE id = it.dependant), true)$$,
+        $$SELECT store_unblocks(unpin(dependant, ARRAY[parent])) FROM pins WHERE ctid = $1$$),
+
+    ('keys', 'the key %L has a wrong count of jobs in progress',
+        $$in_progress IS DISTINCT FROM nullif(true_count(name), 0)$$,
+        $$SELECT recount_key(name) FROM keys WHERE ctid = $1$$),
+    ('queue_settings', 'the queue %L has a limit below 1',
+        $$least(concurrency, rate_jobs) < 1$$,
+        $$UPDATE queue_settings SET concurrency = CASE WHEN concurrency < 1 THEN 1 ELSE concurrency END,
+            rate_jobs = CASE WHEN rate_jobs < 1 THEN 1 ELSE rate_jobs END WHERE ctid = $1$$),
+    ('queue_settings', 'the queue %L has a wrong count of recent claims',
+        $$claims <> (SELECT coalesce(sum(claims), 0) FROM recent_claims WHERE queue = it.name)$$,
+        $$UPDATE queue_settings SET claims = (
+            SELECT coalesce(sum(claims), 0) FROM recent_claims WHERE queue = name
+        ) WHERE ctid = $1$$),
+    ('workers', 'a part of the record of the worker %L is missing',
+        $$(SELECT true FROM exchanges WHERE worker = it.id) IS NULL
+            OR (SELECT true FROM settlings WHERE worker = it.id) IS NULL$$,
+        $$SELECT complete_record(id) FROM workers WHERE ctid = $1$$)
+$rules$;
+
+CREATE FUNCTION {schema}.store_unblocks(made {schema}.unblock[]) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM run_unblocks(made, 0, '{}');
+END $$;
+
+-- Ends a locked job as failed, unless a live worker holds it.
+CREATE FUNCTION {schema}.fail_damaged(job_id uuid, new_history text, keep bigint) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    UPDATE jobs SET history = new_history
+    WHERE id = job_id AND (SELECT NOT gone FROM workers WHERE id = jobs.worker) IS NOT TRUE;
+    IF FOUND THEN
+        PERFORM store_unblocks(end_job(job_id, 'failed', NULL, NULL, keep));
+    END IF;
+END $$;
+
+-- Adds the missing rows of a worker's record. A live worker then finds them behind, and joins again.
+CREATE FUNCTION {schema}.complete_record(worker_id uuid) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    INSERT INTO exchanges (worker) VALUES (worker_id) ON CONFLICT DO NOTHING;
+    INSERT INTO settlings (worker) VALUES (worker_id) ON CONFLICT DO NOTHING;
+END $$;
+
+-- Gives a locked job that is running the record of a worker that has left.
+CREATE FUNCTION {schema}.make_orphan(job_id uuid) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    worker_id uuid;
+BEGIN
+    UPDATE jobs SET worker = coalesce(worker, gen_random_uuid()) WHERE id = job_id
+    RETURNING worker INTO worker_id;
+    INSERT INTO workers (
+        id, name, queues, kinds, details, lease, joined_at, expires_at, stopping, gone, format
+    ) VALUES (worker_id, 'unknown', '{}', '{}', '{}', 0, now_ms(), now_ms(), true, true, 2);
+    PERFORM complete_record(worker_id);
+END $$;
+
+-- Makes a locked job wait anew, for its parents and then for its key.
+CREATE FUNCTION {schema}.wait_again(job {schema}.jobs) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    admitted record;
+BEGIN
+    PERFORM FROM jobs WHERE id = ANY (job.parents) FOR KEY SHARE;
+    DELETE FROM waits WHERE parent = ANY (job.parents) AND dependant = job.id;
+    UPDATE jobs SET place = NULL, parents_left = NULL WHERE id = job.id;
+    admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
+    PERFORM store_unblocks(admitted.made || looks(admitted.awaited));
+END $$;
+
+-- Makes the unblock that a wait lacks. A parent that is not stored counts as deleted.
+CREATE FUNCTION {schema}.remind_parent(wait {schema}.waits) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    its_retries integer := (SELECT coalesce(retries, 0) FROM jobs WHERE id = wait.parent);
+BEGIN
+    IF its_retries IS NULL THEN
+        PERFORM store_unblocks(ARRAY[(NULL, NULL, wait.parent, 2147483647, 'cancelled')::unblock]);
+        RETURN;
+    END IF;
+    UPDATE waits SET retries = its_retries
+    WHERE parent = wait.parent AND dependant = wait.dependant AND retries > its_retries;
+    PERFORM store_unblocks(looks(ARRAY[wait.parent]));
+END $$;
+
+-- What a key's count should be: its jobs in progress, and those whose unblocks are still stored.
+CREATE FUNCTION {schema}.true_count(key_name text) RETURNS bigint
+LANGUAGE plpgsql STABLE {settings} AS $$
+BEGIN
+    RETURN (
+        SELECT count(*) FROM jobs
+        WHERE key = key_name AND is_in_progress(state, place, parents_left, finished_at)
+    ) + (SELECT count(*) FROM unblocks WHERE key = key_name AND freed);
+END $$;
+
+-- Puts a key's count right, and has its line moved. The caller has the lock on unblocks.
+CREATE FUNCTION {schema}.recount_key(key_name text) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    counted bigint := true_count(key_name);
+BEGIN
+    DELETE FROM keys WHERE name = key_name;
+    INSERT INTO keys SELECT key_name, counted WHERE counted > 0;
+    PERFORM store_unblocks(ARRAY[(key_name, false, NULL, NULL, NULL)::unblock]);
+END $$;
