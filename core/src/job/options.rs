@@ -66,7 +66,7 @@ impl JobOptions {
 
     /// How many times in a row the job's worker may die under it before the job fails. Default: 5.
     ///
-    /// Below 3, a job can be failed for crashes that another job on its worker caused.
+    /// With 1, a job can be failed for crashes that another job on its worker caused.
     pub fn max_crashes(mut self, crashes: u32) -> Self {
         self.stored.policy.max_crashes = Some(crashes);
         self
