@@ -68,7 +68,7 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(guide, stopping, features, limits, operations, deployment, testing);
+    pages!(guide, stopping, features, limits, operations, faults, deployment, testing);
     pages!(sqlite, postgres, redis);
     #[doc = include_str!("../docs/writing-a-backend.md")]
     mod writing_a_backend {}

@@ -94,10 +94,7 @@ async fn handlers_that_exhaust_the_pool_cost_neither_the_lease_nor_the_stop() ->
     while cutoff < end {
         sleep(POLL).await;
         cutoff = now().await?;
-        assert_eq!(
-            rescuer.rescue(Some(Expired::before(cutoff)), 10).await?,
-            []
-        );
+        assert_eq!(rescuer.rescue(Some(Expired::before(cutoff)), 10).await?, []);
     }
 
     assert_eq!(worker.stopper().stop_and_cancel().await.unsaved(), []);

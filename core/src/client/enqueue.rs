@@ -38,9 +38,9 @@ impl Client {
 /// [`tx`](Self::tx).
 ///
 /// Once it returns `Ok`, each job runs at least once or ends in a final state that says why. Its
-/// own retries make no second job, unless one comes over ten minutes late and the job has been pruned.
-/// Single jobs that are enqueued at the same time may share
-/// a commit; one that is alone does not wait for company.
+/// own retries make no second job, unless one comes over ten minutes late and the job has been
+/// pruned. Single jobs that are enqueued at the same time may share a commit; one that is alone
+/// does not wait for company.
 ///
 /// # Cancel safety
 ///

@@ -143,10 +143,7 @@ async fn a_dead_workers_job_is_rescued_afterwards() -> Result<()> {
     let id = JobId::generate();
     database.execute(&[old_enqueue(id), old_join(DEAD), old_claim()].join(";")).await?;
     let store = database.store().await?;
-    let orphans = join(&store)
-        .await?
-        .rescue(Some(Expired::before(store.now().await?)), 10)
-        .await?;
+    let orphans = join(&store).await?.rescue(Some(Expired::before(store.now().await?)), 10).await?;
     let found = orphans.iter().map(|one| (one.claim.job, one.worker_name.as_str(), one.stopping));
     assert_eq!(Vec::from_iter(found), [(id, "old-host:7", false)]);
     Ok(())

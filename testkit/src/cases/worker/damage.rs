@@ -27,7 +27,7 @@ async fn a_damaged_job_fails_without_starting_and_its_neighbours_run(
     fixture: &Fixture,
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
-    let long = JobSpec::raw(Probe::KIND, format!("1{}", "0".repeat(5000)));
+    let long = JobSpec::raw(Probe::KIND, format!("{:?}", "x".repeat(5000)));
     let no_args = rig.client.enqueue(long).await?.id();
     fixture.backend.harm(Harm::RemoveArguments(no_args)).await?;
     // These may have said that it must start at most once.
