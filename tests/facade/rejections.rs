@@ -38,11 +38,13 @@ on_both![
     a_rejected_output_fails_its_job_and_the_rest_complete_once,
     a_rejected_checkpoint_is_its_handlers_error,
     no_job_pays_while_every_write_is_rejected,
-    a_job_that_cannot_be_written_at_all_holds_up_no_other,
+    jobs_that_cannot_be_written_at_all_hold_up_no_other,
+    a_job_whose_every_end_is_rejected_is_probed_once,
     a_rejected_claim_holds_up_only_its_queue,
     a_bulk_change_passes_over_the_job_that_is_rejected,
     a_rejected_tick_holds_up_no_other_schedule,
     a_job_that_was_put_back_on_a_live_worker_runs_again,
+    a_run_ends_when_its_worker_has_claimed_its_job_again,
 ];
 
 struct Store {
@@ -230,9 +232,10 @@ async fn no_job_pays_while_every_write_is_rejected(store: &Store) -> Result<()> 
     until(async || Ok(store.client.workers().await?[0].trouble().is_none())).await
 }
 
-async fn a_job_that_cannot_be_written_at_all_holds_up_no_other(store: &Store) -> Result<()> {
+async fn jobs_that_cannot_be_written_at_all_hold_up_no_other(store: &Store) -> Result<()> {
     store.reject("UPDATE ON @jobs", "old.state = 'running' AND old.args LIKE '%bad%'").await?;
-    let bad = store.enqueue("bad").await?;
+    // So many that one search through them outlasts their rest.
+    let bad = store.client.enqueue_many((0..400).map(|_| job("bad"))).await?[0].id();
     let _worker = store.worker().await?;
     store.why_gives_the_reason(bad).await?;
     for job in store.client.enqueue_many((0..100).map(|_| job("good"))).await? {
@@ -291,4 +294,28 @@ async fn a_job_that_was_put_back_on_a_live_worker_runs_again(store: &Store) -> R
     let job = store.ended(id).await?;
     ensure!(job.state() == Completed && job.interruptions() == 1, "{job:?}");
     store.until_runs(2).await
+}
+
+async fn a_job_whose_every_end_is_rejected_is_probed_once(store: &Store) -> Result<()> {
+    store.reject("UPDATE ON @jobs", "old.state = 'running' AND new.state <> 'running'").await?;
+    let id = store.enqueue("good").await?;
+    let _worker = store.worker().await?;
+    store.why_gives_the_reason(id).await?;
+    // Time for it to be sent again, which shows in nothing.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    store.allow().await?;
+    store.completes_once(id).await?;
+    store.sql("CREATE TABLE @probes (n integer CHECK (n = 1)); INSERT INTO @probes SELECT count(*) FROM @journal").await
+}
+
+async fn a_run_ends_when_its_worker_has_claimed_its_job_again(store: &Store) -> Result<()> {
+    let id = store.enqueue("wait").await?;
+    let _worker = store.worker().await?;
+    store.until_runs(1).await?;
+    let shares = Arc::strong_count(&store.gate);
+    store.sql("UPDATE @jobs SET state = 'ready', worker = NULL, exchange = NULL").await?;
+    store.until_runs(2).await?;
+    until(async || Ok(Arc::strong_count(&store.gate) == shares)).await?;
+    store.gate.add_permits(1);
+    store.completes_once(id).await
 }

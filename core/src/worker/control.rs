@@ -221,7 +221,7 @@ impl Control {
         // On a new connection a call takes several round trips.
         let mut patience =
             (self.latency.get() * 10).clamp(Duration::from_secs(1), Duration::from_secs(3));
-        let mut pauses = Pauses::new();
+        let (mut pauses, mut restarted) = (Pauses::new(), false);
         loop {
             let began = Instant::now();
             let impatient = async {
@@ -232,8 +232,12 @@ impl Control {
                 biased;
                 result = within(patience * 5, call()) => result,
                 () = impatient => Err(no_answer(began.elapsed())),
-                // This try's connection is most likely as dead as the heartbeat's was.
-                () = self.reconnected.notified() => continue,
+                // This try's connection is most likely as dead as the heartbeat's was. Only once, since
+                // it may be this call that fills the link and makes heartbeats fail.
+                () = self.reconnected.notified(), if !restarted => {
+                    restarted = true;
+                    continue;
+                }
             };
             if let Some(value) = self.observer.call(name, Need::Vital, result) {
                 self.latency.set(began.elapsed());

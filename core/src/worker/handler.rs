@@ -3,10 +3,12 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::value::RawValue;
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use crate::error::{BoxError, Permanent, boxed, describe_panic};
@@ -111,8 +113,9 @@ impl Handler {
                 }
             }
             if ctx.is_saving_progress() {
-                // Boxed, so that it does not make the task of every other job larger.
-                Box::pin(ctx.save_progress()).await;
+                // Boxed, so that it does not make the task of every other job larger. The result
+                // matters more than the report, so it does not wait long.
+                _ = Box::pin(timeout(Duration::from_secs(5), ctx.save_progress())).await;
             }
         }
     }

@@ -52,18 +52,21 @@ pub(super) async fn fire_due(
     Ok(None)
 }
 
-/// Brings back the schedules that last ticked by a clock that was ahead.
+/// Brings back the schedules that last ticked by a clock that was ahead. Returns whether all came.
 pub(super) async fn set_all_back(
     control: &Control,
     store: &dyn WorkerStore,
     uptime: Uptime,
-) -> Result<()> {
+) -> Result<bool> {
     let mut pages = Pages { store, after: Some((uptime.last.now, String::new())), by: LAST_TIME };
+    let mut all = true;
     while let Some(page) = pages.next().await? {
         let now = uptime.last.at_most(Instant::now());
         for firing in page.into_iter().filter_map(|schedule| set_back(schedule, now)) {
             let schedule = firing.schedule.name.clone();
-            if fire(control, store, firing).await? {
+            let moved = fire(control, store, firing).await?;
+            all &= moved;
+            if moved {
                 control.shared.log.emit(move || {
                     tracing::warn!(
                         schedule,
@@ -73,7 +76,7 @@ pub(super) async fn set_all_back(
             }
         }
     }
-    Ok(())
+    Ok(all)
 }
 
 async fn fire(control: &Control, store: &dyn WorkerStore, firing: Firing) -> Result<bool> {

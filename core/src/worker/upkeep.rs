@@ -85,7 +85,7 @@ struct Duties<'a> {
 impl Duties<'_> {
     async fn after(&mut self, beat: Beat) {
         let (control, store, uptime) = (self.control, self.store, beat.uptime);
-        let done = |call, result| control.observer.call(call, Need::Upkeep, result).is_some();
+        let done = |call, result| control.observer.call::<()>(call, Need::Upkeep, result);
         throughput::set_store_time(control, beat.store_time());
         done("rescue", orphans::rescue(control, store, uptime.expired()).await);
         done("describe", self.tell_trouble().await);
@@ -93,11 +93,13 @@ impl Duties<'_> {
             self.audited_at = Instant::now();
             done("audit", orphans::audit(control, store).await);
         }
-        if self.set_back_for != Some(uptime.working_since)
-            && (beat.next_tick.is_none()
-                || done("tick", ticks::set_all_back(control, store, uptime).await))
-        {
-            self.set_back_for = Some(uptime.working_since);
+        if self.set_back_for != Some(uptime.working_since) {
+            let all = match beat.next_tick {
+                Some(_) => ticks::set_all_back(control, store, uptime).await,
+                None => Ok(true),
+            };
+            let all = control.observer.call("tick", Need::Upkeep, all) == Some(true);
+            self.set_back_for = all.then_some(uptime.working_since);
         }
     }
 

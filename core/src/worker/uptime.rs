@@ -46,13 +46,14 @@ pub(super) struct Uptime {
     pub(super) last: Reading,
     /// From when the worker has been at work, with the store's clock running steadily.
     pub(super) working_since: UnixMs,
-    /// From when every heartbeat has been answered in time, and whether a jump came just before.
-    unbroken: (UnixMs, bool),
+    /// From when every heartbeat has been answered in time.
+    unbroken_since: UnixMs,
+    jumped_at: Option<UnixMs>,
 }
 
 impl Uptime {
     pub(super) fn new(first: Reading) -> Self {
-        Self { last: first, working_since: first.now, unbroken: (first.now, false) }
+        Self { last: first, working_since: first.now, unbroken_since: first.now, jumped_at: None }
     }
 
     /// `interval` is the usual time between two heartbeats, and `failed` whether one has failed since
@@ -64,7 +65,10 @@ impl Uptime {
             next.now < least.saturating_sub(JUMP_MS) || next.now > most.saturating_add(JUMP_MS);
         let pause = Duration::from_millis(next.now.abs_diff(last.now));
         if jumped || failed || pause > interval.max(last.answered_at - last.sent_at) + GAP {
-            self.unbroken = (next.now, jumped);
+            self.unbroken_since = next.now;
+        }
+        if jumped {
+            self.jumped_at = Some(next.now);
         }
         if jumped || pause > ABSENCE {
             self.working_since = next.now;
@@ -75,10 +79,10 @@ impl Uptime {
     /// The workers that have had their chance to renew. After a jump their leases' ends mean nothing,
     /// so one that is cut off gets its whole lease to end its jobs.
     pub(super) fn expired(self) -> Option<Expired> {
-        let ((since, jumped), before) = (self.unbroken, self.last.now);
-        let up = Duration::from_millis(before.checked_sub(since)?.try_into().ok()?);
-        let longest = up.checked_sub(RECONNECT)? * 3;
-        Some(Expired { before, longest_lease: if jumped { longest.min(up) } else { longest } })
+        let before = self.last.now;
+        let since = |time| Duration::from_millis(before.saturating_sub(time).max(0).unsigned_abs());
+        let longest = since(self.unbroken_since).checked_sub(RECONNECT)? * 3;
+        Some(Expired { before, longest_lease: longest.min(self.jumped_at.map_or(longest, since)) })
     }
 }
 
@@ -114,6 +118,9 @@ mod tests {
         for to in [20, -20] {
             let found = follow([(1, to), (2, to + 1), (3, to + 2), (4, to + 3)]);
             assert_eq!(found, [(None, to), (None, to), (Some(1500), to), (Some(3000), to)]);
+            let seconds = [1, 4, 5, 6, 7, 8];
+            let after_a_gap = follow(seconds.map(|host| (host, to + host as i64)));
+            assert_eq!(after_a_gap[5].0, Some(7000));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the worker believes that it holds, and what it does when the store disagrees.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::state::{Runs, Stage};
@@ -28,11 +28,23 @@ impl Runs {
         now: Instant,
     ) -> Vec<Claim> {
         let (missing, mut unknown) = (HashSet::<_>::from_iter(audit.missing), audit.unknown);
-        let lost = |run: &Run| {
-            missing.contains(&run.claim.job)
-                && run.claim.token.exchange <= as_of
-                && !run.completed_in_tx()
+        // A job that was put back under its run may have been claimed again by this very worker.
+        let mut latest = HashMap::new();
+        for claim in
+            self.entries.values().filter(|e| e.stage < Stage::Answered).map(|e| &e.run.claim)
+        {
+            let exchange = latest.entry(claim.job).or_default();
+            *exchange = claim.token.exchange.max(*exchange);
+        }
+        let is_lost = |Claim { job, token, .. }: &Claim| {
+            (missing.contains(job) && token.exchange <= as_of)
+                || latest.get(job) > Some(&token.exchange)
         };
+        let lost = |run: &Run| is_lost(&run.claim) && !run.completed_in_tx();
+        self.spawn_last_chance(
+            self.last_chance.as_ref().is_some_and(|held| is_lost(&held.job.claim)),
+            now,
+        );
         let running = self.entries.values().filter(|entry| entry.stage <= Stage::Working);
         running.filter(|entry| lost(&entry.run)).for_each(|entry| self.reporter.lost(&entry.run));
         self.cancel_where(lost, CancelReason::LeaseLost, now + self.settings.lease / 10);

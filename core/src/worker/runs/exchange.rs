@@ -16,20 +16,35 @@ impl Runs {
     /// The next exchange and its writes, if there is anything to save or to ask for.
     pub(in crate::worker) fn next_exchange(&mut self, number: i64) -> Option<(Exchange, Sent)> {
         let mut exchange = Exchange::builder().number(number).bytes(self.budget.0).build();
-        if let Some(sent) = self.search(&mut exchange) {
-            return Some((exchange, sent));
+        // Looking into a rejection takes every other exchange at most, so that other jobs go on.
+        let mut inquiring = !self.inquired;
+        let mut sent = self.fill(inquiring, &mut exchange);
+        if sent.is_none() {
+            inquiring = !inquiring;
+            sent = self.fill(inquiring, &mut exchange);
         }
-        exchange.wants.extend(self.may_claim().then(|| self.queues.want_alone()).flatten());
-        let alone = !exchange.wants.is_empty();
-        let sent = if alone { Sent::default() } else { self.outbox.fill(&mut exchange) };
-        // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
-        if !alone && self.may_claim() && self.outbox.is_empty() {
-            exchange.wants = self.queues.wants();
-        }
+        self.inquired = inquiring && sent.is_some();
         self.claiming = !exchange.wants.is_empty();
         exchange.take_suspect = self.claiming && self.suspect.is_none();
-        let writes = exchange.entries.len() + exchange.settlements.len();
-        (writes > 0 || self.claiming).then_some((exchange, sent))
+        Some((exchange, sent?))
+    }
+
+    /// Leaves `exchange` empty if it returns `None`.
+    fn fill(&mut self, inquiring: bool, exchange: &mut Exchange) -> Option<Sent> {
+        let may_claim = self.may_claim() && !self.search.is_full();
+        if inquiring {
+            return self.search(exchange).or_else(|| {
+                exchange.wants.push(self.queues.want_alone().filter(|_| may_claim)?);
+                Some(Sent::default())
+            });
+        }
+        let sent = self.outbox.fill(exchange);
+        // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
+        if may_claim && self.outbox.is_empty() {
+            exchange.wants = self.queues.wants();
+        }
+        let parts = exchange.entries.len() + exchange.settlements.len() + exchange.wants.len();
+        (parts > 0).then_some(sent)
     }
 
     pub(in crate::worker) fn answered(

@@ -5,7 +5,7 @@
 //! probe. If the store takes that, and then rejects the write again, the job pays. Otherwise the write
 //! rests, and is sent again.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::outbox::{Sent, Write};
@@ -18,6 +18,9 @@ use crate::text::clean;
 use crate::worker::lease::Lease;
 
 const REST: Duration = Duration::from_secs(1);
+
+/// The worker claims nothing while the search has this many writes. Each keeps its job's result.
+const MOST_WRITES: usize = 1000;
 
 type Keyed = (RunKey, Write);
 
@@ -45,10 +48,17 @@ pub(super) struct Search {
     pub(super) retry_at: Option<Instant>,
     /// Since when writes have been resting, and the store's latest reason.
     stuck: Option<(Instant, String)>,
+    /// The runs whose failure was rejected too, and why their own end was. They are not probed
+    /// again until that reason changes.
+    hopeless: HashMap<RunKey, String>,
 }
 
 impl Search {
     pub(super) fn tick(&mut self, now: Instant) {
+        // The rest begins once the search is over, however long that took.
+        if !self.resting.is_empty() && self.steps.is_empty() && self.asked.is_none() {
+            self.retry_at.get_or_insert(now + REST);
+        }
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             // A job's entry may rest beside its settlement, and no exchange may have both.
             let (saves, ends): (Vec<_>, Vec<_>) =
@@ -62,6 +72,11 @@ impl Search {
         }
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        let writes = |step: &Step| if let Step::Part(writes) = step { writes.len() } else { 1 };
+        self.resting.len() + self.steps.iter().map(writes).sum::<usize>() >= MOST_WRITES
+    }
+
     pub(super) fn trouble(&self) -> Option<String> {
         self.stuck.as_ref().map(|(_, reason)| {
             format!("the store rejects every write about some of its jobs: {reason}")
@@ -73,7 +88,9 @@ impl Runs {
     /// Fills `exchange` with the search's next step, if it has one.
     pub(super) fn search(&mut self, exchange: &mut Exchange) -> Option<Sent> {
         let Some(step) = self.search.steps.pop_front() else {
-            self.search.stuck.take_if(|_| self.search.resting.is_empty());
+            if self.search.stuck.take_if(|_| self.search.resting.is_empty()).is_some() {
+                self.search.hopeless.clear();
+            }
             return None;
         };
         let (writes, asked) = match step {
@@ -90,10 +107,10 @@ impl Runs {
                 (Vec::new(), Some(Asked::Probe(keyed)))
             }
             Step::Again(keyed) => (vec![keyed], Some(Asked::Again)),
-            Step::Fail(key, settlement, error) => {
-                let end = End::Failed { error: error.clone(), retry: Retry::Never };
-                let failure = Write::Settle(self.entries.get(&key)?.run.settlement(end));
-                (vec![(key, failure)], Some(Asked::Fail(key, settlement, error)))
+            Step::Fail(key, settlement, reason) => {
+                let end = End::Failed { error: failure(&reason), retry: Retry::Never };
+                let write = Write::Settle(self.entries.get(&key)?.run.settlement(end));
+                (vec![(key, write)], Some(Asked::Fail(key, settlement, reason)))
             }
         };
         self.search.asked = asked;
@@ -106,7 +123,8 @@ impl Runs {
         match self.search.asked.take() {
             Some(Asked::Probe((key, write))) if locked => self.outbox.push_locked(key, write, now),
             Some(Asked::Probe(keyed)) => self.search.steps.push_front(Step::Again(keyed)),
-            Some(Asked::Fail(key, settlement, error)) => {
+            Some(Asked::Fail(key, settlement, reason)) => {
+                let error = failure(&reason);
                 self.end_doubt(key, &settlement.next, stale);
                 if let Some(entry) = self.entries.get_mut(&key).filter(|_| !stale) {
                     self.reporter.rejected(&entry.run, &error);
@@ -130,6 +148,9 @@ impl Runs {
         match (self.search.asked.take(), writes.len()) {
             (None, 0) => self.queues.rejected(&exchange.wants, &reason, now),
             (None, _) if !exchange.wants.is_empty() => steps.push_front(Step::Part(writes)),
+            (None, 1) if self.search.hopeless.get(&writes[0].0) == Some(&reason) => {
+                self.rest(writes.remove(0), reason, now);
+            }
             (None, 1) => writes.into_iter().for_each(|write| steps.push_front(Step::Probe(write))),
             (None, count) => {
                 steps.push_front(Step::Part(writes.split_off(count / 2)));
@@ -139,14 +160,13 @@ impl Runs {
                 // The handler may have stopped waiting.
                 Some((_, Write::Save(save))) => drop(save.reply.send(Err(error))),
                 Some((key, Write::Settle(settlement))) => {
-                    let error =
-                        clean(format_args!("the store rejected how its run ended: {reason}"));
-                    steps.push_front(Step::Fail(key, settlement, error));
+                    steps.push_front(Step::Fail(key, settlement, reason))
                 }
                 None => {}
             },
             (Some(Asked::Probe(keyed)), _) => self.rest(keyed, reason, now),
-            (Some(Asked::Fail(key, settlement, _)), _) => {
+            (Some(Asked::Fail(key, settlement, first)), _) => {
+                self.search.hopeless.insert(key, first);
                 self.rest((key, Write::Settle(settlement)), reason, now);
             }
         }
@@ -160,10 +180,13 @@ impl Runs {
         // A worker that has lost its lease cannot join again until it has let go of every run.
         if self.lease != Lease::Lost || now < since + self.settings.lease * 4 {
             self.search.resting.push((key, write));
-            self.search.retry_at.get_or_insert(now + REST);
         } else if let Write::Settle(settlement) = write {
             self.end_doubt(key, &settlement.next, true);
             self.settlement_answered(key, true);
         }
     }
+}
+
+fn failure(reason: &str) -> String {
+    clean(format_args!("the store rejected how its run ended: {reason}"))
 }

@@ -66,6 +66,8 @@ pub(in crate::worker) struct Runs {
     pub(super) queues: Queues,
     pub(super) outbox: Outbox,
     pub(super) search: Search,
+    /// Whether the last exchange was one that looks into a rejection.
+    pub(super) inquired: bool,
     pub(super) budget: Budget,
     /// The number of the last exchange that was answered, under the present id.
     pub(super) exchanged: i64,
@@ -119,6 +121,7 @@ impl Runs {
             search: Search::default(),
             budget: Budget::default(),
             exchanged: 0,
+            inquired: false,
             last_chance: None,
             finished: Vec::new(),
             unsaved: 0,
