@@ -2,16 +2,20 @@
 -- The tables that the scripts pass around. The files of src/lua/lib say what their fields mean.
 
 ---@alias Numeric number|string A number, or text that arithmetic reads as one.
----@alias Stage 'w'|'o'|'c'|'f'|'x'
----@alias BatchCommand 'HDEL'|'HSET'|'SADD'|'ZADD'|'ZREM'
+---@alias Stage 'w'|'o'|'c'|'f'|'x'|'d'
+---@alias WriteCommand 'HDEL'|'HSET'|'SADD'|'SREM'|'ZADD'|'ZREM'
 ---@alias SortableId [string, integer, integer, integer]
 ---@alias Fetched (string|false)[]
----@alias Orphans [string, string, integer, string[], Fetched, string[]]
----@alias Description (string|number|false|string[])[]
+---@alias Held [string[], string[], string[]]
+---@alias Orphans [string, string, integer, number, number, Held]
+---@alias Description (string|number|false|Fetched)[]
+---@alias Note [string, Value[], (Value|false)[]|string|false, string?]
+---@alias Rule [string, fun(member: string, value: string, task: Task), fun(members: string[])?]
 
 ---@class Batch
----@field command BatchCommand
+---@field command WriteCommand
 ---@field name string
+---@field before? string
 ---@field size integer
 ---@field [integer] Value
 
@@ -37,6 +41,9 @@
 ---@field awaited? boolean
 ---@field cause? string
 ---@field keep_after_cancel? number
+---@field life? number
+---@field damage? string
+---@field stateless? boolean
 
 ---@class Rules
 ---@field unique? string
@@ -67,7 +74,20 @@
 ---@class Claimed
 ---@field ids string[]
 ---@field records Fetched
----@field args string[]
+---@field args Fetched
+---@field journals (Fetched|false)[]
+---@field bytes number
+---@field most_bytes number
+---@field has_dropped? boolean
+
+---@class Task
+---@field rule string
+---@field name string
+---@field cursor? string
+---@field subject? string
+---@field lane? string
+---@field seen? integer
+---@field since? number
 
 ---@class Want
 ---@field queue string

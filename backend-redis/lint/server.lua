@@ -16,6 +16,11 @@ redis, struct, cmsgpack = {}, {}, {}
 ---@return any
 function redis.call(command, ...) end
 
+---@param command string
+---@param ... Value
+---@return any
+function redis.pcall(command, ...) end
+
 ---@param command Value
 ---@param ... Value
 ---@return boolean

@@ -2,20 +2,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Action, AdminStore, Page, Query, QueueSetting, Schedule, StoredQueue, StoredWorker, Throughput,
-    UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
+    StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::durability::Adds;
 use crate::link::Link;
 use crate::store::RedisStore;
-use crate::{decode, encode, script};
+use crate::{check, decode, encode, script, survey};
 
 #[async_trait]
 impl AdminStore for RedisStore {
     async fn now(&self) -> Result<UnixMs> {
-        self.link.run(&self.link.call(&script::NOW)).await
+        self.link.look(&self.link.call(&script::NOW)).await
     }
 
     async fn list(&self, query: Arc<Query>) -> Result<Page> {
@@ -29,7 +29,7 @@ impl AdminStore for RedisStore {
             call.arg(name.as_deref().unwrap_or_default());
         }
         call.arg(encode::ids(query.before.as_slice()));
-        decode::page(self.link.run(&call).await?)
+        decode::page(self.link.look(&call).await?)
     }
 
     async fn change(
@@ -56,21 +56,16 @@ impl AdminStore for RedisStore {
         Ok(changed)
     }
 
-    async fn kinds(&self, _queue: &str) -> Result<winddown_core::store::Kinds> {
-        Ok(Default::default()) // STAND-IN
+    async fn kinds(&self, queue: &str) -> Result<Kinds> {
+        Ok(decode::kinds(self.link.look(self.link.call(&script::KINDS).arg(queue)).await?))
     }
 
-    async fn check(
-        &self,
-        _from: Option<&str>,
-        _mend: Option<&winddown_core::store::Mend>,
-    ) -> Result<winddown_core::store::Checked> {
-        Ok(Default::default()) // STAND-IN
+    async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        check::step(&self.link, from, mend).await
     }
 
-    async fn queues(&self, _names: &[String]) -> Result<Vec<StoredQueue>> {
-        let rows: Vec<_> = self.link.run(&self.link.call(&script::QUEUES)).await?;
-        Ok(rows.into_iter().map(decode::queue).collect())
+    async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {
+        survey::queues(&self.link, names).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
@@ -88,8 +83,7 @@ impl AdminStore for RedisStore {
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {
-        let rows: Vec<_> = self.link.run(&self.link.call(&script::WORKERS)).await?;
-        rows.into_iter().map(decode::worker).collect()
+        survey::workers(&self.link).await
     }
 
     async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
@@ -113,18 +107,10 @@ impl AdminStore for RedisStore {
     async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<Schedule>> {
         let mut call = self.link.call(&script::SCHEDULES);
         call.arg(encode::limit(limit)).arg("after").arg(after.unwrap_or_default());
-        Ok(decode::schedules(self.link.run(&call).await?))
+        Ok(decode::schedules(self.link.look(&call).await?))
     }
 
     async fn throughput(&self, since: UnixMs) -> Result<Vec<Throughput>> {
-        let rows: Vec<_> = self.link.run(self.link.call(&script::THROUGHPUT).arg(since)).await?;
-        let minute = |(minute, queue, completed, failed, interrupted)| Throughput {
-            minute,
-            queue,
-            completed,
-            failed,
-            interrupted,
-        };
-        Ok(rows.into_iter().map(minute).collect())
+        survey::throughput(&self.link, since).await
     }
 }

@@ -1,71 +1,102 @@
-//! What is asked of a server and its user at connect.
+//! Takes a step of a check: `lua/check.lua` walks the store, and then `lua/recount.lua` judges the counts.
+//!
+//! The tallies travel in the cursor, so that no script handles those of every queue.
 
-use tracing::warn;
-use winddown_core::{Error, Result};
+use std::collections::BTreeMap;
 
-use crate::link::{Link, read};
-use crate::{error, script};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use redis::FromRedisValue;
+use winddown_core::store::{Checked, Damage, Mend};
+use winddown_core::{Error, JobId, Result, WorkerId};
 
-/// The reply of `lua/check.lua`.
-type Findings = (Vec<String>, bool, Option<String>, Option<String>, bool);
+use crate::decode::{Bytes, line};
+use crate::link::{Call, Link};
+use crate::script::Script;
+use crate::{encode, record, script};
 
-pub(crate) struct Checked {
-    pub(crate) has_replica: bool,
-    /// Whether it would evict jobs, and the user has not accepted that.
-    pub(crate) evicts: bool,
+/// How many fields of `counts` one script judges.
+const FIELDS: usize = 100;
+
+type Findings = Vec<(Option<[u8; 16]>, Bytes, bool)>;
+type Walked = (Findings, Vec<(Bytes, u64, Bytes)>, u64, Option<Bytes>);
+
+struct Cursor {
+    /// What is left of the walk, in the script's own form. It is empty before the first step.
+    walk: Option<Bytes>,
+    /// When the tallying began.
+    since: u64,
+    /// By field of `counts`: how many jobs the walk has seen, and the id of one.
+    tallies: BTreeMap<Bytes, (u64, Bytes)>,
 }
 
-/// Fails if the user lacks a permission. A server that would lose jobs gets only a warning here, so
-/// that it can be read and drained.
-pub(crate) async fn server(link: &Link) -> Result<Checked> {
-    let (connection, reply) = link.send(&link.call(&script::CHECK)).await?;
-    let (denied, may_wait, policy, risk, has_replica): Findings = read(reply)?;
-    if !denied.is_empty() {
-        let message = format!(
-            "the Redis user lacks a permission: it must be allowed {} on the keys and channels {}*",
-            denied.join(", "),
-            link.server.base
+impl Cursor {
+    fn read(text: &str) -> Option<Self> {
+        let bytes = |word| Bytes::from_iter(percent_decode_str(word));
+        let words: Vec<_> = text.split(' ').collect();
+        let [walk, since, tallies @ ..] = &words[..] else { return None };
+        let (tallies, []) = tallies.as_chunks() else { return None };
+        let tallies = tallies
+            .iter()
+            .map(|[field, jobs, id]| Some((bytes(field), (jobs.parse().ok()?, bytes(id)))));
+        Some(Self {
+            walk: (!walk.is_empty()).then(|| bytes(walk)),
+            since: since.parse().ok()?,
+            tallies: tallies.collect::<Option<_>>()?,
+        })
+    }
+
+    /// Nothing, if the check has ended.
+    fn write(&self) -> Option<String> {
+        let word = |bytes| percent_encode(bytes, NON_ALPHANUMERIC);
+        let walk = word(self.walk.as_deref().unwrap_or_default());
+        let mut text = format!("{walk} {}", self.since);
+        let tallies = self.tallies.iter();
+        text.extend(
+            tallies.map(|(field, (jobs, id))| format!(" {} {jobs} {}", word(field), word(id))),
         );
-        return Err(Error::store(message, "permission denied"));
+        (self.walk.is_some() || !self.tallies.is_empty()).then_some(text)
     }
-    if link.server.settings.accept_data_loss {
-        return Ok(Checked { has_replica, evicts: false });
-    }
-    let address = &connection.address;
-    if !may_wait && has_replica {
-        return Err(error::would_lose_jobs(address, "NOWAIT"));
-    }
-    if !may_wait {
-        warn!("enqueues will be refused once Redis has a replica; add +wait to the user's ACL");
-    }
-    if let Some(risk) = &risk {
-        warn!("{}", error::would_lose_jobs(address, risk));
-    }
-    match policy {
-        None if risk.is_none() => warn!(
-            "could not check Redis for eviction, persistence and replicas, since it has no INFO; \
-             no enqueue is refused or waits for a replica"
-        ),
-        Some(policy) if policy.starts_with("volatile") => warn!(
-            policy,
-            "Redis will evict other data to make room for jobs; set maxmemory-policy to noeviction"
-        ),
-        _ => {}
-    }
-    Ok(Checked { has_replica, evicts: risk.as_deref() == Some("EVICTS") })
 }
 
-/// Fails unless this release may use the store, and makes a new one if there is none. Any script
-/// with the guard of `lua/lib/format.lua` does that.
-pub(crate) async fn format(link: &Link) -> Result<()> {
-    link.run(&link.call(&script::NOW)).await
+pub(crate) async fn step(link: &Link, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+    let mut cursor = match from {
+        None => Cursor { walk: Some(Bytes::new()), since: 0, tallies: BTreeMap::new() },
+        Some(from) => Cursor::read(from).ok_or_else(|| {
+            Error::Invalid("a check can go on only from where one of its steps ended".into())
+        })?,
+    };
+    let start = |script: &'static Script| {
+        let mut call = link.call(script);
+        call.arg(record::optional(mend.map(|mend| &*mend.history)));
+        call.arg(mend.map_or(0, |mend| encode::span(mend.keep)));
+        call
+    };
+    let findings: Findings = if let Some(walk) = &cursor.walk {
+        let mut call = start(&script::CHECK);
+        call.arg(WorkerId::generate().to_string()).arg(walk);
+        let (findings, tallies, since, walk): Walked = run(link, &call, mend).await?;
+        for (field, jobs, id) in tallies {
+            let tally = cursor.tallies.entry(field).or_default();
+            *tally = (tally.0.saturating_add(jobs), id);
+        }
+        (cursor.walk, cursor.since) = (walk, since);
+        findings
+    } else {
+        let mut call = start(&script::RECOUNT);
+        call.arg(cursor.since);
+        for (field, (jobs, id)) in std::iter::from_fn(|| cursor.tallies.pop_first()).take(FIELDS) {
+            call.arg(field).arg(jobs).arg(id);
+        }
+        run(link, &call, mend).await?
+    };
+    let damage = findings.into_iter().map(|(job, problem, mended)| Damage {
+        job: job.map(JobId::from_bytes),
+        problem: line(&problem),
+        mended,
+    });
+    Ok(Checked { damage: damage.collect(), next: cursor.write() })
 }
 
-/// Fails if there is no store. Not a script, since the guard records the format of a new store.
-pub(crate) async fn store_exists(link: &Link) -> Result<()> {
-    let (connection, base) = (link.connection().await?, &link.server.base);
-    if connection.query(redis::cmd("EXISTS").arg(format!("{base}format"))).await? {
-        return Ok(());
-    }
-    Err(Error::not_migrated(format!("Redis at {}, under {base}*,", connection.address), 0))
+async fn run<T: FromRedisValue>(link: &Link, call: &Call, mend: Option<&Mend>) -> Result<T> {
+    if mend.is_some() { link.run(call).await } else { link.look(call).await }
 }

@@ -1,50 +1,69 @@
 //! Reads the scripts' replies. Each script describes its own.
 
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use winddown_core::store::{
-    Claim, ClaimedJob, Collision, Heartbeat, Key, Orphan, Page, Refusals, Reply, Schedule,
-    StoredJob, StoredQueue, StoredWorker, Token, UnixMs, WorkerInfo, read_state,
+    Audit, Claim, ClaimedJob, Collision, Heartbeat, Key, Kinds, Orphan, Page, Refusals, Reply,
+    Schedule, StoredJob, StoredWorker, Token, UnixMs, WorkerInfo, read_state,
 };
-use winddown_core::{CancelCause, Error, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
+use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor, WorkerId};
 
 use crate::error::damaged;
-use crate::record::{Reader, Record, read_optional};
+use crate::record::{Reader, Record, Texts};
 
-type Bytes = Vec<u8>;
+/// Stored text comes as bytes, since damage may leave it no UTF-8.
+pub(crate) type Bytes = Vec<u8>;
+type Journal = Vec<Option<Bytes>>;
+/// Jobs' ids, holds and records.
+type Held = (Vec<Bytes>, Vec<Bytes>, Vec<Bytes>);
 
 pub(crate) type RawJob = (
     Bytes,
     Bytes,
-    String,
-    Vec<String>,
+    Option<Bytes>,
+    Journal,
     Option<Bytes>,
     String,
-    Option<String>,
-    Option<String>,
+    Option<Bytes>,
+    Option<Bytes>,
     u32,
     Bytes,
     bool,
-    Bytes,
+    (Bytes, Option<String>),
 );
-pub(crate) type RawQueue = (String, bool, Option<u32>, Option<u32>, u64, Option<UnixMs>);
-pub(crate) type RawWorker =
-    (String, String, u64, String, String, String, UnixMs, UnixMs, u8, u64, bool);
-pub(crate) type RawHeartbeat = (bool, UnixMs, Bytes, bool, Option<UnixMs>);
+pub(crate) type RawWorker = (Bytes, Bytes, u64, Bytes, Bytes, Bytes, UnixMs, UnixMs, u8, u64, bool);
+pub(crate) type RawHeartbeat = (bool, UnixMs, Vec<Bytes>, bool, Option<String>);
 pub(crate) type RawReply =
-    (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<String>, Vec<Option<Vec<String>>>);
-pub(crate) type RawOrphans = Vec<(String, String, bool, Vec<Bytes>, Vec<Bytes>, Vec<Bytes>)>;
+    (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<Option<Bytes>>, Vec<Option<Journal>>);
+pub(crate) type RawOrphans = Vec<(Bytes, Bytes, bool, UnixMs, u64, Held)>;
+
+/// A stored name or message, as one line of text whatever its damage.
+pub(crate) fn line(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace(|c: char| c.is_ascii_control(), "\u{fffd}")
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Nothing for an id that is damaged, which only a check reports.
+fn worker_id(bytes: &[u8]) -> Option<WorkerId> {
+    str::from_utf8(bytes).ok()?.parse().ok()
+}
 
 pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
-    let (job, record, args, journal, output, state, worker, key, limit, parents, pending, cause) =
+    let (job, record, args, journal, output, state, worker, key, limit, parents, pending, ending) =
         raw;
-    let (record, state) = (Record::read(&record)?, read_state(&state).0);
+    let ((cause, damage), (state, unknown)) = (ending, read_state(&state));
+    let mut texts = Texts { damage: damage.or(unknown) };
+    let record = Record::read(&record, &mut texts)?;
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
         id: id(&job)?,
         queue: record.queue,
         kind: record.kind,
-        args,
+        args: texts.required("arguments", args),
         options: record.options,
         priority: record.priority,
         state,
@@ -52,15 +71,15 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
         created_at: record.created_at,
         due_at: record.due_at,
         finished_at: record.finished_at,
-        journal,
-        output: read_optional(&output.unwrap_or_default())?,
+        journal: texts.journal(journal),
+        output: texts.optional("output", &output.unwrap_or_default()),
         history: record.history,
-        worker: worker.map(|worker| worker.parse()).transpose().map_err(damaged)?,
-        key: key.map(|name| Key { name, limit }),
+        worker: worker.as_deref().and_then(worker_id),
+        key: key.map(|name| Key { name: texts.required("key", Some(name)), limit }),
         parents: ids(&parents).collect(),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(&cause)?,
-        damage: None,
+        damage: texts.damage,
     })
 }
 
@@ -90,37 +109,45 @@ pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec
     pairs.as_chunks().0.iter().map(collision).collect()
 }
 
-pub(crate) fn queue((name, paused, concurrency, jobs, period, oldest): RawQueue) -> StoredQueue {
-    StoredQueue {
-        name,
-        paused,
-        concurrency,
-        rate: jobs.map(|jobs| Rate::new(jobs, Duration::from_millis(period))),
-        oldest_ready: oldest,
-    }
+pub(crate) fn kinds((lanes, complete): (Vec<Bytes>, bool)) -> Kinds {
+    let kinds = lanes.iter().map(|lane| line(lane.strip_suffix(b"\tsuspect").unwrap_or(lane)));
+    Kinds { names: BTreeSet::from_iter(kinds).into_iter().collect(), complete }
 }
 
-pub(crate) fn worker(raw: RawWorker) -> Result<StoredWorker> {
+pub(crate) fn worker(raw: RawWorker) -> Option<StoredWorker> {
     let (id, name, lease, queues, kinds, details, joined_at, renewed_at, phase, jobs, stop) = raw;
-    let names = |joined: &str| joined.split('\t').map(str::to_owned).collect();
+    let names = |joined: &[u8]| text(joined).split_terminator('\t').map(str::to_owned).collect();
     let info = WorkerInfo {
-        id: id.parse().map_err(damaged)?,
-        name,
+        id: worker_id(&id)?,
+        name: text(&name),
         lease: Duration::from_millis(lease),
         queues: names(&queues),
         kinds: names(&kinds),
-        details,
+        details: text(&details),
     };
-    Ok(StoredWorker { info, joined_at, renewed_at, phase, jobs, stop_requested: stop })
+    Some(StoredWorker { info, joined_at, renewed_at, phase, jobs, stop_requested: stop })
 }
 
-pub(crate) fn schedules(rows: Vec<(String, String, String, UnixMs)>) -> Vec<Schedule> {
-    let schedule = |(name, timing, template, next_at)| Schedule { name, timing, template, next_at };
+/// A tick is a whole number, which only damage makes too great.
+fn tick(digits: &str) -> UnixMs {
+    digits.parse().unwrap_or(UnixMs::MAX)
+}
+
+pub(crate) fn schedules(rows: Vec<(Bytes, Bytes, Bytes, String)>) -> Vec<Schedule> {
+    // Core shows a schedule whose text is empty as one that it cannot decode.
+    let whole = |bytes| String::from_utf8(bytes).unwrap_or_default();
+    let schedule = |(name, timing, template, next): (Bytes, _, _, String)| Schedule {
+        name: text(&name),
+        timing: whole(timing),
+        template: whole(template),
+        next_at: tick(&next),
+    };
     rows.into_iter().map(schedule).collect()
 }
 
 pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -> Heartbeat {
-    Heartbeat { live, now, cancelled: ids(&cancelled).collect(), stop, next_tick }
+    let cancelled = cancelled.iter().flat_map(|id| ids(id)).collect();
+    Heartbeat { live, now, cancelled, stop, next_tick: next_tick.as_deref().map(tick) }
 }
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
@@ -128,8 +155,11 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     let journals = journals.into_iter().chain(std::iter::repeat(None));
     let jobs = ids(&joined).zip(records).zip(args).zip(journals);
     let claimed = jobs.map(|(((id, record), args), journal)| {
-        let (claim, queue) = claim(worker, id, &hold, &record)?;
-        Ok(ClaimedJob { claim, queue, args, journal: journal.unwrap_or_default(), damage: None })
+        let mut texts = Texts::default();
+        let (claim, queue) = claim(worker, id, &hold, Record::read(&record, &mut texts)?)?;
+        let (args, journal) =
+            (texts.required("arguments", args), texts.journal(journal.unwrap_or_default()));
+        Ok(ClaimedJob { claim, queue, args, journal, damage: texts.damage })
     });
     Ok(Reply {
         live,
@@ -139,20 +169,30 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     })
 }
 
+fn claims(worker: WorkerId, (ids, holds, records): Held) -> Result<Vec<Claim>> {
+    let claims = ids.iter().zip(holds).zip(records).map(|((job, hold), record)| {
+        Ok(claim(worker, id(job)?, &hold, Record::read(&record, &mut Texts::default())?)?.0)
+    });
+    claims.collect()
+}
+
+pub(crate) fn audit(worker: WorkerId, believed: &[JobId], raw: (Bytes, Held)) -> Result<Audit> {
+    let running: HashSet<_> = ids(&raw.0).collect();
+    let missing = believed.iter().copied().filter(|job| !running.contains(job)).collect();
+    Ok(Audit { missing, unknown: claims(worker, raw.1)? })
+}
+
 pub(crate) fn orphans(raw: RawOrphans) -> Result<Vec<Orphan>> {
     let mut orphans = Vec::new();
-    for (worker, name, stopping, ids, holds, records) in raw {
-        let worker = worker.parse().map_err(damaged)?;
-        for ((job, hold), record) in ids.iter().zip(holds).zip(records) {
-            let (claim, _) = claim(worker, id(job)?, &hold, &record)?;
-            orphans.push(Orphan {
-                claim,
-                worker_name: name.clone(),
-                stopping,
-                renewed_at: 0,
-                lease: Default::default(),
-            });
-        }
+    for (worker, name, stopping, renewed_at, lease, held) in raw {
+        let Some(worker) = worker_id(&worker) else { continue };
+        orphans.extend(claims(worker, held)?.into_iter().map(|claim| Orphan {
+            claim,
+            worker_name: text(&name),
+            stopping,
+            renewed_at,
+            lease: Duration::from_millis(lease),
+        }));
     }
     Ok(orphans)
 }
@@ -169,9 +209,9 @@ pub(crate) fn ids(joined: &[u8]) -> impl Iterator<Item = JobId> {
     joined.as_chunks().0.iter().copied().map(JobId::from_bytes)
 }
 
-/// A claim and its job's queue. A hold is the exchange's number and then the time of the claim.
-fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: &[u8]) -> Result<(Claim, String)> {
-    let (mut hold, record) = (Reader(hold), Record::read(record)?);
+/// A claim and its job's queue. A hold begins with the exchange's number and the time of the claim.
+fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: Record) -> Result<(Claim, String)> {
+    let mut hold = Reader(hold);
     let claim = Claim {
         job,
         token: Token { worker, exchange: i64::from_be_bytes(hold.array()?) },

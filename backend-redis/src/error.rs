@@ -17,11 +17,25 @@ pub(crate) fn is_out_of_memory(error: &RedisError) -> bool {
     error.code() == Some("OOM")
 }
 
+/// Whether the server takes no writes, for want of replicas or because it cannot save.
+pub(crate) fn refuses_writes(error: &RedisError) -> bool {
+    matches!(error.code(), Some("NOREPLICAS" | "MISCONF"))
+}
+
+/// Whether an error came from the driver, and is of this sort.
+pub(crate) fn caused_by(error: &Error, sort: fn(&RedisError) -> bool) -> bool {
+    let (Error::Unavailable { source, .. } | Error::Store { source, .. }) = error else {
+        return false;
+    };
+    source.downcast_ref().is_some_and(sort)
+}
+
 /// Whether the next call is better off with a new connection.
 pub(crate) fn spoils_connection(error: &RedisError) -> bool {
     // A primary that is cut off from the rest says CLUSTERDOWN or NOREPLICAS for as long as it is.
     is_redirect(error)
-        || matches!(error.code(), None | Some("CLUSTERDOWN" | "NOREPLICAS" | "NOAUTH"))
+        || refuses_writes(error)
+        || matches!(error.code(), None | Some("CLUSTERDOWN" | "NOAUTH"))
 }
 
 pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
@@ -43,6 +57,15 @@ pub(crate) fn from_driver(address: &Address, error: RedisError) -> Error {
         Some(risk @ ("EVICTS" | "FORGETS" | "NOINFO" | "NOWAIT")) => {
             return would_lose_jobs(address, risk);
         }
+        Some("UNDONE") => (
+            false,
+            format!(
+                "could not finish a call, so nothing was changed: {detail}. If a permission is \
+                 missing, extend the user's ACL. If a key has the wrong type, delete it and run \
+                 `winddown check`"
+            ),
+        ),
+        Some("NOSTORE") => (true, format!("has no store yet, and refused to make one: {detail}")),
         Some("ASK" | "TRYAGAIN") => {
             (true, "is moving the store's slot; calls resume when it has finished".to_owned())
         }

@@ -19,6 +19,7 @@
 mod admin;
 mod builder;
 mod check;
+mod connect;
 mod connection;
 mod decode;
 mod dial;
@@ -33,6 +34,7 @@ mod script;
 mod sentinel;
 mod settings;
 mod store;
+mod survey;
 mod task;
 mod tls;
 mod topology;

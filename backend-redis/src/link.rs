@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redis::{Cmd, FromRedisValue, RedisResult, Value};
+use redis::{Arg, Cmd, FromRedisValue, RedisResult, Value};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::OnceCell;
 use winddown_core::Result;
 
 use crate::connection::Connection;
 use crate::error;
-use crate::script::Script;
+use crate::script::{Script, Source};
 use crate::topology::Server;
 
 /// A script with its arguments.
 pub(crate) struct Call {
     script: &'static Script,
+    source: &'static Source,
     command: Cmd,
 }
 
@@ -23,6 +24,18 @@ impl Call {
     pub(crate) fn arg(&mut self, value: impl redis::ToRedisArgs) -> &mut Self {
         self.command.arg(value);
         self
+    }
+
+    /// The same call, of the script that is flagged `no-writes`.
+    fn read_only(&self) -> Self {
+        let (source, mut command) = (&*self.script.read_only, redis::cmd("EVALSHA"));
+        command.arg(&source.hash);
+        for value in self.command.args_iter().skip(2) {
+            if let Arg::Simple(value) = value {
+                command.arg(value);
+            }
+        }
+        Self { script: self.script, source, command }
     }
 }
 
@@ -40,9 +53,9 @@ impl Link {
     }
 
     pub(crate) fn call(&self, script: &'static Script) -> Call {
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&*script.hash).arg(1).arg(&self.server.base);
-        Call { script, command }
+        let (source, mut command) = (&*script.writing, redis::cmd("EVALSHA"));
+        command.arg(&source.hash).arg(1).arg(&self.server.base);
+        Call { script, source, command }
     }
 
     /// The calling runtime's connection, which is opened if need be.
@@ -72,7 +85,21 @@ impl Link {
         read(self.send(call).await?.1)
     }
 
-    /// The same, but returns the raw reply and the connection that gave it.
+    /// The same for a script that only reads, which works also while the server refuses writes.
+    ///
+    /// It is first sent as one that may write. A demoted primary refuses only such a script, and a
+    /// reader would otherwise stay with it. A refusal of writes retires the connection, so the second
+    /// try goes to a server that has just said that it is the primary.
+    pub(crate) async fn look<T: FromRedisValue>(&self, call: &Call) -> Result<T> {
+        match self.run(call).await {
+            Err(error) if error::caused_by(&error, error::refuses_writes) => {
+                self.run(&call.read_only()).await
+            }
+            result => result,
+        }
+    }
+
+    /// Like `run`, but returns the raw reply and the connection that gave it.
     pub(crate) async fn send(&self, call: &Call) -> Result<(Arc<Connection>, Value)> {
         let mut redirected = false;
         loop {
@@ -99,7 +126,7 @@ pub(crate) fn read<T: FromRedisValue>(reply: Value) -> Result<T> {
 async fn evaluate(connection: &Connection, call: &Call) -> RedisResult<Value> {
     match connection.send(&call.command).await {
         Err(error) if error.code() == Some("NOSCRIPT") => {
-            connection.send(redis::cmd("SCRIPT").arg("LOAD").arg(call.script.source)).await?;
+            connection.send(redis::cmd("SCRIPT").arg("LOAD").arg(&call.source.text)).await?;
             connection.send(&call.command).await
         }
         result => result,

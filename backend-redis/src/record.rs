@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 1-2 | 32,767 less the priority, so that higher sorts first |
 //! | 3-8 | due time |
-//! | 9 | stage: `w` waiting, `o` open, `c` completed, `f` failed or `x` cancelled |
+//! | 9 | stage: `w` waiting, `o` open, `c` completed, `f` failed, `x` cancelled, or `d` set aside as damaged |
 //! | 10-15 | when it became final, or 0 |
 //! | 16-31 | attempts, interruptions, crashes and crash streak |
 //! | 32-37 | when it was stored |
@@ -33,12 +33,13 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn read(bytes: &[u8]) -> Result<Self> {
+    /// The scripts hand out only records whose lengths add up, but they do not look at the texts.
+    pub(crate) fn read(bytes: &[u8], texts: &mut Texts) -> Result<Self> {
         let mut reader = Reader(bytes);
         let priority = i16::MAX.wrapping_sub_unsigned(u16::from_be_bytes(reader.array()?));
         let due_at = reader.time()?;
         let [stage] = reader.array()?;
-        let finished_at = Some(reader.time()?).filter(|_| !matches!(stage, b'w' | b'o'));
+        let finished_at = Some(reader.time()?).filter(|_| !matches!(stage, b'w' | b'o' | b'd'));
         let tally = Tally {
             attempts: i32::from_be_bytes(reader.array()?),
             interruptions: i32::from_be_bytes(reader.array()?),
@@ -47,11 +48,11 @@ impl Record {
         };
         let created_at = reader.time()?;
         let [_never_ahead, queue] = reader.array()?;
-        let queue = text(reader.take(queue.into())?)?;
+        let queue = texts.read("queue", reader.take(queue.into())?);
         let kind = u16::from_be_bytes(reader.array()?);
-        let kind = text(reader.take(kind.into())?)?;
+        let kind = texts.read("kind", reader.take(kind.into())?);
         let options = u32::from_be_bytes(reader.array()?);
-        let options = read_optional(reader.take(options as usize)?)?;
+        let options = texts.optional("options", reader.take(options as usize)?);
         let links = u16::from_be_bytes(reader.array()?);
         reader.take(links.into())?;
         Ok(Self {
@@ -63,7 +64,7 @@ impl Record {
             queue,
             kind,
             options,
-            history: read_optional(reader.0)?,
+            history: texts.optional("history", reader.0),
         })
     }
 }
@@ -84,12 +85,34 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn text(bytes: &[u8]) -> Result<String> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(damaged)
+/// Reads one job's texts. One that is missing or is not UTF-8 reads as empty, and is the job's damage.
+#[derive(Default)]
+pub(crate) struct Texts {
+    pub(crate) damage: Option<String>,
 }
 
-pub(crate) fn read_optional(bytes: &[u8]) -> Result<Option<String>> {
-    bytes.split_first().map(|(_, rest)| text(rest)).transpose()
+impl Texts {
+    pub(crate) fn required(&mut self, part: &str, bytes: Option<Vec<u8>>) -> String {
+        let problem = match bytes.map(String::from_utf8) {
+            Some(Ok(text)) => return text,
+            Some(Err(_)) => "not UTF-8",
+            None => "missing",
+        };
+        self.damage.get_or_insert_with(|| format!("the text of its {part} is {problem}"));
+        String::new()
+    }
+
+    fn read(&mut self, part: &str, bytes: &[u8]) -> String {
+        self.required(part, Some(bytes.to_vec()))
+    }
+
+    pub(crate) fn optional(&mut self, part: &str, bytes: &[u8]) -> Option<String> {
+        bytes.split_first().map(|(_, rest)| self.read(part, rest))
+    }
+
+    pub(crate) fn journal(&mut self, entries: Vec<Option<Vec<u8>>>) -> Vec<String> {
+        entries.into_iter().map(|entry| self.required("journal", entry)).collect()
+    }
 }
 
 pub(crate) fn optional(text: Option<&str>) -> Vec<u8> {

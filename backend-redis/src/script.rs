@@ -3,21 +3,35 @@
 use std::sync::LazyLock;
 
 pub(crate) struct Script {
-    pub(crate) source: &'static str,
-    pub(crate) hash: LazyLock<String>,
+    pub(crate) writing: LazyLock<Source>,
+    /// The same script flagged `no-writes`, for a server that refuses all others.
+    pub(crate) read_only: LazyLock<Source>,
+}
+
+pub(crate) struct Source {
+    pub(crate) text: String,
+    pub(crate) hash: String,
+}
+
+impl Source {
+    fn new(flags: &str, body: &str) -> Self {
+        let text = format!("#!lua{flags}\n{body}");
+        Self { hash: redis::Script::new(&text).get_hash().to_owned(), text }
+    }
 }
 
 /// Joins the files of a script that must run on a store of any format.
 macro_rules! unguarded {
     ($flags:literal, [$($library:literal),*], $name:literal) => {{
-        const SOURCE: &str = concat!(
-            "#!lua", $flags, "\n",
+        const BODY: &str = concat!(
             include_str!("lua/lib/base.lua"),
             $(include_str!(concat!("lua/lib/", $library, ".lua")),)*
             include_str!(concat!("lua/", $name, ".lua")),
         );
-        let hash = || redis::Script::new(SOURCE).get_hash().to_owned();
-        Script { source: SOURCE, hash: LazyLock::new(hash) }
+        Script {
+            writing: LazyLock::new(|| Source::new($flags, BODY)),
+            read_only: LazyLock::new(|| Source::new(" flags=no-writes", BODY)),
+        }
     }};
 }
 
@@ -26,8 +40,7 @@ macro_rules! script {
     ($flags:literal, [$($library:literal),*], $name:literal) => {
         unguarded!($flags, ["format" $(, $library)*], $name)
     };
-    // A full server runs every script that adds no job, so that it can be drained. None is flagged
-    // `no-writes`: a replica must refuse them all, or a reader would stay with a demoted primary.
+    // A full server runs every script that adds no job, so that it can be drained.
     ([$($library:literal),*], $name:literal) => {
         script!(" flags=allow-oom", [$($library),*], $name)
     };
@@ -35,92 +48,131 @@ macro_rules! script {
 
 pub(crate) static ENQUEUE: Script = script!(
     "",
-    ["durability", "gate", "jobs", "records", "ending", "admission", "groups", "enqueue"],
+    ["durability", "gate", "undo", "jobs", "records", "ending", "admission", "groups", "enqueue"],
     "enqueue"
 );
 pub(crate) static ENQUEUE_PLAIN: Script =
-    script!("", ["durability", "gate", "jobs", "groups"], "enqueue_plain");
+    script!("", ["durability", "gate", "undo", "jobs", "groups"], "enqueue_plain");
 pub(crate) static FIRE: Script = script!(
     "",
-    ["durability", "gate", "jobs", "records", "ending", "admission", "groups", "enqueue"],
+    [
+        "durability",
+        "gate",
+        "undo",
+        "jobs",
+        "records",
+        "ending",
+        "admission",
+        "groups",
+        "enqueue",
+        "schedules"
+    ],
     "fire"
 );
-pub(crate) static CHECK: Script = unguarded!(" flags=allow-oom", ["durability"], "check");
+pub(crate) static SERVER: Script = unguarded!(" flags=allow-oom", ["durability"], "server");
 pub(crate) static MIGRATE: Script =
-    unguarded!("", ["jobs", "journal", "records", "ending"], "migrate");
-pub(crate) static JOB: Script = script!(["jobs", "journal", "records", "reading"], "job");
-pub(crate) static COUNTS: Script = script!(["jobs", "queues"], "counts");
+    unguarded!("", ["undo", "jobs", "journal", "records", "ending"], "migrate");
+pub(crate) static JOB: Script = script!(["undo", "jobs", "journal", "records", "reading"], "job");
+pub(crate) static COUNTS: Script = script!(["undo", "jobs", "survey"], "counts");
+pub(crate) static FIELDS: Script = script!([], "fields");
 
-pub(crate) static JOIN: Script = script!([], "join");
-pub(crate) static HEARTBEAT: Script = script!(["workers"], "heartbeat");
+pub(crate) static JOIN: Script = script!(["undo"], "join");
+pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
+pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
-    ["jobs", "journal", "records", "ending", "queues", "writes", "claim", "workers"],
+    ["undo", "jobs", "journal", "records", "ending", "queues", "writes", "claim", "workers"],
     "exchange"
 );
-pub(crate) static LEAVE: Script = script!(["workers"], "leave");
-pub(crate) static RESCUE: Script = script!(["workers"], "rescue");
+pub(crate) static AUDIT: Script =
+    script!(["undo", "jobs", "records", "workers", "orphans"], "audit");
+pub(crate) static LEAVE: Script =
+    script!(["undo", "jobs", "journal", "records", "reading", "workers", "orphans"], "leave");
+pub(crate) static RESCUE: Script =
+    script!(["undo", "jobs", "records", "workers", "orphans"], "rescue");
 pub(crate) static SETTLE: Script =
-    script!(["jobs", "journal", "records", "ending", "queues", "writes"], "settle");
+    script!(["undo", "jobs", "journal", "records", "ending", "queues", "writes"], "settle");
 pub(crate) static PRUNE: Script =
-    script!(["jobs", "journal", "records", "ending", "pins", "removal"], "prune");
+    script!(["undo", "jobs", "journal", "records", "ending", "pins", "removal"], "prune");
 
 pub(crate) static NOW: Script = script!([], "now");
-pub(crate) static LIST: Script = script!(["jobs", "journal", "records", "reading"], "list");
+pub(crate) static LIST: Script = script!(["undo", "jobs", "journal", "records", "reading"], "list");
 pub(crate) static CHANGE: Script = script!(
-    ["jobs", "journal", "records", "ending", "admission", "pins", "removal", "reading"],
+    ["undo", "jobs", "journal", "records", "ending", "admission", "pins", "removal", "reading"],
     "change"
 );
-pub(crate) static QUEUES: Script = script!(["jobs", "queues"], "queues");
-pub(crate) static CONFIGURE: Script = script!(["jobs", "queues"], "configure");
+pub(crate) static QUEUES: Script = script!(["undo", "jobs", "queues", "survey"], "queues");
+pub(crate) static KINDS: Script = script!([], "kinds");
+pub(crate) static CONFIGURE: Script = script!(["undo", "jobs", "queues"], "configure");
 pub(crate) static WORKERS: Script = script!([], "workers");
-pub(crate) static REQUEST_STOP: Script = script!([], "request_stop");
-pub(crate) static PUT_SCHEDULE: Script = script!(["durability", "gate"], "put_schedule");
-pub(crate) static REMOVE_SCHEDULE: Script = script!([], "remove_schedule");
-pub(crate) static SCHEDULES: Script = script!([], "schedules");
-pub(crate) static ADD_THROUGHPUT: Script = script!([], "add_throughput");
+pub(crate) static REQUEST_STOP: Script = script!(["undo"], "request_stop");
+pub(crate) static PUT_SCHEDULE: Script =
+    script!(["durability", "gate", "undo", "schedules"], "put_schedule");
+pub(crate) static REMOVE_SCHEDULE: Script = script!(["undo", "schedules"], "remove_schedule");
+pub(crate) static SCHEDULES: Script = script!(["undo", "schedules"], "schedules");
+pub(crate) static ADD_THROUGHPUT: Script = script!(["undo"], "add_throughput");
 pub(crate) static THROUGHPUT: Script = script!([], "throughput");
+pub(crate) static CHECK: Script = script!(
+    [
+        "undo",
+        "jobs",
+        "journal",
+        "records",
+        "ending",
+        "admission",
+        "pins",
+        "removal",
+        "reading",
+        "queues",
+        "workers",
+        "schedules",
+        "findings",
+        "job_rules",
+        "key_rules"
+    ],
+    "check"
+);
+pub(crate) static RECOUNT: Script = script!(
+    ["undo", "jobs", "journal", "records", "ending", "reading", "queues", "findings"],
+    "recount"
+);
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::fs;
+
+    /// The name and text of every Lua file.
+    fn files() -> Vec<(String, String)> {
+        let folders =
+            ["", "/lib"].map(|lib| format!("{}/src/lua{lib}", env!("CARGO_MANIFEST_DIR")));
+        let entries = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+        let paths = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+        paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect()
+    }
 
     #[test]
     fn the_permission_check_covers_every_command_of_every_script() {
-        let scripts = [
-            &ENQUEUE,
-            &ENQUEUE_PLAIN,
-            &MIGRATE,
-            &JOB,
-            &COUNTS,
-            &JOIN,
-            &HEARTBEAT,
-            &EXCHANGE,
-            &LEAVE,
-            &RESCUE,
-            &SETTLE,
-            &PRUNE,
-            &FIRE,
-            &NOW,
-            &LIST,
-            &CHANGE,
-            &QUEUES,
-            &CONFIGURE,
-            &WORKERS,
-            &REQUEST_STOP,
-            &PUT_SCHEDULE,
-            &REMOVE_SCHEDULE,
-            &SCHEDULES,
-            &ADD_THROUGHPUT,
-            &THROUGHPUT,
-        ];
-        for script in scripts {
-            for opening in ["redis.call(", "apply(", "batch("] {
-                for rest in script.source.split(&format!("{opening}'")).skip(1) {
-                    // The check either asks about a command or runs it.
-                    let command = rest.split('\'').next().unwrap();
-                    assert!(CHECK.source.contains(&format!("'{command}'")), "{command}");
-                }
+        let check =
+            [include_str!("lua/server.lua"), include_str!("lua/lib/durability.lua"), "'TIME'"];
+        let is_command =
+            |word: &&str| word.len() > 2 && word.bytes().all(|b| b.is_ascii_uppercase());
+        for (name, text) in files() {
+            let quoted = text.split('\'').filter(is_command);
+            let others =
+                ["BYLEX", "BYSCORE", "COUNT", "LIMIT", "REV", "WITHSCORES", "WRONGWAIT", "ADD"];
+            for command in quoted.filter(|word| !others.contains(word)) {
+                assert!(check.concat().contains(&format!("'{command}'")), "{command} in {name}");
             }
+        }
+    }
+
+    #[test]
+    fn no_write_goes_past_the_undo_log() {
+        let writes = ["DEL", "UNLINK", "HDEL", "HSET", "SADD", "SREM", "ZADD", "ZREM"];
+        // Each of these writes only what is safe to repeat.
+        let exempt = ["/undo.lua", "/format.lua", "/gate.lua", "/migrate.lua"];
+        for (name, text) in files() {
+            let direct = writes.iter().any(|command| text.contains(&format!("call('{command}")));
+            assert!(!direct || exempt.iter().any(|file| name.ends_with(file)), "{name}");
         }
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore, read_state,
+    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, Result};
 
@@ -12,7 +12,7 @@ use crate::link::Link;
 use crate::settings::Settings;
 use crate::topology::Server;
 use crate::worker::RedisWorker;
-use crate::{check, decode, encode, migration, script};
+use crate::{connect, decode, encode, migration, script, survey};
 
 /// Jobs kept in Redis 7 or later, or in Valkey.
 ///
@@ -37,10 +37,11 @@ impl RedisStore {
         let link = Arc::new(Link::new(server.clone()));
         let dialler = &server.dialler;
         if verify_only {
-            dialler.in_time(check::store_exists(&link)).await?;
+            dialler.in_time(connect::store_exists(&link)).await?;
         }
-        let check::Checked { has_replica, evicts } = dialler.in_time(check::server(&link)).await?;
-        match dialler.in_time(check::format(&link)).await {
+        let connect::Checked { has_replica, evicts } =
+            dialler.in_time(connect::server(&link)).await?;
+        match dialler.in_time(connect::format(&link)).await {
             Err(Error::NotMigrated { .. }) if !verify_only => migration::run(&link, evicts).await?,
             checked => checked?,
         }
@@ -68,17 +69,12 @@ impl JobStore for RedisStore {
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         let mut call = self.link.call(&script::JOB);
-        let raw: Option<_> = self.link.run(call.arg(&id.as_bytes()[..])).await?;
+        let raw: Option<_> = self.link.look(call.arg(&id.as_bytes()[..])).await?;
         raw.map(decode::job).transpose()
     }
 
-    async fn counts(&self, _queues: &[String]) -> Result<Vec<Count>> {
-        let rows: Vec<(String, String, u64)> =
-            self.link.run(&self.link.call(&script::COUNTS)).await?;
-        let count = |(queue, state, jobs): (String, String, u64)| {
-            Ok(Count { queue, state: read_state(&state).0, jobs })
-        };
-        rows.into_iter().map(count).collect()
+    async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
+        survey::counts(&self.link, queues).await
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {

@@ -2,17 +2,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use async_trait::async_trait;
-use winddown_core::Result;
 use winddown_core::store::{
-    Exchange, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement, Throughput, UnixMs,
-    WorkerInfo, WorkerStore,
+    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
+    Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
+use winddown_core::{JobId, Result};
 
 use crate::durability::gate;
 use crate::link::Link;
 use crate::topology::Server;
 use crate::wake::Wake;
 use crate::{decode, encode, script};
+
+/// How many queues' numbers one script adds.
+const THROUGHPUT_ROWS: usize = 500;
 
 /// One worker's handle, with a connection for each sort of call and one for wake-ups.
 pub(crate) struct RedisWorker {
@@ -65,10 +68,14 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, entries, settlements, wants, take_suspect, bytes: _ } = &*exchange;
+        let Exchange { number, entries, settlements, wants, take_suspect, bytes } = &*exchange;
         let mut call = self.exchanges.call(&script::EXCHANGE);
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
-        call.arg(take_suspect).arg(self.kinds.len()).arg(&self.kinds).arg(wants.len());
+        call.arg(take_suspect)
+            .arg(bytes.max(&1))
+            .arg(self.kinds.len())
+            .arg(&self.kinds)
+            .arg(wants.len());
         for want in wants {
             call.arg(&want.queue).arg(encode::limit(want.limit)).arg(encode::limit(want.ahead));
         }
@@ -98,25 +105,20 @@ impl WorkerStore for RedisWorker {
         decode::orphans(self.exchanges.run(call.arg(&self.id).arg(encode::limit(limit))).await?)
     }
 
-    async fn describe(&self, _details: &str) -> Result<()> {
-        Ok(()) // STAND-IN
+    async fn describe(&self, details: &str) -> Result<()> {
+        self.upkeep.run(self.upkeep.call(&script::DESCRIBE).arg(&self.id).arg(details)).await
     }
 
-    async fn audit(
-        &self,
-        _believed: &[winddown_core::JobId],
-    ) -> Result<winddown_core::store::Audit> {
-        Ok(Default::default()) // STAND-IN
+    async fn audit(&self, believed: &[JobId]) -> Result<Audit> {
+        let mut call = self.upkeep.call(&script::AUDIT);
+        call.arg(&self.id).arg(encode::ids(believed));
+        decode::audit(self.info.id, believed, self.upkeep.run(&call).await?)
     }
 
-    async fn rescue(
-        &self,
-        expired: Option<winddown_core::store::Expired>,
-        limit: usize,
-    ) -> Result<Vec<Orphan>> {
-        let expired_before = expired.map(|expired| expired.before); // STAND-IN
+    async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
+        let expired = expired.map(|expired| (expired.before, encode::span(expired.longest_lease)));
         let mut call = self.upkeep.call(&script::RESCUE);
-        decode::orphans(self.upkeep.run(call.arg(encode::limit(limit)).arg(expired_before)).await?)
+        decode::orphans(self.upkeep.run(call.arg(encode::limit(limit)).arg(expired)).await?)
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
@@ -132,13 +134,13 @@ impl WorkerStore for RedisWorker {
 
     async fn due_schedules(
         &self,
-        _after: Option<(UnixMs, &str)>,
+        after: Option<(UnixMs, &str)>,
         by: UnixMs,
         limit: usize,
     ) -> Result<Vec<Schedule>> {
         let mut call = self.upkeep.call(&script::SCHEDULES);
-        call.arg(encode::limit(limit)).arg("due").arg(by);
-        Ok(decode::schedules(self.upkeep.run(&call).await?))
+        call.arg(encode::limit(limit)).arg("due").arg(by).arg(after);
+        Ok(decode::schedules(self.upkeep.look(&call).await?))
     }
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
@@ -153,11 +155,15 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
-        let mut call = self.upkeep.call(&script::ADD_THROUGHPUT);
-        call.arg(oldest);
-        for Throughput { minute, queue, completed, failed, interrupted } in &*ends {
-            call.arg((minute, queue, completed, failed, interrupted));
+        // With nothing to add, it still drops the old minutes.
+        for some in ends.chunks(THROUGHPUT_ROWS).chain(ends.is_empty().then_some(&[][..])) {
+            let mut call = self.upkeep.call(&script::ADD_THROUGHPUT);
+            call.arg(oldest);
+            for Throughput { minute, queue, completed, failed, interrupted } in some {
+                call.arg((minute, queue, completed, failed, interrupted));
+            }
+            self.upkeep.run::<()>(&call).await?;
         }
-        self.upkeep.run(&call).await
+        Ok(())
     }
 }

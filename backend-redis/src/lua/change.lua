@@ -25,19 +25,21 @@ end
 ---@param job Job
 ---@return boolean changed
 function actions.retry(job)
-  if job.stage ~= 'f' and job.stage ~= 'x' then return false end
+  -- A job whose record was lost has no kind, so no worker would take it.
+  if job.stage ~= 'f' and job.stage ~= 'x' or job.kind == '' then return false end
   local id, takes_unique = job.id, job.unique and not job.windowed
   if takes_unique and unique_holder(job.unique) then return false end
-  local parents = split_ids(job.pending and redis.call('HGET', base .. 'parents', id) or '')
+  local parents = split_ids(job.pending and call('HGET', 'parents', id) or '')
   looks = looks - #parents
   preload(parents)
   if cancelling_parent(job, parents) then return false end
 
   if takes_unique then take_unique(job) end
-  -- Dependants that have not been told of its end wait for the next.
-  if job.awaited then redis.call('ZREM', base .. 'unblocks', 'x' .. id) end
+  -- Dependants that have yet to be told of its end are told of that one, and new ones of the next.
+  local untold = waiting_for(job.life)
+  if job.awaited and call('ZCOUNT', own('dependants', id), untold, untold) > 0 then job.life = (job.life or 0) + 1 end
   add(batch('ZREM', 'expiry'), id)
-  add(batch('HDEL', 'outputs'), id)
+  discard('outputs', id)
   job.tally = NO_COUNT .. sub(job.tally, 5, 12) .. NO_COUNT
   job.ended, job.cause = NO_TIME, nil
   set_due(job, now)
@@ -64,38 +66,41 @@ function actions.delete(job)
     local dependant = pinned_by(job)
     if dependant == nil then return nil end
     if dependant then return false end
-  elseif withdraw(job) then
+  elseif job.stage == 'd' or withdraw(job) then
     cancel(job, 'r', 0)
   else
     return false
   end
   send_dirty_jobs()
   forget(job)
-  remove_journal(job.id, redis.call('HGET', base .. 'journals', job.id))
+  remove_journal(job.id, call('HGET', 'journals', job.id))
   erase({ job.id })
-  redis.call('ZREM', base .. 'expiry', job.id)
+  remember(job.id, (unpack_bytes('>I6', job.fixed)))
+  apply('ZREM', 'expiry', { job.id })
   return true
 end
 
-local changed, done = {}, 0
-preload(ids)
-for n, id in ipairs(ids) do
-  if looks <= 0 then break end
-  local job = find(id)
-  if job and (not states or states[locate(job)]) then
-    local has_changed = actions[ARGV[3]](job, unpack(ARGV, 4))
-    if has_changed == nil then break end
-    if has_changed then
-      changed[#changed + 1] = id
-      unblock()
+return atomically(function()
+  local changed, done = {}, 0
+  preload(ids)
+  for n, id in ipairs(ids) do
+    if looks <= 0 then break end
+    local job = find(id)
+    if job and (not states or states[state_of(job)]) then
+      local has_changed = actions[ARGV[3]](job, unpack(ARGV, 4))
+      if has_changed == nil then break end
+      if has_changed then
+        changed[#changed + 1] = id
+        unblock()
+      end
     end
+    done = n
   end
-  done = n
-end
-local workers = workers_of(requested)
-for _, id in ipairs(requested) do
-  if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
-end
-if ARGV[3] == 'delete' then unenrol(changed) end
-unblock_and_send()
-return { done, table.concat(changed) }
+  local workers = workers_of(requested)
+  for _, id in ipairs(requested) do
+    if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
+  end
+  if ARGV[3] == 'delete' then unenrol(changed) end
+  unblock_and_send()
+  return { done, table.concat(changed) }
+end)

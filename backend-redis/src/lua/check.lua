@@ -1,25 +1,111 @@
--- Returns the commands that scripts use and this user may not. A script that was refused one
--- halfway would keep its earlier writes, so this is settled before any other runs.
--- After those come whether the user may wait for a replica, and what `inspect` returns.
+-- Takes one step of a check. ARGV: the two of findings.lua; a new worker's id, for orphans; and what the
+-- last step left of the walk, which is empty at first.
+--
+-- Returns the findings; the tallies, for recount.lua; when the tallying began, if it has; and what is left
+-- of the walk, if anything.
 
--- A 32-bit server would silently cut every time in a record to its low 4 bytes.
-if struct.unpack('>I6', struct.pack('>I6', 2 ^ 40)) ~= 2 ^ 40 then
-  return redis.error_reply('NOT64BIT its scripts cannot store times')
-end
-
-local key = base .. 'jobs'
-local commands = {
-  { 'DEL', key }, { 'EXISTS', key }, { 'UNLINK', key }, { 'HDEL', key, 0 }, { 'HGET', key, 0 },
-  { 'HGETALL', key }, { 'HINCRBY', key, 0, 0 }, { 'HKEYS', key }, { 'HLEN', key },
-  { 'HMGET', key, 0 }, { 'HRANDFIELD', key }, { 'HSET', key, 0, 0 }, { 'SADD', key, 0 },
-  { 'SMEMBERS', key }, { 'SMISMEMBER', key, 0 }, { 'SRANDMEMBER', key }, { 'SREM', key, 0 },
-  { 'SPUBLISH', base .. 'wake:queue', 0 }, { 'ZADD', key, 0, 0 }, { 'ZCARD', key },
-  { 'ZCOUNT', key, 0, 0 }, { 'ZRANGE', key, 0, 0 }, { 'ZREM', key, 0 },
-  { 'ZREMRANGEBYRANK', key, 0, 0 }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZSCORE', key, 0 },
+-- Each rule and its key. What comes later relies on the mends of what comes earlier.
+local WALK = {
+  { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'jobs' }, { 'index' }, { 'expiry' }, { 'unique' },
+  { 'slots' }, { 'schedules' }, { 'schedules', 'ticks' }, { 'texts', 'args' }, { 'texts', 'outputs' },
+  { 'texts', 'parents' }, { 'texts', 'journals' }, { 'ids' },
 }
-local denied = {}
-for _, command in ipairs(commands) do
-  if not redis.acl_check_cmd(unpack(command)) then denied[#denied + 1] = command[1] end
+
+-- Each of the next three functions does a small part of a task, and says whether that was the last.
+
+---@param task Task
+---@return boolean
+local function scan(task)
+  local command, look, prepare = unpack(rules[task.rule])
+  local page = call(command, task.name, task.cursor or '0', 'COUNT', task.rule == 'texts' and 10 or 100)
+  local members, values, step = {}, {}, command == 'SSCAN' and 1 or 2
+  for n = 1, #page[2] / step do members[n], values[n] = page[2][(n - 1) * step + 1], page[2][n * step] end
+  if prepare then prepare(members) end
+  for n, member in ipairs(members) do
+    look(member, values[n], task)
+    effort = effort - 1 - #values[n] / 4096
+  end
+  task.cursor = page[1]
+  return page[1] == '0'
 end
-local policy, risk, replica = inspect()
-return { denied, may_wait() and 1 or 0, policy or false, risk or false, replica and 1 or 0 }
+
+-- Counts the jobs of a key that are in progress.
+---@param task Task
+---@return boolean
+local function count_key(task)
+  local key, prefix, ids, PAGE = task.name, key_prefix(task.name), {}, 200
+  local from, to = '(' .. (task.cursor or prefix), '[' .. prefix .. AFTER_STEM
+  local members = call('ZRANGE', 'index', from, to, 'BYLEX', 'LIMIT', 0, PAGE)
+  for n, member in ipairs(members) do ids[n] = sub(member, #prefix + 1) end
+  preload(ids)
+  local seen, since = task.seen or 0, task.since or micros
+  for _, id in ipairs(ids) do
+    local job = find(id)
+    if job and job.key == key and (job.stage == 'o' or job.stage == 'd') then seen = seen + 1 end
+  end
+  local at_once = not task.cursor
+  task.cursor, task.seen, task.since, effort = members[#members], seen, since, effort - #members
+  if #members == PAGE then return false end
+
+  local taken, changed = slots_taken(key)
+  local is_stored = call('HEXISTS', 'slots', key) == 1
+  if (taken ~= seen or is_stored and taken == 0) and (at_once or is_stored and has_stood_still(changed, since)) then
+    report(false, string.format('key %s counts %d jobs in progress, and has %d', key, taken, seen), function()
+      write_counts('slots', { key }, { seen })
+      unblocks[#unblocks + 1] = 'k' .. key
+    end)
+  end
+  return true
+end
+
+-- Tallies the jobs that share the next stem. Unlike a scan, this order meets no job twice.
+---@param task Task
+---@return boolean
+local function tally_stem(task)
+  task.since = task.since or micros
+  local first = call('ZRANGE', 'ids', task.cursor and '(' .. task.cursor or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
+  if not first then return true end
+  local stem, ids, met = sub(first, 1, STEM), {}, {}
+  local members = #first >= 16 and call('ZRANGE', 'ids', '[' .. first, '[' .. stem .. AFTER_STEM, 'BYLEX') or {}
+  task.cursor = members[1] and stem .. AFTER_STEM or first
+  for _, member in ipairs(members[1] and members or { first }) do
+    if #member % 16 ~= 0 or member == '' then stray(false, 'the list of ids is damaged', 'ZREM', 'ids', member) end
+    for _, id in ipairs(#member % 16 == 0 and split_ids(member) or {}) do
+      if not met[id] then ids[#ids + 1], met[id] = id, true end
+    end
+  end
+  preload(ids)
+  for _, id in ipairs(ids) do
+    local job = find(id)
+    if not job then
+      report(id, 'it is in the list of ids, but is not stored', function()
+        unenrol({ id })
+        forget_dependants(id)
+        discard(own('pinned', id))
+      end)
+    elseif job.stored_stage then
+      tally(job.stage .. job.queue, id)
+    end
+  end
+  effort = effort - #ids / 2
+  return false
+end
+
+return atomically(function()
+  if ARGV[4] ~= '' then tasks = cmsgpack.unpack(ARGV[4]) end
+  for n = 1, ARGV[4] == '' and #WALK or 0 do
+    local rule, name = unpack(WALK[#WALK + 1 - n])
+    tasks[n] = { rule = rule, name = name or rule }
+  end
+  local last = tasks[1]
+  while tasks[1] and effort > 0 do
+    local at = #tasks
+    local task = tasks[at]
+    local advance = task.rule == 'key' and count_key or task.rule == 'ids' and tally_stem or scan
+    if advance(task) then table.remove(tasks, at) end
+    effort = effort - 1
+  end
+  local rows = {}
+  for _, row in pairs(tallies) do rows[#rows + 1] = row end
+  return { findings, rows, last.since or 0, tasks[1] and cmsgpack.pack(tasks) or false }
+end)

@@ -1,2 +1,2 @@
 -- ARGV: groups of jobs. Returns what `enqueue` does.
-return enqueue(1)
+return atomically(function() return enqueue(1) end)

@@ -13,8 +13,10 @@ local STAGES = { waiting = 'w', failed = 'f', cancelled = 'x' }
 ---@return string[]
 local function gather(ids, prefix)
   local top = '(' .. prefix .. (before ~= '' and before or string.rep('\255', 17))
-  local members = redis.call('ZRANGE', base .. 'index', top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
-  for _, member in ipairs(members) do ids[#ids + 1] = sub(member, -16) end
+  local members = call('ZRANGE', 'index', top, '[' .. prefix, 'BYLEX', 'REV', 'LIMIT', 0, SCAN + 1)
+  for _, member in ipairs(members) do
+    if #member == #prefix + 16 then ids[#ids + 1] = sub(member, -16) end
+  end
   return ids
 end
 
@@ -23,9 +25,9 @@ end
 local function running()
   local ids = {}
   for _, worker in ipairs(all_workers()) do
-    local held = base .. 'held:' .. worker
-    if #ids + redis.call('HLEN', held) > RUNNING then return nil end
-    for _, id in ipairs(redis.call('HKEYS', held)) do ids[#ids + 1] = id end
+    local held = 'held:' .. worker
+    if #ids + call('HLEN', held) > RUNNING then return nil end
+    for _, id in ipairs(call('HKEYS', held)) do ids[#ids + 1] = id end
   end
   return ids
 end
@@ -48,8 +50,8 @@ local function falling(ids)
   end
   local top, rows = before ~= '' and numbers(before), {}
   for _, id in ipairs(ids) do
-    local row = numbers(id)
-    if not top or above(top, row) then rows[#rows + 1] = row end
+    local row = #id == 16 and numbers(id)
+    if row and (not top or above(top, row)) then rows[#rows + 1] = row end
   end
   table.sort(rows, above)
   for n, row in ipairs(rows) do rows[n] = row[1] end
@@ -68,7 +70,7 @@ local function newest()
     return #ids > SCAN
   end
   repeat
-    local members = redis.call('ZRANGE', base .. 'ids', top, '-', 'BYLEX', 'REV', 'LIMIT', 0, 100)
+    local members = call('ZRANGE', 'ids', top, '-', 'BYLEX', 'REV', 'LIMIT', 0, 100)
     for _, member in ipairs(members) do
       if same_stem[1] and sub(member, 1, STEM) ~= sub(same_stem[1], 1, STEM) and end_stem() then return ids end
       for _, id in ipairs(split_ids(member)) do same_stem[#same_stem + 1] = id end
@@ -105,14 +107,13 @@ end
 ---@param row Description
 ---@return integer
 local function text_bytes(job, row)
-  local _, _, last = names(row[2] --[[@as string]])
-  local options = last - 45 - #job.queue - #job.kind
-  local bytes = #row[3]
+  local options = #job.fixed - 14 - #job.queue - #job.kind
+  local bytes = #(row[3] or '')
   -- Optional text follows a marker.
   for _, size in ipairs({ options, #job.history, #(row[5] or '') }) do
     bytes = bytes + math.max(size - 1, 0)
   end
-  for _, entry in ipairs(row[4] --[=[@as string[] ]=]) do bytes = bytes + #entry end
+  for _, entry in ipairs(row[4] --[[@as Fetched]]) do bytes = bytes + #(entry or '') end
   return bytes + #row[10]
 end
 
@@ -120,9 +121,9 @@ local ids = by_state() or (key ~= '' and gather({}, key_prefix(key)) or newest()
 local rows, bytes = {}, 0
 for n, id in ipairs(ids) do
   if n > SCAN or #rows == limit or bytes >= PAGE_BYTES then return { fill_in_workers(rows), ids[n - 1] } end
-  local job = parse(id, fetch_all('jobs', { id })[1])
-  local state = matches(job) and locate(job)
-  if state and (not states or states[state]) then
+  local job = find(id)
+  local state = job and matches(job) and state_of(job)
+  if job and state and (not states or states[state]) then
     rows[#rows + 1] = describe(job, state)
     bytes = bytes + text_bytes(job, rows[#rows])
   end

@@ -28,8 +28,8 @@ end
 ---@param record string|false
 ---@return Job|false
 local function read(id, record)
-  local parsed, job = pcall(parse, id, record, {})
-  return parsed and type(job.unique or '') == 'string' and job
+  local job = record and parse(id, record)
+  return job and not job.damage and job
 end
 
 ---@param id string

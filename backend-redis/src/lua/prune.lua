@@ -5,57 +5,87 @@
 -- that it has lost its grip on come back here.
 local limit = tonumber(ARGV[1]) --[[@as number]]
 
+-- The fewest remembered ids that it forgets, if there are that many to forget.
+local FORGOTTEN = 4000
+
 local function unpin()
-  local room, dependants = limit, redis.call('SRANDMEMBER', base .. 'unpinning', limit)
+  local room, dependants = limit, call('SRANDMEMBER', 'unpinning', limit)
   preload(dependants)
   for _, dependant in ipairs(dependants) do
-    local pinned = own('pinned', dependant)
-    local ids = redis.call('ZRANGE', base .. pinned, '(' .. grip(find(dependant)), '+inf', 'BYSCORE', 'LIMIT', 0, room)
-    preload(ids)
-    for _, id in ipairs(ids) do
-      -- It may have been retried since, and may even have a new time to be kept.
-      if find(id) and FINAL[find(id).stage] then redis.call('ZADD', base .. 'expiry', 'NX', 0, id) end
+    -- Only a damaged member is no id.
+    if #dependant == 16 then
+      local pinned, expired = own('pinned', dependant), {}
+      local ids = call('ZRANGE', pinned, '(' .. grip(find(dependant)), '+inf', 'BYSCORE', 'LIMIT', 0, room)
+      preload(ids)
+      for n, expires in ipairs(fetch('expiry', ids, 'ZMSCORE')) do
+        -- It may have been retried since, and may even have a new time to be kept.
+        local job = find(ids[n])
+        if job and FINAL[job.stage] and not expires then expired[#expired + 1], expired[#expired + 2] = '0', job.id end
+      end
+      apply('ZADD', 'expiry', expired, NEW)
+      apply('ZREM', pinned, ids)
+      room = room - #ids
+      if room == 0 then return end
     end
-    apply('ZREM', pinned, ids)
-    room = room - #ids
-    if room == 0 then return end
-    redis.call('SREM', base .. 'unpinning', dependant)
+    apply('SREM', 'unpinning', { dependant })
   end
 end
 
-unpin()
-local ids = redis.call('ZRANGE', base .. 'expiry', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
-local lengths, unwanted, seen = journal_lengths(ids), {}, 0
-for n, record in ipairs(fetch_all('jobs', ids)) do
-  if looks <= 0 then break end
-  ---@type string, string|false|nil
-  local id, dependant = ids[n], false
-  local queue, _, last = names(record)
-  if sub(record, 9, 9) == 'c' and unpack_bytes('>I2', record, last + 1) == 0 then
-    -- Most jobs complete and have no links, and need not be parsed.
-    count('c', queue, -1)
-  else
-    local job = parse(id, record)
-    dependant = pinned_by(job)
-    if dependant == nil then break end
-    if dependant then
-      redis.call('ZADD', base .. own('pinned', dependant), grip_needed(job), id)
-    else
-      forget(job)
-    end
-  end
-  if not dependant then
-    unwanted[#unwanted + 1] = id
-    if lengths[n] then remove_journal(id, lengths[n]) end
-  end
-  seen = n
+-- For an expired job that has links, or did not complete. Says whether it is to be erased, or nothing
+-- if the looks ran out.
+---@param job Job
+---@return boolean?
+local function dispose(job)
+  -- Only damage puts a job that has not ended here. A record that cannot be read is taken for final.
+  if job.stored_stage and not FINAL[job.stage] then return false end
+  local dependant = pinned_by(job)
+  if dependant == nil then return nil end
+  if dependant then apply('ZADD', own('pinned', dependant), { grip_needed(job), job.id }) else forget(job) end
+  return not dependant
 end
-erase(unwanted)
-unenrol(unwanted)
-if seen > 0 then redis.call('ZREMRANGEBYRANK', base .. 'expiry', 0, seen - 1) end
-send_and_wake()
 
-local lapsed = redis.call('ZRANGE', base .. 'windows', '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
-apply('HDEL', 'unique', lapsed)
-apply('ZREM', 'windows', lapsed)
-return math.max(#ids, #lapsed)
+---@return integer
+local function prune_jobs()
+  local ids, scores = due_members('expiry', now, limit)
+  local lengths, unwanted, seen = journal_lengths(ids), {}, {}
+  ---@type string|false|nil, boolean?, string, number
+  local last, is_plain, queue, created = nil, nil, '', 0
+  for n, record in ipairs(fetch_for_update('jobs', ids)) do
+    if looks <= 0 then break end
+    if record ~= last then
+      local readable, _, stage, _, _, fixed, name, _, _, links = parts_of(record)
+      last, is_plain, queue = record, readable and stage == 'c' and links == '', name
+      created = readable and unpack_bytes('>I6', fixed) or 0
+    end
+    ---@type string, boolean?
+    local id, goes = ids[n], true
+    if is_plain then
+      -- Most jobs complete and have no links, and need not be parsed.
+      count('c', queue, -1)
+    elseif record and #id == 16 then
+      goes = dispose(parse(id, record))
+      if goes == nil then break end
+    end
+    if goes then
+      unwanted[#unwanted + 1] = id
+      remember(id, created)
+      if lengths[n] then remove_journal(id, lengths[n]) end
+    end
+    seen[n] = id
+  end
+  erase(unwanted)
+  unenrol(unwanted)
+  remove_first('expiry', seen, scores)
+  send_and_wake()
+  return #ids
+end
+
+return atomically(function()
+  unpin()
+  local jobs = prune_jobs()
+  remove_first('removed', due_members('removed', now, math.max(limit, FORGOTTEN)))
+  local lapsed, ends = due_members('windows', now, limit)
+  apply('HDEL', 'unique', lapsed)
+  remove_first('windows', lapsed, ends)
+  return math.max(jobs, #lapsed)
+end)

@@ -1,8 +1,7 @@
 -- ARGV: name, timing, template, next tick.
-local name, schedule = ARGV[1], base .. 'schedule:' .. ARGV[1]
-if redis.call('HGET', schedule, 'timing') ~= ARGV[2] then
-  redis.call('HSET', schedule, 'timing', ARGV[2], 'next', ARGV[4])
-  redis.call('ZADD', base .. 'ticks', ARGV[4], name)
-  redis.call('ZADD', base .. 'schedules', 0, name)
-end
-redis.call('HSET', schedule, 'template', ARGV[3])
+return atomically(function()
+  local name, schedule = ARGV[1], 'schedule:' .. ARGV[1]
+  set_next_tick(name, call('HGET', schedule, 'timing') == ARGV[2] and next_tick(name) or ARGV[4])
+  apply('HSET', schedule, { 'timing', ARGV[2], 'template', ARGV[3] })
+  apply('ZADD', 'schedules', { 0, name })
+end)

@@ -1,35 +1,18 @@
--- Returns for each queue that has a setting or a ready job: its name, whether it is paused, its
--- concurrency, its rate's jobs and period, and the earliest due time of its ready jobs.
-
----@param queue string
----@return number?
-local function oldest_ready(queue)
-  local oldest = tonumber(redis.call('ZRANGE', base .. 'scheduled:' .. queue, 0, 0, 'WITHSCORES')[2])
-  if oldest and oldest > now then oldest = nil end
-  -- A lane is in order of priority, so this reads the first job of each priority.
-  for _, lane in ipairs(redis.call('SMEMBERS', base .. 'lanes:' .. queue)) do
-    local key = base .. lane_name(queue, lane)
-    local first = redis.call('ZRANGE', key, 0, 0)[1]
-    while first do
-      local due = unpack_bytes('>I6', first, 3)
-      oldest = math.min(due, oldest or due)
-      first = redis.call('ZRANGE', key, '(' .. sub(first, 1, 2) .. '\255', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
-    end
+-- Surveys queues' settings and backlogs. Of a queue: whether it is paused, its concurrency, its rate's jobs
+-- and period, and the time of its first scheduled job if that is due. Of its lanes: the earliest due time.
+return survey(true, function(queue)
+  local set, due = settings(queue), whole(select(2, due_members('scheduled:' .. queue, now, 1))[1], 0)
+  return { set.paused or false, set.concurrency or false, set.jobs or false, set.period or false, due or false }
+end, function(lane, oldest)
+  -- A lane is in order of priority, so this reads the first job of each priority. Only a damaged
+  -- member is of another length, or comes after the last priority.
+  local first = call('ZRANGE', lane, 0, 0)[1]
+  for _ = -1000, 1000 do
+    if not first then break end
+    local due = #first == 24 and unpack_bytes('>I6', first, 3)
+    if due then oldest = math.min(due, oldest or due) end
+    local after = due and sub(first, 1, 2) .. '\255' or first
+    first, lane_reads = call('ZRANGE', lane, '(' .. after, '+', 'BYLEX', 'LIMIT', 0, 1)[1], lane_reads - 1
   end
   return oldest
-end
-
-local queues, rows = {}, {}
-for _, queue in ipairs(redis.call('HKEYS', base .. 'queues')) do queues[queue] = true end
-for _, field in ipairs(redis.call('HKEYS', base .. 'counts')) do
-  if sub(field, 1, 1) == 'o' then queues[sub(field, 2)] = true end
-end
-for queue in pairs(queues) do
-  local set, oldest = settings(queue), oldest_ready(queue)
-  if oldest or next(set) then
-    rows[#rows + 1] = {
-      queue, set.paused or 0, set.concurrency or false, set.jobs or false, set.period or 0, oldest or false,
-    }
-  end
-end
-return rows
+end)

@@ -1,4 +1,6 @@
 -- ARGV: name. Returns whether there was such a schedule.
-redis.call('ZREM', base .. 'ticks', ARGV[1])
-redis.call('ZREM', base .. 'schedules', ARGV[1])
-return redis.call('DEL', base .. 'schedule:' .. ARGV[1])
+return atomically(function()
+  local existed = call('ZSCORE', 'schedules', ARGV[1]) and 1 or call('EXISTS', 'schedule:' .. ARGV[1])
+  remove_schedule(ARGV[1])
+  return existed
+end)

@@ -1,5 +1,7 @@
 -- ARGV: a list of settlements. Returns the stale ids, joined.
-local stale = {}
-settle(1, stale)
-unblock_and_send()
-return table.concat(stale)
+return atomically(function()
+  local stale = {}
+  settle(1, stale)
+  unblock_and_send()
+  return table.concat(stale)
+end)

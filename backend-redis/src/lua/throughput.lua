@@ -1,12 +1,25 @@
--- ARGV: the earliest minute. Returns a minute, a queue and its three numbers for each that it has.
-local minutes, rows = base .. 'throughput', {}
-for _, minute in ipairs(redis.call('ZRANGE', minutes, ARGV[1], '+inf', 'BYSCORE')) do
-  local key = minutes .. ':' .. minute
-  for _, field in ipairs(redis.call('HKEYS', key)) do
-    if sub(field, 1, 1) == 'c' then
-      local queue = sub(field, 2)
-      rows[#rows + 1] = { minute, queue, unpack(redis.call('HMGET', key, field, 'f' .. queue, 'i' .. queue)) }
+-- ARGV: the earliest minute, and a cursor within it. Returns a minute, a queue and its three numbers for
+-- some of those that it has; and then the ARGV that go on from there, unless those were all.
+local ROWS = 1000
+local rows, cursor = {}, ARGV[2]
+for _, minute in ipairs(call('ZRANGE', 'throughput', ARGV[1], '+inf', 'BYSCORE')) do
+  local name, start = 'throughput:' .. minute, whole(minute, -2 ^ 53)
+  if minute ~= ARGV[1] then cursor = '0' end
+  while start do
+    if #rows >= ROWS then return { rows, { minute, cursor } } end
+    local page = call('HSCAN', name, cursor, 'COUNT', 300)
+    for i = 1, #page[2], 2 do
+      local queue = string.match(page[2][i], '^c(.*)')
+      if queue then
+        local row = { start, queue }
+        for n, runs in ipairs(fetch(name, { 'c' .. queue, 'f' .. queue, 'i' .. queue })) do
+          row[2 + n] = whole(runs, 0) or 0
+        end
+        rows[#rows + 1] = row
+      end
     end
+    cursor = page[1]
+    if cursor == '0' then break end
   end
 end
-return rows
+return { rows, false }

@@ -5,8 +5,8 @@
 ---@param unique string
 ---@return string|false
 local function unique_holder(unique)
-  local hold = redis.call('HGET', base .. 'unique', unique)
-  return hold and (#hold == 16 or unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16)
+  local hold = call('HGET', 'unique', unique)
+  return hold and (#hold == 16 or #hold == 22 and unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16)
 end
 
 ---@param job Job
@@ -16,11 +16,11 @@ local function take_unique(job, window)
   if window then
     local ends = resolve('after', window)
     hold = hold .. struct.pack('>I6', ends)
-    redis.call('ZADD', base .. 'windows', digits(ends), job.unique)
-  else
-    redis.call('ZREM', base .. 'windows', job.unique)
+    apply('ZADD', 'windows', { digits(ends), job.unique })
+  elseif call('ZSCORE', 'windows', job.unique) then
+    apply('ZREM', 'windows', { job.unique })
   end
-  redis.call('HSET', base .. 'unique', job.unique, hold)
+  apply('HSET', 'unique', { job.unique, hold })
 end
 
 -- The first parent whose end keeps the job from running.
@@ -40,7 +40,7 @@ end
 ---@param parent Job
 ---@param standing string
 local function tie(job, parent, standing)
-  redis.call('ZADD', base .. own('dependants', parent.id), standing, job.id)
+  apply('ZADD', own('dependants', parent.id), { standing, job.id })
   if not parent.awaited then
     parent.awaited = true
     mark_dirty(parent)
@@ -56,11 +56,11 @@ local function admit(job, parents)
     local parent = find(id)
     if parent then
       local waits = not FINAL[parent.stage]
-      tie(job, parent, waits and WAITS or TOLD)
+      tie(job, parent, waits and waiting_for(parent.life) or TOLD)
       if waits then pending = pending + 1 end
     else
       -- A deleted parent may still be telling its dependants, and this is no longer one.
-      redis.call('ZREM', base .. own('dependants', id), job.id)
+      apply('ZREM', own('dependants', id), { job.id })
     end
   end
   job.stage, job.pending = 'w', parents[1] and pending

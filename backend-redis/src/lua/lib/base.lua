@@ -15,40 +15,42 @@ local ARGV, sub = ARGV, string.sub
 -- `unpack` fails at 8,000 values. This is even, so that pairs stay together.
 local CHUNK = 4000
 
--- The values of `ids` in a hash, with false for each that is missing.
+-- The key of the latest command, for an error to name.
+local last_name = ''
+
+-- Runs a command on one of the store's keys. Writes go through undo.lua.
+---@param command string
+---@param name string
+---@param ... Value
+---@return any
+local function call(command, name, ...)
+  last_name = name
+  return redis.call(command, base .. name, ...)
+end
+
+-- The values of `ids` in a hash, with false for each that is missing. Or what another command that
+-- takes many members says of them.
 ---@param name string
 ---@param ids string[]
+---@param command? string
 ---@return Fetched
-local function fetch(name, ids)
+local function fetch(name, ids, command)
   local values, count = {}, #ids
   for first = 1, count, CHUNK do
-    local chunk = redis.call('HMGET', base .. name, unpack(ids, first, math.min(first + CHUNK - 1, count)))
+    local chunk = call(command or 'HMGET', name, unpack(ids, first, math.min(first + CHUNK - 1, count)))
     if count <= CHUNK then return chunk end
     for i = 1, #chunk do values[first + i - 1] = chunk[i] end
   end
   return values
 end
 
--- The same, for values that must exist.
----@param name string
----@param ids string[]
----@return string[]
-local function fetch_all(name, ids)
-  local values = fetch(name, ids)
-  for i = 1, #ids do
-    if not values[i] then error({ err = 'DAMAGED a job is missing from ' .. base .. name }) end
-  end
-  return values
-end
-
--- Runs `command` on a key with any number of values.
----@param command string
----@param name string
----@param values Value[]
-local function apply(command, name, values)
-  local count = #values
-  for first = 1, count, CHUNK do
-    redis.call(command, base .. name, unpack(values, first, math.min(first + CHUNK - 1, count)))
-  end
+-- A stored number, or nil unless it is whole, and from `least` to `most`.
+---@param value any
+---@param least number
+---@param most? number
+---@return number?
+local function whole(value, least, most)
+  local number = tonumber(value)
+  return number and number % 1 == 0 and number >= least and number <= (most or 2 ^ 53) and number or nil
 end
 

@@ -1,8 +1,8 @@
 -- The end of a job, and the unblocking that it sets off.
 --
 -- An end leaves unblocks: 'k' and a key whose line may move, or 'c' or 'x' and a parent that did or
--- did not complete. A script does its own while it has steps, and leaves the rest in the key
--- `unblocks` for the exchanges that follow.
+-- did not complete, with its `life` if it has one. A script does its own while it has steps, and leaves
+-- the rest in the key `unblocks` for the exchanges that follow.
 
 -- A step tells one dependant of one parent's end, or lets one job out of a line.
 local STEPS = 2000
@@ -12,17 +12,32 @@ local steps, unblocks, next_unblock = STEPS, {}, 1
 -- does not; or it is known to have failed or been cancelled. See pins.lua for when it leaves the set.
 local WAITS, TOLD, ENDED = '0', '1', '2'
 
+-- The score of those that wait for one life of a parent to end. It is WAITS or below.
+---@param life? Numeric
+---@return string
+local function waiting_for(life)
+  return life and '-' .. life or WAITS
+end
+
+-- Removes the set of a removed job's dependants. If some have yet to be told, the unblock that tells
+-- the last of them does.
+---@param parent string
+local function forget_dependants(parent)
+  local name = own('dependants', parent)
+  if call('ZCOUNT', name, '-inf', WAITS) == 0 then discard(name) end
+end
+
 -- The last place in each line that has a batch of jobs joining it.
 ---@type table<string, number>
 local tails = {}
 
--- The Redis key of a line, with any such batch written.
+-- The name of a line, with any such batch written.
 ---@param key string
 ---@return string
 local function written_line(key)
   if tails[key] then send_batches() end
   tails[key] = nil
-  return base .. 'line:' .. key
+  return 'line:' .. key
 end
 
 ---@param job Job
@@ -34,17 +49,25 @@ end
 -- Frees a job's unique key, if it still holds that. A key with a window has a longer value.
 ---@param job Job
 local function free_unique(job)
-  if job.unique and redis.call('HGET', base .. 'unique', job.unique) == job.id then
-    redis.call('HDEL', base .. 'unique', job.unique)
+  if job.unique and call('HGET', 'unique', job.unique) == job.id then
+    apply('HDEL', 'unique', { job.unique })
   end
 end
 
 -- For a job that has ended or is being removed. Leaves it to pruning to unpin its parents.
 ---@param job Job
 local function review_pins(job)
-  if job.pending and redis.call('EXISTS', base .. own('pinned', job.id)) == 1 then
-    redis.call('SADD', base .. 'unpinning', job.id)
+  if job.pending and call('EXISTS', own('pinned', job.id)) == 1 then
+    apply('SADD', 'unpinning', { job.id })
   end
+end
+
+-- How many jobs of a key are in progress, for `write_counts` to change.
+---@param key string
+---@return number count
+---@return number changed
+local function slots_taken(key)
+  return read_count(fetch_for_update('slots', { key })[1])
 end
 
 -- The only way into a final state. The job is in no lane, and no worker holds it.
@@ -54,18 +77,18 @@ end
 local function finalise(job, stage, keep)
   local id, key = job.id, job.key
   free_unique(job)
-  if key and job.stage == 'o' then
-    if redis.call('HINCRBY', base .. 'slots', key, -1) <= 0 then redis.call('HDEL', base .. 'slots', key) end
+  if key and (job.stage == 'o' or job.stage == 'd') then
+    write_counts('slots', { key }, { slots_taken(key) - 1 })
     unblocks[#unblocks + 1] = 'k' .. key
   elseif key and is_in_line(job) then
-    redis.call('ZREM', written_line(key), id)
+    apply('ZREM', written_line(key), { id })
     unblocks[#unblocks + 1] = 'k' .. key
   end
-  if job.awaited then unblocks[#unblocks + 1] = (stage == 'c' and 'c' or 'x') .. id end
+  if job.awaited then unblocks[#unblocks + 1] = (stage == 'c' and 'c' or 'x') .. id .. (job.life or '') end
   review_pins(job)
   job.stage, job.ended, job.keep_after_cancel = stage, stamp, nil
   mark_dirty(job)
-  add(batch('ZADD', 'expiry'), digits(now + keep), id)
+  add(batch('ZADD', 'expiry', NEW), digits(now + keep), id)
 end
 
 ---@param job Job
@@ -80,9 +103,10 @@ end
 ---@param job Job
 ---@return boolean
 local function take_slot(job)
-  if tonumber(redis.call('HGET', base .. 'slots', job.key) or 0) >= job.limit then return false end
-  redis.call('HINCRBY', base .. 'slots', job.key, 1)
-  put_in_queue(job, job.kind)
+  local taken = slots_taken(job.key)
+  if taken >= job.limit then return false end
+  write_counts('slots', { job.key }, { taken + 1 })
+  let_through(job)
   return true
 end
 
@@ -91,11 +115,11 @@ end
 ---@return nil
 local function join_line(job)
   local key = job.key
-  if not key then return put_in_queue(job, job.kind) end
-  local last = tails[key] or redis.call('ZRANGE', written_line(key), '-1', '-1', 'WITHSCORES')[2]
+  if not key then return let_through(job) end
+  local last = tails[key] or call('ZRANGE', written_line(key), '-1', '-1', 'WITHSCORES')[2]
   if not last and take_slot(job) then return end
   tails[key] = (last or 0) + 1
-  add(batch('ZADD', 'line:' .. key), tails[key], job.id)
+  add(batch('ZADD', 'line:' .. key, NEW), tails[key], job.id)
 end
 
 ---@param key string
@@ -103,23 +127,24 @@ end
 local function move_line(key)
   local line = written_line(key)
   while true do
-    local id = redis.call('ZRANGE', line, '0', '0')[1]
+    local id = call('ZRANGE', line, '0', '0')[1]
     if not id then return true end
     if steps <= 0 then return false end
-    -- A job is missing only from a damaged store, and must not block the line as well.
+    -- In a damaged store the job may be missing or belong elsewhere, and must not block the line as well.
     local job = find(id)
-    if job and not take_slot(job) then return true end
-    redis.call('ZREM', line, id)
+    if job and job.key == key and is_in_line(job) and not take_slot(job) then return true end
+    apply('ZREM', line, { id })
     steps = steps - 1
   end
 end
 
 ---@param parent string
+---@param life? number
 ---@param completed boolean
 ---@return boolean done
-local function tell_dependants(parent, completed)
-  local name, told = own('dependants', parent), {}
-  local ids = redis.call('ZRANGE', base .. name, WAITS, WAITS, 'BYSCORE', 'LIMIT', 0, steps + 1)
+local function tell_dependants(parent, life, completed)
+  local name, score, told = own('dependants', parent), waiting_for(life), {}
+  local ids = call('ZRANGE', name, score, score, 'BYSCORE', 'LIMIT', 0, steps + 1)
   local done = #ids <= steps
   if not done then ids[#ids] = nil end
   steps = steps - #ids
@@ -138,7 +163,7 @@ local function tell_dependants(parent, completed)
     told[2 * n - 1], told[2 * n] = TOLD, id
   end
   apply('ZADD', name, told)
-  if done and not find(parent) then redis.call('UNLINK', base .. name) end
+  if done and not find(parent) then forget_dependants(parent) end
   return done
 end
 
@@ -148,7 +173,7 @@ end
 local function perform(work)
   local sort, subject = sub(work, 1, 1), sub(work, 2)
   if sort == 'k' then return move_line(subject) end
-  return tell_dependants(subject, sort == 'c')
+  return #subject < 16 or tell_dependants(sub(subject, 1, 16), whole(sub(subject, 17), 1), sort == 'c')
 end
 
 -- Does this script's unblocks, and those that they leave, as far as its steps go.
@@ -159,14 +184,14 @@ end
 -- Works on the unblocks that earlier scripts left, with new steps. Says whether any remain.
 ---@return boolean
 local function catch_up()
-  local left = redis.call('ZRANGE', base .. 'unblocks', 0, STEPS - 1)
+  local left = call('ZRANGE', 'unblocks', 0, STEPS - 1)
   if #left == 0 then return false end
   steps = STEPS
   for _, work in ipairs(left) do
     if not perform(work) then return true end
-    redis.call('ZREM', base .. 'unblocks', work)
+    apply('ZREM', 'unblocks', { work })
   end
-  return redis.call('EXISTS', base .. 'unblocks') == 1
+  return call('EXISTS', 'unblocks') == 1
 end
 
 -- Ends a script's changes to jobs. Says whether it has left unblocks for later.
@@ -175,8 +200,14 @@ local function unblock_and_send()
   unblock()
   local left = unblocks[next_unblock] ~= nil
   if left then
-    local last = redis.call('ZRANGE', base .. 'unblocks', '-1', '-1', 'WITHSCORES')[2] or 0
-    for n = next_unblock, #unblocks do redis.call('ZADD', base .. 'unblocks', 'NX', last + n, unblocks[n]) end
+    local last = call('ZRANGE', 'unblocks', '-1', '-1', 'WITHSCORES')[2] or 0
+    local rest, scored = {}, {}
+    for n = next_unblock, #unblocks do rest[#rest + 1] = unblocks[n] end
+    for n, score in ipairs(fetch('unblocks', rest, 'ZMSCORE')) do
+      scored[2 * n - 1], scored[2 * n] = score or last + next_unblock + n - 1, rest[n]
+    end
+    apply('ZADD', 'unblocks', scored)
+    next_unblock = #unblocks + 1
   end
   send_dirty_jobs()
   return left

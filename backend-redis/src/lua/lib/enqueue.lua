@@ -17,7 +17,7 @@ local function unknown_parent(groups, stored)
         end
         unchecked = nil
       end
-      earlier[ARGV[i]] = true
+      earlier[ARGV[i]] = stored[n] ~= ''
     end
   end
 end
@@ -56,13 +56,13 @@ local function add_ruled(id, args, record, rules)
   job.stage, job.stored_stage, job.replaced = 'w', false, replaced
   job.unique, job.windowed = rules.unique, rules.window and true
   job.key, job.limit, job.keep_after_parent = rules.key, rules.limit, rules.keep_after_parent
-  add(batch('HSET', 'args'), id, args)
-  add(batch('ZADD', 'ids'), '0', id)
+  add(batch('HSET', 'args', NEW), id, args)
+  add(batch('ZADD', 'ids', NEW), '0', id)
   if job.unique then take_unique(job, rules.window) end
-  if job.key then add(batch('ZADD', 'index'), '0', key_prefix(job.key) .. id) end
+  if job.key then add(batch('ZADD', 'index', NEW), '0', key_prefix(job.key) .. id) end
   if rules.parents[1] then
     job.pending = #rules.parents
-    add(batch('HSET', 'parents'), id, rules.joined_parents)
+    add(batch('HSET', 'parents', NEW), id, rules.joined_parents)
     preload(rules.parents)
   end
   local cancelling = cancelling_parent(job, rules.parents)
@@ -78,21 +78,24 @@ end
 -- Stores the groups from ARGV[at] on. Returns an unknown parent, in which case nothing was written,
 -- and the collisions, each as the job's id and the holder's, joined.
 ---@param at integer
+---@param are_ticks? boolean Whether each job's window begins when the job was due.
 ---@return [string|false, string]
-local function enqueue(at)
+local function enqueue(at, are_ticks)
   local groups, ids, has_parents = read_groups(at)
-  local stored = fetch('jobs', ids)
+  local stored = already_stored(ids)
   local unknown = has_parents and unknown_parent(groups, stored)
   if unknown then return { unknown, '' } end
 
   local collisions = {}
   for _, group in ipairs(groups) do
-    if group.rules then
-      local record, n = new_record(group), group.before
+    local rules = group.rules
+    if rules then
+      local n, record, due = group.before, new_record(group)
+      if are_ticks and rules.window then rules.window = math.max(rules.window - math.max(now - due, 0), 0) end
       for i = group.first, group.last, 2 do
         n = n + 1
         local id, holder = ARGV[i], nil -- luacheck: ignore 311
-        if stored[n] then holder = find(id).replaced else holder = add_ruled(id, ARGV[i + 1], record, group.rules) end
+        if stored[n] then holder = (find(id) or {}).replaced else holder = add_ruled(id, ARGV[i + 1], record, rules) end
         if holder then collisions[#collisions + 1] = id .. holder end
       end
     else

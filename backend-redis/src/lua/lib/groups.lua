@@ -56,7 +56,7 @@ end
 -- Adds ids to those that listings walk.
 ---@param ids string[]
 local function enrol(ids)
-  local members, first, stem = batch('ZADD', 'ids'), 1, sub(ids[1], 1, STEM)
+  local members, first, stem = batch('ZADD', 'ids', NEW), 1, sub(ids[1], 1, STEM)
   for n = 1, #ids do
     local next_stem = ids[n + 1] and sub(ids[n + 1], 1, STEM)
     if next_stem ~= stem then
@@ -66,14 +66,25 @@ local function enrol(ids)
   end
 end
 
--- Stores a group that has no rules, whose jobs all share one record. `stored` has the record of
--- each job of the call that is stored already.
+-- For each id: its record if it is stored, '' if it was removed and is still remembered, or false.
+---@param ids string[]
+---@return Fetched
+local function already_stored(ids)
+  local records = fetch_for_update('jobs', ids)
+  if call('EXISTS', 'removed') == 0 then return records end
+  local stored = {}
+  for n, remembered in ipairs(fetch('removed', ids, 'ZMSCORE')) do stored[n] = records[n] or remembered and '' end
+  return stored
+end
+
+-- Stores a group that has no rules, whose jobs all share one record. `stored` is what
+-- `already_stored` says of the call's jobs.
 ---@param group Group
 ---@param stored Fetched
 local function add_plain(group, stored)
   local record, due = new_record(group)
-  local queue, kind = names(record)
-  local rank, records, args = sub(record, 1, 8), batch('HSET', 'jobs'), batch('HSET', 'args')
+  local queue, kind = unpack_bytes('>Bc0I2c0', record, NEVER_AHEAD + 1)
+  local rank, records, args = sub(record, 1, 8), batch('HSET', 'jobs', NOTED), batch('HSET', 'args', NEW)
   ---@diagnostic disable-next-line: unbalanced-assignments
   local ids, added, n, members, order, suffix = {}, 0, group.before
   for i = group.first, group.last, 2 do

@@ -1,11 +1,12 @@
 -- Moves jobs. Writes gather in batches, so that a step costs a few commands however many jobs it
--- moves, and so that it has checked all it must before it changes anything.
+-- moves.
 
 -- The last millisecond of the year 9999.
 local LATEST = 253402300799999
 local NO_TIME, NO_COUNT = '\0\0\0\0\0\0', '\0\0\0\0'
 -- The state that each stage stands for. The other stage is 'o', open: scheduled, ready or running.
-local STATES = { w = 'waiting', c = 'completed', f = 'failed', x = 'cancelled' }
+-- A job in stage 'd' was open, and has been set aside as damaged. It has not ended.
+local STATES = { w = 'waiting', c = 'completed', f = 'failed', x = 'cancelled', d = 'failed' }
 local FINAL = { c = true, f = true, x = true }
 -- The byte of a record that is 1 if the job is never claimed ahead.
 local NEVER_AHEAD = 38
@@ -14,19 +15,24 @@ local unpack_bytes = struct.unpack
 local stamp = struct.pack('>I6', now)
 
 -- These are looked up for every job, so they are nested: joining two names costs far more.
----@type Batch[], table<BatchCommand, table<string, Batch>>
+---@type Batch[], table<WriteCommand, table<string, Batch>>
 local batches, batch_for = {}, { HDEL = {}, HSET = {}, SADD = {}, ZADD = {}, ZREM = {} }
-local count_changes, woken = { w = {}, o = {}, c = {}, f = {}, x = {} }, {}
+---@type table<string, table<string, integer>>, table<string, true>
+local count_changes, woken = {}, {}
 
 -- The values that `send_batches` will give to `command` on a key, and whether the batch is new.
----@param command BatchCommand
+---@param command WriteCommand
 ---@param name string
+---@param before? string As for `apply`.
 ---@return Batch values
 ---@return boolean new
-local function batch(command, name)
+local function batch(command, name, before)
   local values = batch_for[command][name]
-  if values then return values, false end
-  values = { command = command, name = name, size = 0 }
+  if values then
+    if values.before ~= before then values.before = nil end
+    return values, false
+  end
+  values = { command = command, name = name, before = before, size = 0 }
   batch_for[command][name] = values
   batches[#batches + 1] = values
   return values, true
@@ -58,51 +64,84 @@ end
 ---@param queue string
 ---@param change integer
 local function count(stage, queue, change)
-  local changes = count_changes[stage]
-  changes[queue] = (changes[queue] or 0) + change
+  local changes = count_changes[stage] or {}
+  count_changes[stage], changes[queue] = changes, (changes[queue] or 0) + change
 end
 
 -- Sends the batches. Whatever reads a key that may have one calls this first.
 local function send_batches()
   for n = 1, #batches do
     local values = batches[n]
-    apply(values.command, values.name, values)
+    apply(values.command, values.name, values, values.before)
     batches[n], batch_for[values.command][values.name] = nil, nil
   end
+end
+
+-- A value of `counts` or `slots` is a number, and then the microsecond at which it last changed. By
+-- that a check can tell whether the number stood still while it counted.
+local micros = time[1] * 1000000 + time[2]
+
+-- The number in such a value, which is 0 if it is missing or damaged, and its time.
+---@param value string|false
+---@return number count
+---@return number changed
+local function read_count(value)
+  local number, changed = string.match(value or '', '^(%d+) ?(%d*)$')
+  return whole(number, 0) or 0, tonumber(changed) or 0
+end
+
+-- Sets fields of `counts` or `slots` that came from `fetch_for_update`. Nothing is kept of a zero.
+---@param name string
+---@param fields string[]
+---@param numbers number[]
+local function write_counts(name, fields, numbers)
+  local kept, zeros = {}, {}
+  for n, field in ipairs(fields) do
+    if numbers[n] > 0 then
+      kept[#kept + 1], kept[#kept + 2] = field, string.format('%d %d', numbers[n], micros)
+    else
+      zeros[#zeros + 1] = field
+    end
+  end
+  apply('HSET', name, kept, NOTED)
+  apply('HDEL', name, zeros, NOTED)
 end
 
 -- Sends the batches, the counts and the wake-ups.
 local function send_and_wake()
   send_batches()
+  local fields, numbers = {}, {}
   for stage, changes in pairs(count_changes) do
-    for queue, change in pairs(changes) do
-      if redis.call('HINCRBY', base .. 'counts', stage .. queue, change) == 0 then
-        redis.call('HDEL', base .. 'counts', stage .. queue)
-      end
-      changes[queue] = nil
-    end
+    for queue, change in pairs(changes) do fields[#fields + 1], numbers[#fields + 1] = stage .. queue, change end
+    count_changes[stage] = nil
   end
+  for n, value in ipairs(fetch_for_update('counts', fields)) do numbers[n] = numbers[n] + read_count(value) end
+  write_counts('counts', fields, numbers)
   for queue in pairs(woken) do
-    redis.call('SPUBLISH', base .. 'wake:' .. queue, '')
+    call('SPUBLISH', 'wake:' .. queue, '')
     woken[queue] = nil
   end
 end
 
--- The state of a job that is not open. A damaged stage is passed on, for the reader to refuse.
----@param stage string
----@return string
-local function state_of(stage)
-  return STATES[stage] or stage
+-- Whether a record can be read. If so, also its rank, stage, end, tally, bytes 32 to 38, queue, kind,
+-- options and links, and the position of its history.
+---@param record string|false
+---@return boolean readable
+---@return any ...
+local function parts_of(record)
+  return pcall(unpack_bytes, '>c8c1c6c16c7Bc0I2c0I4c0I2c0', record)
 end
 
--- A record's queue and kind, and the position of the last byte of its options.
----@param record string
----@return string queue
----@return string kind
----@return integer last
-local function names(record)
-  local queue, kind, options, at = unpack_bytes('>Bc0I2c0I4', record, 39)
-  return queue, kind, at + options - 1
+-- The first members of a sorted set whose scores are `by` or less, and those scores.
+---@param name string
+---@param by number
+---@param limit number
+---@return string[] members
+---@return string[] scores
+local function due_members(name, by, limit)
+  local found, members, scores = call('ZRANGE', name, '-inf', by, 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES'), {}, {}
+  for n = 1, #found / 2 do members[n], scores[n] = found[2 * n - 1], found[2 * n] end
+  return members, scores
 end
 
 ---@param joined string
@@ -153,8 +192,8 @@ end
 ---@return string order
 ---@return string suffix
 local function destination(queue, lane, due)
-  if due > now then return batch('ZADD', 'scheduled:' .. queue), digits(due), lane end
-  local values, new = batch('ZADD', lane_name(queue, lane))
+  if due > now then return batch('ZADD', 'scheduled:' .. queue, NEW), digits(due), lane end
+  local values, new = batch('ZADD', lane_name(queue, lane), NEW)
   if new then add(batch('SADD', 'lanes:' .. queue), lane) end
   return values, '0', ''
 end

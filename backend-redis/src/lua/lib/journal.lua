@@ -5,27 +5,35 @@
 ---@param ids string[]
 ---@return Fetched
 local function journal_lengths(ids)
-  return ids[1] and redis.call('EXISTS', base .. 'journals') == 1 and fetch('journals', ids) or {}
+  return ids[1] and call('EXISTS', 'journals') == 1 and fetch('journals', ids) or {}
 end
 
--- Each job's entries, or false if it has none. The list may be empty if no job has any.
+-- A stored length as a number, or nil if it is damaged. A great one is believed only if its last entry
+-- is there, since scripts count up to it.
+---@param id string
+---@param length string|false
+---@return number?
+local function read_length(id, length)
+  if not length then return 0 end
+  local number = whole(length, 1)
+  return number and (number <= 100 or call('HEXISTS', 'journals', id .. digits(number)) == 1) and number or nil
+end
+
+-- Each job's entries, or false if it has none. The list may be empty if no job has any. An entry
+-- that is lost is false, and so is the only entry of a journal whose length is damaged.
 ---@param ids string[]
----@return (string[]|false)[]
+---@return (Fetched|false)[]
 local function read_journals(ids)
-  local lengths, fields, journals = journal_lengths(ids), {}, {}
-  for n, length in ipairs(lengths) do
-    for number = 1, length and tonumber(length) or 0 do fields[#fields + 1] = ids[n] .. digits(number) end
+  local lengths, fields, journals = {}, {}, {}
+  for n, length in ipairs(journal_lengths(ids)) do
+    lengths[n] = read_length(ids[n], length) or false
+    for number = 1, lengths[n] or 0 do fields[#fields + 1] = ids[n] .. digits(number) end
   end
-  if not fields[1] then return journals end
   local texts, at = fetch('journals', fields), 0
   for n, length in ipairs(lengths) do
-    local journal = length and {}
-    for number = 1, length and tonumber(length) or 0 do
-      at = at + 1
-      -- An entry that has been lost reads as one that is damaged, which harms only its own job.
-      journal[number] = texts[at] or ''
-    end
-    journals[n] = journal
+    local journal = length ~= 0 and { false }
+    for number = 1, length or 0 do journal[number] = texts[at + number] end
+    journals[n], at = journal, at + (length or 0)
   end
   return journals
 end
@@ -44,6 +52,6 @@ end
 ---@param first integer
 ---@param last number
 local function remove_entries(id, first, last)
-  for number = first, last do add(batch('HDEL', 'journals'), id .. digits(number)) end
+  for number = first, last do discard('journals', id .. digits(number)) end
 end
 

@@ -29,7 +29,7 @@ local function pinned_by(job)
   if not job.awaited then return false end
   local name, needed, page = own('dependants', job.id), grip_needed(job), 1
   while looks > 0 do
-    local ids = redis.call('ZRANGE', base .. name, WAITS, needed == 1 and ENDED or TOLD, 'BYSCORE', 'LIMIT', 0, page)
+    local ids = call('ZRANGE', name, '-inf', needed == 1 and ENDED or TOLD, 'BYSCORE', 'LIMIT', 0, page)
     local dropped, ended, found = {}, {}, nil
     looks = looks - #ids
     preload(ids)

@@ -2,8 +2,8 @@
 
 ---@return string[]
 local function all_workers()
-  local workers = redis.call('ZRANGE', base .. 'leases', 0, -1)
-  for _, worker in ipairs(redis.call('SMEMBERS', base .. 'gone')) do workers[#workers + 1] = worker end
+  local workers = call('ZRANGE', 'leases', 0, -1)
+  for _, worker in ipairs(call('SMEMBERS', 'gone')) do workers[#workers + 1] = worker end
   return workers
 end
 
@@ -15,9 +15,10 @@ local function workers_of(ids)
   local found = {}
   if #ids == 0 then return found end
   for _, worker in ipairs(all_workers()) do
+    if #ids == 1 and found[ids[1]] then break end
     local held = 'held:' .. worker
-    if #ids > 1 and redis.call('HLEN', base .. held) <= #ids then
-      for _, id in ipairs(redis.call('HKEYS', base .. held)) do found[id] = worker end
+    if #ids > 1 and call('HLEN', held) <= #ids then
+      for _, id in ipairs(call('HKEYS', held)) do found[id] = worker end
     else
       for n, hold in ipairs(fetch(held, ids)) do
         if hold then found[ids[n]] = worker end
@@ -28,18 +29,19 @@ local function workers_of(ids)
 end
 
 -- A job's id, record, arguments, journal, output and state; its worker, for the caller to fill
--- in; its key and limit; its parents, joined; whether it waits for them; and its cause.
+-- in; its key and limit; its parents, joined; whether it waits for them; and its cause with its damage.
 ---@param job Job
 ---@param state string
 ---@return Description
 local function describe(job, state)
   local id = job.id
+  local parents = job.pending and call('HGET', 'parents', id)
   return {
-    id, record_of(job), fetch_all('args', { id })[1],
-    read_journals({ id })[1] or {}, redis.call('HGET', base .. 'outputs', id), state,
+    id, record_of(job), call('HGET', 'args', id),
+    read_journals({ id })[1] or {}, call('HGET', 'outputs', id), state,
     false, job.key or false, job.limit or 0,
-    job.pending and redis.call('HGET', base .. 'parents', id) or '', (job.pending or 0) > 0 and 1 or 0,
-    job.cause or '',
+    parents or '', (job.pending or 0) > 0 and 1 or 0,
+    { job.cause or '', job.damage or job.pending and not parents and 'its parents are missing' or false },
   }
 end
 

@@ -10,6 +10,10 @@
 --   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id;
 --                        one that was both replaced and cancelled while it ran has 'r' and the id
 --   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
+--   life                 how often it was retried while dependants had yet to be told of its end
+--
+-- A record that is damaged still reads as a job, which has `damage`. One whose stage is unknown also
+-- has `stateless`, and gets the stage that the rest of the store gives it.
 
 ---@type table<string, Job|false>, Job[]
 local loaded, dirty = {}, {}
@@ -17,26 +21,76 @@ local loaded, dirty = {}, {}
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
 
--- Given a `spare` table, this uses that for a job with no links, and then does not keep it for `find`.
+-- A record for a job whose own cannot be read.
+---@param queue string
+---@param kind string
+---@return string
+local function blank_record(queue, kind)
+  return struct.pack('>I2c6c1c6I4I4I4I4c6BBc0I2c0I4I2', 32767, stamp, 'd', NO_TIME, 0, 0, 0, 0, stamp, 0,
+    #queue, queue, #kind, kind, 0, 0)
+end
+
+-- Gives a job its links, if all of them are sound, and says whether they were.
+---@param job Job
+---@param decoded boolean
+---@param ... any
+---@return boolean
+local function set_links(job, decoded, ...)
+  local unique, windowed, replaced, key, limit, pending, after_parent, awaited, cause, after_cancel, life = ...
+  local sound = decoded and select('#', ...) >= 10
+    and (unique == nil or type(unique) == 'string')
+    and (replaced == nil or type(replaced) == 'string' and #replaced == 16)
+    and (key == nil or type(key) == 'string' and type(limit) == 'number' and whole(limit, 1, 2 ^ 32 - 1))
+    and (pending == nil or whole(pending, 0) == pending)
+    and (after_parent == nil or whole(after_parent, 0))
+    and (cause == nil or cause == 'r' or type(cause) == 'string' and #cause == 17 and string.find(cause, '^[rup]'))
+    and (after_cancel == nil or whole(after_cancel, 0))
+    and (life == nil or whole(life, 1))
+  if not sound then return false end
+  job.unique, job.windowed, job.replaced, job.key, job.limit = unique, windowed, replaced, key, key and limit
+  job.pending, job.keep_after_parent, job.awaited = pending, after_parent, awaited
+  job.cause, job.keep_after_cancel, job.life = cause, after_cancel, life
+  return true
+end
+
+-- The stage in which a job is counted, if its record does not say.
+---@param job Job
+---@return Stage
+local function infer_stage(job)
+  for stage in pairs(INDEXED) do
+    if call('ZSCORE', 'index', stage .. job.id) then return stage end
+  end
+  return job.ended == NO_TIME and 'o' or 'c'
+end
+
+-- Given a `spare` table, this uses that for an open job with no links, and then does not keep it for `find`.
 ---@param id string
 ---@param record string
 ---@param spare? table
 ---@return Job
 local function parse(id, record, spare)
-  local rank, stage, ended, tally, _, queue, kind, options, at = unpack_bytes('>c8c1c6c16c7Bc0I2c0I4', record)
-  local links, history = unpack_bytes('>I2c0', record, at + options)
-  local job = links == '' and spare
+  local readable, rank, stage, ended, tally, _, queue, kind, _, links, history = parts_of(record)
+  if not readable then
+    local job = parse(id, blank_record('', ''))
+    job.stored_stage, job.awaited, job.damage = false, true, 'its record cannot be read'
+    return job
+  end
+  local job = links == '' and stage == 'o' and spare
   if not job then
     job = {}
     loaded[id] = job
   end
   job.id, job.queue, job.kind, job.rank, job.ended, job.tally = id, queue, kind, rank, ended, tally
-  job.stage, job.stored_stage = stage, stage
-  job.fixed, job.history = sub(record, 32, at + options - 1), sub(record, history)
-  if links ~= '' then
-    job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending, job.keep_after_parent,
-      job.awaited, job.cause, job.keep_after_cancel = cmsgpack.unpack(links)
+  job.fixed, job.history = sub(record, 32, history - #links - 3), sub(record, history)
+  if links ~= '' and not set_links(job, pcall(cmsgpack.unpack, links)) then
+    job.awaited, job.damage = true, 'its key, unique key, parents or cause of cancelling cannot be read'
   end
+  if stage == 'd' then
+    job.damage = 'its record was damaged, so it was set aside'
+  elseif stage ~= 'o' and not STATES[stage] then
+    stage, job.stateless, job.damage = infer_stage(job), true, 'its state is unknown'
+  end
+  job.stage, job.stored_stage = stage, stage
   return job
 end
 
@@ -54,6 +108,7 @@ local function record_of(job)
   if job.unique or job.key or job.pending or job.awaited or job.cause then
     links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
       job.keep_after_parent, job.awaited, job.cause, job.keep_after_cancel)
+    if job.life then links = links .. cmsgpack.pack(job.life) end
     links = struct.pack('>I2', #links) .. links
   end
   return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
@@ -68,8 +123,8 @@ local function preload(ids)
   end
   if #unread == 0 then return end
   send_batches()
-  for n, record in ipairs(fetch('jobs', unread)) do
-    loaded[unread[n]] = record and parse(unread[n], record)
+  for n, record in ipairs(fetch_for_update('jobs', unread)) do
+    loaded[unread[n]] = #unread[n] == 16 and record and parse(unread[n], record)
   end
 end
 
@@ -90,12 +145,12 @@ end
 ---@param job Job
 local function batch_record(job)
   local old, new = job.stored_stage, job.stage
-  add(batch('HSET', 'jobs'), job.id, record_of(job))
+  add(batch('HSET', 'jobs', NOTED), job.id, record_of(job))
   if old == new then return end
   if old then count(old, job.queue, -1) end
   count(new, job.queue, 1)
   if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
-  if INDEXED[new] then add(batch('ZADD', 'index'), '0', new .. job.id) end
+  if INDEXED[new] then add(batch('ZADD', 'index', NEW), '0', new .. job.id) end
   job.stored_stage = new
 end
 
@@ -128,6 +183,8 @@ end
 ---@param due number
 local function set_due(job, due)
   job.rank = struct.pack('>c2I6', job.rank, due)
+  -- If the clock has been set back, the new time must not pass for one that was due at the enqueue.
+  if unpack_bytes('>I6', job.fixed) > now then job.fixed = stamp .. sub(job.fixed, 7) end
   mark_dirty(job)
 end
 
@@ -142,6 +199,13 @@ local function put_in_queue(job, lane, due)
   mark_dirty(job)
 end
 
+-- The same for a job that has been waiting. One that was due when it was stored is ready, even if the
+-- clock has been set back since.
+---@param job Job
+local function let_through(job)
+  put_in_queue(job, job.kind, unpack_bytes('>I6', job.rank, 3) <= unpack_bytes('>I6', job.fixed) and now)
+end
+
 -- A job's state. If it is scheduled or ready, also its lane, and the key and member that hold it.
 -- A claim does not rewrite the record: an open job that waits nowhere is running.
 ---@param job Job
@@ -150,17 +214,30 @@ end
 ---@return string? key
 ---@return string? member
 local function locate(job)
-  if job.stage ~= 'o' then return state_of(job.stage) end
+  if job.stage ~= 'o' then return STATES[job.stage] end
   send_batches()
   local member = job.rank .. job.id
   for _, lane in ipairs({ job.kind, job.kind .. SUSPECT }) do
-    local key = base .. lane_name(job.queue, lane)
-    if redis.call('ZSCORE', key, member) then return 'ready', lane, key, member end
-    key = base .. 'scheduled:' .. job.queue
-    local due = redis.call('ZSCORE', key, member .. lane)
+    local key = lane_name(job.queue, lane)
+    if call('ZSCORE', key, member) then return 'ready', lane, key, member end
+    key = 'scheduled:' .. job.queue
+    local due = call('ZSCORE', key, member .. lane)
     if due then return tonumber(due) > now and 'scheduled' or 'ready', lane, key, member .. lane end
   end
   return 'running'
+end
+
+-- The state that a job reads as.
+---@param job Job
+---@return string
+local function state_of(job)
+  return job.stateless and 'failed' or (locate(job))
+end
+
+---@param queue string
+---@param lane string
+local function close_if_empty(queue, lane)
+  if call('EXISTS', lane_name(queue, lane)) == 0 then apply('SREM', 'lanes:' .. queue, { lane }) end
 end
 
 -- Says whether a job is waiting, scheduled or ready. Takes it out of its lane, and returns that too.
@@ -170,10 +247,43 @@ end
 local function withdraw(job)
   local state, lane, key, member = locate(job)
   if not lane then return state == 'waiting' end
-  redis.call('ZREM', key, member)
-  if redis.call('EXISTS', base .. lane_name(job.queue, lane)) == 0 then
-    redis.call('SREM', base .. 'lanes:' .. job.queue, lane)
-  end
+  apply('ZREM', key --[[@as string]], { member })
+  close_if_empty(job.queue, lane)
   return true, lane
+end
+
+-- For a job that has been taken out of a lane or from a worker because its record is missing or
+-- damaged. It stops counting as open, so that it takes up none of its queue's concurrency.
+---@param id string
+---@param queue string Empty if that is not known.
+---@param kind string
+local function set_aside(id, queue, kind)
+  local job = find(id)
+  if not job then
+    count('o', queue, -1)
+  elseif not job.stored_stage and queue ~= '' then
+    job = parse(id, blank_record(queue, kind))
+    job.stored_stage, job.awaited = 'o', true
+    mark_dirty(job)
+  elseif job.stage == 'o' and job.stateless then
+    job.stage = 'd'
+    mark_dirty(job)
+  end
+end
+
+-- A value of `held:WORKER` is a hold: the exchange that claimed the job, the time, and the job's queue.
+-- Holds that format 1 made have no queue.
+local HOLD = 14
+
+-- Takes a job that is not running from a worker that holds it.
+---@param worker string
+---@param id string
+---@param hold string
+local function drop_hold(worker, id, hold)
+  apply('HDEL', 'held:' .. worker, { id })
+  apply('SREM', 'cancels:' .. worker, { id })
+  local queue = sub(hold, HOLD + 1)
+  set_aside(id, queue, '')
+  if queue ~= '' then woken[queue] = true end
 end
 

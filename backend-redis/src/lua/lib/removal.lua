@@ -4,16 +4,12 @@
 ---@param job Job
 local function forget(job)
   local id = job.id
-  count(job.stage, job.queue, -1)
+  if job.stored_stage then count(job.stage, job.queue, -1) end
   if INDEXED[job.stage] then add(batch('ZREM', 'index'), job.stage .. id) end
   if job.key then add(batch('ZREM', 'index'), key_prefix(job.key) .. id) end
-  if job.pending then add(batch('HDEL', 'parents'), id) end
+  if job.pending or job.damage then discard('parents', id) end
   review_pins(job)
-  if job.awaited then
-    -- If some have yet to be told, the unblock that tells them removes this.
-    local dependants = base .. own('dependants', id)
-    if redis.call('ZCOUNT', dependants, WAITS, WAITS) == 0 then redis.call('UNLINK', dependants) end
-  end
+  if job.awaited then forget_dependants(id) end
   loaded[id] = false
 end
 
@@ -23,7 +19,7 @@ local function unenrol(ids)
   local erased, stems, old, new = {}, {}, {}, {}
   for _, id in ipairs(ids) do erased[id], stems[sub(id, 1, STEM)] = true, true end
   for stem in pairs(stems) do
-    for _, member in ipairs(redis.call('ZRANGE', base .. 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')) do
+    for _, member in ipairs(call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')) do
       local kept = {}
       for _, id in ipairs(split_ids(member)) do
         if not erased[id] then kept[#kept + 1] = id end
@@ -42,14 +38,29 @@ end
 ---@param length string|false
 local function remove_journal(id, length)
   if not length then return end
-  local entries = tonumber(length) or 0
+  local entries = read_length(id, length) or 0
   remove_entries(id, 1, entries)
-  add(batch('HDEL', 'journals'), id)
+  discard('journals', id)
   looks = looks - entries
 end
 
+-- The contract's REMEMBERED.
+local REMEMBERED = 600000
+
+-- Keeps the id of a job that is being removed, if a repeat of its enqueue may still come.
+---@param id string
+---@param created number
+local function remember(id, created)
+  if created + REMEMBERED > now then add(batch('ZADD', 'removed', NEW), digits(created + REMEMBERED), id) end
+end
+
+-- Removes records that came from `fetch_for_update`, and their jobs' texts.
 ---@param ids string[]
 local function erase(ids)
-  for _, name in ipairs({ 'jobs', 'args', 'outputs' }) do apply('HDEL', name, ids) end
+  apply('HDEL', 'jobs', ids, NOTED)
+  for _, id in ipairs(ids) do
+    discard('args', id)
+    discard('outputs', id)
+  end
 end
 

@@ -3,13 +3,14 @@
 -- and two more. See encode.rs.
 
 -- Reads the list at ARGV[at], and adds to `stale` the jobs that are not held under their token.
--- Returns the rest, as their groups' positions in ARGV and their ids, and the position after the list.
--- With `ends`, those jobs stop being held.
+-- Returns the rest, as their groups' positions in ARGV, their ids and their holds by id, and the
+-- position after the list. With `ends`, those jobs stop being held.
 ---@param at integer
 ---@param stale string[]
 ---@param ends? boolean
 ---@return integer[] positions
 ---@return string[] ids
+---@return table<string, string> holds
 ---@return integer after
 local function fence(at, stale, ends)
   local after = at + 1 + 4 * ARGV[at]
@@ -31,7 +32,7 @@ local function fence(at, stale, ends)
 
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
-    local holds, first = fetch(owner.held, owner.ids), size + 1
+    local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
     ---@type integer?, string|false?, boolean?
     local i, hold, owns
     for n = 1, owner.size do
@@ -42,29 +43,50 @@ local function fence(at, stale, ends)
       end
       if owns and not seen[id] then
         size = size + 1
-        positions[size], ids[size], seen[id] = i, id, true
+        positions[size], ids[size], seen[id] = i, id, hold
       else
         stale[#stale + 1] = id
       end
     end
-    if ends then add_all(batch('HDEL', owner.held), ids, first, size) end
+    if ends then add_all(batch('HDEL', owner.held, NOTED), ids, first, size) end
   end
-  return positions, ids, after
+  return positions, ids, seen, after
+end
+
+-- The job of a write that has passed the fence. If its record is missing or damaged, the write is
+-- stale after all.
+---@param id string
+---@param record string|false
+---@param i integer
+---@param hold string
+---@param stale string[]
+---@param spare? table
+---@return Job?
+local function running_job(id, record, i, hold, stale, spare)
+  local job = record and parse(id, record, spare)
+  if job and job.stage == 'o' then return job end
+  stale[#stale + 1] = id
+  drop_hold(sub(ARGV[i], 1, 36), id, hold)
 end
 
 ---@param at integer
 ---@param stale string[]
 ---@return integer after
 local function add_entries(at, stale)
-  local positions, ids, after = fence(at, stale)
-  local records, lengths = fetch_all('jobs', ids), fetch('journals', ids)
+  local positions, ids, holds, after = fence(at, stale)
+  local records, lengths = fetch_for_update('jobs', ids), fetch('journals', ids)
   for n, id in ipairs(ids) do
-    local text, replaces, advanced = ARGV[positions[n] + 2], unpack_bytes('BB', ARGV[positions[n] + 3])
-    local length = tonumber(lengths[n]) or 0
-    write_entry(id, replaces == 1 and 1 or length + 1, text)
-    if replaces == 1 then remove_entries(id, 2, length) end
-    if advanced == 1 and sub(records[n], 28, 31) ~= NO_COUNT then
-      add(batch('HSET', 'jobs'), id, sub(records[n], 1, 27) .. NO_COUNT .. sub(records[n], 32))
+    local job = running_job(id, records[n], positions[n], holds[id], stale)
+    if job then
+      local text, replaces, advanced = ARGV[positions[n] + 2], unpack_bytes('BB', ARGV[positions[n] + 3])
+      -- A length that is damaged stays so, or the journal would pass for whole.
+      local length = read_length(id, lengths[n])
+      if replaces == 1 or length then write_entry(id, replaces == 1 and 1 or length + 1, text) end
+      if replaces == 1 then remove_entries(id, 2, length or 0) end
+      if advanced == 1 and sub(job.tally, 13) ~= NO_COUNT then
+        job.tally = sub(job.tally, 1, 12) .. NO_COUNT
+        mark_dirty(job)
+      end
     end
   end
   return after
@@ -77,15 +99,15 @@ end
 local function settle_one(job, i)
   local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
   job.tally, job.history = tally, ARGV[i + 2]
-  if is_requested(job) then redis.call('SREM', base .. 'cancels:' .. sub(ARGV[i], 1, 36), id) end
+  if is_requested(job) then apply('SREM', 'cancels:' .. sub(ARGV[i], 1, 36), { id }) end
   if settings(job.queue).concurrency then woken[job.queue] = true end
   -- A job that was replaced must not fail, since that would invite a retry of what is out of date.
   if step == 'c' or step == 'f' and (job.cause or 'r') == 'r' then
-    if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs'), id, ARGV[i + 3]) end
+    if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs', NEW), id, ARGV[i + 3]) end
     job.cause = nil
     finalise(job, step, span)
   elseif job.cause then
-    finalise(job, 'x', job.keep_after_cancel)
+    finalise(job, 'x', job.keep_after_cancel or span)
   else
     if step == 's' then set_due(job, resolve('after', span)) end
     put_in_queue(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
@@ -100,7 +122,7 @@ end
 ---@param first integer
 ---@param last integer
 local function complete_alike(job, keep, ids, first, last)
-  local records, expiry = batch('HSET', 'jobs'), batch('ZADD', 'expiry')
+  local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
   local record, expires = record_of(job), digits(now + keep)
   for n = first, last do
     add(records, ids[n], record)
@@ -114,17 +136,18 @@ end
 ---@param stale string[]
 ---@return integer after
 local function settle(at, stale)
-  local positions, ids, after = fence(at, stale, true)
-  local records = fetch_all('jobs', ids)
+  local positions, ids, holds, after = fence(at, stale, true)
+  local records = fetch_for_update('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
   local spare, n = { dirty = true }, 1
   while ids[n] do
-    local i, job, last = positions[n], parse(ids[n], records[n], spare), n
-    local keep = settle_one(job, i)
-    if job == spare then batch_record(job) else unblock() end
-    if job == spare and job.stage == 'c' and ARGV[i + 3] == '' then
+    local i, last = positions[n], n
+    local job = running_job(ids[n], records[n], i, holds[ids[n]], stale, spare)
+    local keep = job and settle_one(job, i) or 0
+    if job == spare then batch_record(spare) else unblock() end
+    if job == spare and spare.stage == 'c' and ARGV[i + 3] == '' then
       while positions[last + 1] == i and records[last + 1] == records[n] do last = last + 1 end
-      if last > n then complete_alike(job, keep, ids, n + 1, last) end
+      if last > n then complete_alike(spare, keep, ids, n + 1, last) end
     end
     n = last + 1
   end

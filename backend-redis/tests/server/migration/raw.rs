@@ -59,14 +59,15 @@ impl Backup {
 /// The migration's script, which fails at a write once the key `writes` has been counted down.
 const SCRIPT: &str = concat!(
     "#!lua
-    local READS = { EXISTS = 1, HGET = 1, HLEN = 1, HMGET = 1, HRANDFIELD = 1, SRANDMEMBER = 1, TIME = 1, ZRANGE = 1 }
+    local WRITES = { DEL = 1, HDEL = 1, HSET = 1, SADD = 1, SREM = 1, ZADD = 1, ZREM = 1, ZREMRANGEBYRANK = 1 }
     local call = redis.call
-    local redis = { call = function(command, ...)
-      if not READS[command] and call('DECR', 'writes') < 0 then error({ err = 'CUT short' }) end
+    local redis = { acl_check_cmd = redis.acl_check_cmd, call = function(command, ...)
+      if WRITES[command] and call('DECR', 'writes') < 0 then error({ err = 'CUT short' }) end
       return call(command, ...)
     end }
     ",
     include_str!("../../../src/lua/lib/base.lua"),
+    include_str!("../../../src/lua/lib/undo.lua"),
     include_str!("../../../src/lua/lib/jobs.lua"),
     include_str!("../../../src/lua/lib/journal.lua"),
     include_str!("../../../src/lua/lib/records.lua"),

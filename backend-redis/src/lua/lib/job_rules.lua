@@ -1,0 +1,152 @@
+-- The rules that a check applies to one job: that it is whole, and that it is where its stage says.
+
+-- Leaves an unblock, if none is on its way.
+---@param id string
+---@param problem string
+---@param work string
+local function require_unblock(id, problem, work)
+  if not call('ZSCORE', 'unblocks', work) then report(id, problem, function() unblocks[#unblocks + 1] = work end) end
+end
+
+-- Adds a member to a sorted set whose scores are 0, if it is missing.
+---@param job Job
+---@param member string
+local function require_indexed(job, member)
+  if call('ZSCORE', 'index', member) then return end
+  report(job.id, 'it is missing from the index', function() apply('ZADD', 'index', { '0', member }) end)
+end
+
+---@param job Job
+local function check_listed(job)
+  local stem = sub(job.id, 1, STEM)
+  local members = call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')
+  effort = effort - #members / 20
+  if not string.find(table.concat(members), job.id, 1, true) then
+    report(job.id, 'it is missing from the list of ids', function() apply('ZADD', 'ids', { '0', job.id }) end)
+  end
+  if INDEXED[job.stage] then require_indexed(job, job.stage .. job.id) end
+  if job.key then require_indexed(job, key_prefix(job.key) .. job.id) end
+end
+
+-- The part that an unfinished job cannot run without, if one is missing.
+---@param job Job
+---@return string?
+local function missing_part(job)
+  local id = job.id
+  if call('HEXISTS', 'args', id) == 0 then return 'its arguments are missing' end
+  if job.pending and call('HEXISTS', 'parents', id) == 0 then return 'its parents are missing' end
+  local length = read_length(id, call('HGET', 'journals', id))
+  if not length then return 'the length of its journal is damaged' end
+  effort = effort - length / 4
+  for number = 1, length do
+    if call('HEXISTS', 'journals', id .. digits(number)) == 0 then return 'an entry of its journal is missing' end
+  end
+end
+
+---@param job Job
+local function fail(job)
+  withdraw(job)
+  apply('ZREM', 'expiry', { job.id })
+  job.history, job.cause, job.damage, job.stateless = ARGV[1], nil, nil, nil
+  finalise(job, 'f', ARGV[2] + 0)
+end
+
+-- Gives a job to a worker that exists only to be rescued.
+---@param job Job
+local function make_orphan(job)
+  apply('HSET', 'held:' .. ARGV[3], { job.id, NO_COUNT .. NO_COUNT .. stamp .. job.queue })
+  mark_stopping(ARGV[3])
+  mark_gone(ARGV[3])
+end
+
+---@param job Job
+---@param is_held fun(id: string): boolean
+local function check_open(job, is_held)
+  local _, lane, key = locate(job)
+  local lanes = 'lanes:' .. job.queue
+  if not lane and not is_held(job.id) then
+    report(job.id, 'it is neither in its queue nor held by a worker', function() make_orphan(job) end)
+  elseif lane and key == lane_name(job.queue, lane) and call('SMISMEMBER', lanes, lane)[1] == 0 then
+    report(job.id, "its kind is missing from its queue's list", function() apply('SADD', lanes, { lane }) end)
+  end
+  if job.key and slots_taken(job.key) == 0 then
+    -- The rule for keys then finds the right number.
+    report(job.id, 'its key does not count it', function() write_counts('slots', { job.key }, { 1 }) end)
+  end
+end
+
+---@param job Job
+local function check_parents(job)
+  local parents, waits, untied = split_ids(call('HGET', 'parents', job.id)), 0, false
+  effort = effort - #parents
+  preload(parents)
+  for _, id in ipairs(parents) do
+    local score, parent = tonumber(call('ZSCORE', own('dependants', id), job.id)), find(id)
+    if score and score <= 0 then
+      local life, pending = whole(-score, 1), job.pending
+      local unblock = (parent and parent.stage == 'c' and life == parent.life and 'c' or 'x') .. id .. (life or '')
+      if not parent or FINAL[parent.stage] or life ~= parent.life then
+        require_unblock(job.id, 'it waits for a parent that has ended or is not stored', unblock)
+        if job.stage ~= 'w' or job.pending ~= pending then return end
+      end
+      waits, untied = waits + 1, untied or parent and not parent.awaited
+    end
+  end
+  if waits == job.pending and not untied then return end
+  report(job.id, 'it and its parents disagree on what it waits for', function()
+    local cancelling = cancelling_parent(job, parents)
+    if cancelling then cancel(job, 'p' .. cancelling, job.keep_after_parent) else admit(job, parents) end
+  end)
+end
+
+---@param job Job
+local function check_line(job)
+  local key = job.key
+  if not key or not call('ZSCORE', 'line:' .. key, job.id) then
+    return report(job.id, 'it is waiting, but for no parent and in no line', function() join_line(job) end)
+  end
+  local first = find(call('ZRANGE', 'line:' .. key, 0, 0)[1])
+  if slots_taken(key) < (first == job and job.limit or 1) then
+    require_unblock(job.id, 'its line stands still, though its key has room', 'k' .. key)
+  end
+end
+
+-- Whether a final job that is not in `expiry` may be pinned, or about to be unpinned. Unlike
+-- `pinned_by` this only reads, and gives the job the benefit of any doubt.
+---@param job Job
+---@return boolean
+local function may_be_pinned(job)
+  if not job.awaited then return false end
+  local dependants = call('ZRANGE', own('dependants', job.id), 0, 49)
+  effort = effort - #dependants
+  preload(dependants)
+  for _, id in ipairs(dependants) do
+    if grip(find(id)) >= grip_needed(job) then return true end
+  end
+  return #dependants == 50 or call('EXISTS', 'unpinning') == 1
+end
+
+---@param job Job
+---@param is_held fun(id: string): boolean
+local function check_job(job, is_held)
+  check_listed(job)
+  local ended = FINAL[job.stage] and not job.stateless
+  local damage = job.damage or not ended and missing_part(job)
+  if damage and ended then
+    report(job.id, damage, function() mark_dirty(job) end)
+  elseif damage then
+    return report(job.id, damage, not (job.stage == 'o' and is_held(job.id)) and function() fail(job) end)
+  end
+  if job.stage == 'o' then
+    check_open(job, is_held)
+  elseif is_in_line(job) then
+    check_line(job)
+  elseif job.stage == 'w' then
+    check_parents(job)
+  elseif not call('ZSCORE', 'expiry', job.id) and not may_be_pinned(job) then
+    report(job.id, 'it has ended, and would never be pruned', function()
+      apply('ZADD', 'expiry', { digits(now + ARGV[2]), job.id })
+    end)
+  end
+end
+
