@@ -25,11 +25,13 @@ end
 ---@param job Job
 ---@return boolean changed
 function actions.retry(job)
-  -- A job whose record was lost has no kind, so no worker would take it.
-  if job.stage ~= 'f' and job.stage ~= 'x' or job.kind == '' then return false end
+  if job.stage ~= 'f' and job.stage ~= 'x' then return false end
+  -- No worker would take a job that has lost its kind, and none may run one without its parents.
+  local joined = parents_of(job)
+  if job.kind == '' or not joined then return false end
   local id, takes_unique = job.id, job.unique and not job.windowed
   if takes_unique and unique_holder(job.unique) then return false end
-  local parents = split_ids(job.pending and call('HGET', 'parents', id) or '')
+  local parents = split_ids(joined)
   looks = looks - #parents
   preload(parents)
   if cancelling_parent(job, parents) then return false end

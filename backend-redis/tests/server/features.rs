@@ -126,7 +126,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
     assert_eq!(
         documented.difference(&seen).collect::<Vec<_>>(),
-        ["gone", "journals", "migration", "outputs", "throughput"]
+        ["gone", "journals", "migration", "outputs", "removed", "throughput"]
     );
 
     worker.exchange(completing(2, &claim)).await?;
@@ -137,9 +137,9 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     worker.leave(1).await?;
     let is_empty = async || {
         worker.prune(10).await?;
-        Ok(sorts_of_key(&redis)?.iter().eq(["format"]))
+        Ok(sorts_of_key(&redis)?.iter().eq(["format", "removed"]))
     };
-    until("only the format is left", is_empty).await?;
+    until("no job has left anything but its id", is_empty).await?;
     assert_eq!(ask::<Vec<redis::Value>>(&redis, "ACL LOG")?, []);
     Ok(())
 }

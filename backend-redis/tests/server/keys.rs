@@ -4,16 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use redis::cmd;
-use winddown_core::store::{Action, AdminStore, JobStore};
-use winddown_core::{Error, JobState};
+use winddown_core::JobState;
+use winddown_core::store::JobStore;
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
-use crate::features::save;
-use crate::support::{
-    PATIENCE, ask, claiming, connection, enqueue, exercise, join, refusal, state, tell,
-};
+use crate::support::{ask, enqueue, exercise, state};
 
 pub(crate) const ODD_PREFIXES: &[&str] = &[
     "a",
@@ -62,54 +58,10 @@ async fn no_two_prefixes_share_anything() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_emptied_store_keeps_only_its_format() -> Result<()> {
+async fn an_emptied_store_keeps_only_its_format_and_the_ids_that_it_remembers() -> Result<()> {
     let redis = Redis::start(&[])?;
     exercise(&RedisStore::connect(&redis.url()).await?).await?;
-    assert_eq!(ask::<Vec<String>>(&redis, "KEYS *")?, ["{winddown}:format"]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_store_that_has_lost_a_key_says_so() -> Result<()> {
-    let redis = Redis::start(&[])?;
-    let store = RedisStore::connect(&redis.url()).await?;
-    let id = enqueue(&store).await?;
-    tell(&redis, "DEL {winddown}:args")?;
-    let error = refusal(store.job(id).await, "missing from {winddown}:args")?;
-    assert!(matches!(error, Error::Store { .. }));
-    refusal(join(&store).await?.exchange(claiming(1)).await, "evicted")?;
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_record_with_an_unknown_cause_or_stage_is_called_damaged() -> Result<()> {
-    let redis = Redis::start(&[])?;
-    let store = RedisStore::connect(&redis.url()).await?;
-    let (id, mut connection) = (enqueue(&store).await?, connection(&redis)?);
-    store.change(&[id], &[], Action::Cancel { keep: PATIENCE }).await?;
-    let field = ("{winddown}:jobs", &id.as_bytes()[..]);
-    let record: Vec<u8> = cmd("HGET").arg(field).query(&mut connection)?;
-    // The cause is the last link but one, and the last is nil.
-    for (at, cause) in [(record.len() - 2, "unknown cause"), (8, "changed outside winddown")] {
-        let mut damaged = record.clone();
-        damaged[at] = b'z';
-        cmd("HSET").arg(field).arg(damaged).exec(&mut connection)?;
-        assert!(matches!(refusal(store.job(id).await, cause)?, Error::Store { .. }));
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_lost_entry_is_not_passed_over() -> Result<()> {
-    let redis = Redis::start(&[])?;
-    let store = RedisStore::connect(&redis.url()).await?;
-    let (id, worker) = (enqueue(&store).await?, join(&store).await?);
-    let claimed = worker.exchange(claiming(1)).await?.claimed;
-    for number in 2..=3 {
-        worker.exchange(save(number, &claimed)).await?;
-    }
-    let first = [&id.as_bytes()[..], b"1"].concat();
-    cmd("HDEL").arg("{winddown}:journals").arg(first).exec(&mut connection(&redis)?)?;
-    assert_eq!(store.job(id).await?.map(|job| job.journal), Some(vec!["".into(), "3".into()]));
+    let keys: BTreeSet<String> = ask(&redis, "KEYS *")?;
+    assert_eq!(Vec::from_iter(keys), ["{winddown}:format", "{winddown}:removed"]);
     Ok(())
 }

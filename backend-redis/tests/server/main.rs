@@ -6,15 +6,23 @@
 #![cfg(unix)]
 
 mod access;
+mod bounds;
+mod clock;
 mod connect;
+mod cutter;
+mod damage;
 mod failover;
 mod features;
 mod format;
 mod keys;
 mod load;
 mod migration;
+mod raw;
+mod reading;
 mod recovery;
 mod replicas;
 mod risks;
 mod support;
+mod undo;
 mod wake;
+mod work;

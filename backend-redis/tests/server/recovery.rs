@@ -11,7 +11,7 @@ use winddown_testkit::servers::Redis;
 
 use crate::load::{Load, Nap, run_some, worker};
 use crate::support::{
-    PATIENCE, ask, claiming, completing, enqueue, exercise, join, refusal, tell, until,
+    PATIENCE, ask, claiming, completing, enqueue, exercise, join, port, refusal, tell, until,
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -116,6 +116,25 @@ async fn a_call_does_not_wait_behind_one_that_was_dropped() -> Result<()> {
     };
     assert!(timeout(Duration::from_millis(50), calls()).await.is_err());
     assert!(timeout(PATIENCE, calls()).await??.1.live);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_heartbeat_after_a_silence_waits_for_no_connection_that_the_silence_hit() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let proxy = Proxy::in_front_of(&redis.url())?;
+    let url = proxy.url(&redis.url())?;
+    let store = RedisStore::builder(&url).connect_timeout(10 * PATIENCE).connect().await?;
+    let worker = join(&store).await?;
+    // This takes connections and never answers, so the second heartbeat is dropped while it connects.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    proxy.point_at(silent.local_addr()?)?;
+    proxy.silence_existing();
+    for _ in 0..2 {
+        assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
+    }
+    proxy.point_at(("127.0.0.1", port(&redis)))?;
+    assert!(timeout(PATIENCE, worker.heartbeat(0)).await??.live);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::{Connection, FromRedisValue};
 use tokio::time::{Instant, sleep, timeout};
 use winddown_core::store::{
-    Claim, Exchange, JobStore, NewJob, Next, Settlement, Want, WorkerInfo, WorkerStore,
+    Claim, Exchange, Expired, JobStore, NewJob, Next, Settlement, Want, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, WorkerId};
 use winddown_redis::RedisStore;
@@ -99,7 +99,7 @@ pub(crate) async fn exercise(store: &RedisStore) -> Result<()> {
     ensure!(claimed.len() == 1 && state(store, id).await? == Some(JobState::Running));
     ensure!(worker.heartbeat(1).await?.live);
     ensure!(worker.leave(10).await?.len() == 1);
-    ensure!(worker.rescue(Some(winddown_core::store::Expired::before(0)), 10).await?.len() == 1);
+    ensure!(worker.rescue(Some(Expired::before(0)), 10).await?.len() == 1);
     let settlements = completing(2, &claimed[0].claim).settlements.clone();
     ensure!(worker.settle(settlements.into()).await?.stale.is_empty());
     ensure!(worker.leave(10).await?.is_empty());

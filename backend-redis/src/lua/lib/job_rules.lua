@@ -34,7 +34,7 @@ end
 local function missing_part(job)
   local id = job.id
   if call('HEXISTS', 'args', id) == 0 then return 'its arguments are missing' end
-  if job.pending and call('HEXISTS', 'parents', id) == 0 then return 'its parents are missing' end
+  if not parents_of(job) then return PARENTS_LOST end
   local length = read_length(id, call('HGET', 'journals', id))
   if not length then return 'the length of its journal is damaged' end
   effort = effort - length / 4
@@ -77,7 +77,7 @@ end
 
 ---@param job Job
 local function check_parents(job)
-  local parents, waits, untied = split_ids(call('HGET', 'parents', job.id)), 0, false
+  local parents, waits, untied = split_ids(parents_of(job) or ''), 0, false
   effort = effort - #parents
   preload(parents)
   for _, id in ipairs(parents) do
@@ -111,8 +111,8 @@ local function check_line(job)
   end
 end
 
--- Whether a final job that is not in `expiry` may be pinned, or about to be unpinned. Unlike
--- `pinned_by` this only reads, and gives the job the benefit of any doubt.
+-- Whether a final job that is not in `expiry` may be pinned, or about to be unpinned. It has the
+-- benefit of any doubt, since it may have very many dependants.
 ---@param job Job
 ---@return boolean
 local function may_be_pinned(job)
@@ -121,7 +121,7 @@ local function may_be_pinned(job)
   effort = effort - #dependants
   preload(dependants)
   for _, id in ipairs(dependants) do
-    if grip(find(id)) >= grip_needed(job) then return true end
+    if grip(find(id)) >= grip_needed(job) and call('ZSCORE', own('pinned', id), job.id) then return true end
   end
   return #dependants == 50 or call('EXISTS', 'unpinning') == 1
 end

@@ -35,13 +35,13 @@ end
 ---@return Description
 local function describe(job, state)
   local id = job.id
-  local parents = job.pending and call('HGET', 'parents', id)
+  local parents = parents_of(job)
   return {
     id, record_of(job), call('HGET', 'args', id),
     read_journals({ id })[1] or {}, call('HGET', 'outputs', id), state,
     false, job.key or false, job.limit or 0,
     parents or '', (job.pending or 0) > 0 and 1 or 0,
-    { job.cause or '', job.damage or job.pending and not parents and 'its parents are missing' or false },
+    { job.cause or '', job.damage or not parents and PARENTS_LOST or false },
   }
 end
 

@@ -164,6 +164,17 @@ local function send_dirty_jobs()
   send_and_wake()
 end
 
+local PARENTS_LOST = 'its list of parents is missing or damaged'
+
+-- The ids of a job's parents, joined, or nil if they are lost.
+---@param job Job
+---@return string?
+local function parents_of(job)
+  if not job.pending then return '' end
+  local joined = call('HGET', 'parents', job.id)
+  return joined and #joined > 0 and #joined % 16 == 0 and joined or nil
+end
+
 -- What the ids of a key's jobs follow in `index`.
 ---@param key string
 ---@return string

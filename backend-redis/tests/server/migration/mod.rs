@@ -1,7 +1,7 @@
 //! The migration from format 1.
 
 mod format_1;
-mod raw;
+mod parts;
 mod sample;
 
 use std::time::Duration;
@@ -10,19 +10,20 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use redis::cmd;
 use winddown_core::JobState::{Cancelled, Completed, Ready, Running};
-use winddown_core::store::{Action, AdminStore, Collision, JobStore, NewJob, millis};
+use winddown_core::store::{Action, AdminStore, Collision, Expired, JobStore, NewJob, millis};
 use winddown_core::{Client, Error, JobId, WorkerId};
 use winddown_redis::RedisStore;
 use winddown_testkit::Proxy;
 use winddown_testkit::servers::Redis;
 
 use self::format_1::{Format1, WORKER_NAME};
-use self::raw::{Backup, Contents, contents, differences, migrate_for};
+use self::parts::migrate_for;
 use self::sample::{AWKWARD, FAN, Sample};
 use crate::access::documented_acl;
 use crate::failover::{cluster, home, hosts, pair, sentinels, until_replicated};
 use crate::format::format;
 use crate::load::{run_some, worker};
+use crate::raw::{Backup, Contents, contents, differences};
 use crate::support::{
     PATIENCE, ask, claiming, connection, enqueue, join, new_job, port, refusal, state, tell, until,
 };
@@ -60,6 +61,9 @@ fn layout(redis: &Redis) -> Result<Contents> {
         for value in items.values_mut() {
             match name {
                 "jobs" => [9..15, 31..37].into_iter().for_each(|time| value[time].fill(0)),
+                "counts" | "slots" => {
+                    value.truncate(value.iter().take_while(|byte| **byte != b' ').count());
+                }
                 "dependants" | "expiry" | "held" | "leases" | "unique" | "windows" | "worker" => {
                     value.clear();
                 }
@@ -103,13 +107,7 @@ async fn work_that_was_under_way_goes_on() -> Result<()> {
     let (redis, sample, _) = old_store()?;
     let store = RedisStore::connect(&redis.url()).await?;
     let worker = join(&store).await?;
-    assert_eq!(
-        worker
-            .rescue(Some(winddown_core::store::Expired::before(store.now().await?)), 10)
-            .await?
-            .len(),
-        3
-    );
+    assert_eq!(worker.rescue(Some(Expired::before(store.now().await?)), 10).await?.len(), 3);
     assert!(ready(&store, "fan").await? < FAN);
     worker.exchange(claiming(1)).await?;
     assert_eq!(ready(&store, "fan").await?, FAN);

@@ -1,0 +1,83 @@
+//! A clock that is set back, which leaves stored times in the future.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use redis::cmd;
+use winddown_core::store::{Action, AdminStore, Due, Expired, JobStore, QueueSetting, millis};
+use winddown_core::{JobId, JobState, Rate};
+use winddown_redis::RedisStore;
+use winddown_testkit::servers::Redis;
+
+use crate::support::{PATIENCE, ask, connection, enqueue, join, state, until};
+use crate::work::{claim, drain, keyed};
+
+const WEEK: i64 = 7 * 24 * 3_600_000;
+
+fn move_scores_on(redis: &Redis, name: &str) -> Result<()> {
+    let key = format!("{{winddown}}:{name}");
+    for member in ask::<Vec<Vec<u8>>>(redis, &format!("ZRANGE {key} 0 -1"))? {
+        cmd("ZINCRBY").arg((&key, WEEK, member)).exec(&mut connection(redis)?)?;
+    }
+    Ok(())
+}
+
+/// Moves the times at which a job was stored and is due.
+fn move_job_on(redis: &Redis, id: JobId, time: i64) -> Result<()> {
+    let (field, mut connection) = (("{winddown}:jobs", &id.as_bytes()[..]), connection(redis)?);
+    let mut record: Vec<u8> = cmd("HGET").arg(field).query(&mut connection)?;
+    for at in [2, 31] {
+        record[at..at + 6].copy_from_slice(&time.to_be_bytes()[2..]);
+    }
+    Ok(cmd("HSET").arg(field).arg(record).exec(&mut connection)?)
+}
+
+#[tokio::test]
+async fn a_renewal_in_the_future_counts_as_made_now() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    // More than the script reads at a time.
+    for _ in 0..25 {
+        enqueue(&store).await?;
+        claim(&*join(&store).await?, 1, 1).await?;
+    }
+    move_scores_on(&redis, "leases")?;
+    let (rescuer, workers) = (join(&store).await?, store.workers().await?);
+    let before = store.now().await?;
+    assert!(workers.iter().all(|worker| worker.renewed_at <= before));
+    assert_eq!(rescuer.rescue(Some(Expired::before(before)), 100).await?, []);
+    let a_lease_later = Expired::before(store.now().await? + millis(PATIENCE) + 1);
+    assert_eq!(rescuer.rescue(Some(a_lease_later), 100).await?.len(), 25);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rates_claim_in_the_future_counts_as_made_now() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    store
+        .configure("default", QueueSetting::Rate(Some(Rate::new(1, Duration::from_millis(50)))))
+        .await?;
+    let (_, second) = (enqueue(&store).await?, enqueue(&store).await?);
+    let worker = join(&store).await?;
+    claim(&*worker, 1, 1).await?;
+    move_scores_on(&redis, "claims:default")?;
+    assert_eq!(claim(&*worker, 2, 1).await?, []);
+    until("the rate lets it go", async || Ok(drain(&store).await? == [second])).await
+}
+
+#[tokio::test]
+async fn a_job_that_was_due_when_it_was_stored_is_ready_when_it_is_unblocked() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let jobs = [keyed("k"), keyed("k"), keyed("k")];
+    let [first, second, put_off] = jobs.each_ref().map(|job| job.id);
+    store.enqueue(jobs.into()).await?;
+    for id in [second, put_off] {
+        move_job_on(&redis, id, store.now().await? + WEEK)?;
+    }
+    store.change(&[put_off], &[], Action::Reschedule(Due::After(10 * PATIENCE))).await?;
+    assert_eq!(drain(&store).await?, [first, second]);
+    assert_eq!(state(&store, put_off).await?, Some(JobState::Scheduled));
+    Ok(())
+}
