@@ -9,8 +9,8 @@
 ---@alias Held [string[], string[], string[]]
 ---@alias Orphans [string, string, integer, number, number, Held]
 ---@alias Description (string|number|false|Fetched)[]
----@alias Note [string, Value[], (Value|false)[]|string|false, string?]
----@alias Rule [string, fun(member: string, value: string, task: Task), fun(members: string[])?]
+---@alias Look fun(member: string, value: string, task: Task)
+---@alias Rule [string, Look, function?]
 
 ---@class Batch
 ---@field command WriteCommand
@@ -84,7 +84,7 @@
 ---@field rule string
 ---@field name string
 ---@field cursor? string
----@field subject? string
+---@field subject? any
 ---@field lane? string
 ---@field seen? integer
 ---@field since? number

@@ -140,6 +140,8 @@ pub(crate) static RECOUNT: Script = script!(
 mod tests {
     use std::fs;
 
+    use winddown_core::store::REMEMBERED;
+
     /// The name and text of every Lua file.
     fn files() -> Vec<(String, String)> {
         let folders =
@@ -163,6 +165,12 @@ mod tests {
                 assert!(check.concat().contains(&format!("'{command}'")), "{command} in {name}");
             }
         }
+    }
+
+    #[test]
+    fn ids_are_remembered_for_as_long_as_the_contract_says() {
+        let line = format!("local REMEMBERED = {}\n", REMEMBERED.as_millis());
+        assert!(include_str!("lua/lib/removal.lua").contains(&line));
     }
 
     #[test]

@@ -35,10 +35,11 @@ end
 ---@param command? string
 ---@return Fetched
 local function fetch(name, ids, command)
-  local values, count = {}, #ids
+  local count = #ids
+  if count > 0 and count <= CHUNK then return call(command or 'HMGET', name, unpack(ids)) end
+  local values = {}
   for first = 1, count, CHUNK do
     local chunk = call(command or 'HMGET', name, unpack(ids, first, math.min(first + CHUNK - 1, count)))
-    if count <= CHUNK then return chunk end
     for i = 1, #chunk do values[first + i - 1] = chunk[i] end
   end
   return values
@@ -51,6 +52,6 @@ end
 ---@return number?
 local function whole(value, least, most)
   local number = tonumber(value)
-  return number and number % 1 == 0 and number >= least and number <= (most or 2 ^ 53) and number or nil
+  return number and number % 1 == 0 and number >= least and number <= (most or (2 ^ 53)) and number or nil
 end
 

@@ -100,6 +100,7 @@ local function check_parents(job)
 end
 
 ---@param job Job
+---@return nil
 local function check_line(job)
   local key = job.key
   if not key or not call('ZSCORE', 'line:' .. key, job.id) then
@@ -128,6 +129,7 @@ end
 
 ---@param job Job
 ---@param is_held fun(id: string): boolean
+---@return nil
 local function check_job(job, is_held)
   check_listed(job)
   local ended = FINAL[job.stage] and not job.stateless

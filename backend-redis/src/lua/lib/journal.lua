@@ -31,6 +31,7 @@ local function read_journals(ids)
   end
   local texts, at = fetch('journals', fields), 0
   for n, length in ipairs(lengths) do
+    ---@type any
     local journal = length ~= 0 and { false }
     for number = 1, length or 0 do journal[number] = texts[at + number] end
     journals[n], at = journal, at + (length or 0)

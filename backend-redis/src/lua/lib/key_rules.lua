@@ -33,6 +33,7 @@ local rules = {}
 ---@param worker string
 ---@param _ string
 ---@param task Task
+---@return nil
 local function check_worker(worker, _, task)
   local is_live = task.name == 'leases'
   if not string.find(worker, '^%x+%-%x+%-%x+%-%x+%-%x+$') or #worker ~= 36 then
@@ -54,7 +55,6 @@ rules.held = { 'HSCAN', function(id, hold, task)
   local job = find(id)
   if job and locate(job) == 'running' then return end
   report(id, 'a worker holds it, but it is missing, damaged or not running', function()
-    if job and job.stage == 'o' then job.stateless = nil end
     drop_hold(task.subject, id, hold)
   end)
 end }
@@ -151,6 +151,7 @@ rules.slots = { 'HSCAN', function(key)
 end }
 
 ---@param name string
+---@return nil
 local function check_schedule(name)
   local fields = fetch('schedule:' .. name, { 'timing', 'template', 'next' })
   if not fields[1] or not fields[2] then

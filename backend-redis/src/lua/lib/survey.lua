@@ -24,7 +24,7 @@ end
 -- Returns for each queue: its name; what `of_queue` says; what `of_lane` makes of some of its lanes,
 -- one after the other; and a cursor if it has more.
 ---@param with_settings boolean
----@param of_queue fun(queue: string): (number|false)[]
+---@param of_queue fun(queue: string): table
 ---@param of_lane fun(lane: string, so_far: number?): number?
 ---@return table[]|false
 local function survey(with_settings, of_queue, of_lane)

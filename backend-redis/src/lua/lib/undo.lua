@@ -11,8 +11,13 @@ local NEW, NOTED = 'new', 'noted'
 
 local OPPOSITE = { HSET = 'HDEL', HDEL = 'HSET', ZADD = 'ZREM', ZREM = 'ZADD', SADD = 'SREM', SREM = 'SADD' }
 
----@type Note[], table<string, string>, table<string, boolean>, table<string, string[]|true>
-local notes, written, allowed, discards = {}, {}, {}, {}
+-- A note is a key's name, some of its members, and what they held: a list, one value for them all, or
+-- false if they were not there. The members may be the values of a write, whose command then follows.
+---@type any[][]
+local notes = {}
+-- The last command that wrote to each key; the commands that the user may run; and what `discard` got.
+---@type table<string, string>, table<string, boolean>, table<string, string[]|true>
+local written, allowed, discards = {}, {}, {}
 
 ---@param command string
 ---@param name string
@@ -28,12 +33,14 @@ end
 ---@param command string
 ---@param name string
 ---@param values Value[]
+---@return integer members How many it added or removed.
 local function send(command, name, values)
-  local count = #values
+  local count, changed = #values, 0
   for first = 1, count, CHUNK do
-    call(command, name, unpack(values, first, math.min(first + CHUNK - 1, count)))
-    written[name] = command
+    changed = changed + call(command, name, unpack(values, first, count - first < CHUNK and count or first + CHUNK - 1))
+    written[name], allowed[command] = command, true
   end
+  return changed
 end
 
 -- The fields or members among the values of a write.
@@ -65,7 +72,11 @@ end
 local function apply(command, name, values, before)
   if not values[1] then return end
   require_right(OPPOSITE[command], name)
-  if before == NEW then
+  if not values[2] and (command == 'SADD' or command == 'SREM') then
+    -- The reply says whether the member was there, which saves a command.
+    if send(command, name, values) == 1 then notes[#notes + 1] = { name, values, command == 'SREM' and '' } end
+    return
+  elseif before == NEW then
     notes[#notes + 1] = { name, values, false, command }
   elseif not before then
     local members, sort = members_of(command, values), sub(command, 1, 1)
@@ -103,7 +114,7 @@ local function discard(name, field)
   if fields ~= true then fields[#fields + 1] = field end
 end
 
----@param note Note
+---@param note any[]
 local function write_back(note)
   local name, members, old = note[1], note[2], note[3]
   local sort, present, absent = sub(written[name], 1, 1), {}, {}

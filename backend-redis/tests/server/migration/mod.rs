@@ -27,6 +27,7 @@ use crate::raw::{Backup, Contents, contents, differences};
 use crate::support::{
     PATIENCE, ask, claiming, connection, enqueue, join, new_job, port, refusal, state, tell, until,
 };
+use crate::work::check;
 
 const NONE: [&str; 0] = [];
 const NOT_MIGRATED: &str = "has format 1, which is older than this release's";
@@ -83,7 +84,9 @@ async fn a_migrated_store_is_like_a_new_one_and_the_documented_acl_is_enough() -
     for redis in [&migrated, &new] {
         tell(redis, &documented_acl()?)?;
         let url = format!("redis://winddown:s3cret@127.0.0.1:{}", port(redis));
-        let worker = join(&RedisStore::connect(&url).await?).await?;
+        let store = RedisStore::connect(&url).await?;
+        assert_eq!(check(&store, None).await?, []);
+        let worker = join(&store).await?;
         worker.prune(1000).await?;
         worker.leave(1).await?;
         assert_eq!(ask::<Vec<redis::Value>>(redis, "ACL LOG")?, []);
