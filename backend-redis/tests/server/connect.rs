@@ -137,7 +137,7 @@ async fn a_32_bit_server_is_refused() -> Result<()> {
     // The check itself, on a server whose packing is cut to 32 bits as such a server's is.
     let narrow = "local real, base = struct, ''
         local struct = { unpack = real.unpack, pack = function(f, n) return real.pack(f, n % 2^32) end }";
-    let check = format!("{narrow}\n{}", include_str!("../../src/lua/check.lua"));
+    let check = format!("{narrow}\n{}", include_str!("../../src/lua/server.lua"));
     let redis = Redis::start(&[])?;
     let mut connection = redis::Client::open(redis.url())?.get_connection()?;
     let reply = redis::cmd("EVAL").arg(check).arg(0).exec(&mut connection);

@@ -7,6 +7,7 @@ use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
 use crate::load::{run_some, worker};
+use crate::raw::contents;
 use crate::risks::warnings;
 use crate::support::{PATIENCE, ask, enqueue, exercise, join, refusal, tell};
 
@@ -42,6 +43,7 @@ async fn a_newer_format_is_used_only_while_it_admits_this_release() -> Result<()
     assert_eq!(format(&redis)?, (3, 2));
 
     tell(&redis, "HSET {winddown}:format oldest_usable 3")?;
+    let before = contents(&redis)?;
     let cause = "needs a release of format 3 or later, and this one's is 2";
     for error in [
         refusal(RedisStore::connect(&redis.url()).await, cause)?,
@@ -50,7 +52,7 @@ async fn a_newer_format_is_used_only_while_it_admits_this_release() -> Result<()
     ] {
         assert!(matches!(error, Error::Incompatible(_)));
     }
-    assert_eq!((format(&redis)?, ask(&redis, "DBSIZE")?), ((3, 3), 1));
+    assert_eq!(contents(&redis)?, before);
     Ok(())
 }
 
