@@ -9,7 +9,7 @@ use winddown_core::store::UnixMs;
 use winddown_core::{Error, Result};
 
 use crate::clock::now;
-use crate::fault::Outcome;
+use crate::fault::{Fault, Outcome};
 use crate::file::StoreFile;
 use crate::format;
 use crate::locking::{LOCK_WAIT, begin, wait_for_locks_until};
@@ -86,7 +86,11 @@ impl Database {
 
     async fn answer<T>(&self, answer: oneshot::Receiver<Outcome<T>>) -> Result<T> {
         let gone = |error| Error::store("the SQLite thread panicked; restart the program", error);
-        answer.await.map_err(gone)?.map_err(|fault| fault.into_error(self.file.path()))
+        answer.await.map_err(gone)?.map_err(|fault| self.error(fault))
+    }
+
+    pub(crate) fn error(&self, fault: Fault) -> Error {
+        fault.into_error(self.file.path())
     }
 }
 

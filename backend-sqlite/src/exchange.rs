@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 use winddown_core::JobId;
 use winddown_core::store::{
     ClaimedJob, Exchange, Refusals, Reply, Token, UnixMs, Want, WorkerInfo,
@@ -11,12 +11,14 @@ use winddown_core::store::{
 use crate::fault::Outcome;
 use crate::queues::Limits;
 use crate::statements::{Statements, ranges};
-use crate::{journal, long_args, rows, transition};
+use crate::{journal, long_args, records, rows, transition};
 
 pub(crate) struct Exchanging<'a> {
     pub(crate) connection: &'a Connection,
     pub(crate) worker: &'a WorkerInfo,
     pub(crate) exchange: &'a Exchange,
+    /// The number that the worker's record has at least, unless the store has lost exchanges.
+    pub(crate) acknowledged: i64,
     pub(crate) now: UnixMs,
 }
 
@@ -25,8 +27,13 @@ impl Exchanging<'_> {
         let (connection, exchange, id) =
             (self.connection, self.exchange, self.worker.id.as_bytes());
         let read = "SELECT NOT gone, exchange, stale FROM winddown_workers WHERE id = ?1";
-        let record: Option<(bool, i64, Vec<u8>)> =
-            connection.prepare_cached(read)?.query_row([id], |row| row.try_into()).optional()?;
+        let mut record: Option<(bool, i64, Vec<u8>)> = connection.first(read, [id])?;
+        if let Some((live @ true, last, _)) = &mut record
+            && *last < self.acknowledged
+        {
+            records::mark_gone(connection, self.worker.id, true, self.now)?;
+            *live = false;
+        }
         let (live, stale, claimed) = match record {
             None => {
                 let entries = exchange.entries.iter().map(|entry| entry.job);

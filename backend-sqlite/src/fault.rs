@@ -1,9 +1,10 @@
 //! What can go wrong in a call to SQLite, and how that is told to the user.
 
+use std::ffi::c_int;
 use std::io::ErrorKind::PermissionDenied;
 use std::path::Path;
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 use winddown_core::Error;
 
 /// What can go wrong on the connection's thread.
@@ -20,6 +21,11 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
+    /// As if SQLite had returned this code.
+    pub(crate) fn of(code: c_int) -> Self {
+        rusqlite::Error::SqliteFailure(ffi::Error::new(code), None).into()
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
         matches!(self.code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked))
     }

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, ffi};
 use winddown_core::Error;
 
-use crate::fault::Outcome;
+use crate::fault::{Fault, Outcome};
 use crate::locking::{begin, patiently};
 use crate::statements::Statements;
 
@@ -17,20 +17,54 @@ pub(crate) fn prepare(connection: &Connection, verify_only: bool) -> Outcome<(St
     patiently(|| try_prepare(connection, verify_only))
 }
 
-/// Fails if a later format has shut this release out.
+/// Fails if a later format has shut this release out, or an earlier one has been restored.
 pub(crate) fn require_usable(connection: &Connection) -> Outcome<()> {
-    usable_version(connection).map(drop)
+    let version = usable_version(connection)?;
+    if version < CURRENT {
+        let message = format!(
+            "{} has gone back to format {version} while it was open, as after a restore; restart \
+             the program",
+            place(connection)
+        );
+        return Err(Error::Incompatible(message).into());
+    }
+    Ok(())
 }
 
 /// The file's format, if this release is not shut out.
 pub(crate) fn usable_version(connection: &Connection) -> Outcome<usize> {
-    let mut read = connection.prepare_cached("SELECT version, oldest_usable FROM winddown_meta")?;
-    let (version, oldest_usable): (u16, u16) = read.query_row([], |row| row.try_into())?;
+    let (version, oldest_usable) = match recorded(connection)? {
+        Some(numbers) => numbers,
+        None => shown_by_schema(connection)?,
+    };
     if CURRENT < oldest_usable.into() {
-        let place = format!("{:?}", connection.path().unwrap_or_default());
-        return Err(Error::too_new(place, oldest_usable.into(), CURRENT).into());
+        return Err(Error::too_new(place(connection), oldest_usable.into(), CURRENT).into());
     }
     Ok(version.into())
+}
+
+fn recorded(connection: &Connection) -> Outcome<Option<(u16, u16)>> {
+    connection.first("SELECT version, oldest_usable FROM winddown_meta", [])
+}
+
+/// The format of a store with no rows, such as one that was made from a dump of the schema alone.
+fn shown_by_schema(connection: &Connection) -> Outcome<(u16, u16)> {
+    let shown = if has(connection, "winddown_format")? {
+        connection.first("SELECT version, oldest_usable FROM winddown_format", [])?
+    } else {
+        // Only format 1 has this table, and only it lacks the view.
+        has(connection, "winddown_releases")?.then_some((1, 1))
+    };
+    let unknown = || {
+        let message = format!(
+            "the format of {} is unknown, since winddown_meta has no row and the view \
+             winddown_format is missing. If it was made from a dump, copy that row from the \
+             original, or leave winddown's tables out of the dump",
+            place(connection)
+        );
+        Error::Incompatible(message).into()
+    };
+    shown.ok_or_else(unknown)
 }
 
 fn try_prepare(connection: &Connection, verify_only: bool) -> Outcome<(String, usize)> {
@@ -39,12 +73,10 @@ fn try_prepare(connection: &Connection, verify_only: bool) -> Outcome<(String, u
     // SQLite would take a file of one byte for an empty one. Only the length is looked at, because
     // closing the file here would drop the locks that this process's connections hold on it.
     if std::fs::metadata(&path).is_ok_and(|file| file.len() == 1) {
-        return Err(
-            rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_NOTADB), None).into()
-        );
+        return Err(Fault::of(ffi::SQLITE_NOTADB));
     }
     // Before anything is written, so that a file that is refused stays as it was.
-    let found = if has_store(connection)? { usable_version(connection)? } else { 0 };
+    let found = if has(connection, "winddown_meta")? { usable_version(connection)? } else { 0 };
     if verify_only && found < CURRENT {
         return Err(Error::not_migrated(format!("{path:?}"), found).into());
     }
@@ -53,11 +85,14 @@ fn try_prepare(connection: &Connection, verify_only: bool) -> Outcome<(String, u
         let message = format!("{path:?} cannot use SQLite's WAL mode; put it on a local disk");
         return Err(Error::Incompatible(message).into());
     }
-    if found == 0 {
+    if found == 0 || recorded(connection)?.is_none() {
         let transaction = begin(connection)?;
         // Another process may have got the lock first.
-        if !has_store(&transaction)? {
+        if !has(&transaction, "winddown_meta")? {
             transaction.execute_batch(include_str!("schema.sql"))?;
+        } else if recorded(&transaction)?.is_none() {
+            let record = "INSERT INTO winddown_meta (version, oldest_usable) VALUES (?1, ?2)";
+            transaction.run(record, shown_by_schema(&transaction)?)?;
         }
         transaction.commit()?;
     }
@@ -65,7 +100,11 @@ fn try_prepare(connection: &Connection, verify_only: bool) -> Outcome<(String, u
     Ok((path, usable_version(connection)?))
 }
 
-fn has_store(connection: &Connection) -> Outcome<bool> {
+fn has(connection: &Connection, name: &str) -> Outcome<bool> {
     // `table_exists` would answer from a cached schema, and miss what another process has made.
-    connection.any("SELECT 1 FROM sqlite_schema WHERE name = 'winddown_meta'", [])
+    connection.any("SELECT 1 FROM sqlite_schema WHERE name = ?1", [name])
+}
+
+fn place(connection: &Connection) -> String {
+    format!("{:?}", connection.path().unwrap_or_default())
 }

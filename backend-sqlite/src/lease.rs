@@ -6,8 +6,10 @@
 //! waits for one of those keeps its jobs.
 //!
 //! A missing file proves nothing, since anyone may have deleted it. A live worker makes it again at
-//! its next heartbeat. Whoever finds it missing leaves a note, and the lease counts from the time of
-//! that. Every heartbeat removes the note, so a note is never older than the last heartbeat.
+//! its next heartbeat. Nor does a time in the future tell anything, since the clock has been set back.
+//! Whoever finds either leaves a note, and the lease counts from the time of that. Only a file's owner
+//! could set the time of the file itself. Every heartbeat removes the note, so a note is never older
+//! than the last heartbeat.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Result;
@@ -24,7 +26,7 @@ use crate::identity::{FileId, unless_missing};
 /// The endings of the names that a worker has in the folder.
 const LOCK: &str = "";
 const NEW_LOCK: &str = ".new";
-const NOTE: &str = ".missing";
+const NOTE: &str = ".noticed";
 
 /// The folder of lock files.
 #[derive(Clone, Debug)]
@@ -81,10 +83,9 @@ impl Leases {
 
     pub(crate) fn read(&self, worker: WorkerId) -> Result<Sign> {
         let path = self.path(worker, LOCK);
+        let noted_at = self.time(worker, NOTE)?.unwrap_or(UnixMs::MAX);
         let Some(file) = unless_missing(File::open(&path))? else {
-            let note = unless_missing(fs::metadata(self.path(worker, NOTE)))?;
-            let noted_at = note.map(|note| note.modified()).transpose()?;
-            return Ok(Sign { alive: true, renewed_at: noted_at.map_or(now(), unix_ms), phase: 0 });
+            return Ok(Sign { alive: true, renewed_at: noted_at.min(now()), phase: 0 });
         };
         // Shared, so that two readers do not take each other for the worker.
         let locked = match file.try_lock_shared() {
@@ -96,12 +97,14 @@ impl Leases {
         // The worker lets go of a file that has been deleted, which may have happened just now.
         let alive = locked || FileId::at(&path)? != Some(FileId::of(&metadata));
         let phase = metadata.len().try_into().unwrap_or(u8::MAX);
-        Ok(Sign { alive, renewed_at: unix_ms(metadata.modified()?), phase })
+        let renewed_at = unix_ms(metadata.modified()?).min(noted_at).min(now());
+        Ok(Sign { alive, renewed_at, phase })
     }
 
-    /// Whether the worker's file is missing, and no one has noted that.
+    /// Whether the worker has neither a file nor a note whose time has come.
     pub(crate) fn needs_note(&self, worker: WorkerId) -> Result<bool> {
-        Ok(!self.path(worker, LOCK).try_exists()? && !self.path(worker, NOTE).try_exists()?)
+        let times = [self.time(worker, LOCK)?, self.time(worker, NOTE)?];
+        Ok(times.into_iter().flatten().all(|time| time > now()))
     }
 
     pub(crate) fn note(&self, worker: WorkerId, now: UnixMs) -> Result<()> {
@@ -126,6 +129,11 @@ impl Leases {
             }
         }
         Ok(workers)
+    }
+
+    fn time(&self, worker: WorkerId, ending: &str) -> Result<Option<UnixMs>> {
+        let file = unless_missing(fs::metadata(self.path(worker, ending)))?;
+        file.map(|file| file.modified().map(unix_ms)).transpose()
     }
 
     fn create(&self, worker: WorkerId, ending: &str) -> Result<File> {

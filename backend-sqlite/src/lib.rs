@@ -13,6 +13,7 @@ mod exit;
 mod fault;
 mod file;
 mod format;
+mod gate;
 mod identity;
 mod jobs;
 mod journal;

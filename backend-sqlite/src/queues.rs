@@ -113,11 +113,15 @@ impl<'a> Limits<'a> {
             let (running,): (i64,) = count.unwrap_or_default();
             room = concurrency.saturating_sub(running);
         }
-        if let Some((jobs, _)) = self.rate {
-            let forget = "DELETE FROM winddown_recent_claims WHERE queue = ?1 AND expires_at <= ?2 \
-                          RETURNING claims";
-            let old: Vec<(i64,)> = self.connection.all(forget, (self.queue, now))?;
-            let old = old.iter().fold(0_i64, |sum, (jobs,)| sum.saturating_add(*jobs));
+        if let Some((jobs, period)) = self.rate {
+            let old = self.take_claims(UnixMs::MIN, now)?;
+            // Claims that lie in the future, since the clock has been set back, count as made now.
+            let until = now.saturating_add(period);
+            let ahead = self.take_claims(until.saturating_add(1), UnixMs::MAX)?;
+            if ahead > 0 {
+                let values = (self.queue, until, ahead);
+                self.connection.run(include_str!("sql/record_claims.sql"), values)?;
+            }
             if old > 0 {
                 self.add_claims(-old)?;
             }
@@ -146,6 +150,13 @@ impl<'a> Limits<'a> {
             "SELECT expires_at FROM winddown_recent_claims WHERE queue = ?1 ORDER BY expires_at";
         let oldest: Option<(UnixMs,)> = self.connection.first(oldest, [self.queue])?;
         Ok(oldest.map(|(expires_at,)| expires_at))
+    }
+
+    /// Deletes the claims that expire in this span, and returns how many they were.
+    fn take_claims(&self, first: UnixMs, last: UnixMs) -> Outcome<i64> {
+        let taken: Vec<(i64,)> =
+            self.connection.all(include_str!("sql/take_claims.sql"), (self.queue, first, last))?;
+        Ok(taken.iter().fold(0, |sum, (jobs,)| jobs.saturating_add(sum)))
     }
 
     fn add_claims(&self, jobs: i64) -> Outcome<()> {

@@ -9,6 +9,7 @@ use winddown_core::store::{Audit, Expired, Orphan, StoredWorker, UnixMs, WorkerI
 use winddown_core::{JobId, WorkerId};
 
 use crate::cells::{Lossy, Maybe};
+use crate::clock::now;
 use crate::fault::Outcome;
 use crate::lease::{Leases, Sign};
 use crate::rows::{self, Id};
@@ -36,7 +37,7 @@ pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<Stor
         Ok(StoredWorker {
             info,
             joined_at,
-            renewed_at: sign.renewed_at.max(joined_at),
+            renewed_at: sign.renewed_at.max(now().min(joined_at)),
             phase: sign.phase,
             jobs: row.get::<_, i64>(8)?.unsigned_abs(),
             stop_requested: row.get(7)?,

@@ -13,6 +13,10 @@ CREATE TABLE winddown_meta (
     wakes         INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
+-- The same two numbers, for a dump of the schema alone, which has no rows. Every migration must
+-- replace this view.
+CREATE VIEW winddown_format AS SELECT 2 AS version, 2 AS oldest_usable;
+
 INSERT INTO winddown_meta (version, oldest_usable) VALUES (2, 2);
 
 -- A worker's lease is not here but in its lock file, so that renewing it needs no write lock.

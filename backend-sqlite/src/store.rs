@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
-use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::sync::{OnceCell, watch};
 use winddown_core::store::{
     Collision, Count, JobStore, NewJob, StoredJob, UnixMs, WorkerInfo, WorkerStore,
 };
@@ -13,6 +13,7 @@ use crate::clock::now;
 use crate::database::{Database, write};
 use crate::fault::Outcome;
 use crate::file::StoreFile;
+use crate::gate::Gate;
 use crate::settings::SqliteBuilder;
 use crate::transition::Transition;
 use crate::worker::SqliteWorker;
@@ -35,9 +36,7 @@ pub struct SqliteStore {
     pub(crate) reader: Database,
     /// Opened for the first count or check. Those read every job, and must not hold up other reads.
     scanner: OnceCell<Database>,
-    /// Admits one of the application's writes at a time to the writer, so that no worker waits behind many.
-    /// The writer's thread unlocks it, since the caller might not be polled again.
-    gate: Arc<Mutex<()>>,
+    gate: Gate,
 }
 
 impl SqliteBuilder {
@@ -72,7 +71,7 @@ impl SqliteBuilder {
             enqueued: watch::Sender::new(()),
             reader,
             scanner: OnceCell::new(),
-            gate: Arc::default(),
+            gate: Gate::default(),
         })
     }
 }
@@ -99,29 +98,22 @@ impl SqliteStore {
         &self,
         body: impl FnOnce(&Connection, UnixMs) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        let gate = Arc::clone(&self.gate).lock_owned().await;
-        self.writer
-            .call(move |connection| {
-                let _gate = gate;
-                write(connection, body)
-            })
-            .await
+        self.gate.call(&self.writer, move |connection| write(connection, body)).await
     }
 }
 
 #[async_trait]
 impl JobStore for SqliteStore {
     async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let (gate, enqueued) = (Arc::clone(&self.gate).lock_owned().await, self.enqueued.clone());
+        let enqueued = self.enqueued.clone();
         let insert = move |connection: &mut _| {
-            let _gate = gate;
             let collisions = write(connection, |connection, now| {
                 Transition::run(connection, now, |transition| transition.enqueue(&new))
             })?;
             enqueued.send_replace(());
             Ok(collisions)
         };
-        self.writer.call(insert).await
+        self.gate.call(&self.writer, insert).await
     }
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {

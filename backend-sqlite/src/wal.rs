@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ffi};
 use winddown_core::{BoxError, Error};
 
-use crate::fault::Outcome;
+use crate::fault::{Fault, Outcome};
 use crate::identity::{Found, Identity, unless_missing};
 use crate::locking::{LOCK_WAIT, wait_for_locks_until};
 
@@ -76,7 +76,7 @@ pub(crate) fn salvage(
 fn checkpoint(connection: &Connection, deadline: Instant) -> Outcome<()> {
     wait_for_locks_until(deadline);
     if connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
-        return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None).into());
+        return Err(Fault::of(ffi::SQLITE_BUSY));
     }
     Ok(())
 }

@@ -38,8 +38,8 @@ pub(crate) async fn start(file: &Arc<StoreFile>) -> Result<Arc<Notify>> {
 fn watch(link: &Link, changed: &Weak<Notify>, started: impl Sized) {
     // `data_version` would also move with every idle worker's poll. A failed read counts as one
     // change: the exchange that follows meets the fault and reports it.
-    let mark = || -> Option<(i64, Option<i64>)> {
-        let read = "SELECT wakes, (SELECT max(seq) FROM winddown_jobs) FROM winddown_meta";
+    let mark = || -> Option<(Option<i64>, Option<i64>)> {
+        let read = "SELECT (SELECT wakes FROM winddown_meta), (SELECT max(seq) FROM winddown_jobs)";
         link.with(|own| own.prepare_cached(read).ok()?.query_row([], |row| row.try_into()).ok())
     };
     let (mut last, mut changed_at) = (mark(), Instant::now());

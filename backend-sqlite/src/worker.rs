@@ -1,6 +1,7 @@
 //! A worker's handle on the store.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use async_trait::async_trait;
 use rusqlite::{Connection, params};
@@ -27,6 +28,9 @@ pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
     lease: Arc<parking_lot::Mutex<Lease>>,
     leases: Leases,
+    /// The number of the last exchange that saved or claimed something. A record with a lower one has
+    /// been restored from a backup. To lose an idle poll harms nothing, so those do not count.
+    acknowledged: Arc<AtomicI64>,
     pruner: Arc<parking_lot::Mutex<Pruner>>,
     writer: Database,
     /// For heartbeats alone. A reader never waits for the write lock.
@@ -65,8 +69,18 @@ impl SqliteWorker {
             Ok(Arc::new(parking_lot::Mutex::new(lease)))
         };
         let lease = writer.call(move |connection| write(connection, join)).await?;
-        let pruner = Arc::default();
-        Ok(Self { info, lease, leases, pruner, writer, reader, enqueued_here, changed_elsewhere })
+        let (acknowledged, pruner) = Default::default();
+        Ok(Self {
+            info,
+            lease,
+            leases,
+            acknowledged,
+            pruner,
+            writer,
+            reader,
+            enqueued_here,
+            changed_elsewhere,
+        })
     }
 
     async fn write<T: Send + 'static>(
@@ -77,7 +91,7 @@ impl SqliteWorker {
     }
 }
 
-/// The live records whose lock files have gone missing unnoted.
+/// The live records whose lock files are missing or from the future, and which have no note of that.
 fn needing_notes(connection: &Connection, leases: &Leases) -> Outcome<Vec<WorkerId>> {
     let mut workers = Vec::new();
     for (worker, _) in records::live(connection)? {
@@ -90,13 +104,19 @@ fn needing_notes(connection: &Connection, leases: &Leases) -> Outcome<Vec<Worker
 impl WorkerStore for SqliteWorker {
     async fn heartbeat(&self, phase: u8) -> Result<Heartbeat> {
         let (id, lease) = (self.info.id, Arc::clone(&self.lease));
+        // Read before the record, which must then have it.
+        let acknowledged = self.acknowledged.load(Ordering::Acquire);
         let beat = move |connection: &mut Connection| {
             // First, so that a worker that is shut out loses its lease, and its jobs come back.
             format::require_usable(connection)?;
             let now = now();
             lease.lock().renew(phase, now)?;
-            let record = "SELECT stop_requested FROM winddown_workers WHERE id = ?1 AND NOT gone";
-            let record: Option<(bool,)> = connection.first(record, [id.as_bytes()])?;
+            let read = "SELECT stop_requested, exchange FROM winddown_workers \
+                        WHERE id = ?1 AND NOT gone";
+            let mut record: Option<(bool, i64)> = connection.first(read, [id.as_bytes()])?;
+            if record.take_if(|(_, exchange)| *exchange < acknowledged).is_some() {
+                write(connection, |connection, now| mark_gone(connection, id, true, now))?;
+            }
             let cancelled: Vec<(Id,)> = match record {
                 Some(_) => {
                     lease.lock().restore(now)?;
@@ -108,7 +128,7 @@ impl WorkerStore for SqliteWorker {
                 live: record.is_some(),
                 now,
                 cancelled: cancelled.into_iter().map(|(job,)| JobId::from_bytes(job)).collect(),
-                stop: record.is_some_and(|(stop,)| stop),
+                stop: record.is_some_and(|(stop, _)| stop),
                 next_tick: schedules::next_tick(connection)?,
             })
         };
@@ -116,11 +136,19 @@ impl WorkerStore for SqliteWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let worker = Arc::clone(&self.info);
-        self.write(move |connection, now| {
-            Exchanging { connection, worker: &worker, exchange: &exchange, now }.run()
-        })
-        .await
+        let (worker, last) = (Arc::clone(&self.info), Arc::clone(&self.acknowledged));
+        let make = move |connection: &mut Connection| {
+            let (worker, exchange) = (&*worker, &*exchange);
+            let acknowledged = last.load(Ordering::Acquire);
+            let reply = write(connection, |connection, now| {
+                Exchanging { connection, worker, exchange, acknowledged, now }.run()
+            })?;
+            if exchange.entries.len() + exchange.settlements.len() + reply.claimed.len() > 0 {
+                last.fetch_max(exchange.number, Ordering::Release);
+            }
+            Ok(reply)
+        };
+        self.writer.call(make).await
     }
 
     async fn wait(&self) {

@@ -7,6 +7,7 @@ SET state = state, due_at = due_at, finished_at = finished_at, worker = worker, 
 WHERE false;
 DELETE FROM winddown_jobs WHERE false;
 
+CREATE VIEW winddown_format AS SELECT 2 AS version, 2 AS oldest_usable;
 UPDATE winddown_meta SET version = 2, oldest_usable = 2;
 
 DROP TABLE winddown_obstacles;

@@ -179,9 +179,10 @@ impl Transition<'_> {
         let forget = "DELETE FROM winddown_dependencies WHERE dependant = ?1";
         self.connection.run(forget, [job.id.as_bytes()])?;
         self.tie(job.id, &parents)?;
+        let due_at = self.due_once_unblocked(job.due_at, job.created_at);
         match parents.iter().find(|parent| parent.cancels()).zip(job.keep_after_parent) {
             Some((parent, keep)) => self.cancel(job, Cause::Parent(parent.id), keep),
-            None => self.put(job.seq, self.wait_for(&parents, job.key.as_ref(), job.due_at)?),
+            None => self.put(job.seq, self.wait_for(&parents, job.key.as_ref(), due_at)?),
         }
     }
 

@@ -28,7 +28,7 @@ impl Transition<'_> {
     /// Lets the first in line through if there is room for it, and returns whether there was.
     pub(super) fn let_through(&mut self, key: &str) -> Outcome<bool> {
         let next = self.connection.first(include_str!("../sql/key_next.sql"), [key])?;
-        let Some((seq, due_at, is_waiting)): Option<(i64, UnixMs, bool)> = next else {
+        let Some((seq, due_at, created_at, is_waiting)): Option<(i64, _, _, bool)> = next else {
             return Ok(false);
         };
         if !is_waiting {
@@ -37,7 +37,7 @@ impl Transition<'_> {
             return Ok(true);
         }
         self.connection.run(include_str!("../sql/key_enter.sql"), [key])?;
-        self.put(seq, (self.state_at(due_at), None))?;
+        self.put(seq, (self.state_at(self.due_once_unblocked(due_at, created_at)), None))?;
         Ok(true)
     }
 

@@ -96,8 +96,8 @@ impl<'a> Transition<'a> {
             Action::Reschedule(due) if job.is_pending() => {
                 let due_at = due.resolve(self.now);
                 let state = if state == JobState::Waiting { state } else { self.state_at(due_at) };
-                let set = "UPDATE winddown_jobs SET state = ?2, due_at = ?3 WHERE seq = ?1";
-                self.connection.run(set, (job.seq, state.as_str(), due_at))?;
+                let values = (job.seq, state.as_str(), due_at, self.now);
+                self.connection.run(include_str!("../sql/reschedule.sql"), values)?;
                 self.wake = true;
             }
             Action::Delete if state != JobState::Running => {
@@ -116,6 +116,11 @@ impl<'a> Transition<'a> {
     /// The state of a job that nothing but its due time holds back.
     fn state_at(&self, due_at: UnixMs) -> JobState {
         if due_at > self.now { JobState::Scheduled } else { JobState::Ready }
+    }
+
+    /// A job that was due when it was stored is due now, even if the clock has been set back since.
+    fn due_once_unblocked(&self, due_at: UnixMs, created_at: UnixMs) -> UnixMs {
+        if due_at <= created_at { self.now } else { due_at }
     }
 
     fn after(&self, duration: Duration) -> UnixMs {

@@ -13,6 +13,7 @@ pub(super) struct Standing {
     pub(super) state: JobState,
     /// Whether plain SQL has given it an unknown or a final state, so that it has yet to be ended.
     pub(super) astray: bool,
+    pub(super) created_at: UnixMs,
     pub(super) due_at: UnixMs,
     pub(super) token: Option<Token>,
     pub(super) retries: i64,
@@ -48,6 +49,7 @@ impl Standing {
             seq: row.get(0)?,
             state: if token.is_some() { JobState::Running } else { state },
             astray: never_ended && token.is_none(),
+            created_at: row.get(18)?,
             due_at: row.get(2)?,
             token,
             retries: row.get(5)?,

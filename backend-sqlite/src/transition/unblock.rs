@@ -107,7 +107,8 @@ impl Transition<'_> {
         if let Some(keep) = job.keep_after_parent.filter(|_| !completed) {
             self.cancel(&job, Cause::Parent(parent), keep)?;
         } else if !connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {
-            let position = self.join_line(job.key.as_ref(), job.due_at)?;
+            let due_at = self.due_once_unblocked(job.due_at, job.created_at);
+            let position = self.join_line(job.key.as_ref(), due_at)?;
             self.put(job.seq, position)?;
         }
         Ok(true)

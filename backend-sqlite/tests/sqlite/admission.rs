@@ -7,21 +7,13 @@ use anyhow::{Context as _, Result};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use winddown_core::store::{
-    AdminStore, Expired, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction, UniqueKey,
-    Write,
+    AdminStore, Expired, JobStore, Key, Next, Parents, Settlement, Transaction, UniqueKey, Write,
 };
 use winddown_core::{JobId, JobState};
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
 
-use crate::support::{PATIENCE, Queue, claim, join, open};
-
-fn job(edit: impl FnOnce(&mut NewJob)) -> NewJob {
-    let mut job =
-        NewJob::builder().id(JobId::generate()).queue("default").kind("pay").args("1").build();
-    edit(&mut job);
-    job
-}
+use crate::support::{PATIENCE, Queue, claim, job, join, open};
 
 /// Enqueues a job with the one unique key, and returns the id that its caller is given.
 fn enqueue_unique(store: &Arc<SqliteStore>, connection: &Connection, id: JobId) -> Result<JobId> {

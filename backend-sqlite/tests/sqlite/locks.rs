@@ -2,11 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo};
+use winddown_core::store::{AdminStore, Exchange, JobStore, Want, WorkerInfo};
 use winddown_core::{Error, RunEnd, WorkerId};
 use winddown_sqlite::SqliteStore;
 
-use crate::support::{Pay, Queue, connect, connection, next};
+use crate::support::{PATIENCE, Pay, Queue, connect, connection, job, next, open};
 
 /// On one thread, so that the timer proves that no call blocks it.
 #[tokio::test]
@@ -71,5 +71,31 @@ async fn connecting_waits_longer_than_a_call_for_a_file_that_is_locked_whole() -
         drop(neighbour);
     };
     tokio::join!(connect(&path), unlock).0?.enqueue(Pay(1)).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn callers_behind_the_write_lock_do_not_add_up_their_waits_or_hold_up_reads() -> Result<()> {
+    let queue = Queue::new().await?;
+    let (id, store) = (queue.client.enqueue(Pay(1)).await?.id(), open(&queue).await?);
+    let blocker = queue.connection()?;
+    blocker.execute_batch("BEGIN IMMEDIATE")?;
+
+    // Even a moment for each would take far longer than the test waits.
+    let mut calls = tokio::task::JoinSet::new();
+    for _ in 0..3000 {
+        let (one, other) = (Arc::clone(&store), Arc::clone(&store));
+        calls.spawn(async move { one.enqueue([job(|_| {})].into()).await.map(drop) });
+        calls.spawn(async move { other.remove_schedule("nightly").await.map(drop) });
+    }
+    tokio::task::yield_now().await;
+    assert!(store.job(id).await?.is_some() && store.counts(&[]).await?.len() == 1);
+    assert_eq!(store.check(None, None).await?.damage, []);
+    for result in tokio::time::timeout(PATIENCE, calls.join_all()).await? {
+        assert!(matches!(result, Err(Error::Unavailable { .. })), "{result:?}");
+    }
+    drop(blocker);
+    store.enqueue([job(|_| {})].into()).await?;
+    assert_eq!(queue.read::<u32>("SELECT count(*) FROM winddown_jobs")?, 2);
     Ok(())
 }

@@ -3,6 +3,9 @@
 #[cfg(unix)]
 mod access;
 mod admission;
+mod clock;
+mod damage;
+mod dumps;
 #[cfg(unix)]
 mod exits;
 mod files;
@@ -13,7 +16,9 @@ mod locks;
 mod long_args;
 mod migration;
 mod pruning;
+mod rejections;
 #[cfg(unix)]
 mod removal;
+mod restores;
 mod support;
 mod transactions;

@@ -6,12 +6,15 @@ use anyhow::{Context as _, Result};
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use winddown_core::store::{Exchange, JobStore, Want, WorkerInfo, WorkerStore};
+use winddown_core::store::{
+    Claim, Exchange, JobStore, NewJob, Next, Reply, Settlement, Want, WorkerInfo, WorkerStore,
+};
 use winddown_core::{
     Client, Context, Job, JobId, JobRecord, JobState, StopPolicy, Worker, WorkerBuilder, WorkerId,
 };
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
+use winddown_sqlite::rusqlite::types::FromSql;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -61,8 +64,16 @@ impl Queue {
         connection(&self.path)
     }
 
+    pub(crate) fn execute(&self, sql: &str) -> Result<()> {
+        Ok(self.connection()?.execute_batch(sql)?)
+    }
+
+    pub(crate) fn read<T: FromSql>(&self, sql: &str) -> Result<T> {
+        Ok(self.connection()?.query_row(sql, [], |row| row.get(0))?)
+    }
+
     pub(crate) fn payments(&self) -> Result<u32> {
-        Ok(self.connection()?.query_row("SELECT count(*) FROM payments", [], |row| row.get(0))?)
+        self.read("SELECT count(*) FROM payments")
     }
 
     pub(crate) fn worker(&self) -> (WorkerBuilder, mpsc::UnboundedReceiver<Started>) {
@@ -109,6 +120,28 @@ pub(crate) async fn join(store: &SqliteStore) -> Result<Box<dyn WorkerStore>> {
 pub(crate) fn claim(number: i64) -> Arc<Exchange> {
     let wants = vec![Want::builder().queue("default").limit(10).build()];
     Arc::new(Exchange::builder().number(number).wants(wants).build())
+}
+
+pub(crate) fn job(edit: impl FnOnce(&mut NewJob)) -> NewJob {
+    let mut job =
+        NewJob::builder().id(JobId::generate()).queue("default").kind("pay").args("1").build();
+    edit(&mut job);
+    job
+}
+
+pub(crate) fn claims(reply: Reply) -> Vec<Claim> {
+    reply.claimed.into_iter().map(|job| job.claim).collect()
+}
+
+/// Completes these jobs, which may then be pruned at once, and claims more.
+pub(crate) fn complete(number: i64, held: &[Claim]) -> Arc<Exchange> {
+    let next = Next::Finish { state: JobState::Completed, output: None, keep: Duration::ZERO };
+    let settle = |held: &Claim| {
+        Settlement::builder().job(held.job).token(held.token).next(next.clone()).build()
+    };
+    let mut exchange = claim(number);
+    Arc::make_mut(&mut exchange).settlements = held.iter().map(settle).collect();
+    exchange
 }
 
 /// The path of one of the things that are kept beside a store's file, such as `-wal`.

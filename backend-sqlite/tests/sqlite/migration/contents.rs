@@ -57,6 +57,7 @@ async fn long_arguments_leave_the_rows_that_may_still_change() -> Result<()> {
         ("failed", "3".repeat(9000), true),
         ("completed", "4".repeat(1500), false),
         ("ready", String::new(), false),
+        ("ready", r#""winddown_long_args""#.to_owned(), false),
     ];
     let old = Old::new(&format!(
         "INSERT INTO winddown_jobs (seq, id, kind, args) VALUES (9, {}, 'pay', '');

@@ -1,0 +1,2 @@
+-- If the clock has been set back, the new time must not pass for one that was due at the enqueue.
+UPDATE winddown_jobs SET state = ?2, due_at = ?3, created_at = min(created_at, ?4) WHERE seq = ?1
