@@ -16,7 +16,7 @@ pub(crate) fn append(connection: &Connection, entry: &Entry) -> Outcome<bool> {
         connection.first(held, (job.as_bytes(), token.worker.as_bytes(), token.exchange))?;
     let Some((seq, entries)) = held else { return Ok(false) };
     if *replaces {
-        connection.run("DELETE FROM winddown_journal WHERE job = ?1", [seq])?;
+        connection.run("DELETE FROM winddown_journal WHERE unlikely(job = ?1)", [seq])?;
     }
     let number = if *replaces { 1 } else { entries.saturating_add(1) };
     let add = "REPLACE INTO winddown_journal (job, number, entry) VALUES (?1, ?2, ?3)";

@@ -15,7 +15,7 @@ use crate::database::write;
 use crate::fault::{Fault, Outcome};
 use crate::locking::{LOCK_WAIT, MOST_ROWS, wait_for_locks_until};
 use crate::statements::{Statements, integer};
-use crate::{removal, watch};
+use crate::{removed, watch};
 
 /// The most batches that one prune tries. It takes more than one only after a rejection.
 const TRIES: usize = 40;
@@ -37,9 +37,17 @@ pub(crate) struct Pruner {
 
 #[derive(Default)]
 struct Batch {
-    jobs: Vec<Spot>,
+    jobs: Vec<Expired>,
     /// Whether it ends early, for the many rows that go with its jobs.
     heavy: bool,
+}
+
+struct Expired {
+    expires_at: UnixMs,
+    seq: i64,
+    created_at: UnixMs,
+    /// If it must stay, the statement that takes it out of the way.
+    set_aside: Option<&'static str>,
 }
 
 impl Pruner {
@@ -63,12 +71,15 @@ impl Pruner {
             size = size.min(limit - counted);
             let mut batch = Batch::default();
             wait_for_locks_until(Instant::now() + LOCK_WAIT);
-            let pruned = write(connection, |own, now| batch.prune(own, after, size, now));
+            let pruned = write(connection, |connection, now| {
+                batch = Batch::read(connection, after, size, now)?;
+                batch.prune(connection, now)
+            });
             match (pruned, &batch.jobs[..]) {
                 (Ok(()), _) if batch.heavy => break,
                 (Ok(()), jobs) if jobs.len() < size => return Ok(counted + jobs.len()),
                 (Ok(()), _) => (counted, size) = (counted + size, size.saturating_mul(2)),
-                (Err(fault), &[job]) if fault.is_rejection() => self.pass_over(job, &fault),
+                (Err(fault), [job]) if fault.is_rejection() => self.pass_over(job, &fault),
                 (Err(fault), jobs @ [_, ..]) if fault.is_rejection() => size = jobs.len() / 2,
                 (Err(fault), _) => return Err(fault),
             }
@@ -76,52 +87,61 @@ impl Pruner {
         Ok(limit)
     }
 
-    fn pass_over(&mut self, job: Spot, fault: &Fault) {
+    fn pass_over(&mut self, job: &Expired, fault: &Fault) {
+        let spot = (job.expires_at, job.seq);
         let first = || {
             tracing::warn!(
                 "a foreign key or trigger rejects the pruning of the job whose seq is {}: {fault}. \
                  Such jobs stay, and are tried again in an hour",
-                job.1
+                job.seq
             );
-            (job, Instant::now() + REST)
+            (spot, Instant::now() + REST)
         };
-        self.passed.get_or_insert_with(first).0 = job;
+        self.passed.get_or_insert_with(first).0 = spot;
     }
 }
 
 impl Batch {
-    /// Takes up to `size` jobs, and removes them or sets them aside.
-    fn prune(
-        &mut self,
-        connection: &Connection,
-        after: Spot,
-        size: usize,
-        now: UnixMs,
-    ) -> Outcome<()> {
-        let (mut removed, mut kept, mut rows) = (Vec::new(), Vec::new(), 0);
+    fn read(connection: &Connection, after: Spot, size: usize, now: UnixMs) -> Outcome<Self> {
+        let (mut jobs, mut rows) = (Vec::new(), 0);
         let mut next = connection.prepare_cached(NEXT)?;
         for job in next.query_map([after.0, after.1, now], |row| row.try_into())?.take(size) {
-            let (expires_at, seq, weight, pinned, unfinished): (_, _, i64, bool, bool) = job?;
-            self.jobs.push((expires_at, seq));
-            if unfinished {
-                kept.push((include_str!("sql/clear_end.sql"), seq));
-            } else if pinned {
-                kept.push(("UPDATE winddown_jobs SET pinned = 1 WHERE seq = ?1", seq));
-            } else {
-                removed.push(seq);
-            }
+            let (expires_at, seq, created_at, weight, pinned, unfinished): (_, _, _, i64, _, _) =
+                job?;
+            let set_aside = match (unfinished, pinned) {
+                (true, _) => Some("UPDATE winddown_jobs SET expires_at = NULL WHERE seq = ?1"),
+                (_, true) => Some("UPDATE winddown_jobs SET pinned = 1 WHERE seq = ?1"),
+                _ => None,
+            };
+            jobs.push(Expired { expires_at, seq, created_at, set_aside });
             rows += weight;
-            self.heavy = rows >= MOST_ROWS;
-            if self.heavy {
+            if rows >= MOST_ROWS {
                 break;
             }
         }
-        // First, so that the removal of a dependant unpins its parent.
-        for (set_aside, seq) in kept {
-            connection.run(set_aside, [seq])?;
+        Ok(Self { jobs, heavy: rows >= MOST_ROWS })
+    }
+
+    fn prune(&self, connection: &Connection, now: UnixMs) -> Outcome<()> {
+        let mut changed = 0;
+        // Those that stay come first, so that the removal of a dependant unpins its parent.
+        for Expired { seq, created_at, set_aside, .. } in &self.jobs {
+            match set_aside {
+                Some(sql) => changed += connection.run(sql, [seq])?,
+                None => removed::remember(connection, *seq, *created_at, now)?,
+            }
         }
-        removed.sort_unstable();
-        removal::remove(connection, &removed, now)?;
+        // A run has no gap, since a job that has just been unpinned could be in it.
+        let follows = |a: &Expired, b: &Expired| a.expires_at == b.expires_at && a.seq + 1 == b.seq;
+        let runs = self.jobs.split(|job| job.set_aside.is_some());
+        for run in runs.flat_map(|jobs| jobs.chunk_by(follows)) {
+            let values = [run[0].expires_at, run[0].seq, run[run.len() - 1].seq];
+            changed += connection.run(include_str!("sql/prune.sql"), values)?;
+        }
+        if changed < self.jobs.len() {
+            return Err(Fault::Ignored);
+        }
+        // Deleting the highest `seq` lets a new job take it unnoticed.
         Ok(watch::wake_workers(connection)?)
     }
 }

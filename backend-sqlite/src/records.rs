@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 use winddown_core::store::{Audit, Expired, Orphan, StoredWorker, UnixMs, WorkerInfo};
 use winddown_core::{JobId, WorkerId};
 
@@ -13,10 +13,12 @@ use crate::clock::now;
 use crate::fault::Outcome;
 use crate::lease::{Leases, Sign};
 use crate::rows::{self, Id};
-use crate::statements::{Statements, integer};
+use crate::statements::Statements;
 
 /// The most jobs that an audit gives as unknown.
 const MOST_UNKNOWN: usize = 100;
+
+const HELD: &str = include_str!("sql/held_by_worker.sql");
 
 /// The live records, with what their lock files add.
 pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<StoredWorker>> {
@@ -85,10 +87,16 @@ pub(crate) fn collect(
     only: Option<WorkerId>,
     limit: usize,
 ) -> Outcome<(Vec<Orphan>, Vec<WorkerId>)> {
-    let (only, limit) = (only.as_ref().map(WorkerId::as_bytes), integer(limit));
-    let mut orphans = connection.prepare_cached(include_str!("sql/orphans.sql"))?;
-    let orphans =
-        orphans.query_map(params![only, limit], rows::orphan)?.collect::<Result<_, _>>()?;
+    let (only, mut orphans) = (only.as_ref().map(WorkerId::as_bytes), Vec::new());
+    let gone: Vec<(Id, Lossy, _, _, _)> =
+        connection.all(include_str!("sql/gone_workers.sql"), [only])?;
+    let mut held = connection.prepare_cached(HELD)?;
+    for (id, Lossy(name), stopping, renewed_at, lease) in gone {
+        for claim in held.query_map([id], |row| Ok(rows::held(row)))?.take(limit - orphans.len()) {
+            let (worker_name, lease) = (name.clone(), rows::duration(lease));
+            orphans.push(Orphan { claim: claim?, worker_name, stopping, renewed_at, lease });
+        }
+    }
     let deleted: Vec<(Maybe<Id>,)> =
         connection.all(include_str!("sql/delete_workers.sql"), [only])?;
     Ok((orphans, deleted.into_iter().filter_map(|(id,)| id.0.map(WorkerId::from_bytes)).collect()))
@@ -99,7 +107,7 @@ pub(crate) fn audit(
     worker: WorkerId,
     mut believed: BTreeSet<JobId>,
 ) -> Outcome<Audit> {
-    let mut read = connection.prepare_cached(include_str!("sql/held_by_worker.sql"))?;
+    let mut read = connection.prepare_cached(HELD)?;
     let (mut held, mut unknown) = (read.query([worker.as_bytes()])?, Vec::new());
     while let Some(row) = held.next()? {
         if !believed.remove(&JobId::from_bytes(row.get(4)?)) && unknown.len() < MOST_UNKNOWN {

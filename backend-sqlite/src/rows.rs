@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rusqlite::{Connection, Row};
-use winddown_core::store::{Claim, ClaimedJob, Key, Orphan, StoredJob, Tally, Token, read_state};
+use winddown_core::store::{Claim, ClaimedJob, Key, StoredJob, Tally, Token, read_state};
 use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
 
 use crate::cells::{Cells, Lossy};
@@ -88,16 +88,6 @@ pub(crate) fn held(row: &Row<'_>) -> Claim {
     let mut cells = Cells::of(row);
     let token = Token { worker: WorkerId::from_bytes(cells.get(9)), exchange: cells.get(10) };
     claim(&mut cells, token)
-}
-
-pub(crate) fn orphan(row: &Row<'_>) -> rusqlite::Result<Orphan> {
-    Ok(Orphan {
-        claim: held(row),
-        worker_name: row.get::<_, Lossy>(11)?.0,
-        stopping: row.get(12)?,
-        renewed_at: row.get(13)?,
-        lease: duration(row.get(14)?),
-    })
 }
 
 fn claim(cells: &mut Cells<'_>, token: Token) -> Claim {

@@ -3,6 +3,10 @@
 --
 -- Times are Unix milliseconds, and durations are milliseconds. Every name has a prefix, so that the
 -- file can be the application's.
+--
+-- So the file may have statistics, taken when a table had one row. A statement therefore names its
+-- index, or finds one row by a unique key, or marks its condition as `unlikely`. It never asks for a
+-- range or a list of `seq`s, or joins on them, since SQLite could then read the whole table.
 
 CREATE TABLE winddown_meta (
     -- The last migration applied, and the oldest format whose releases may still use the file.
@@ -120,6 +124,9 @@ CREATE TABLE winddown_long_args (
     args TEXT NOT NULL
 ) STRICT;
 
+-- For a check. A statement can insist on an index, but not on a range of the table's own key.
+CREATE INDEX winddown_long_jobs ON winddown_long_args (job);
+
 -- The entries of each job, by its `seq`, numbered from 1.
 CREATE TABLE winddown_journal (
     job    INTEGER NOT NULL,
@@ -168,14 +175,17 @@ CREATE INDEX winddown_pinned ON winddown_pins (parent);
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
 WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;
-    DELETE FROM winddown_journal WHERE job = old.seq;
-    UPDATE winddown_jobs SET pinned = 0
-    WHERE id IN (SELECT parent FROM winddown_pins WHERE dependant = old.id) AND pinned
-      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = winddown_jobs.id)
-      AND NOT EXISTS (
-          SELECT 1 FROM winddown_pins WHERE parent = winddown_jobs.id AND dependant <> old.id
-      );
+    DELETE FROM winddown_journal WHERE unlikely(job = old.seq);
     DELETE FROM winddown_pins WHERE dependant = old.id;
+END;
+
+CREATE TRIGGER winddown_unpin AFTER DELETE ON winddown_pins BEGIN
+    UPDATE winddown_jobs SET pinned = 0
+    WHERE id = old.parent AND pinned
+      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies INDEXED BY winddown_dependants
+                      WHERE parent = old.parent)
+      AND NOT EXISTS (SELECT 1 FROM winddown_pins INDEXED BY winddown_pinned
+                      WHERE parent = old.parent);
 END;
 
 -- The jobs that were removed so soon that a repeat of their enqueue may still arrive.

@@ -40,9 +40,3 @@ impl Statements for Connection {
 pub(crate) fn integer(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
-
-/// The first and last of each run of consecutive numbers, in the order given. A backlog is mostly a
-/// few long runs, and one statement for each is much quicker than one for each job.
-pub(crate) fn ranges(seqs: &[i64]) -> impl Iterator<Item = (i64, i64)> {
-    seqs.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| (run[0], run[run.len() - 1]))
-}

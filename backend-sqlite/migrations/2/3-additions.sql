@@ -3,6 +3,8 @@ UPDATE winddown_migration SET obstacles = (SELECT count(*) FROM winddown_obstacl
 CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
     WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested';
 
+CREATE INDEX winddown_long_jobs ON winddown_long_args (job);
+
 CREATE TABLE winddown_journal (
     job    INTEGER NOT NULL,
     number INTEGER NOT NULL,
@@ -28,14 +30,17 @@ CREATE INDEX winddown_remembered ON winddown_removed (expires_at);
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
 WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;
-    DELETE FROM winddown_journal WHERE job = old.seq;
-    UPDATE winddown_jobs SET pinned = 0
-    WHERE id IN (SELECT parent FROM winddown_pins WHERE dependant = old.id) AND pinned
-      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = winddown_jobs.id)
-      AND NOT EXISTS (
-          SELECT 1 FROM winddown_pins WHERE parent = winddown_jobs.id AND dependant <> old.id
-      );
+    DELETE FROM winddown_journal WHERE unlikely(job = old.seq);
     DELETE FROM winddown_pins WHERE dependant = old.id;
+END;
+
+CREATE TRIGGER winddown_unpin AFTER DELETE ON winddown_pins BEGIN
+    UPDATE winddown_jobs SET pinned = 0
+    WHERE id = old.parent AND pinned
+      AND NOT EXISTS (SELECT 1 FROM winddown_dependencies INDEXED BY winddown_dependants
+                      WHERE parent = old.parent)
+      AND NOT EXISTS (SELECT 1 FROM winddown_pins INDEXED BY winddown_pinned
+                      WHERE parent = old.parent);
 END;
 
 -- These would pin parents for good. Only a delete by plain SQL leaves them.

@@ -123,7 +123,7 @@ impl Step<'_> {
             }
             (Cure::Reopen, _) => transition.reopen(row)?,
             (Cure::ReopenItsKey, _) => {
-                let read = "SELECT key FROM winddown_jobs WHERE seq = ?1";
+                let read = "SELECT key FROM winddown_jobs WHERE id = ?1";
                 if let Some((key,)) = self.connection.first(read, [row.param()])? {
                     transition.reopen(&key)?;
                 }

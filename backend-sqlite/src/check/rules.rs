@@ -1,7 +1,7 @@
 //! What a check looks for, and how it mends each thing.
 
 pub(super) struct Rule {
-    /// Reads one table in the order of its primary key, from `?1` on or, if that is null, from the start.
+    /// Reads one table in the order of a unique key, from `?1` on or, if that is null, from the start.
     /// For each row it gives the first column of that key, the id of the job concerned, and whether the
     /// row is damaged.
     pub(super) find: &'static str,
@@ -29,8 +29,8 @@ pub(super) enum Cure {
 pub(super) const RULES: &[Rule] = &[
     Rule {
         find: include_str!("../sql/check/job_id.sql"),
-        problem: "the id of the job whose seq is {} is not 16 bytes long",
-        cure: Cure::Run(&["UPDATE winddown_jobs SET id = randomblob(16) WHERE seq = ?1"]),
+        problem: "the id {} of a job is not 16 bytes long",
+        cure: Cure::Run(&["UPDATE winddown_jobs SET id = randomblob(16) WHERE id = ?1"]),
     },
     Rule {
         find: include_str!("../sql/check/worker_id.sql"),
@@ -53,7 +53,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule {
         find: include_str!("../sql/check/journal.sql"),
         problem: "a journal is kept under the seq {}, which no job has",
-        cure: Cure::Run(&["DELETE FROM winddown_journal WHERE job = ?1"]),
+        cure: Cure::Run(&["DELETE FROM winddown_journal WHERE unlikely(job = ?1)"]),
     },
     Rule {
         find: include_str!("../sql/check/entries.sql"),
@@ -73,12 +73,12 @@ pub(super) const RULES: &[Rule] = &[
     Rule {
         find: include_str!("../sql/check/marked_as_ended.sql"),
         problem: "it is unfinished, and has the marks of a final job",
-        cure: Cure::Run(&[include_str!("../sql/clear_end.sql")]),
+        cure: Cure::Run(&[include_str!("../sql/mend/clear_end.sql")]),
     },
     Rule {
         find: include_str!("../sql/check/place.sql"),
         problem: "it has a place in a key's line, and does not wait there",
-        cure: Cure::Run(&[include_str!("../sql/leave_line.sql")]),
+        cure: Cure::Run(&["UPDATE winddown_jobs SET place = NULL WHERE id = ?1"]),
     },
     Rule {
         find: include_str!("../sql/check/dependencies.sql"),
@@ -103,7 +103,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule {
         find: include_str!("../sql/check/pinned.sql"),
         problem: "it is pinned, and no dependant needs it",
-        cure: Cure::Run(&["UPDATE winddown_jobs SET pinned = 0 WHERE seq = ?1"]),
+        cure: Cure::Run(&["UPDATE winddown_jobs SET pinned = 0 WHERE id = ?1"]),
     },
     Rule {
         find: include_str!("../sql/check/unique_keys.sql"),

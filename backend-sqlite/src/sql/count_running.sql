@@ -1,4 +1,5 @@
--- Every running job has a worker's record. CROSS JOIN keeps the few workers as the outer loop.
-SELECT count(*)
+-- Every running job has a worker's record.
+SELECT coalesce(sum((
+    SELECT count(*) FROM winddown_jobs INDEXED BY winddown_held WHERE worker = w.id AND queue = ?1
+)), 0)
 FROM winddown_workers w
-CROSS JOIN winddown_jobs j INDEXED BY winddown_held ON j.worker = w.id AND j.queue = ?1

@@ -1,13 +1,14 @@
--- The jobs from an id on. One has a `seq` here if this token holds it and its end frees nothing.
+-- The jobs from an id on. With each, whether this token holds it and its end frees nothing.
 SELECT id, CASE WHEN worker = ?2 AND exchange = ?3 AND keep_after_cancel IS NULL
     AND unique_key IS NULL AND key IS NULL AND parents IS NULL
     -- SQLite looks into each table once, and for each job only if it is not empty.
     AND (NOT EXISTS (SELECT 1 FROM winddown_dependencies)
-        OR NOT EXISTS (SELECT 1 FROM winddown_dependencies WHERE parent = j.id))
+        OR NOT EXISTS (SELECT 1 FROM winddown_dependencies INDEXED BY winddown_dependants
+                       WHERE parent = j.id))
     AND (NOT EXISTS (SELECT 1 FROM winddown_queue_settings)
         OR NOT EXISTS (SELECT 1 FROM winddown_queue_settings
                        WHERE name = j.queue AND concurrency IS NOT NULL))
-    THEN seq END
+    THEN 1 ELSE 0 END
 FROM winddown_jobs j
 WHERE id >= ?1
 ORDER BY id

@@ -11,7 +11,7 @@ use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
 use crate::rows::{self, Id};
 use crate::statements::Statements;
-use crate::{long_args, removal};
+use crate::{long_args, removed};
 
 /// A parent that is stored.
 struct Parent {
@@ -43,8 +43,8 @@ impl Transition<'_> {
         jobs: &[NewJob],
         window_start: impl Fn(&NewJob) -> UnixMs,
     ) -> Outcome<Vec<Collision>> {
-        let removed = removal::remembered(self.connection, jobs)?;
-        let new = jobs.split(|job| removed.contains(&job.id));
+        let known = removed::among(self.connection, jobs)?;
+        let new = jobs.split(|job| known.contains(&job.id));
         let mut collisions = Vec::new();
         for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b))) {
             match group {

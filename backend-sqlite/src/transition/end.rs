@@ -5,8 +5,8 @@ use winddown_core::store::{Next, Settlement};
 use winddown_core::{JobId, JobState};
 
 use super::{Standing, Transition, Unblock};
-use crate::fault::Outcome;
-use crate::removal;
+use crate::fault::{Fault, Outcome};
+use crate::removed;
 use crate::rows::Id;
 use crate::statements::Statements;
 
@@ -98,7 +98,12 @@ impl Transition<'_> {
         } else if self.connection.any(include_str!("../sql/is_pinned.sql"), [job.seq])? {
             return Ok(false);
         }
-        removal::remove(self.connection, &[job.seq], self.now)?;
+        removed::remember(self.connection, job.seq, job.created_at, self.now)?;
+        // A trigger removes its journal, its long arguments and its pins.
+        if self.connection.run("DELETE FROM winddown_jobs WHERE seq = ?1", [job.seq])? == 0 {
+            return Err(Fault::Ignored);
+        }
+        // Deleting the highest `seq` lets a new job take it unnoticed.
         self.wake = true;
         Ok(true)
     }

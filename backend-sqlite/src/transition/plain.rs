@@ -21,6 +21,13 @@ static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
     })
 });
 
+/// A settlement of a job with no ties.
+struct Plain {
+    index: usize,
+    /// Whether no stored id lies between its job's and that of the one found before.
+    follows: bool,
+}
+
 impl Transition<'_> {
     /// Stores plain jobs that [are alike](NewJob::is_like).
     pub(super) fn insert_plain(&self, mut jobs: &[NewJob]) -> Outcome<()> {
@@ -52,15 +59,14 @@ impl Transition<'_> {
     /// Applies the settlements that finish a job and set nothing else off. Says which those were.
     pub(super) fn finish_plain(&self, all: &[Settlement]) -> Outcome<Vec<bool>> {
         let mut done = vec![false; all.len()];
-        let mut found = self.find_plain(all)?;
-        found.sort_unstable();
-        for run in found.chunk_by(|a, b| a.0 + 1 == b.0 && all[a.1].is_like(&all[b.1])) {
-            let ((first, index), (last, _)) = (run[0], run[run.len() - 1]);
-            let Settlement { next, tally, suspect, history, .. } = &all[index];
+        let found = self.find_plain(all)?;
+        for run in found.chunk_by(|a, b| b.follows && all[a.index].is_like(&all[b.index])) {
+            let (first, last) = (&all[run[0].index], &all[run[run.len() - 1].index]);
+            let Settlement { next, tally, suspect, history, .. } = first;
             let Next::Finish { state, output, keep } = next else { continue };
             let values = params![
-                first,
-                last,
+                first.job.as_bytes(),
+                last.job.as_bytes(),
                 tally.attempts,
                 tally.interruptions,
                 tally.crashes,
@@ -73,14 +79,14 @@ impl Transition<'_> {
                 output,
             ];
             self.connection.run(include_str!("../sql/finish_plain.sql"), values)?;
-            run.iter().for_each(|&(_, index)| done[index] = true);
+            run.iter().for_each(|plain| done[plain.index] = true);
         }
         Ok(done)
     }
 
-    /// The `seq` and the index of each settlement whose run holds a job with no ties. It reads on
+    /// The settlements whose runs hold jobs with no ties, in the order of their ids. It reads on
     /// through the ids for as long as they are the ones wanted, and seeks only after a gap.
-    fn find_plain(&self, all: &[Settlement]) -> Outcome<Vec<(i64, usize)>> {
+    fn find_plain(&self, all: &[Settlement]) -> Outcome<Vec<Plain>> {
         let mut wanted: Vec<_> = all.iter().enumerate().collect();
         wanted.sort_by_key(|(_, settlement)| settlement.job);
         wanted.dedup_by_key(|(_, settlement)| settlement.job);
@@ -89,12 +95,14 @@ impl Transition<'_> {
         let mut found = Vec::new();
         while let Some(first @ (_, Settlement { job, token, .. })) = wanted.next() {
             let mut rows = read.query((job.as_bytes(), token.worker.as_bytes(), token.exchange))?;
-            let mut next = Some(first);
+            let (mut next, mut follows) = (Some(first), false);
             while let Some((index, settlement)) = next
                 && let Some(row) = rows.next()?
                 && row.get::<_, Maybe<Id>>(0)?.0 == Some(*settlement.job.as_bytes())
             {
-                found.extend(row.get::<_, Option<i64>>(1)?.map(|seq| (seq, index)));
+                let is_plain: bool = row.get(1)?;
+                found.extend(is_plain.then_some(Plain { index, follows }));
+                follows = is_plain;
                 if index != first.0 {
                     wanted.next();
                 }

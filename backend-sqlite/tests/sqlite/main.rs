@@ -15,6 +15,7 @@ mod lock_files;
 mod locks;
 mod long_args;
 mod migration;
+mod plans;
 mod pruning;
 mod rejections;
 #[cfg(unix)]

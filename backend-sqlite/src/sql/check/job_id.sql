@@ -1,5 +1,5 @@
-SELECT seq, id,
+SELECT id, id,
        length(id) <> 16
-FROM winddown_jobs j
-WHERE seq >= coalesce(?1, -1 << 63)
-ORDER BY seq
+FROM winddown_jobs j INDEXED BY sqlite_autoindex_winddown_jobs_1
+WHERE id >= coalesce(?1, '')
+ORDER BY id

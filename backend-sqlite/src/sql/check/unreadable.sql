@@ -1,6 +1,6 @@
 -- These are only the jobs to read. What is wrong with one, if anything, shows in that.
-SELECT seq, id,
+SELECT id, id,
        state NOT IN ('completed', 'failed', 'cancelled') AND length(id) = 16
-FROM winddown_jobs j
-WHERE seq >= coalesce(?1, -1 << 63)
-ORDER BY seq
+FROM winddown_jobs j INDEXED BY sqlite_autoindex_winddown_jobs_1
+WHERE id >= coalesce(?1, '')
+ORDER BY id

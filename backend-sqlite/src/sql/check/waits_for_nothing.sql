@@ -1,9 +1,9 @@
-SELECT seq, id,
+SELECT id, id,
        CASE WHEN state = 'waiting' AND place IS NULL AND worker IS NULL
        THEN NOT EXISTS (
            SELECT 1 FROM winddown_dependencies INDEXED BY winddown_awaited
            WHERE dependant = j.id AND retries IS NOT NULL
        ) END
-FROM winddown_jobs j
-WHERE seq >= coalesce(?1, -1 << 63)
-ORDER BY seq
+FROM winddown_jobs j INDEXED BY sqlite_autoindex_winddown_jobs_1
+WHERE id >= coalesce(?1, '')
+ORDER BY id

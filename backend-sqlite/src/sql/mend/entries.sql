@@ -1,3 +1,3 @@
 UPDATE winddown_jobs
-SET entries = coalesce((SELECT max(number) FROM winddown_journal WHERE job = ?1), 0)
-WHERE seq = ?1
+SET entries = coalesce((SELECT max(number) FROM winddown_journal WHERE job = seq), 0)
+WHERE id = ?1

@@ -1,1 +1,0 @@
-UPDATE winddown_jobs SET finished_at = NULL, expires_at = NULL, pinned = 0 WHERE seq = ?1
