@@ -39,10 +39,13 @@ impl AdminStore for PostgresStore {
         // Jobs with very many parents or entries take several commits, so that each is short.
         let (mut rest, mut changed) = (jobs, Vec::new());
         while !rest.is_empty() {
-            let query = (self.shared.statements.change.query())
-                .bind(rest.iter().copied().map(Uuid::from).bind_iter())
-                .bind(states.iter().map(|state| state.as_str()).bind_iter());
-            let rows = self.connections.run(encode::action(query, action)).await?;
+            let query = |wait| {
+                let query = (self.shared.statements.change.query())
+                    .bind(rest.iter().copied().map(Uuid::from).bind_iter())
+                    .bind(states.iter().map(|state| state.as_str()).bind_iter());
+                encode::action(query, action).bind(encode::millis(wait))
+            };
+            let rows = self.lane.run(&self.connections, query).await?;
             let row = decode::last(&rows)?;
             self.wake(decode::woken(row)?.iter().map(String::as_str).collect()).await;
             changed.extend(decode::ids(row, "changed")?);

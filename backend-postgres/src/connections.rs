@@ -1,24 +1,29 @@
 //! Where calls get their connections.
 //!
-//! A call owns its connection, and gives it back only on success. So one that fails or is dropped
-//! closes it, and no later call can wait behind it or land in its transaction.
+//! A call owns its connection, and gives it back only once the server has answered. So one that is
+//! dropped closes it, and no later call can wait behind it or land in its transaction.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
-use sqlx::{PgPool, Postgres};
+use sqlx::{Connection, PgPool, Postgres};
 use tokio::runtime::{self, Handle};
 use tokio::sync::Semaphore;
 use winddown_core::Result;
 
 use crate::error;
-use crate::session::{Route, Session, Source};
+use crate::route::{Caller, MARK, Route};
+use crate::session::Session;
+use crate::shared::Shared;
 use crate::sql::Query;
 
 /// Firewalls forget quiet connections without a word, so one that is idle for longer is not used.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
+/// How long an idle connection that is in doubt has to show that it works.
+const PING_LIMIT: Duration = Duration::from_millis(250);
 
 /// How long the server waits for a client that is not a worker. See [`Session::open`].
 pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
@@ -27,7 +32,7 @@ pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) enum Connections {
     Own(Own),
     /// The application's pool.
-    Lent(PgPool, Route),
+    Lent(PgPool, Arc<Shared>),
 }
 
 impl Connections {
@@ -35,17 +40,26 @@ impl Connections {
     pub(crate) async fn run(&self, query: Query) -> Result<Vec<PgRow>> {
         match self {
             Self::Own(own) => own.run(query).await,
-            Self::Lent(pool, route) => {
-                let mut loan = Loan(None);
-                let connection = loan.0.insert(pool.acquire().await.map_err(error::call)?);
-                let rows = route.run(connection, CLIENT_PATIENCE, query).await;
-                if rows.is_ok() {
-                    loan.0 = None;
-                }
-                rows.map_err(error::call)
-            }
+            Self::Lent(pool, shared) => run_lent(pool, shared, query).await.map_err(error::call),
         }
     }
+}
+
+async fn run_lent(pool: &PgPool, shared: &Shared, query: Query) -> sqlx::Result<Vec<PgRow>> {
+    let mut loan = Loan(None);
+    let connection = &mut **loan.0.insert(pool.acquire().await?);
+    let Shared { route, abandoned, .. } = shared;
+    // Asking costs a round trip, so it begins with the first call that is abandoned.
+    let mut mark = None;
+    if *route == Route::Direct && abandoned.calls() > 0 {
+        mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
+    }
+    let caller = Caller { connection, route: *route, mark, patience: CLIENT_PATIENCE, abandoned };
+    let result = caller.run(query).await;
+    if error::is_answer(&result) {
+        loan.0 = None;
+    }
+    result
 }
 
 /// A connection that is closed, instead of returned to its pool, unless it is taken out first.
@@ -63,7 +77,7 @@ impl Drop for Loan {
 /// connections that belong to another runtime, which may be blocked or gone.
 #[derive(Debug)]
 pub(crate) struct Own {
-    source: Source,
+    shared: Arc<Shared>,
     patience: Duration,
     most: usize,
     permits: Semaphore,
@@ -75,16 +89,18 @@ struct Idle {
     session: Session,
     runtime: runtime::Id,
     since: Instant,
+    /// How many calls had been abandoned by then. Any further one puts this connection in doubt.
+    abandoned: u64,
 }
 
 impl Own {
-    pub(crate) fn new(source: Source, most: usize, patience: Duration) -> Self {
-        Self { source, patience, most, permits: Semaphore::new(most), idle: Mutex::default() }
+    pub(crate) fn new(shared: Arc<Shared>, most: usize, patience: Duration) -> Self {
+        Self { shared, patience, most, permits: Semaphore::new(most), idle: Mutex::default() }
     }
 
     /// Opens a connection ahead of its use.
     pub(crate) async fn warm(&self) -> Result<()> {
-        self.keep(Session::open(&self.source, self.patience).await?);
+        self.keep(Session::open(&self.shared.source, self.patience).await?);
         Ok(())
     }
 
@@ -94,43 +110,54 @@ impl Own {
         if idle.len() == self.most {
             idle.remove(0);
         }
-        idle.push(Idle { session, runtime: Handle::current().id(), since: Instant::now() });
+        let (runtime, abandoned) = (Handle::current().id(), self.shared.abandoned.calls());
+        idle.push(Idle { session, runtime, since: Instant::now(), abandoned });
     }
 
     /// Runs a statement and commits it.
     pub(crate) async fn run(&self, query: Query) -> Result<Vec<PgRow>> {
         // Never an error, since the semaphore is never closed.
         let _permit = self.permits.acquire().await;
-        let mut session = match self.take() {
+        let mut session = match self.take_working().await {
             Some(session) => session,
-            None => Session::open(&self.source, self.patience).await?,
+            None => Session::open(&self.shared.source, self.patience).await?,
         };
-        let mut doubt = Doubt(Some(self));
-        let rows = session.route.run(&mut session.connection, self.patience, query).await;
-        if rows.is_ok() {
-            doubt.0 = None;
+        let caller = Caller {
+            connection: &mut session.connection,
+            route: session.route,
+            mark: session.mark.clone(),
+            patience: self.patience,
+            abandoned: &self.shared.abandoned,
+        };
+        let result = caller.run(query).await;
+        if error::is_answer(&result) {
             self.keep(session);
+        } else if result.as_ref().is_err_and(error::is_read_only) {
+            // The others lead to the same server, and a new one may lead to the new primary.
+            self.idle.lock().clear();
         }
-        rows.map_err(error::call)
+        result.map_err(error::call)
     }
 
-    fn take(&self) -> Option<Session> {
+    /// A call with no answer may mean a restart, a failover or a partition, after which each idle
+    /// connection would cost another call. So one is tested, and if it fails, all of them go.
+    async fn take_working(&self) -> Option<Session> {
+        let Idle { mut session, abandoned, .. } = self.take()?;
+        if abandoned == self.shared.abandoned.calls() {
+            return Some(session);
+        }
+        if error::within(PING_LIMIT, session.connection.ping()).await.is_ok() {
+            return Some(session);
+        }
+        self.idle.lock().retain(|idle| idle.abandoned > abandoned);
+        None
+    }
+
+    fn take(&self) -> Option<Idle> {
         let runtime = Handle::current().id();
         let mut idle = self.idle.lock();
         idle.retain(|idle| idle.since.elapsed() < IDLE_LIMIT);
         let latest = idle.iter().rposition(|idle| idle.runtime == runtime)?;
-        Some(idle.remove(latest).session)
-    }
-}
-
-/// Closes the idle connections if a call fails or is given up on. After a restart, a failover or
-/// a partition, each of them would otherwise cost another call.
-struct Doubt<'a>(Option<&'a Own>);
-
-impl Drop for Doubt<'_> {
-    fn drop(&mut self) {
-        if let Some(own) = self.0 {
-            own.idle.lock().clear();
-        }
+        Some(idle.remove(latest))
     }
 }

@@ -22,6 +22,12 @@ pub(crate) fn limit(limit: usize) -> i64 {
     i32::try_from(limit).unwrap_or(i32::MAX).into()
 }
 
+/// How many milliseconds a call about this many jobs waits for a lock. A large one has more work to
+/// lose, so it waits up to a second longer.
+pub(crate) fn lock_wait(wait: Duration, jobs: usize) -> i64 {
+    millis(wait) + limit(jobs / 10).min(1000)
+}
+
 /// A time, or else a delay.
 fn due(due: Due) -> (Option<i64>, Option<i64>) {
     match due {

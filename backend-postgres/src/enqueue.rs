@@ -1,5 +1,7 @@
 //! An enqueue, on whichever connection it is made.
 
+use std::time::Duration;
+
 use sqlx::postgres::PgRow;
 use winddown_core::Result;
 use winddown_core::store::{Collision, NewJob};
@@ -12,7 +14,8 @@ use crate::sql::{Query, Statements};
 /// Whose transaction a write is made in.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
-    Store,
+    /// It waits about this long for a lock on a unique key, a parent or a holder.
+    Store { wait: Duration },
     /// It may stay open for any time, so it must take no lock that workers wait for. How it
     /// commits is the application's choice.
     Application,
@@ -28,14 +31,17 @@ pub(crate) struct Enqueued {
 
 /// Plain jobs are inserted all at once. Any others need the slower way, one by one.
 pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
-    let query = match jobs.iter().all(NewJob::is_plain) {
-        true => {
-            let longest = jobs.iter().map(|job| job.args.len()).max().unwrap_or(0);
-            encode::plain_jobs(statements.enqueue.query(), jobs).bind(encode::limit(longest))
-        }
-        false => encode::jobs(statements.admit.query(), jobs),
+    let in_application = owner == Owner::Application;
+    if jobs.iter().all(NewJob::is_plain) {
+        let longest = jobs.iter().map(|job| job.args.len()).max().unwrap_or(0);
+        let query = encode::plain_jobs(statements.enqueue.query(), jobs);
+        return query.bind(encode::limit(longest)).bind(in_application);
+    }
+    let wait = match owner {
+        Owner::Store { wait } => Some(encode::lock_wait(wait, jobs.len())),
+        Owner::Application => None,
     };
-    query.bind(owner == Owner::Application)
+    encode::jobs(statements.admit.query(), jobs).bind(wait)
 }
 
 impl Enqueued {

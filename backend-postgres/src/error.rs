@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgDatabaseError};
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgSeverity};
 use winddown_core::Error;
 
 /// The code that `settle_in_handler` raises.
@@ -32,10 +32,34 @@ pub(crate) fn call(error: sqlx::Error) -> Error {
     }
 }
 
+/// Whether the server has answered a call, and its session is as good as before.
+pub(crate) fn is_answer<T>(result: &sqlx::Result<T>) -> bool {
+    // These are about the connection, its transaction or its prepared statements.
+    let about_session = |code: &str| matches!(code.get(..2), Some("08" | "25" | "26"));
+    result.as_ref().err().is_none_or(|error| {
+        from_server(error).is_some_and(|refusal| {
+            refusal.severity() == PgSeverity::Error && !about_session(refusal.code())
+        })
+    })
+}
+
+pub(crate) fn is_read_only(error: &sqlx::Error) -> bool {
+    code(error).as_deref() == Some("25006")
+}
+
+/// Whether a call gave way to another transaction's lock.
+pub(crate) fn met_lock(error: &Error) -> bool {
+    let Error::Unavailable { source, .. } = error else { return false };
+    matches!(source.downcast_ref().and_then(code).as_deref(), Some("55P03" | "40P01"))
+}
+
+fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
+}
+
 /// Whether the server refused a write for what it holds.
 fn is_rejection(error: &sqlx::Error) -> bool {
-    let refusal = error.as_database_error().and_then(|error| error.try_downcast_ref());
-    let Some(refusal): Option<&PgDatabaseError> = refusal else { return false };
+    let Some(refusal) = from_server(error) else { return false };
     let (code, message) = (refusal.code(), refusal.message());
     // Bad data, constraints, errors in triggers, and values that are too large for an index.
     let classes = ["09", "21", "22", "23", "27", "2F", "38", "39", "44", "54", "P0"];
@@ -152,9 +176,10 @@ fn sort_refusal(code: &str, message: &str) -> (Cure, &'static str) {
         (_, "53100") => (Cure::Act, "free some of the server's disk"),
         (_, "53300") => (Cure::Retry, "use fewer connections, or raise the server's limit"),
         (_, "25006") => (Cure::Retry, "unless a failover is under way, connect to the primary"),
-        ("08" | "40" | "53" | "57", _) | (_, "25P03" | "25P04" | "55P03") => {
-            (Cure::Retry, "try again")
+        (_, "55P03") => {
+            (Cure::Retry, "an open transaction is in the way, so try again once it ends")
         }
+        ("08" | "40" | "53" | "57", _) | (_, "25P03" | "25P04") => (Cure::Retry, "try again"),
         _ => (Cure::Act, "see the server's log"),
     }
 }

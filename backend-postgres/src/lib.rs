@@ -17,6 +17,7 @@
 //! connections have whatever TLS the application has chosen for sqlx, and a file in `sslrootcert`
 //! is refused, because sqlx would trust other authorities too.
 
+mod abandoned;
 mod admin;
 mod builder;
 mod connections;
@@ -26,11 +27,13 @@ mod endpoint;
 mod enqueue;
 mod error;
 mod hints;
+mod lane;
 mod libpq;
 mod migrate;
 mod options;
 mod password_file;
 mod position;
+mod route;
 mod session;
 mod shared;
 mod sql;

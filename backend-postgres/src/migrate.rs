@@ -13,7 +13,7 @@ use crate::decode::{self, get};
 use crate::shared::Shared;
 use crate::sql::scripts::{self, FORMAT};
 use crate::sql::{Query, Schema};
-use crate::{error, session};
+use crate::{error, route};
 
 /// The first key keeps it apart from the application's locks, such as that of sqlx's migrations.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('winddown'), hashtext($1))";
@@ -81,7 +81,7 @@ pub(crate) async fn prepare(
     shared: &Shared,
     verify_only: bool,
 ) -> Result<()> {
-    limited(session::begin(connection, CLIENT_PATIENCE)).await?;
+    limited(route::begin(connection, CLIENT_PATIENCE)).await?;
     check_encoding(connection).await?;
     // A store that is up to date needs no lock, and no right to change it.
     let mut version = stored_version(connection, shared).await?.unwrap_or(0);
@@ -140,7 +140,7 @@ impl FromFormat1<'_> {
     async fn start(&mut self) -> Result<Step> {
         const NOT_YET: Step = Step::Part { done: 0, total: 1 };
         let name = self.shared.schema.name();
-        limited(session::begin(self.connection, CLIENT_PATIENCE)).await?;
+        limited(route::begin(self.connection, CLIENT_PATIENCE)).await?;
         // Waiting in the server instead would use up a pooler's sessions, and meet its time limits.
         let locked = fetch(self.connection, sqlx::query(TRY_LOCK).bind(name)).await?;
         if !get::<bool>(decode::last(&locked)?, 0)? {

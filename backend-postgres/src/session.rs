@@ -2,14 +2,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, Executor, PgConnection, PgPool};
 use winddown_core::{Error, Result};
 
+use crate::abandoned::Mark;
 use crate::endpoint::Endpoint;
-use crate::error;
 use crate::libpq::Settings;
-use crate::sql::Query;
+use crate::route::{self, Route};
+use crate::{decode, error};
 
 pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const OLDEST_SERVER: u32 = 14;
@@ -51,38 +52,13 @@ impl fmt::Debug for Source {
     }
 }
 
-/// What lies between a connection and the server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    Direct,
-    /// Each transaction may get another session, where a prepared statement's name may stand for
-    /// another client's statement. So nothing may outlast a transaction.
-    Pooler,
-}
-
-impl Route {
-    /// Runs a statement and commits it. After an error the connection must be discarded.
-    pub(crate) async fn run(
-        self,
-        connection: &mut PgConnection,
-        patience: Duration,
-        query: Query,
-    ) -> sqlx::Result<Vec<PgRow>> {
-        if self == Self::Direct {
-            return query.fetch_all(connection).await;
-        }
-        begin(connection, patience).await?;
-        let rows = query.persistent(false).fetch_all(&mut *connection).await?;
-        connection.execute("COMMIT").await?;
-        Ok(rows)
-    }
-}
-
 /// A connection of winddown's own.
 #[derive(Debug)]
 pub(crate) struct Session {
     pub(crate) connection: PgConnection,
     pub(crate) route: Route,
+    /// Only a direct connection has a session of its own.
+    pub(crate) mark: Option<Mark>,
 }
 
 impl Session {
@@ -101,18 +77,13 @@ impl Session {
                  upgrade the server"
             )));
         }
-        let set_up = with_patience(include_str!("sql/set_up_session.sql"), patience);
+        let set_up = route::marked(include_str!("sql/set_up_session.sql"), patience);
         let rows = error::within(CONNECT_LIMIT, connection.fetch_all(set_up)).await;
-        let route = if rows.map_err(failed)?.is_empty() { Route::Pooler } else { Route::Direct };
-        Ok(Self { connection, route })
+        Ok(match &rows.map_err(failed)?[..] {
+            [_, mark] => {
+                Self { connection, route: Route::Direct, mark: Some(decode::get(mark, 0)?) }
+            }
+            _ => Self { connection, route: Route::Pooler, mark: None },
+        })
     }
-}
-
-/// Begins a transaction whose limits end with it.
-pub(crate) async fn begin(connection: &mut PgConnection, patience: Duration) -> sqlx::Result<()> {
-    connection.execute(with_patience(include_str!("sql/begin.sql"), patience)).await.map(drop)
-}
-
-fn with_patience(template: &str, patience: Duration) -> AssertSqlSafe<String> {
-    AssertSqlSafe(template.replace("{patience}", &patience.as_millis().to_string()))
 }

@@ -1,8 +1,10 @@
 use sqlx::postgres::PgRow;
 use winddown_core::{Error, Result};
 
+use crate::abandoned::Abandoned;
 use crate::decode::{self, get};
-use crate::session::{Route, Source};
+use crate::route::Route;
+use crate::session::Source;
 use crate::sql::scripts::FORMAT;
 use crate::sql::{Schema, Statements};
 
@@ -14,10 +16,11 @@ pub(crate) struct Shared {
     pub(crate) schema: Schema,
     pub(crate) statements: Statements,
     pub(crate) poll_only: bool,
+    pub(crate) abandoned: Abandoned,
 }
 
 impl Shared {
-    /// Reads the reply to the `format` statement, and refuses a format that is too new.
+    /// Reads the reply to a statement that gives the format, and refuses a format that is too new.
     pub(crate) fn usable_version(&self, rows: &[PgRow]) -> Result<usize> {
         let row = decode::last(rows)?;
         self.check_usable(get(row, "oldest_usable")?)?;

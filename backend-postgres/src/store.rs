@@ -7,11 +7,14 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, Result};
 
+use crate::abandoned::Abandoned;
 use crate::connections::{CLIENT_PATIENCE, Connections, Own};
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
+use crate::lane::Lane;
 use crate::options::Options;
-use crate::session::{Route, Session, Source};
+use crate::route::Route;
+use crate::session::{Session, Source};
 use crate::shared::Shared;
 use crate::sql::{Schema, Statements};
 use crate::uuid::Uuid;
@@ -30,6 +33,7 @@ pub struct PostgresStore {
     pub(crate) shared: Arc<Shared>,
     pub(crate) hints: Hints,
     pub(crate) connections: Arc<Connections>,
+    pub(crate) lane: Arc<Lane>,
 }
 
 impl PostgresStore {
@@ -42,22 +46,27 @@ impl PostgresStore {
             statements: Statements::new(&schema),
             schema,
             poll_only: options.poll_only.unwrap_or(false),
+            abandoned: Abandoned::default(),
         });
         let verify_only = options.verify_only.unwrap_or(false);
         migrate::prepare(&mut session.connection, &shared, verify_only).await?;
         if shared.route == Route::Pooler {
             tracing::info!("PostgreSQL is behind a pooler, so workers here will only poll");
         }
-        let connections = Arc::new(match &shared.source {
-            Source::Pool(pool) => Connections::Lent(pool.clone(), shared.route),
-            Source::Url(_) => {
-                let own = Own::new(shared.source.clone(), CLIENT_CONNECTIONS, CLIENT_PATIENCE);
-                own.keep(session);
-                Connections::Own(own)
+        let (connections, most) = match &shared.source {
+            Source::Pool(pool) => {
+                let most = pool.options().get_max_connections().try_into().unwrap_or(usize::MAX);
+                (Connections::Lent(pool.clone(), Arc::clone(&shared)), most)
             }
-        });
+            Source::Url(_) => {
+                let own = Own::new(Arc::clone(&shared), CLIENT_CONNECTIONS, CLIENT_PATIENCE);
+                own.keep(session);
+                (Connections::Own(own), CLIENT_CONNECTIONS)
+            }
+        };
+        let connections = Arc::new(connections);
         let hints = Hints::new(Arc::clone(&shared), Arc::clone(&connections));
-        Ok(Self { shared, hints, connections })
+        Ok(Self { shared, hints, connections, lane: Arc::new(Lane::new(most)) })
     }
 
     /// Wakes the workers of these queues, after a commit.
@@ -83,8 +92,8 @@ impl fmt::Debug for PostgresStore {
 #[async_trait]
 impl JobStore for PostgresStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let query = enqueue::query(&self.shared.statements, &jobs, Owner::Store);
-        let enqueued = Enqueued::read(&self.connections.run(query).await?)?;
+        let query = |wait| enqueue::query(&self.shared.statements, &jobs, Owner::Store { wait });
+        let enqueued = Enqueued::read(&self.lane.run(&self.connections, query).await?)?;
         self.wake(enqueued.queues(&jobs)).await;
         Ok(enqueued.collisions)
     }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::postgres::PgRow;
-use winddown_core::Result;
 use winddown_core::store::{Exchange, Next, Reply, Settlement, Token, WorkerInfo};
+use winddown_core::{Error, Result};
 
 use super::calls::Calls;
 use super::resume::Resume;
@@ -16,7 +16,7 @@ use crate::encode;
 use crate::sql::Query;
 use crate::uuid::Uuid;
 
-/// An exchange that finishes this many jobs, and settles no others, does so in a call of its own.
+/// An exchange that finishes this many jobs, and has no other writes, does so in a call of its own.
 const LARGE: usize = 200;
 /// After a fault, a worker makes do with one session for this long. The server may have no second.
 const UNPAIRED: Duration = Duration::from_secs(60);
@@ -56,17 +56,19 @@ impl Exchanges {
 
     /// Makes an exchange, in one call or, if it is large, in two.
     pub(super) async fn make(&self, exchange: &Exchange) -> Result<Reply> {
-        // Only the settlements decide this, so that a retry goes the same way.
+        // Only the writes decide this, so that a retry goes the same way.
         let all = &exchange.settlements;
-        if all.len() < LARGE || !all.iter().all(|one| matches!(one.next, Next::Finish { .. })) {
+        let finishes = |one: &Settlement| matches!(one.next, Next::Finish { .. });
+        if all.len() < LARGE || !exchange.entries.is_empty() || !all.iter().all(finishes) {
             return self.exchange_with(exchange, all).await;
         }
-        let (settle, claim) = (self.settle_apart(exchange), self.exchange_with(exchange, &[]));
+        let (settle, claim) = (self.settle_apart(exchange), self.claim_apart(exchange));
         // A worker that claims ahead has a backlog, and need not wait for what these ends unblock.
         let (now, ahead) = (Instant::now(), exchange.wants.iter().any(|want| want.ahead > 0));
         let (summary, mut reply) = if ahead && *self.paired_from.lock() <= now {
             *self.paired_from.lock() = now + UNPAIRED;
-            let both = tokio::try_join!(settle, claim)?;
+            let (summary, reply) = tokio::join!(settle, claim);
+            let both = (summary?, reply?);
             *self.paired_from.lock() = now;
             both
         } else {
@@ -110,6 +112,19 @@ impl Exchanges {
         }
         self.resume.lock().note(wants, reply.claimed.iter().zip(positions), began);
         Ok(reply)
+    }
+
+    /// A rejection would say that the settlements were not saved. So it is left for an exchange that
+    /// has one commit, and this one claims nothing.
+    async fn claim_apart(&self, exchange: &Exchange) -> Result<Reply> {
+        match self.exchange_with(exchange, &[]).await {
+            Err(Error::Store { rejected: true, .. }) => {
+                let empty = Exchange::builder().number(exchange.number).build();
+                let reply = self.exchange_with(&empty, &[]).await?;
+                Ok(Reply { next_due: Some(Duration::ZERO), ..reply })
+            }
+            result => result,
+        }
     }
 
     async fn settle_apart(&self, exchange: &Exchange) -> Result<Vec<PgRow>> {

@@ -26,7 +26,7 @@ use crate::connections::{CLIENT_PATIENCE, Own};
 use crate::decode::{self, get};
 use crate::encode;
 use crate::hints::COMMITTED;
-use crate::session::Route;
+use crate::route::Route;
 use crate::shared::Shared;
 use crate::sql::scripts::FORMAT;
 use crate::uuid::Uuid;
@@ -51,8 +51,8 @@ impl Worker {
     pub(crate) async fn join(shared: Arc<Shared>, info: Arc<WorkerInfo>) -> Result<Self> {
         // A call that is stuck delays the worker's rescue, so it gets no longer than the lease.
         let patience = info.lease.clamp(LEAST_PATIENCE, CLIENT_PATIENCE);
-        let heartbeats = Own::new(shared.source.clone(), 1, patience);
-        let work = Own::new(shared.source.clone(), WORK_CONNECTIONS, patience);
+        let heartbeats = Own::new(Arc::clone(&shared), 1, patience);
+        let work = Own::new(Arc::clone(&shared), WORK_CONNECTIONS, patience);
 
         // A newer release may have migrated the store since this process connected.
         let check_format = async {

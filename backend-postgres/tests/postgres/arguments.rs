@@ -11,7 +11,7 @@ fn long_args(id: JobId) -> String {
     format!("\"{}\"", id.to_string().repeat(14))
 }
 
-fn long(mut job: NewJob) -> NewJob {
+pub(crate) fn long(mut job: NewJob) -> NewJob {
     job.args = long_args(job.id);
     job
 }
@@ -86,6 +86,8 @@ async fn a_row_that_has_lost_them_holds_up_no_other_job() -> Result<()> {
 
     let claimed = join(&store).await?.exchange(claiming(1, 2)).await?.claimed;
     assert_eq!(Vec::from_iter(claimed.iter().map(|job| &job.args)), ["", &long_args(whole)]);
-    assert_eq!(store.job(damaged).await?.unwrap().args, "");
+    assert_eq!(Vec::from_iter(claimed.iter().map(|job| job.damage.is_some())), [true, false]);
+    let read = store.job(damaged).await?.unwrap();
+    assert_eq!((read.args.as_str(), &read.damage), ("", &claimed[0].damage));
     Ok(())
 }

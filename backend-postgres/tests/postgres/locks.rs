@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use sqlx::{Connection, Executor, PgConnection};
 use tokio::task::JoinHandle;
 use winddown_core::store::{
-    Action, AdminStore, Claim, Expired, JobStore, QueueSetting, Refusals, Want, WorkerStore,
+    Action, AdminStore, Claim, Exchange, Expired, JobStore, QueueSetting, Refusals, Want,
+    WorkerStore,
 };
 use winddown_core::{Error, JobState};
 
@@ -126,6 +127,27 @@ async fn a_claim_passes_over_jobs_that_another_is_claiming() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_claim_locks_no_job_beyond_its_bytes() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    store.enqueue((0..10).map(|_| job()).collect()).await?;
+    let gate = Gate::close(&database).await?;
+    let mut exchange = Arc::unwrap_or_clone(claiming(1, 10));
+    exchange.bytes = 2 * job().args.len();
+    let (exchange, mut calls) = (Arc::new(exchange), Vec::new());
+    for at_gate in 1..=3 {
+        let (worker, exchange) = (join(&store).await?, Arc::clone(&exchange));
+        calls.push(tokio::spawn(async move { worker.exchange(exchange).await }));
+        waiting(&database, at_gate).await?;
+    }
+    gate.open().await?;
+    for call in calls {
+        assert_eq!(call.await??.claimed.len(), 2);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_row_that_stays_locked_is_refused_while_its_neighbour_is_saved() -> Result<()> {
     let database = Database::new().await?;
     let store = database.store().await?;
@@ -164,7 +186,8 @@ async fn a_worker_that_freezes_before_reading_a_large_reply_is_still_rescued() -
 
     // Polled until the request is on the server, and never again.
     let gate = Gate::close(&database).await?;
-    let mut exchange = frozen.exchange(claiming(2, 64));
+    let all = Exchange { bytes: 64 << 20, ..Arc::unwrap_or_clone(claiming(2, 64)) };
+    let mut exchange = frozen.exchange(Arc::new(all));
     let sent = async || {
         assert!((&mut exchange).now_or_never().is_none());
         Ok(database.sessions("wait_event_type = 'Lock'").await? == 1)
@@ -241,7 +264,8 @@ async fn a_large_exchange_that_was_half_made_is_finished_by_its_retry() -> Resul
         let exchange = Arc::new(exchange);
 
         let refuse = format!(
-            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END'; \
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \
+             'BEGIN RAISE serialization_failure; END'; \
              CREATE TRIGGER refuse BEFORE UPDATE ON winddown.jobs FOR EACH ROW \
              WHEN (NEW.state = '{state}') EXECUTE FUNCTION refuse()"
         );

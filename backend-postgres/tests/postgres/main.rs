@@ -6,7 +6,10 @@
 #![allow(clippy::unwrap_used, reason = "a helper may fail its test by panicking")]
 
 mod arguments;
+mod clocks;
 mod connecting;
+mod damage;
+mod dumps;
 mod durability;
 mod environment;
 mod format_1;
@@ -20,11 +23,14 @@ mod plans;
 mod pool;
 mod pooler;
 mod pruning;
+mod rejections;
 mod replacing;
+mod sessions;
 mod support;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;
 mod unblocks;
 mod unique;
+mod waiting;
 mod working;

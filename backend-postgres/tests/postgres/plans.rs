@@ -113,7 +113,7 @@ const FEATURES: &str = "
             'line', 1000, NULL, NULL),
         (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL,
             'long', 1, ARRAY[:parent], 0)
-    ]::winddown.given_job[], 3000, false);
+    ]::winddown.given_job[], 50, false);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
         '{work}', true, 4194304, 0, 0);
     SELECT FROM winddown.heartbeat(:me, 0::smallint, 2, 0, 0);
@@ -125,8 +125,8 @@ const FEATURES: &str = "
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
         '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
-    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL);
-    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL)";
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL, 50);
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL, 50)";
 
 #[tokio::test]
 async fn keys_dependants_and_listings_read_no_unrelated_rows() -> Result<()> {

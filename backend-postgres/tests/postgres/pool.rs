@@ -79,7 +79,6 @@ async fn a_worker_reconnects_with_the_pools_new_password() -> Result<()> {
     soon("the listener to return", worker.wait()).await?;
     let id = enqueue(&store).await?;
     soon("a hint", worker.wait()).await?;
-    assert!(matches!(worker.exchange(claiming(1, 1)).await, Err(Error::Unavailable { .. })));
     assert_eq!(claim(&*worker, 1, 1).await?[0].job, id);
     Ok(())
 }

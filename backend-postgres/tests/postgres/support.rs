@@ -11,8 +11,8 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
-    Claim, Collision, Exchange, JobStore, Key, NewJob, Next, Parents, Settlement, Transaction,
-    UniqueKey, Want, WorkerInfo, WorkerStore, Write,
+    AdminStore, Claim, Collision, Damage, Exchange, JobStore, Key, Mend, NewJob, Next, Parents,
+    Settlement, Transaction, UniqueKey, Want, WorkerInfo, WorkerStore, Write,
 };
 use winddown_core::{Job, JobId, JobState, StopPolicy, WorkerId};
 use winddown_postgres::PostgresStore;
@@ -266,6 +266,20 @@ pub(crate) fn completion(claim: &Claim) -> Settlement {
 pub(crate) fn finish(claim: &Claim, state: JobState, keep: Duration) -> Settlement {
     let next = Next::Finish { state, output: None, keep };
     Settlement::builder().job(claim.job).token(claim.token).next(next).build()
+}
+
+/// What a whole check finds.
+pub(crate) async fn check(store: &PostgresStore, mend: bool) -> Result<Vec<Damage>> {
+    let mend = mend.then(|| Mend { history: "[]".into(), keep: HOUR });
+    let (mut found, mut from) = (Vec::new(), None);
+    loop {
+        let step = store.check(from.as_deref(), mend.as_ref()).await?;
+        found.extend(step.damage);
+        from = step.next;
+        if from.is_none() {
+            return Ok(found);
+        }
+    }
 }
 
 /// Makes every call of a store with no jobs, and checks that one goes from enqueue to completion.

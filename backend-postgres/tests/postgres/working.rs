@@ -10,6 +10,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, PgPool};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+use winddown_core::store::Expired;
 use winddown_core::{Client, Context, Handle, JobOptions, JobState, Worker};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::Proxy;

@@ -1,3 +1,4 @@
+-- $17 is how many milliseconds to wait for a lock, or null in an application's transaction.
 SELECT pg_current_xact_id()::text::bigint, collided, holders, woken,
-    CASE WHEN NOT $17 THEN {synchronous} END
-FROM {schema}.admit({new_jobs}, CASE WHEN $17 THEN 0 ELSE {schema}.full_budget() END, false)
+    CASE WHEN $17::bigint IS NOT NULL THEN {synchronous} END
+FROM {schema}.admit({new_jobs}, $17, false)

@@ -1,46 +1,37 @@
 -- Locks those of these jobs that an action may apply to, with all else that it needs.
 --
--- Workers may need some of them. So it lets go of all when one is locked, and tries again, for
--- three seconds, which is less than a client waits. That also breaks a deadlock before the server
--- would abort one side of it.
-CREATE FUNCTION {schema}.lock_for_action(ids uuid[], action text) RETURNS uuid[]
-LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+-- Workers may need some of them. So it fails after waiting lock_wait milliseconds for one, and the
+-- client tries again. That also breaks a deadlock before the server would abort one side of it.
+CREATE FUNCTION {schema}.lock_for_action(ids uuid[], action text, lock_wait bigint) RETURNS uuid[]
+LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    deadline bigint := now_ms() + 3000;
+    earlier_limit text := current_setting('lock_timeout');
     targets uuid[];
 BEGIN
-    LOOP
-        targets := ARRAY(
-            SELECT id FROM jobs WHERE id = ANY (ids) AND CASE action
-                WHEN 'cancel' THEN is_unfinished(state)
-                WHEN 'reschedule' THEN is_pending(state)
-                WHEN 'retry' THEN state IN ('failed', 'cancelled')
-                WHEN 'delete' THEN state <> 'running'
-            END
-        );
-        BEGIN
-            IF action IN ('retry', 'delete') THEN
-                PERFORM lock_unique_keys(
-                    ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (targets))
-                );
-            END IF;
-            IF action = 'retry' THEN
-                PERFORM FROM jobs
-                WHERE id = ANY (ARRAY(SELECT unnest(parents) FROM jobs WHERE id = ANY (targets)))
-                FOR KEY SHARE;
-            END IF;
-            IF action = 'delete' THEN
-                RETURN ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR UPDATE);
-            END IF;
-            RETURN ARRAY(
-                SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE
-            );
-        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            EXIT WHEN now_ms() >= deadline;
-            PERFORM pg_sleep(0.05);
-        END;
-    END LOOP;
-    RAISE 'an open transaction is using one of the jobs' USING ERRCODE = 'lock_not_available';
+    PERFORM set_config('lock_timeout', lock_wait::text, true);
+    targets := ARRAY(
+        SELECT id FROM jobs WHERE id = ANY (ids) AND CASE action
+            WHEN 'cancel' THEN is_unfinished(state)
+            WHEN 'reschedule' THEN is_pending(state)
+            WHEN 'retry' THEN state IN ('failed', 'cancelled')
+            WHEN 'delete' THEN state <> 'running'
+        END
+    );
+    IF action IN ('retry', 'delete') THEN
+        PERFORM lock_unique_keys(ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (targets)));
+    END IF;
+    IF action = 'retry' THEN
+        PERFORM FROM jobs
+        WHERE id = ANY (ARRAY(SELECT unnest(parents) FROM jobs WHERE id = ANY (targets)))
+        FOR KEY SHARE;
+    END IF;
+    IF action = 'delete' THEN
+        targets := ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR UPDATE);
+    ELSE
+        targets := ARRAY(SELECT id FROM jobs WHERE id = ANY (targets) ORDER BY id FOR NO KEY UPDATE);
+    END IF;
+    PERFORM set_config('lock_timeout', earlier_limit, true);
+    RETURN targets;
 END $$;
 
 -- Admits a failed or cancelled job again. Returns its unblocks, or null if it may not be.
@@ -89,11 +80,11 @@ END $$;
 
 -- span is the time to keep for a cancel, and for a reschedule the delay, unless it has a due_time.
 CREATE FUNCTION {schema}.change_jobs(
-    ids uuid[], states text[], action text, due_time bigint, span bigint,
+    ids uuid[], states text[], action text, due_time bigint, span bigint, lock_wait bigint,
     OUT changed uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    locked uuid[] := lock_for_action(ids, action);
+    locked uuid[] := lock_for_action(ids, action, lock_wait);
     their_keys text[] := ARRAY(SELECT unique_key FROM jobs WHERE id = ANY (ids));
     present bigint := now_ms();
     budget integer := full_budget();
@@ -144,6 +135,9 @@ BEGIN
 
     -- Those that were made only to be locked.
     DELETE FROM unique_keys WHERE key = ANY (their_keys) AND coalesce(expires_at = 0, false);
+    IF pg_current_xact_id_if_assigned() IS NULL THEN
+        PERFORM await_earlier_commits();
+    END IF;
 END $$;
 
 -- How many of these jobs, from the first, one call of change_jobs may take.

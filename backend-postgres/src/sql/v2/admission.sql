@@ -86,14 +86,16 @@ BEGIN
     END IF;
 END $$;
 
--- Stores jobs one by one. The collisions are the pairs of collided and holders. An application's
--- transaction has a budget of 0. For ticks, a unique key's window begins when the job was due.
+-- Stores jobs one by one. The collisions are the pairs of collided and holders. It fails after
+-- waiting lock_wait milliseconds for a lock; that is null in an application's transaction. For
+-- ticks, a unique key's window begins when the job was due.
 CREATE FUNCTION {schema}.admit(
-    new_jobs {schema}.given_job[], budget integer, ticks boolean,
+    new_jobs {schema}.given_job[], lock_wait bigint, ticks boolean,
     OUT collided uuid[], OUT holders uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    in_application boolean := budget = 0;
+    in_application boolean := lock_wait IS NULL;
+    budget integer := CASE WHEN in_application THEN 0 ELSE full_budget() END;
     present bigint;
     job given_job;
     is_new boolean;
@@ -109,10 +111,8 @@ BEGIN
     collided := '{}';
     holders := '{}';
     woken := '{}';
-    -- A session that waits for a lock does not notice that its client has gone, so the client's
-    -- retries would pile up behind an open transaction.
-    IF NOT in_application AND current_setting('lock_timeout') = '0' THEN
-        PERFORM set_config('lock_timeout', '3s', true);
+    IF NOT in_application THEN
+        PERFORM set_config('lock_timeout', lock_wait::text, true);
     END IF;
     PERFORM lock_unique_keys(ARRAY(
         SELECT unique_key FROM unnest(new_jobs) AS given
@@ -218,9 +218,12 @@ BEGIN
     -- None of these ends a job in progress, so each is needed only once.
     made := ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
     woken := (SELECT done.woken FROM run_unblocks(made, budget, woken) AS done);
+    IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
+        PERFORM await_earlier_commits();
+    END IF;
 END $$;
 
--- Locks those of these jobs that it can within a moment, so that fewer unblocks have to be stored.
+-- Locks those of these jobs that it can within lock_timeout, so that fewer unblocks have to be stored.
 CREATE FUNCTION {schema}.lock_briefly(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     busy uuid[] := ARRAY(
@@ -229,7 +232,7 @@ DECLARE
     );
 BEGIN
     IF busy <> '{}' THEN
-        PERFORM await_jobs(busy);
+        PERFORM try_jobs(busy);
     END IF;
 END $$;
 
@@ -245,7 +248,7 @@ BEGIN
     fired := FOUND;
     woken := '{}';
     IF fired THEN
-        woken := (admit(new_jobs, full_budget(), true)).woken;
+        woken := (admit(new_jobs, 50, true)).woken;
     END IF;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     fired := false;

@@ -16,6 +16,16 @@ CREATE FUNCTION {schema}.plain_rows(
     ) AS job (id, queue, kind, job_args, job_options, priority, due_time, delay, never_ahead)
 $$;
 
+-- For a call that has written nothing, because an earlier try had. That try may have been ended while
+-- it waited for a synchronous standby, and only a commit that has written something waits for one.
+CREATE FUNCTION {schema}.await_earlier_commits() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    unused uuid := gen_random_uuid();
+BEGIN
+    INSERT INTO removed VALUES (unused, 0);
+    DELETE FROM removed WHERE id = unused;
+END $$;
+
 -- Takes back the jobs that were inserted at this time, if their ids are remembered.
 --
 -- This comes after the insert, which may have waited for the very prune that removed them.
@@ -100,6 +110,9 @@ BEGIN
 
     IF (SELECT id FROM removed ORDER BY id DESC LIMIT 1) IS NOT NULL THEN
         PERFORM leave_out_removed(ids, present);
+    END IF;
+    IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
+        PERFORM await_earlier_commits();
     END IF;
 END $$;
 

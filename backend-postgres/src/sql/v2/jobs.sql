@@ -88,3 +88,7 @@ CREATE FUNCTION {schema}.is_in_progress(
     state text, place bigint, parents_left integer, finished_at bigint
 ) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN state <> 'waiting' AND place IS NULL AND parents_left IS NULL AND finished_at IS NULL;
+
+-- Whether an error with this code may be about one row, and not about the server or the role.
+CREATE FUNCTION {schema}.is_rejection(code text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN left(code, 2) NOT IN ('08', '25', '40', '42', '53', '55', '57', '58', 'XX');

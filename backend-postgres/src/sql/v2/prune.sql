@@ -62,10 +62,6 @@ BEGIN
     RETURN NOT EXISTS (SELECT FROM unique_keys WHERE key = name AND holder = job_id);
 END $$;
 
--- Whether an error with this code may be about one row, and not about the server or the role.
-CREATE FUNCTION {schema}.is_rejection(code text) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN left(code, 2) NOT IN ('08', '25', '40', '42', '53', '55', '57', '58', 'XX');
-
 -- Locks the jobs whose time has passed. cut is true if their parts were too many to take them all.
 CREATE FUNCTION {schema}.lock_expired(most bigint, spared uuid[], OUT tids tid[], OUT cut boolean)
 LANGUAGE plpgsql {settings} AS $$
@@ -159,7 +155,7 @@ BEGIN
     -- the marking comes last. The unblocks are only stored, as a worker that has their lock may be
     -- waiting for a marked pin too.
     made := CASE WHEN one_by_one THEN delete_each(sorted.tids) ELSE delete_jobs(sorted.tids) END;
-    PERFORM run_unblocks(made, 0, '{}');
+    PERFORM store_unblocks(made);
     -- A trigger can also keep a row without an error.
     stuck := ARRAY(
         SELECT job_id
@@ -200,13 +196,13 @@ CREATE FUNCTION {schema}.prune_jobs(
     most bigint, spared uuid[], OUT pruned bigint, OUT stuck uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 BEGIN
+    -- A deferred constraint would otherwise reject the whole call, at its commit.
+    SET CONSTRAINTS ALL IMMEDIATE;
     woken := '{}';
     -- Stored unblocks may give parents back to be pruned.
     IF (SELECT id FROM unblocks ORDER BY id LIMIT 1) IS NOT NULL THEN
         woken := (resume_unblocks(woken)).woken;
     END IF;
-    -- A deferred constraint would otherwise reject the whole call, at its commit.
-    SET CONSTRAINTS ALL IMMEDIATE;
     BEGIN
         SELECT * INTO pruned, stuck FROM prune_expired(most, spared, false);
     EXCEPTION WHEN OTHERS OR assert_failure THEN

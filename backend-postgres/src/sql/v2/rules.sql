@@ -149,12 +149,6 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$SELECT complete_record(id) FROM workers WHERE ctid = $1$$)
 $rules$;
 
-CREATE FUNCTION {schema}.store_unblocks(made {schema}.unblock[]) RETURNS void
-LANGUAGE plpgsql {settings} AS $$
-BEGIN
-    PERFORM run_unblocks(made, 0, '{}');
-END $$;
-
 -- Ends a locked job as failed, unless a live worker holds it.
 CREATE FUNCTION {schema}.fail_damaged(job_id uuid, new_history text, keep bigint) RETURNS void
 LANGUAGE plpgsql {settings} AS $$

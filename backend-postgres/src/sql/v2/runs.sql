@@ -23,12 +23,11 @@ BEGIN
     );
 END $$;
 
--- Waits a moment for the locks on these jobs, unless a handler has them.
+-- Waits as long as lock_timeout for the locks on these jobs, unless a handler has them.
 --
 -- A claim that finds a job just taken by another keeps its lock until it commits. That is worth
 -- waiting for, whereas a handler's transaction may last for any time.
-CREATE FUNCTION {schema}.await_jobs(ids uuid[]) RETURNS void
-LANGUAGE plpgsql {settings} SET lock_timeout = '250ms' AS $$
+CREATE FUNCTION {schema}.try_jobs(ids uuid[]) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     advisory bigint[] := advisory_locks();
 BEGIN
@@ -37,6 +36,9 @@ BEGIN
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller finds them still locked, and says so.
 END $$;
+
+CREATE FUNCTION {schema}.await_jobs(ids uuid[]) RETURNS void
+LANGUAGE sql SET lock_timeout = '250ms' RETURN {schema}.try_jobs(ids);
 
 -- Locks the job of each run that still owns it. tids has an entry for each run, in order, which
 -- is null if the run is refused. A job that has lost its exchange's number is held under 0.

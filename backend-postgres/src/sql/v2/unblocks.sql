@@ -302,6 +302,37 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION {schema}.store_unblocks(made {schema}.unblock[]) RETURNS void
+LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM run_unblocks(made, 0, '{}');
+END $$;
+
+-- As run_unblocks, but one that the application's constraint or trigger rejects is left, as if it
+-- had met a lock. It would otherwise fail every exchange of every worker.
+CREATE FUNCTION {schema}.sift_unblocks(
+    pending {schema}.unblock[], INOUT budget integer, INOUT woken text[], OUT blocked integer
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    half integer := cardinality(pending) / 2;
+    first record;
+BEGIN
+    SELECT * INTO budget, woken, blocked FROM run_unblocks(pending, budget, woken);
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    IF NOT is_rejection(SQLSTATE) THEN
+        RAISE;
+    ELSIF half = 0 THEN
+        RAISE LOG 'winddown could not unblock the jobs that wait for %: %',
+            coalesce(pending[1].key, pending[1].parent::text), SQLERRM;
+        PERFORM store_unblocks(pending);
+        blocked := 1;
+    ELSE
+        first := sift_unblocks(pending[:half], budget, woken);
+        SELECT rest.budget, rest.woken, first.blocked + rest.blocked INTO budget, woken, blocked
+        FROM sift_unblocks(pending[half + 1:], first.budget, first.woken) AS rest;
+    END IF;
+END $$;
+
 -- Runs the oldest stored unblocks. What is left of them goes to the back, so that none can hold up
 -- the rest. pause is how long to wait before doing this again, or null if nothing is left.
 CREATE FUNCTION {schema}.resume_unblocks(INOUT woken text[], OUT pause bigint)
@@ -322,7 +353,7 @@ BEGIN
     SELECT ARRAY(SELECT (key, freed, parent, retries, state)::unblock FROM taken ORDER BY id)
     INTO pending;
     SELECT done.woken, done.blocked INTO woken, blocked
-    FROM run_unblocks(pending, full_budget(), woken) AS done;
+    FROM sift_unblocks(pending, full_budget(), woken) AS done;
 
     stored := (SELECT count(*) FROM (SELECT FROM unblocks ORDER BY id LIMIT blocked + 1) AS head);
     IF stored > 0 THEN

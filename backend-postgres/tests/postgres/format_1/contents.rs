@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::ensure;
 use winddown_core::JobState;
-use winddown_core::store::{Action, AdminStore, JobStore};
+use winddown_core::store::{Action, AdminStore, Expired, JobStore};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::servers::Postgres;
 

@@ -1,0 +1,61 @@
+//! The sessions of calls that were given up on.
+//!
+//! Closing a socket does not end a session that waits, as for a synchronous standby. So the next
+//! call ends those sessions before it does anything else, and they cannot pile up. That needs no
+//! answer on the old connection, and so works after a silence too.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+/// Text by which the server can find a session again. See `sql/mark.sql`.
+pub(crate) type Mark = String;
+
+/// Is shared by a store and its workers.
+#[derive(Debug, Default)]
+pub(crate) struct Abandoned {
+    /// Each call empties this before it can add to it, so it is no longer than there are connections.
+    marks: Mutex<Vec<Mark>>,
+    calls: AtomicU64,
+}
+
+impl Abandoned {
+    /// How many calls have been left with no answer so far.
+    pub(crate) fn calls(&self) -> u64 {
+        self.calls.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn marks(&self) -> Vec<Mark> {
+        self.marks.lock().clone()
+    }
+
+    pub(crate) fn forget(&self, ended: &[Mark]) {
+        self.marks.lock().retain(|mark| !ended.contains(mark));
+    }
+
+    /// Watches a call, which counts as abandoned unless it is [answered](Call::answered).
+    pub(crate) fn watch(&self) -> Call<'_> {
+        Call { abandoned: Some(self), mark: None }
+    }
+}
+
+pub(crate) struct Call<'a> {
+    abandoned: Option<&'a Abandoned>,
+    /// Set once the call has sent something that may wait.
+    pub(crate) mark: Option<Mark>,
+}
+
+impl Call<'_> {
+    pub(crate) fn answered(mut self) {
+        self.abandoned = None;
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some(abandoned) = self.abandoned {
+            abandoned.marks.lock().extend(self.mark.take());
+            abandoned.calls.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}

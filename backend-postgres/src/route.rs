@@ -1,0 +1,89 @@
+//! One call on one connection.
+
+use std::time::Duration;
+
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+
+use crate::abandoned::{Abandoned, Mark};
+use crate::error;
+use crate::sql::Query;
+
+pub(crate) const MARK: &str = include_str!("sql/mark.sql");
+
+/// What lies between a connection and the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Direct,
+    /// Each transaction may get another session, where a prepared statement's name may stand for
+    /// another client's statement. So nothing may outlast a transaction.
+    Pooler,
+}
+
+/// A connection, for the length of one call.
+pub(crate) struct Caller<'a> {
+    pub(crate) connection: &'a mut PgConnection,
+    pub(crate) route: Route,
+    /// Of a direct connection's session, if it is known.
+    pub(crate) mark: Option<Mark>,
+    pub(crate) patience: Duration,
+    pub(crate) abandoned: &'a Abandoned,
+}
+
+impl Caller<'_> {
+    /// Runs a statement and commits it. Unless the result [`is_answer`](error::is_answer), the
+    /// connection must be discarded.
+    pub(crate) async fn run(mut self, query: Query) -> sqlx::Result<Vec<PgRow>> {
+        let mut call = self.abandoned.watch();
+        self.end_abandoned().await?;
+        call.mark = self.mark.take();
+        let result = self.commit(query, &mut call.mark).await;
+        if error::is_answer(&result) {
+            call.answered();
+        }
+        result
+    }
+
+    async fn end_abandoned(&mut self) -> sqlx::Result<()> {
+        let marks = self.abandoned.marks();
+        if marks.is_empty() {
+            return Ok(());
+        }
+        let query = sqlx::query(include_str!("sql/end_sessions.sql"));
+        let query = query.bind(&marks).bind(self.route == Route::Pooler);
+        let result = self.commit(query, &mut None).await;
+        if !error::is_answer(&result) {
+            return result.map(drop);
+        }
+        // A role that may not end sessions must still be able to work.
+        if let Err(error) = result {
+            tracing::debug!(%error, "could not end the sessions of abandoned calls");
+        }
+        self.abandoned.forget(&marks);
+        Ok(())
+    }
+
+    async fn commit(&mut self, query: Query, mark: &mut Option<Mark>) -> sqlx::Result<Vec<PgRow>> {
+        if self.route == Route::Direct {
+            return query.fetch_all(&mut *self.connection).await;
+        }
+        *mark = Some(begin(self.connection, self.patience).await?);
+        let result = query.persistent(false).fetch_all(&mut *self.connection).await;
+        if error::is_answer(&result) {
+            self.connection.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+        }
+        result
+    }
+}
+
+/// Begins a transaction whose limits end with it.
+pub(crate) async fn begin(connection: &mut PgConnection, patience: Duration) -> sqlx::Result<Mark> {
+    let rows = connection.fetch_all(marked(include_str!("sql/begin.sql"), patience)).await?;
+    rows.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+}
+
+/// A script, with a last statement that gives the session's mark.
+pub(crate) fn marked(template: &str, patience: Duration) -> AssertSqlSafe<String> {
+    let script = template.replace("{patience}", &patience.as_millis().to_string());
+    AssertSqlSafe(format!("{script};\n{MARK}"))
+}

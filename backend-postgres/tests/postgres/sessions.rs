@@ -1,0 +1,192 @@
+//! What becomes of the server's sessions when calls fail or are dropped.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::future::try_join_all;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection, Executor, PgConnection};
+use tokio::time::timeout;
+use winddown_core::store::{JobStore, NewJob};
+use winddown_core::{Error, JobId};
+use winddown_postgres::PostgresStore;
+use winddown_testkit::Proxy;
+use winddown_testkit::servers::Postgres;
+
+use crate::pooler::Pooler;
+use crate::support::*;
+
+/// Makes a store open this many connections.
+async fn warm(database: &Database, store: &PostgresStore, connections: i64) -> Result<()> {
+    let mut lock = database.begin().await?;
+    lock.execute("LOCK winddown.jobs").await?;
+    let calls = async { Ok(try_join_all((0..connections).map(|_| store.counts(&[]))).await?) };
+    let unlock = async {
+        let all = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == connections);
+        until("the calls to wait", all).await?;
+        anyhow::Ok(lock.close().await?)
+    };
+    tokio::try_join!(calls, unlock).map(drop)
+}
+
+async fn pids(connection: &mut PgConnection, condition: &str) -> Result<Vec<i32>> {
+    let sql = format!(
+        "SELECT pid FROM pg_stat_activity \
+         WHERE datname = current_database() AND pid <> pg_backend_pid() AND {condition} ORDER BY 1"
+    );
+    Ok(sqlx::query_scalar(sqlx::AssertSqlSafe(sql)).fetch_all(connection).await?)
+}
+
+#[tokio::test]
+async fn a_refusal_closes_no_connection_and_a_dropped_call_only_its_own() -> Result<()> {
+    const OURS: &str = "application_name = 'winddown'";
+    let database = Database::new().await?;
+    let store = PostgresStore::builder().poll_only(true).connect(&database.url).await?;
+    let mut watcher = database.connection().await?;
+    warm(&database, &store, 5).await?;
+    let mut expected = pids(&mut watcher, OURS).await?;
+
+    let refused = store.enqueue([dependant(&[JobId::generate()])].into()).await;
+    assert!(matches!(refused, Err(Error::UnknownParent { .. })));
+    let mut lock = database.begin().await?;
+    lock.execute("LOCK winddown.jobs").await?;
+    let waiting = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == 1);
+    let mut call = Box::pin(enqueue(&store));
+    tokio::select! {
+        result = &mut call => bail!("got past the lock: {result:?}"),
+        seen = until("the enqueue to wait", waiting) => seen?,
+    }
+    let dropped = pids(&mut watcher, "wait_event_type = 'Lock'").await?;
+    drop(call);
+    lock.close().await?;
+
+    warm(&database, &store, 4).await?;
+    until("its session to end", async || Ok(database.sessions(OURS).await? == 4)).await?;
+    expected.retain(|pid| !dropped.contains(pid));
+    assert_eq!(pids(&mut watcher, OURS).await?, expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_a_silence_one_timeout_is_enough_for_every_connection() -> Result<()> {
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let store =
+        PostgresStore::builder().poll_only(true).connect(&proxy.url(&database.url)?).await?;
+    let worker = join(&store).await?;
+    // More often than there are permits, which must all come back.
+    for round in 1..=10 {
+        warm(&database, &store, 8).await?;
+        proxy.silence_existing();
+        assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
+        assert!(soon("a heartbeat", worker.heartbeat(0)).await??.live);
+        soon("an exchange", claim(&*worker, round, 1)).await??;
+        soon("an enqueue", enqueue(&store)).await??;
+    }
+    Ok(())
+}
+
+/// Watches the sessions that wait for a lock or a standby.
+struct Stalled(PgConnection);
+
+impl Stalled {
+    /// Makes the server's commits wait for a standby that is not there.
+    async fn new(url: &str) -> Result<Self> {
+        let mut stalled = Self(PgConnection::connect(url).await?);
+        stalled.0.execute("CREATE TABLE probes ()").await?;
+        stalled.0.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'").await?;
+        stalled.0.execute("SELECT pg_reload_conf()").await?;
+        // The setting takes a moment to reach every process.
+        let mut probe = PgConnection::connect(url).await?;
+        let write = async {
+            loop {
+                probe.execute("INSERT INTO probes DEFAULT VALUES").await?;
+            }
+        };
+        stalled.drop_once_waiting::<(), sqlx::Error>(write).await?;
+        let end = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity \
+                   WHERE wait_event = 'SyncRep'";
+        stalled.0.execute(end).await?;
+        Ok(stalled)
+    }
+
+    async fn waiting(&mut self) -> Result<Vec<i32>> {
+        pids(&mut self.0, "wait_event IN ('SyncRep', 'relation')").await
+    }
+
+    /// Fails if the call is answered instead.
+    async fn drop_once_waiting<T, E: Into<anyhow::Error>>(
+        &mut self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<()> {
+        let before = self.waiting().await?;
+        let another = async || Ok(self.waiting().await?.iter().any(|pid| !before.contains(pid)));
+        tokio::select! {
+            result = call => bail!("it was answered: {:?}", result.err().map(Into::into)),
+            seen = until("a commit to wait", another) => seen,
+        }
+    }
+
+    async fn check_at_most(&mut self, most: usize) -> Result<()> {
+        until("sessions to end", async || Ok(self.waiting().await?.len() <= most)).await
+    }
+}
+
+/// Repeats enqueues as a client would. A repeat finds its job stored, and must still wait.
+async fn keep_writing(direct: &str, store: &PostgresStore, most: usize) -> Result<()> {
+    let mut server = Stalled::new(direct).await?;
+    server.drop_once_waiting(enqueue(store)).await?;
+    let jobs: Vec<NewJob> = (0..3).flat_map(|_| [job(), keyed("line")]).collect();
+    for job in jobs.iter().flat_map(|job| [job, job, job]) {
+        server.drop_once_waiting(add(store, job.clone())).await?;
+    }
+    server.check_at_most(most).await
+}
+
+#[tokio::test]
+async fn commits_that_wait_for_a_standby_neither_pile_up_nor_succeed() -> Result<()> {
+    let server = Postgres::start()?;
+    keep_writing(&server.url(), &PostgresStore::connect(&server.url()).await?, 1).await
+}
+
+#[tokio::test]
+async fn nor_do_they_on_the_applications_pool() -> Result<()> {
+    let server = Postgres::start()?;
+    let pool = PgPoolOptions::new().max_connections(2).connect(&server.url()).await?;
+    let store = PostgresStore::builder().connect_pool(pool).await?;
+    // The first call to be dropped had not asked which session it was on.
+    keep_writing(&server.url(), &store, 2).await
+}
+
+#[tokio::test]
+async fn nor_behind_a_pooler() -> Result<()> {
+    let pooler = Pooler::start()?;
+    keep_writing(&pooler.postgres.url(), &PostgresStore::connect(&pooler.url).await?, 1).await
+}
+
+#[tokio::test]
+async fn nor_do_a_workers() -> Result<()> {
+    let server = Postgres::start()?;
+    let store = PostgresStore::connect(&server.url()).await?;
+    let worker = join(&store).await?;
+    let mut stalled = Stalled::new(&server.url()).await?;
+    for _ in 0..4 {
+        stalled.drop_once_waiting(worker.heartbeat(0)).await?;
+        stalled.drop_once_waiting(claim(&*worker, 1, 1)).await?;
+        stalled.drop_once_waiting(join(&store)).await?;
+    }
+    stalled.check_at_most(1).await
+}
+
+#[tokio::test]
+async fn calls_that_are_dropped_behind_a_table_lock_do_not_pile_up_on_a_pool() -> Result<()> {
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().max_connections(2).connect(&database.url).await?;
+    let store = PostgresStore::builder().connect_pool(pool).await?;
+    let (mut lock, mut watcher) = (database.begin().await?, Stalled(database.connection().await?));
+    lock.execute("LOCK winddown.jobs").await?;
+    for _ in 0..6 {
+        watcher.drop_once_waiting(enqueue(&store)).await?;
+    }
+    watcher.check_at_most(2).await
+}
