@@ -90,7 +90,7 @@ impl Check {
     }
 
     async fn schedules(&self, after: Option<&str>) -> Result<(Vec<Damage>, Stage)> {
-        let page = self.client.schedules_after(after).await?;
+        let page = self.client.schedules_after(after, 100).await?;
         let found = page.iter().filter_map(|schedule| {
             Some(unmended(None, format!("schedule {:?}: {}", schedule.name(), schedule.damage()?)))
         });

@@ -1,12 +1,12 @@
 //! Queues and workers, seen and steered from any process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::connection::Client;
-use super::record::Counts;
+use super::record::{Counts, distinct};
 use crate::check::{check_duration, check_name};
 use crate::error::{Error, Result};
 use crate::id::WorkerId;
@@ -15,7 +15,7 @@ use crate::state::JobState;
 use crate::stop::Phase;
 use crate::store::{QueueSetting, StoredQueue, StoredWorker};
 use crate::text::unreadable;
-use crate::time::{millis, system_time};
+use crate::time::{UnixMs, millis, system_time};
 
 /// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
 /// If a call's future is dropped, its change may still be made.
@@ -59,38 +59,25 @@ impl Client {
     }
 
     /// As [`queues`](Self::queues), but with counts that were read earlier. The settings and ages are
-    /// fresh, and cost the same however many jobs are stored.
+    /// fresh. Their cost grows with the number of queues, but not of jobs.
     pub async fn queues_with(&self, counts: &Counts) -> Result<Vec<QueueRecord>> {
-        let stored = self.call(|| self.store.queues(&[])).await?;
-        let now = self.call(|| self.store.now()).await?;
-        let record = |queue: StoredQueue| {
-            let age =
-                |due: i64| Duration::from_millis(now.saturating_sub(due).max(0).unsigned_abs());
-            QueueRecord {
-                oldest_ready: queue.oldest_ready.map(age),
-                queue,
-                counts: BTreeMap::new(),
-            }
-        };
-        let mut queues: BTreeMap<_, _> =
-            stored.into_iter().map(|q| (q.name.clone(), record(q))).collect();
-        for count in &counts.0 {
-            let plain = |name: &String| {
-                record(StoredQueue {
-                    name: name.into(),
-                    paused: false,
-                    concurrency: None,
-                    rate: None,
-                    oldest_ready: None,
-                })
-            };
-            queues
-                .entry(count.queue.clone())
-                .or_insert_with_key(plain)
-                .counts
-                .insert(count.state, count.jobs);
+        let stored = self.stored_queues(&[]).await?;
+        let names: BTreeSet<_> = stored.0.keys().chain(counts.0.keys()).collect();
+        Ok(names.into_iter().map(|name| QueueRecord::new(name, &stored, counts)).collect())
+    }
+
+    /// As [`queues_with`](Self::queues_with), but it reads only these queues. Each name gets a record,
+    /// in the order given, even if its queue has no job and no setting.
+    pub async fn named_queues(
+        &self,
+        names: &[impl AsRef<str>],
+        counts: &Counts,
+    ) -> Result<Vec<QueueRecord>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(queues.into_values().collect())
+        let stored = self.stored_queues(&distinct(names)).await?;
+        Ok(names.iter().map(|name| QueueRecord::new(name.as_ref(), &stored, counts)).collect())
     }
 
     /// The workers, oldest first. A dead one is listed until another has rescued its jobs.
@@ -116,11 +103,20 @@ impl Client {
         self.call(|| self.store.request_stop(id)).await
     }
 
+    async fn stored_queues(&self, names: &[String]) -> Result<StoredQueues> {
+        let stored = self.call(|| self.store.queues(names)).await?;
+        let by_name = stored.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
+        Ok((by_name, self.call(|| self.store.now()).await?))
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         check_name("queue name", queue)?;
         self.call(|| self.store.configure(queue, setting)).await
     }
 }
+
+/// Queues by name, and the store's time just after they were read.
+type StoredQueues = (BTreeMap<String, StoredQueue>, UnixMs);
 
 /// A queue as it stood when it was read.
 #[derive(Clone, Debug)]
@@ -131,6 +127,19 @@ pub struct QueueRecord {
 }
 
 impl QueueRecord {
+    fn new(name: &str, (stored, now): &StoredQueues, counts: &Counts) -> Self {
+        let queue = stored.get(name).cloned().unwrap_or_else(|| StoredQueue {
+            name: name.into(),
+            paused: false,
+            concurrency: None,
+            rate: None,
+            oldest_ready: None,
+        });
+        let age = |due: i64| Duration::from_millis(now.saturating_sub(due).max(0).unsigned_abs());
+        let counts = counts.0.get(name).cloned().unwrap_or_default();
+        Self { oldest_ready: queue.oldest_ready.map(age), queue, counts }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.queue.name

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
@@ -22,10 +22,36 @@ impl Client {
 
     /// Counts the stored jobs. On the SQL backends the cost grows with their number, so a store that
     /// answers gets two tries, each a minute longer than usual. Cancel safe.
+    ///
+    /// With more than 100 queues, they may be counted at different moments.
     pub async fn counts(&self) -> Result<Counts> {
-        self.now().await?;
-        self.long_call(Duration::from_secs(120), || self.store.counts(&[])).await.map(Counts)
+        self.count(&[]).await
     }
+
+    /// As [`counts`](Self::counts), but only of these queues, and all at one moment.
+    pub async fn named_counts(&self, queues: &[impl AsRef<str>]) -> Result<Counts> {
+        match distinct(queues).as_slice() {
+            [] => Ok(Counts::default()),
+            queues => self.count(queues).await,
+        }
+    }
+
+    async fn count(&self, queues: &[String]) -> Result<Counts> {
+        self.now().await?;
+        let found = self.long_call(Duration::from_secs(120), || self.store.counts(queues)).await?;
+        let mut counts = Counts::default();
+        for Count { queue, state, jobs } in found {
+            // A store may count the jobs whose state is unknown apart from the other failed ones.
+            *counts.0.entry(queue).or_default().entry(state).or_default() += jobs;
+        }
+        Ok(counts)
+    }
+}
+
+/// The names for a store's call, to which none means all.
+pub(super) fn distinct(names: &[impl AsRef<str>]) -> Vec<String> {
+    let names: BTreeSet<_> = names.iter().map(AsRef::as_ref).collect();
+    names.into_iter().map(str::to_owned).collect()
 }
 
 /// A job as it stood when it was read. Times are by the store's clock.
@@ -235,25 +261,26 @@ fn or_damage<T: Default>(
 
 /// How many jobs the store holds, by queue and state.
 #[derive(Clone, Debug, Default)]
-pub struct Counts(pub(super) Vec<Count>);
+pub struct Counts(pub(super) BTreeMap<String, BTreeMap<JobState, u64>>);
 
 impl Counts {
     /// The jobs in this state, in all queues.
     pub fn total(&self, state: JobState) -> u64 {
-        self.sum(|count| count.state == state)
+        self.0.values().filter_map(|states| states.get(&state)).sum()
     }
 
     /// The jobs in this state in one queue.
     pub fn in_queue(&self, queue: &str, state: JobState) -> u64 {
-        self.sum(|count| count.queue == queue && count.state == state)
+        self.0.get(queue).and_then(|states| states.get(&state)).copied().unwrap_or(0)
     }
 
     /// The jobs that are not yet final, in all queues.
     pub fn unfinished(&self) -> u64 {
-        self.sum(|count| !count.state.is_final())
+        self.0.values().flatten().filter(|(state, _)| !state.is_final()).map(|(_, jobs)| jobs).sum()
     }
 
-    fn sum(&self, wanted: impl Fn(&&Count) -> bool) -> u64 {
-        self.0.iter().filter(wanted).map(|count| count.jobs).sum()
+    /// The queues that hold a job, by name.
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 }

@@ -87,7 +87,7 @@ impl Client {
         let mut records: Vec<ScheduleRecord> = Vec::new();
         loop {
             let after = records.last().map(ScheduleRecord::name);
-            let page = self.schedules_after(after).await?;
+            let page = self.schedules_after(after, 100).await?;
             if page.is_empty() {
                 return Ok(records);
             }
@@ -95,8 +95,14 @@ impl Client {
         }
     }
 
-    pub(super) async fn schedules_after(&self, name: Option<&str>) -> Result<Vec<ScheduleRecord>> {
-        let page = self.call(|| self.store.schedules(name, 100)).await?;
+    /// Up to `limit` schedules by name, from the first or from the one after `name`. A limit above
+    /// 1,000 acts as 1,000. Cancel safe.
+    pub async fn schedules_after(
+        &self,
+        name: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<ScheduleRecord>> {
+        let page = self.call(|| self.store.schedules(name, limit.min(1000))).await?;
         Ok(page.iter().map(ScheduleRecord::new).collect())
     }
 }
