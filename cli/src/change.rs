@@ -166,8 +166,9 @@ impl Change<'_> {
                 self.record(&[id])?;
                 continue;
             }
-            let state = self.client.job(id).await?.map(|job| job.state());
-            let fault = match state {
+            let job = self.client.job(id).await?;
+            let damaged = job.as_ref().is_some_and(|job| job.damage().is_some());
+            let fault = match job.as_ref().map(JobRecord::state) {
                 None => {
                     refusals.push((Code::NotFound, Error::NotFound(id).to_string()));
                     continue;
@@ -178,6 +179,9 @@ impl Change<'_> {
                 Some(_) if self.dry_run => {
                     self.record(&[id])?;
                     continue;
+                }
+                Some(_) if self.action == Action::Retry && damaged => {
+                    "is damaged; run `winddown check --mend` first, or delete it".to_owned()
                 }
                 Some(_) if self.action == Action::Retry => {
                     "has a parent to retry first, was replaced, or another job holds its unique key"

@@ -1,4 +1,4 @@
-//! `workers`, `stop-worker` and `schedules`.
+//! `workers`, `stop-worker`, `schedules` and `unschedule`.
 
 use std::time::SystemTime;
 
@@ -23,7 +23,7 @@ pub(crate) async fn workers(store: &Store, out: &mut Output) -> Result<()> {
         note("no worker is running");
     }
     let now = client.now().await?;
-    let header = ["id", "name", "phase", "jobs", "seen", "queues", "kinds", "version"];
+    let header = ["id", "name", "phase", "jobs", "seen", "queues", "kinds", "version", "trouble"];
     Table::new(header).print(out, workers.iter().map(|worker| worker_row(worker, now)))
 }
 
@@ -39,7 +39,7 @@ pub(crate) async fn stop_worker(id: WorkerId, store: &Store, out: &mut Output) -
     out.end_array()
 }
 
-fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 8] {
+fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 9] {
     let phase = match worker.phase() {
         _ if worker.is_overdue() => "overdue".to_owned(),
         Phase::Running if worker.is_stop_requested() => "asked to stop".to_owned(),
@@ -58,6 +58,7 @@ fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 8] {
         join(worker.queues().iter().map(with_slots)),
         excerpt(&join(worker.kinds())),
         worker.version().to_owned(),
+        worker.trouble().unwrap_or_default().to_owned(),
     ]
 }
 
@@ -72,16 +73,35 @@ pub(crate) async fn schedules(store: &Store, out: &mut Output) -> Result<()> {
         note("there is no schedule");
     }
     let now = client.now().await?;
-    let row = |schedule: &ScheduleRecord| {
-        [
-            schedule.name().to_owned(),
-            schedule.timing().to_string(),
-            schedule.next_tick().map_or("never".to_owned(), |tick| moment(tick, now)),
-            schedule.queue().to_owned(),
-            schedule.kind().to_owned(),
-            excerpt(schedule.args()),
-        ]
-    };
     let header = ["name", "timing", "next tick", "queue", "kind", "args"];
-    Table::new(header).print(out, schedules.iter().map(row))
+    Table::new(header).print(out, schedules.iter().map(|schedule| schedule_row(schedule, now)))
+}
+
+fn schedule_row(schedule: &ScheduleRecord, now: SystemTime) -> [String; 6] {
+    let name = schedule.name().to_owned();
+    if let Some(damage) = schedule.damage() {
+        let unknown = || "-".to_owned();
+        return [name, unknown(), unknown(), unknown(), unknown(), format!("damaged: {damage}")];
+    }
+    [
+        name,
+        schedule.timing().to_string(),
+        schedule.next_tick().map_or("never".to_owned(), |tick| moment(tick, now)),
+        schedule.queue().to_owned(),
+        schedule.kind().to_owned(),
+        excerpt(schedule.args()),
+    ]
+}
+
+pub(crate) async fn unschedule(name: &str, store: &Store, out: &mut Output) -> Result<()> {
+    if !store.open().await?.unschedule(name).await? {
+        let message = format!("there is no schedule {name:?}; `winddown schedules` lists them");
+        return Err(Code::NotFound.because(message));
+    }
+    note("the schedule was removed; a program that stores it as it starts will bring it back");
+    if !out.json {
+        return out.lines([name]);
+    }
+    out.items([serde_json::json!({"name": name})])?;
+    out.end_array()
 }

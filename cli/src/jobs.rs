@@ -106,6 +106,7 @@ impl List {
 
 fn row(job: &JobRecord, now: SystemTime) -> [String; 7] {
     let error = job.last_error().and_then(|error| error.trim_end().lines().last());
+    let damage = job.damage().map(|damage| format!("damaged: {damage}"));
     [
         job.id().to_string(),
         job.state().to_string(),
@@ -113,7 +114,7 @@ fn row(job: &JobRecord, now: SystemTime) -> [String; 7] {
         job.kind().to_owned(),
         job.attempts().to_string(),
         relative(job.created_at(), now),
-        excerpt(error.unwrap_or(job.args())),
+        excerpt(damage.as_deref().or(error).unwrap_or(job.args())),
     ]
 }
 
@@ -149,6 +150,7 @@ fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 
     add("kind", Some(job.kind().to_owned()));
     add("queue", Some(job.queue().to_owned()));
     add("state", Some(job.state().to_string()));
+    add("damage", job.damage().map(str::to_owned));
     reasons.iter().for_each(|reason| add("why", Some(reason.to_string())));
     add("cause", job.cancel_cause().map(|cause| cause.to_string()));
     add("priority", Some(job.priority().to_string()));

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use winddown::{
-    CancelCause, JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord,
+    CancelCause, Damage, JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord,
     WorkerRecord,
 };
 
@@ -59,6 +59,7 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "cancel_cause": job.cancel_cause().map(cancel_cause),
         "progress": job.progress().map(|at| json!({"done": at.done(), "total": at.total()})),
         "metadata": BTreeMap::from_iter(job.all_metadata()),
+        "damage": job.damage(),
     });
     let texts =
         [("args", Some(job.args())), ("output", job.output()), ("checkpoint", job.checkpoint())];
@@ -138,18 +139,26 @@ pub(crate) fn worker(worker: &WorkerRecord) -> Value {
         "seen_at": timestamp(worker.seen_at()),
         "overdue": worker.is_overdue(),
         "stop_requested": worker.is_stop_requested(),
+        "trouble": worker.trouble(),
     })
 }
 
 pub(crate) fn schedule(schedule: &ScheduleRecord) -> Object<'_> {
+    let timing =
+        schedule.damage().map_or_else(|| schedule.timing().to_string(), |_| "unknown".into());
     let fields = json!({
         "name": schedule.name(),
-        "timing": {"text": schedule.timing().to_string()},
+        "timing": {"text": timing},
         "next_tick": schedule.next_tick().map(timestamp),
         "kind": schedule.kind(),
         "queue": schedule.queue(),
+        "damage": schedule.damage(),
     });
     Object { fields, stored: [("args", Some(stored(schedule.args())))].into() }
+}
+
+pub(crate) fn damage(damage: &Damage) -> Value {
+    json!({"job": damage.job, "text": damage.problem, "mended": damage.mended})
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -1,6 +1,7 @@
 //! The `winddown` command. docs/command.md is its manual.
 
 mod change;
+mod check;
 mod dashboard;
 mod decode;
 mod enqueue;
@@ -36,7 +37,7 @@ Exit codes:
   0   done
   1   failed
   2   the command or its input is wrong
-  3   there is no such job, parent or worker
+  3   there is no such job, parent, worker or schedule
   4   the job's state does not allow the change
   5   the store did not answer; a later try may work
   75  the stop of `work` or `dashboard` was unclean";
@@ -64,7 +65,7 @@ enum Command {
     #[cfg(unix)]
     Work(work::Work),
     /// Count the jobs of each queue
-    Stats,
+    Stats(queues::Stats),
     /// List jobs, newest first
     List(jobs::List),
     /// Show one job, with its history
@@ -96,6 +97,15 @@ enum Command {
     },
     /// List the periodic jobs
     Schedules,
+    /// Remove a schedule; the jobs that it has enqueued stay
+    Unschedule {
+        /// The schedule, as `schedules` lists it
+        name: String,
+    },
+    /// Look for damage: whatever was changed or removed outside winddown, and breaks its rules
+    ///
+    /// Workers may go on meanwhile. It exits with 1 if it leaves any damage unmended.
+    Check(check::Check),
     /// Create the store, or bring it up to date
     Migrate {
         /// Print the SQL instead, without connecting
@@ -122,7 +132,7 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Enqueue(enqueue) => enqueue.run(store, out).await,
         #[cfg(unix)]
         Command::Work(work) => work.run(store).await,
-        Command::Stats => queues::stats(store, out).await,
+        Command::Stats(stats) => stats.run(store, out).await,
         Command::List(list) => list.run(store, out).await,
         Command::Show(show) => show.run(store, out).await,
         Command::Why(why) => why.run(store, out).await,
@@ -136,6 +146,8 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Workers => fleet::workers(store, out).await,
         Command::StopWorker { id } => fleet::stop_worker(id, store, out).await,
         Command::Schedules => fleet::schedules(store, out).await,
+        Command::Unschedule { name } => fleet::unschedule(&name, store, out).await,
+        Command::Check(check) => check.run(store, out).await,
         Command::Migrate { print: false } => store.migrate().await,
         Command::Migrate { print: true } => out.own_text(&store.migrations()?),
         Command::Dashboard(dashboard) => dashboard.run(store).await,

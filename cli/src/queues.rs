@@ -12,10 +12,29 @@ use crate::store::Store;
 use crate::table::Table;
 use crate::text::{join, span};
 
-pub(crate) async fn stats(store: &Store, out: &mut Output) -> Result<()> {
-    let queues = store.open().await?.queues().await?;
+#[derive(Args)]
+pub(crate) struct Stats {
+    /// Read only this queue; may be repeated
+    #[arg(long = "queue", value_name = "Q")]
+    names: Vec<String>,
+}
+
+impl Stats {
+    pub(crate) async fn run(mut self, store: &Store, out: &mut Output) -> Result<()> {
+        let client = store.open().await?;
+        self.names.sort();
+        self.names.dedup();
+        let queues = match self.names.as_slice() {
+            [] => client.queues().await?,
+            names => client.named_queues(names, &client.named_counts(names).await?).await?,
+        };
+        print_stats(&queues, out)
+    }
+}
+
+fn print_stats(queues: &[QueueRecord], out: &mut Output) -> Result<()> {
     if out.json {
-        return out.values([json::stats(&queues)]);
+        return out.values([json::stats(queues)]);
     }
     if queues.is_empty() {
         note("the store holds no job");
@@ -100,8 +119,8 @@ impl Limit {
 
 async fn show_settings(client: &Client, name: &str, out: &mut Output) -> Result<()> {
     // Counting a large store is slow, and this is used in a hurry.
-    let queues = client.queues_with(&Counts::default()).await?;
-    let queue = queues.iter().find(|queue| queue.name() == name);
+    let queues = client.named_queues(&[name], &Counts::default()).await?;
+    let queue = queues.first();
     if out.json {
         return out.values([json::settings(queue)]);
     }

@@ -21,6 +21,7 @@ macro_rules! on_every_backend {
 }
 
 mod batches;
+mod damage;
 mod dashboard;
 mod enqueue;
 mod managing;

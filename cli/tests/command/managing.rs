@@ -15,14 +15,15 @@ on_every_backend![
     jobs_are_changed_by_filter,
     a_delete_passes_over_a_parent_that_is_needed_and_says_so,
     a_stuck_queue_is_explained_and_freed,
+    stats_can_keep_to_the_queues_that_are_named,
 ];
 
 fn reading_and_steering_create_no_store(queue: &Queue) {
     let id = JobId::generate();
     let (show, cancel) = (format!("show {id}"), format!("cancel {id}"));
-    let reading = ["stats", "list", &show, "why q", "workers", "schedules", "limit q"];
+    let reading = ["stats", "list", &show, "why q", "workers", "schedules", "limit q", "check"];
     let steering = [&cancel, "pause q", "resume q", "limit q --concurrency 1", "stats"];
-    for line in reading.into_iter().chain(steering) {
+    for line in reading.into_iter().chain(["check --mend", "unschedule s"]).chain(steering) {
         queue.run(line).fails(1, "has no winddown store");
     }
     assert!(!queue.path("jobs.db").exists());
@@ -134,6 +135,19 @@ fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
     assert_eq!(queue.json(&stop), json!([{"id": listed["id"]}]));
     assert_eq!(worker.exit_code(), Some(0));
     queue.run(&stop).fails(3, "no live worker");
+}
+
+fn stats_can_keep_to_the_queues_that_are_named(queue: &Queue) {
+    for name in ["a", "a", "b", "c"] {
+        queue.ok(&format!("enqueue k --queue {name}"));
+    }
+    queue.ok("pause b");
+    let stats = queue.json("stats --queue b --queue a --queue empty --queue a");
+    let queues = stats["queues"].as_object().unwrap().iter();
+    let ready: Value = queues.map(|(name, counts)| (name, counts["ready"].clone())).collect();
+    assert_eq!(ready, json!({"a": 2, "b": 1, "empty": 0}));
+    assert_eq!(stats["settings"]["b"]["paused"], true);
+    assert_eq!(queue.ok("stats --queue a --queue a").lines().count(), 2);
 }
 
 #[test]
