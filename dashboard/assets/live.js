@@ -47,7 +47,7 @@ async function load(path) {
 /** @returns {Promise<string>} What went wrong, or nothing. */
 async function refresh() {
   try {
-    const { page, fault } = await load(location.pathname);
+    const { page, fault } = await load(location.pathname + location.search);
     for (const part of parts) {
       const fresh = page.getElementById(part.id);
       if (!fresh) return fault;

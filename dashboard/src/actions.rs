@@ -1,7 +1,7 @@
 //! The buttons. Each answers with a redirect, so that reloading repeats nothing.
 
 use axum::Form;
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 use winddown_core::{Error, JobId, JobRecord, Result};
@@ -42,6 +42,11 @@ pub(crate) struct Named {
     queue: String,
 }
 
+#[derive(Deserialize)]
+pub(crate) struct NamedSchedule {
+    schedule: String,
+}
+
 /// What the page after an action says. A link can carry only the key, and so no words of its own.
 pub(crate) fn notice(key: &str) -> Option<&'static str> {
     Some(match key {
@@ -74,13 +79,28 @@ pub(crate) async fn queue(
     State(Dashboard { client, .. }): State<Dashboard>,
     frame: Frame,
     Path(on): Path<OnQueue>,
+    RawQuery(place): RawQuery,
     Form(Named { queue }): Form<Named>,
 ) -> Response {
     let changed = match on.action {
         QueueAction::Pause => client.pause(&queue).await,
         QueueAction::Resume => client.resume(&queue).await,
     };
-    go(&frame, changed.map(|()| "queues".to_owned()))
+    go(&frame, changed.map(|()| back("queues", place)))
+}
+
+pub(crate) async fn remove_schedule(
+    State(Dashboard { client, .. }): State<Dashboard>,
+    frame: Frame,
+    RawQuery(place): RawQuery,
+    Form(NamedSchedule { schedule }): Form<NamedSchedule>,
+) -> Response {
+    go(&frame, client.unschedule(&schedule).await.map(|_| back("schedules", place)))
+}
+
+/// The place in a list where a button was, which the action's query gives.
+fn back(list: &str, place: Option<String>) -> String {
+    place.map_or(list.to_owned(), |place| format!("{list}?{place}"))
 }
 
 /// Returns the page to go to.

@@ -1,5 +1,6 @@
 //! The last hour's throughput, as stacked bars.
 
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use winddown_core::ThroughputRecord;
@@ -11,7 +12,38 @@ pub(crate) const SPAN: Duration = Duration::from_secs(60 * MINUTES as u64);
 /// From the bottom of a bar up. They are also the style sheet's classes.
 const ENDS: [&str; 3] = ["completed", "interrupted", "failed"];
 
+/// Only damage gives more in a minute. With this bound no sum overflows.
+const MOST_RUNS: u64 = 1 << 53;
+
+/// The chart of all the queues together, and of each in which a run has ended.
+#[derive(Debug)]
+pub(crate) struct Charts {
+    pub(crate) all: Chart,
+    by_queue: HashMap<String, Chart>,
+}
+
+impl Charts {
+    pub(crate) fn new(records: &[ThroughputRecord], now: SystemTime) -> Self {
+        let mut by_queue = HashMap::<_, Vec<_>>::new();
+        records.iter().for_each(|record| by_queue.entry(record.queue()).or_default().push(record));
+        let chart = |(queue, records): (&str, _)| (queue.to_owned(), Chart::new(records, now));
+        Self { all: Chart::new(records, now), by_queue: by_queue.into_iter().map(chart).collect() }
+    }
+
+    /// The outline of a queue's runs, as the points of a polygon.
+    pub(crate) fn outline(&self, queue: &str) -> String {
+        self.by_queue.get(queue).map(Chart::outline).unwrap_or_default()
+    }
+}
+
+impl Default for Charts {
+    fn default() -> Self {
+        Self::new(&[], SystemTime::UNIX_EPOCH)
+    }
+}
+
 /// It is drawn in a box 600 wide and 100 high.
+#[derive(Debug)]
 pub(crate) struct Chart {
     /// The present minute comes last.
     minutes: [[u64; 3]; MINUTES],
@@ -33,17 +65,14 @@ pub(crate) struct Part {
 }
 
 impl Chart {
-    pub(crate) fn new<'a>(
-        records: impl IntoIterator<Item = &'a ThroughputRecord>,
-        now: SystemTime,
-    ) -> Self {
+    fn new<'a>(records: impl IntoIterator<Item = &'a ThroughputRecord>, now: SystemTime) -> Self {
         let mut minutes = [[0_u64; 3]; MINUTES];
         for record in records {
             let age = now.duration_since(record.minute()).unwrap_or_default().as_secs() / 60;
             let minute = usize::try_from(age).ok().and_then(|age| minutes.iter_mut().nth_back(age));
             let ends = [record.completed(), record.interrupted(), record.failed()];
             for (sum, ends) in minute.into_iter().flatten().zip(ends) {
-                *sum += ends;
+                *sum = sum.saturating_add(ends).min(MOST_RUNS);
             }
         }
         let highest = minutes.iter().map(|ends| ends.iter().sum()).max().unwrap_or(0);
@@ -60,8 +89,7 @@ impl Chart {
         busy.map(|(index, ends)| self.bar(index, *ends)).collect()
     }
 
-    /// The outline of all the runs, as the points of a polygon.
-    pub(crate) fn outline(&self) -> String {
+    fn outline(&self) -> String {
         let point = |(index, ends): (usize, &[u64; 3])| {
             format!("{},{:.0} ", index * 600 / (MINUTES - 1), 100.0 - self.scale(ends.iter().sum()))
         };

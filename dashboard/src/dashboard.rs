@@ -2,31 +2,57 @@
 
 use std::sync::Arc;
 
-use winddown_core::Client;
+use winddown_core::{Client, Counts, QueueRecord};
 
-use crate::counts::SharedCounts;
+use crate::chart::{self, Charts};
+use crate::counts::{SharedCounts, Snapshot};
+use crate::shared::{Latest, Shared};
 
 /// The dashboard of one queue store.
 ///
-/// It calls the store only for requests, on the runtime that serves them. A count that has begun
-/// goes on after its request, or the router, is dropped.
+/// It calls the store only for requests, on the runtime that serves them. A reading that all viewers
+/// share, such as a count, goes on after its request, or the router, is dropped.
 #[derive(Clone, Debug)]
 #[must_use = "a dashboard does nothing until its router is served"]
 pub struct Dashboard {
     pub(crate) client: Client,
     pub(crate) read_only: bool,
+    // Each has its own pace, so that a slow count leaves the others fresh.
     pub(crate) counts: Arc<SharedCounts>,
+    queues: Arc<Shared<Vec<QueueRecord>>>,
+    charts: Arc<Shared<Charts>>,
 }
 
 impl Dashboard {
     /// A dashboard of the store that `client` is connected to.
     pub fn new(client: Client) -> Self {
-        Self { client, read_only: false, counts: Arc::default() }
+        let (counts, queues, charts) = Default::default();
+        Self { client, read_only: false, counts, queues, charts }
     }
 
     /// Hides the buttons, and refuses every action. Default: off.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
         self
+    }
+
+    pub(crate) async fn counts(&self) -> Snapshot {
+        let client = self.client.clone();
+        self.counts.get(async move { client.counts().await }).await
+    }
+
+    /// The queues that have a setting or a ready job, without their counts.
+    pub(crate) async fn queues(&self) -> Latest<Vec<QueueRecord>> {
+        let client = self.client.clone();
+        self.queues.get_or_wait(async move { client.queues_with(&Counts::default()).await }).await
+    }
+
+    pub(crate) async fn charts(&self) -> Latest<Charts> {
+        let client = self.client.clone();
+        let read = async move {
+            let now = client.now().await?;
+            Ok(Charts::new(&client.throughput(now - chart::SPAN).await?, now))
+        };
+        self.charts.get(read).await
     }
 }

@@ -13,6 +13,7 @@ mod guard;
 mod page;
 mod pages;
 mod router;
+mod shared;
 mod text;
 mod token;
 

@@ -18,6 +18,7 @@ impl Dashboard {
         let actions = Router::new()
             .route("/jobs/{job}/{action}", post(actions::job))
             .route("/actions/queues/{action}", post(actions::queue))
+            .route("/actions/schedules/remove", post(actions::remove_schedule))
             .route_layer(from_fn(guard::same_origin))
             .route_layer(from_fn_with_state(self.read_only, guard::writable));
         let guarded = Router::new()

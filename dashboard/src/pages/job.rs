@@ -6,7 +6,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use winddown_core::{Client, Error, JobId, JobRecord, JobState, Result, RunEnd, RunRecord};
 
-use super::{Why, short};
+use super::{Why, label, short};
 use crate::actions;
 use crate::dashboard::Dashboard;
 use crate::page::Frame;
@@ -41,8 +41,8 @@ struct Page<'a> {
 
 struct Parent {
     id: JobId,
-    /// Its kind and state, if it is still stored.
-    found: Option<(String, JobState)>,
+    /// Its kind and [label], if it is still stored.
+    found: Option<(String, &'static str)>,
 }
 
 pub(crate) async fn show(
@@ -60,7 +60,7 @@ async fn read<'a>(client: &Client, frame: &'a Frame, id: &str, asked: &Asked) ->
     let job = job.ok_or(Error::NotFound(id))?;
     let mut parents = Vec::new();
     for &id in job.parents().iter().take(MOST_PARENTS) {
-        let found = client.job(id).await?.map(|job| (job.kind().to_owned(), job.state()));
+        let found = client.job(id).await?.map(|job| (job.kind().to_owned(), label(&job)));
         parents.push(Parent { id, found });
     }
     let why = if job.state() == JobState::Completed { Vec::new() } else { Why::all(&why) };

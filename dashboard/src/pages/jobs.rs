@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 use winddown_core::{Batch, Client, Filter, JobId, JobRecord, JobState, Result};
 
-use super::{Why, short};
+use super::{Why, label, short};
 use crate::actions;
 use crate::dashboard::Dashboard;
 use crate::page::Frame;

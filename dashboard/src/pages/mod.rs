@@ -2,14 +2,12 @@
 
 pub(crate) mod job;
 pub(crate) mod jobs;
+mod paging;
 pub(crate) mod queues;
 pub(crate) mod schedules;
 pub(crate) mod workers;
 
-use winddown_core::Reason;
-
-/// The most queues, workers or schedules on their page.
-const MOST_ROWS: usize = 200;
+use winddown_core::{JobRecord, Reason};
 
 /// A reason's words, in runs of text that each end with a job to link to, but for the last.
 struct Why {
@@ -32,6 +30,11 @@ impl Why {
         }
         Self { linked, rest }
     }
+}
+
+/// The one word on how a job stands, which is also its class in the style sheet.
+fn label(job: &JobRecord) -> &'static str {
+    job.damage().map_or(job.state().as_str(), |_| "damaged")
 }
 
 /// The random end of an id, which is what tells neighbours apart.

@@ -1,11 +1,12 @@
 use std::time::SystemTime;
 
 use askama::Template;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::response::Response;
+use serde::Deserialize;
 use winddown_core::{Client, Result, ScheduleRecord};
 
-use super::MOST_ROWS;
+use super::paging::PAGE_ROWS;
 use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::text::{Moment, cut};
@@ -13,25 +14,38 @@ use crate::text::{Moment, cut};
 /// A tick that is this many seconds late has no worker to enqueue it.
 const OVERDUE: u64 = 5;
 
+#[derive(Deserialize)]
+pub(crate) struct Asked {
+    after: Option<String>,
+}
+
 #[derive(Template)]
 #[template(path = "schedules.html")]
 struct Page<'a> {
     frame: &'a Frame,
+    /// The name that this page comes after, and the one that the next does.
+    after: Option<String>,
+    next: Option<String>,
     schedules: Vec<ScheduleRecord>,
-    left_out: usize,
     now: SystemTime,
 }
 
-pub(crate) async fn show(State(dashboard): State<Dashboard>, frame: Frame) -> Response {
-    frame.show(read(&dashboard.client, &frame).await)
+pub(crate) async fn show(
+    State(dashboard): State<Dashboard>,
+    frame: Frame,
+    Query(Asked { after }): Query<Asked>,
+) -> Response {
+    frame.show(read(&dashboard.client, &frame, after).await)
 }
 
-async fn read<'a>(client: &Client, frame: &'a Frame) -> Result<Page<'a>> {
-    let (mut schedules, now) = tokio::try_join!(client.schedules(), client.now())?;
-    let left_out = schedules.len().saturating_sub(MOST_ROWS);
-    schedules.sort_by_key(|schedule| (schedule.next_tick().is_none(), schedule.next_tick()));
-    schedules.truncate(MOST_ROWS);
-    Ok(Page { frame, schedules, left_out, now })
+async fn read<'a>(client: &Client, frame: &'a Frame, after: Option<String>) -> Result<Page<'a>> {
+    // One more tells whether there is a next page.
+    let listed = client.schedules_after(after.as_deref(), PAGE_ROWS + 1);
+    let (mut schedules, now) = tokio::try_join!(listed, client.now())?;
+    let more = schedules.len() > PAGE_ROWS;
+    schedules.truncate(PAGE_ROWS);
+    let next = schedules.last().filter(|_| more).map(|last| last.name().to_owned());
+    Ok(Page { frame, after, next, schedules, now })
 }
 
 impl Page<'_> {

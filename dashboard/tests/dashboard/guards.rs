@@ -73,6 +73,8 @@ async fn read_only_shows_no_button_and_refuses_every_action() -> Result<()> {
         assert!(shown.contains("read-only") && !shown.contains("<button"), "{shown}");
     }
     assert_eq!(pause(&root, &[("origin", &root)])?, 403);
+    let remove = agent().post(format!("{root}/actions/schedules/remove")).header("origin", &root);
+    assert_eq!(remove.send_form([("schedule", "sync")])?.status(), 403);
     for action in ["retry", "cancel", "delete"] {
         let request = agent().post(format!("{root}/jobs/{id}/{action}")).header("origin", &root);
         assert_eq!(request.send_empty()?.status(), 403);

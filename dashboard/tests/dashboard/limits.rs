@@ -10,19 +10,14 @@ use crate::browser::Browser;
 use crate::support::{Export, Site, agent, get, until};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn huge_jobs_and_many_queues_make_small_pages() -> Result<()> {
+async fn huge_jobs_make_small_pages() -> Result<()> {
     let site = Site::new().await?;
-    let spread = |n| {
-        JobSpec::raw("parent", "0").options(winddown_core::JobOptions::new().queue(format!("q{n}")))
-    };
-    let parents = site.client.enqueue_many((0..1000).map(spread)).await?;
+    let parents = site.client.enqueue_many((0..1000).map(|_| JobSpec::raw("parent", "0"))).await?;
     let huge = JobSpec::raw("huge", format!("\"{}\"", "<".repeat(1_000_000)));
     let id = site.client.enqueue(huge).after(parents.iter().map(|job| job.id())).await?.id();
-    for (page, says, most) in [
-        (format!("jobs/{id}"), "and 980 more", 120_000),
-        ("jobs".to_owned(), "…", 60_000),
-        ("queues".to_owned(), " more are left out", 500_000),
-    ] {
+    for (page, says, most) in
+        [(format!("jobs/{id}"), "and 980 more", 120_000), ("jobs".to_owned(), "…", 60_000)]
+    {
         let body = get(&site.at(&page), &[])?.into_body();
         assert!(body.contains(says) && body.len() < most, "{page} has {} bytes", body.len());
     }

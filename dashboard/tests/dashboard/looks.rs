@@ -74,6 +74,7 @@ async fn the_chart_draws_each_minute_in_its_place_and_to_scale() -> Result<()> {
     let minutes = minutes.map(|(age, queue, runs)| ends(now, age, queue, runs));
     site.join("host:1", "a", "{}").await?.add_throughput(minutes.into(), 0).await?;
     browser.open(&site.url)?;
+    browser.sees(".legend li", "1,250").await?;
     assert_eq!(browser.texts(".legend li")?, ["1,250 completed", "50 interrupted", "100 failed"]);
     let drawn = "[...document.querySelectorAll('.chart rect')].map((e, _, all) => \
         [e.classList[0], e.x.baseVal.value - all[0].x.baseVal.value, e.y.baseVal.value, e.height.baseVal.value])";
@@ -87,12 +88,12 @@ async fn the_chart_draws_each_minute_in_its_place_and_to_scale() -> Result<()> {
     Ok(())
 }
 
-fn fits(browser: &Browser) -> Result<bool> {
+pub(crate) fn fits(browser: &Browser) -> Result<bool> {
     let boxes = "[...document.querySelectorAll('html, section')]";
     Ok(browser.eval(&format!("{boxes}.every(e => e.scrollWidth <= e.clientWidth)"))? == true)
 }
 
-fn keep_screenshot(browser: &Browser, name: &str) -> Result<()> {
+pub(crate) fn keep_screenshot(browser: &Browser, name: &str) -> Result<()> {
     let Some(folder) = std::env::var_os("WINDDOWN_TEST_SCREENSHOTS") else { return Ok(()) };
     browser.screenshot(&Path::new(&folder).join(format!("{name}.png")))
 }

@@ -4,8 +4,11 @@
 
 mod access;
 mod browser;
+mod damage;
 mod guards;
 mod limits;
 mod looks;
+mod many;
 mod pages;
+mod recorder;
 mod support;
