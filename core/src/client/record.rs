@@ -37,14 +37,22 @@ impl Client {
     }
 
     async fn count(&self, queues: &[String]) -> Result<Counts> {
-        self.now().await?;
-        let found = self.long_call(Duration::from_secs(120), || self.store.counts(queues)).await?;
+        let found = self.survey(|| self.store.counts(queues)).await?;
         let mut counts = Counts::default();
         for Count { queue, state, jobs } in found {
             // A store may count the jobs whose state is unknown apart from the other failed ones.
             *counts.0.entry(queue).or_default().entry(state).or_default() += jobs;
         }
         Ok(counts)
+    }
+
+    /// Makes a call whose cost grows with the store. A store that does not answer fails in the usual time.
+    pub(super) async fn survey<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        self.now().await?;
+        self.long_call(Duration::from_secs(120), call).await
     }
 }
 

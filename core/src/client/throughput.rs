@@ -14,8 +14,10 @@ impl Client {
     /// The numbers are for watching, not for accounting. A worker adds its own every 10 seconds, to
     /// the minute of that moment, and as it stops. Those that it had not added when it died, or when
     /// the store failed, are lost.
+    ///
+    /// The cost grows with the number of queues, so it gets as long as [`counts`](Self::counts) does.
     pub async fn throughput(&self, since: SystemTime) -> Result<Vec<ThroughputRecord>> {
-        let mut minutes = self.call(|| self.store.throughput(unix_ms(since))).await?;
+        let mut minutes = self.survey(|| self.store.throughput(unix_ms(since))).await?;
         minutes.sort();
         Ok(minutes.into_iter().map(ThroughputRecord).collect())
     }

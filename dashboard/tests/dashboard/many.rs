@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use winddown_core::store::JobStore;
-use winddown_core::{Client, JobOptions, JobSpec, Timing};
+use winddown_core::{Client, Filter, JobOptions, JobSpec, Timing};
 use winddown_dashboard::{Access, Dashboard};
 
 use crate::browser::Browser;
@@ -36,6 +36,11 @@ async fn among_ten_thousand_queues_a_page_reads_only_those_that_it_shows() -> Re
         let mut own = recorder.reads.lock()[before..].to_vec();
         own.retain(|read| !OF_EVERY_QUEUE.contains(read));
         assert_eq!(own, Vec::from_iter((!names.is_empty()).then_some(Read::Queues(names))));
+    }
+    // These ask why, which needs the settings of one queue.
+    let job = site.client.list(Filter::new().limit(1)).await?.items()[0].id();
+    for path in [format!("jobs/{job}"), "jobs?queue=q0007".to_owned()] {
+        assert!(get(&format!("{root}/{path}"), &[])?.body().contains("no live worker"), "{path}");
     }
     for read in &OF_EVERY_QUEUE {
         assert!(recorder.times(read) <= 2, "{read:?} was asked {} times", recorder.times(read));
