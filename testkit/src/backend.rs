@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use winddown_core::store::JobStore;
@@ -14,7 +14,8 @@ pub trait Backend: Send + Sync + 'static {
     where
         Self: Sized;
 
-    /// Makes an empty store that [`take_down`](Self::take_down) will be called on.
+    /// Makes an empty store that shares no server. Only such a store is taken down, restarted or made
+    /// to refuse writes.
     async fn create_alone() -> Result<Self>
     where
         Self: Sized;
@@ -39,6 +40,46 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Undoes [`take_down`](Self::take_down), and returns once the store answers at the same URL.
     async fn bring_up(&self) -> Result<()>;
+
+    /// The ways in which the store can be made to [`refuse`](Self::refuse) writes. The default is
+    /// none. The soak uses each, and names the sorts that it could not try.
+    fn refusals(&self) -> Vec<Refusal> {
+        Vec::new()
+    }
+
+    /// Begins or ends one of the [`refusals`](Self::refusals), for every process that uses the store.
+    /// [`Refusal::Outputs`] must outlast an outage, and other refusals that come and go.
+    async fn refuse(&self, refusal: Refusal, _refusing: bool) -> Result<()> {
+        bail!("this backend has no {refusal:?}")
+    }
+
+    /// Starts the store's server again with these environment variables added, and returns true once
+    /// it answers. The soak puts the server on a clock that it can step by this, with `faketime`.
+    ///
+    /// The default returns false, and the soak then says that it stepped no clock. This is not called
+    /// for a URL with no host and port: the workers get the variables, since their clock is the store's.
+    async fn restart_with(&self, _variables: &[(String, String)]) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// What [`Backend::refuse`] makes a store refuse. Reads go on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    /// Every write of a job, in the way that is named, such as `"revoked right"`.
+    Writes(&'static str),
+    /// The command that is named, in a store whose calls are made of many and are not rolled back.
+    Command(&'static str),
+    /// Each output that contains [`MARK`](Self::MARK), with [`REASON`](Self::REASON) in the error, as a
+    /// user's trigger would.
+    Outputs,
+}
+
+impl Refusal {
+    /// What a refused output contains. It has only letters and spaces.
+    pub const MARK: &str = "unwanted output";
+    /// What the store says of such an output. It has only letters and spaces.
+    pub const REASON: &str = "this output breaks a rule";
 }
 
 /// What [`Backend::harm`] does.

@@ -33,7 +33,7 @@ pub mod servers;
 mod soak;
 
 #[cfg(feature = "conformance")]
-pub use backend::{Backend, Harm};
+pub use backend::{Backend, Harm, Refusal};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use proxy::Proxy;

@@ -68,7 +68,7 @@ impl<S: ?Sized> Connection<S> {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let number = self.number();
-        let call = call(self.store.clone());
+        let (call, _discard) = (call(self.store.clone()), DiscardIfSilent(self, number));
         let round_trip = async {
             self.cross(Direction::Request, sent).await;
             self.switch.passable(number).await;
@@ -112,6 +112,24 @@ impl<S: ?Sized> Connection<S> {
             }
         });
         late.await.map_err(|error| Error::unavailable("the held call was lost", error))?
+    }
+}
+
+/// A backend discards a connection that a dropped call was waiting on, so the next call does not pay too.
+struct DiscardIfSilent<'a, S: ?Sized>(&'a Connection<S>, u64);
+
+impl<S: ?Sized> Drop for DiscardIfSilent<'_, S> {
+    fn drop(&mut self) {
+        let Self(Connection { number, switch, .. }, used) = *self;
+        if used < switch.faults().silent_below {
+            // It fails if the connection has been replaced already.
+            _ = number.compare_exchange(
+                used,
+                switch.connect(),
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            );
+        }
     }
 }
 

@@ -97,6 +97,30 @@ fn a_delay_is_paid_once_for_a_long_reply() {
 }
 
 #[test]
+fn a_narrow_link_is_shared_by_its_connections_until_it_heals() {
+    let rig = Rig::new();
+    let ((first, first_server), (second, second_server)) = (rig.connect(), rig.connect());
+    rig.proxy.narrow(10_000);
+    let (text, start) = ("x".repeat(2000), Instant::now());
+    send(&first, &text);
+    send(&second, &text);
+    assert_gets(&first_server, &text);
+    assert_gets(&second_server, &text);
+    assert!(start.elapsed() >= Duration::from_millis(400));
+
+    // This would take longer than a read waits, and yet holds up no other connection.
+    let long = "x".repeat(1 << 20);
+    let start = Instant::now();
+    send(&first_server, &long);
+    assert_gets(&first, &text);
+    assert!(start.elapsed() >= Duration::from_millis(190));
+    assert_works(&second, &second_server);
+    rig.proxy.heal();
+    assert_gets(&first, &long[text.len()..]);
+    assert!(start.elapsed() < PATIENCE);
+}
+
+#[test]
 fn a_reply_is_dropped_after_the_server_got_the_request() {
     let rig = Rig::new();
     let (client, server) = rig.connect();

@@ -6,6 +6,7 @@
 //!
 //! Every call here blocks. In async code, use `spawn_blocking`.
 
+mod clock;
 mod folder;
 mod port;
 mod postgres;
@@ -14,6 +15,7 @@ mod redis;
 #[cfg(test)]
 mod tests;
 
+pub use self::clock::SteppedClock;
 pub use self::folder::Folder;
 pub use self::port::Port;
 pub use self::postgres::Postgres;

@@ -52,7 +52,7 @@ impl Program {
 
     /// Runs the program to its end. If it fails, the error has its output.
     pub fn run(&self, folder: &Folder) -> Result<()> {
-        let mut process = self.spawn(folder)?;
+        let mut process = self.spawn(folder, &[])?;
         // `wait` would close the pipe, which is the order to stop.
         let _pipe = process.0.stdin.take();
         let status = process.0.wait()?;
@@ -60,7 +60,7 @@ impl Program {
         Ok(())
     }
 
-    fn spawn(&self, folder: &Folder) -> Result<Process> {
+    fn spawn(&self, folder: &Folder, variables: &[(String, String)]) -> Result<Process> {
         folder.write(LOG, "")?;
         let child = folder
             .shell()?
@@ -69,6 +69,7 @@ impl Program {
             .args(&self.args)
             // Readiness is read from messages, so they must not be translated.
             .env("LC_ALL", "C")
+            .envs(variables.iter().cloned())
             .stdin(Stdio::piped())
             .stderr(Stdio::null())
             .process_group(0)
@@ -79,7 +80,7 @@ impl Program {
 
 /// A running program, which is stopped when its standard input closes.
 #[derive(Debug)]
-struct Process(Child);
+pub(super) struct Process(pub(super) Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -114,7 +115,7 @@ impl Server {
         let (process, program, port) = retry_taken_port(&folder, || {
             let port = Port::reserve()?;
             let program = program(&folder, port.number())?;
-            Ok((launch(&program, &folder, ready)?, program, port))
+            Ok((launch(&program, &folder, ready, &[])?, program, port))
         })?;
         Ok(Self { process: Mutex::new(Some(process)), program, ready: ready.into(), port, folder })
     }
@@ -126,9 +127,14 @@ impl Server {
 
     /// Stops the server if it is running, and starts it on the same port with the same files.
     pub fn restart(&self) -> Result<()> {
+        self.restart_with(&[])
+    }
+
+    /// Does as [`restart`](Self::restart), and adds environment variables until the next restart.
+    pub fn restart_with(&self, variables: &[(String, String)]) -> Result<()> {
         let mut process = self.process();
         *process = None;
-        let launch = || launch(&self.program, &self.folder, &self.ready);
+        let launch = || launch(&self.program, &self.folder, &self.ready, variables);
         *process = Some(retry_taken_port(&self.folder, launch)?);
         Ok(())
     }
@@ -158,8 +164,13 @@ impl Server {
     }
 }
 
-fn launch(program: &Program, folder: &Folder, ready: &str) -> Result<Process> {
-    let mut process = program.spawn(folder)?;
+fn launch(
+    program: &Program,
+    folder: &Folder,
+    ready: &str,
+    variables: &[(String, String)],
+) -> Result<Process> {
+    let mut process = program.spawn(folder, variables)?;
     let deadline = Instant::now() + START_LIMIT;
     while !log(folder).contains(ready) {
         if let Some(status) = process.0.try_wait()? {

@@ -23,8 +23,9 @@ pub(super) enum Rule {
     NoStaleWrite,
     /// Two runs of a job overlap only if one blocks a thread or its process is frozen.
     NoOverlap,
-    /// An attempt is used only by a run that ended of its own accord.
-    StopsAreFree,
+    /// An attempt is used only by a run that ended of its own accord: never for a stop, a crash, a
+    /// shortage, or a refusal of everyone's writes.
+    OwnFaults,
     /// A process exits only when told to, and then by its deadline.
     Deadline,
     /// A stop's report lists what was running, and the store has what it says was saved.
@@ -43,6 +44,16 @@ pub(super) enum Rule {
     Parents,
     /// Every job ends, and gives up its place under its key.
     NotStranded,
+    /// A worker with no fault of its own is charged no crash, and loses no result.
+    LiveWorker,
+    /// A worker on a narrow link holds few jobs that it has not started.
+    NarrowLink,
+    /// A job whose output is rejected fails with the store's reason.
+    Rejection,
+    /// After a step of the store's clock, the schedule makes no flood, and all goes on.
+    Clock,
+    /// A check of the store finds nothing.
+    NoDamage,
 }
 
 #[derive(Debug)]
@@ -85,6 +96,7 @@ pub(super) fn all(evidence: &Evidence) -> Vec<Violation> {
     }
     checker.overlaps();
     checker.features();
+    checker.trouble();
     for (&process, life) in &evidence.lives {
         (checker.job, checker.process) = (None, Some(process));
         checker.exit(life);
@@ -110,8 +122,9 @@ macro_rules! require {
     }};
 }
 
-// After the macro, which it uses.
+// After the macro, which they use.
 mod features;
+mod trouble;
 
 impl Checker<'_> {
     fn totals(&mut self) {
@@ -173,17 +186,20 @@ impl Checker<'_> {
                 JobState::Cancelled => stored.attempts < expected,
                 state => stored.attempts == expected || !state.is_final(),
             };
-        require!(self, StopsAreFree, right, "the job should have used {expected} attempts");
+        require!(self, OwnFaults, right, "the job should have used {expected} attempts");
         let mut charged = BTreeSet::new();
         for past in &stored.history {
             if past.end == RunEnd::TimedOut {
                 let may = stored.task.behaviour == Behaviour::TimesOut;
-                require!(self, StopsAreFree, may, "a job with time to spare timed out");
+                require!(self, OwnFaults, may, "a job with time to spare timed out");
+            } else if past.end == RunEnd::Failed && stored.task.behaviour == Behaviour::Rejected {
+                let returned = runs.iter().any(|run| run.outcome == Some(Outcome::Completed));
+                require!(self, Rejection, returned, "no run returned an output to reject");
             } else if past.end == RunEnd::Failed {
                 let run = runs.iter().find(|run| past.error.contains(&blame(run.id)));
                 let run =
                     run.filter(|r| r.outcome == Some(Outcome::Failed) && charged.insert(r.id));
-                require!(self, StopsAreFree, run.is_some(), "no run earned {past:?}");
+                require!(self, OwnFaults, run.is_some(), "no run earned {past:?}");
                 if let Some(run) = run {
                     self.owned("failure", run, run.end, runs);
                 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use winddown_core::store::Damage;
 use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
 use super::clock::{Clock, Time, micros};
-use super::plan::TICK;
+use super::plan::{CATCH_UP, INTERVAL, TICK};
 use super::records::{Event, Outcome, Report, RunId, Task, Uses};
 
 /// A runtime that has not ticked for this long was frozen, by a signal or by a busy machine.
@@ -32,6 +33,56 @@ pub(super) struct Evidence {
     pub(super) ticks: Range<Time>,
     /// The jobs that were kept out, or kept waiting, after all the others had ended.
     pub(super) refused: Vec<Uses>,
+    pub(super) holdings: Vec<Holding>,
+    pub(super) steps: Vec<Step>,
+    /// What the checks of the store found.
+    pub(super) damage: Vec<Damage>,
+    /// The sorts of faults that were chosen, and that the backend cannot have.
+    pub(super) not_tried: Vec<&'static str>,
+}
+
+/// The large jobs that a worker on a narrow link held, just before `at`.
+#[derive(Clone, Debug)]
+pub(super) struct Holding {
+    pub(super) process: usize,
+    pub(super) at: Time,
+    pub(super) jobs: Vec<JobId>,
+}
+
+/// How things stand some time after a step of the store's clock.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub(super) name: &'static str,
+    /// The steps, the true time, and the ticks that have started, since the schedule was stored.
+    pub(super) steps: usize,
+    pub(super) elapsed: Time,
+    pub(super) ticks: usize,
+    /// The ticks that have started since this step.
+    pub(super) ticks_since: usize,
+    /// By the time that the store's clock should show. So this also proves that it was stepped.
+    pub(super) next_tick_in: Time,
+    /// The jobs of the rate and of the key that have not started.
+    pub(super) paced_left: usize,
+    pub(super) keyed_left: usize,
+    /// Whether the frozen worker's job has started again.
+    pub(super) rescued: bool,
+}
+
+impl Step {
+    pub(super) fn flooded(&self) -> bool {
+        // A step can also fall just before a tick.
+        let made_up = self.steps * (usize::from(CATCH_UP) + 1);
+        self.ticks > (self.elapsed / micros(INTERVAL)) as usize + 1 + made_up
+    }
+
+    /// A few ticks could be left from before the step.
+    pub(super) fn ticks_on(&self) -> bool {
+        self.ticks_since >= 20 && self.next_tick_in.abs() < 600 * micros(INTERVAL)
+    }
+
+    pub(super) fn went_on(&self) -> bool {
+        self.ticks_on() && self.paced_left + self.keyed_left == 0 && self.rescued
+    }
 }
 
 /// One job of an enqueue.
@@ -59,6 +110,10 @@ pub(super) struct Cancel {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Life {
     pub(super) pid: u32,
+    /// A time before it started.
+    pub(super) began: Time,
+    /// Whether it had no fault but those of the store or the whole fleet, or a link that was always narrow.
+    pub(super) spared: bool,
     /// When it was first told to stop.
     pub(super) signalled: Option<Time>,
     pub(super) kill_sent: bool,
@@ -170,6 +225,12 @@ impl Evidence {
         })
     }
 
+    /// How many of the jobs the worker had not started.
+    pub(super) fn unstarted(&self, holding: &Holding) -> usize {
+        let started = |run: &Run| run.id.0 == holding.process && run.start <= holding.at;
+        holding.jobs.iter().filter(|&&job| !self.runs_of(job).iter().any(started)).count()
+    }
+
     /// Whether the process was paused at `time`, or had only just woken.
     pub(super) fn paused(&self, process: usize, time: Time) -> bool {
         let life = self.lives.get(&process);
@@ -222,7 +283,11 @@ impl Stored {
             due: clock.at(record.due_at()),
             finished: record.finished_at().map(|time| clock.at(time)),
             attempts: record.attempts(),
-            output: record.output().map(serde_json::from_str).transpose()?,
+            output: record
+                .output()
+                .map(serde_json::from_str)
+                .transpose()
+                .context("an output that the store should reject is stored")?,
             steps: record.steps().map(step).collect::<Result<_>>()?,
             history: record
                 .history()

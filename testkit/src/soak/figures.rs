@@ -1,13 +1,14 @@
 //! What a soak did. A clean check says little unless the faults hit something.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
-use winddown_core::{CancelCause, RunEnd};
+use winddown_core::{CancelCause, JobState, RunEnd};
 
 use super::check::DEADLINE;
 use super::evidence::{Evidence, Run, Stored};
 use super::plan::{CAPPED, PACED, limit};
-use super::records::Outcome;
+use super::records::{Behaviour, Outcome};
 
 pub(super) fn describe(evidence: &Evidence) -> String {
     let Evidence { acknowledged, faults, lives, runs, stored, .. } = evidence;
@@ -15,7 +16,8 @@ pub(super) fn describe(evidence: &Evidence) -> String {
     let states = tally(stored.values().map(|job| job.state.as_str()));
     let history = stored.values().flat_map(|job| &job.history);
     let ends = |end| history.clone().filter(|past| past.end == end).count();
-    let unkept = stored.iter().flat_map(|(&id, job)| {
+    let rejected = |job: &Stored| job.task.behaviour == Behaviour::Rejected;
+    let unkept = stored.iter().filter(|(_, job)| !rejected(job)).flat_map(|(&id, job)| {
         let returned = |run: &&Run| run.outcome == Some(Outcome::Completed);
         evidence.runs_of(id).iter().filter(returned).filter(|run| Some(run.id) != job.output)
     });
@@ -58,8 +60,28 @@ pub(super) fn describe(evidence: &Evidence) -> String {
             fates.to_lowercase(),
         ),
         features(evidence),
+        trouble(evidence),
     ]
     .join("\n")
+}
+
+fn trouble(evidence: &Evidence) -> String {
+    let Evidence { damage, holdings, lives, not_tried, runs, stored, .. } = evidence;
+    let short = runs.values().flatten().filter(|run| run.outcome == Some(Outcome::Short));
+    let rejected = stored.values().filter(|job| job.task.behaviour == Behaviour::Rejected);
+    let mut lines = vec![format!(
+        "trouble: {} runs met a shortage, {} outputs rejected, {} large jobs at most unstarted on a \
+         narrow link, {} workers spared, {} findings of damage",
+        short.count(),
+        rejected.filter(|job| job.state == JobState::Failed).count(),
+        holdings.iter().map(|holding| evidence.unstarted(holding)).max().unwrap_or_default(),
+        lives.values().filter(|life| life.spared).count(),
+        damage.len(),
+    )];
+    if !not_tried.is_empty() {
+        lines.push(format!("not tried, as this backend offers none: {}", not_tried.join(", ")));
+    }
+    lines.join("\n")
 }
 
 fn features(evidence: &Evidence) -> String {
@@ -99,13 +121,13 @@ fn features(evidence: &Evidence) -> String {
     .join("\n")
 }
 
-fn tally<'a>(names: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn tally(names: impl Iterator<Item = impl Display + Ord>) -> String {
     let mut counts = BTreeMap::new();
     names.for_each(|name| *counts.entry(name).or_default() += 1);
     list(&counts)
 }
 
-fn list(counts: &BTreeMap<&str, usize>) -> String {
+fn list(counts: &BTreeMap<impl Display, usize>) -> String {
     let items: Vec<_> = counts.iter().map(|(name, count)| format!("{count} {name}")).collect();
     if items.is_empty() { "none".to_owned() } else { items.join(", ") }
 }

@@ -1,47 +1,54 @@
-//! What the soak does with the store before the faults begin, and once they are over.
+//! What the soak does with the store before the faults begin, and what it reads of it during them
+//! and once they are over.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
-use winddown_core::{Client, Filter, JobOptions, JobState, Rate};
+use winddown_core::{Client, Filter, JobId, JobOptions, JobRecord, JobState, Rate};
 
-use super::clock::{Clock, now};
+use super::clock::{Clock, Time, now};
 use super::evidence::{Evidence, Stored};
 use super::mix;
-use super::plan::{CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, SCHEDULE, UNIQUE_KEYS, limit};
-use super::records::{Task, Uses};
+use super::plan::{BULKY, CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, SCHEDULE, UNIQUE_KEYS, limit};
+use super::records::{Setup, Task, Uses};
 
 /// Once healthy workers have finished no job for this long, what is left counts as lost.
 const STUCK: Duration = Duration::from_secs(45);
 
-/// Sets the limits and the schedule. No worker may be running yet.
-pub(super) async fn prepare(client: &Client, clock: Clock, evidence: &mut Evidence) -> Result<()> {
+/// Sets the limits and the schedule, and returns its first tick. No worker may be running yet.
+pub(super) async fn prepare(client: &Client, clock: Clock) -> Result<Time> {
     client.limit_concurrency(CAPPED, Some(CAP)).await?;
     client.limit_rate(PACED, Some(Rate::new(PACE.0, PACE.1))).await?;
-    mix::schedule(client).await?;
-    evidence.ticks.start = clock.at(next_tick(client).await?);
-    Ok(())
+    mix::schedule(client, Setup::usual().catch_up).await?;
+    next_tick(client, clock).await
 }
 
-/// Removes the schedule, once it has had the time to enqueue every tick so far.
-pub(super) async fn unschedule(
-    client: &Client,
-    clock: Clock,
-    evidence: &mut Evidence,
-) -> Result<()> {
-    let began = Instant::now();
-    evidence.ticks.end = now();
-    while clock.at(next_tick(client).await?) < evidence.ticks.end && began.elapsed() < STUCK {
+/// Removes the schedule, once it has had the time to enqueue every tick before the time returned.
+pub(super) async fn unschedule(client: &Client, clock: Clock) -> Result<Time> {
+    let (began, end) = (Instant::now(), now());
+    while next_tick(client, clock).await? < end && began.elapsed() < STUCK {
         sleep(INTERVAL).await;
     }
     client.unschedule(SCHEDULE).await?;
-    Ok(())
+    Ok(end)
 }
 
-async fn next_tick(client: &Client) -> Result<std::time::SystemTime> {
+pub(super) async fn next_tick(client: &Client, clock: Clock) -> Result<Time> {
     let schedules = client.schedules().await?;
-    schedules.first().and_then(|schedule| schedule.next_tick()).context("the schedule has gone")
+    let tick = schedules.first().and_then(|schedule| schedule.next_tick());
+    Ok(clock.at(tick.context("the schedule has gone")?))
+}
+
+/// The jobs from bursts of large ones that the store has running in a process.
+pub(super) async fn large_jobs_of(client: &Client, pid: u32) -> Result<Vec<JobId>> {
+    let running =
+        client.list(Filter::new().queue(BULKY).state(JobState::Running).limit(1000)).await?;
+    let (workers, ending) = (client.workers().await?, format!(":{pid}"));
+    let own =
+        |id| workers.iter().any(|worker| worker.id() == id && worker.name().ends_with(&ending));
+    let held = running.items().iter().filter(|job| job.worker().is_some_and(own));
+    Ok(held.map(JobRecord::id).collect())
 }
 
 /// Waits for as long as jobs are being finished, since a busy machine may have left a backlog.
@@ -84,6 +91,15 @@ pub(super) async fn probe(client: &Client, evidence: &mut Evidence) -> Result<()
         if job.is_duplicate() || job.replaced().is_some() || !ready {
             evidence.refused.push(uses);
         }
+    }
+    Ok(())
+}
+
+/// Looks for damage in the whole store.
+pub(super) async fn check(client: &Client, evidence: &mut Evidence) -> Result<()> {
+    let mut check = client.check();
+    while let Some(found) = check.step().await.context("the check failed")? {
+        evidence.damage.extend(found);
     }
     Ok(())
 }

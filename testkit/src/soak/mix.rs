@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use winddown_core::{Client, JobId, JobOptions, JobSpec, Result, Timing};
 
 use super::clock::{micros, now};
-use super::plan::{CAPPED, INTERVAL, KEYS, PACED, SCHEDULE, UNIQUE_KEYS};
+use super::plan::{BULKY, BULKY_SLOTS, CAPPED, INTERVAL, KEYS, PACED, SCHEDULE, UNIQUE_KEYS};
 use super::records::{Behaviour, Task, Uses};
+use super::sort::Sorts;
 
 /// A job to enqueue.
 pub(super) struct Drawn {
@@ -28,11 +30,16 @@ enum Group {
 
 /// The jobs of one call, numbered from `first`. A chain or a fan-in may also wait for `earlier`,
 /// which is stored and may be ending just now.
-pub(super) fn draw(first: usize, earlier: Option<JobId>, rng: &mut Rng) -> Vec<Drawn> {
+pub(super) fn draw(
+    first: usize,
+    earlier: Option<JobId>,
+    sorts: Sorts,
+    rng: &mut Rng,
+) -> Vec<Drawn> {
     use Group::{Capped, Chain, FanIn, Keyed, Paced, Unique};
     let size = if rng.bool() { 1 } else { rng.usize(2..50) };
     let plain = |number| {
-        let (task, options) = Task::draw(number, rng);
+        let (task, options) = Task::draw(number, sorts, rng);
         Drawn { task, parents: Vec::new(), spec: task.spec(options) }
     };
     let mut jobs: Vec<_> = (first..first + size).map(plain).collect();
@@ -43,7 +50,7 @@ pub(super) fn draw(first: usize, earlier: Option<JobId>, rng: &mut Rng) -> Vec<D
     let earlier = Vec::from_iter(earlier.filter(|_| rng.bool()));
     let mut ids = Vec::new();
     for member in 0..members {
-        let (mut task, mut options) = brief(first + jobs.len(), rng);
+        let (mut task, mut options) = brief(first + jobs.len(), sorts, rng);
         let mut parents = Vec::new();
         match group {
             Capped => options = options.queue(CAPPED),
@@ -76,8 +83,8 @@ pub(super) fn draw(first: usize, earlier: Option<JobId>, rng: &mut Rng) -> Vec<D
 }
 
 /// A job that lasts long enough to overlap another, but does not hold up those behind it for long.
-fn brief(number: usize, rng: &mut Rng) -> (Task, JobOptions) {
-    let (mut task, options) = Task::draw(number, rng);
+fn brief(number: usize, sorts: Sorts, rng: &mut Rng) -> (Task, JobOptions) {
+    let (mut task, options) = Task::draw(number, sorts, rng);
     task.millis = rng.u64(10..70);
     if task.behaviour == Behaviour::Quick {
         task.behaviour = Behaviour::Slow;
@@ -85,8 +92,66 @@ fn brief(number: usize, rng: &mut Rng) -> (Task, JobOptions) {
     (task, options)
 }
 
+/// Jobs for a fault to hit. There are too many for the other workers to take them all at once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Burst {
+    Openers,
+    Large,
+    Slow,
+}
+
+impl Burst {
+    pub(super) fn draw(self, first: usize, rng: &mut Rng) -> Vec<Drawn> {
+        let size = if self == Self::Large { BULKY_SLOTS } else { 80 };
+        let job = |number| {
+            let (behaviour, queue, millis) = match self {
+                Self::Openers if rng.u8(..8) == 0 => (Behaviour::StartsChild, "reports", 0),
+                Self::Openers => (Behaviour::OpensFile, "reports", rng.u64(50..150)),
+                Self::Large => (Behaviour::Large, BULKY, rng.u64(200..500)),
+                Self::Slow => (Behaviour::Slow, "mail", rng.u64(500..3000)),
+            };
+            let task = Task { number, behaviour, millis, ..Task::quick(Uses::default()) };
+            Drawn { task, parents: Vec::new(), spec: task.spec(JobOptions::new().queue(queue)) }
+        };
+        (first..first + size).map(job).collect()
+    }
+}
+
+/// The milliseconds of a job that outlasts the soak.
+pub(super) const ENDLESS: u64 = 86_400_000;
+
+/// Jobs that a worker enqueues when the clock is stepped.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Lot {
+    /// One job for a frozen worker to hold.
+    Endless,
+    /// More than a second's worth of jobs for the rate, and for one key.
+    Limited,
+}
+
+impl Lot {
+    pub(super) const PACED: usize = 50;
+    pub(super) const KEYED: usize = 12;
+
+    pub(super) fn specs(self, first: usize) -> Vec<JobSpec> {
+        let slow = |millis, uses| Task { behaviour: Behaviour::Slow, millis, ..Task::quick(uses) };
+        let (plain, keyed) = (Uses::default(), Uses { key: Some(0), ..Uses::default() });
+        let tasks = match self {
+            Self::Endless => vec![(slow(ENDLESS, plain), "reports")],
+            Self::Limited => [
+                vec![(Task::quick(plain), PACED); Self::PACED],
+                vec![(slow(100, keyed), "mail"); Self::KEYED],
+            ]
+            .concat(),
+        };
+        let spec =
+            |(number, (task, queue))| Task { number, ..task }.spec(JobOptions::new().queue(queue));
+        (first..).zip(tasks).map(spec).collect()
+    }
+}
+
 /// Registers the schedule, as every process does at its start.
-pub(super) async fn schedule(client: &Client) -> Result<()> {
+pub(super) async fn schedule(client: &Client, catch_up: u16) -> Result<()> {
     let job = Task::quick(Uses { periodic: true, ..Uses::default() }).spec(JobOptions::new());
-    client.schedule(SCHEDULE, Timing::every(INTERVAL).catch_up(1000), job).await
+    client.schedule(SCHEDULE, Timing::every(INTERVAL).catch_up(catch_up), job).await
 }

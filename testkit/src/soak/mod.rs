@@ -3,7 +3,8 @@
 //!
 //! `schedule` draws the faults and `drive` inflicts them, on each `process`. Inside one, `worker`
 //! runs each `task` of the `mix` and writes a `log`. `inspect` reads the store, and `evidence`
-//! gathers it all for `check`. Beneath them all are the `plan`, the `clock` and the `records`.
+//! gathers it all for `check`. Beneath them all are the `plan`, each `sort` of fault, the `clock` and
+//! the `records`.
 //!
 //! A seed fixes the jobs and the faults, but not how they interleave.
 
@@ -19,6 +20,7 @@ mod plan;
 mod process;
 mod records;
 mod schedule;
+mod sort;
 mod task;
 mod worker;
 
@@ -28,7 +30,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 pub(crate) use self::plan::Plan;
-use self::plan::{ROLE, SEED};
+use self::plan::{ROLE, SEED, chosen_sorts};
+pub(crate) use self::sort::{Sort, Sorts};
 use crate::backend::{Backend, Fixture};
 
 const VIOLATIONS_SHOWN: usize = 10;
@@ -37,8 +40,9 @@ const VIOLATIONS_SHOWN: usize = 10;
 pub(crate) fn play_role<B: Backend>() -> Option<ExitCode> {
     let result = match env::var_os(ROLE)?.to_str() {
         Some("worker") => worker::main::<B>(),
-        Some("long") => long::<B>(),
-        _ => Err(anyhow::anyhow!("set {ROLE} to `long`, or leave it unset")),
+        Some("short") => alone::<B>(Plan::short),
+        Some("long") => alone::<B>(Plan::long),
+        _ => Err(anyhow::anyhow!("set {ROLE} to `short` or `long`, or leave it unset")),
     };
     Some(
         result
@@ -48,8 +52,8 @@ pub(crate) fn play_role<B: Backend>() -> Option<ExitCode> {
 }
 
 #[tokio::main(worker_threads = 2)]
-async fn long<B: Backend>() -> Result<()> {
-    let plan = Plan::long()?;
+async fn alone<B: Backend>(plan: fn(Sorts) -> Result<Plan>) -> Result<()> {
+    let plan = plan(chosen_sorts()?)?;
     println!("seed {}", plan.seed);
     println!("{}", run(&Fixture::new::<B>(true).await?, plan).await?);
     Ok(())
@@ -69,7 +73,8 @@ pub(crate) async fn run(fixture: &Fixture, plan: Plan) -> Result<String> {
         let texts: Vec<_> = violations.iter().map(|found| found.explain(&evidence)).collect();
         std::fs::write(folder.join("violations.txt"), texts.join("\n"))?;
         let shown = texts[..texts.len().min(VIOLATIONS_SHOWN)].join("\n");
-        bail!("{figures}\n{} violations, all in violations.txt:\n{shown}", texts.len())
+        let rules = figures::tally(violations.iter().map(|found| format!("{:?}", found.rule)));
+        bail!("{figures}\nviolations, all in violations.txt: {rules}\n{shown}")
     };
     let figures = checked.await.with_context(|| {
         format!("the soak failed with {SEED}={}; its logs are in {}", plan.seed, folder.display())

@@ -5,17 +5,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-/// Makes the test binary something else: the long soak (`long`), or a soak's worker (`worker`).
+use super::sort::Sorts;
+
+/// Makes the test binary something else: one soak (`short` or `long`), or a soak's worker (`worker`).
 pub(super) const ROLE: &str = "WINDDOWN_SOAK";
+/// The sorts of faults for such a soak, if not all.
+const FAULTS: &str = "WINDDOWN_SOAK_FAULTS";
 pub(super) const SEED: &str = "WINDDOWN_TEST_SEED";
 
 pub(super) const LEASE: Duration = Duration::from_secs(2);
+/// The lease of a fleet that is silenced. A worker waits for a silent heartbeat for a third of it,
+/// which is longer than any other pause in a rescue.
+pub(super) const LONG_LEASE: Duration = Duration::from_secs(9);
 pub(super) const SOFT_STOP: Duration = Duration::from_millis(300);
 pub(super) const HARD_STOP: Duration = Duration::from_millis(200);
 pub(super) const CLOSE: Duration = Duration::from_secs(2);
 
 /// How long a process has to get ready, or to exit, before it counts as hung.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) const PRODUCERS: u32 = 2;
 
 /// How often a worker logs that its runtime is moving.
 pub(super) const TICK: Duration = Duration::from_millis(25);
@@ -31,6 +40,21 @@ pub(super) const PACE: (u32, Duration) = (5, Duration::from_millis(150));
 /// Each queue, and a worker's slots for it.
 pub(super) const QUEUES: [(&str, usize); 5] =
     [("default", 32), ("mail", 16), ("reports", 8), (CAPPED, 8), (PACED, 8)];
+
+/// The queue for bursts of large jobs, and the slots that a worker on a narrow link has for it.
+pub(super) const BULKY: &str = "bulky";
+pub(super) const BULKY_SLOTS: usize = 48;
+/// The bytes of a large job, and those that a narrow link carries in a second.
+pub(super) const LARGE: usize = 64 << 10;
+pub(super) const NARROW: u64 = 256 << 10;
+/// The large jobs that such a link carries in four seconds.
+pub(super) const MOST_UNSTARTED: usize = 4 * NARROW as usize / LARGE;
+
+/// Each step of the store's clock, and how many seconds it leaves that ahead of the true time.
+pub(super) const STEPS: [(&str, i64); 3] =
+    [("clock back an hour", -3600), ("clock on a week", 7 * 86_400), ("clock back a week", 0)];
+/// The ticks that the schedule makes up after a step.
+pub(super) const CATCH_UP: u16 = 3;
 
 pub(super) const SCHEDULE: &str = "soak";
 pub(super) const INTERVAL: Duration = Duration::from_millis(100);
@@ -52,8 +76,11 @@ pub(super) fn limit(key: u8) -> u32 {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     pub(super) seed: u64,
+    pub(super) sorts: Sorts,
     pub(super) workers: usize,
     pub(super) faults_per_worker: usize,
+    /// How often each fault that is not of one worker comes, at least.
+    pub(super) rounds: usize,
     /// The fewest jobs to have acknowledged. Enqueueing also goes on for as long as the faults do.
     pub(super) jobs: usize,
     pub(super) jobs_per_second: u32,
@@ -63,26 +90,39 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// Each kind of fault once, beside whatever other tests are running.
-    pub(crate) fn short() -> Result<Self> {
+    pub(crate) fn short(sorts: Sorts) -> Result<Self> {
         Ok(Self {
             seed: seed_or(1)?,
+            sorts,
             workers: 4,
-            faults_per_worker: 4,
+            faults_per_worker: 5,
+            rounds: 1,
             jobs: 1000,
             jobs_per_second: 150,
             slack: Duration::from_secs(1),
         })
     }
 
-    pub(super) fn long() -> Result<Self> {
+    pub(super) fn long(sorts: Sorts) -> Result<Self> {
         Ok(Self {
             seed: seed_or(fastrand::u32(..).into())?,
+            sorts,
             workers: 8,
             faults_per_worker: 64,
+            rounds: 3,
             jobs: 100_000,
             jobs_per_second: 800,
             slack: Duration::from_millis(250),
         })
+    }
+}
+
+pub(super) fn chosen_sorts() -> Result<Sorts> {
+    match env::var(FAULTS) {
+        Err(VarError::NotPresent) => Ok(Sorts::ALL),
+        names => {
+            Sorts::parse(&names?).with_context(|| format!("{FAULTS} must name sorts of faults"))
+        }
     }
 }
 

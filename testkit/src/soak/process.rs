@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use super::clock::now;
 use super::evidence::{Exit, Life};
 use super::plan::{PATIENCE, ROLE};
-use super::records::Orders;
-use super::schedule::{Action, LinkFault};
+use super::records::{Orders, Setup};
+use super::schedule::{Action, Order};
 use crate::proxy::{Proxy, host_and_port};
 
 /// Dropping it kills the process.
@@ -34,12 +34,23 @@ pub(super) struct Process {
 
 impl Process {
     /// Returns once the worker has joined the store.
-    pub(super) async fn start(number: usize, url: &str, folder: &Path) -> Result<Self> {
+    pub(super) async fn start(
+        number: usize,
+        url: &str,
+        folder: &Path,
+        setup: Setup,
+        variables: &[(String, String)],
+    ) -> Result<Self> {
         let path = |extension| folder.join(format!("{number}.{extension}"));
         let proxy = host_and_port(url).map(Proxy::start).transpose()?;
         let url = proxy.as_ref().map_or(Ok(url.to_owned()), |proxy| proxy.url(url))?;
+        if let Some((proxy, bytes_per_second)) = proxy.as_ref().zip(setup.narrow) {
+            proxy.narrow(bytes_per_second);
+        }
+        let began = now();
         let mut child = Command::new(std::env::current_exe()?)
             .env(ROLE, "worker")
+            .envs(variables.iter().cloned())
             // In a group of its own, a frozen worker is hung up on if the soak dies.
             .process_group(0)
             .kill_on_drop(true)
@@ -48,10 +59,11 @@ impl Process {
             .stderr(File::create(path("stderr"))?)
             .spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let life = Life { pid: child.id().context("no process id")?, ..Life::default() };
+        let pid = child.id().context("no process id")?;
+        let life = Life { pid, began, spared: true, ..Life::default() };
         let actions = File::create(path("actions"))?;
         let mut process = Self { number, life, child, input, proxy, actions };
-        process.tell(&Orders { number, url, log: path("log") }).await?;
+        process.tell(&Orders { number, url, log: path("log"), setup }).await?;
         let ready = timeout(PATIENCE, BufReader::new(output).lines().next_line()).await;
         ensure!(matches!(ready, Ok(Ok(Some(_)))), "process {number} did not get ready");
         Ok(process)
@@ -66,13 +78,22 @@ impl Process {
                 tokio::time::sleep_until(until).await;
             }
             Action::Signal(signal) => self.signal(signal)?,
-            Action::Link(fault) => self.break_link(fault).await?,
+            Action::Tell(order) => match (order, &self.proxy) {
+                (Order::Link(fault), Some(proxy)) => fault.apply(&proxy.switch),
+                _ => self.tell(&order).await?,
+            },
+            Action::Burst(_) => {}
             Action::AwaitExit => {
                 self.watch(PATIENCE).await?;
                 ensure!(self.life.exit.is_some(), "process {} did not exit", self.number);
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn stop(&mut self) -> Result<()> {
+        self.perform(Action::Signal(Signal::TERM)).await?;
+        self.perform(Action::AwaitExit).await
     }
 
     /// Notes the exit, if it comes within `time`.
@@ -98,14 +119,6 @@ impl Process {
             Signal::STOP => life.freezes.push(before..before),
             Signal::CONT => life.freezes.last_mut().context("it was not frozen")?.end = now(),
             _ => _ = life.signalled.get_or_insert(now()),
-        }
-        Ok(())
-    }
-
-    async fn break_link(&mut self, fault: LinkFault) -> Result<()> {
-        match &self.proxy {
-            Some(proxy) => fault.apply(&proxy.switch),
-            None => self.tell(&fault).await?,
         }
         Ok(())
     }

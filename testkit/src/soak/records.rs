@@ -1,18 +1,38 @@
 //! What the soak's processes send to each other, store and log.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use winddown_core::JobId;
 
 use super::clock::Time;
+use super::plan::LEASE;
 
-/// The first line of a worker's standard input. Each later one is a fault of its link.
+/// The first line of a worker's standard input. Each later one is an order.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     pub(super) number: usize,
     pub(super) url: String,
     pub(super) log: PathBuf,
+    pub(super) setup: Setup,
+}
+
+/// What differs between workers.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Setup {
+    pub(super) lease: Duration,
+    pub(super) bulky_slots: usize,
+    /// The bytes a second that its link carries from the start, if that is narrow.
+    pub(super) narrow: Option<u64>,
+    /// What it registers the schedule with.
+    pub(super) catch_up: u16,
+}
+
+impl Setup {
+    pub(super) fn usual() -> Self {
+        Self { lease: LEASE, bulky_slots: 1, narrow: None, catch_up: 1000 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +62,12 @@ pub(super) enum Behaviour {
     TimesOut,
     Snoozes,
     Steps,
+    /// Is like a slow job, with long arguments.
+    Large,
+    OpensFile,
+    StartsChild,
+    /// Returns an output that the store rejects.
+    Rejected,
 }
 
 /// The features that a job uses, apart from its queue and its parents.
@@ -66,6 +92,8 @@ pub(super) enum Outcome {
     Snoozed,
     /// It returned an error because it was told to end, or because a save was refused.
     GaveWay,
+    /// It returned the error of a process that has no descriptor left.
+    Short,
     Dropped,
 }
 

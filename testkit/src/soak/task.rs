@@ -1,10 +1,14 @@
 //! The soak's jobs: what each does, and how it must end.
 
+use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use fastrand::Rng;
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
 use tokio::time::sleep;
 use winddown_core::{
     Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze, Unique,
@@ -12,18 +16,40 @@ use winddown_core::{
 
 use super::clock::{micros, now};
 use super::log::Log;
-use super::plan::{QUEUES, limit, replaces};
+use super::plan::{LARGE, QUEUES, limit, replaces};
 use super::records::{Behaviour, Event, Outcome, RunId, Task, Uses};
+use super::sort::{Sort, Sorts};
+use crate::backend::Refusal;
 
 impl Job for Task {
     const KIND: &'static str = "soak";
-    type Output = RunId;
+    type Output = Output;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Output {
+    Run(RunId),
+    Rejected(String),
+}
+
+/// A large task. Its handler reads it as a task, and passes over the padding.
+#[derive(Serialize, Deserialize)]
+struct Padded {
+    #[serde(flatten)]
+    task: Task,
+    padding: String,
+}
+
+impl Job for Padded {
+    const KIND: &'static str = Task::KIND;
+    type Output = Output;
 }
 
 impl Behaviour {
     /// Each behaviour, its share of a thousand jobs, and the most milliseconds that it takes.
-    const MIX: [(Self, usize, u64); 12] = [
-        (Self::Quick, 730, 0),
+    const MIX: [(Self, usize, u64); 16] = [
+        (Self::Quick, 702, 0),
         (Self::Slow, 30, 1500),
         (Self::Polite, 10, 1500),
         (Self::IgnoresCancellation, 20, 3000),
@@ -35,14 +61,28 @@ impl Behaviour {
         (Self::TimesOut, 12, 600),
         (Self::Snoozes, 40, 300),
         (Self::Steps, 50, 300),
+        (Self::Large, 3, 300),
+        (Self::OpensFile, 10, 100),
+        (Self::StartsChild, 5, 0),
+        (Self::Rejected, 10, 100),
     ];
+
+    /// Whether it has a part in a soak with these sorts of faults.
+    fn suits(self, sorts: Sorts) -> bool {
+        match self {
+            Self::Large => sorts.has(Sort::Narrow),
+            Self::OpensFile | Self::StartsChild => sorts.has(Sort::Shortage),
+            Self::Rejected => sorts.has(Sort::Rejection),
+            _ => true,
+        }
+    }
 
     /// The final state, and the attempts used, unless it is cancelled. No fault may change either.
     pub(super) fn expected(self) -> (JobState, u32) {
         match self {
             Self::FailsTwice => (JobState::Completed, 3),
             Self::AlwaysFails => (JobState::Failed, 3),
-            Self::FailsPermanently | Self::TimesOut => (JobState::Failed, 1),
+            Self::FailsPermanently | Self::TimesOut | Self::Rejected => (JobState::Failed, 1),
             _ => (JobState::Completed, 1),
         }
     }
@@ -79,9 +119,10 @@ impl Task {
         Self { number: 0, behaviour: Behaviour::Quick, millis: 0, not_before: 0, uses }
     }
 
-    pub(super) fn draw(number: usize, rng: &mut Rng) -> (Self, JobOptions) {
+    pub(super) fn draw(number: usize, sorts: Sorts, rng: &mut Rng) -> (Self, JobOptions) {
         let shares = Behaviour::MIX.iter().flat_map(|row| std::iter::repeat_n(row, row.1));
-        let &(behaviour, _, most) = { shares }.nth(rng.usize(..1000)).unwrap_or(&Behaviour::MIX[0]);
+        let row = { shares }.nth(rng.usize(..1000)).filter(|row| row.0.suits(sorts));
+        let &(behaviour, _, most) = row.unwrap_or(&Behaviour::MIX[0]);
         let millis = rng.u64(..=most);
         let delay = Duration::from_millis(if rng.u8(..10) == 0 { rng.u64(..2000) } else { 0 });
         let options = JobOptions::new()
@@ -103,7 +144,11 @@ impl Task {
             }
             behaviour => options.max_attempts(behaviour.expected().1),
         };
-        JobSpec::from(self).options(options).options(self.uses.options())
+        let spec = match self.behaviour {
+            Behaviour::Large => JobSpec::from(Padded { task: self, padding: "x".repeat(LARGE) }),
+            _ => JobSpec::from(self),
+        };
+        spec.options(options).options(self.uses.options())
     }
 }
 
@@ -122,18 +167,30 @@ impl Drop for Guard {
 }
 
 /// The handler. Whatever it gives the store names the run: its output, its error and its steps.
-pub(super) async fn handle(task: Task, ctx: Context, log: Arc<Log>, run: RunId) -> Result<RunId> {
+pub(super) async fn handle(task: Task, ctx: Context, log: Arc<Log>, run: RunId) -> Result<Output> {
     log.write(Event::Start { run, job: ctx.id(), task });
     let guard = Arc::new(Guard { log, run, outcome: OnceLock::new() });
     let worked = work(task, &ctx, &guard).await;
-    guard.outcome.get_or_init(|| *worked.as_ref().unwrap_or(&Outcome::GaveWay));
+    guard.outcome.get_or_init(|| match &worked {
+        Ok(outcome) => *outcome,
+        Err(error) if is_shortage(error) => Outcome::Short,
+        Err(_) => Outcome::GaveWay,
+    });
     let blame = || anyhow!("{}", blame(run));
     match worked? {
-        Outcome::Completed => Ok(run),
+        Outcome::Completed if task.behaviour == Behaviour::Rejected => {
+            Ok(Output::Rejected(Refusal::MARK.to_owned()))
+        }
+        Outcome::Completed => Ok(Output::Run(run)),
         Outcome::Snoozed => Err(Snooze::new(Duration::from_millis(task.millis)).into()),
         _ if task.behaviour == Behaviour::FailsPermanently => Err(Permanent::new(blame()).into()),
         _ => Err(blame()),
     }
+}
+
+fn is_shortage(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref());
+    causes.any(|cause| Errno::from_io_error(cause) == Some(Errno::MFILE))
 }
 
 /// The text by which an error names its run.
@@ -145,7 +202,7 @@ async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> 
     let time = Duration::from_millis(task.millis);
     match task.behaviour {
         Behaviour::Quick => {}
-        Behaviour::Slow => {
+        Behaviour::Slow | Behaviour::Large => {
             if ctx.until_cancelled(sleep(time)).await.is_err() {
                 return Ok(Outcome::GaveWay);
             }
@@ -154,7 +211,14 @@ async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> 
             interrupted = ctx.stopping() => return Err(interrupted.into()),
             () = sleep(time) => {}
         },
-        Behaviour::IgnoresCancellation => sleep(time).await,
+        Behaviour::IgnoresCancellation | Behaviour::Rejected => sleep(time).await,
+        Behaviour::OpensFile => {
+            let _file = File::open("/dev/null")?;
+            sleep(time).await;
+        }
+        Behaviour::StartsChild => {
+            ctx.spawn_child(&mut Command::new("true")).await?.wait().await?;
+        }
         Behaviour::BlocksOwnThread => {
             let guard = Arc::clone(guard);
             let block = move |_: &Context| {

@@ -11,7 +11,12 @@ use winddown_core::store::JobStore;
 use winddown_postgres::PostgresStore;
 use winddown_postgres::sqlx::{self, AssertSqlSafe, Connection, Executor, PgConnection};
 use winddown_testkit::servers::Postgres;
-use winddown_testkit::{Backend, Harm};
+use winddown_testkit::{Backend, Harm, Refusal};
+
+/// The role that owns a store on a server of its own. A superuser's rights cannot be revoked.
+const OWNER: &str = "queue_owner";
+const REVOKED: Refusal = Refusal::Writes("revoked right");
+const READ_ONLY: Refusal = Refusal::Writes("read-only server");
 
 #[derive(Debug)]
 pub(crate) struct PostgresBackend {
@@ -60,7 +65,15 @@ impl Backend for PostgresBackend {
 
     async fn create_alone() -> Result<Self> {
         let server = spawn_blocking(Postgres::start).await??;
-        Self::on(&server.url(), Some(Arc::new(server))).await
+        let mut url = Url::parse(&server.url())?;
+        let password = url.password().context("the server has no password")?;
+        let role = format!(
+            "CREATE ROLE {OWNER} LOGIN PASSWORD '{password}'; \
+             GRANT CREATE ON DATABASE postgres TO {OWNER}"
+        );
+        as_superuser(&server, vec![role]).await?;
+        url.set_username(OWNER).ok().context("the server's URL takes no user")?;
+        Self::on(url.as_str(), Some(Arc::new(server))).await
     }
 
     async fn open(url: &str) -> Result<Arc<dyn JobStore>> {
@@ -112,6 +125,58 @@ impl Backend for PostgresBackend {
         let postgres = self.own_server()?;
         spawn_blocking(move || postgres.server().restart()).await?
     }
+
+    fn refusals(&self) -> Vec<Refusal> {
+        vec![Refusal::Writes("blanket trigger"), REVOKED, READ_ONLY, Refusal::Outputs]
+    }
+
+    async fn refuse(&self, refusal: Refusal, refusing: bool) -> Result<()> {
+        let schema = &self.schema;
+        let trigger = |name, events, condition: &str, reason| match refusing {
+            true => format!(
+                "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql \
+                 AS $$ BEGIN RAISE '{reason}'; END $$; \
+                 CREATE TRIGGER {name} BEFORE {events} ON {schema}.jobs \
+                 FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION {name}()"
+            ),
+            false => format!("DROP FUNCTION {name} CASCADE"),
+        };
+        let rights = format!("INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema}");
+        let statements = match refusal {
+            REVOKED if refusing => vec![format!("REVOKE {rights} FROM {OWNER}")],
+            REVOKED => vec![format!("GRANT {rights} TO {OWNER}")],
+            READ_ONLY => vec![
+                format!("ALTER SYSTEM SET default_transaction_read_only = {refusing}"),
+                "SELECT pg_reload_conf()".to_owned(),
+            ],
+            Refusal::Outputs => {
+                let marked = format!("new.output LIKE '%{}%'", Refusal::MARK);
+                vec![trigger("refuse_outputs", "UPDATE", &marked, Refusal::REASON)]
+            }
+            _ => {
+                let events = "INSERT OR UPDATE OR DELETE";
+                vec![trigger("refuse_writes", events, "true", "no writes just now")]
+            }
+        };
+        as_superuser(&*self.own_server()?, statements).await
+    }
+
+    async fn restart_with(&self, variables: &[(String, String)]) -> Result<bool> {
+        let (postgres, variables) = (self.own_server()?, variables.to_vec());
+        spawn_blocking(move || postgres.server().restart_with(&variables)).await?.map(|()| true)
+    }
+}
+
+async fn as_superuser(server: &Postgres, statements: Vec<String>) -> Result<()> {
+    let mut connection = PgConnection::connect(&server.url()).await?;
+    // In a deadlock with a worker, the worker must be the one to give way.
+    connection
+        .execute("SET default_transaction_read_only = off; SET deadlock_timeout = '30s'")
+        .await?;
+    for statement in statements {
+        connection.execute(AssertSqlSafe(statement)).await?;
+    }
+    Ok(connection.close().await?)
 }
 
 impl Drop for PostgresBackend {

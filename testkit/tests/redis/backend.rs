@@ -11,7 +11,12 @@ use winddown_core::WorkerId;
 use winddown_core::store::JobStore;
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
-use winddown_testkit::{Backend, Harm};
+use winddown_testkit::{Backend, Harm, Refusal};
+
+/// The commands with which the scripts write.
+const WRITES: &str = "DEL HDEL HINCRBY HSET SADD SPUBLISH SREM UNLINK ZADD ZREM ZREMRANGEBYRANK \
+                      ZREMRANGEBYSCORE";
+const TOO_FEW_REPLICAS: Refusal = Refusal::Writes("too few replicas");
 
 /// A prefix of its own, on the shared server or on one of its own.
 pub(crate) struct RedisBackend {
@@ -26,7 +31,7 @@ impl RedisBackend {
     }
 
     fn own(&self) -> Result<Arc<Redis>> {
-        self.own.clone().context("a shared server cannot be taken down")
+        self.own.clone().context("a shared server cannot be taken down or changed")
     }
 
     fn remove(&self) -> Result<()> {
@@ -106,6 +111,29 @@ impl Backend for RedisBackend {
     async fn bring_up(&self) -> Result<()> {
         let redis = self.own()?;
         spawn_blocking(move || redis.server().restart()).await?
+    }
+
+    fn refusals(&self) -> Vec<Refusal> {
+        let commands = WRITES.split(' ').map(Refusal::Command);
+        commands.chain([TOO_FEW_REPLICAS, Refusal::Writes("denied writes")]).collect()
+    }
+
+    async fn refuse(&self, refusal: Refusal, refusing: bool) -> Result<()> {
+        let sign = if refusing { '-' } else { '+' };
+        let line = match refusal {
+            TOO_FEW_REPLICAS => format!("CONFIG SET min-replicas-to-write {}", u8::from(refusing)),
+            Refusal::Writes(_) => format!("ACL SETUSER default {sign}@write"),
+            Refusal::Command(name) => format!("ACL SETUSER default {sign}{name}"),
+            Refusal::Outputs => bail!("Redis has no triggers"),
+        };
+        let (server, mut command) = (redis::Client::open(self.own()?.url())?, redis::Cmd::new());
+        command.arg(Vec::from_iter(line.split(' ')));
+        Ok(spawn_blocking(move || command.exec(&mut server.get_connection()?)).await??)
+    }
+
+    async fn restart_with(&self, variables: &[(String, String)]) -> Result<bool> {
+        let (redis, variables) = (self.own()?, variables.to_vec());
+        spawn_blocking(move || redis.server().restart_with(&variables)).await?.map(|()| true)
     }
 }
 

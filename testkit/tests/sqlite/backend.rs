@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use winddown_core::store::JobStore;
 use winddown_sqlite::SqliteStore;
 use winddown_sqlite::rusqlite::Connection;
-use winddown_testkit::{Backend, Harm};
+use winddown_testkit::{Backend, Harm, Refusal};
 
 #[derive(Debug)]
 pub(crate) struct SqliteBackend {
@@ -30,6 +30,15 @@ fn url_in(folder: &TempDir) -> String {
 impl SqliteBackend {
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Runs statements on a new connection, once they have the write lock.
+    async fn write(&self, sql: String) -> Result<Connection> {
+        let connection = Connection::open(self.path("jobs.db"))?;
+        // A frozen worker may be holding the lock.
+        connection.busy_timeout(Duration::from_secs(60))?;
+        let write = move || connection.execute_batch(&sql).map(|()| connection);
+        Ok(tokio::task::spawn_blocking(write).await??)
     }
 }
 
@@ -87,16 +96,33 @@ impl Backend for SqliteBackend {
     }
 
     async fn take_down(&self) -> Result<()> {
-        let blocker = Connection::open(self.path("jobs.db"))?;
-        // A frozen worker may be holding the lock.
-        blocker.busy_timeout(Duration::from_secs(60))?;
-        let lock = move || blocker.execute_batch("BEGIN IMMEDIATE").map(|()| blocker);
-        *self.blocker.lock().await = Some(tokio::task::spawn_blocking(lock).await??);
+        *self.blocker.lock().await = Some(self.write("BEGIN IMMEDIATE".to_owned()).await?);
         Ok(())
     }
 
     async fn bring_up(&self) -> Result<()> {
         *self.blocker.lock().await = None;
         Ok(())
+    }
+
+    fn refusals(&self) -> Vec<Refusal> {
+        vec![Refusal::Writes("blanket trigger"), Refusal::Outputs]
+    }
+
+    async fn refuse(&self, refusal: Refusal, refusing: bool) -> Result<()> {
+        let marked = format!("new.output LIKE '%{}%'", Refusal::MARK);
+        let (name, events, condition, reason): (_, &[_], _, _) = match refusal {
+            Refusal::Outputs => ("outputs", &["UPDATE"], &*marked, Refusal::REASON),
+            _ => ("writes", &["INSERT", "UPDATE", "DELETE"], "1", "no writes just now"),
+        };
+        let statement = |event| match refusing {
+            true => format!(
+                "CREATE TRIGGER {name}_{event} BEFORE {event} ON winddown_jobs WHEN {condition} \
+                 BEGIN SELECT RAISE(ABORT, '{reason}'); END;"
+            ),
+            false => format!("DROP TRIGGER {name}_{event};"),
+        };
+        let statements: String = events.iter().map(statement).collect();
+        self.write(format!("BEGIN IMMEDIATE; {statements} COMMIT")).await.map(drop)
     }
 }

@@ -1,6 +1,7 @@
 //! Each test spoils sound evidence in one way, and expects one rule to object.
 
 mod features;
+mod trouble;
 
 use super::*;
 use crate::soak::evidence::Exit;
@@ -171,7 +172,7 @@ fn only_code_that_cannot_be_stopped_may_overlap() {
 
 #[test]
 fn an_attempt_that_no_run_earned_is_caught() {
-    let rule = Rule::StopsAreFree;
+    let rule = Rule::OwnFaults;
     caught(rule, "should have used 1", |e| e.job().attempts = 2);
     caught(rule, "should have used 1", |e| e.job().history[0].end = RunEnd::Failed);
     caught(rule, "timed out", |e| e.job().history[0].end = RunEnd::TimedOut);

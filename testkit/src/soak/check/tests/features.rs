@@ -138,7 +138,7 @@ fn a_job_is_cancelled_only_for_a_cause_and_is_then_not_claimed() {
         e.add_cancelled(0, NONE, CancelCause::Requested);
         e.cancels.clear();
     });
-    caught(Rule::StopsAreFree, "should have used", |e| {
+    caught(Rule::OwnFaults, "should have used", |e| {
         e.add_cancelled(0, NONE, CancelCause::Requested).attempts = 1;
     });
     caught(Rule::OneFinalState, "after its end", |e| {
