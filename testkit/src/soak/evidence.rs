@@ -112,7 +112,7 @@ pub(super) struct Life {
     pub(super) pid: u32,
     /// A time before it started.
     pub(super) began: Time,
-    /// Whether it had no fault but those of the store or the whole fleet, or a link that was always narrow.
+    /// Whether it was [spared](super::records::Setup::spared).
     pub(super) spared: bool,
     /// When it was first told to stop.
     pub(super) signalled: Option<Time>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::sort::Sorts;
+use super::sort::{Sort, Sorts};
 
 /// Makes the test binary something else: one soak (`short` or `long`), or a soak's worker (`worker`).
 pub(super) const ROLE: &str = "WINDDOWN_SOAK";
@@ -14,8 +14,8 @@ const FAULTS: &str = "WINDDOWN_SOAK_FAULTS";
 pub(super) const SEED: &str = "WINDDOWN_TEST_SEED";
 
 pub(super) const LEASE: Duration = Duration::from_secs(2);
-/// The lease of a fleet that is silenced. A worker waits for a silent heartbeat for a third of it,
-/// which is longer than any other pause in a rescue.
+/// The lease of a worker that must keep its jobs. A heartbeat has a third of it: enough on a busy
+/// machine, and so long that workers come back from a silence seconds apart.
 pub(super) const LONG_LEASE: Duration = Duration::from_secs(9);
 pub(super) const SOFT_STOP: Duration = Duration::from_millis(300);
 pub(super) const HARD_STOP: Duration = Duration::from_millis(200);
@@ -50,10 +50,7 @@ pub(super) const NARROW: u64 = 256 << 10;
 /// The large jobs that such a link carries in four seconds.
 pub(super) const MOST_UNSTARTED: usize = 4 * NARROW as usize / LARGE;
 
-/// Each step of the store's clock, and how many seconds it leaves that ahead of the true time.
-pub(super) const STEPS: [(&str, i64); 3] =
-    [("clock back an hour", -3600), ("clock on a week", 7 * 86_400), ("clock back a week", 0)];
-/// The ticks that the schedule makes up after a step.
+/// The ticks that the schedule makes up after a step of the store's clock.
 pub(super) const CATCH_UP: u16 = 3;
 
 pub(super) const SCHEDULE: &str = "soak";
@@ -91,14 +88,16 @@ pub(crate) struct Plan {
 impl Plan {
     /// Each kind of fault once, beside whatever other tests are running.
     pub(crate) fn short(sorts: Sorts) -> Result<Self> {
+        // These two have jobs of their own, and need few others.
+        let light = sorts.without(Sort::Silence).without(Sort::Clock) == Sorts::of(&[]);
         Ok(Self {
             seed: seed_or(1)?,
             sorts,
             workers: 4,
             faults_per_worker: 5,
             rounds: 1,
-            jobs: 1000,
-            jobs_per_second: 150,
+            jobs: if light { 100 } else { 1000 },
+            jobs_per_second: if light { 30 } else { 150 },
             slack: Duration::from_secs(1),
         })
     }

@@ -60,7 +60,7 @@ impl Process {
             .spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         let pid = child.id().context("no process id")?;
-        let life = Life { pid, began, spared: true, ..Life::default() };
+        let life = Life { pid, began, spared: setup.spared, ..Life::default() };
         let actions = File::create(path("actions"))?;
         let mut process = Self { number, life, child, input, proxy, actions };
         process.tell(&Orders { number, url, log: path("log"), setup }).await?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use winddown_core::JobId;
 
 use super::clock::Time;
-use super::plan::LEASE;
+use super::plan::{LEASE, LONG_LEASE};
 
 /// The first line of a worker's standard input. Each later one is an order.
 #[derive(Serialize, Deserialize)]
@@ -21,7 +21,8 @@ pub(super) struct Orders {
 /// What differs between workers.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Setup {
-    pub(super) lease: Duration,
+    /// Whether it will have no fault of its own, apart from a link that is always narrow.
+    pub(super) spared: bool,
     pub(super) bulky_slots: usize,
     /// The bytes a second that its link carries from the start, if that is narrow.
     pub(super) narrow: Option<u64>,
@@ -31,7 +32,15 @@ pub(super) struct Setup {
 
 impl Setup {
     pub(super) fn usual() -> Self {
-        Self { lease: LEASE, bulky_slots: 1, narrow: None, catch_up: 1000 }
+        Self { spared: false, bulky_slots: 1, narrow: None, catch_up: 1000 }
+    }
+
+    pub(super) fn spared() -> Self {
+        Self { spared: true, ..Self::usual() }
+    }
+
+    pub(super) fn lease(self) -> Duration {
+        if self.spared { LONG_LEASE } else { LEASE }
     }
 }
 

@@ -166,6 +166,15 @@ pub(super) fn silences(plan: Plan, rng: &mut Rng) -> Vec<Duration> {
     worst.into_iter().chain(others).map(|leases| LONG_LEASE.mul_f64(leases)).collect()
 }
 
+/// Each step of the store's clock, and how many seconds it leaves that ahead of the true time.
+pub(super) fn steps(plan: Plan, rng: &mut Rng) -> Vec<(&'static str, i64)> {
+    let week = [("clock on a week", 7 * 86_400), ("clock back a week", 0)];
+    let hour = [("clock back an hour", -3600), ("clock on an hour", 0)];
+    let mut trips = [week, hour].repeat(plan.rounds);
+    rng.shuffle(&mut trips);
+    trips.concat()
+}
+
 /// A length of time that is as likely to outlast a lease as not.
 fn spell(rng: &mut Rng) -> Duration {
     LEASE.mul_f64(if rng.bool() { rng.f64() / 2.0 } else { 1.0 + rng.f64() * 0.6 })

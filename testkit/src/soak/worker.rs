@@ -48,7 +48,7 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
     tokio::spawn(enqueue(client.clone(), lots));
     let runs = AtomicU64::new(0);
     let worker =
-        Worker::builder(client).lease(setup.lease).handle_with(&log, move |task, ctx, log| {
+        Worker::builder(client).lease(setup.lease()).handle_with(&log, move |task, ctx, log| {
             task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))
         });
     let worker = worker.queue(BULKY, setup.bulky_slots);

@@ -46,6 +46,9 @@ impl Checker<'_> {
                 .iter()
                 .any(|pause| pause.end - pause.start > evidence.slack && pause.end > since)
         };
+        // A stop may run out of time to save a result. Its report then says so.
+        let reported = life.report.iter().flat_map(|report| &report.jobs);
+        let unsaved: Vec<_> = reported.filter(|job| !job.saved).map(|job| job.job).collect();
         for (&job, stored) in &evidence.stored {
             self.job = Some(job);
             for past in &stored.history {
@@ -59,7 +62,8 @@ impl Checker<'_> {
                 for run in evidence.runs_of(job).iter().filter(|run| run.id.0 == process) {
                     let lost = run.outcome == Some(Outcome::Completed)
                         && stored.output != Some(run.id)
-                        && !starved(run.start);
+                        && !starved(run.start)
+                        && !unsaved.contains(&job);
                     require!(self, LiveWorker, !lost, "the result of {:?} was lost", run.id);
                 }
             }

@@ -11,31 +11,30 @@ use crate::soak::clock::now;
 use crate::soak::evidence::Holding;
 use crate::soak::inspect;
 use crate::soak::mix::Burst;
-use crate::soak::plan::{BULKY_SLOTS, LONG_LEASE, NARROW};
+use crate::soak::plan::{BULKY_SLOTS, NARROW};
 use crate::soak::process::Process;
 use crate::soak::records::Setup;
 use crate::soak::schedule::{self, Action, LinkFault};
 
-/// Long enough for a wrong rescue to happen, and for a worker to give up a silent exchange.
-const RECOVERY: Duration = Duration::from_secs(8);
+/// Long enough for a wrong rescue to happen.
+const RECOVERY: Duration = Duration::from_secs(7);
 
 const NARROW_SPELL: Duration = Duration::from_secs(4);
 
 impl Soak<'_> {
     /// Silences all the workers at once, and leaves the connections that this hits silent for good.
     pub(super) async fn silence_fleet(&self, rng: &mut Rng) -> Result<()> {
-        let mut fleet = self.start_fleet(Setup { lease: LONG_LEASE, ..Setup::usual() }).await?;
+        let mut fleet = self.start_fleet(Setup::spared()).await?;
         for length in schedule::silences(self.plan, rng) {
             self.burst(Burst::Slow, rng).await?;
             sleep(Duration::from_millis(300)).await;
             for_all(&mut fleet, LinkFault::Silence).await?;
             sleep(length).await;
-            for_all(&mut fleet, LinkFault::SilenceExisting).await?;
+            // The first worker is back at once, and may judge the others while they still wait.
+            for_all(&mut fleet[1..], LinkFault::SilenceExisting).await?;
             for_all(&mut fleet, LinkFault::Heal).await?;
-            // It hears from the store as early as any worker can, while the others still wait.
-            let newcomer = self.start(Setup::usual()).await?;
             sleep(RECOVERY).await;
-            self.retire(newcomer).await?;
+            fleet.rotate_left(1);
             self.count("silence for all");
         }
         self.retire_all(fleet).await
@@ -43,7 +42,7 @@ impl Soak<'_> {
 
     /// Starts a worker that has a narrow link and many slots for large jobs, and notes what it holds.
     pub(super) async fn add_narrow_worker(&self, rng: &mut Rng) -> Result<()> {
-        let setup = Setup { bulky_slots: BULKY_SLOTS, narrow: Some(NARROW), ..Setup::usual() };
+        let setup = Setup { bulky_slots: BULKY_SLOTS, narrow: Some(NARROW), ..Setup::spared() };
         let mut process = self.start(setup).await?;
         self.burst(Burst::Large, rng).await?;
         let began = Instant::now();

@@ -34,8 +34,12 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
     let links = try_join_all((0..PRODUCERS).map(|_| Link::new(fixture))).await?;
     let producers = try_join_all(links.iter().map(|link| soak.produce(link, rng.fork())));
     let cancels = try_join_all(links.iter().map(|link| soak.cancel(link, rng.fork())));
-    let (workers, ..) =
-        tokio::try_join!(faults(&soak, &links, rng), producers, cancels, soak.check_meanwhile())?;
+    let (workers, ..) = tokio::try_join!(
+        faults(&soak, &links, rng.fork()),
+        producers,
+        cancels,
+        soak.check_meanwhile()
+    )?;
     drop(links);
 
     let ticks_end = inspect::unschedule(client, clock).await?;
@@ -51,7 +55,7 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
     inspect::check(client, &mut evidence).await?;
     // Last, since a step forwards lets all the jobs be pruned.
     if soak.has(Sort::Clock) {
-        soak.step_clock(&mut evidence).await?;
+        soak.step_clock(&mut evidence, &mut rng).await?;
         inspect::check(client, &mut evidence).await?;
     }
     Ok(evidence)
@@ -63,7 +67,7 @@ async fn faults(soak: &Soak<'_>, links: &[Link], mut rng: Rng) -> Result<Vec<Pro
     if soak.has(Sort::Silence) {
         soak.retire_all(workers).await?;
         soak.silence_fleet(&mut rng).await?;
-        workers = soak.start_fleet(Setup::usual()).await?;
+        workers = soak.start_fleet(Setup::spared()).await?;
     }
     if soak.has(Sort::Narrow) {
         for _ in 0..soak.plan.rounds {

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
 use futures_util::future::try_join_all;
 use rustix::process::Signal;
 use tokio::task::spawn_blocking;
@@ -19,10 +20,10 @@ use crate::soak::clock::{Time, micros, now};
 use crate::soak::evidence::{Evidence, Step};
 use crate::soak::inspect;
 use crate::soak::mix::{ENDLESS, Lot};
-use crate::soak::plan::{CAP, CAPPED, CATCH_UP, PATIENCE, SCHEDULE, STEPS};
+use crate::soak::plan::{CAP, CAPPED, CATCH_UP, PATIENCE, SCHEDULE};
 use crate::soak::process::Process;
 use crate::soak::records::{Event, Setup, Task};
-use crate::soak::schedule::{Action, Order};
+use crate::soak::schedule::{self, Action, Order};
 use crate::soak::sort::Sort;
 
 /// What has not gone on by then has stalled. A stall would last for an hour at least.
@@ -46,7 +47,7 @@ struct Stepper<'a> {
 }
 
 impl Soak<'_> {
-    pub(super) async fn step_clock(&self, evidence: &mut Evidence) -> Result<()> {
+    pub(super) async fn step_clock(&self, evidence: &mut Evidence, rng: &mut Rng) -> Result<()> {
         let (backend, clock) = (&self.fixture.backend, spawn_blocking(SteppedClock::new).await??);
         let has_server = host_and_port(&backend.url()).is_some();
         if has_server && !backend.restart_with(clock.variables()).await? {
@@ -58,11 +59,11 @@ impl Soak<'_> {
         let workers = try_join_all((0..3).map(|_| self.start_with(setup, variables))).await?;
         let mut stepper = Stepper { soak: self, clock, workers, began, steps: 0 };
         stepper.enqueue(0, Lot::Endless).await?;
-        for (name, offset) in STEPS.repeat(self.plan.rounds) {
+        for (name, offset) in schedule::steps(self.plan, rng) {
             let step = stepper.step(name, offset).await?;
             *evidence.faults.entry(name).or_default() += 1;
             evidence.steps.push(step);
-            if step.flooded() {
+            if step.flooded() || !step.went_on() {
                 break;
             }
         }

@@ -34,9 +34,9 @@ impl Soak<'_> {
 
     /// Keeps one worker going through its faults, and returns it in good health.
     async fn work(&self, faults: Vec<Fault>, mut rng: Rng) -> Result<Process> {
-        let mut process = self.start(Setup::usual()).await?;
+        let setup = if faults.is_empty() { Setup::spared() } else { Setup::usual() };
+        let mut process = self.start(setup).await?;
         for Fault { name, actions } in faults {
-            process.life.spared = false;
             for action in actions {
                 process.perform(action).await?;
                 if let Action::Burst(burst) = action {
@@ -45,7 +45,7 @@ impl Soak<'_> {
             }
             self.count(name);
             if process.life.exit.is_some() {
-                self.record(std::mem::replace(&mut process, self.start(Setup::usual()).await?));
+                self.record(std::mem::replace(&mut process, self.start(setup).await?));
             }
         }
         Ok(process)

@@ -35,6 +35,9 @@ fn a_worker_with_no_fault_of_its_own_loses_no_result() {
     caught(Rule::LiveWorker, "was lost", lost(|e| e.life().pauses.push(0..SECOND)));
     allowed(lost(|e| e.life().pauses.push(SECOND..2 * SECOND)));
     allowed(lost(|e| e.life().spared = false));
+    allowed(lost(|e| {
+        (e.report().jobs[0].saved, e.report().exit_code, e.exit().code) = (false, 75, Some(75));
+    }));
     allowed(lost(|e| e.run(0).outcome = Some(Outcome::Dropped)));
 }
 
