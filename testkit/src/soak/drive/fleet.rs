@@ -24,7 +24,12 @@ const NARROW_SPELL: Duration = Duration::from_secs(4);
 impl Soak<'_> {
     /// Silences all the workers at once, and leaves the connections that this hits silent for good.
     pub(super) async fn silence_fleet(&self, rng: &mut Rng) -> Result<()> {
-        let mut fleet = self.start_fleet(Setup::spared()).await?;
+        let mut fleet = Vec::new();
+        for _ in 0..self.plan.workers {
+            fleet.push(self.start(Setup::spared()).await?);
+            // Their heartbeats come once a second, and should not come together.
+            sleep(Duration::from_millis(200)).await;
+        }
         for length in schedule::silences(self.plan, rng) {
             self.burst(Burst::Slow, rng).await?;
             sleep(Duration::from_millis(300)).await;
