@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::observer::Need;
 use super::settings::Settings;
 use super::state::Control;
-use crate::client::{Client, Counts, Filter, JobRecord};
+use crate::client::{Client, Filter, JobRecord};
 use crate::error::Result;
 use crate::state::JobState;
 use crate::stop::{Event, Phase, StopCause};
@@ -67,13 +67,14 @@ async fn look(control: &Control, client: &Client) -> Option<Standing> {
 /// Asks the store and not this worker, so that other workers' jobs and earlier runs count too.
 async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     // One count sees all the queues at one moment, so a job that passes work on is never missed.
-    let counts = client.counts().await?;
+    let names = Vec::from_iter(settings.queues.keys());
+    let counts = client.named_counts(&names).await?;
     // At every look, while a job that was replaced is still stored.
     let failure = match &settings.batch {
         Some(verdict) => verdict.last_failure(client).await?,
         None => None,
     };
-    if has_unfinished(&counts, settings) {
+    if counts.unfinished() > 0 {
         return Ok(Standing::Unfinished);
     }
     let has_undone =
@@ -89,7 +90,7 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
         }
     }
     // A job that was counted may have been retried since.
-    if !queues.is_empty() && has_unfinished(&client.counts().await?, settings) {
+    if !queues.is_empty() && client.named_counts(&names).await?.unfinished() > 0 {
         return Ok(Standing::Unfinished);
     }
     if let Some(id) = failure
@@ -99,11 +100,6 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
         return Ok(Standing::Finished(Some(fault)));
     }
     Ok(Standing::Finished(None))
-}
-
-fn has_unfinished(counts: &Counts, settings: &Settings) -> bool {
-    let mut unfinished = JobState::ALL.iter().filter(|state| !state.is_final());
-    unfinished.any(|&state| settings.queues.keys().any(|queue| counts.in_queue(queue, state) > 0))
 }
 
 async fn first_undone(client: &Client, queue: &str) -> Result<Option<JobRecord>> {
