@@ -34,6 +34,7 @@ impl Exchanging<'_> {
             *live = false;
         }
         let claims = Claims::new(connection, self.worker, exchange.number, self.now);
+        let mut unblock_rejected = false;
         let (live, stale, claimed) = match record {
             None => {
                 let entries = exchange.entries.iter().map(|entry| entry.job);
@@ -51,12 +52,12 @@ impl Exchanging<'_> {
                 let record = "UPDATE winddown_workers SET exchange = ?2, stale = ?3 WHERE id = ?1";
                 connection.prepare_cached(record)?.execute(params![id, exchange.number, ids])?;
                 if live {
-                    transition::resume_unblocks(connection, self.now)?;
+                    unblock_rejected = transition::resume_unblocks(connection, self.now)?;
                 }
                 (live, stale, if live { claims.make(exchange)? } else { Vec::new() })
             }
         };
-        let next_due = if live && transition::unblocks_left(connection)? {
+        let next_due = if live && !unblock_rejected && transition::unblocks_left(connection)? {
             Some(Duration::ZERO)
         } else {
             self.next_due()?

@@ -156,3 +156,27 @@ fn forget(connection: &mut Connection, limit: usize) -> Outcome<usize> {
         connection.run(include_str!("sql/prune_windows.sql"), [now, integer(limit)])
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_was_passed_over_is_tried_again_after_the_rest() -> anyhow::Result<()> {
+        let mut connection = Connection::open_in_memory()?;
+        connection.execute_batch(include_str!("schema.sql"))?;
+        connection.execute_batch(
+            "INSERT INTO winddown_jobs (kind, args, state, expires_at) VALUES ('', '', 'failed', 0);
+             CREATE TABLE mine (job REFERENCES winddown_jobs (seq));
+             INSERT INTO mine VALUES (1)",
+        )?;
+        let mut pruner = Pruner::default();
+        assert_eq!(pruner.prune(&mut connection, 10)?, 0);
+        connection.execute_batch("DELETE FROM mine")?;
+        pruner.passed = pruner.passed.map(|(spot, _)| (spot, Instant::now()));
+        for pruned in [0, 1] {
+            assert_eq!(pruner.prune(&mut connection, 10)?, pruned);
+        }
+        Ok(())
+    }
+}

@@ -1,5 +1,4 @@
--- OR FAIL spares SQLite a journal for undoing this one statement. The caller undoes it all.
-INSERT OR FAIL INTO winddown_jobs
+INSERT INTO winddown_jobs
     (queue, kind, priority, state, created_at, due_at, options, never_ahead, id, args)
 VALUES {rows}
 ON CONFLICT (id) DO NOTHING

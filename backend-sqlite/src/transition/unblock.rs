@@ -1,5 +1,8 @@
 //! Unblocking, in bounded steps, the jobs that waited for one that has ended.
 
+use std::collections::VecDeque;
+use std::sync::Once;
+
 use rusqlite::{Connection, params};
 use winddown_core::store::UnixMs;
 use winddown_core::{JobId, JobState};
@@ -12,6 +15,7 @@ use crate::rows::Id;
 use crate::statements::Statements;
 
 /// Waiting jobs that may be able to go on.
+#[derive(Clone)]
 pub(super) enum Unblock {
     /// The line of this key.
     Line(String),
@@ -54,18 +58,35 @@ pub(crate) fn unblocks_left(connection: &Connection) -> Outcome<bool> {
 }
 
 /// Does some of what earlier calls left. What it cannot finish goes to the back, so that one large
-/// unblock does not hold up the others.
-pub(crate) fn resume_unblocks(connection: &Connection, now: UnixMs) -> Outcome<()> {
+/// unblock does not hold up the others. Returns whether one was rejected, which also goes to the back.
+pub(crate) fn resume_unblocks(connection: &Connection, now: UnixMs) -> Outcome<bool> {
+    static WARNING: Once = Once::new();
     Transition::run(connection, now, |transition| {
         while transition.steps > 0
             && let Some(unblock) = Unblock::take(connection)?
         {
-            transition.unblocks.push_back(unblock);
-            transition.unblock()?;
+            let wake = transition.wake;
+            connection.run("SAVEPOINT unblock", [])?;
+            transition.unblocks.push_back(unblock.clone());
+            match transition.unblock() {
+                // It must not fail every exchange of every worker.
+                Err(fault) if fault.is_rejection() && !connection.is_autocommit() => {
+                    WARNING.call_once(|| {
+                        tracing::warn!(
+                            "jobs stay waiting while a change to one is rejected: {fault}"
+                        );
+                    });
+                    connection.run("ROLLBACK TO unblock", [])?;
+                    (transition.unblocks, transition.wake) = (VecDeque::new(), wake);
+                    return unblock.store(connection).map(|()| true);
+                }
+                result => result?,
+            }
+            connection.run("RELEASE unblock", [])?;
             // Even one that finds nothing to do is work.
             transition.steps = transition.steps.saturating_sub(1);
         }
-        Ok(())
+        Ok(false)
     })
 }
 
