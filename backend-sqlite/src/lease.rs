@@ -83,9 +83,9 @@ impl Leases {
 
     pub(crate) fn read(&self, worker: WorkerId) -> Result<Sign> {
         let path = self.path(worker, LOCK);
-        let noted_at = self.time(worker, NOTE)?.unwrap_or(UnixMs::MAX);
+        let noted_at = || self.time(worker, NOTE).map(|at| at.unwrap_or(UnixMs::MAX).min(now()));
         let Some(file) = unless_missing(File::open(&path))? else {
-            return Ok(Sign { alive: true, renewed_at: noted_at.min(now()), phase: 0 });
+            return Ok(Sign { alive: true, renewed_at: noted_at()?, phase: 0 });
         };
         // Shared, so that two readers do not take each other for the worker.
         let locked = match file.try_lock_shared() {
@@ -97,8 +97,14 @@ impl Leases {
         // The worker lets go of a file that has been deleted, which may have happened just now.
         let alive = locked || FileId::at(&path)? != Some(FileId::of(&metadata));
         let phase = metadata.len().try_into().unwrap_or(u8::MAX);
-        let renewed_at = unix_ms(metadata.modified()?).min(noted_at).min(now());
+        let renewed_at = unix_ms(metadata.modified()?);
+        // Otherwise the file counts, since a worker of format 1 leaves the note in place.
+        let renewed_at = if renewed_at > now() { noted_at()? } else { renewed_at };
         Ok(Sign { alive, renewed_at, phase })
+    }
+
+    pub(crate) fn is_missing(&self, worker: WorkerId) -> Result<bool> {
+        Ok(self.time(worker, LOCK)?.is_none())
     }
 
     /// Whether the worker has neither a file nor a note whose time has come.

@@ -186,7 +186,8 @@ fn retire_dead_workers(connection: &Connection, leases: &Leases) -> Outcome<Vec<
     let (mut live, now) = (Vec::new(), now());
     for (id, Lossy(name), lease) in records {
         let id = WorkerId::from_bytes(id);
-        if leases.needs_note(id)? {
+        // One that holds a file from the future counts as live, which is the safe side.
+        if leases.is_missing(id)? && leases.needs_note(id)? {
             leases.note(id, now)?;
         }
         let sign = leases.read(id)?;

@@ -33,7 +33,8 @@ fn statements(folder: &Path, found: &mut BTreeSet<String>) -> Result<()> {
                     text.split(" BEGIN\n").skip(1).filter_map(|rest| rest.split_once("END;"));
                 bodies.flat_map(|(body, _)| body.split(';')).map(String::from).collect()
             } else if name.ends_with(".rs") {
-                text.replace("\\\n", "").split('"').map(String::from).collect()
+                let code = text.split("#[cfg(test)]").next().unwrap_or_default();
+                code.replace("\\\n", "").split('"').map(String::from).collect()
             } else {
                 found.insert(text.replace("{rows}", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"));
                 Vec::new()

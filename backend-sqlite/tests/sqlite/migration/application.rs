@@ -44,7 +44,7 @@ async fn what_the_application_has_built_on_the_tables_goes_on_working() -> Resul
 
         join(&store).await?.exchange(claim(1)).await?;
         assert_eq!(old.read::<String>("SELECT group_concat(customer) FROM starts")?, "acme");
-        old.connection.execute_batch("UPDATE winddown_jobs SET state = 'failed'")?;
+        old.connection.execute_batch("UPDATE winddown_jobs SET state = 'failed', worker = NULL")?;
         store.change(&[id(1)], &[], Action::Delete).await?;
         assert_eq!(old.read::<u32>("SELECT count(*) FROM orders")?, 0);
     }
