@@ -26,20 +26,12 @@ BEGIN
     DELETE FROM removed WHERE id = unused;
 END $$;
 
--- Takes back the jobs that were inserted at this time, if their ids are remembered.
---
--- This comes after the insert, which may have waited for the very prune that removed them.
-CREATE FUNCTION {schema}.leave_out_removed(ids uuid[], inserted_at bigint) RETURNS void
+-- Takes back those of these jobs that were inserted at this time.
+CREATE FUNCTION {schema}.take_back(ids uuid[], inserted_at bigint) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    repeated uuid[] := ARRAY(SELECT id FROM removed WHERE id = ANY (ids));
 BEGIN
-    IF repeated <> '{}' THEN
-        WITH gone AS (
-            DELETE FROM jobs WHERE id = ANY (repeated) AND created_at = inserted_at RETURNING id
-        )
-        DELETE FROM long_args WHERE job = ANY (ARRAY(SELECT id FROM gone));
-    END IF;
+    WITH gone AS (DELETE FROM jobs WHERE id = ANY (ids) AND created_at = inserted_at RETURNING id)
+    DELETE FROM long_args WHERE job = ANY (ARRAY(SELECT id FROM gone));
 END $$;
 
 -- Stores jobs that have no unique key, parents or key. longest is the length of the longest
@@ -52,6 +44,7 @@ CREATE FUNCTION {schema}.enqueue(
 DECLARE
     present bigint := now_ms();
     inserted boolean := false;
+    remembered uuid[];
 BEGIN
     -- ON CONFLICT adds a third to the cost of a row, and only a retry needs it. But doing without
     -- takes a subtransaction, and an application's transaction could gather too many of those.
@@ -108,8 +101,10 @@ BEGIN
         ON CONFLICT (job) DO UPDATE SET args = excluded.args;
     END IF;
 
-    IF (SELECT id FROM removed ORDER BY id DESC LIMIT 1) IS NOT NULL THEN
-        PERFORM leave_out_removed(ids, present);
+    -- After the insert, which may have waited for the very prune that removed them.
+    remembered := ARRAY(SELECT id FROM removed WHERE id = ANY (ids));
+    IF remembered <> '{}' THEN
+        PERFORM take_back(remembered, present);
     END IF;
     IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
         PERFORM await_earlier_commits();

@@ -1,6 +1,7 @@
 -- The tables of format 2. A new store is made from this file, and migration/ leads to the same.
 
--- One row. A release may use the store if its own format is at least oldest_usable.
+-- One row, or none: see format.sql. A release may use the store if its own format is at
+-- least oldest_usable.
 CREATE TABLE {schema}.store_format (
     version integer PRIMARY KEY,
     oldest_usable integer NOT NULL
