@@ -17,7 +17,7 @@ async fn a_job_in_an_unknown_state_is_shown_as_damaged_and_can_be_deleted() -> R
     browser.open(&site.url)?;
     browser.sees(".tile.failed b", "2").await?;
     browser.sees(".queues .num.failed", "2").await?;
-    browser.click(".tile.failed")?;
+    browser.click(".queues .name")?;
     browser.sees(".jobs .error", "its state \"pending\" is unknown").await?;
     browser.click("tr:has(.pill.damaged) .name")?;
     browser.sees("#damage", "pending").await?;
