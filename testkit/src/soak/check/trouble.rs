@@ -71,10 +71,10 @@ impl Checker<'_> {
     }
 
     fn holding(&mut self, holding: &Holding) {
-        let unstarted = self.evidence.unstarted(holding);
+        // The limit leaves room for a busy machine, so no pause excuses more.
+        let (unstarted, at) = (self.evidence.unstarted(holding), holding.at);
         self.process = Some(holding.process);
-        let few = unstarted <= MOST_UNSTARTED || self.evidence.paused(holding.process, holding.at);
-        let at = holding.at;
+        let few = unstarted <= MOST_UNSTARTED;
         require!(self, NarrowLink, few, "at {at} it held {unstarted} large jobs unstarted");
     }
 
