@@ -106,12 +106,14 @@ impl Burst {
         let job = |number| {
             let (behaviour, queue, millis) = match self {
                 Self::Openers if rng.u8(..8) == 0 => (Behaviour::StartsChild, "reports", 0),
-                Self::Openers => (Behaviour::OpensFile, "reports", rng.u64(50..150)),
+                Self::Openers => (Behaviour::OpensFile, "reports", rng.u64(150..350)),
                 Self::Large => (Behaviour::Large, BULKY, rng.u64(200..500)),
                 Self::Slow => (Behaviour::Slow, "mail", rng.u64(500..3000)),
             };
             let task = Task { number, behaviour, millis, ..Task::quick(Uses::default()) };
-            Drawn { task, parents: Vec::new(), spec: task.spec(JobOptions::new().queue(queue)) }
+            // Ahead of any backlog, which could outlast the fault.
+            let options = JobOptions::new().queue(queue).priority(3);
+            Drawn { task, parents: Vec::new(), spec: task.spec(options) }
         };
         (first..first + size).map(job).collect()
     }

@@ -196,7 +196,7 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
     ];
     let (spell, link) = (Wait(spell(rng)), Action::link(links[rng.usize(..LINK_KINDS)].1));
     let (hoard, openers) =
-        (Tell(Order::Hoard { spare: rng.usize(..6) }), Action::Burst(Burst::Openers));
+        (Tell(Order::Hoard { spare: rng.usize(..4) }), Action::Burst(Burst::Openers));
     let mut signal = || if rng.bool() { term } else { int };
     let (heal, deliver) = (Action::link(LinkFault::Heal), Action::link(LinkFault::Deliver));
     let (name, actions) = match kind {

@@ -15,7 +15,7 @@ use crate::backend::Fixture;
 use crate::soak::clock::{Clock, Time, micros};
 use crate::soak::evidence::Evidence;
 use crate::soak::log;
-use crate::soak::plan::Plan;
+use crate::soak::plan::{PATIENCE, Plan};
 use crate::soak::process::Process;
 use crate::soak::records::{Event, Setup};
 use crate::soak::schedule::sort_of;
@@ -66,7 +66,7 @@ impl<'a> Soak<'a> {
         Ok(Self {
             fixture,
             plan,
-            client: Client::from(fixture.store().await?),
+            client: Client::from(fixture.store().await?).with_timeout(PATIENCE),
             clock: Clock::new(),
             evidence: RefCell::new(evidence),
             tasks: Cell::default(),
