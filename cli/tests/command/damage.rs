@@ -50,8 +50,7 @@ fn a_job_in_an_unknown_state_harms_nothing_else_and_is_deleted_or_mended() {
     assert!(queue.ok(&format!("show {mended}")).contains(unknown));
     assert_eq!(queue.job(&mended)["damage"], unknown);
     assert_eq!(queue.ok(&format!("delete {deleted}")), deleted);
-    // The batch ends. Its verdict needs a search by state, which may miss a state that is unknown.
-    assert!(matches!(queue.worker("--stop-when-done", "true").exit_code(), Some(0 | 1)));
+    assert_eq!(queue.worker("--stop-when-done", "true").exit_code(), Some(1));
     assert_eq!(queue.job(&sound)["state"], "completed");
 
     let before = commits(&database);

@@ -81,7 +81,14 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
         |queue: &&String| JobState::UNDONE.iter().any(|&state| counts.in_queue(queue, state) > 0);
     let queues: Vec<_> = settings.queues.keys().filter(has_undone).collect();
     for queue in &queues {
-        if let Some(job) = first_undone(client, queue).await? {
+        let all = Filter::new().queue(*queue);
+        let by_state = JobState::UNDONE.into_iter().fold(all.clone(), Filter::state);
+        let mut found = first_undone(client, by_state).await?;
+        // A job whose state is unknown counts as failed, and a search by state may miss it.
+        if found.is_none() && counts.in_queue(queue, JobState::Failed) > 0 {
+            found = first_undone(client, all).await?;
+        }
+        if let Some(job) = found {
             let (id, state) = (job.id(), job.state());
             return Ok(Standing::Finished(Some(format!(
                 "job {id} of queue {queue:?} is {state}; retry or delete it, and any others that \
@@ -102,8 +109,7 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     Ok(Standing::Finished(None))
 }
 
-async fn first_undone(client: &Client, queue: &str) -> Result<Option<JobRecord>> {
-    let filter = JobState::UNDONE.into_iter().fold(Filter::new().queue(queue), Filter::state);
+async fn first_undone(client: &Client, filter: Filter) -> Result<Option<JobRecord>> {
     let mut page = Some(filter);
     while let Some(filter) = page {
         let found = client.list(filter.clone()).await?;
