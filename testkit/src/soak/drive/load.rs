@@ -125,14 +125,17 @@ impl Soak<'_> {
     /// A check must find nothing in a busy store either. It only reads, so no refusal may fail it.
     pub(super) async fn check_meanwhile(&self) -> Result<()> {
         let client = self.client.clone().with_timeout(IMPATIENT);
-        let mut check = client.check();
-        while self.worse_after(Duration::from_millis(250), Weather::Calm).await {
+        let (mut check, mut took) = (client.check(), Duration::ZERO);
+        // A step reads up to 1,000 jobs, and must not become the greater part of the load.
+        while self.worse_after(Duration::from_millis(250) + took * 4, Weather::Calm).await {
+            let began = Instant::now();
             match check.step().await {
                 Ok(Some(found)) => self.evidence.borrow_mut().damage.extend(found),
                 Ok(None) => check = client.check(),
                 Err(Error::Unavailable { .. }) => {}
                 Err(error) => return Err(anyhow::Error::from(error).context("a check failed")),
             }
+            took = began.elapsed();
         }
         Ok(())
     }
