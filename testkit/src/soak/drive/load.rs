@@ -42,8 +42,9 @@ impl Soak<'_> {
         Ok(())
     }
 
-    /// Enqueues jobs for a fault to hit. In the storm, another fault may keep them out.
+    /// Enqueues jobs for a fault to hit. In the storm, an outage may keep them out.
     pub(super) async fn burst(&self, burst: Burst, rng: &mut Rng) -> Result<()> {
+        let _writable = self.writable.read().await;
         let stormy = *self.weather.borrow() == Weather::Storm;
         let client = self.client.clone();
         let client = if stormy { client.with_timeout(IMPATIENT) } else { client };

@@ -41,7 +41,8 @@ pub(super) struct Soak<'a> {
     /// The latest jobs that were stored and take some time: the ones to cancel or to wait for.
     pub(super) recent: RefCell<VecDeque<JobId>>,
     pub(super) weather: watch::Sender<Weather>,
-    /// Locked for writing while the store refuses writes. A worker that started then would exit.
+    /// Locked for writing while the store refuses writes. A worker that started then would exit,
+    /// and a burst would be lost.
     pub(super) writable: RwLock<()>,
     /// When the last refusal ended, or the greatest time while one lasts.
     pub(super) refused_until: Cell<Time>,
