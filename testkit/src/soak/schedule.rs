@@ -219,7 +219,9 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
             "kill on a bad link",
             vec![link, moment, kill, AwaitExit, moment, heal, deliver, moment],
         ),
-        16 | 17 => ("shortage", vec![hoard, openers, Wait(LEASE / 2), spell, Tell(Order::EndHoard)]),
+        16 | 17 => {
+            ("shortage", vec![hoard, openers, Wait(LEASE / 2), spell, Tell(Order::EndHoard)])
+        }
         18 => ("stop in a shortage", vec![hoard, openers, moment, signal(), AwaitExit]),
         _ => ("narrowed link", vec![Action::link(LinkFault::Narrow(NARROW / 4)), spell, heal]),
     };

@@ -19,6 +19,7 @@ mod outbox;
 mod queues;
 mod rejection;
 mod reporter;
+mod search;
 mod start;
 mod state;
 
