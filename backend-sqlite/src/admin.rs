@@ -36,10 +36,10 @@ impl AdminStore for SqliteStore {
         // Mostly one transaction does for all.
         while !left.is_empty() {
             let (jobs, states) = (left.to_vec(), states.to_vec());
-            let change = move |connection: &Connection, now| {
-                Transition::run(connection, now, |own| own.change_some(&jobs, &states, action))
+            let change = move |connection: &mut Connection| {
+                Transition::commit(connection, |own| own.change_some(&jobs, &states, action))
             };
-            let done = self.write(change).await?;
+            let done = self.gate.call(&self.writer, change).await?;
             changed.extend(left.iter().zip(&done).filter_map(|(job, done)| done.then_some(*job)));
             left = &left[done.len()..];
         }

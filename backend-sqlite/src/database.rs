@@ -99,6 +99,15 @@ pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> Result<()> {
     spawned.map(drop).map_err(|error| Error::os("start a thread for SQLite", error))
 }
 
+/// A [`write()`] that follows another in the same call. It waits for the lock afresh.
+pub(crate) fn write_again<T>(
+    connection: &mut Connection,
+    body: impl FnOnce(&Connection, UnixMs) -> Outcome<T>,
+) -> Outcome<T> {
+    wait_for_locks_until(Instant::now() + LOCK_WAIT);
+    write(connection, body)
+}
+
 /// Runs `body` in a transaction, with the time at which it got the write lock. The lock is taken
 /// first because a transaction that reads and then writes can fail without waiting.
 pub(crate) fn write<T>(

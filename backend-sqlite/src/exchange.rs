@@ -1,4 +1,4 @@
-//! One exchange, inside its transaction.
+//! One exchange.
 
 use std::time::Duration;
 
@@ -7,22 +7,64 @@ use winddown_core::JobId;
 use winddown_core::store::{Exchange, Refusals, Reply, UnixMs, Want, WorkerInfo};
 
 use crate::claim::{self, Claims};
+use crate::database::{write, write_again};
 use crate::fault::Outcome;
 use crate::queues::Limits;
 use crate::statements::Statements;
-use crate::{journal, records, rows, transition};
+use crate::transition::{self, Transition};
+use crate::{journal, records, rows};
 
-pub(crate) struct Exchanging<'a> {
-    pub(crate) connection: &'a Connection,
-    pub(crate) worker: &'a WorkerInfo,
-    pub(crate) exchange: &'a Exchange,
-    /// The number that the worker's record has at least, unless the store has lost exchanges.
-    pub(crate) acknowledged: i64,
-    pub(crate) now: UnixMs,
+/// Makes an exchange. An unblock can have the whole transaction rejected, so after a rejection it is
+/// made again with less unblocking. `acknowledged` is the number that the worker's record has at
+/// least, unless the store has lost exchanges.
+pub(crate) fn make(
+    connection: &mut Connection,
+    worker: &WorkerInfo,
+    exchange: &Exchange,
+    acknowledged: i64,
+) -> Outcome<Reply> {
+    let with = |unblocking| {
+        move |connection: &Connection, now| {
+            Exchanging { connection, worker, exchange, acknowledged, unblocking, now }.run()
+        }
+    };
+    match write(connection, with(Unblocking::All)) {
+        Err(fault) if fault.is_rejection() => {}
+        result => return result,
+    }
+    let advanced = transition::resume_apart(connection)?;
+    let (mut reply, at_once) = match write_again(connection, with(Unblocking::Own)) {
+        Err(fault) if fault.is_rejection() && !exchange.settlements.is_empty() => {
+            (write_again(connection, with(Unblocking::Nothing))?, true)
+        }
+        result => (result?, advanced),
+    };
+    if reply.live && at_once {
+        reply.next_due = Some(Duration::ZERO);
+    }
+    Ok(reply)
+}
+
+/// Which unblocks an exchange works on in its transaction.
+#[derive(Clone, Copy, PartialEq)]
+enum Unblocking {
+    All,
+    /// Those that its settlements set off, and not the stored ones.
+    Own,
+    Nothing,
+}
+
+struct Exchanging<'a> {
+    connection: &'a Connection,
+    worker: &'a WorkerInfo,
+    exchange: &'a Exchange,
+    acknowledged: i64,
+    unblocking: Unblocking,
+    now: UnixMs,
 }
 
 impl Exchanging<'_> {
-    pub(crate) fn run(&self) -> Outcome<Reply> {
+    fn run(&self) -> Outcome<Reply> {
         let (connection, exchange, id) =
             (self.connection, self.exchange, self.worker.id.as_bytes());
         let read = "SELECT NOT gone, exchange, stale FROM winddown_workers WHERE id = ?1";
@@ -34,7 +76,7 @@ impl Exchanging<'_> {
             *live = false;
         }
         let claims = Claims::new(connection, self.worker, exchange.number, self.now);
-        let mut unblock_rejected = false;
+        let mut more_to_unblock = false;
         let (live, stale, claimed) = match record {
             None => {
                 let entries = exchange.entries.iter().map(|entry| entry.job);
@@ -43,26 +85,33 @@ impl Exchanging<'_> {
             }
             Some((live, last, _)) if exchange.number < last => (live, Vec::new(), Vec::new()),
             Some((live, last, stale)) if exchange.number == last => {
+                more_to_unblock = live && transition::unblocks_left(connection)?;
                 (live, rows::unpack(&stale), claims.made_before()?)
             }
             Some((live, ..)) => {
                 let mut stale = self.append_entries()?;
-                stale.extend(transition::settle(connection, &exchange.settlements, self.now)?);
+                stale.extend(self.settle()?);
                 let ids = rows::pack(&stale);
                 let record = "UPDATE winddown_workers SET exchange = ?2, stale = ?3 WHERE id = ?1";
                 connection.prepare_cached(record)?.execute(params![id, exchange.number, ids])?;
-                if live {
-                    unblock_rejected = transition::resume_unblocks(connection, self.now)?;
+                if live && self.unblocking == Unblocking::All {
+                    more_to_unblock = transition::resume_unblocks(connection, self.now)?;
                 }
                 (live, stale, if live { claims.make(exchange)? } else { Vec::new() })
             }
         };
-        let next_due = if live && !unblock_rejected && transition::unblocks_left(connection)? {
-            Some(Duration::ZERO)
-        } else {
-            self.next_due()?
-        };
+        let next_due = if more_to_unblock { Some(Duration::ZERO) } else { self.next_due()? };
         Ok(Reply { live, refusals: Refusals { stale, locked: Vec::new() }, claimed, next_due })
+    }
+
+    /// Returns the jobs whose settlements were stale.
+    fn settle(&self) -> Outcome<Vec<JobId>> {
+        Transition::run(self.connection, self.now, |transition| {
+            if self.unblocking == Unblocking::Nothing {
+                transition.leave_unblocks();
+            }
+            transition.settle_all(&self.exchange.settlements)
+        })
     }
 
     /// Returns the jobs whose entries were stale.

@@ -11,9 +11,9 @@ use rusqlite::Connection;
 use winddown_core::store::UnixMs;
 
 use crate::clock::now;
-use crate::database::write;
+use crate::database::{write, write_again};
 use crate::fault::{Fault, Outcome};
-use crate::locking::{LOCK_WAIT, MOST_ROWS, wait_for_locks_until};
+use crate::locking::MOST_ROWS;
 use crate::statements::{Statements, integer};
 use crate::{removed, watch};
 
@@ -70,8 +70,7 @@ impl Pruner {
             }
             size = size.min(limit - counted);
             let mut batch = Batch::default();
-            wait_for_locks_until(Instant::now() + LOCK_WAIT);
-            let pruned = write(connection, |connection, now| {
+            let pruned = write_again(connection, |connection, now| {
                 batch = Batch::read(connection, after, size, now)?;
                 batch.prune(connection, now)
             });

@@ -36,7 +36,7 @@ pub struct SqliteStore {
     pub(crate) reader: Database,
     /// Opened for the first count or check. Those read every job, and must not hold up other reads.
     scanner: OnceCell<Database>,
-    gate: Gate,
+    pub(crate) gate: Gate,
 }
 
 impl SqliteBuilder {
@@ -107,9 +107,7 @@ impl JobStore for SqliteStore {
     async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let enqueued = self.enqueued.clone();
         let insert = move |connection: &mut _| {
-            let collisions = write(connection, |connection, now| {
-                Transition::run(connection, now, |transition| transition.enqueue(&new))
-            })?;
+            let collisions = Transition::commit(connection, |transition| transition.enqueue(&new))?;
             enqueued.send_replace(());
             Ok(collisions)
         };

@@ -14,7 +14,6 @@ use winddown_core::{JobId, Result, WorkerId};
 
 use crate::clock::now;
 use crate::database::{Database, write};
-use crate::exchange::Exchanging;
 use crate::fault::Outcome;
 use crate::file::StoreFile;
 use crate::lease::{Lease, Leases};
@@ -22,7 +21,8 @@ use crate::prune::Pruner;
 use crate::records::{self, collect, dead, mark_gone};
 use crate::rows::Id;
 use crate::statements::Statements;
-use crate::{format, schedules, transition};
+use crate::transition::Transition;
+use crate::{exchange, format, schedules};
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
@@ -138,11 +138,8 @@ impl WorkerStore for SqliteWorker {
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
         let (worker, last) = (Arc::clone(&self.info), Arc::clone(&self.acknowledged));
         let make = move |connection: &mut Connection| {
-            let (worker, exchange) = (&*worker, &*exchange);
             let acknowledged = last.load(Ordering::Acquire);
-            let reply = write(connection, |connection, now| {
-                Exchanging { connection, worker, exchange, acknowledged, now }.run()
-            })?;
+            let reply = exchange::make(connection, &worker, &exchange, acknowledged)?;
             if exchange.entries.len() + exchange.settlements.len() + reply.claimed.len() > 0 {
                 last.fetch_max(exchange.number, Ordering::Release);
             }
@@ -214,8 +211,9 @@ impl WorkerStore for SqliteWorker {
     }
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
-        let stale =
-            self.write(move |connection, now| transition::settle(connection, &settlements, now));
+        let stale = self.writer.call(move |connection| {
+            Transition::commit(connection, |transition| transition.settle_all(&settlements))
+        });
         Ok(Refusals { stale: stale.await?, locked: Vec::new() })
     }
 

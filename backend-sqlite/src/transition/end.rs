@@ -152,6 +152,7 @@ impl Transition<'_> {
                 parent: job.id,
                 retries: job.retries,
                 completed,
+                from: Vec::new(),
             });
         }
         Ok(())

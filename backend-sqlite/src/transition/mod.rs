@@ -17,8 +17,9 @@ use winddown_core::{JobId, JobState};
 
 use self::standing::Standing;
 use self::unblock::Unblock;
-pub(crate) use self::unblock::{resume_unblocks, unblocks_left};
-use crate::fault::Outcome;
+pub(crate) use self::unblock::{resume_apart, resume_unblocks, unblocks_left};
+use crate::database::{write, write_again};
+use crate::fault::{Fault, Outcome};
 use crate::locking::MOST_ROWS;
 use crate::statements::Statements;
 use crate::watch;
@@ -33,6 +34,10 @@ pub(crate) struct Transition<'a> {
     /// What the ends so far have set off, and the steps that are left for it.
     unblocks: VecDeque<Unblock>,
     steps: usize,
+    /// The unblocks of which only rejected changes are left. They are stored too, but wake nobody.
+    rejected: Vec<Unblock>,
+    /// Whether any unblock has got further.
+    advanced: bool,
     /// Whether workers have something to look for, other than a new row.
     wake: bool,
 }
@@ -44,16 +49,67 @@ impl<'a> Transition<'a> {
         now: UnixMs,
         body: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
-        let mut transition =
-            Self { connection, now, unblocks: VecDeque::new(), steps: STEPS, wake: false };
+        let mut transition = Self {
+            connection,
+            now,
+            unblocks: VecDeque::new(),
+            steps: STEPS,
+            rejected: Vec::new(),
+            advanced: false,
+            wake: false,
+        };
         let value = body(&mut transition)?;
-        for unblock in &transition.unblocks {
+        for unblock in transition.unblocks.iter().chain(&transition.rejected) {
             unblock.store(connection)?;
         }
         if transition.wake || !transition.unblocks.is_empty() {
             watch::wake_workers(connection)?;
         }
         Ok(value)
+    }
+
+    /// Runs `body` in a transaction of its own. If that is rejected, an unblock may be the cause, so it
+    /// runs `body` once more and leaves the unblocks to the workers.
+    pub(crate) fn commit<T>(
+        connection: &mut Connection,
+        body: impl Fn(&mut Transition<'_>) -> Outcome<T>,
+    ) -> Outcome<T> {
+        match write(connection, |connection, now| Transition::run(connection, now, &body)) {
+            Err(fault) if fault.is_rejection() => write_again(connection, |connection, now| {
+                Transition::run(connection, now, |transition| {
+                    transition.leave_unblocks();
+                    body(transition)
+                })
+            }),
+            result => result,
+        }
+    }
+
+    /// From here on, unblocks are only stored.
+    pub(crate) fn leave_unblocks(&mut self) {
+        self.steps = 0;
+    }
+
+    /// Runs `body`. If a write in it is rejected, undoes it alone, and gives the rejection as the inner
+    /// error. A rejection that has rolled back the whole transaction is an outer error.
+    pub(crate) fn attempt<T>(
+        &mut self,
+        body: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<Result<T, Fault>> {
+        let before = (self.unblocks.clone(), self.steps, self.advanced, self.wake);
+        let rejected = self.rejected.len();
+        self.connection.run("SAVEPOINT winddown_attempt", [])?;
+        let result = match body(self) {
+            Err(fault) if fault.is_rejection() && !self.connection.is_autocommit() => {
+                self.connection.run("ROLLBACK TO winddown_attempt", [])?;
+                (self.unblocks, self.steps, self.advanced, self.wake) = before;
+                self.rejected.truncate(rejected);
+                Err(fault)
+            }
+            result => Ok(result?),
+        };
+        self.connection.run("RELEASE winddown_attempt", [])?;
+        Ok(result)
     }
 
     /// Applies the action to the first job, and to as many more as hold the write lock only briefly.
@@ -113,6 +169,17 @@ impl<'a> Transition<'a> {
         Ok(true)
     }
 
+    /// Returns the jobs whose settlements were stale.
+    pub(crate) fn settle_all(&mut self, settlements: &[Settlement]) -> Outcome<Vec<JobId>> {
+        let mut stale = Vec::new();
+        for (settlement, done) in settlements.iter().zip(self.finish_plain(settlements)?) {
+            if !done && !self.settle(settlement)? {
+                stale.push(settlement.job);
+            }
+        }
+        Ok(stale)
+    }
+
     /// The state of a job that nothing but its due time holds back.
     fn state_at(&self, due_at: UnixMs) -> JobState {
         if due_at > self.now { JobState::Scheduled } else { JobState::Ready }
@@ -126,21 +193,4 @@ impl<'a> Transition<'a> {
     fn after(&self, duration: Duration) -> UnixMs {
         self.now.saturating_add(millis(duration))
     }
-}
-
-/// Returns the jobs whose settlements were stale.
-pub(crate) fn settle(
-    connection: &Connection,
-    settlements: &[Settlement],
-    now: UnixMs,
-) -> Outcome<Vec<JobId>> {
-    Transition::run(connection, now, |transition| {
-        let mut stale = Vec::new();
-        for (settlement, done) in settlements.iter().zip(transition.finish_plain(settlements)?) {
-            if !done && !transition.settle(settlement)? {
-                stale.push(settlement.job);
-            }
-        }
-        Ok(stale)
-    })
 }

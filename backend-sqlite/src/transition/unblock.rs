@@ -1,6 +1,5 @@
 //! Unblocking, in bounded steps, the jobs that waited for one that has ended.
 
-use std::collections::VecDeque;
 use std::sync::Once;
 
 use rusqlite::{Connection, params};
@@ -10,9 +9,13 @@ use winddown_core::{JobId, JobState};
 use super::end::Cause;
 use super::{Standing, Transition};
 use crate::cells::Maybe;
-use crate::fault::Outcome;
+use crate::database::write_again;
+use crate::fault::{Fault, Outcome};
 use crate::rows::Id;
-use crate::statements::Statements;
+use crate::statements::{Statements, integer};
+
+/// How many stored unblocks one exchange tries in transactions of their own.
+const MOST_APART: usize = 8;
 
 /// Waiting jobs that may be able to go on.
 #[derive(Clone)]
@@ -21,14 +24,20 @@ pub(super) enum Unblock {
     Line(String),
     /// Those that waited for this end of a parent. The parent itself may since have been retried
     /// or deleted, and have new dependants that wait for its next end.
-    Dependants { parent: JobId, retries: i64, completed: bool },
+    Dependants {
+        parent: JobId,
+        retries: i64,
+        completed: bool,
+        /// The changes to those with lower ids were rejected in this call. It is not stored.
+        from: Vec<u8>,
+    },
 }
 
 impl Unblock {
     pub(super) fn store(&self, connection: &Connection) -> Outcome<()> {
         let values = match self {
             Self::Line(key) => (Some(key), None, None, None),
-            Self::Dependants { parent, retries, completed } => {
+            Self::Dependants { parent, retries, completed, .. } => {
                 (None, Some(parent.as_bytes()), Some(retries), Some(completed))
             }
         };
@@ -44,7 +53,7 @@ impl Unblock {
         };
         let unblock = match (parent.map(JobId::from_bytes), retries, completed) {
             (Some(parent), Some(retries), Some(completed)) => {
-                Self::Dependants { parent, retries, completed }
+                Self::Dependants { parent, retries, completed, from: Vec::new() }
             }
             _ => Self::Line(key.unwrap_or_default()),
         };
@@ -58,72 +67,144 @@ pub(crate) fn unblocks_left(connection: &Connection) -> Outcome<bool> {
 }
 
 /// Does some of what earlier calls left. What it cannot finish goes to the back, so that one large
-/// unblock does not hold up the others. Returns whether one was rejected, which also goes to the back.
+/// unblock does not hold up the others. Returns whether it is worth calling again at once.
 pub(crate) fn resume_unblocks(connection: &Connection, now: UnixMs) -> Outcome<bool> {
-    static WARNING: Once = Once::new();
     Transition::run(connection, now, |transition| {
-        while transition.steps > 0
-            && let Some(unblock) = Unblock::take(connection)?
-        {
-            let wake = transition.wake;
-            connection.run("SAVEPOINT unblock", [])?;
-            transition.unblocks.push_back(unblock.clone());
-            match transition.unblock() {
-                // It must not fail every exchange of every worker.
-                Err(fault) if fault.is_rejection() && !connection.is_autocommit() => {
-                    WARNING.call_once(|| {
-                        tracing::warn!(
-                            "jobs stay waiting while a change to one is rejected: {fault}"
-                        );
-                    });
-                    connection.run("ROLLBACK TO unblock", [])?;
-                    (transition.unblocks, transition.wake) = (VecDeque::new(), wake);
-                    return unblock.store(connection).map(|()| true);
-                }
-                result => result?,
-            }
-            connection.run("RELEASE unblock", [])?;
-            // Even one that finds nothing to do is work.
-            transition.steps = transition.steps.saturating_sub(1);
-        }
-        Ok(false)
+        while transition.steps > 0 && transition.resume_oldest()? {}
+        Ok(transition.advanced && (!transition.unblocks.is_empty() || unblocks_left(connection)?))
     })
 }
 
+/// Resumes a few stored unblocks, each in a transaction of its own, since a savepoint cannot contain
+/// `RAISE(ROLLBACK)` or a deferred foreign key. Returns whether any got further.
+pub(crate) fn resume_apart(connection: &mut Connection) -> Outcome<bool> {
+    let stored: Vec<(i64,)> =
+        connection.all("SELECT 1 FROM winddown_unblocks LIMIT ?1", [integer(MOST_APART)])?;
+    let mut advanced = false;
+    for _ in stored {
+        let resumed = write_again(connection, |connection, now| {
+            Transition::run(connection, now, |own| own.resume_oldest().map(|_| own.advanced))
+        });
+        match resumed {
+            Err(fault) if fault.is_rejection() => {
+                warn(&fault);
+                // It goes to the back.
+                write_again(connection, |connection, _| {
+                    Unblock::take(connection)?.map_or(Ok(()), |unblock| unblock.store(connection))
+                })?;
+            }
+            resumed => advanced |= resumed?,
+        }
+    }
+    Ok(advanced)
+}
+
+fn warn(fault: &Fault) {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!("jobs stay waiting while a change to one is rejected: {fault}");
+    });
+}
+
 impl Transition<'_> {
-    /// Works through the unblocks that have been set off, for as long as steps are left.
+    /// Works on the oldest stored unblock, and returns whether there was one.
+    fn resume_oldest(&mut self) -> Outcome<bool> {
+        let Some(unblock) = Unblock::take(self.connection)? else { return Ok(false) };
+        self.unblocks.push_back(unblock);
+        self.unblock()?;
+        // Even one that finds nothing to do is work.
+        self.steps = self.steps.saturating_sub(1);
+        if !self.advanced {
+            // Workers that were woken for these would only wake each other again.
+            self.rejected.extend(self.unblocks.drain(..));
+        }
+        Ok(true)
+    }
+
+    /// Works through the unblocks that have been set off, for as long as steps are left. A change
+    /// that is rejected is left for later.
     pub(super) fn unblock(&mut self) -> Outcome<()> {
-        while self.steps > 0
-            && let Some(unblock) = self.unblocks.pop_front()
+        // A savepoint copies the pages that change under it, so one serves for all the steps if it can.
+        let all = |own: &mut Self| {
+            while own.can_step() {
+                own.step()?;
+            }
+            Ok(())
+        };
+        if self.can_step()
+            && let Err(fault) = self.attempt(all)?
         {
-            let stepped = match &unblock {
-                Unblock::Line(key) => self.let_through(key)?,
-                Unblock::Dependants { parent, retries, completed } => {
-                    self.tell_dependant(*parent, *retries, *completed)?
+            warn(&fault);
+            while self.can_step() {
+                if self.attempt(Self::step)?.is_err() {
+                    self.step_over()?;
                 }
-            };
-            if stepped {
-                self.steps = self.steps.saturating_sub(1);
-                self.unblocks.push_front(unblock);
             }
         }
         Ok(())
     }
 
-    /// Tells the next dependant of its parent's end, and returns whether there was one.
-    fn tell_dependant(&mut self, parent: JobId, retries: i64, completed: bool) -> Outcome<bool> {
+    fn can_step(&self) -> bool {
+        self.steps > 0 && !self.unblocks.is_empty()
+    }
+
+    /// Changes the next job of the first unblock, or ends that unblock if it has none.
+    fn step(&mut self) -> Outcome<()> {
+        let Some(unblock) = self.unblocks.pop_front() else { return Ok(()) };
+        let stepped = match &unblock {
+            Unblock::Line(key) => self.let_through(key)?,
+            Unblock::Dependants { parent, retries, completed, from } => {
+                match self.next_dependant(*parent, *retries, from)? {
+                    Some(id) => self.tell_dependant(id, *parent, *completed).map(|()| true)?,
+                    None if from.is_empty() => false,
+                    None => {
+                        self.rejected.push(unblock);
+                        return Ok(());
+                    }
+                }
+            }
+        };
+        self.advanced = true;
+        if stepped {
+            self.steps = self.steps.saturating_sub(1);
+            self.unblocks.push_front(unblock);
+        }
+        Ok(())
+    }
+
+    /// Leaves the job whose step was rejected. In a line, no other job may overtake it.
+    fn step_over(&mut self) -> Outcome<()> {
+        self.steps = self.steps.saturating_sub(1);
+        let Some(mut unblock) = self.unblocks.pop_front() else { return Ok(()) };
+        if let Unblock::Dependants { parent, retries, from, .. } = &mut unblock
+            && let Some(id) = self.next_dependant(*parent, *retries, from)?
+        {
+            // The lowest value that is above the id.
+            *from = [id, vec![0]].concat();
+            self.unblocks.push_front(unblock);
+        } else {
+            self.rejected.push(unblock);
+        }
+        Ok(())
+    }
+
+    fn next_dependant(&self, parent: JobId, retries: i64, from: &[u8]) -> Outcome<Option<Vec<u8>>> {
+        let values = (parent.as_bytes(), retries, from);
+        let next = self.connection.first(include_str!("../sql/next_dependant.sql"), values)?;
+        Ok(next.map(|(id,)| id))
+    }
+
+    /// Tells a dependant of its parent's end.
+    fn tell_dependant(&mut self, id: Vec<u8>, parent: JobId, completed: bool) -> Outcome<()> {
         let connection = self.connection;
-        let next: Option<(Vec<u8>,)> = connection
-            .first(include_str!("../sql/next_dependant.sql"), (parent.as_bytes(), retries))?;
-        let Some((id,)) = next else { return Ok(false) };
         let told =
             "UPDATE winddown_dependencies SET retries = NULL WHERE dependant = ?1 AND parent = ?2";
         connection.run(told, params![id, parent.as_bytes()])?;
         // Only plain SQL can have left it damaged, missing, or waiting for something else.
-        let Ok(id) = Id::try_from(id) else { return Ok(true) };
+        let Ok(id) = Id::try_from(id) else { return Ok(()) };
         let job = Standing::read(connection, JobId::from_bytes(id))?;
         let Some(job) = job.filter(|job| job.state == JobState::Waiting && !job.in_line) else {
-            return Ok(true);
+            return Ok(());
         };
         if let Some(keep) = job.keep_after_parent.filter(|_| !completed) {
             self.cancel(&job, Cause::Parent(parent), keep)?;
@@ -132,6 +213,6 @@ impl Transition<'_> {
             let position = self.join_line(job.key.as_ref(), due_at)?;
             self.put(job.seq, position)?;
         }
-        Ok(true)
+        Ok(())
     }
 }

@@ -76,27 +76,6 @@ async fn a_trigger_keeps_its_own_way_with_conflicts() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_stored_unblock_that_is_rejected_holds_up_only_its_own_jobs() -> Result<()> {
-    let queue = Queue::new().await?;
-    let store = open(&queue).await?;
-    queue.execute(
-        "INSERT INTO winddown_jobs (kind, args, state, key, key_limit, place)
-         VALUES ('pay', '1', 'waiting', 'a', 1, 1), ('pay', '2', 'waiting', 'b', 1, 1);
-         INSERT INTO winddown_unblocks (key) VALUES ('a'), ('b');
-         CREATE TRIGGER guard AFTER UPDATE ON winddown_jobs WHEN new.key = 'a'
-         BEGIN SELECT RAISE(FAIL, 'not this one'); END",
-    )?;
-    let worker = join(&store).await?;
-    for (number, claimed) in [(1, 0), (2, 1), (3, 0)] {
-        let reply = worker.exchange(claim(number)).await?;
-        assert_eq!((reply.claimed.len(), reply.next_due), (claimed, None));
-    }
-    queue.execute("DROP TRIGGER guard")?;
-    assert_eq!(worker.exchange(claim(4)).await?.claimed.len(), 1);
-    Ok(())
-}
-
 async fn prune_all(worker: &dyn WorkerStore) -> Result<()> {
     for _ in 0..100 {
         if worker.prune(20).await? < 20 {

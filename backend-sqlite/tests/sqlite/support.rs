@@ -162,3 +162,19 @@ pub(crate) fn jobs_in_copy(path: &Path) -> Result<u32> {
     assert_eq!(verdict, "ok");
     Ok(jobs)
 }
+
+/// Bodies for [`guard`] that fail one statement.
+pub(crate) const REJECT_STATEMENT: [&str; 2] =
+    ["SELECT RAISE(ABORT, 'not this one')", "SELECT RAISE(FAIL, 'not this one')"];
+
+/// Bodies for [`guard`] that fail the whole transaction, at once or at its commit.
+pub(crate) const REJECT_TRANSACTION: [&str; 2] =
+    ["SELECT RAISE(ROLLBACK, 'not this one')", "INSERT INTO mine VALUES (-1)"];
+
+/// Adds the trigger `guard`, which runs `body` at each update of a job for which `when` holds.
+pub(crate) fn guard(queue: &Queue, when: &str, body: &str) -> Result<()> {
+    queue.execute(&format!(
+        "CREATE TABLE mine (job REFERENCES winddown_jobs (seq) DEFERRABLE INITIALLY DEFERRED);
+         CREATE TRIGGER guard AFTER UPDATE ON winddown_jobs WHEN {when} BEGIN {body}; END"
+    ))
+}
