@@ -54,14 +54,12 @@ impl AdminStore for SqliteStore {
     async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
         let from = from.map_or(Ok(Cursor::default()), str::parse)?;
         let start = from.clone();
-        let look =
-            move |own: &mut Connection| check::step(&*own.transaction()?, start, None, now());
-        let found = self.scanner().await?.read(look).await?;
+        let found = self.scanner().await?.read(move |own| check::look(own, start)).await?;
         // Only damage is worth the write lock. Under that, the step is made afresh.
         let Some(mend) = mend.filter(|_| !found.damage.is_empty()).cloned() else {
             return Ok(found);
         };
-        self.write(move |connection, now| check::step(connection, from, Some(&mend), now)).await
+        self.gate.call(&self.writer, move |own| check::mend(own, &from, &mend)).await
     }
 
     async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>> {

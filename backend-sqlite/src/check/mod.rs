@@ -13,7 +13,9 @@ use winddown_core::store::{Checked, Damage, Mend, UnixMs};
 pub(crate) use self::cursor::Cursor;
 use self::rules::{Cure, RULES, Rule};
 use crate::cells::{Maybe, Stored};
-use crate::fault::Outcome;
+use crate::clock::now;
+use crate::database::{write, write_again};
+use crate::fault::{Fault, Outcome};
 use crate::statements::Statements;
 use crate::transition::Transition;
 use crate::{jobs, watch};
@@ -23,14 +25,42 @@ const MOST_ROWS: usize = 5000;
 const MOST_DAMAGE: usize = 100;
 const MOST_TIME: Duration = Duration::from_millis(50);
 
+/// Takes one step, and changes nothing.
+pub(crate) fn look(connection: &mut Connection, at: Cursor) -> Outcome<Checked> {
+    step(&*connection.transaction()?, at, None, MOST_DAMAGE, now())
+}
+
+/// Takes one step, and mends what it finds. A savepoint cannot contain `RAISE(ROLLBACK)` or a deferred
+/// foreign key. After those it takes the first damage alone, and goes past that if it is the cause.
+pub(crate) fn mend(connection: &mut Connection, at: &Cursor, mend: &Mend) -> Outcome<Checked> {
+    let up_to = |most| move |own: &Connection, now| step(own, at.clone(), Some(mend), most, now);
+    match write(connection, up_to(MOST_DAMAGE)) {
+        Err(fault) if fault.is_rejection() => {}
+        result => return result,
+    }
+    match write_again(connection, up_to(1)) {
+        Err(fault) if fault.is_rejection() => {
+            let mut checked = step(&*connection.transaction()?, at.clone(), None, 1, now())?;
+            checked.damage.iter_mut().for_each(|damage| note_rejection(damage, &fault));
+            Ok(checked)
+        }
+        result => result,
+    }
+}
+
+fn note_rejection(damage: &mut Damage, fault: &Fault) {
+    damage.problem = format!("{}; its mend was rejected: {:?}", damage.problem, fault.to_string());
+}
+
 /// Takes one step, inside the caller's transaction.
-pub(crate) fn step(
+fn step(
     connection: &Connection,
     mut at: Cursor,
     mend: Option<&Mend>,
+    most_damage: usize,
     now: UnixMs,
 ) -> Outcome<Checked> {
-    let mut step = Step { connection, now, rows: 0, began: Instant::now() };
+    let mut step = Step { connection, now, most_damage, rows: 0, began: Instant::now() };
     let mut found = Vec::new();
     // Damage ends the step with its rule, which bounds the mends.
     while let Some(rule) = RULES.get(at.rule).filter(|_| found.is_empty() && !step.is_spent()) {
@@ -40,7 +70,10 @@ pub(crate) fn step(
             watch::wake_workers(connection)?;
             Transition::run(connection, now, |transition| {
                 found.iter_mut().try_for_each(|(row, damage)| {
-                    damage.mended = step.cure(transition, rule, row, damage.job, mend)?;
+                    match transition.attempt(|own| step.cure(own, rule, row, damage.job, mend))? {
+                        Ok(mended) => damage.mended = mended,
+                        Err(fault) => note_rejection(damage, &fault),
+                    }
                     Ok(())
                 })
             })?;
@@ -55,6 +88,7 @@ pub(crate) fn step(
 struct Step<'a> {
     connection: &'a Connection,
     now: UnixMs,
+    most_damage: usize,
     rows: usize,
     began: Instant,
 }
@@ -78,7 +112,7 @@ impl Step<'_> {
             let (row, Maybe(job), broken): (Stored, _, Option<bool>) = row?;
             // Rows that begin with the same value go together, and are damaged together.
             let is_new = last.as_ref().is_some_and(|last| *last != row);
-            if is_new && (self.is_spent() || found.len() >= MOST_DAMAGE) {
+            if is_new && (self.is_spent() || found.len() >= self.most_damage) {
                 return Ok(Some(row));
             }
             self.rows += 1;

@@ -17,6 +17,7 @@ mod long_args;
 mod migration;
 mod plans;
 mod pruning;
+mod rejected_mends;
 mod rejected_unblocks;
 mod rejections;
 #[cfg(unix)]
