@@ -26,7 +26,7 @@
 //!    what it sets off, except inside the application's transaction or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
-//!    Unblocking that is rejected is left for later, and fails no call.
+//!    Unblocking that is rejected is left for later, and fails no exchange.
 //! 9. **Damage stays with its job.** A row or record that was changed or removed outside winddown
 //!    fails no call, and holds up only the jobs that wait for it. A job that cannot be read whole
 //!    says so in its [`damage`](StoredJob::damage). [`AdminStore::check`] finds and mends the rest.
