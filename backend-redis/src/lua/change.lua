@@ -22,6 +22,17 @@ function actions.cancel(job, keep)
   return true
 end
 
+-- Whether a job's end has dependants yet to be told, or a stored unblock. Either belongs to that end, so
+-- those that wait for the next must wait for another life.
+---@param job Job
+---@return boolean
+local function is_still_telling(job)
+  if not job.awaited then return false end
+  local untold = waiting_for(job.life)
+  return call('ZCOUNT', own('dependants', job.id), untold, untold) > 0
+    or call('ZSCORE', 'unblocks', 'x' .. job.id .. (job.life or '')) ~= false
+end
+
 ---@param job Job
 ---@return boolean changed
 function actions.retry(job)
@@ -37,9 +48,7 @@ function actions.retry(job)
   if cancelling_parent(job, parents) then return false end
 
   if takes_unique then take_unique(job) end
-  -- Dependants that have yet to be told of its end are told of that one, and new ones of the next.
-  local untold = waiting_for(job.life)
-  if job.awaited and call('ZCOUNT', own('dependants', id), untold, untold) > 0 then job.life = (job.life or 0) + 1 end
+  if is_still_telling(job) then job.life = (job.life or 0) + 1 end
   add(batch('ZREM', 'expiry'), id)
   discard('outputs', id)
   job.tally = NO_COUNT .. sub(job.tally, 5, 12) .. NO_COUNT

@@ -17,6 +17,7 @@ use crate::access::documented_acl;
 use crate::support::{
     PATIENCE, ask, claiming, completing, join, new_job, port, refusal, state, tell, until,
 };
+use crate::work::drain;
 
 const CANCEL: Action = Action::Cancel { keep: Duration::ZERO };
 
@@ -243,5 +244,25 @@ async fn parents_that_stay_pinned_when_a_dependant_ends_are_not_looked_at_again(
     store.change(&[id], &[], Action::Cancel { keep: PATIENCE }).await?;
     assert_eq!(worker.prune(3).await?, 0);
     assert_eq!(ask::<u32>(&redis, "HLEN {winddown}:jobs")?, 11);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stored_unblock_from_before_a_retry_cancels_no_later_dependant() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let (parent, wide) = (new_job(), new_job());
+    let [retried, new] = [(); 2].map(|()| after(vec![parent.id], Some(PATIENCE)));
+    let fan = (0..2100).map(|_| after(vec![wide.id], Some(PATIENCE)));
+    let jobs = [parent.clone(), wide.clone(), retried.clone()];
+    store.enqueue(jobs.into_iter().chain(fan).collect()).await?;
+    // The second time, the parent has nobody to tell, and its unblock is stored behind the other.
+    for ids in [&[parent.id][..], &[wide.id, parent.id]] {
+        assert_eq!(store.change(ids, &[], CANCEL).await?, ids);
+        assert_eq!(store.change(&[parent.id], &[], Action::Retry).await?, [parent.id]);
+    }
+    store.change(&[retried.id], &[], Action::Retry).await?;
+    store.enqueue([new.clone()].into()).await?;
+    assert_eq!(drain(&store).await?, [parent.id, retried.id, new.id]);
     Ok(())
 }

@@ -10,7 +10,7 @@
 --   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id;
 --                        one that was both replaced and cancelled while it ran has 'r' and the id
 --   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
---   life                 how often it was retried while dependants had yet to be told of its end
+--   life                 how often it was retried before the unblock of its end was done
 --
 -- A record that is damaged still reads as a job, which has `damage`. One whose stage is unknown also
 -- has `stateless`, and gets the stage that the rest of the store gives it.
