@@ -4,10 +4,11 @@
 -- Returns the findings; the tallies, for recount.lua; when the tallying began, if it has; and what is left
 -- of the walk, if anything.
 
--- Each rule and its key. What comes later relies on the mends of what comes earlier.
+-- Each rule and its key. What comes later relies on the mends of what comes earlier. Above all, a mend
+-- of `jobs` may let a job past its key, so the keys' counts must be right by then.
 local WALK = {
-  { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'jobs' }, { 'index' }, { 'expiry' }, { 'unique' },
-  { 'slots' }, { 'schedules' }, { 'schedules', 'ticks' }, { 'texts', 'args' }, { 'texts', 'outputs' },
+  { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'keyed', 'jobs' }, { 'slots' }, { 'jobs' }, { 'index' },
+  { 'expiry' }, { 'unique' }, { 'schedules' }, { 'schedules', 'ticks' }, { 'texts', 'args' }, { 'texts', 'outputs' },
   { 'texts', 'parents' }, { 'texts', 'journals' }, { 'ids' },
 }
 
@@ -81,7 +82,7 @@ local function tally_stem(task)
       report(id, 'it is in the list of ids, but is not stored', function()
         unenrol({ id })
         forget_dependants(id)
-        discard(own('pinned', id))
+        if call('EXISTS', own('pinned', id)) == 1 then apply('SADD', 'unpinning', { id }) end
       end)
     elseif job.stored_stage then
       tally(job.stage .. job.queue, id)

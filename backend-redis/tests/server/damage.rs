@@ -27,6 +27,10 @@ fn set_record(redis: &Redis, id: JobId, change: impl FnOnce(&mut Vec<u8>)) -> Re
     Ok(cmd("HSET").arg(field).arg(record).exec(&mut connection)?)
 }
 
+fn remove_record(redis: &Redis, id: JobId) -> Result<()> {
+    Ok(cmd("HDEL").arg(("{winddown}:jobs", &id.as_bytes()[..])).exec(&mut connection(redis)?)?)
+}
+
 async fn counts(store: &RedisStore) -> Result<BTreeMap<JobState, u64>> {
     let mut totals = BTreeMap::new();
     for count in store.counts(&[]).await? {
@@ -274,5 +278,65 @@ async fn counts_that_take_many_steps_to_verify_are_mended() -> Result<()> {
     assert_eq!(counts(&store).await?, [(JobState::Waiting, 8999), (JobState::Ready, 1)].into());
     assert!(ask::<String>(&redis, "HGET {winddown}:slots k")?.starts_with("1 "));
     assert!(store.check(Some("nonsense"), None).await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mend_lets_no_job_past_a_key_that_is_full() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    // A scan may meet the jobs of one key in any order, so there are many keys.
+    let keys = (0..20).map(|n| n.to_string());
+    store.enqueue(keys.flat_map(|key| [keyed(&key), keyed(&key)]).collect()).await?;
+    claim(&*join(&store).await?, 1, 20).await?;
+    let backup = Backup::of(&redis)?;
+    for lost in [&["slots"][..], &["index"], &["slots", "index"], &["slots", "line:0", "line:1"]] {
+        backup.restore(&redis)?;
+        lost.iter().try_for_each(|name| tell(&redis, &format!("DEL {{winddown}}:{name}")))?;
+        check(&store, Some(mend())).await?;
+        let expected = [(JobState::Waiting, 20), (Running, 20)].into();
+        assert_eq!(counts(&store).await?, expected, "without {lost:?}");
+        assert_eq!(check(&store, None).await?, []);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mend_unpins_the_parent_of_jobs_that_are_lost() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let (parent, worker) = (enqueue(&store).await?, join(&store).await?);
+    // So many that a check takes the parent for pinned.
+    let dependants: Arc<[_]> = (0..50).map(|_| after(vec![parent], None)).collect();
+    store.enqueue(dependants.clone()).await?;
+    let held = claim(&*worker, 1, 1).await?;
+    worker.settle([finishing(&held[0], Completed, Duration::ZERO)].into()).await?;
+    worker.prune(10).await?;
+    for job in &*dependants {
+        remove_record(&redis, job.id)?;
+    }
+    check(&store, Some(mend())).await?;
+    assert!(store.job(parent).await?.is_some());
+    worker.prune(10).await?;
+    assert!(store.job(parent).await?.is_none());
+    Ok(())
+}
+
+/// Format 1 allowed such a delete, so a migrated store may begin like this.
+#[tokio::test]
+async fn a_mend_spares_the_dependants_of_a_parent_that_completed_and_was_deleted() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let (parent, worker) = (enqueue(&store).await?, join(&store).await?);
+    // More than one script unblocks.
+    store.enqueue((0..2010).map(|_| after(vec![parent], Some(PATIENCE))).collect()).await?;
+    let held = claim(&*worker, 1, 1).await?;
+    worker.settle([finishing(&held[0], Completed, PATIENCE)].into()).await?;
+    assert_eq!(counts(&store).await?[&JobState::Waiting], 10);
+    remove_record(&redis, parent)?;
+    let mut found = check(&store, Some(mend())).await?;
+    found.retain(|damage| damage.job.is_some_and(|id| id != parent));
+    assert_eq!(found, []);
+    assert_eq!(drain(&store).await?.len(), 2010);
     Ok(())
 }

@@ -25,7 +25,16 @@ local function check_listed(job)
     report(job.id, 'it is missing from the list of ids', function() apply('ZADD', 'ids', { '0', job.id }) end)
   end
   if INDEXED[job.stage] then require_indexed(job, job.stage .. job.id) end
-  if job.key then require_indexed(job, key_prefix(job.key) .. job.id) end
+end
+
+-- Sees that the rule for `slots` will find a job's key, and the job under it. That rule then finds the
+-- right number.
+---@param job Job
+local function check_keyed(job)
+  require_indexed(job, key_prefix(job.key) .. job.id)
+  if (job.stage == 'o' or job.stage == 'd') and slots_taken(job.key) == 0 then
+    report(job.id, 'its key does not count it', function() write_counts('slots', { job.key }, { 1 }) end)
+  end
 end
 
 -- The part that an unfinished job cannot run without, if one is missing.
@@ -69,10 +78,6 @@ local function check_open(job, is_held)
   elseif lane and key == lane_name(job.queue, lane) and call('SMISMEMBER', lanes, lane)[1] == 0 then
     report(job.id, "its kind is missing from its queue's list", function() apply('SADD', lanes, { lane }) end)
   end
-  if job.key and slots_taken(job.key) == 0 then
-    -- The rule for keys then finds the right number.
-    report(job.id, 'its key does not count it', function() write_counts('slots', { job.key }, { 1 }) end)
-  end
 end
 
 ---@param job Job
@@ -84,7 +89,11 @@ local function check_parents(job)
     local score, parent = tonumber(call('ZSCORE', own('dependants', id), job.id)), find(id)
     if score and score <= 0 then
       local life, pending = whole(-score, 1), job.pending
-      local unblock = (parent and parent.stage == 'c' and life == parent.life and 'c' or 'x') .. id .. (life or '')
+      local subject = id .. (life or '')
+      -- Format 1 allowed the delete of a completed parent that was still telling its dependants.
+      local completed = parent and parent.stage == 'c' and life == parent.life
+        or not parent and call('ZSCORE', 'unblocks', 'c' .. subject)
+      local unblock = (completed and 'c' or 'x') .. subject
       if not parent or FINAL[parent.stage] or life ~= parent.life then
         require_unblock(job.id, 'it waits for a parent that has ended or is not stored', unblock)
         if job.stage ~= 'w' or job.pending ~= pending then return end

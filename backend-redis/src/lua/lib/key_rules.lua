@@ -93,6 +93,11 @@ rules.queued = { 'ZSCAN', function(member, _, task)
   end)
 end }
 
+rules.keyed = { 'HSCAN', function(id)
+  local job = find(id)
+  if job and job.key then check_keyed(job) end
+end, preload }
+
 -- The ids of the page of `jobs` that is being looked at, and the workers of those that are held.
 ---@type string[], table<string, string>?
 local page_ids, holders = {}, nil
