@@ -87,7 +87,7 @@
 ---@field subject? any
 ---@field lane? string
 ---@field seen? integer
----@field since? number
+---@field before? string|false
 
 ---@class Want
 ---@field queue string

@@ -17,30 +17,41 @@ use crate::{encode, record, script};
 /// How many fields of `counts` one script judges.
 const FIELDS: usize = 100;
 
+/// The first word of a cursor, which tells it from other text.
+const MARK: &str = "check";
+
 type Findings = Vec<(Option<[u8; 16]>, Bytes, bool)>;
-type Walked = (Findings, Vec<(Bytes, u64, Bytes)>, u64, Option<Bytes>);
+type Walked = (Findings, Vec<(Bytes, u64, Bytes, Bytes)>, Option<Bytes>);
 
 struct Cursor {
     /// What is left of the walk, in the script's own form. It is empty before the first step.
     walk: Option<Bytes>,
-    /// When the tallying began.
-    since: u64,
-    /// By field of `counts`: how many jobs the walk has seen, and the id of one.
-    tallies: BTreeMap<Bytes, (u64, Bytes)>,
+    /// By field of `counts`.
+    tallies: BTreeMap<Bytes, Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    /// How many jobs the walk has seen.
+    jobs: u64,
+    /// The id of one of them.
+    witness: Bytes,
+    /// The field's value before the tallying, which is empty if it had none.
+    before: Bytes,
 }
 
 impl Cursor {
     fn read(text: &str) -> Option<Self> {
-        let bytes = |word| Bytes::from_iter(percent_decode_str(word));
+        let bytes = |word: &str| Bytes::from_iter(percent_decode_str(word));
         let words: Vec<_> = text.split(' ').collect();
-        let [walk, since, tallies @ ..] = &words[..] else { return None };
+        let [MARK, walk, ref tallies @ ..] = words[..] else { return None };
         let (tallies, []) = tallies.as_chunks() else { return None };
-        let tallies = tallies
-            .iter()
-            .map(|[field, jobs, id]| Some((bytes(field), (jobs.parse().ok()?, bytes(id)))));
+        let tallies = tallies.iter().map(|[field, jobs, witness, before]| {
+            let (witness, before) = (bytes(witness), bytes(before));
+            Some((bytes(field), Tally { jobs: jobs.parse().ok()?, witness, before }))
+        });
         Some(Self {
             walk: (!walk.is_empty()).then(|| bytes(walk)),
-            since: since.parse().ok()?,
             tallies: tallies.collect::<Option<_>>()?,
         })
     }
@@ -49,18 +60,17 @@ impl Cursor {
     fn write(&self) -> Option<String> {
         let word = |bytes| percent_encode(bytes, NON_ALPHANUMERIC);
         let walk = word(self.walk.as_deref().unwrap_or_default());
-        let mut text = format!("{walk} {}", self.since);
-        let tallies = self.tallies.iter();
-        text.extend(
-            tallies.map(|(field, (jobs, id))| format!(" {} {jobs} {}", word(field), word(id))),
-        );
+        let mut text = format!("{MARK} {walk}");
+        text.extend(self.tallies.iter().map(|(field, Tally { jobs, witness, before })| {
+            format!(" {} {jobs} {} {}", word(field), word(witness), word(before))
+        }));
         (self.walk.is_some() || !self.tallies.is_empty()).then_some(text)
     }
 }
 
 pub(crate) async fn step(link: &Link, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
     let mut cursor = match from {
-        None => Cursor { walk: Some(Bytes::new()), since: 0, tallies: BTreeMap::new() },
+        None => Cursor { walk: Some(Bytes::new()), tallies: BTreeMap::new() },
         Some(from) => Cursor::read(from).ok_or_else(|| {
             Error::Invalid("a check can go on only from where one of its steps ended".into())
         })?,
@@ -74,18 +84,20 @@ pub(crate) async fn step(link: &Link, from: Option<&str>, mend: Option<&Mend>) -
     let findings: Findings = if let Some(walk) = &cursor.walk {
         let mut call = start(&script::CHECK);
         call.arg(WorkerId::generate().to_string()).arg(walk);
-        let (findings, tallies, since, walk): Walked = run(link, &call, mend).await?;
-        for (field, jobs, id) in tallies {
+        let (findings, tallies, walk): Walked = run(link, &call, mend).await?;
+        for (field, jobs, witness, before) in tallies {
             let tally = cursor.tallies.entry(field).or_default();
-            *tally = (tally.0.saturating_add(jobs), id);
+            (tally.jobs, tally.witness) = (tally.jobs.saturating_add(jobs), witness);
+            if !before.is_empty() {
+                tally.before = before;
+            }
         }
-        (cursor.walk, cursor.since) = (walk, since);
+        cursor.walk = walk;
         findings
     } else {
         let mut call = start(&script::RECOUNT);
-        call.arg(cursor.since);
-        for (field, (jobs, id)) in std::iter::from_fn(|| cursor.tallies.pop_first()).take(FIELDS) {
-            call.arg(field).arg(jobs).arg(id);
+        for (field, tally) in std::iter::from_fn(|| cursor.tallies.pop_first()).take(FIELDS) {
+            call.arg(field).arg(tally.jobs).arg(tally.witness).arg(tally.before);
         }
         run(link, &call, mend).await?
     };

@@ -1,15 +1,14 @@
 -- Takes one step of a check. ARGV: the two of findings.lua; a new worker's id, for orphans; and what the
 -- last step left of the walk, which is empty at first.
 --
--- Returns the findings; the tallies, for recount.lua; when the tallying began, if it has; and what is left
--- of the walk, if anything.
+-- Returns the findings; the tallies, for recount.lua; and what is left of the walk, if anything.
 
 -- Each rule and its key. What comes later relies on the mends of what comes earlier. Above all, a mend
 -- of `jobs` may let a job past its key, so the keys' counts must be right by then.
 local WALK = {
   { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'keyed', 'jobs' }, { 'slots' }, { 'jobs' }, { 'index' },
   { 'expiry' }, { 'unique' }, { 'schedules' }, { 'schedules', 'ticks' }, { 'texts', 'args' }, { 'texts', 'outputs' },
-  { 'texts', 'parents' }, { 'texts', 'journals' }, { 'ids' },
+  { 'texts', 'parents' }, { 'texts', 'journals' }, { 'tallies', 'counts' }, { 'ids' },
 }
 
 -- Each of the next three functions does a small part of a task, and says whether that was the last.
@@ -39,18 +38,18 @@ local function count_key(task)
   local members = call('ZRANGE', 'index', from, to, 'BYLEX', 'LIMIT', 0, PAGE)
   for n, member in ipairs(members) do ids[n] = sub(member, #prefix + 1) end
   preload(ids)
-  local seen, since = task.seen or 0, task.since or micros
+  local seen, value = task.seen or 0, call('HGET', 'slots', key)
   for _, id in ipairs(ids) do
     local job = find(id)
     if job and job.key == key and (job.stage == 'o' or job.stage == 'd') then seen = seen + 1 end
   end
   local at_once = not task.cursor
-  task.cursor, task.seen, task.since, effort = members[#members], seen, since, effort - #members
+  if at_once then task.before = value end
+  task.cursor, task.seen, effort = members[#members], seen, effort - #members
   if #members == PAGE then return false end
 
-  local taken, changed = slots_taken(key)
-  local is_stored = call('HEXISTS', 'slots', key) == 1
-  if (taken ~= seen or is_stored and taken == 0) and (at_once or is_stored and has_stood_still(changed, since)) then
+  local taken = slots_taken(key)
+  if (taken ~= seen or value and taken == 0) and (at_once or value and value == task.before) then
     report(false, string.format('key %s counts %d jobs in progress, and has %d', key, taken, seen), function()
       write_counts('slots', { key }, { seen })
       unblocks[#unblocks + 1] = 'k' .. key
@@ -63,7 +62,6 @@ end
 ---@param task Task
 ---@return boolean
 local function tally_stem(task)
-  task.since = task.since or micros
   local first = call('ZRANGE', 'ids', task.cursor and '(' .. task.cursor or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
   if not first then return true end
   local stem, ids, met = sub(first, 1, STEM), {}, {}
@@ -98,7 +96,6 @@ return atomically(function()
     local rule, name = unpack(WALK[#WALK + 1 - n])
     tasks[n] = { rule = rule, name = name or rule }
   end
-  local last = tasks[1]
   while tasks[1] and effort > 0 do
     local at = #tasks
     local task = tasks[at]
@@ -108,5 +105,5 @@ return atomically(function()
   end
   local rows = {}
   for _, row in pairs(tallies) do rows[#rows + 1] = row end
-  return { findings, rows, last.since or 0, tasks[1] and cmsgpack.pack(tasks) or false }
+  return { findings, rows, tasks[1] and cmsgpack.pack(tasks) or false }
 end)

@@ -1,6 +1,6 @@
--- Ends a check, by comparing `counts` with what the walk tallied. ARGV: the two of findings.lua; when the
--- tallying began; and for each of some fields its name, its tally, and the id of one job in that.
--- Returns the findings.
+-- Ends a check, by comparing `counts` with what the walk tallied. ARGV: the two of findings.lua; and for each
+-- of some fields its name, its tally, the id of one job in that, and its value before the tallying, which
+-- is empty if it had none. Returns the findings.
 --
 -- Jobs move while they are tallied, so a tally holds only for a field that has stood still meanwhile.
 -- Open jobs need none, since queues and workers say how many there are.
@@ -26,10 +26,10 @@ end
 return atomically(function()
   ---@type table<string, integer>|false|nil
   local running
-  for at = 4, #ARGV, 3 do
+  for at = 3, #ARGV, 4 do
     local field, witness = ARGV[at], find(ARGV[at + 2])
     local stage, queue, value = sub(field, 1, 1), sub(field, 2), fetch_for_update('counts', { field })[1]
-    local counted, changed = read_count(value)
+    local counted = read_count(value)
     ---@type number?
     local jobs = tonumber(ARGV[at + 1])
     if stage == 'o' and running == nil then running = count_running() end
@@ -38,7 +38,7 @@ return atomically(function()
     elseif not value then
       -- It may have come and gone.
       jobs = witness and witness.stage == stage and jobs or nil
-    elseif not has_stood_still(changed, ARGV[3] + 0) then
+    elseif value ~= ARGV[at + 3] then
       jobs = nil
     end
     if jobs and (jobs ~= counted or value and counted == 0) then

@@ -1,16 +1,21 @@
 //! A clock that is set back, which leaves stored times in the future.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use redis::cmd;
-use winddown_core::store::{Action, AdminStore, Due, Expired, JobStore, QueueSetting, millis};
-use winddown_core::{JobId, JobState, Rate};
+use winddown_core::store::{
+    Action, AdminStore, Due, Expired, JobStore, Key, QueueSetting, WorkerInfo, millis,
+};
+use winddown_core::{JobId, JobState, Rate, WorkerId};
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
+use crate::features::job_with;
 use crate::support::{PATIENCE, ask, connection, enqueue, join, state, until};
-use crate::work::{claim, drain, keyed};
+use crate::work::{claim, drain, keyed, mend};
 
 const WEEK: i64 = 7 * 24 * 3_600_000;
 
@@ -79,5 +84,56 @@ async fn a_job_that_was_due_when_it_was_stored_is_ready_when_it_is_unblocked() -
     store.change(&[put_off], &[], Action::Reschedule(Due::After(10 * PATIENCE))).await?;
     assert_eq!(drain(&store).await?, [first, second]);
     assert_eq!(state(&store, put_off).await?, Some(JobState::Scheduled));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_renewal_in_the_future_is_found_among_longer_leases() -> Result<()> {
+    // Fewer and more than the script reads at a time.
+    for others in [20, 150] {
+        let redis = Redis::start(&[])?;
+        let store = RedisStore::connect(&redis.url()).await?;
+        enqueue(&store).await?;
+        claim(&*join(&store).await?, 1, 1).await?;
+        move_scores_on(&redis, "leases")?;
+        for _ in 0..others {
+            let info = WorkerInfo::builder().id(WorkerId::generate()).name("test");
+            let info = info.lease(Duration::from_millis(2 * WEEK.unsigned_abs()));
+            store.join(info.queues(Vec::new()).kinds(Vec::new()).build().into()).await?;
+        }
+        let rescuer = join(&store).await?;
+        assert_eq!(rescuer.rescue(None, 100).await?, []);
+        let a_lease_later = Expired::before(store.now().await? + millis(PATIENCE) + 1);
+        assert_eq!(rescuer.rescue(Some(a_lease_later), 100).await?.len(), 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_check_does_not_judge_a_count_that_moved_at_an_earlier_time() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    // More than one step counts.
+    let key = Key { name: "k".into(), limit: 5000 };
+    let jobs: Arc<[_]> = (0..5000).map(|_| job_with(|job| job.key = Some(key.clone()))).collect();
+    store.enqueue(jobs.clone()).await?;
+    let (mut from, mut found) = (None, Vec::new());
+    for (time, job) in (1..5000).rev().zip(&*jobs) {
+        let step = store.check(from.as_deref(), Some(&mend())).await?;
+        found.extend(step.damage);
+        from = step.next;
+        if from.is_none() {
+            break;
+        }
+        store.change(&[job.id], &[], Action::Cancel { keep: PATIENCE }).await?;
+        for name in ["{winddown}:counts", "{winddown}:slots"] {
+            let values: BTreeMap<String, String> = ask(&redis, &format!("HGETALL {name}"))?;
+            for (field, value) in values {
+                let earlier = format!("{} {time}", value.split(' ').next().unwrap_or(""));
+                cmd("HSET").arg((name, field, earlier)).exec(&mut connection(&redis)?)?;
+            }
+        }
+    }
+    assert_eq!((from, found), (None, Vec::new()));
     Ok(())
 }

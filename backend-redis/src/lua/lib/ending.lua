@@ -64,8 +64,7 @@ end
 
 -- How many jobs of a key are in progress, for `write_counts` to change.
 ---@param key string
----@return number count
----@return number changed
+---@return number
 local function slots_taken(key)
   return read_count(fetch_for_update('slots', { key })[1])
 end

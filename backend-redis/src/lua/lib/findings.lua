@@ -17,12 +17,3 @@ local function report(id, problem, mend)
   effort = effort - 5
 end
 
--- Whether a value of `counts` or `slots` has stood still since a microsecond. If the clock has been set
--- back, one that seems to change in the future has.
----@param changed number
----@param since number
----@return boolean
-local function has_stood_still(changed, since)
-  return changed <= since or changed > micros
-end
-

@@ -77,17 +77,15 @@ local function send_batches()
   end
 end
 
--- A value of `counts` or `slots` is a number, and then the microsecond at which it last changed. By
--- that a check can tell whether the number stood still while it counted.
+-- A value of `counts` or `slots` is a number, and then the microsecond at which it last changed. So
+-- a check that finds the same value twice knows that the number stood still, whichever way the clock went.
 local micros = time[1] * 1000000 + time[2]
 
--- The number in such a value, which is 0 if it is missing or damaged, and its time.
+-- The number in such a value, which is 0 if it is missing or damaged.
 ---@param value string|false
----@return number count
----@return number changed
+---@return number
 local function read_count(value)
-  local number, changed = string.match(value or '', '^(%d+) ?(%d*)$')
-  return whole(number, 0) or 0, tonumber(changed) or 0
+  return whole(string.match(value or '', '^(%d+) ?%d*$'), 0) or 0
 end
 
 -- Sets fields of `counts` or `slots` that came from `fetch_for_update`. Nothing is kept of a zero.

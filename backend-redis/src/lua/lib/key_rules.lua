@@ -4,16 +4,16 @@
 ---@type Task[]
 local tasks = {}
 
--- By field of `counts`: how many such jobs this script has seen, and one of them.
----@type table<string, [string, integer, string]>
+-- By field of `counts`: how many such jobs this script has seen, one of them, and the field's value if
+-- this script read it before the tallying.
+---@type table<string, [string, integer, string, string]>
 local tallies = {}
 
 ---@param field string
----@param id? string
+---@param id string
 local function tally(field, id)
-  local row = tallies[field] or { field, 0, '' }
-  tallies[field] = row
-  if id then row[2], row[3] = row[2] + 1, id end
+  local row = tallies[field] or { field, 0, '', '' }
+  tallies[field], row[2], row[3] = row, row[2] + 1, id
 end
 
 -- Reports a member that must go.
@@ -65,11 +65,14 @@ rules.queues = { 'HSCAN', function(queue, packed)
 end }
 
 rules.counts = { 'HSCAN', function(field)
-  tally(field)
   if sub(field, 1, 1) ~= 'o' then return end
   local queue = sub(field, 2)
   tasks[#tasks + 1] = { rule = 'lanes', name = 'lanes:' .. queue, subject = queue }
   tasks[#tasks + 1] = { rule = 'queued', name = 'scheduled:' .. queue, subject = queue }
+end }
+
+rules.tallies = { 'HSCAN', function(field, value)
+  tallies[field] = { field, 0, '', value }
 end }
 
 rules.lanes = { 'SSCAN', function(lane, _, task)
