@@ -57,16 +57,28 @@ fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
     error.as_database_error()?.try_downcast_ref()
 }
 
-/// Whether the server refused a write for what it holds.
+/// Whether the server has run out of transaction ids or multixacts. That has the code of a value
+/// that is too large.
+fn needs_vacuum(error: &sqlx::Error) -> bool {
+    from_server(error).is_some_and(|refusal| {
+        refusal.code() == "54000"
+            && matches!(refusal.routine(), Some("GetNewTransactionId" | "GetNewMultiXactId"))
+    })
+}
+
+/// Whether the server refused a write for what it holds. `is_rejection` in `sql/v2/jobs.sql` must
+/// take in all that this does.
 fn is_rejection(error: &sqlx::Error) -> bool {
     let Some(refusal) = from_server(error) else { return false };
-    let (code, message) = (refusal.code(), refusal.message());
+    let code = refusal.code();
+    let among = |starts: &[&str]| starts.iter().any(|start| code.starts_with(start));
     // Bad data, constraints, errors in triggers, and values that are too large for an index.
     let classes = ["09", "21", "22", "23", "27", "2F", "38", "39", "44", "54", "P0"];
     // A trigger may raise any code, and a row's security policy has that of a missing right.
     let by_choice = matches!(refusal.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"));
-    classes.iter().any(|class| code.starts_with(class))
-        || by_choice && code != INCOMPATIBLE && matches!(sort_refusal(code, message).0, Cure::Act)
+    // These are about the server or the transaction, whoever raises them.
+    let never = ["08", "25", "40", "53", "57", "55P03", INCOMPATIBLE];
+    among(&classes) && !needs_vacuum(error) || by_choice && !among(&never)
 }
 
 /// The error of checking or migrating the schema.
@@ -126,6 +138,9 @@ fn sort(what: &str, error: sqlx::Error) -> Error {
     const TLS: &str = "check sslmode, sslrootcert and the server's certificate";
     const REACH: &str = "check that the server is running and can be reached";
     let (cause, (cure, advice)) = match &error {
+        sqlx::Error::Database(refusal) if needs_vacuum(&error) => {
+            (refusal.message().to_owned(), (Cure::Retry, "vacuum the server's databases"))
+        }
         sqlx::Error::Database(refusal) => {
             let code = code(&error).unwrap_or_default();
             if code == INCOMPATIBLE {

@@ -41,6 +41,7 @@ DECLARE
     find text := format('SELECT ctid FROM %I AS it WHERE %s AND coalesce(%s, false)',
         subject, this_row, broken);
     tid tid;
+    context text;
 BEGIN
     EXECUTE format('SELECT FROM %I WHERE %s FOR NO KEY UPDATE NOWAIT', subject, this_row);
     EXECUTE find INTO tid;
@@ -52,7 +53,8 @@ BEGIN
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN 'an open transaction is in the way of the mend';
 WHEN OTHERS OR assert_failure THEN
-    IF NOT is_rejection(SQLSTATE) THEN
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    IF NOT is_rejection(SQLSTATE, context) THEN
         RAISE;
     END IF;
     RETURN 'the mend was rejected: ' || SQLERRM;
@@ -91,6 +93,8 @@ BEGIN
                     RAISE 'workers are busy unblocking jobs' USING ERRCODE = 'lock_not_available';
                 END IF;
                 mending := true;
+                -- A deferred constraint would otherwise reject the whole step, at its commit.
+                SET CONSTRAINTS ALL IMMEDIATE;
                 obstacle := mend_row(
                     walked.name, key_is(walked.key, '=', key), rule.broken, rule.mend, history, keep
                 );

@@ -89,6 +89,22 @@ CREATE FUNCTION {schema}.is_in_progress(
 ) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN state <> 'waiting' AND place IS NULL AND parents_left IS NULL AND finished_at IS NULL;
 
--- Whether an error with this code may be about one row, and not about the server or the role.
-CREATE FUNCTION {schema}.is_rejection(code text) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN left(code, 2) NOT IN ('08', '25', '40', '42', '53', '55', '57', '58', 'XX');
+-- Whether an error is a rejection. It must take in all that error.rs does, or one row could fail every
+-- call. It sees less of an error, and in doubt says yes, which only leaves a write for later.
+CREATE FUNCTION {schema}.is_rejection(code text, context text) RETURNS boolean
+LANGUAGE plpgsql STABLE {settings} AS $$
+BEGIN
+    IF left(code, 2) IN ('09', '21', '22', '23', '27', '2F', '38', '39', '44', '54', 'P0') THEN
+        RETURN true;
+    ELSIF split_part(context, chr(10), 1) LIKE '%RAISE%' THEN
+        -- A trigger may raise any code. That word is the same in every language of the server.
+        RETURN left(code, 2) NOT IN ('08', '25', '40', '53', '57') AND code NOT IN ('55P03', 'WD003');
+    END IF;
+    -- A row's security policy has the code of a missing right.
+    RETURN code = '42501' AND (
+        SELECT bool_and(has_table_privilege(name, needed))
+        FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed, unnest(ARRAY[
+            'jobs', 'long_args', 'journal', 'removed', 'unique_keys', 'keys', 'waits', 'pins', 'unblocks'
+        ]) AS name
+    );
+END $$;

@@ -115,12 +115,14 @@ LANGUAGE plpgsql {settings} AS $$
 DECLARE
     made unblock[] := '{}';
     one tid;
+    context text;
 BEGIN
     FOREACH one IN ARRAY tids LOOP
         BEGIN
             made := made || delete_jobs(ARRAY[one]);
         EXCEPTION WHEN OTHERS OR assert_failure THEN
-            IF NOT is_rejection(SQLSTATE) THEN
+            GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+            IF NOT is_rejection(SQLSTATE, context) THEN
                 RAISE;
             END IF;
             RAISE LOG 'winddown could not prune job %: %',
@@ -132,11 +134,14 @@ END $$;
 
 -- Hides a locked job from prunes for an hour. Returns false if that is rejected.
 CREATE FUNCTION {schema}.postpone(job_id uuid) RETURNS boolean LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    context text;
 BEGIN
     UPDATE jobs SET expires_at = now_ms() + 3600000 WHERE id = job_id;
     RETURN FOUND;
 EXCEPTION WHEN OTHERS OR assert_failure THEN
-    IF NOT is_rejection(SQLSTATE) THEN
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    IF NOT is_rejection(SQLSTATE, context) THEN
         RAISE;
     END IF;
     RETURN false;
@@ -195,6 +200,8 @@ END $$;
 CREATE FUNCTION {schema}.prune_jobs(
     most bigint, spared uuid[], OUT pruned bigint, OUT stuck uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    context text;
 BEGIN
     -- A deferred constraint would otherwise reject the whole call, at its commit.
     SET CONSTRAINTS ALL IMMEDIATE;
@@ -206,7 +213,8 @@ BEGIN
     BEGIN
         SELECT * INTO pruned, stuck FROM prune_expired(most, spared, false);
     EXCEPTION WHEN OTHERS OR assert_failure THEN
-        IF NOT is_rejection(SQLSTATE) THEN
+        GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+        IF NOT is_rejection(SQLSTATE, context) THEN
             RAISE;
         END IF;
         SELECT * INTO pruned, stuck FROM prune_expired(most, spared, true);

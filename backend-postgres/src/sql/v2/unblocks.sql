@@ -316,10 +316,12 @@ CREATE FUNCTION {schema}.sift_unblocks(
 DECLARE
     half integer := cardinality(pending) / 2;
     first record;
+    context text;
 BEGIN
     SELECT * INTO budget, woken, blocked FROM run_unblocks(pending, budget, woken);
 EXCEPTION WHEN OTHERS OR assert_failure THEN
-    IF NOT is_rejection(SQLSTATE) THEN
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    IF NOT is_rejection(SQLSTATE, context) THEN
         RAISE;
     ELSIF half = 0 THEN
         RAISE LOG 'winddown could not unblock the jobs that wait for %: %',
