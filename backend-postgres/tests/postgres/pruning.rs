@@ -41,6 +41,7 @@ async fn a_job_whose_removal_is_rejected_is_passed_over_and_left_alone() -> Resu
         reference("INITIALLY DEFERRED"),
         trigger("DELETE", "OLD.args = '1'", "P0001"),
         trigger("UPDATE OR DELETE", "OLD.args = '1'", "P0001"),
+        trigger("UPDATE OR DELETE", "OLD.args = '1'", "42501"),
         keep_silently.to_owned(),
         "UPDATE winddown.jobs SET state = 'ready' WHERE args = '1'".to_owned(),
     ];
@@ -127,5 +128,42 @@ async fn jobs_with_very_many_parents_are_deleted_a_few_in_each_commit() -> Resul
     assert_eq!(database.count("winddown.pins").await?, 0);
     let commits = "(SELECT DISTINCT xmin::text FROM winddown.removed) AS commits";
     assert_eq!(database.count(commits).await?, 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pinned_parent_that_may_not_be_updated_stops_no_prune() -> Result<()> {
+    let reject = trigger("UPDATE", "OLD.state = 'completed'", "P0001");
+    let keep_silently = reject.replace("RAISE 'forbidden' USING ERRCODE = 'P0001'", "RETURN NULL");
+    let fill = "
+        INSERT INTO winddown.jobs (kind, args, state, finished_at, expires_at)
+        SELECT 'k', n, 'completed', 0, n FROM generate_series(1, 4) AS n;
+        INSERT INTO winddown.pins SELECT id, gen_random_uuid() FROM winddown.jobs WHERE args = '1'";
+    for obstacle in [reject, keep_silently] {
+        let database = Database::new().await?;
+        let worker = join(&database.store().await?).await?;
+        database.execute(&format!("{fill}; {obstacle}")).await?;
+        for counted in [2, 2, 0] {
+            assert_eq!(worker.prune(2).await?, counted, "{obstacle}");
+        }
+        assert_eq!(database.count("winddown.jobs").await?, 1, "{obstacle}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prune_that_a_lock_keeps_from_doing_anything_does_not_ask_for_another() -> Result<()> {
+    let database = Database::new().await?;
+    let worker = join(&database.store().await?).await?;
+    let fill = "
+        INSERT INTO winddown.jobs (kind, args, state, finished_at, expires_at, entries, unique_key)
+        VALUES ('k', '1', 'completed', 0, 1, 20000, 'u'), ('k', '2', 'completed', 0, 2, NULL, NULL);
+        INSERT INTO winddown.unique_keys SELECT 'u', id FROM winddown.jobs WHERE args = '1'";
+    database.execute(fill).await?;
+    let mut open = database.begin().await?;
+    open.execute("SELECT FROM winddown.unique_keys FOR UPDATE").await?;
+    assert_eq!(worker.prune(1000).await?, 0);
+    open.execute("COMMIT").await?;
+    assert_eq!([worker.prune(1000).await?, worker.prune(1000).await?], [1000, 1]);
     Ok(())
 }

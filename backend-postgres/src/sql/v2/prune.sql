@@ -6,6 +6,7 @@ BEGIN
 END $$;
 
 -- Hides a locked parent from later prunes, until one of the pins that keep it ends or goes.
+-- Returns false if no such pin could be locked, and null if a trigger keeps the parent as it is.
 CREATE FUNCTION {schema}.mark_overdue(job_id uuid) RETURNS boolean
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
@@ -20,7 +21,23 @@ BEGIN
     END IF;
     UPDATE pins SET overdue = true WHERE ctid = pin;
     UPDATE jobs SET expires_at = NULL WHERE id = job_id;
-    RETURN true;
+    RETURN nullif(FOUND, false);
+END $$;
+
+-- As mark_overdue, but returns null for a rejection too. That costs a subtransaction.
+CREATE FUNCTION {schema}.try_mark_overdue(job_id uuid) RETURNS boolean
+LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    context text;
+BEGIN
+    RETURN mark_overdue(job_id);
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    IF NOT is_rejection(SQLSTATE, context) THEN
+        RAISE;
+    END IF;
+    RAISE LOG 'winddown could not mark the pinned job %: %', job_id, SQLERRM;
+    RETURN NULL;
 END $$;
 
 -- Deletes locked jobs that are final, with their arguments, journals and pins, and remembers the ids
@@ -155,24 +172,32 @@ DECLARE
     expired record := lock_expired(most, spared);
     sorted record := sort_expired(expired.tids);
     made unblock[];
+    kept uuid[];
+    parent_id uuid;
+    marked boolean;
 BEGIN
     -- Deleting a pin may wait for a prune that has marked it. So that two never wait for each other,
     -- the marking comes last. The unblocks are only stored, as a worker that has their lock may be
     -- waiting for a marked pin too.
     made := CASE WHEN one_by_one THEN delete_each(sorted.tids) ELSE delete_jobs(sorted.tids) END;
     PERFORM store_unblocks(made);
+    pruned := cardinality(sorted.tids) + coalesce(cardinality(sorted.revived), 0);
     -- A trigger can also keep a row without an error.
-    stuck := ARRAY(
-        SELECT job_id
-        FROM unnest(sorted.revived || ARRAY(SELECT id FROM jobs WHERE ctid = ANY (sorted.tids)))
-            AS job_id
-        WHERE NOT postpone(job_id)
-    );
-    pruned := cardinality(sorted.tids) + coalesce(cardinality(sorted.revived), 0) + (
-        SELECT count(*) FROM unnest(sorted.pinned) AS parent (job_id)
-        WHERE mark_overdue(job_id) OR NOT is_pinned(job_id, (SELECT state FROM jobs WHERE id = job_id))
-    );
-    IF expired.cut THEN
+    kept := sorted.revived || ARRAY(SELECT id FROM jobs WHERE ctid = ANY (sorted.tids));
+    FOREACH parent_id IN ARRAY coalesce(sorted.pinned, '{}') LOOP
+        marked := CASE WHEN one_by_one THEN try_mark_overdue(parent_id) ELSE mark_overdue(parent_id) END;
+        IF marked IS NULL THEN
+            kept := kept || parent_id;
+        END IF;
+        IF marked IS NOT FALSE
+            OR NOT is_pinned(parent_id, (SELECT state FROM jobs WHERE id = parent_id))
+        THEN
+            pruned := pruned + 1;
+        END IF;
+    END LOOP;
+    stuck := ARRAY(SELECT job_id FROM unnest(kept) AS job_id WHERE NOT postpone(job_id));
+    -- If locks kept it from every job, another call at once would get no further.
+    IF expired.cut AND pruned > 0 THEN
         pruned := most;
     END IF;
 END $$;
