@@ -12,17 +12,26 @@ use winddown_testkit::servers::{Folder, Postgres};
 use crate::pooler::Pooler;
 use crate::support::*;
 
-/// Notes the setting with which each write commits.
+/// Notes the setting with which each write commits. A call may run deferred triggers early, so the
+/// first trigger defers a second one anew.
 const WATCH: &str = "
     CREATE TABLE commits (setting text);
     CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO public.commits VALUES (current_setting('synchronous_commit'));
         RETURN NULL;
     END $$;
+    CREATE TABLE writes ();
+    CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON writes
+        INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+    CREATE FUNCTION defer() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        SET CONSTRAINTS public.at_commit DEFERRED;
+        INSERT INTO public.writes DEFAULT VALUES;
+        RETURN NULL;
+    END $$;
     DO $$ DECLARE name text; BEGIN
         FOREACH name IN ARRAY '{jobs, schedules, queue_settings}'::text[] LOOP
             EXECUTE format('CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OR DELETE
-                ON winddown.%I INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()', name);
+                ON winddown.%I INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION defer()', name);
         END LOOP;
     END $$";
 

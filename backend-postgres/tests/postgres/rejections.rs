@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sqlx::Executor;
-use winddown_core::store::{Exchange, JobStore, Next, Refusals, Settlement, Want, Write};
+use winddown_core::store::{
+    Action, AdminStore, Exchange, JobStore, NewJob, Next, Refusals, Settlement, Want, Write,
+};
 use winddown_core::{Client, Error, JobState, Worker};
+use winddown_postgres::PostgresStore;
 
 use crate::support::*;
 
@@ -108,29 +111,125 @@ async fn a_missing_right_or_a_request_to_retry_is_no_rejection() -> Result<()> {
     assert!(matches!(error, Error::Unavailable { .. }), "{error}");
 
     let reader = with_parameter(&database.url, "options", "-crole=pg_read_all_data");
-    let store = winddown_postgres::PostgresStore::connect(&reader).await?;
+    let store = PostgresStore::connect(&reader).await?;
     let error = store.enqueue([job()].into()).await.unwrap_err();
     assert!(matches!(error, Error::Store { rejected: false, .. }), "{error}");
     assert_eq!(check(&store, false).await?, []);
     Ok(())
 }
 
+/// Each way to reject an update that meets a condition on `NEW`. Row security needs [`as_writer`].
+fn rules(condition: &str) -> [String; 5] {
+    let raising = |code| trigger("UPDATE", condition, code);
+    let deferred = raising("P0001")
+        .replace("TRIGGER forbid BEFORE", "CONSTRAINT TRIGGER forbid AFTER")
+        .replace("FOR EACH", "INITIALLY DEFERRED FOR EACH");
+    let policy = format!(
+        "ALTER TABLE winddown.jobs ENABLE ROW LEVEL SECURITY; \
+         CREATE POLICY allow ON winddown.jobs USING (true); \
+         CREATE POLICY forbid ON winddown.jobs AS RESTRICTIVE FOR UPDATE USING (true) \
+         WITH CHECK (({}) IS NOT TRUE)",
+        condition.replace("NEW.", "")
+    );
+    [raising("P0001"), raising("42501"), raising("55000"), deferred, policy]
+}
+
+const DROP_RULE: &str = "DROP TRIGGER IF EXISTS forbid ON winddown.jobs; \
+                         DROP POLICY IF EXISTS forbid ON winddown.jobs";
+
+/// A store whose role has every right that it needs, and is subject to row security.
+async fn as_writer(database: &Database) -> Result<PostgresStore> {
+    database.store().await?;
+    database.execute("GRANT SELECT ON ALL TABLES IN SCHEMA winddown TO pg_write_all_data").await?;
+    let url = with_parameter(&database.url, "options", "-crole=pg_write_all_data");
+    Ok(PostgresStore::connect(&url).await?)
+}
+
 #[tokio::test]
 async fn a_stored_unblock_that_is_rejected_holds_up_no_other() -> Result<()> {
-    let database = Database::new().await?;
-    let store = database.store().await?;
-    let jobs = ["a", "bad", "c"].map(keyed);
-    let mut open = database.begin().await?;
-    write(&store, &mut open, Write::Enqueue(jobs.to_vec())).await?;
-    open.execute("COMMIT").await?;
-    database.execute(&trigger("UPDATE", "NEW.key = 'bad'", "P0001")).await?;
+    for rule in rules("NEW.key = 'bad'") {
+        let database = Database::new().await?;
+        let store = as_writer(&database).await?;
+        let jobs = ["a", "bad", "c"].map(keyed);
+        let mut open = database.begin().await?;
+        write(&store, &mut open, Write::Enqueue(jobs.to_vec())).await?;
+        open.execute("COMMIT").await?;
+        database.execute(&rule).await?;
 
-    let worker = join(&store).await?;
-    let reply = worker.exchange(claiming(1, 3)).await?;
-    assert_eq!(reply.claimed.len(), 2);
-    assert!(reply.next_due > Some(Duration::ZERO), "the worker must not spin");
-    database.execute("DROP TRIGGER forbid ON winddown.jobs").await?;
-    assert_eq!(claim(&*worker, 2, 3).await?[0].job, jobs[1].id);
+        let worker = join(&store).await?;
+        let reply = worker.exchange(claiming(1, 3)).await.context(rule)?;
+        assert_eq!(reply.claimed.len(), 2);
+        assert!(reply.next_due > Some(Duration::ZERO), "the worker must not spin");
+        database.execute(DROP_RULE).await?;
+        assert_eq!(claim(&*worker, 2, 3).await?[0].job, jobs[1].id);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unblock_that_is_rejected_at_once_fails_no_call_and_is_done_later() -> Result<()> {
+    for rule in rules("NEW.args = '13'") {
+        let database = Database::new().await?;
+        let store = as_writer(&database).await?;
+        let unlucky = |job| NewJob { args: "13".into(), ..job };
+        let (parent, other, cancelled) = (job(), job(), job());
+        let (first, lucky) = (keyed("line"), dependant(&[other.id]));
+        let held =
+            [dependant(&[parent.id]), keyed("line"), dependant(&[cancelled.id])].map(unlucky);
+        store.enqueue([parent, other, first].into()).await?;
+        let worker = join(&store).await?;
+        let ends = claim(&*worker, 1, 3).await?.iter().map(completion).collect();
+        store.enqueue([cancelled.clone(), lucky.clone()].into()).await?;
+        store.enqueue(held.clone().into()).await?;
+        database.execute(&rule).await?;
+
+        let cancel = Action::Cancel { keep: HOUR };
+        store.change(&[cancelled.id], &[], cancel).await.context(rule.clone())?;
+        let late = add(&store, unlucky(keyed("free"))).await.context(rule.clone())?;
+        let reply = worker.exchange(exchange(2, ends, 0)).await.context(rule)?;
+        assert_eq!((reply.refusals, reply.claimed[0].claim.job), (Refusals::default(), lucky.id));
+        assert!(reply.next_due > Some(Duration::ZERO), "the worker must not spin");
+        assert_eq!(database.count("winddown.jobs WHERE state = 'completed'").await?, 3);
+        assert_eq!(database.count("winddown.jobs WHERE state = 'waiting'").await?, 4);
+        assert_eq!(check(&store, false).await?, []);
+
+        database.execute(DROP_RULE).await?;
+        claim(&*worker, 3, 9).await?;
+        for id in [held[0].id, held[1].id, late] {
+            assert_eq!(state(&store, id).await?, JobState::Running);
+        }
+        assert_eq!(state(&store, held[2].id).await?, JobState::Cancelled);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mend_that_is_rejected_fails_no_check() -> Result<()> {
+    for rule in rules("NEW.args = '13'") {
+        let database = Database::new().await?;
+        let store = as_writer(&database).await?;
+        let fill = "INSERT INTO winddown.jobs (kind, args, attempts) VALUES ('k', '13', -1)";
+        database.execute(&format!("{fill}; {rule}")).await?;
+        let found = check(&store, true).await.context(rule)?;
+        assert!(matches!(&found[..], [one] if one.problem.contains("was rejected")), "{found:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prune_that_lacks_a_right_says_so() -> Result<()> {
+    let database = Database::new().await?;
+    database.store().await?;
+    let set_up = "
+        GRANT USAGE ON SCHEMA winddown TO pg_monitor;
+        GRANT ALL ON ALL TABLES IN SCHEMA winddown TO pg_monitor;
+        REVOKE DELETE ON winddown.journal FROM pg_monitor;
+        INSERT INTO winddown.jobs (kind, args, state, finished_at, expires_at)
+        VALUES ('k', '1', 'completed', 0, 0)";
+    database.execute(set_up).await?;
+    let url = with_parameter(&database.url, "options", "-crole=pg_monitor");
+    let error = join(&PostgresStore::connect(&url).await?).await?.prune(1).await.unwrap_err();
+    assert!(error.to_string().contains("grant the role"), "{error}");
     Ok(())
 }
 

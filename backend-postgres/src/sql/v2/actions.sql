@@ -130,7 +130,7 @@ BEGIN
             woken := with_queues(woken, ARRAY[job.queue::text]);
         END IF;
         SELECT done.budget, done.woken INTO budget, woken
-        FROM run_unblocks(made, budget, woken) AS done;
+        FROM sift_unblocks(made, budget, woken) AS done;
     END LOOP;
 
     -- Those that were made only to be locked.

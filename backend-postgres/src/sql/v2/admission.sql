@@ -159,7 +159,7 @@ BEGIN
                     other := NULL;
                 ELSE
                     SELECT done.budget, done.woken INTO budget, woken
-                    FROM run_unblocks(ended, budget, woken) AS done;
+                    FROM sift_unblocks(ended, budget, woken) AS done;
                 END IF;
             END IF;
         END IF;
@@ -217,7 +217,7 @@ BEGIN
     END IF;
     -- None of these ends a job in progress, so each is needed only once.
     made := ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
-    woken := (SELECT done.woken FROM run_unblocks(made, budget, woken) AS done);
+    woken := (SELECT done.woken FROM sift_unblocks(made, budget, woken) AS done);
     IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
         PERFORM await_earlier_commits();
     END IF;

@@ -164,7 +164,7 @@ DECLARE
     present bigint := now_ms();
     tids tid[];
     ended uuid[];
-    job_id uuid;
+    made unblock[];
 BEGIN
     SELECT * INTO tids, stale, locked
     FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
@@ -203,10 +203,11 @@ BEGIN
         ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality)
     INTO woken, ended;
 
-    FOREACH job_id IN ARRAY ended LOOP
-        SELECT done.budget, done.woken INTO budget, woken
-        FROM run_unblocks(after_end(job_id, true), budget, woken) AS done;
-    END LOOP;
+    -- All together, so that they share one subtransaction.
+    IF ended <> '{}' THEN
+        made := ARRAY(SELECT unnest(after_end(job_id, true)) FROM unnest(ended) AS job_id);
+        woken := (sift_unblocks(made, budget, woken)).woken;
+    END IF;
 END $$;
 
 -- exchanged and settled are the last numbers that the worker was told were in exchanges and

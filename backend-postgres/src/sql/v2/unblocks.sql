@@ -4,7 +4,7 @@
 -- 2. Unblocks are run under one lock for the whole store, so each sees all that earlier ones did.
 --    An application's transaction never takes it: it has a budget of 0, and stores its unblocks.
 -- 3. An unblock skips the jobs that are locked. It is then stored, as it is when the budget runs
---    out, and exchanges resume what is stored.
+--    out or it is rejected, and exchanges resume what is stored.
 -- 4. A parent's end cannot see a dependant that is not committed. So a new dependant makes an
 --    unblock that locks the parent: either the parent has ended, or its end will see the dependant.
 
@@ -309,7 +309,7 @@ BEGIN
 END $$;
 
 -- As run_unblocks, but one that the application's constraint or trigger rejects is left, as if it
--- had met a lock. It would otherwise fail every exchange of every worker.
+-- had met a lock. It would otherwise fail the call that set it off, or every exchange of every worker.
 CREATE FUNCTION {schema}.sift_unblocks(
     pending {schema}.unblock[], INOUT budget integer, INOUT woken text[], OUT blocked integer
 ) LANGUAGE plpgsql {settings} AS $$
@@ -318,21 +318,34 @@ DECLARE
     first record;
     context text;
 BEGIN
-    SELECT * INTO budget, woken, blocked FROM run_unblocks(pending, budget, woken);
-EXCEPTION WHEN OTHERS OR assert_failure THEN
-    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
-    IF NOT is_rejection(SQLSTATE, context) THEN
-        RAISE;
-    ELSIF half = 0 THEN
-        RAISE LOG 'winddown could not unblock the jobs that wait for %: %',
-            coalesce(pending[1].key, pending[1].parent::text), SQLERRM;
+    blocked := 0;
+    -- Plain jobs need no subtransaction, and an application's transaction must keep its settings.
+    IF pending = '{}' THEN
+        RETURN;
+    ELSIF budget <= 0 THEN
         PERFORM store_unblocks(pending);
-        blocked := 1;
-    ELSE
-        first := sift_unblocks(pending[:half], budget, woken);
-        SELECT rest.budget, rest.woken, first.blocked + rest.blocked INTO budget, woken, blocked
-        FROM sift_unblocks(pending[half + 1:], first.budget, first.woken) AS rest;
+        RETURN;
     END IF;
+    -- A deferred constraint would otherwise reject the whole call, at its commit. This comes before
+    -- the block, since it also checks the call's own writes.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    BEGIN
+        SELECT * INTO budget, woken, blocked FROM run_unblocks(pending, budget, woken);
+    EXCEPTION WHEN OTHERS OR assert_failure THEN
+        GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+        IF NOT is_rejection(SQLSTATE, context) THEN
+            RAISE;
+        ELSIF half = 0 THEN
+            RAISE LOG 'winddown could not unblock the jobs that wait for %: %',
+                coalesce(pending[1].key, pending[1].parent::text), SQLERRM;
+            PERFORM store_unblocks(pending);
+            blocked := 1;
+        ELSE
+            first := sift_unblocks(pending[:half], budget, woken);
+            SELECT rest.budget, rest.woken, first.blocked + rest.blocked INTO budget, woken, blocked
+            FROM sift_unblocks(pending[half + 1:], first.budget, first.woken) AS rest;
+        END IF;
+    END;
 END $$;
 
 -- Runs the oldest stored unblocks. What is left of them goes to the back, so that none can hold up
