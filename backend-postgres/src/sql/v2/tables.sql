@@ -245,6 +245,12 @@ CREATE TABLE {schema}.stop_requests (
     worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE
 ) WITH (vacuum_truncate = off);
 
+-- The details that replace those with which a worker joined. They are apart for the same reason.
+CREATE TABLE {schema}.descriptions (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    details text NOT NULL
+) WITH (vacuum_truncate = off);
+
 -- The runs that ended in each recent minute.
 CREATE TABLE {schema}.throughput (
     minute bigint,

@@ -45,6 +45,11 @@ CREATE TABLE {schema}.replacements (
     keep bigint NOT NULL
 ) WITH (vacuum_truncate = off);
 
+CREATE TABLE {schema}.descriptions (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    details text NOT NULL
+) WITH (vacuum_truncate = off);
+
 CREATE TABLE {schema}.unblocks (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     key text COLLATE "C",
@@ -72,7 +77,7 @@ BEGIN
         WHERE oid = 'jobs'::regclass AND pg_get_userbyid(grantee) <> current_user
     LOOP
         EXECUTE format(
-            'GRANT %s ON long_args, journal, removed, replacements, unblocks TO %s',
+            'GRANT %s ON long_args, journal, removed, replacements, descriptions, unblocks TO %s',
             held.privilege_type, held.role
         );
     END LOOP;
