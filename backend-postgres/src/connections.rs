@@ -80,6 +80,8 @@ pub(crate) struct Own {
     shared: Arc<Shared>,
     patience: Duration,
     most: usize,
+    /// Whether any call that is abandoned puts the idle connections in doubt.
+    doubts: bool,
     permits: Semaphore,
     idle: Mutex<Vec<Idle>>,
 }
@@ -95,7 +97,14 @@ struct Idle {
 
 impl Own {
     pub(crate) fn new(shared: Arc<Shared>, most: usize, patience: Duration) -> Self {
-        Self { shared, patience, most, permits: Semaphore::new(most), idle: Mutex::default() }
+        let permits = Semaphore::new(most);
+        Self { shared, patience, most, doubts: true, permits, idle: Mutex::default() }
+    }
+
+    /// One connection, which no other's failure closes. A slow link would fail the test of an idle
+    /// connection, and a full server would refuse a new one.
+    pub(crate) fn for_heartbeats(shared: Arc<Shared>, patience: Duration) -> Self {
+        Self { doubts: false, ..Self::new(shared, 1, patience) }
     }
 
     /// Opens a connection ahead of its use.
@@ -143,7 +152,7 @@ impl Own {
     /// connection would cost another call. So one is tested, and if it fails, all of them go.
     async fn take_working(&self) -> Option<Session> {
         let Idle { mut session, abandoned, .. } = self.take()?;
-        if abandoned == self.shared.abandoned.calls() {
+        if !self.doubts || abandoned == self.shared.abandoned.calls() {
             return Some(session);
         }
         if error::within(PING_LIMIT, session.connection.ping()).await.is_ok() {

@@ -51,7 +51,7 @@ impl Worker {
     pub(crate) async fn join(shared: Arc<Shared>, info: Arc<WorkerInfo>) -> Result<Self> {
         // A call that is stuck delays the worker's rescue, so it gets no longer than the lease.
         let patience = info.lease.clamp(LEAST_PATIENCE, CLIENT_PATIENCE);
-        let heartbeats = Own::new(Arc::clone(&shared), 1, patience);
+        let heartbeats = Own::for_heartbeats(Arc::clone(&shared), patience);
         let work = Own::new(Arc::clone(&shared), WORK_CONNECTIONS, patience);
 
         // A newer release may have migrated the store since this process connected.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection};
@@ -82,6 +83,49 @@ async fn after_a_silence_one_timeout_is_enough_for_every_connection() -> Result<
         assert!(soon("a heartbeat", worker.heartbeat(0)).await??.live);
         soon("an exchange", claim(&*worker, round, 1)).await??;
         soon("an enqueue", enqueue(&store)).await??;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn another_calls_drop_does_not_cost_a_slow_heartbeat_its_connection() -> Result<()> {
+    const BEATING: &str = "query LIKE '%.heartbeat(%'";
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let store =
+        PostgresStore::builder().poll_only(true).connect(&proxy.url(&database.url)?).await?;
+    let (worker, mut watcher) = (join(&store).await?, database.connection().await?);
+    worker.heartbeat(0).await?;
+    let before = pids(&mut watcher, BEATING).await?;
+    assert_eq!(before.len(), 1);
+
+    proxy.delay(Duration::from_millis(400));
+    assert!(store.counts(&[]).now_or_never().is_none());
+    assert!(soon("a heartbeat", worker.heartbeat(0)).await??.live);
+    assert_eq!(pids(&mut watcher, BEATING).await?, before);
+    Ok(())
+}
+
+/// Behind a pooler, a call can stall between its statement and its commit.
+#[tokio::test]
+async fn a_heartbeat_does_not_wait_for_a_description_to_commit() -> Result<()> {
+    let database = Database::new().await?;
+    let info = worker_info(HOUR);
+    let worker = database.store().await?.join(info.clone()).await?;
+    let describe = include_str!("../../src/sql/calls/describe.sql")
+        .replace("{schema}", "winddown")
+        .replace("$1", &format!("'{}'", info.id))
+        .replace("$2", "'{}'");
+    // A worker's first description and its later ones take different locks.
+    for _ in 0..2 {
+        let mut open = database.begin().await?;
+        assert_eq!(open.execute(sqlx::AssertSqlSafe(&*describe)).await?.rows_affected(), 1);
+        let waiting = async || Ok(database.sessions("wait_event_type = 'Lock'").await? > 0);
+        tokio::select! {
+            beat = worker.heartbeat(0) => assert!(beat?.live),
+            seen = until("an answer", waiting) => bail!("the heartbeat waits: {seen:?}"),
+        }
+        open.execute("COMMIT").await?;
     }
     Ok(())
 }
