@@ -5,8 +5,13 @@
 //! answer on the old connection, and so works after a silence too.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// How long after one abandoned call others are expected, at least.
+const LATELY: Duration = Duration::from_secs(60);
 
 /// Text by which the server can find a session again. See `sql/mark.sql`.
 pub(crate) type Mark = String;
@@ -17,12 +22,19 @@ pub(crate) struct Abandoned {
     /// Each call empties this before it can add to it, so it is no longer than there are connections.
     marks: Mutex<Vec<Mark>>,
     calls: AtomicU64,
+    latest: Mutex<Option<Instant>>,
 }
 
 impl Abandoned {
     /// How many calls have been left with no answer so far.
     pub(crate) fn calls(&self) -> u64 {
         self.calls.load(Ordering::Relaxed)
+    }
+
+    /// True from an abandoned call until one is answered, [`LATELY`] or more after it. Time alone does
+    /// not end that, or a process that calls seldom would leave a session behind each time.
+    pub(crate) fn lately(&self) -> bool {
+        self.latest.lock().is_some()
     }
 
     pub(crate) fn marks(&self) -> Vec<Mark> {
@@ -47,7 +59,9 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     pub(crate) fn answered(mut self) {
-        self.abandoned = None;
+        if let Some(abandoned) = self.abandoned.take() {
+            abandoned.latest.lock().take_if(|latest| latest.elapsed() >= LATELY);
+        }
     }
 }
 
@@ -56,6 +70,7 @@ impl Drop for Call<'_> {
         if let Some(abandoned) = self.abandoned {
             abandoned.marks.lock().extend(self.mark.take());
             abandoned.calls.fetch_add(1, Ordering::Relaxed);
+            *abandoned.latest.lock() = Some(Instant::now());
         }
     }
 }

@@ -49,9 +49,9 @@ async fn run_lent(pool: &PgPool, shared: &Shared, query: Query) -> sqlx::Result<
     let mut loan = Loan(None);
     let connection = &mut **loan.0.insert(pool.acquire().await?);
     let Shared { route, abandoned, .. } = shared;
-    // Asking costs a round trip, so it begins with the first call that is abandoned.
+    // Asking costs a round trip, so it is done only for a while after a call is abandoned.
     let mut mark = None;
-    if *route == Route::Direct && abandoned.calls() > 0 {
+    if *route == Route::Direct && abandoned.lately() {
         mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
     }
     let caller = Caller { connection, route: *route, mark, patience: CLIENT_PATIENCE, abandoned };

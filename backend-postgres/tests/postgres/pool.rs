@@ -60,6 +60,33 @@ async fn a_dropped_call_does_not_keep_the_pools_connection() -> Result<()> {
 }
 
 #[tokio::test]
+async fn calls_ask_for_their_session_only_for_a_while_after_one_is_dropped() -> Result<()> {
+    let database = Database::new().await?;
+    let pool = PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    let store = PostgresStore::builder().connect_pool(pool.clone()).await?;
+    let mut lock = database.begin().await?;
+    lock.execute("LOCK winddown.jobs").await?;
+    let waiting = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == 1);
+    tokio::select! {
+        result = store.counts(&[]) => panic!("got past the lock: {result:?}"),
+        result = until("the count to wait", waiting) => result?,
+    }
+    lock.close().await?;
+
+    let asked = "SELECT generic_plans + custom_plans FROM pg_prepared_statements \
+                 WHERE statement LIKE '%postmaster' || '_start%' AND parameter_types = '{}'";
+    // The first call after the minute still asks, since nothing has been answered in the meantime.
+    for (seconds, expected) in [(0, 1), (0, 2), (60, 3), (0, 3)] {
+        tokio::time::pause();
+        tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
+        tokio::time::resume();
+        store.counts(&[]).await?;
+        assert_eq!(sqlx::query_scalar::<_, i64>(asked).fetch_one(&pool).await?, expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_worker_reconnects_with_the_pools_new_password() -> Result<()> {
     let server = Postgres::start()?;
     execute(&server.url(), "CREATE ROLE app LOGIN SUPERUSER PASSWORD 'old'").await?;
