@@ -11,6 +11,7 @@ local STEP = 64
 local function promote(queue)
   local name, limit = 'scheduled:' .. queue, math.min(PROMOTE_LIMIT, promotions)
   local due, scores = due_members(name, now, limit + 1)
+  if not due[1] then return true end
   local all = #due <= limit
   due[limit + 1], promotions = nil, promotions - math.min(#due, limit)
   for _, member in ipairs(due) do
@@ -72,7 +73,7 @@ end
 ---@return string[] members
 ---@return Cursor[] sources
 local function merge(cursors, limit)
-  if #cursors == 1 then return call('ZRANGE', cursors[1].key, 0, limit - 1), {} end
+  if #cursors == 1 then return call('ZRANGE', cursors[1].key, '0', digits(limit - 1)), {} end
   local members, sources, page_size = {}, {}, math.ceil(limit / #cursors) + 1
   for at = #cursors, 1, -1 do
     advance(cursors[at], page_size)

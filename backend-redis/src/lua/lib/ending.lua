@@ -183,7 +183,7 @@ end
 -- Works on the unblocks that earlier scripts left, with new steps. Says whether any remain.
 ---@return boolean
 local function catch_up()
-  local left = call('ZRANGE', 'unblocks', 0, STEPS - 1)
+  local left = call('ZRANGE', 'unblocks', '0', digits(STEPS - 1))
   if #left == 0 then return false end
   steps = STEPS
   for _, work in ipairs(left) do

@@ -32,7 +32,8 @@ local function batch(command, name, before)
     if values.before ~= before then values.before = nil end
     return values, false
   end
-  values = { command = command, name = name, before = before, size = 0 }
+  -- The nils make room for one job's values, since a table is slow to grow.
+  values = { nil, nil, command = command, name = name, before = before, size = 0 }
   batch_for[command][name] = values
   batches[#batches + 1] = values
   return values, true
@@ -130,6 +131,16 @@ local function parts_of(record)
   return pcall(unpack_bytes, '>c8c1c6c16c7Bc0I2c0I4c0I2c0', record)
 end
 
+-- A whole number as text. The server is slow to print a number, so the commands of plain jobs get text.
+---@type table<number, string>
+local printed = {}
+---@param number number
+---@return string
+local function digits(number)
+  if not printed[number] then printed[number] = string.format('%d', number) end
+  return printed[number]
+end
+
 -- The first members of a sorted set whose scores are `by` or less, and those scores.
 ---@param name string
 ---@param by number
@@ -137,7 +148,8 @@ end
 ---@return string[] members
 ---@return string[] scores
 local function due_members(name, by, limit)
-  local found, members, scores = call('ZRANGE', name, '-inf', by, 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES'), {}, {}
+  local found = call('ZRANGE', name, '-inf', digits(by), 'BYSCORE', 'LIMIT', '0', digits(limit), 'WITHSCORES')
+  local members, scores = {}, {}
   for n = 1, #found / 2 do members[n], scores[n] = found[2 * n - 1], found[2 * n] end
   return members, scores
 end
@@ -170,16 +182,6 @@ end
 ---@return string
 local function lane_name(queue, lane)
   return 'ready:' .. queue .. '\t' .. lane
-end
-
--- A whole number as text. The server would otherwise print the same number again for each job.
----@type table<number, string>
-local printed = {}
----@param number number
----@return string
-local function digits(number)
-  if not printed[number] then printed[number] = string.format('%.0f', number) end
-  return printed[number]
 end
 
 -- Where a job that is due at `due` waits: a batch, a score, and what follows its rank and id.

@@ -24,8 +24,10 @@ end
 ---@param ids string[]
 ---@return (Fetched|false)[]
 local function read_journals(ids)
+  local stored = journal_lengths(ids)
+  if #stored == 0 then return {} end
   local lengths, fields, journals = {}, {}, {}
-  for n, length in ipairs(journal_lengths(ids)) do
+  for n, length in ipairs(stored) do
     lengths[n] = read_length(ids[n], length) or false
     for number = 1, lengths[n] or 0 do fields[#fields + 1] = ids[n] .. digits(number) end
   end

@@ -124,7 +124,7 @@ end
 local function next_chance(queue)
   local set = settings(queue)
   if set.paused then return nil end
-  local due = tonumber(call('ZRANGE', 'scheduled:' .. queue, 0, 0, 'WITHSCORES')[2])
+  local due = tonumber(call('ZRANGE', 'scheduled:' .. queue, '0', '0', 'WITHSCORES')[2])
   if not set.jobs then return due end
   local allowed, reopens = rate_allows(queue, set)
   if allowed > 0 or not reopens or call('EXISTS', 'lanes:' .. queue) == 0 then return due end

@@ -94,7 +94,7 @@ local function remove_first(name, members, scores)
   if not members[1] then return end
   require_right('ZADD', name)
   notes[#notes + 1] = { name, members, scores }
-  call('ZREMRANGEBYRANK', name, 0, #members - 1)
+  call('ZREMRANGEBYRANK', name, '0', string.format('%d', #members - 1))
   written[name] = 'ZREM'
 end
 

@@ -73,6 +73,7 @@ end
 ---@param stale string[]
 ---@return integer after
 local function add_entries(at, stale)
+  if ARGV[at] == '0' then return at + 1 end
   local positions, ids, holds, after = fence(at, stale)
   local records, lengths = fetch_for_update('jobs', ids), fetch('journals', ids)
   for n, id in ipairs(ids) do
@@ -136,6 +137,7 @@ end
 ---@param stale string[]
 ---@return integer after
 local function settle(at, stale)
+  if ARGV[at] == '0' then return at + 1 end
   local positions, ids, holds, after = fence(at, stale, true)
   local records = fetch_for_update('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
