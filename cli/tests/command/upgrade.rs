@@ -135,8 +135,15 @@ fn assert_whole(queue: &Queue, before: &[Value]) {
     let after = after.as_array().unwrap();
     assert_eq!((before.len(), after.len()), (5 * EACH_SORT + 2, 5 * EACH_SORT + 2));
     for (before, after) in before.iter().zip(after) {
-        assert_eq!(before, after);
+        // The old command does not print these two fields.
+        let mut before = before.clone();
+        before["damage"] = Value::Null;
+        for run in before["history"].as_array_mut().unwrap() {
+            run["snooze_reason"] = Value::Null;
+        }
+        assert_eq!(&before, after);
     }
+    assert_eq!(queue.json("check").as_array().map(Vec::len), Some(0));
     assert_eq!(queue.json("enqueue k --unique u")["duplicate"], true);
 
     let in_line = before.iter().rev().filter(|job| job["key"] == "line");

@@ -117,7 +117,7 @@ async fn the_sql_backends_name_their_columns_alike() -> Result<()> {
     assert_eq!(
         only(&sqlite, &postgres),
         "jobs.pinned jobs.seq jobs.spare unblocks.completed unblocks.seq \
-         workers.exchange workers.stale workers.stop_requested"
+         workers.exchange workers.renewed_at workers.stale workers.stop_requested"
     );
     assert_eq!(
         only(&postgres, &sqlite),
