@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
     Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredWorker, Throughput, UnixMs,
+    StoredTenant, StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -66,6 +66,11 @@ impl AdminStore for PostgresStore {
         let rows = self.read(|| self.shared.statements.kinds.query().bind(queue)).await?;
         let row = decode::last(&rows)?;
         Ok(Kinds { names: get(row, "names")?, complete: get(row, "complete")? })
+    }
+
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        let _stub = (queue, from, limit);
+        Ok(Vec::new())
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

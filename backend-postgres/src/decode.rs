@@ -69,6 +69,8 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob {
+        tenant: String::new(), // _stub
+        start_by: None,
         id: get::<Uuid>(row, "id")?.into(),
         queue: get(row, "queue")?,
         kind: get(row, "kind")?,
@@ -101,6 +103,8 @@ pub(crate) fn page(rows: &[PgRow]) -> Result<Page> {
 pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
     let rate = limit(row, "rate_jobs")?.zip(get(row, "rate_period")?);
     Ok(StoredQueue {
+        tenant_concurrency: None, // _stub
+        tenant_rate: None,
         name: get(row, "name")?,
         paused: get(row, "paused")?,
         concurrency: limit(row, "concurrency")?,
@@ -167,6 +171,9 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
     let claimed = order.iter().map(|(.., row)| {
         let mut harm = Harm::default();
         Ok(ClaimedJob {
+            tenant: String::new(), // _stub
+            start_by: None,
+            priority: 0,
             claim: claim(row, token)?,
             queue: get(row, 9)?,
             args: harm.args(row, 10)?,

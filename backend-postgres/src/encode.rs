@@ -90,6 +90,9 @@ pub(crate) fn action(query: Query, action: Action) -> Query {
 
 pub(crate) fn setting(query: Query, setting: QueueSetting) -> Query {
     let (name, amount, period) = match setting {
+        QueueSetting::TenantConcurrency(_)
+        | QueueSetting::TenantRate(_)
+        | QueueSetting::Tenant(..) => ("_stub", None, None),
         QueueSetting::Paused(paused) => ("paused", Some(paused.into()), None),
         QueueSetting::Concurrency(jobs) => ("concurrency", jobs, None),
         QueueSetting::Rate(rate) => {

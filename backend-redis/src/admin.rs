@@ -3,7 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use winddown_core::store::{
     Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredWorker, Throughput, UnixMs,
+    StoredTenant, StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -68,11 +68,19 @@ impl AdminStore for RedisStore {
         survey::queues(&self.link, names).await
     }
 
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        let _stub = (queue, from, limit);
+        Ok(Vec::new())
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let mut call = self.link.call(&script::CONFIGURE);
         call.arg(queue);
         // `None` adds no argument.
         match setting {
+            QueueSetting::TenantConcurrency(_)
+            | QueueSetting::TenantRate(_)
+            | QueueSetting::Tenant(..) => call.arg("_stub"),
             QueueSetting::Paused(paused) => call.arg("paused").arg(paused.then_some(1)),
             QueueSetting::Concurrency(limit) => call.arg("concurrency").arg(limit),
             QueueSetting::Rate(rate) => {

@@ -60,6 +60,8 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let record = Record::read(&record, &mut texts)?;
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
+        tenant: String::new(), // _stub
+        start_by: None,
         id: id(&job)?,
         queue: record.queue,
         kind: record.kind,
@@ -159,7 +161,16 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
         let (claim, queue) = claim(worker, id, &hold, Record::read(&record, &mut texts)?)?;
         let (args, journal) =
             (texts.required("arguments", args), texts.journal(journal.unwrap_or_default()));
-        Ok(ClaimedJob { claim, queue, args, journal, damage: texts.damage })
+        Ok(ClaimedJob {
+            tenant: String::new(), // _stub
+            start_by: None,
+            priority: 0,
+            claim,
+            queue,
+            args,
+            journal,
+            damage: texts.damage,
+        })
     });
     Ok(Reply {
         live,

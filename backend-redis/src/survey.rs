@@ -57,6 +57,8 @@ pub(crate) async fn queues(link: &Link, names: &[String]) -> Result<Vec<StoredQu
         let period = Duration::from_millis(period.unwrap_or(0).unsigned_abs());
         if numbers.iter().chain([&in_lanes]).any(Option::is_some) {
             queues.push(StoredQueue {
+                tenant_concurrency: None, // _stub
+                tenant_rate: None,
                 name: line(&name),
                 paused: paused.is_some(),
                 concurrency: small(concurrency),

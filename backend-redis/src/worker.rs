@@ -1,5 +1,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use winddown_core::store::{
@@ -131,6 +132,11 @@ impl WorkerStore for RedisWorker {
         let mut call = self.upkeep.call(&script::SETTLE);
         encode::settlements(&mut call, &settlements)?;
         Ok(decode::refusals(&self.upkeep.run::<Vec<u8>>(&call).await?))
+    }
+
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        let _stub = (keep, limit);
+        Ok(0)
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 use winddown_core::store::{
     Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredWorker, Throughput, UnixMs,
+    StoredTenant, StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -68,6 +68,11 @@ impl AdminStore for SqliteStore {
         self.admit_for_read().await?;
         let names = names.to_vec();
         self.reader.read(move |connection| queues::list(connection, &names)).await
+    }
+
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        let _stub = (queue, from, limit);
+        Ok(Vec::new())
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

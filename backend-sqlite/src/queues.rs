@@ -32,6 +32,8 @@ pub(crate) fn list(connection: &mut Connection, names: &[String]) -> Outcome<Vec
 fn between(connection: &Connection, first: &str, last: &dyn Param) -> Outcome<Vec<StoredQueue>> {
     let jobs = |stored: i64| u32::try_from(stored.max(0)).unwrap_or(u32::MAX);
     let queue = |(Lossy(name), paused, concurrency, rate, period, oldest_ready)| StoredQueue {
+        tenant_concurrency: None, // _stub
+        tenant_rate: None,
         name,
         paused,
         concurrency: Option::map(concurrency, jobs),
@@ -59,6 +61,9 @@ pub(crate) fn configure(
 ) -> Outcome<()> {
     connection.run("INSERT OR IGNORE INTO winddown_queue_settings (name) VALUES (?1)", [queue])?;
     match setting {
+        QueueSetting::TenantConcurrency(_)
+        | QueueSetting::TenantRate(_)
+        | QueueSetting::Tenant(..) => {} // _stub
         QueueSetting::Paused(paused) => {
             let set = "UPDATE winddown_queue_settings SET paused = ?2 WHERE name = ?1";
             connection.run(set, (queue, paused))?;

@@ -45,6 +45,8 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
     };
     let key = cells.get::<Option<String>>(17);
     Ok(StoredJob {
+        tenant: String::new(), // _stub
+        start_by: None,
         id,
         queue: cells.get(4),
         kind: cells.get(5),
@@ -75,6 +77,9 @@ pub(crate) fn claimed_job(
 ) -> Outcome<ClaimedJob> {
     let mut cells = Cells::of(row);
     Ok(ClaimedJob {
+        tenant: String::new(), // _stub
+        start_by: None,
+        priority: 0,
         claim: claim(&mut cells, token),
         queue: cells.get(9),
         args: cells.get(10),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, params};
@@ -242,6 +243,11 @@ impl WorkerStore for SqliteWorker {
             }
         });
         Ok(Refusals { stale: stale.await?, locked: Vec::new() })
+    }
+
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        let _stub = (keep, limit);
+        Ok(0)
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

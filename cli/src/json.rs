@@ -74,6 +74,7 @@ fn cancel_cause(cause: CancelCause) -> Value {
         CancelCause::Requested => ("requested", None),
         CancelCause::Replaced(job) => ("replaced", Some(job)),
         CancelCause::Parent(job) => ("parent", Some(job)),
+        CancelCause::TooLate => ("too_late", None),
         _ => ("unknown", None),
     };
     json!({"code": code, "job": job, "text": cause.to_string()})

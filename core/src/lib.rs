@@ -26,9 +26,12 @@ pub use async_trait::async_trait;
 
 pub use crate::client::{
     Batch, Check, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
-    QueueRecord, Reason, Retried, ScheduleRecord, Statement, ThroughputRecord, WorkerRecord,
+    QueueRecord, Reason, Retried, ScheduleRecord, Statement, Tenant, TenantRecord, Tenants,
+    ThroughputRecord, WorkerRecord,
 };
-pub use crate::error::{BoxError, CancelReason, Error, Interrupted, Permanent, Result, Snooze};
+pub use crate::error::{
+    BoxError, CancelReason, Error, Hold, Interrupted, Permanent, Result, Snooze,
+};
 pub use crate::id::{JobId, WorkerId};
 pub use crate::job::{Backoff, Job, JobOptions, Progress, Rate, RunEnd, RunRecord, Timing, Unique};
 #[cfg(unix)]

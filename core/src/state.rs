@@ -83,6 +83,8 @@ pub enum CancelCause {
     Replaced(JobId),
     /// This parent failed, was cancelled or was deleted.
     Parent(JobId),
+    /// Its [time to start by](crate::JobOptions::start_by) had passed.
+    TooLate,
 }
 
 impl fmt::Display for CancelCause {
@@ -91,6 +93,7 @@ impl fmt::Display for CancelCause {
             Self::Requested => f.write_str("cancelled on request"),
             Self::Replaced(job) => write!(f, "replaced by job {job}"),
             Self::Parent(job) => write!(f, "its parent {job} did not complete"),
+            Self::TooLate => f.write_str("its time to start by had passed"),
         }
     }
 }

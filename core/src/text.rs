@@ -78,6 +78,11 @@ pub(crate) fn unreadable(part: &str, error: impl std::fmt::Display) -> String {
     clean(format_args!("its {part} cannot be read: {error}"))
 }
 
+/// A tenant's name as users see it. The store has the empty name for none.
+pub(crate) fn named(tenant: &str) -> Option<&str> {
+    (!tenant.is_empty()).then_some(tenant)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -158,6 +158,11 @@ impl WorkerStore for Worker {
         decode::refusals(summary)
     }
 
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        let _stub = (keep, limit);
+        Ok(0)
+    }
+
     async fn prune(&self, limit: usize) -> Result<usize> {
         let query = (self.shared.statements.prune.query())
             .bind(encode::limit(limit))

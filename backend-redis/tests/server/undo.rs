@@ -47,7 +47,7 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
     let (store, no_time) = (&cutter.store, Duration::ZERO);
     let worker = cut(cutter, async || join(store).await).await?;
     let rate = QueueSetting::Rate(Some(Rate::new(1000, Duration::from_millis(1))));
-    cut(cutter, async || store.configure("default", rate).await).await?;
+    cut(cutter, async || store.configure("default", rate.clone()).await).await?;
     cut(cutter, async || store.put_schedule(&schedule()).await).await?;
     cut(cutter, async || worker.describe("[]").await).await?;
 

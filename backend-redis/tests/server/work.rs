@@ -19,7 +19,9 @@ pub(crate) fn keyed(name: &str) -> NewJob {
 }
 
 pub(crate) fn unique(digit: &str, window: Option<Duration>, replace: Option<Duration>) -> NewJob {
-    job_with(|job| job.unique = Some(UniqueKey { key: digit.repeat(32), window, replace }))
+    job_with(|job| {
+        job.unique = Some(UniqueKey { key: digit.repeat(32), window, replace, max_wait: None })
+    })
 }
 
 pub(crate) fn ending(claim: &Claim, next: Next) -> Settlement {

@@ -221,5 +221,5 @@ fn unique_key(uniqueness: &str, keep: i64, kind: &str, args: &str) -> Option<Uni
         _ => return None,
     };
     let replace = (replace == Some(true)).then(|| rows::duration(keep));
-    Some(UniqueKey { key, window: within_ms.map(rows::duration), replace })
+    Some(UniqueKey { key, window: within_ms.map(rows::duration), replace, max_wait: None }) // _stub
 }

@@ -61,6 +61,12 @@ impl Filter {
         self
     }
 
+    /// Only jobs of this [tenant](JobOptions::tenant).
+    pub fn tenant(mut self, name: impl Into<String>) -> Self {
+        self.query.tenant = Some(name.into());
+        self
+    }
+
     /// Only this state, or any other that this is called with.
     pub fn state(mut self, state: JobState) -> Self {
         self.query.states.push(state);
@@ -103,8 +109,10 @@ impl Filter {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let Query { queue, kind, key, .. } = &self.query;
-        for (what, name) in [("queue name", queue), ("kind", kind), ("key", key)] {
+        let Query { queue, kind, key, tenant, .. } = &self.query;
+        let names =
+            [("queue name", queue), ("kind", kind), ("key", key), ("tenant's name", tenant)];
+        for (what, name) in names {
             name.iter().try_for_each(|name| check_name(what, name))?;
         }
         match self.limit {

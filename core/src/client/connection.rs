@@ -30,6 +30,8 @@ pub struct Client {
     pub(super) keep_cancelled: Duration,
     pub(super) max_payload: usize,
     pub(super) timeout: Duration,
+    /// For the jobs that it enqueues and that name none.
+    pub(super) tenant: Option<String>,
 }
 
 impl From<Arc<dyn JobStore>> for Client {
@@ -41,6 +43,7 @@ impl From<Arc<dyn JobStore>> for Client {
             keep_cancelled: Retention::default().failed,
             max_payload: DEFAULT_PAYLOAD,
             timeout: Duration::from_secs(10),
+            tenant: None,
         }
     }
 }
@@ -85,6 +88,11 @@ impl Client {
     /// The store's present time, to compare with the times in its records. Cancel safe.
     pub async fn now(&self) -> Result<SystemTime> {
         self.call(|| self.store.now()).await.map(system_time)
+    }
+
+    /// A client that gives this tenant to the jobs that name none.
+    pub(crate) fn passing_on(&self, tenant: Option<&str>) -> Self {
+        Self { tenant: tenant.map(str::to_owned), ..self.clone() }
     }
 
     /// Makes a store call that is safe to repeat, until it is answered or time runs out.

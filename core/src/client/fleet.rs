@@ -34,23 +34,13 @@ impl Client {
     /// Sets, or with `None` lifts, the most jobs of a queue that may run at once on all workers
     /// together. A dead worker's jobs count until they are rescued. Default: none.
     pub async fn limit_concurrency(&self, queue: &str, jobs: Option<u32>) -> Result<()> {
-        if jobs == Some(0) {
-            let message = "a concurrency limit must be at least 1; to run nothing, pause the queue";
-            return Err(Error::Invalid(message.to_owned()));
-        }
-        self.configure(queue, QueueSetting::Concurrency(jobs)).await
+        self.configure(queue, QueueSetting::Concurrency(checked_limit(jobs)?)).await
     }
 
     /// Sets, or with `None` lifts, how fast all workers together may claim from a queue. Every claim
     /// counts, a retry too. Default: none.
     pub async fn limit_rate(&self, queue: &str, rate: Option<Rate>) -> Result<()> {
-        if let Some(rate) = rate {
-            check_duration("a rate's period", rate.period(), Duration::from_millis(1))?;
-            if !(1..=100_000).contains(&rate.jobs()) {
-                return Err(Error::Invalid("a rate must allow from 1 to 100000 jobs".to_owned()));
-            }
-        }
-        self.configure(queue, QueueSetting::Rate(rate)).await
+        self.configure(queue, QueueSetting::Rate(checked_rate(rate)?)).await
     }
 
     /// Each queue that has a job or a setting, by name. Costs as [`counts`](Self::counts) does.
@@ -109,24 +99,38 @@ impl Client {
         Ok((by_name, self.call(|| self.store.now()).await?))
     }
 
-    async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
+    pub(super) async fn stored_queue(&self, name: &str) -> Result<StoredQueue> {
+        let names = [name.to_owned()];
+        let queues = self.call(|| self.store.queues(&names)).await?;
+        let found = queues.into_iter().find(|queue| queue.name == name);
+        Ok(found.unwrap_or_else(|| StoredQueue::unused(name)))
+    }
+
+    pub(super) async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         check_name("queue name", queue)?;
-        self.call(|| self.store.configure(queue, setting)).await
+        self.call(|| self.store.configure(queue, setting.clone())).await
     }
 }
 
 /// Queues by name, and the store's time just after they were read.
 type StoredQueues = (BTreeMap<String, StoredQueue>, UnixMs);
 
-/// A queue with no job and no setting, which a store does not list.
-pub(super) fn unused_queue(name: &str) -> StoredQueue {
-    StoredQueue {
-        name: name.into(),
-        paused: false,
-        concurrency: None,
-        rate: None,
-        oldest_ready: None,
+pub(super) fn checked_limit(jobs: Option<u32>) -> Result<Option<u32>> {
+    if jobs == Some(0) {
+        let message = "a concurrency limit must be at least 1; to run nothing, use a pause";
+        return Err(Error::Invalid(message.to_owned()));
     }
+    Ok(jobs)
+}
+
+pub(super) fn checked_rate(rate: Option<Rate>) -> Result<Option<Rate>> {
+    if let Some(rate) = rate {
+        check_duration("a rate's period", rate.period(), Duration::from_millis(1))?;
+        if !(1..=100_000).contains(&rate.jobs()) {
+            return Err(Error::Invalid("a rate must allow from 1 to 100000 jobs".to_owned()));
+        }
+    }
+    Ok(rate)
 }
 
 /// A queue as it stood when it was read.
@@ -139,7 +143,7 @@ pub struct QueueRecord {
 
 impl QueueRecord {
     fn new(name: &str, (stored, now): &StoredQueues, counts: &Counts) -> Self {
-        let queue = stored.get(name).cloned().unwrap_or_else(|| unused_queue(name));
+        let queue = stored.get(name).cloned().unwrap_or_else(|| StoredQueue::unused(name));
         let age = |due: i64| Duration::from_millis(now.saturating_sub(due).max(0).unsigned_abs());
         let counts = counts.0.get(name).cloned().unwrap_or_default();
         Self { oldest_ready: queue.oldest_ready.map(age), queue, counts }
@@ -173,6 +177,16 @@ impl QueueRecord {
     /// Its [rate limit](Client::limit_rate).
     pub fn rate_limit(&self) -> Option<Rate> {
         self.queue.rate
+    }
+
+    /// Its [concurrency limit for each tenant](Client::limit_tenant_concurrency).
+    pub fn tenant_concurrency_limit(&self) -> Option<u32> {
+        self.queue.tenant_concurrency
+    }
+
+    /// Its [rate limit for each tenant](Client::limit_tenant_rate).
+    pub fn tenant_rate_limit(&self) -> Option<Rate> {
+        self.queue.tenant_rate
     }
 }
 

@@ -5,6 +5,7 @@ mod connection;
 mod enqueue;
 
 mod admin;
+mod backlogs;
 mod check;
 mod enqueued;
 mod fleet;
@@ -18,10 +19,12 @@ mod schedule;
 mod shortcuts;
 mod spec;
 mod statement;
+mod tenant;
 mod throughput;
 mod why;
 
 pub use self::admin::{Batch, Filter};
+pub use self::backlogs::{TenantRecord, Tenants};
 pub use self::check::Check;
 pub use self::connection::Client;
 pub use self::enqueue::Enqueue;
@@ -36,4 +39,6 @@ pub use self::schedule::ScheduleRecord;
 pub(crate) use self::schedule::{firing, set_back};
 pub use self::spec::JobSpec;
 pub use self::statement::Statement;
+pub use self::tenant::Tenant;
+pub(crate) use self::tenant::check_hold;
 pub use self::throughput::ThroughputRecord;

@@ -18,6 +18,9 @@ impl JobSpec {
     pub(super) fn into_job(mut self, client: &Client) -> Result<NewJob> {
         // First, because middleware may put another job in this one's place.
         let id = self.id();
+        if let Some(inherited) = &client.tenant {
+            self.options.tenant.get_or_insert_with(|| Some(inherited.clone()));
+        }
         for middleware in client.middleware.0.iter() {
             middleware.before_enqueue(&mut self).map_err(Error::Refused)?;
         }
@@ -32,7 +35,12 @@ impl JobSpec {
         let unique = options.unique.as_ref().map(|unique| {
             let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
             let replace = unique.replace.then(|| client.keep_cancelled.min(KEEP_REPLACED));
-            Ok::<_, Error>(UniqueKey { key, window: unique.window, replace })
+            Ok::<_, Error>(UniqueKey {
+                key,
+                window: unique.window,
+                replace,
+                max_wait: unique.max_wait,
+            })
         });
         let unique = unique.transpose()?;
         let (queue, (priority, due)) = (options.queue_name().to_owned(), options.order());
@@ -44,15 +52,18 @@ impl JobSpec {
         }
         let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
         let never_ahead = never_ahead(&options.stored, unique.as_ref());
+        let (tenant, start_by) = (options.tenant.flatten().unwrap_or_default(), options.start_by);
         let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
         Ok(NewJob {
             id,
             queue,
             kind,
+            tenant,
             args,
             options,
             priority,
             due,
+            start_by,
             never_ahead,
             unique,
             parents,

@@ -102,6 +102,40 @@ pub enum Reason {
         /// The limit.
         rate: Rate,
     },
+    /// A tenant is paused in the queue.
+    #[non_exhaustive]
+    TenantPaused {
+        /// Its name, or `None` for the jobs with no tenant.
+        tenant: Option<String>,
+    },
+    /// A tenant is held in the queue.
+    #[non_exhaustive]
+    TenantHeld {
+        /// Its name, or `None` for the jobs with no tenant.
+        tenant: Option<String>,
+        /// When the hold ends, by the store's clock.
+        until: SystemTime,
+        /// How long that is from now.
+        left: Duration,
+    },
+    /// A tenant runs as many jobs as its concurrency limit allows.
+    #[non_exhaustive]
+    TenantConcurrencyLimit {
+        /// Its name, or `None` for the jobs with no tenant.
+        tenant: Option<String>,
+        /// The limit.
+        limit: u32,
+        /// The jobs found running.
+        jobs: Vec<JobId>,
+    },
+    /// A tenant has a backlog and a rate limit, which may be what holds it.
+    #[non_exhaustive]
+    TenantRateLimit {
+        /// Its name, or `None` for the jobs with no tenant.
+        tenant: Option<String>,
+        /// The limit.
+        rate: Rate,
+    },
     /// No live worker works the queue, or none that does has a handler for the kind.
     #[non_exhaustive]
     NoWorker {
@@ -165,6 +199,10 @@ impl Reason {
             Self::Paused { .. } => "paused",
             Self::ConcurrencyLimit { .. } => "concurrency_limit",
             Self::RateLimit { .. } => "rate_limit",
+            Self::TenantPaused { .. } => "tenant_paused",
+            Self::TenantHeld { .. } => "tenant_held",
+            Self::TenantConcurrencyLimit { .. } => "tenant_concurrency_limit",
+            Self::TenantRateLimit { .. } => "tenant_rate_limit",
             Self::NoWorker { .. } => "no_worker",
             Self::WorkersStopping { .. } => "workers_stopping",
             Self::WorkersBusy { .. } => "workers_busy",
@@ -182,6 +220,7 @@ impl Reason {
             Self::Parents { jobs, .. }
             | Self::KeyLimit { jobs, .. }
             | Self::ConcurrencyLimit { jobs, .. }
+            | Self::TenantConcurrencyLimit { jobs, .. }
             | Self::NothingReady { jobs } => jobs,
             _ => &[],
         }
@@ -240,6 +279,25 @@ impl Display for Reason {
                 rate.jobs(),
                 rate.period()
             ),
+            Self::TenantPaused { tenant } => write!(f, "{} is paused", whose(tenant)),
+            Self::TenantHeld { tenant, until, left } => {
+                write!(f, "{} is held until {}", whose(tenant), when(*until, *left))
+            }
+            Self::TenantConcurrencyLimit { tenant, limit, .. } => {
+                write!(
+                    f,
+                    "{} is at its concurrency limit of {limit}{}",
+                    whose(tenant),
+                    naming("running:")
+                )
+            }
+            Self::TenantRateLimit { tenant, rate } => write!(
+                f,
+                "the rate limit of {} lets only {} start in any {:?}",
+                whose(tenant),
+                rate.jobs(),
+                rate.period()
+            ),
             Self::NoWorker { queue, kind: None } => {
                 write!(f, "no live worker works queue {queue:?}")
             }
@@ -268,6 +326,11 @@ impl Display for Reason {
             Self::InLine => f.write_str("nothing holds it up; ready jobs start in order"),
         }
     }
+}
+
+fn whose(tenant: &Option<String>) -> String {
+    let unnamed = "the group of jobs with no tenant".to_owned();
+    tenant.as_ref().map_or(unnamed, |name| format!("tenant {name:?}"))
 }
 
 /// Such as `2027-01-02T03:04:05Z (in 1h 2m 3s)`.

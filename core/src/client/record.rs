@@ -11,7 +11,7 @@ use crate::id::{JobId, WorkerId};
 use crate::job::{Job, Progress, RunRecord, Saved, StoredOptions, history};
 use crate::state::{CancelCause, JobState, WaitingFor};
 use crate::store::{Count, StoredJob};
-use crate::text::{clean, unreadable};
+use crate::text::{clean, named, unreadable};
 use crate::time::system_time;
 
 impl Client {
@@ -103,6 +103,11 @@ impl JobRecord {
     /// Its queue.
     pub fn queue(&self) -> &str {
         &self.job.queue
+    }
+
+    /// Its [tenant](crate::JobOptions::tenant).
+    pub fn tenant(&self) -> Option<&str> {
+        named(&self.job.tenant)
     }
 
     /// Its state.
@@ -247,6 +252,11 @@ impl JobRecord {
     /// When it was, or will be, due.
     pub fn due_at(&self) -> SystemTime {
         system_time(self.job.due_at)
+    }
+
+    /// Its [time to start by](crate::JobOptions::start_by).
+    pub fn start_by(&self) -> Option<SystemTime> {
+        self.job.start_by.map(system_time)
     }
 
     /// When it became final.

@@ -41,8 +41,8 @@ impl Client {
     /// checkpoint, and goes to the back of its key's line.
     ///
     /// Returns `false` if the job is missing or in another state, if it was
-    /// [replaced](crate::Unique::replace), if another job holds its unique key, or if a parent would
-    /// cancel it. After a lost connection, `false` can also mean that the call's own first try worked.
+    /// [replaced](crate::Unique::replace), if another job holds its unique key, if a parent would
+    /// cancel it, or if its [time to start by](crate::JobOptions::start_by) has passed. After a lost connection, `false` can also mean that the call's own first try worked.
     ///
     /// Fails with [`Error::ParentGone`] if a parent has been deleted or pruned. If the future is
     /// dropped, the job may still be retried.

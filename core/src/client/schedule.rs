@@ -14,7 +14,7 @@ use crate::id::JobId;
 use crate::job::{Due, Key, Rule, StoredOptions, Ticks, Timing};
 use crate::json::not_json;
 use crate::store::{Firing, NewJob, Schedule, UniqueKey};
-use crate::text::unreadable;
+use crate::text::{named, unreadable};
 use crate::time::{LAST_TIME, UnixMs, millis, system_time};
 
 /// The stored form of what a schedule enqueues.
@@ -23,8 +23,12 @@ struct Template {
     catch_up: u16,
     queue: String,
     kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    tenant: String,
     args: String,
     priority: i16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_within_ms: Option<i64>,
     options: StoredOptions,
     unique: Option<UniqueTemplate>,
     key: Option<KeyTemplate>,
@@ -50,7 +54,7 @@ impl Client {
     /// Each tick is enqueued exactly once, by any running worker, until you
     /// [`unschedule`](Self::unschedule) it. It is safe to call this at every start of every process:
     /// with the same timing, the next tick stays as it is. A timing that is invalid or never ticks is
-    /// refused, as is a job with a start time or parents.
+    /// refused, as is a job with a start time, a fixed time to start by, or parents.
     pub async fn schedule(
         &self,
         name: &str,
@@ -59,9 +63,12 @@ impl Client {
     ) -> Result<()> {
         let refuse = |message: String| Err(Error::Invalid(message));
         check_name("schedule's name", name)?;
-        let (ticks, job) = (timing.rule.compile()?, job.into().into_job(self)?);
+        let (ticks, job) = (timing.rule.compile()?, job.into().into_job(&self.passing_on(None))?);
         if job.parents.is_some() || job.due != Due::After(Duration::ZERO) {
             return refuse("a periodic job cannot have a start time or parents".to_owned());
+        }
+        if matches!(job.start_by, Some(Due::At(_))) {
+            return refuse("a periodic job cannot have start_by; use start_within".to_owned());
         }
         if !fits(timing.catch_up.into(), &job.args) {
             return refuse(
@@ -114,20 +121,22 @@ fn encode(
     next_at: UnixMs,
 ) -> serde_json::Result<Schedule> {
     let ms = |span: Option<Duration>| span.map(|span| millis(span).unsigned_abs());
-    let template = Template {
-        catch_up: timing.catch_up,
-        queue: job.queue,
-        kind: job.kind,
-        args: job.args,
-        priority: job.priority,
-        options: StoredOptions::decode(job.options.as_deref())?,
-        unique: job.unique.map(|UniqueKey { key, window, replace }| UniqueTemplate {
-            digest: key,
-            window_ms: ms(window),
-            keep_replaced_ms: ms(replace),
-        }),
-        key: job.key.map(|Key { name, limit }| KeyTemplate { name, limit }),
-    };
+    let template =
+        Template {
+            catch_up: timing.catch_up,
+            queue: job.queue,
+            kind: job.kind,
+            tenant: job.tenant,
+            args: job.args,
+            priority: job.priority,
+            start_within_ms: job.start_by.map(|within| within.resolve(0)),
+            options: StoredOptions::decode(job.options.as_deref())?,
+            // A tick is due at once, so it has no use for a longest wait.
+            unique: job.unique.map(|UniqueKey { key, window, replace, max_wait: _ }| {
+                UniqueTemplate { digest: key, window_ms: ms(window), keep_replaced_ms: ms(replace) }
+            }),
+            key: job.key.map(|Key { name, limit }| KeyTemplate { name, limit }),
+        };
     let (timing, template) =
         (serde_json::to_string(&timing.rule)?, serde_json::to_string(&template)?);
     Ok(Schedule { name: name.to_owned(), timing, template, next_at })
@@ -141,22 +150,27 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
         Error::store(format!("schedule {name:?} cannot tick; store it again, or remove it"), damage)
     })?;
     let job = |tick| {
-        let Template { queue, kind, args, priority, mut options, unique, key, .. } =
+        let Template { queue, kind, tenant, args, priority, mut options, unique, key, .. } =
             template.clone();
         options.tick = Some(tick);
         let unique = unique.map(|unique| UniqueKey {
             key: unique.digest,
             window: unique.window_ms.map(Duration::from_millis),
             replace: unique.keep_replaced_ms.map(Duration::from_millis),
+            max_wait: None,
         });
         NewJob {
             id: JobId::generate(),
             queue,
             kind,
+            tenant,
             args,
             options: options.encode(),
             priority,
             due: Due::At(tick),
+            start_by: template
+                .start_within_ms
+                .map(|ms| Due::At(tick.saturating_add(ms).min(LAST_TIME))),
             never_ahead: never_ahead(&options, unique.as_ref()),
             unique,
             parents: None,
@@ -247,6 +261,11 @@ impl ScheduleRecord {
     /// Their queue.
     pub fn queue(&self) -> &str {
         &self.template.queue
+    }
+
+    /// Their tenant.
+    pub fn tenant(&self) -> Option<&str> {
+        named(&self.template.tenant)
     }
 
     /// Their arguments, as JSON.

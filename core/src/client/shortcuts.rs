@@ -6,6 +6,16 @@ macro_rules! shortcuts {
             self.options($crate::job::JobOptions::new().queue(name))
         }
 
+        /// See [`JobOptions::tenant`].
+        pub fn tenant(self, name: impl Into<String>) -> Self {
+            self.options($crate::job::JobOptions::new().tenant(name))
+        }
+
+        /// See [`JobOptions::no_tenant`].
+        pub fn no_tenant(self) -> Self {
+            self.options($crate::job::JobOptions::new().no_tenant())
+        }
+
         /// See [`JobOptions::priority`].
         pub fn priority(self, priority: i16) -> Self {
             self.options($crate::job::JobOptions::new().priority(priority))
@@ -19,6 +29,16 @@ macro_rules! shortcuts {
         /// See [`JobOptions::start_at`].
         pub fn start_at(self, time: std::time::SystemTime) -> Self {
             self.options($crate::job::JobOptions::new().start_at(time))
+        }
+
+        /// See [`JobOptions::start_by`].
+        pub fn start_by(self, time: std::time::SystemTime) -> Self {
+            self.options($crate::job::JobOptions::new().start_by(time))
+        }
+
+        /// See [`JobOptions::start_within`].
+        pub fn start_within(self, time: std::time::Duration) -> Self {
+            self.options($crate::job::JobOptions::new().start_within(time))
         }
 
         /// See [`JobOptions::max_attempts`].

@@ -67,6 +67,11 @@ impl JobSpec {
         &self.kind
     }
 
+    /// Its [tenant](JobOptions::tenant). Middleware also sees one that it inherits.
+    pub fn tenant_name(&self) -> Option<&str> {
+        self.options.tenant.as_ref()?.as_deref()
+    }
+
     /// Its arguments as JSON, or `None` if they cannot be stored.
     pub fn args(&self) -> Option<&str> {
         self.args.as_deref().ok()
@@ -84,6 +89,7 @@ impl<J: Job> From<J> for JobSpec {
         // act on that; a worker could only fail the job again and again.
         let args =
             json::write(&job).and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
-        Self { id: OnceLock::new(), kind: Cow::Borrowed(J::KIND), args, options: J::options() }
+        let options = job.own_options().or(J::options());
+        Self { id: OnceLock::new(), kind: Cow::Borrowed(J::KIND), args, options }
     }
 }

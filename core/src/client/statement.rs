@@ -69,9 +69,13 @@ struct Fields<'a> {
     kind: &'a str,
     args: &'a RawValue,
     queue: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    tenant: &'a str,
     priority: i16,
     #[serde(flatten)]
     due: When,
+    #[serde(flatten)]
+    start_by: Option<StartBy>,
     #[serde(flatten)]
     options: StoredOptions,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,10 +98,19 @@ enum When {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum StartBy {
+    StartWithinMs(i64),
+    StartByMs(i64),
+}
+
+#[derive(Serialize)]
 struct UniqueFields<'a> {
     digest: &'a str,
     within_ms: Option<i64>,
     replace: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_wait_ms: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -123,16 +136,22 @@ impl<'a> Fields<'a> {
             kind,
             args: serde_json::from_str(args)?,
             queue,
+            tenant: &job.tenant,
             priority: *priority,
             due: match *due {
                 Due::After(delay) => When::DelayMs(millis(delay)),
                 Due::At(time) => When::StartAtMs(time),
             },
+            start_by: job.start_by.map(|time| match time {
+                Due::After(within) => StartBy::StartWithinMs(millis(within)),
+                Due::At(time) => StartBy::StartByMs(time),
+            }),
             options: StoredOptions::decode(options.as_deref())?,
             unique: unique.map(|unique| UniqueFields {
                 digest: &unique.key,
                 within_ms: unique.window.map(millis),
                 replace: unique.replace.is_some(),
+                max_wait_ms: unique.max_wait.map(millis),
             }),
             key: job.key.as_ref().map(|key| KeyFields { name: &key.name, limit: key.limit }),
             parents: parents.map(|parents| ParentFields {

@@ -1,12 +1,13 @@
 //! Finding out why something is not running.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt};
 
+use super::backlogs::TenantRecord;
 use super::connection::Client;
-use super::fleet::{WorkerRecord, unused_queue};
+use super::fleet::WorkerRecord;
 use super::reason::{NAMED, Reason};
 use super::record::JobRecord;
 use crate::check::check_name;
@@ -16,7 +17,7 @@ use crate::job::RunEnd;
 use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
 use crate::state::WaitingFor;
 use crate::stop::Phase;
-use crate::store::{Query, StoredQueue};
+use crate::store::{Query, StoredQueue, StoredTenant};
 use crate::time::system_time;
 
 /// The most pages that one search reads, each of bounded cost.
@@ -29,7 +30,7 @@ const PARENTS: usize = 200;
 /// can be a moment out of date, and among very many jobs it may not find those that it would name.
 impl Client {
     /// Says why a job is not running: at least one reason, the job's own first and then its
-    /// queue's. Fails with [`Error::NotFound`] if there is no such job. Cancel safe.
+    /// tenant's and its queue's. Fails with [`Error::NotFound`] if there is no such job. Cancel safe.
     pub async fn why(&self, id: JobId) -> Result<Vec<Reason>> {
         let job = self.job(id).await?.ok_or(Error::NotFound(id))?;
         let damage = job.damage().map(|problem| Reason::Damaged { problem: problem.to_owned() });
@@ -44,16 +45,20 @@ impl Client {
         if !matches!(job.state(), Waiting | Scheduled | Ready) {
             return Ok(reasons);
         }
-        let (queue, workers) = (self.settings(job.queue()).await?, self.workers().await?);
+        let (queue, workers) = (self.stored_queue(job.queue()).await?, self.workers().await?);
         let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
-        let complete = self.obstacles(&queue, &kinds, &workers, ready, &mut reasons).await?;
-        Ok(or_none(reasons, complete))
+        let held = self.running_in(&queue, ready).await?;
+        let tenant = self.stored_tenant(&queue.name, job.tenant().unwrap_or_default()).await?;
+        let now = self.now().await?;
+        reasons.extend(closed(&TenantRecord::new(tenant, &queue), &held.jobs, ready, now));
+        reasons.extend(obstacles(&queue, &kinds, &workers, &held.jobs, ready));
+        Ok(or_none(reasons, held.complete))
     }
 
     /// Says why a queue's jobs are not running: at least one reason. Cancel safe.
     pub async fn why_queue(&self, name: &str) -> Result<Vec<Reason>> {
         check_name("queue name", name)?;
-        let (queue, workers) = (self.settings(name).await?, self.workers().await?);
+        let (queue, workers) = (self.stored_queue(name).await?, self.workers().await?);
         let mut kinds = self.call(|| self.store.kinds(name)).await?;
         kinds.names.sort();
         let (mut reasons, ready) = (Vec::new(), !kinds.names.is_empty());
@@ -64,12 +69,14 @@ impl Client {
             held.extend(self.search(find(Waiting)).await?.jobs);
             reasons.push(Reason::NothingReady { jobs: named(&held) });
         }
-        let complete = self.obstacles(&queue, &kinds.names, &workers, ready, &mut reasons).await?;
+        let held = self.running_in(&queue, ready).await?;
+        let complete = !ready || self.closed_tenants(&queue, &held.jobs, &mut reasons).await?;
+        reasons.extend(obstacles(&queue, &kinds.names, &workers, &held.jobs, ready));
         let working = workers.iter().filter(|worker| worker.queues().contains(&queue.name));
         let dead = working.filter(|worker| worker.is_overdue() && worker.jobs() > 0);
         let names = dead.map(|worker| Some(worker.name().to_owned())).take(NAMED);
         reasons.extend(names.map(|worker| Reason::AwaitingRescue { worker }));
-        Ok(or_none(reasons, complete && kinds.complete))
+        Ok(or_none(reasons, complete && held.complete && kinds.complete))
     }
 
     async fn why_waiting(&self, job: &JobRecord) -> Result<Reason> {
@@ -119,48 +126,37 @@ impl Client {
         })
     }
 
-    /// Adds what keeps jobs of these kinds from being claimed, and returns whether its search was
-    /// complete. Limits and busy workers pass by themselves, so they are reasons only for jobs that
-    /// are `ready` now.
-    async fn obstacles(
-        &self,
-        queue: &StoredQueue,
-        kinds: &[String],
-        workers: &[WorkerRecord],
-        ready: bool,
-        reasons: &mut Vec<Reason>,
-    ) -> Result<bool> {
-        let name = &queue.name;
-        reasons.extend(queue.paused.then(|| Reason::Paused { queue: name.clone() }));
-        let Search { jobs: held, complete } = match ready {
-            true => self.search(running(Some(name))).await?,
-            false => Search { jobs: Vec::new(), complete: true },
-        };
-        let reached = queue.concurrency.filter(|&limit| held.len() as u64 >= limit.into());
-        reasons.extend(reached.map(|limit| Reason::ConcurrencyLimit { limit, jobs: named(&held) }));
-
-        let serves =
-            |worker: &&WorkerRecord| !worker.is_overdue() && worker.queues().contains(name);
-        let workers: Vec<_> = workers.iter().filter(serves).collect();
-        if workers.is_empty() {
-            reasons.push(Reason::NoWorker { queue: name.clone(), kind: None });
-        } else {
-            let unserved = kinds.iter().filter_map(|kind| unserved(name, kind, &workers, &held));
-            reasons.extend(unserved.take(NAMED));
+    /// The queue's running jobs. They pass by themselves, so they matter only to jobs that are `ready` now.
+    async fn running_in(&self, queue: &StoredQueue, ready: bool) -> Result<Search> {
+        match ready {
+            true => self.search(running(Some(&queue.name))).await,
+            false => Ok(Search { jobs: Vec::new(), complete: true }),
         }
-        let able = workers.iter().filter(|worker| {
-            kinds.is_empty() || kinds.iter().any(|kind| worker.kinds().contains(kind))
-        });
-        reasons.extend(able.filter_map(|worker| trouble(worker)).take(NAMED));
-        reasons.extend(queue.rate.filter(|_| ready).map(|rate| Reason::RateLimit { rate }));
-        Ok(complete)
     }
 
-    async fn settings(&self, name: &str) -> Result<StoredQueue> {
-        let names = [name.to_owned()];
-        let queues = self.call(|| self.store.queues(&names)).await?;
-        let found = queues.into_iter().find(|queue| queue.name == name);
-        Ok(found.unwrap_or_else(|| unused_queue(name)))
+    /// Adds what holds up the tenants that have a backlog, and returns whether it looked at them all.
+    async fn closed_tenants(
+        &self,
+        queue: &StoredQueue,
+        held: &[Found],
+        reasons: &mut Vec<Reason>,
+    ) -> Result<bool> {
+        let (mut from, mut found, now) = (Some(String::new()), Vec::new(), self.now().await?);
+        for _ in 0..PAGES {
+            let Some(first) = from.take_if(|_| found.len() < NAMED) else { break };
+            let mut page;
+            (page, from) = self.tenant_page(&queue.name, &first).await?;
+            // A store lists the jobs with no tenant only for their settings, but a default binds them too.
+            if first.is_empty() && page.is_empty() {
+                page.push(StoredTenant::unused(""));
+            }
+            let busy =
+                page.into_iter().filter(|tenant| tenant.backlog > 0 || tenant.name.is_empty());
+            found
+                .extend(busy.flat_map(|it| closed(&TenantRecord::new(it, queue), held, true, now)));
+        }
+        reasons.extend(found.into_iter().take(NAMED));
+        Ok(from.is_none())
     }
 
     /// The matches that [`PAGES`] pages hold.
@@ -173,6 +169,7 @@ impl Client {
             jobs.extend(page.jobs.into_iter().map(|job| Found {
                 id: job.id,
                 key: job.key.map(|key| key.name),
+                tenant: job.tenant,
                 worker: job.worker,
             }));
             complete = page.next.is_none();
@@ -194,6 +191,7 @@ struct Search {
 struct Found {
     id: JobId,
     key: Option<String>,
+    tenant: String,
     worker: Option<WorkerId>,
 }
 
@@ -201,8 +199,8 @@ fn running(queue: Option<&str>) -> Query {
     Query::builder().maybe_queue(queue).states(vec![Running]).limit(1000).build()
 }
 
-fn named(jobs: &[Found]) -> Vec<JobId> {
-    jobs.iter().take(NAMED).map(|job| job.id).collect()
+fn named<'a>(jobs: impl IntoIterator<Item = &'a Found>) -> Vec<JobId> {
+    jobs.into_iter().take(NAMED).map(|job| job.id).collect()
 }
 
 /// Only a complete search may say that there is no reason.
@@ -210,6 +208,58 @@ fn or_none(mut reasons: Vec<Reason>, complete: bool) -> Vec<Reason> {
     if reasons.is_empty() {
         reasons.push(if complete { Reason::InLine } else { Reason::Unknown });
     }
+    reasons
+}
+
+/// What keeps a tenant's jobs from being claimed. Its limits count only for jobs that are `ready` now.
+fn closed(record: &TenantRecord, held: &[Found], ready: bool, now: SystemTime) -> Vec<Reason> {
+    let tenant = || record.name().map(str::to_owned);
+    let own = held.iter().filter(|job| job.tenant == record.name().unwrap_or_default());
+    let running = record.running().max(own.clone().count() as u64);
+    let reached = record.concurrency_limit().filter(|&limit| ready && running >= limit.into());
+    let reasons = [
+        record.is_paused().then(|| Reason::TenantPaused { tenant: tenant() }),
+        record.held_until().map(|until| {
+            let left = until.duration_since(now).unwrap_or_default();
+            Reason::TenantHeld { tenant: tenant(), until, left }
+        }),
+        reached.map(|limit| Reason::TenantConcurrencyLimit {
+            tenant: tenant(),
+            limit,
+            jobs: named(own),
+        }),
+        (record.rate_limit().filter(|_| ready))
+            .map(|rate| Reason::TenantRateLimit { tenant: tenant(), rate }),
+    ];
+    reasons.into_iter().flatten().collect()
+}
+
+/// What keeps the queue's jobs of these kinds from being claimed, whatever their tenant.
+fn obstacles(
+    queue: &StoredQueue,
+    kinds: &[String],
+    workers: &[WorkerRecord],
+    held: &[Found],
+    ready: bool,
+) -> Vec<Reason> {
+    let name = &queue.name;
+    let mut reasons = Vec::from_iter(queue.paused.then(|| Reason::Paused { queue: name.clone() }));
+    let reached = queue.concurrency.filter(|&limit| held.len() as u64 >= limit.into());
+    reasons.extend(reached.map(|limit| Reason::ConcurrencyLimit { limit, jobs: named(held) }));
+
+    let serves = |worker: &&WorkerRecord| !worker.is_overdue() && worker.queues().contains(name);
+    let workers: Vec<_> = workers.iter().filter(serves).collect();
+    if workers.is_empty() {
+        reasons.push(Reason::NoWorker { queue: name.clone(), kind: None });
+    } else {
+        let unserved = kinds.iter().filter_map(|kind| unserved(name, kind, &workers, held));
+        reasons.extend(unserved.take(NAMED));
+    }
+    let able = workers.iter().filter(|worker| {
+        kinds.is_empty() || kinds.iter().any(|kind| worker.kinds().contains(kind))
+    });
+    reasons.extend(able.filter_map(|worker| trouble(worker)).take(NAMED));
+    reasons.extend(queue.rate.filter(|_| ready).map(|rate| Reason::RateLimit { rate }));
     reasons
 }
 

@@ -72,6 +72,23 @@ impl Snooze {
     }
 }
 
+/// The error that a handler returns to [hold](crate::Tenant::hold) its job's whole tenant, as after an
+/// HTTP 429. The job itself is [snoozed](Snooze) for as long, so it uses no attempt.
+///
+/// The hold is for the job's queue. For a job with no tenant, it holds the queue's other jobs with none.
+/// It keeps its meaning inside any error that reports it as a source.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("held")]
+#[must_use = "return this as the handler's error"]
+pub struct Hold(#[source] Marker<Intent>);
+
+impl Hold {
+    /// Asks to hold the tenant for this long. Above 31 days, nothing is held and the attempt fails.
+    pub fn new(time: Duration) -> Self {
+        Self(Marker(Intent::Hold(time)))
+    }
+}
+
 /// The error that a handler returns to fail its job now, whatever attempts it has left.
 ///
 /// It keeps its meaning inside any error that reports it as a source.
@@ -95,6 +112,7 @@ impl Permanent {
 pub(crate) enum Intent {
     GiveWay,
     Snooze(Duration),
+    Hold(Duration),
     Permanent,
 }
 
@@ -107,7 +125,7 @@ impl Intent {
         })
     }
 
-    /// The errors that a [`Snooze`] or an [`Interrupted`] is wrapped in, outermost first.
+    /// The errors that a [`Snooze`], a [`Hold`] or an [`Interrupted`] is wrapped in, outermost first.
     pub(crate) fn wrappers<'a>(
         error: &'a (dyn StdError + 'static),
     ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -124,6 +142,7 @@ impl fmt::Display for Marker<Intent> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Intent::Snooze(delay) => write!(f, "the job runs again in {delay:?}"),
+            Intent::Hold(time) => write!(f, "the job's tenant is to wait for {time:?}"),
             Intent::GiveWay | Intent::Permanent => f.write_str("the work is unfinished"),
         }
     }
@@ -167,6 +186,7 @@ mod tests {
             Intent::GiveWay,
         );
         survives_wrapping(|| Snooze::new(Duration::MAX), Intent::Snooze(FOREVER));
+        survives_wrapping(|| Hold::new(FOREVER), Intent::Hold(FOREVER));
         survives_wrapping(|| Permanent::new("no such user"), Intent::Permanent);
         assert_eq!(Intent::of(&std::io::Error::other("plain")), None);
     }

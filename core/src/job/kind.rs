@@ -11,6 +11,7 @@ use super::options::JobOptions;
 ///
 /// #[derive(serde::Serialize, serde::Deserialize)]
 /// struct SendMail {
+///     customer: String,
 ///     to: String,
 /// }
 ///
@@ -20,6 +21,10 @@ use super::options::JobOptions;
 ///
 ///     fn options() -> JobOptions {
 ///         JobOptions::new().queue("mail").max_attempts(5)
+///     }
+///
+///     fn own_options(&self) -> JobOptions {
+///         JobOptions::new().tenant(&self.customer)
 ///     }
 /// }
 /// ```
@@ -37,6 +42,14 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
 
     /// The options of this kind, which those given at enqueue override.
     fn options() -> JobOptions {
+        JobOptions::new()
+    }
+
+    /// The options that follow from this job's value, such as its tenant or key, so that no caller can
+    /// forget them. They override the kind's, and those given at enqueue override them.
+    ///
+    /// They are worked out at the enqueue, so a job that is enqueued without its type does not get them.
+    fn own_options(&self) -> JobOptions {
         JobOptions::new()
     }
 }

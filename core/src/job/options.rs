@@ -11,14 +11,18 @@ use crate::time::{FOREVER, LAST_TIME, millis, unix_ms};
 
 /// Where and when a job runs, and how often it is tried.
 ///
-/// What is not set at enqueue comes from the kind's [`Job::options`](crate::Job::options), and then
-/// from the defaults given here. Options that cannot work are refused at enqueue.
+/// What is not set at enqueue comes from the job's [`Job::own_options`](crate::Job::own_options), then
+/// from its kind's [`Job::options`](crate::Job::options), and then from the defaults given here.
+/// Options that cannot work are refused at enqueue.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct JobOptions {
     queue: Option<String>,
+    /// `Some(None)` if it is to have none.
+    pub(crate) tenant: Option<Option<String>>,
     priority: Option<i16>,
     due: Option<Due>,
+    pub(crate) start_by: Option<Due>,
     pub(crate) unique: Option<Unique>,
     pub(crate) key: Option<Key>,
     pub(crate) parents: Vec<JobId>,
@@ -38,6 +42,23 @@ impl JobOptions {
         self
     }
 
+    /// Whose job it is: 1 to 128 bytes with no control characters. Within a queue and a priority, the
+    /// tenants that have work take turns, so none can starve another. See [`Tenant`](crate::Tenant) for
+    /// weights, limits and holds.
+    ///
+    /// Default: none, but a job that is enqueued through [`Context::client`](crate::Context::client)
+    /// gets the tenant of the running job. The jobs with none count as one more tenant.
+    pub fn tenant(mut self, name: impl Into<String>) -> Self {
+        self.tenant = Some(Some(name.into()));
+        self
+    }
+
+    /// Gives it no tenant, even if it would inherit one.
+    pub fn no_tenant(mut self) -> Self {
+        self.tenant = Some(None);
+        self
+    }
+
     /// From -1000 to 1000; within a queue, higher runs first. Default: 0.
     pub fn priority(mut self, priority: i16) -> Self {
         self.priority = Some(priority);
@@ -54,6 +75,23 @@ impl JobOptions {
     /// time has passed is ready at once, ahead of those that were due later.
     pub fn start_at(mut self, time: SystemTime) -> Self {
         self.due = Some(Due::At(unix_ms(time)));
+        self
+    }
+
+    /// Starts no run from this time on, by the store's clock. Default: none.
+    ///
+    /// A running worker then [cancels](crate::CancelCause::TooLate) the job within about a second, whatever
+    /// it waits for, and it cannot be retried. A run that has begun may finish, but none follows it,
+    /// even after a snooze or a stop.
+    pub fn start_by(mut self, time: SystemTime) -> Self {
+        self.start_by = Some(Due::At(unix_ms(time)));
+        self
+    }
+
+    /// As [`start_by`](Self::start_by), this long after the store receives the job. For a
+    /// [periodic job](crate::Client::schedule), it counts from the tick.
+    pub fn start_within(mut self, time: Duration) -> Self {
+        self.start_by = Some(Due::After(time));
         self
     }
 
@@ -154,8 +192,10 @@ impl JobOptions {
         fallback.stored.metadata.append(&mut self.stored.metadata);
         Self {
             queue: self.queue.or(fallback.queue),
+            tenant: self.tenant.or(fallback.tenant),
             priority: self.priority.or(fallback.priority),
             due: self.due.or(fallback.due),
+            start_by: self.start_by.or(fallback.start_by),
             unique: self.unique.or(fallback.unique),
             key: self.key.or(fallback.key),
             parents: fallback.parents,
@@ -185,9 +225,9 @@ impl JobOptions {
             (_, Due::At(_)) => {}
             (_, Due::After(delay)) => check_duration("the delay", delay, Duration::ZERO)?,
         }
-        if let Some(window) = self.unique.as_ref().and_then(|unique| unique.window) {
-            check_duration("a unique key's window", window, Duration::from_millis(1))?;
-        }
+        self.check_start_by()?;
+        self.tenant.iter().flatten().try_for_each(|name| check_name("tenant's name", name))?;
+        self.unique.iter().try_for_each(Unique::check)?;
         if let Some(key) = &self.key {
             check_name("key", &key.name)?;
             if !(1..=1_000_000).contains(&key.limit) {
@@ -210,5 +250,22 @@ impl JobOptions {
             }
             _ => Ok(()),
         }
+    }
+
+    fn check_start_by(&self) -> Result<()> {
+        let hopeless = match (self.order().1, self.start_by) {
+            (_, Some(Due::At(LAST_TIME..))) => {
+                return Err(Error::Invalid("the time to start by must be before year 9999".into()));
+            }
+            (Due::At(due), Some(Due::At(by))) => due >= by,
+            (due, Some(Due::After(within))) => {
+                check_duration("the time to start within", within, Duration::from_millis(1))?;
+                let max_wait = self.unique.as_ref().and_then(|unique| unique.max_wait);
+                matches!(due, Due::After(delay) if delay.min(max_wait.unwrap_or(delay)) >= within)
+            }
+            _ => false,
+        };
+        let never = "the job could never run: it is not due until its time to start by has passed";
+        if hopeless { Err(Error::Invalid(never.to_owned())) } else { Ok(()) }
     }
 }

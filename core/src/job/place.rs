@@ -28,6 +28,9 @@ impl Due {
 /// Once its parents have ended, the job joins the back of its key's line. The first in line is let
 /// through when fewer jobs of the key than its own `limit` are *in progress*, which a job is from
 /// being let through until it is final or deleted. Nothing is left of a key that has no such job.
+///
+/// A job that is let through later than by its own enqueue becomes due at that moment, unless it is due
+/// after it. So a long line does not keep the jobs of other keys waiting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Key {
     /// A name.

@@ -4,6 +4,9 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use crate::check::check_duration;
+use crate::error::{Error, Result};
+
 /// Makes a job the only one of its kind with some key. See [`JobOptions::unique`](crate::JobOptions::unique).
 ///
 /// By default the key is held until the job is final, cancelled or deleted. Meanwhile the first job stays:
@@ -14,6 +17,7 @@ pub struct Unique {
     key: Option<String>,
     pub(crate) window: Option<Duration>,
     pub(crate) replace: bool,
+    pub(crate) max_wait: Option<Duration>,
 }
 
 impl Unique {
@@ -25,7 +29,7 @@ impl Unique {
     /// Unique by its arguments, whatever the order of their fields or of a `HashSet`. The order of
     /// any other sequence counts, so sort a `Vec` that you collect from a set.
     pub fn by_args() -> Self {
-        Self { key: None, window: None, replace: false }
+        Self { key: None, window: None, replace: false, max_wait: None }
     }
 
     /// Holds the key for this long from the enqueue instead, whatever becomes of the job.
@@ -35,13 +39,33 @@ impl Unique {
     }
 
     /// Stores the new job, and cancels the old one unless that is running or final. With a
-    /// [delay](crate::JobOptions::delay), this debounces: only the last of a burst runs.
+    /// [delay](crate::JobOptions::delay), this debounces: only the last of a burst runs. Give it a
+    /// [`max_wait`](Self::max_wait) if a burst may never end.
     ///
     /// A holder that is running may finish that run, beside the new job, but never starts again. To
     /// keep the two from overlapping, also give them a [key](crate::JobOptions::key).
     pub fn replace(mut self) -> Self {
         self.replace = true;
         self
+    }
+
+    /// For a job that [replaces](Self::replace): however often it is replaced, it is due at most this
+    /// long after the first job of the burst was enqueued. A burst ends when its job starts. Default: no limit.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = Some(wait);
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        for (what, time) in [("a unique key's window", self.window), ("max_wait", self.max_wait)] {
+            time.map_or(Ok(()), |time| check_duration(what, time, Duration::from_millis(1)))?;
+        }
+        if self.max_wait.is_some() && !self.replace {
+            return Err(Error::Invalid(
+                "max_wait is for a job that replaces; add replace()".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The stored key. It must never change for the same input.

@@ -13,6 +13,7 @@ use crate::error::{CancelReason, Error, Interrupted, Result};
 use crate::id::JobId;
 use crate::stop::Phase;
 use crate::store::{JobStore, Transaction, Write};
+use crate::text::named;
 use crate::time::{FOREVER, system_time};
 
 /// A handler's view of its run. Clones are cheap.
@@ -40,6 +41,11 @@ impl Context {
     /// The job's queue.
     pub fn queue(&self) -> &str {
         &self.0.queue
+    }
+
+    /// The job's [tenant](crate::JobOptions::tenant).
+    pub fn tenant(&self) -> Option<&str> {
+        named(&self.0.tenant)
     }
 
     /// Which attempt this is, from 1. It repeats after a stop, a crash or a snooze.
@@ -74,8 +80,16 @@ impl Context {
         futures_util::stream::iter(job.parents().to_vec()).map(read).buffered(8).try_collect().await
     }
 
-    /// The worker's client, for enqueueing further jobs.
+    /// The worker's client, for enqueueing further jobs. Those that name no
+    /// [tenant](crate::JobOptions::tenant) get this job's, also through a clone of the client.
     pub fn client(&self) -> &Client {
+        let client = &self.0.link.client;
+        let Some(tenant) = self.tenant() else { return client };
+        self.0.client.get_or_init(|| Box::new(client.passing_on(Some(tenant))))
+    }
+
+    /// For winddown's own calls, which enqueue nothing.
+    pub(crate) fn workers_client(&self) -> &Client {
         &self.0.link.client
     }
 

@@ -14,6 +14,9 @@ use crate::time::FOREVER;
 /// that kills it reaches the crash limit while its neighbours stop at this many.
 const SUSPECT_AFTER: i32 = 2;
 
+/// How often a worker cancels the jobs that are too late. One that it has claimed is put off for as long.
+pub(crate) const LATE_INTERVAL: Duration = Duration::from_secs(1);
+
 const ONCE: &str = "and it may start at most once";
 
 /// How long a suspect's last chance waits for its worker's other jobs to end. A lease sooner, the
@@ -44,15 +47,28 @@ pub enum Retry {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
-    Completed { output: Option<String> },
-    Failed { error: String, retry: Retry },
+    Completed {
+        output: Option<String>,
+    },
+    Failed {
+        error: String,
+        retry: Retry,
+    },
     TimedOut,
     NoProgress,
-    Snoozed { delay: Duration, reason: Option<String> },
+    Snoozed {
+        delay: Duration,
+        reason: Option<String>,
+    },
     Interrupted(CancelReason),
-    Shortage { error: String, delay: Duration },
+    Shortage {
+        error: String,
+        delay: Duration,
+    },
     Crashed,
     Unstarted,
+    /// It did not start, since its time to start by had passed.
+    TooLate,
 }
 
 /// A run that has ended.
@@ -83,7 +99,7 @@ impl End {
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
             Self::Interrupted(_) | Self::Shortage { .. } => Fate::Interrupted,
-            Self::Unstarted => Fate::Unstarted,
+            Self::Unstarted | Self::TooLate => Fate::Unstarted,
         }
     }
 
@@ -124,7 +140,7 @@ impl End {
                     Some(format!("its worker died; the crash limit is {limit} in a row")),
                 )
             }
-            Self::Unstarted => return None,
+            Self::Unstarted | Self::TooLate => return None,
         };
         Some((end, error))
     }
@@ -159,7 +175,11 @@ impl Ended<'_> {
         let mut tally = self.claim.tally;
         let count = |counter: &mut i32| *counter = counter.saturating_add(1);
         // A run that got further, or got to its end, was not what killed the earlier workers.
-        if self.advanced || !matches!(self.end, End::Interrupted(_) | End::Crashed | End::Unstarted)
+        if self.advanced
+            || !matches!(
+                self.end,
+                End::Interrupted(_) | End::Crashed | End::Unstarted | End::TooLate
+            )
         {
             tally.crash_streak = 0;
         }
@@ -173,7 +193,7 @@ impl Ended<'_> {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
             }
-            End::Snoozed { .. } | End::Unstarted => {}
+            End::Snoozed { .. } | End::Unstarted | End::TooLate => {}
         }
         tally
     }
@@ -187,6 +207,7 @@ impl Ended<'_> {
             }
             // The store turns a job that was cancelled while it ran into a cancelled one.
             End::Unstarted | End::Interrupted(CancelReason::Requested) => Next::Requeue,
+            End::TooLate => Next::Schedule(LATE_INTERVAL),
             _ if self.policy.at_most_once() => failed,
             End::Failed { .. } | End::TimedOut | End::NoProgress
                 if attempts >= self.policy.max_attempts() =>

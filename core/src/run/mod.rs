@@ -12,6 +12,7 @@ mod end;
 mod events;
 #[cfg(unix)]
 mod guard;
+mod hold;
 mod progress;
 mod result;
 #[cfg(unix)]
@@ -25,7 +26,9 @@ pub use self::child::Child;
 pub(crate) use self::clock::Clock;
 pub use self::context::Context;
 pub use self::end::Retry;
-pub(crate) use self::end::{End, Ended, LEASES_IN_COMPANY, is_last_chance, is_suspect};
+pub(crate) use self::end::{
+    End, Ended, LATE_INTERVAL, LEASES_IN_COMPANY, is_last_chance, is_suspect,
+};
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::result::RetryPolicy;

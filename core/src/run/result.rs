@@ -7,6 +7,7 @@ use super::context::Context;
 use super::end::{End, Retry};
 use super::shortage::{self, SHORT, is_shortage};
 use super::state::Run;
+use crate::client::check_hold;
 use crate::error::{BoxError, CancelReason, Error, Intent, describe, describe_chain};
 use crate::text::clean;
 
@@ -30,10 +31,18 @@ impl Run {
         policy: Option<&RetryPolicy>,
     ) {
         let reason = self.reason();
+        let intent = result.as_ref().err().and_then(|error| Intent::of(&**error));
+        let (result, intent, hold) = match intent {
+            Some(Intent::Hold(time)) => match check_hold(time) {
+                Ok(()) => (result, Some(Intent::Snooze(time)), Some(time)),
+                Err(refusal) => (Err(refusal.into()), None, None),
+            },
+            _ => (result, intent, None),
+        };
         let end = match (result, reason) {
             (Ok(output), _) => End::Completed { output },
             (Err(_), Some(reason)) => End::cancelled(reason),
-            (Err(error), None) => match Intent::of(&*error) {
+            (Err(error), None) => match intent {
                 Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
                 Some(Intent::Snooze(delay)) => {
                     End::Snoozed { delay, reason: snooze_reason(&*error) }
@@ -57,7 +66,7 @@ impl Run {
             },
         };
         let mut state = self.state.lock();
-        state.returned = Some(end);
+        (state.returned, state.hold) = (Some(end), hold);
         state.reason.get_or_insert(CancelReason::Returned);
         drop(state);
         self.on_cancel.notify_waiters();

@@ -1,5 +1,5 @@
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
@@ -12,10 +12,12 @@ use super::session::Sessions;
 use super::work::Checkpoints;
 use crate::client::Client;
 use crate::error::{CancelReason, Interrupted, Result};
+use crate::id::JobId;
 use crate::job::{Progress, Retention, StoredOptions};
 use crate::stop::{Phase, StopState};
 use crate::store::{Claim, ClaimedJob, Entry, Settlement};
-use crate::text::clean;
+use crate::text::{clean, named};
+use crate::time::millis;
 
 /// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
 pub(crate) type RunKey = u64;
@@ -57,6 +59,10 @@ pub(crate) struct Run {
     pub(crate) link: Arc<Link>,
     pub(crate) claim: Claim,
     pub(crate) queue: String,
+    /// Empty for none.
+    pub(crate) tenant: String,
+    /// The worker's client with the job's tenant, once the handler has asked for it.
+    pub(super) client: OnceLock<Box<Client>>,
     pub(crate) options: StoredOptions,
     pub(super) checkpoints: Checkpoints,
     pub(super) state: Mutex<State>,
@@ -78,6 +84,8 @@ pub(super) struct State {
     /// When the future will be dropped, once the run is cancelled.
     pub(super) drop_at: Option<Moment>,
     pub(super) returned: Option<End>,
+    /// For how long the handler has asked to hold its tenant.
+    pub(super) hold: Option<Duration>,
     /// The live [`Busy`] guards.
     pub(super) busy: usize,
     pub(super) advanced: bool,
@@ -102,24 +110,48 @@ impl Drop for Busy {
 
 impl Run {
     /// Makes a run that has not started. Returns the guard for its future, and its arguments.
-    /// A damaged job has failed already.
+    /// The run of a job that is damaged, or is too late after it has `waited` here, has ended already.
     pub(crate) fn prepare(
         key: RunKey,
         link: Arc<Link>,
         job: ClaimedJob,
         options: StoredOptions,
+        waited: Duration,
     ) -> (Busy, String) {
-        let ClaimedJob { claim, queue, args, journal, damage } = job;
+        let ClaimedJob { claim, queue, tenant, priority: _, start_by, args, journal, damage } = job;
         let checkpoints = Checkpoints::new(journal);
         let returned = damage.map(|damage| End::Failed {
             error: clean(format_args!("it is damaged: {damage}; delete it, and enqueue it again")),
             retry: Retry::Never,
         });
+        let late =
+            start_by.is_some_and(|time| time <= claim.claimed_at.saturating_add(millis(waited)));
+        let returned = returned.or(late.then_some(End::TooLate));
         let state = Mutex::new(State { busy: 1, returned, ..State::default() });
-        let (on_cancel, progress_save) = Default::default();
-        let run =
-            Self { key, link, claim, queue, options, checkpoints, state, on_cancel, progress_save };
+        let (client, on_cancel, progress_save) = Default::default();
+        let run = Self {
+            key,
+            link,
+            claim,
+            queue,
+            tenant,
+            client,
+            options,
+            checkpoints,
+            state,
+            on_cancel,
+            progress_save,
+        };
         (Busy(Arc::new(run)), args)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.lock().returned.is_some()
+    }
+
+    /// For the log.
+    pub(crate) fn names(&self) -> (JobId, String, Option<String>) {
+        (self.claim.job, self.claim.kind.clone(), named(&self.tenant).map(str::to_owned))
     }
 
     /// Whether the handler may be called: not once a stop has begun or the run is cancelled.

@@ -7,6 +7,7 @@ use bon::Builder;
 use super::check::{Checked, Mend};
 use super::job::StoredJob;
 use super::schedule::Schedule;
+use super::tenant::{StoredTenant, TenantSetting};
 use super::throughput::Throughput;
 use super::worker::StoredWorker;
 use crate::error::Result;
@@ -39,12 +40,17 @@ pub trait AdminStore: Send + Sync {
         action: Action,
     ) -> Result<Vec<JobId>>;
 
-    /// Each queue that has a setting or a job that reads as ready, in any order. Unless `names` is
-    /// empty, only those queues are read.
+    /// Each queue that has a setting or a job that reads as ready, in any order. The setting of a single
+    /// tenant does not count. Unless `names` is empty, only those queues are read.
     async fn queues(&self, names: &[String]) -> Result<Vec<StoredQueue>>;
 
     /// The kinds of a queue's jobs that read as ready. The cost does not grow with the number of jobs.
     async fn kinds(&self, queue: &str) -> Result<Kinds>;
+
+    /// Up to `limit` (1 to 1,000) tenants of a queue that have a setting, or a name and a job that is not
+    /// final. They come in the order of their names' bytes, from the first that is not before `from`.
+    /// The cost grows at most with those tenants' jobs that are not final.
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>>;
 
     /// Changes one setting of a queue, and wakes its workers. It binds the claims that begin after
     /// this returns, and every claim of a job that is stored after that. A queue with no setting
@@ -101,6 +107,8 @@ pub struct Query {
     pub kind: Option<String>,
     /// The name of their [key](super::Key).
     pub key: Option<String>,
+    /// Their tenant, which is not empty. The jobs of other tenants cost the search nothing.
+    pub tenant: Option<String>,
     /// Their states; any, if empty.
     #[builder(default)]
     pub states: Vec<JobState>,
@@ -139,7 +147,8 @@ pub enum Action {
     ///
     /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
     /// counts, history and journal stay. It takes back its unique key, unless that has a window.
-    /// The action does not apply if another job holds that key, or if a parent would cancel it.
+    /// The action does not apply if another job holds that key, if a parent would cancel it, or if its
+    /// [`start_by`](super::NewJob::start_by) has come.
     /// Dependants that its earlier end has yet to unblock are unblocked by that end, and not by the next.
     Retry,
     /// Sets the due time of a waiting, scheduled or ready job.
@@ -151,7 +160,7 @@ pub enum Action {
 }
 
 /// One setting of a queue.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum QueueSetting {
     /// Nothing is claimed from a paused queue, and it gives no [`next_due`](super::Reply::next_due).
     Paused(bool),
@@ -161,6 +170,12 @@ pub enum QueueSetting {
     /// No span of the rate's period, with its start but without its end, holds more claims than the
     /// rate allows. The count starts afresh when the rate changes, but not when it is set again.
     Rate(Option<Rate>),
+    /// The [concurrency limit](TenantSetting::Concurrency) of each tenant that has none of its own.
+    TenantConcurrency(Option<u32>),
+    /// The [rate](TenantSetting::Rate) of each tenant that has none of its own.
+    TenantRate(Option<Rate>),
+    /// A setting of the tenant with this name.
+    Tenant(String, TenantSetting),
 }
 
 /// A queue's settings and backlog.
@@ -174,6 +189,25 @@ pub struct StoredQueue {
     pub concurrency: Option<u32>,
     /// See [`QueueSetting::Rate`].
     pub rate: Option<Rate>,
+    /// See [`QueueSetting::TenantConcurrency`].
+    pub tenant_concurrency: Option<u32>,
+    /// See [`QueueSetting::TenantRate`].
+    pub tenant_rate: Option<Rate>,
     /// The earliest due time of its jobs that read as ready.
     pub oldest_ready: Option<UnixMs>,
+}
+
+impl StoredQueue {
+    /// A queue with no jobs and no settings.
+    pub fn unused(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            paused: false,
+            concurrency: None,
+            rate: None,
+            tenant_concurrency: None,
+            tenant_rate: None,
+            oldest_ready: None,
+        }
+    }
 }

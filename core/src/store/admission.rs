@@ -31,6 +31,10 @@ pub struct UniqueKey {
     /// ends it as cancelled, so that it never starts again. It is kept for this long, or for as long as
     /// a later request says.
     pub replace: Option<Duration>,
+    /// Only with `replace`. The job gets a *latest due time*, and is due then if it would be due later.
+    /// That time is this long from now, or is that of the waiting, scheduled or ready holder that it
+    /// replaces, if the holder has one and it is sooner. Only the enqueue heeds it.
+    pub max_wait: Option<Duration>,
 }
 
 impl UniqueKey {

@@ -38,15 +38,26 @@ pub struct Exchange {
 
 /// A request for the jobs of one queue.
 ///
-/// The store claims the due jobs of the worker's kinds by highest priority, then earliest due time,
-/// then arrival. One process's ids rise, so the id may stand for arrival. It claims no more than the
-/// queue's [settings](super::QueueSetting) allow.
+/// The store claims the due jobs of the worker's kinds by highest priority, then by their tenants'
+/// turns, then earliest due time, then arrival. One process's ids rise, so the id may stand for arrival.
+/// It claims no more than the queue's [settings](super::QueueSetting) allow.
 ///
-/// A store that must first make scheduled jobs ready does so for 1,000 at least. If that leaves some
-/// that are due, it may claim nothing, and then gives a [`next_due`](Reply::next_due) of zero.
+/// A store that must first make scheduled jobs ready, or open tenants, does so for 1,000 at least. If that
+/// leaves some, it may claim nothing, and then gives a [`next_due`](Reply::next_due) of zero. A claim
+/// that falls short because another is under way gives one of a second at most.
 ///
-/// Once a worker has had 2,000 jobs from a queue with no claim falling short, the store may go on
-/// from where the last claim ended, as long as it looks at the head of the queue every 2 seconds.
+/// Once a worker has had 2,000 jobs with no tenant from a queue with no claim falling short, the store may
+/// go on among those from where the last claim ended, as long as it looks at their head every 2 seconds.
+///
+/// # Turns
+///
+/// Take the claims of all the workers of some kinds, at one priority, and the tenants that are not
+/// [closed](super::TenantSetting) and have such a job ready. A suspect takes no turn.
+///
+/// - A tenant that has just come to have one gets it claimed before any other tenant has had more than
+///   twice its own weight in jobs.
+/// - While two tenants both have one, the jobs that each gets, divided by its weight, differ by 3 at
+///   most. With over 100 tenants, that may grow by a fiftieth of the largest claim.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
 pub struct Want {
@@ -144,6 +155,7 @@ pub struct Reply {
     /// The jobs claimed. Those of one queue are in the order of their claiming.
     pub claimed: Vec<ClaimedJob>,
     /// How long until the first job still scheduled in a wanted queue is due; zero if it already is.
-    /// It is sooner if a queue's rate cut a claim short and will allow another by then.
+    /// It is sooner if a rate or a hold cut a claim short and will allow another by then. While a
+    /// tenant of a wanted queue is closed and has a ready job, it may be sooner still.
     pub next_due: Option<Duration>,
 }

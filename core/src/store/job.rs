@@ -23,6 +23,9 @@ pub struct NewJob {
     pub queue: String,
     /// The name of its handler.
     pub kind: String,
+    /// Its tenant, or the empty name for none.
+    #[builder(default)]
+    pub tenant: String,
     /// Its arguments.
     pub args: String,
     /// Settings that only core reads, such as the attempt limit.
@@ -33,6 +36,9 @@ pub struct NewJob {
     /// When it may start. Unless it waits, it is scheduled until then, and then ready.
     #[builder(default = Due::After(Duration::ZERO))]
     pub due: Due,
+    /// From this time on it is [cancelled as late](super::WorkerStore::cancel_late). Until that is
+    /// done it may still be claimed, and core then does not start it.
+    pub start_by: Option<Due>,
     /// Whether it is claimed only for a free slot, and never [ahead](super::Want::ahead).
     #[builder(default)]
     pub never_ahead: bool,
@@ -57,9 +63,11 @@ impl NewJob {
             args: _,
             queue,
             kind,
+            tenant,
             options,
             priority,
             due,
+            start_by,
             never_ahead,
             unique,
             parents,
@@ -67,6 +75,7 @@ impl NewJob {
         } = other;
         (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
             && (&self.options, &self.never_ahead) == (options, never_ahead)
+            && (&self.tenant, &self.start_by) == (tenant, start_by)
             && (&self.unique, &self.parents, &self.key) == (unique, parents, key)
     }
 }
@@ -121,6 +130,12 @@ pub struct ClaimedJob {
     pub claim: Claim,
     /// Its queue.
     pub queue: String,
+    /// Its tenant, or the empty name for none.
+    pub tenant: String,
+    /// Its priority.
+    pub priority: i16,
+    /// Its [time to start by](NewJob::start_by).
+    pub start_by: Option<UnixMs>,
     /// Its arguments.
     pub args: String,
     /// Its [entries](super::Entry), oldest first.
@@ -146,6 +161,8 @@ pub struct StoredJob {
     pub queue: String,
     /// Its kind.
     pub kind: String,
+    /// Its tenant, or the empty name for none.
+    pub tenant: String,
     /// Its arguments.
     pub args: String,
     /// Its options.
@@ -160,6 +177,8 @@ pub struct StoredJob {
     pub created_at: UnixMs,
     /// When it was, or will be, due.
     pub due_at: UnixMs,
+    /// Its [time to start by](NewJob::start_by).
+    pub start_by: Option<UnixMs>,
     /// When it became final.
     pub finished_at: Option<UnixMs>,
     /// Its [entries](super::Entry), oldest first.

@@ -21,7 +21,7 @@
 //! 7. **Every end of a job goes through one routine**, be it a settlement, a cancel, a replacement
 //!    or a delete. It frees the job's [unique key](UniqueKey) and its place under its [`Key`], and
 //!    *unblocks* the [dependants](Parents) and the line that waited for it, which may end more jobs.
-//!    An unblocked job keeps its due time, and wakes the workers of its queue.
+//!    An unblocked job wakes the workers of its queue. It keeps its due time, unless it has a key.
 //! 8. **Unblocking is bounded, and always gets done.** A call does at least the first 1,000 steps of
 //!    what it sets off, except inside the application's transaction or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
@@ -32,7 +32,7 @@
 //!    says so in its [`damage`](StoredJob::damage). [`AdminStore::check`] finds and mends the rest.
 //! 10. **A clock that is set back stalls nothing.** A lease's renewal or a rate's claim that lies in
 //!     the future counts as made now. A job that was due when it was stored is ready when it is
-//!     unblocked.
+//!     unblocked. A tenant that a limit has closed opens at most a minute late.
 //! 11. **What an application's transaction leaves needs no worker.** A call that reads jobs or counts
 //!     first does some of what was left, if the store takes writes just then.
 //!
@@ -54,6 +54,7 @@ mod flush;
 mod job;
 mod migration;
 mod schedule;
+mod tenant;
 mod throughput;
 mod traits;
 mod transaction;
@@ -70,6 +71,7 @@ pub use self::job::{
 };
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
 pub use self::schedule::{Firing, Schedule};
+pub use self::tenant::{AHEAD_WAIT, StoredTenant, TenantSetting};
 pub use self::throughput::Throughput;
 pub use self::traits::{JobStore, WorkerStore};
 pub use self::transaction::{Transaction, Write};

@@ -1,6 +1,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -125,6 +126,14 @@ pub trait WorkerStore: Send + Sync {
     /// Applies the settlements of orphans, each under the token that it was claimed with.
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals>;
 
+    /// Ends up to `limit` (1 to 1,000) waiting, scheduled or ready jobs whose
+    /// [`start_by`](NewJob::start_by) is now or earlier, earliest first, and returns how many. They are
+    /// cancelled with [`CancelCause::TooLate`](crate::CancelCause::TooLate), and kept for `keep`.
+    ///
+    /// A job that is locked, or whose end is rejected, stays, and does not keep it from the others. A job
+    /// that the end of another cancels first may be counted. With no such job, it writes nothing.
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize>;
+
     /// Deletes up to `limit` final jobs whose time to be kept has passed, and up to `limit` unique
     /// keys whose windows have. Returns the larger of the two numbers.
     ///
@@ -133,7 +142,8 @@ pub trait WorkerStore: Send + Sync {
     /// unpins may be left for the next call. To bound its work it may stop early, and return `limit`.
     ///
     /// A job whose removal is rejected stays, and does not keep it from the others. It also forgets
-    /// the ids that need not be [remembered](super::REMEMBERED) any longer, without counting them.
+    /// the ids that need not be [remembered](super::REMEMBERED) any longer, and what is left of
+    /// [tenants](super::TenantSetting), without counting them.
     async fn prune(&self, limit: usize) -> Result<usize>;
 
     /// Up to `limit` schedules whose `next_at` is `by` or earlier, in the order of `next_at` and then

@@ -46,7 +46,7 @@ impl Handler {
                     |error| format!("this worker cannot decode the job's arguments: {error}");
                 let output = running.map_err(undecodable)?.await.map_err(boxed)?;
                 // Permanent: another attempt would repeat the job's effects to the same end.
-                Ok(ctx.client().encode_output(&output).map_err(Permanent::new)?)
+                Ok(ctx.workers_client().encode_output(&output).map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
         Self { options: J::options(), typed: true, call: Arc::new(call) }
@@ -63,7 +63,7 @@ impl Handler {
             Box::pin(async move {
                 let output = RawValue::from_string(running.await.map_err(boxed)?)
                     .map_err(|error| not_json("the output", error))
-                    .and_then(|json| ctx.client().encode_output(&json));
+                    .and_then(|json| ctx.workers_client().encode_output(&json));
                 Ok(output.map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
@@ -87,9 +87,8 @@ impl Handler {
             }
             let (kind, queue, attempt) = (&claim.kind, &run.queue, run.attempt());
             let (id, ctx) = (claim.job, Context::new(Arc::clone(run)));
-            let traceparent = ctx.metadata("traceparent");
-            let span =
-                tracing::info_span!(parent: None, "job", %id, kind, queue, attempt, traceparent);
+            let (tenant, traceparent) = (ctx.tenant(), ctx.metadata("traceparent"));
+            let span = tracing::info_span!(parent: None, "job", %id, kind, queue, tenant, attempt, traceparent);
 
             run.link.events.publish(|| Event::Started { id, kind: kind.clone(), attempt });
             let handle = async {
@@ -100,9 +99,13 @@ impl Handler {
                     }
                     call(args, ctx.clone()).await.map(|json| output = json)
                 };
-                let result = ctx.client().middleware.around_run(&ctx, handler).await;
+                let result = ctx.workers_client().middleware.around_run(&ctx, handler).await;
                 // This runs the application's code too: its error's text, and its retry policy.
                 run.returned(result.map(|()| output), retry_policy.as_ref());
+                if let Some(time) = run.asked_hold() {
+                    // Boxed, so that it does not make the task of every other job larger.
+                    Box::pin(run.hold_tenant(time)).await;
+                }
             };
             if let Err(panic) = AssertUnwindSafe(handle).catch_unwind().instrument(span).await {
                 let error = describe_panic(&*panic);
@@ -113,8 +116,7 @@ impl Handler {
                 }
             }
             if ctx.is_saving_progress() {
-                // Boxed, so that it does not make the task of every other job larger. The result
-                // matters more than the report, so it does not wait long.
+                // The result matters more than the report, so it does not wait long.
                 _ = Box::pin(timeout(Duration::from_secs(5), ctx.save_progress())).await;
             }
         }

@@ -69,6 +69,7 @@ impl Inline {
 
     /// Enqueues the ticks that are due and claims a job, or says how long until there may be one.
     pub async fn claim(&mut self) -> Result<ControlFlow<Option<Duration>, ClaimedJob>> {
+        self.cancel_late().await?;
         let now = self.store.heartbeat(0).await?.now;
         for schedule in self.store.due_schedules(None, now, usize::MAX).await? {
             self.store.fire(Arc::new(firing(schedule, now, now)?)).await?;
@@ -112,6 +113,11 @@ impl Inline {
     /// Whether it has a handler for this kind.
     pub fn handles(&self, kind: &str) -> bool {
         self.settings.handlers.contains_key(kind)
+    }
+
+    async fn cancel_late(&self) -> Result<()> {
+        while self.store.cancel_late(self.settings.retention.failed, 1000).await? > 0 {}
+        Ok(())
     }
 
     async fn exchange(&mut self, settlements: Vec<Settlement>, wants: Vec<Want>) -> Result<Reply> {
@@ -164,7 +170,7 @@ impl Inline {
                 continue;
             }
             if runs.all_saved() {
-                return Ok(());
+                return self.cancel_late().await;
             }
             let wait = runs.next_timer().saturating_duration_since(now);
             tokio::select! {

@@ -1,5 +1,6 @@
 //! When a worker does the work that any does for all: rescuing orphans, enqueueing the ticks of
-//! schedules, and pruning old jobs. It also audits this worker, and tells of its trouble and throughput.
+//! schedules, cancelling late jobs and pruning old ones. It also audits this worker, and tells of its
+//! trouble and throughput.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -13,11 +14,12 @@ use super::state::Control;
 use super::{orphans, throughput, ticks};
 use crate::error::Result;
 use crate::retry::{UPKEEP_LIMIT, within};
+use crate::run::LATE_INTERVAL;
 use crate::stop::Phase;
 use crate::store::WorkerStore;
 use crate::time::UnixMs;
 
-const PRUNE_BATCH: usize = 1000;
+const BATCH: usize = 1000;
 const LONGEST_UNAUDITED: Duration = Duration::from_secs(15);
 
 /// Goes on until the stop begins.
@@ -30,6 +32,7 @@ pub(super) async fn run(
     let shortest = retention.completed.min(retention.failed);
     let prune_interval = shortest.clamp(Duration::from_secs(1), Duration::from_secs(30));
     let (mut prune_at, mut add_at) = (Instant::now(), Instant::now() + throughput::FIRST);
+    let mut late_at = Instant::now();
     let (mut heard, mut tick) = (None::<Beat>, None::<UnixMs>);
     let mut duties = Duties {
         control,
@@ -43,7 +46,7 @@ pub(super) async fn run(
     while control.shared.stop.phase() < Phase::Draining {
         let tick_at = heard.zip(tick).and_then(|(beat, tick)| beat.moment_of(tick));
         let wake_at = tick_at.map_or(prune_at, |at| at.min(prune_at));
-        if timeout_at(wake_at.min(add_at).into(), beats.changed()).await.is_ok() {
+        if timeout_at(wake_at.min(add_at).min(late_at).into(), beats.changed()).await.is_ok() {
             heard = *beats.borrow();
             if let Some(beat) = heard {
                 tick = beat.next_tick;
@@ -60,15 +63,29 @@ pub(super) async fn run(
             add_at = Instant::now() + throughput::INTERVAL;
             throughput::add(control, store, throughput::CALL_LIMIT).await;
         }
-        let began = Instant::now();
-        if began >= prune_at {
-            let pruned = within(UPKEEP_LIMIT, store.prune(PRUNE_BATCH)).await;
-            // With a backlog, pause as long as the batch took, which leaves room for other calls.
-            let more = observer.call("prune", Need::Upkeep, pruned) >= Some(PRUNE_BATCH);
-            prune_at = Instant::now() + if more { began.elapsed() } else { prune_interval };
+        if Instant::now() >= late_at {
+            let call = store.cancel_late(retention.failed, BATCH);
+            late_at = sweep(control, "cancel late jobs", call, LATE_INTERVAL).await;
+        }
+        if Instant::now() >= prune_at {
+            prune_at = sweep(control, "prune", store.prune(BATCH), prune_interval).await;
         }
     }
     std::future::pending().await
+}
+
+/// Makes a call that deals with up to [`BATCH`] jobs, and returns when to make the next.
+async fn sweep(
+    control: &Control,
+    name: &'static str,
+    call: impl Future<Output = Result<usize>>,
+    interval: Duration,
+) -> Instant {
+    let began = Instant::now();
+    let done = within(UPKEEP_LIMIT, call).await;
+    // With a backlog, pause as long as the batch took, which leaves room for other calls.
+    let more = control.observer.call(name, Need::Upkeep, done) >= Some(BATCH);
+    Instant::now() + if more { began.elapsed() } else { interval }
 }
 
 /// What follows a heartbeat.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use winddown_core::store::{
     Action, AdminStore, Checked, Collision, Count, JobStore, Kinds, Mend, NewJob, Page, Query,
-    QueueSetting, Schedule, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo,
-    WorkerStore,
+    QueueSetting, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId, async_trait};
 
@@ -91,6 +91,10 @@ impl AdminStore for Recorder {
 
     async fn kinds(&self, queue: &str) -> Result<Kinds> {
         self.store.kinds(queue).await
+    }
+
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        self.store.tenants(queue, from, limit).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

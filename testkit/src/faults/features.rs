@@ -114,7 +114,7 @@ faults! {
     a_rate_is_counted_in_fixed_windows: [
         "store::rates::next_due_is_when_the_rate_allows_another_claim",
     ] => Fault::Exchange(|state, worker, exchange, now| {
-        let claims = state.queues.values_mut().flat_map(|queue| &mut queue.claims);
+        let claims = state.queues.values_mut().flat_map(|queue| &mut queue.limits.claims);
         claims.for_each(|until| *until -= *until % 3_600_000);
         state.exchange(worker, exchange, now)
     });
@@ -123,7 +123,7 @@ faults! {
         "store::rates::the_count_starts_afresh_only_when_the_rate_changes",
         MANAGED,
     ] => Fault::Setting(|state, name, _| {
-        state.queues.entry(name.into()).and_modify(|queue| queue.claims.clear());
+        state.queues.entry(name.into()).and_modify(|queue| queue.limits.claims.clear());
     });
 }
 
@@ -137,7 +137,7 @@ faults! {
         RELATED,
     ] => Fault::Settlement(|state, end| {
         if end.next == Next::Requeue {
-            state.leave_line(end.job);
+            state.leave_line(end.job, 0);
         }
     });
 

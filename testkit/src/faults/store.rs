@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -9,7 +10,8 @@ use tokio::sync::Notify;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
     JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
-    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo,
+    WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -116,9 +118,13 @@ impl AdminStore for FaultyStore {
         self.store.change(jobs, states, action).await
     }
 
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        self.store.tenants(queue, from, limit).await
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         if let Fault::Setting(change) = self.fault {
-            self.store.with(|state, _| change(state, queue, setting));
+            self.store.with(|state, _| change(state, queue, setting.clone()));
         }
         self.store.configure(queue, setting).await
     }
@@ -241,6 +247,10 @@ impl WorkerStore for FaultyWorker {
             self.change(state, &mut settlements);
             state.settle(&settlements, now)
         }))
+    }
+
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        Ok(self.store.with(|state, now| state.cancel_late(keep, limit, now)))
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

@@ -4,14 +4,15 @@ use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Exchange, Expired, Firing,
     Heartbeat, JobStore, Kinds, Mend, NewJob, Next, Orphan, Page, Query, QueueSetting, Refusals,
-    Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs,
-    WorkerInfo, WorkerStore,
+    Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput,
+    UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
@@ -221,6 +222,11 @@ impl AdminStore for LinkedStore {
         self.0.carry(|store| async move { store.check(from.as_deref(), mend.as_ref()).await }).await
     }
 
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        let (queue, from) = (queue.to_owned(), from.to_owned());
+        self.0.carry(|store| async move { store.tenants(&queue, &from, limit).await }).await
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let queue = queue.to_owned();
         self.0.carry(|store| async move { store.configure(&queue, setting).await }).await
@@ -297,6 +303,10 @@ impl WorkerStore for LinkedWorker {
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
         self.upkeep.carry(|store| async move { store.settle(settlements).await }).await
+    }
+
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        self.upkeep.carry(|store| async move { store.cancel_late(keep, limit).await }).await
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

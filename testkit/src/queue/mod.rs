@@ -111,7 +111,8 @@ impl TestQueue {
     /// way. It runs nothing, and does not move tokio's clock.
     ///
     /// A real store's clock cannot be moved. There, the next call of this queue or its worker brings the
-    /// jobs' due times nearer instead, and rates, schedules and unique keys' windows are not affected.
+    /// jobs' due times nearer instead, and rates, holds, schedules, times to start by and unique
+    /// keys' windows are not affected.
     pub fn advance(&self, time: Duration) {
         if let Store::Real(jumps) = &self.store {
             jumps.add(time);

@@ -49,6 +49,7 @@ impl State {
         if !matches!(job.stored.state, JobState::Failed | JobState::Cancelled)
             || unique.as_ref().is_some_and(|unique| self.holder(&unique.key, now).is_some())
             || self.cancelling_parent(job).is_some()
+            || job.is_late(now)
         {
             return false;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use winddown_core::store::{Collision, NewJob, StoredJob, Tally, UnixMs};
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
 
-use super::state::{Job, State};
+use super::state::{Job, State, after};
 
 impl State {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
@@ -40,7 +40,15 @@ impl State {
         }
         let mut job = Job::new(new, now);
         if let Some(unique) = &new.unique {
-            match (self.holder(&unique.key, now), unique.replace) {
+            let holder = self.holder(&unique.key, now);
+            if let Some(wait) = unique.max_wait {
+                let pending =
+                    holder.and_then(|id| self.jobs.get(&id)).filter(|job| job.is_pending());
+                let inherited = pending.and_then(|job| job.latest_due).unwrap_or(UnixMs::MAX);
+                let latest = after(now, wait).min(inherited);
+                (job.latest_due, job.stored.due_at) = (Some(latest), job.stored.due_at.min(latest));
+            }
+            match (holder, unique.replace) {
                 (Some(holder), None) => return Some(holder),
                 (Some(holder), Some(keep)) => {
                     job.replaced = self.replace(holder, new.id, keep, now).then_some(holder);
@@ -88,7 +96,7 @@ impl State {
         job.stored.waiting_for = Some(WaitingFor::Parents);
         job.awaited = awaited;
         if job.awaited.is_empty() {
-            self.join_line(id);
+            self.join_line(id, UnixMs::MIN);
         }
     }
 
@@ -108,6 +116,7 @@ impl Job {
             id: new.id,
             queue: new.queue.clone(),
             kind: new.kind.clone(),
+            tenant: new.tenant.clone(),
             args: new.args.clone(),
             options: new.options.clone(),
             priority: new.priority,
@@ -115,6 +124,7 @@ impl Job {
             tally: Tally::default(),
             created_at: now,
             due_at: new.due.resolve(now),
+            start_by: new.start_by.map(|time| time.resolve(now)),
             finished_at: None,
             journal: Vec::new(),
             output: None,
@@ -134,6 +144,7 @@ impl Job {
             keep_until: None,
             unique: new.unique.clone(),
             replaced: None,
+            latest_due: None,
             awaited: BTreeSet::new(),
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
             cancel_requested: false,

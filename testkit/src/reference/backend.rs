@@ -52,13 +52,15 @@ impl Backend for Memory {
                 lines,
                 dependants,
                 queues,
+                tenants,
+                turns,
                 schedules,
                 removed: _,
                 throughput: _,
                 wake_ups: _,
             } = state;
             let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len();
-            of_jobs + workers.len() + queues.len() + schedules.len()
+            of_jobs + workers.len() + queues.len() + tenants.len() + turns.len() + schedules.len()
         });
         Ok(entries as u64)
     }

@@ -62,7 +62,7 @@ impl State {
         self.holds.retain(|_, hold| hold.holder != id || hold.until.is_some());
         let line = self.lines.iter().find(|(_, line)| line.in_progress.contains(&id));
         if let Some(key) = line.map(|(key, _)| key.clone()) {
-            self.leave_line_of(&key, id);
+            self.leave_line_of(&key, id, now);
         }
         self.tell_dependants(id, JobState::Cancelled, now);
     }

@@ -14,6 +14,19 @@ impl State {
         self.end(id, JobState::Cancelled, keep, now);
     }
 
+    pub(crate) fn cancel_late(&mut self, keep: Duration, limit: usize, now: UnixMs) -> usize {
+        let late = self.jobs.values().filter(|job| job.is_pending() && job.is_late(now));
+        let mut late: Vec<_> = late.map(|job| (job.stored.start_by, job.stored.id)).collect();
+        late.sort();
+        late.truncate(limit);
+        for (_, id) in &late {
+            if self.jobs.get(id).is_some_and(Job::is_pending) {
+                self.cancel(*id, CancelCause::TooLate, keep, now);
+            }
+        }
+        late.len()
+    }
+
     /// Makes a job final, and with it the dependants that this cancels, nearest first.
     pub(super) fn end(&mut self, id: JobId, state: JobState, keep: Duration, now: UnixMs) {
         self.make_final(id, state, keep, now);
@@ -34,7 +47,7 @@ impl State {
                     self.make_final(id, JobState::Cancelled, keep, now);
                     ended.push_back((id, JobState::Cancelled));
                 } else if job.awaited.is_empty() {
-                    self.join_line(id);
+                    self.join_line(id, now);
                 }
             }
         }
@@ -51,7 +64,7 @@ impl State {
             self.unpin_parents(id);
         }
         self.free_unique_key(id);
-        self.leave_line(id);
+        self.leave_line(id, now);
     }
 
     fn unpin_parents(&mut self, id: JobId) {
@@ -85,6 +98,10 @@ impl State {
         let ids: Vec<_> =
             self.jobs.values().filter(unwanted).take(limit).map(|job| job.stored.id).collect();
         ids.iter().for_each(|id| self.remove(*id));
+        self.prune_tenants(now);
+        for queue in Vec::from_iter(self.turns.keys().cloned()) {
+            self.update_lanes(&queue, now);
+        }
         self.removed.retain(|_, until| *until > now);
         let holds = self.holds.extract_if(.., |_, hold| hold.has_lapsed(now)).take(limit).count();
         ids.len().max(holds)

@@ -1,12 +1,13 @@
 //! Entries, settlements and claims.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
-use winddown_core::store::{Entry, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs};
+use winddown_core::store::{
+    Entry, Exchange, Next, Refusals, Reply, Settlement, Token, UnixMs, Want,
+};
 use winddown_core::{CancelCause, JobId, JobState, WorkerId};
 
-use super::state::{Job, State, after};
+use super::state::{Job, Limits, State, after};
 
 impl State {
     pub(crate) fn exchange(&mut self, worker: WorkerId, exchange: &Exchange, now: UnixMs) -> Reply {
@@ -74,7 +75,7 @@ impl State {
             job.stored.tally = settlement.tally;
             job.stored.history = settlement.history.clone();
             job.stored.state = JobState::Scheduled;
-            let queue = job.stored.queue.clone();
+            let (queue, tenant) = (job.stored.queue.clone(), job.stored.tenant.clone());
             let replaced = matches!(job.stored.cancel_cause, Some(CancelCause::Replaced(_)));
             let end = match (&settlement.next, job.keep_after_cancel.take()) {
                 (Next::Finish { state: JobState::Failed, .. }, Some(keep)) if replaced => {
@@ -92,7 +93,8 @@ impl State {
                     None
                 }
             };
-            let frees_room = self.queues.get(&queue).is_some_and(|q| q.concurrency.is_some());
+            let frees_room = self.limits(&queue).is_some_and(|limits| limits.concurrency.is_some())
+                || self.tenant(&queue, &tenant).limits.concurrency.is_some();
             self.wake_ups += u64::from(end.is_none() || frees_room);
             if let Some((state, keep)) = end {
                 self.end(settlement.job, state, keep, now);
@@ -108,44 +110,51 @@ impl State {
 
     fn claim(&mut self, kinds: &[String], token: Token, ask: &Exchange, now: UnixMs) -> Vec<JobId> {
         let mut claimed = Vec::new();
-        let (mut suspects_left, mut bytes) = (usize::from(ask.take_suspect), 0);
-        for want in &ask.wants {
-            let limited = self.queues.get(&want.queue).is_some_and(|queue| queue.is_limited());
-            let limit = want.limit + if limited { 0 } else { want.ahead };
-            let (limit, before) = (limit.min(self.room(&want.queue, now)), claimed.len());
-            let mut ready: Vec<&mut Job> = self.jobs.values_mut().collect();
-            ready.retain(|job| {
-                job.state(now) == JobState::Ready
-                    && job.stored.queue == want.queue
-                    && kinds.contains(&job.stored.kind)
-            });
-            ready.sort_by_key(|job| {
-                (Reverse(job.stored.priority), job.stored.due_at, job.stored.id)
-            });
-            let (suspects, others): (Vec<_>, Vec<_>) = ready.into_iter().partition(|j| j.suspect);
-            for job in suspects.into_iter().take(suspects_left).chain(others).take(limit) {
-                if bytes >= ask.bytes || (job.never_ahead && claimed.len() - before >= want.limit) {
+        let (mut take_suspect, mut bytes) = (ask.take_suspect, 0);
+        for want @ Want { queue, limit, ahead } in &ask.wants {
+            let limited = self.limits(queue).is_some_and(Limits::is_limited);
+            self.update_lanes(queue, now);
+            let mut suspect = self.first_suspect(queue, kinds, now).filter(|_| take_suspect);
+            let mut choices = self.choices(queue, kinds, now);
+            for taken in 0..limit + if limited { 0 } else { *ahead } {
+                if bytes >= ask.bytes || !self.has_room(queue, now) {
                     break;
                 }
-                suspects_left -= usize::from(job.suspect);
+                let next = suspect.take().or_else(|| self.choose(queue, kinds, &mut choices, now));
+                let job = next.and_then(|id| self.jobs.get_mut(&id));
+                let Some(job) = job.filter(|job| !job.never_ahead || taken < *limit) else { break };
                 job.stored.state = JobState::Running;
                 job.held = Some((token, now));
                 bytes += job.claimed().map_or(0, |job| job.text_bytes());
                 claimed.push(job.stored.id);
+                let (tenant, priority) = (job.stored.tenant.clone(), job.stored.priority);
+                match job.suspect {
+                    true => take_suspect = false,
+                    false => self.take_turn(queue, &tenant, priority, kinds),
+                }
+                self.count_claim(queue, now);
+                self.count_tenants_claim(want, &tenant, now);
             }
-            self.count_claims(&want.queue, claimed.len() - before, now);
+            self.update_lanes(queue, now);
         }
         claimed
+    }
+
+    fn first_suspect(&self, queue: &str, kinds: &[String], now: UnixMs) -> Option<JobId> {
+        let suspects = self.ready(queue, now).into_iter().filter(|job| job.suspect);
+        let mut known = suspects.map(|job| &job.stored).filter(|job| kinds.contains(&job.kind));
+        known.find(|job| self.is_open(queue, &job.tenant, now)).map(|job| job.id)
     }
 
     fn next_due(&self, exchange: &Exchange, now: UnixMs) -> Option<Duration> {
         let times = self.jobs.values().filter_map(|job| {
             let wanted = exchange.wants.iter().any(|want| want.queue == job.stored.queue);
-            let queue = self.queues.get(&job.stored.queue);
+            let (queue, limits) = (&job.stored.queue, self.limits(&job.stored.queue));
             match job.state(now) {
-                _ if !wanted || queue.is_some_and(|queue| queue.paused) => None,
+                _ if !wanted || limits.is_some_and(|limits| limits.paused) => None,
                 JobState::Scheduled => Some(job.stored.due_at),
-                JobState::Ready => queue?.rate_reopens(now),
+                JobState::Ready => (limits.and_then(|limits| limits.rate_reopens(now)))
+                    .max(self.tenant_reopens(queue, &job.stored.tenant, now)),
                 _ => None,
             }
         });

@@ -16,7 +16,9 @@ mod reading;
 mod schedules;
 mod state;
 mod store;
+mod tenants;
 mod throughput;
+mod turns;
 mod unique;
 mod workers;
 

@@ -1,37 +1,56 @@
 //! Queues' settings, and the room that they leave for claims.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::iter::repeat_n;
+use std::time::Duration;
 
 use winddown_core::JobState;
 use winddown_core::store::{QueueSetting, StoredQueue, UnixMs};
 
-use super::state::{Queue, State, after};
+use super::state::{Limits, Queue, State, after};
 
-impl Queue {
+impl Limits {
     pub(crate) fn is_limited(&self) -> bool {
         self.concurrency.is_some() || self.rate.is_some()
     }
 
-    fn rate_allows(&self, now: UnixMs) -> usize {
-        let counted = self.claims.len() - self.claims.partition_point(|until| *until <= now);
-        self.rate.map_or(usize::MAX, |rate| (rate.jobs() as usize).saturating_sub(counted))
-    }
-
     /// When the rate will allow another claim, if it allows none now.
     pub(crate) fn rate_reopens(&self, now: UnixMs) -> Option<UnixMs> {
-        self.claims.front().copied().filter(|_| self.rate_allows(now) == 0)
+        let decisive = self.claims.len().checked_sub(self.rate?.jobs() as usize)?;
+        Some(self.claims[decisive]).filter(|until| *until > now)
+    }
+
+    /// Whether one more job may be claimed.
+    pub(super) fn have_room(&self, running: impl FnOnce() -> usize, now: UnixMs) -> bool {
+        !self.paused
+            && self.rate_reopens(now).is_none()
+            && self.concurrency.is_none_or(|limit| running() < limit as usize)
+    }
+
+    pub(super) fn count_claim(&mut self, period: Duration, now: UnixMs) {
+        let until = after(now, period);
+        self.claims.retain(|other| *other > now);
+        self.claims.insert(self.claims.partition_point(|other| *other <= until), until);
     }
 }
 
 impl State {
-    pub(crate) fn configure(&mut self, name: &str, setting: QueueSetting) {
+    pub(crate) fn configure(&mut self, name: &str, setting: QueueSetting, now: UnixMs) {
         let mut queue = self.queues.remove(name).unwrap_or_default();
+        let limits = &mut queue.limits;
         match setting {
-            QueueSetting::Paused(paused) => queue.paused = paused,
-            QueueSetting::Concurrency(limit) => queue.concurrency = limit,
-            QueueSetting::Rate(rate) if rate == queue.rate => {}
-            QueueSetting::Rate(rate) => (queue.rate, queue.claims) = (rate, VecDeque::new()),
+            QueueSetting::Paused(paused) => limits.paused = paused,
+            QueueSetting::Concurrency(limit) => limits.concurrency = limit,
+            QueueSetting::Rate(rate) if rate == limits.rate => {}
+            QueueSetting::Rate(rate) => (limits.rate, limits.claims) = (rate, VecDeque::new()),
+            QueueSetting::TenantConcurrency(limit) => queue.tenant_concurrency = limit,
+            QueueSetting::TenantRate(rate) if rate == queue.tenant_rate => {}
+            QueueSetting::TenantRate(rate) => {
+                queue.tenant_rate = rate;
+                self.forget_default_claims(name);
+            }
+            QueueSetting::Tenant(tenant, setting) => {
+                self.configure_tenant(name, tenant, setting, now)
+            }
         }
         if queue != Queue::default() {
             self.queues.insert(name.to_owned(), queue);
@@ -40,43 +59,36 @@ impl State {
     }
 
     pub(crate) fn stored_queues(&self, now: UnixMs) -> Vec<StoredQueue> {
-        let unset = |name: &str| StoredQueue {
-            name: name.into(),
-            paused: false,
-            concurrency: None,
-            rate: None,
-            oldest_ready: None,
-        };
         let mut all = BTreeMap::new();
-        for (name, queue) in &self.queues {
-            let stored = all.entry(name).or_insert(unset(name));
-            stored.paused = queue.paused;
-            stored.concurrency = queue.concurrency;
-            stored.rate = queue.rate;
+        for (name, Queue { limits, tenant_concurrency, tenant_rate }) in &self.queues {
+            let stored = all.entry(name).or_insert(StoredQueue::unused(name));
+            (stored.paused, stored.concurrency, stored.rate) =
+                (limits.paused, limits.concurrency, limits.rate);
+            (stored.tenant_concurrency, stored.tenant_rate) = (*tenant_concurrency, *tenant_rate);
         }
         for job in self.jobs.values().filter(|job| job.state(now) == JobState::Ready) {
             let (name, due_at) = (&job.stored.queue, job.stored.due_at);
-            let oldest = &mut all.entry(name).or_insert_with(|| unset(name)).oldest_ready;
+            let oldest =
+                &mut all.entry(name).or_insert_with(|| StoredQueue::unused(name)).oldest_ready;
             *oldest = Some(oldest.map_or(due_at, |time| time.min(due_at)));
         }
         all.into_values().collect()
     }
 
-    /// How many jobs the queue's settings let a claim take.
-    pub(super) fn room(&self, name: &str, now: UnixMs) -> usize {
-        let Some(queue) = self.queues.get(name) else { return usize::MAX };
-        let running = self.jobs.values().filter(|j| j.held.is_some() && j.stored.queue == name);
-        let limit = queue.concurrency.map_or(usize::MAX, |limit| limit as usize);
-        let room = limit.saturating_sub(running.count()).min(queue.rate_allows(now));
-        if queue.paused { 0 } else { room }
+    pub(super) fn limits(&self, queue: &str) -> Option<&Limits> {
+        self.queues.get(queue).map(|queue| &queue.limits)
     }
 
-    pub(super) fn count_claims(&mut self, name: &str, claims: usize, now: UnixMs) {
-        if let Some(queue) = self.queues.get_mut(name)
-            && let Some(rate) = queue.rate
+    pub(super) fn has_room(&self, queue: &str, now: UnixMs) -> bool {
+        let running = || self.jobs.values().filter(|j| j.held.is_some() && j.stored.queue == queue);
+        self.limits(queue).is_none_or(|limits| limits.have_room(|| running().count(), now))
+    }
+
+    pub(super) fn count_claim(&mut self, name: &str, now: UnixMs) {
+        if let Some(Queue { limits, .. }) = self.queues.get_mut(name)
+            && let Some(rate) = limits.rate
         {
-            queue.claims.retain(|until| *until > now);
-            queue.claims.extend(repeat_n(after(now, rate.period()), claims));
+            limits.count_claim(rate.period(), now);
         }
     }
 }

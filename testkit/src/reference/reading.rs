@@ -51,10 +51,11 @@ impl State {
 
 impl Job {
     fn matches(&self, query: &Query, now: UnixMs) -> bool {
-        let StoredJob { id, queue, kind, key, .. } = &self.stored;
+        let StoredJob { id, queue, kind, key, tenant, .. } = &self.stored;
         query.before.is_none_or(|before| *id < before)
             && query.queue.as_ref().is_none_or(|name| name == queue)
             && query.kind.as_ref().is_none_or(|name| name == kind)
+            && query.tenant.as_ref().is_none_or(|name| name == tenant)
             && query.key.as_ref().is_none_or(|name| key.as_ref().is_some_and(|k| k.name == *name))
             && (query.states.is_empty() || query.states.contains(&self.state(now)))
     }

@@ -23,6 +23,10 @@ pub(crate) struct State {
     pub(crate) removed: BTreeMap<JobId, UnixMs>,
     /// The queues that have a setting.
     pub(crate) queues: BTreeMap<String, Queue>,
+    /// The tenants that have a setting or recent claims, by queue and name.
+    pub(crate) tenants: BTreeMap<(String, String), Tenant>,
+    /// The queues that had ready jobs after their last claim.
+    pub(crate) turns: BTreeMap<String, Turns>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
     pub(crate) throughput: BTreeMap<(UnixMs, String), Throughput>,
     /// How often there has been a reason to wake workers, in any queue.
@@ -41,6 +45,8 @@ pub(crate) struct Job {
     pub(crate) unique: Option<UniqueKey>,
     /// The holder that its enqueue replaced.
     pub(crate) replaced: Option<JobId>,
+    /// See [`UniqueKey::max_wait`].
+    pub(crate) latest_due: Option<UnixMs>,
     /// The parents that it still waits for.
     pub(crate) awaited: BTreeSet<JobId>,
     /// How long it is kept if a parent cancels it. Without this, none does.
@@ -83,13 +89,39 @@ pub(crate) struct Line {
     pub(crate) waiting: VecDeque<(JobId, u32)>,
 }
 
+/// What a queue or a tenant allows.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Queue {
+pub(crate) struct Limits {
     pub(crate) paused: bool,
     pub(crate) concurrency: Option<u32>,
     pub(crate) rate: Option<Rate>,
     /// When each recent claim stops counting against the rate, soonest first.
     pub(crate) claims: VecDeque<UnixMs>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Queue {
+    pub(crate) limits: Limits,
+    pub(crate) tenant_concurrency: Option<u32>,
+    pub(crate) tenant_rate: Option<Rate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Tenant {
+    pub(crate) limits: Limits,
+    /// Not set if it is 1.
+    pub(crate) weight: Option<u32>,
+    pub(crate) held_until: Option<UnixMs>,
+}
+
+/// The ready jobs of one queue that have this tenant, priority and kind.
+pub(crate) type Lane = (String, i16, String);
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Turns {
+    /// The highest turn that has been taken.
+    pub(crate) present: u64,
+    pub(crate) lanes: BTreeMap<Lane, u64>,
 }
 
 pub(super) fn after(time: UnixMs, delay: Duration) -> UnixMs {
@@ -116,6 +148,10 @@ impl Job {
         matches!(self.stored.state, JobState::Waiting | JobState::Scheduled)
     }
 
+    pub(super) fn is_late(&self, now: UnixMs) -> bool {
+        self.stored.start_by.is_some_and(|time| time <= now)
+    }
+
     pub(crate) fn token(&self) -> Option<Token> {
         self.held.map(|(token, _)| token)
     }
@@ -137,6 +173,9 @@ impl Job {
         Some(ClaimedJob {
             claim: self.claim()?,
             queue: self.stored.queue.clone(),
+            tenant: self.stored.tenant.clone(),
+            priority: self.stored.priority,
+            start_by: self.stored.start_by,
             args: self.stored.args.clone(),
             journal: self.stored.journal.clone(),
             damage: self.stored.damage.clone(),

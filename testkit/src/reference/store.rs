@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
     JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
-    Settlement, StoredJob, StoredQueue, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
-    millis,
+    Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo,
+    WorkerStore, millis,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -126,8 +126,12 @@ impl AdminStore for MemoryStore {
         Ok(Checked { damage: self.with(|state, now| state.check(mend, now)), next: None })
     }
 
+    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        Ok(self.with(|state, now| state.stored_tenants(queue, from, limit, now)))
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
-        self.with(|state, _| state.configure(queue, setting));
+        self.with(|state, now| state.configure(queue, setting, now));
         Ok(())
     }
 
@@ -199,6 +203,10 @@ impl WorkerStore for MemoryWorker {
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
         Ok(self.store.with(|state, now| state.settle(&settlements, now)))
+    }
+
+    async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
+        Ok(self.store.with(|state, now| state.cancel_late(keep, limit, now)))
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
+use crate::store::AHEAD_WAIT;
+
 /// The work to hold, as the time that the slots need for it.
 const HORIZON: Duration = Duration::from_millis(40);
-
-/// Jobs that have waited this long for a slot go back to the store.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// For all of a worker's queues: enough for one full exchange to be under way while the jobs of the last one run.
 pub(super) const MOST_JOBS: usize = 2000;
@@ -31,7 +30,7 @@ pub(super) struct Ahead {
 impl Ahead {
     /// It grows by one with each run, and so doubles with each exchange at most.
     pub(super) fn jobs(&self, slots: usize) -> usize {
-        if self.forbidden || self.run > LONGEST_WAIT / 2 {
+        if self.forbidden || self.run > AHEAD_WAIT / 2 {
             return 0;
         }
         let in_time = slots as f64 * HORIZON.div_duration_f64(self.run);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::host::Task;
-use super::queues::Unslotted;
+use super::lineup::Unslotted;
 use super::state::{Entry, Runs, Stage};
 use crate::error::CancelReason;
 use crate::id::JobId;

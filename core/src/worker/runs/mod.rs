@@ -15,6 +15,7 @@ mod doubts;
 mod exchange;
 mod follow;
 mod host;
+mod lineup;
 mod meters;
 mod outbox;
 mod queues;

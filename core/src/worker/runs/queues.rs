@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::ahead::{Ahead, LONGEST_WAIT, MOST_JOBS};
+use super::ahead::{Ahead, MOST_JOBS};
 use super::doubts::Doubts;
-use crate::job::StoredOptions;
+use super::lineup::{Lineup, Unslotted};
 use crate::store::{ClaimedJob, Exchange, Reply, Want};
 use crate::time::FOREVER;
 use crate::worker::settings::Settings;
@@ -18,18 +18,11 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 /// How long a slot stays empty after a shortage, which slows claiming to what the worker can bear.
 const SHORTAGE_REST: Duration = Duration::from_secs(3);
 
-/// A job that is claimed, and is not a run yet.
-pub(super) struct Unslotted {
-    pub(super) job: ClaimedJob,
-    pub(super) options: StoredOptions,
-    pub(super) since: Instant,
-}
-
 struct Queue {
     name: String,
     slots: usize,
     free: usize,
-    held: VecDeque<Unslotted>,
+    held: Lineup,
     ahead: Ahead,
     /// False once the store has run short, until something suggests otherwise.
     may_have_jobs: bool,
@@ -96,7 +89,7 @@ impl Queues {
             queue.ahead.start_again();
             return Some(held);
         }
-        queue.held.push_back(held);
+        queue.held.add(held, queue.free);
         None
     }
 
@@ -106,17 +99,21 @@ impl Queues {
         let mut jobs = Vec::new();
         for queue in &mut self.queues {
             let mut count = queue.free.min(queue.held.len());
-            if queue.held.get(count).is_some_and(|next| all || now >= next.since + LONGEST_WAIT) {
+            if queue.held.until(count).is_some_and(|until| all || now >= until) {
                 count = queue.held.len();
                 queue.ahead.start_again();
             }
-            jobs.extend(queue.held.drain(..count));
+            jobs.extend((0..count).filter_map(|_| queue.held.take_first()));
         }
         jobs
     }
 
+    pub(super) fn let_go_of(&mut self, queue: &str, tenant: &str) -> Vec<Unslotted> {
+        self.named(queue).map(|queue| queue.held.take_tenant(tenant)).unwrap_or_default()
+    }
+
     pub(super) fn held(&self) -> impl Iterator<Item = &Unslotted> {
-        self.queues.iter().flat_map(|queue| &queue.held)
+        self.queues.iter().flat_map(|queue| queue.held.iter())
     }
 
     pub(super) fn take_slot(&mut self, name: &str) -> bool {
@@ -170,10 +167,10 @@ impl Queues {
     }
 
     pub(super) fn next_timer(&self) -> Instant {
-        let oldest = self.queues.iter().filter_map(|queue| queue.held.front());
+        let oldest = self.queues.iter().filter_map(|queue| queue.held.until(0));
         let rests = self.doubts.next_timer().into_iter();
         let rests = rests.chain(self.resting.front().map(|&(_, until)| until));
-        oldest.map(|held| held.since + LONGEST_WAIT).chain(rests).fold(self.poll_at, Instant::min)
+        oldest.chain(rests).fold(self.poll_at, Instant::min)
     }
 
     /// The store has rejected an exchange that had these wants and no writes.

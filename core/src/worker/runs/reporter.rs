@@ -61,33 +61,35 @@ impl Reporter {
         self.meters.iter_mut().for_each(|meters| meters.claimed(run));
         let claim = &run.claim;
         if claim.tally.interruptions > 0 && history::is_not_advancing(claim.history.as_deref()) {
-            let (id, kind) = (claim.job, claim.kind.clone());
+            let (id, kind, tenant) = run.names();
             self.events.publish(|| Event::NotAdvancing { id });
             self.shared.log.emit(move || {
-                tracing::warn!(%id, kind, "this job keeps being interrupted without advancing; save checkpoints");
+                tracing::warn!(%id, kind, tenant, "this job keeps being interrupted without advancing; save checkpoints");
             });
         }
     }
 
     pub(super) fn run_blocked(&self, run: &Run) {
-        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        let (id, kind, tenant) = run.names();
         self.shared.log.emit(move || {
-            tracing::warn!(%id, kind, "a run that was told to end is blocking a thread; its job is held until that ends");
+            tracing::warn!(%id, kind, tenant, "a run that was told to end is blocking a thread; its job is held until that ends");
         });
     }
 
     pub(super) fn lost(&self, run: &Run) {
-        let (id, kind) = (run.claim.job, run.claim.kind.clone());
+        let (id, kind, tenant) = run.names();
         self.shared.log.emit(move || {
-            tracing::warn!(%id, kind, "the store no longer has this job on this worker; ending its run");
+            tracing::warn!(%id, kind, tenant, "the store no longer has this job on this worker; ending its run");
         });
     }
 
     /// The job has failed because the store rejected the end that was told to [`settled`](Self::settled).
     pub(super) fn rejected(&self, run: &Run, error: &str) {
-        let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
+        let ((id, kind, tenant), attempt) = (run.names(), run.attempt());
         let error = error.to_owned();
-        self.shared.log.emit(move || tracing::error!(%id, kind, attempt, error, "job failed"));
+        self.shared
+            .log
+            .emit(move || tracing::error!(%id, kind, tenant, attempt, error, "job failed"));
     }
 
     pub(super) fn shortage(&mut self, error: Option<&String>, now: Instant) {
@@ -110,7 +112,7 @@ impl Reporter {
         let failed =
             fate != Fate::Completed && matches!(next, Next::Finish { state: JobState::Failed, .. });
         if failed || matches!(fate, Fate::Failed | Fate::Abandoned) {
-            let (id, kind, attempt) = (run.claim.job, run.claim.kind.clone(), run.attempt());
+            let ((id, kind, tenant), attempt) = (run.names(), run.attempt());
             let error = error.cloned();
             let retry_in = if let Next::Schedule(delay) = next {
                 Some(tracing::field::debug(*delay))
@@ -118,11 +120,11 @@ impl Reporter {
                 None
             };
             self.shared.log.emit(move || match fate {
-                _ if failed => tracing::error!(%id, kind, attempt, error, "job failed"),
+                _ if failed => tracing::error!(%id, kind, tenant, attempt, error, "job failed"),
                 Fate::Abandoned => {
-                    tracing::warn!(%id, kind, "abandoned a run that is blocking a thread")
+                    tracing::warn!(%id, kind, tenant, "abandoned a run that is blocking a thread")
                 }
-                _ => tracing::warn!(%id, kind, attempt, error, retry_in, "attempt failed"),
+                _ => tracing::warn!(%id, kind, tenant, attempt, error, retry_in, "attempt failed"),
             });
         }
     }

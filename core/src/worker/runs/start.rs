@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::queues::Unslotted;
+use super::lineup::Unslotted;
 use super::state::{Entry, Runs, Stage};
 use crate::job::StoredOptions;
 use crate::run::{LEASES_IN_COMPANY, Run, RunKey, is_last_chance, is_suspect};
@@ -62,15 +62,20 @@ impl Runs {
     }
 
     /// Makes a job a run, which is handed back unless it can have a slot.
-    pub(super) fn spawn(&mut self, Unslotted { job, options, .. }: Unslotted, now: Instant) {
-        let (key, whole) = (self.next_key, job.damage.is_none());
+    pub(super) fn spawn(&mut self, held: Unslotted, now: Instant) {
+        self.make_run(held, self.may_claim(), now);
+    }
+
+    pub(super) fn make_run(&mut self, held: Unslotted, may_start: bool, now: Instant) {
+        let (key, Unslotted { job, options, since }) = (self.next_key, held);
         self.next_key += 1;
-        let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options);
+        let waited = now.saturating_duration_since(since);
+        let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options, waited);
         let run = Arc::clone(&busy.0);
         self.reporter.claimed(&run);
         let first_look = now + first_look(&run);
         let handler = self.settings.handlers.get(&run.claim.kind);
-        let handler = handler.filter(|_| whole && self.may_claim());
+        let handler = handler.filter(|_| may_start && !run.has_ended());
         let task = handler.filter(|_| self.queues.take_slot(&run.queue)).map(|handler| {
             self.executor.spawn(handler.task(busy, args, self.settings.retry_policy.clone()))
         });

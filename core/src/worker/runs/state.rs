@@ -9,8 +9,9 @@ use tokio::sync::mpsc;
 
 use super::budget::Budget;
 use super::host::{Executor, Host, Task};
+use super::lineup::Unslotted;
 use super::outbox::{Outbox, Write};
-use super::queues::{Queues, Unslotted};
+use super::queues::Queues;
 use super::reporter::Reporter;
 use super::search::Search;
 use crate::client::Client;
@@ -211,9 +212,13 @@ impl Runs {
         }
         // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);
+        let closed = run.asked_hold().map(|_| self.queues.let_go_of(&run.queue, &run.tenant));
         self.outbox.push(key, Write::Settle(settlement));
         self.enter(key, Stage::Settled(fate), None);
         self.report(key, false);
+        for held in closed.into_iter().flatten() {
+            self.make_run(held, false, self.link.clock.now());
+        }
     }
 
     /// During a stop, notes how the job stands. One that is still running would be abandoned if the

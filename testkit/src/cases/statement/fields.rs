@@ -16,6 +16,8 @@ use crate::cases::rig::{AGES, Probe, ms};
 
 cases![
     every_field_stores_what_its_option_does,
+    a_longest_wait_is_shared_with_the_client,
+    a_tenants_job_takes_its_turn,
     middleware_and_the_kinds_options_apply,
     arguments_keep_their_text,
     a_byte_order_mark_changes_nothing,
@@ -28,9 +30,10 @@ const CENTURY: u64 = 100 * 365 * 24 * 3600 * 1000;
 /// What two jobs that were enqueued alike have in common.
 fn essence(job: StoredJob) -> Result<(StoredJob, Option<Value>)> {
     let options = job.options.as_deref().map(serde_json::from_str).transpose()?;
-    let due_at = if job.due_at < job.created_at { job.due_at } else { job.due_at - job.created_at };
+    let relative = |time| if time < job.created_at { time } else { time - job.created_at };
+    let (due_at, start_by) = (relative(job.due_at), job.start_by.map(relative));
     let id = JobId::from_bytes([0; 16]);
-    Ok((StoredJob { id, options: None, created_at: 0, due_at, ..job }, options))
+    Ok((StoredJob { id, options: None, created_at: 0, due_at, start_by, ..job }, options))
 }
 
 async fn every_field_stores_what_its_option_does(fixture: &Fixture) -> Result<()> {
@@ -46,6 +49,13 @@ async fn every_field_stores_what_its_option_does(fixture: &Fixture) -> Result<()
         ),
         (new().queue(&name).priority(-1000), json!({"queue": name, "priority": -1000})),
         (new().queue(odd).priority(1000), json!({"queue": odd, "priority": 1000})),
+        (new().tenant(&name), json!({"tenant": name})),
+        (
+            new().tenant(odd).key(odd, 1_000_000),
+            json!({"tenant": odd, "key": {"name": odd, "limit": 1_000_000}}),
+        ),
+        (new().start_within(ms(CENTURY)), json!({"start_within_ms": CENTURY})),
+        (new().start_by(SystemTime::UNIX_EPOCH + ms(7)), json!({"start_by_ms": 7})),
         (new().delay(ms(CENTURY)), json!({"delay_ms": CENTURY})),
         (new().start_at(SystemTime::UNIX_EPOCH + ms(7)), json!({"start_at_ms": 7})),
         (
@@ -83,6 +93,36 @@ async fn every_field_stores_what_its_option_does(fixture: &Fixture) -> Result<()
     }
     app.commit_text("[]").await?;
     app.is_sound().await
+}
+
+async fn a_longest_wait_is_shared_with_the_client(fixture: &Fixture) -> Result<()> {
+    let Some(app) = Application::on(fixture).await? else { return Ok(()) };
+    let unique = json!({"key": "doc", "replace": true, "max_wait_ms": 500_000});
+    let fields = json!({"kind": "probe", "args": 0, "delay_ms": CENTURY, "unique": unique});
+    let first = app.stored(app.commit_json(fields.clone()).await?).await?;
+    ensure!((0..=5000).contains(&(first.due_at - first.created_at - 500_000)), "{first:?}");
+    let unique = Unique::by_key("doc").replace().max_wait(ms(500_000));
+    let again = || app.rig.client.enqueue(Probe(0)).unique(unique.clone()).delay(ms(CENTURY));
+    ensure!(app.stored(again().await?.id()).await?.due_at == first.due_at);
+    ensure!(app.stored(app.commit(again()).await?[0]).await?.due_at == first.due_at);
+    ensure!(app.stored(app.commit_json(fields).await?).await?.due_at == first.due_at);
+    app.is_sound().await
+}
+
+async fn a_tenants_job_takes_its_turn(fixture: &Fixture) -> Result<()> {
+    let Some(app) = Application::on(fixture).await? else { return Ok(()) };
+    app.rig.client.enqueue_many((0..20).map(Probe)).tenant("busy").await?;
+    let job = |tenant: &str| json!({"kind": "probe", "args": 0, "tenant": tenant});
+    let mut keyed = job("keyed");
+    keyed["key"] = json!({"name": "line", "limit": 1});
+    let ids = [app.commit_json(job("plain")).await?, app.commit_json(keyed).await?];
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("host:1").lease(AGES);
+    let info = info.queues(vec!["default".into()]).kinds(vec!["probe".into()]).build();
+    let wants = vec![Want::builder().queue("default").limit(4).build()];
+    let exchange = Arc::new(Exchange::builder().number(1).wants(wants).build());
+    let claimed = app.store.join(Arc::new(info)).await?.exchange(exchange).await?.claimed;
+    ensure!(ids.iter().all(|id| claimed.iter().any(|job| job.claim.job == *id)), "{claimed:?}");
+    Ok(())
 }
 
 async fn middleware_and_the_kinds_options_apply(fixture: &Fixture) -> Result<()> {

@@ -66,12 +66,15 @@ async fn a_wrong_field_is_named(fixture: &Fixture) -> Result<()> {
     {
         app.refuses(&format!(r#"{{"kind":{name},"args":0}}"#), "kind").await?;
         app.refuses_fields(&format!(r#""queue":{name}"#), "queue").await?;
+        app.refuses_fields(&format!(r#""tenant":{name}"#), "tenant").await?;
         app.refuses_fields(&format!(r#""key":{{"name":{name},"limit":1}}"#), "key.name").await?;
     }
     let numbers = [
         ("priority", "-1001 1001 1.5 1e2 \"1\" true"),
         ("delay_ms", "-1 3153600000001 99999999999999999999999"),
         ("start_at_ms", "-1 253370764800000 \"2030-01-01\""),
+        ("start_within_ms", "0 3153600000001"),
+        ("start_by_ms", "-1 253370764800000"),
         ("max_attempts", "0 4294967296"),
         ("max_crashes", "0 4294967296"),
         ("timeout_ms", "0 3153600000001"),
@@ -101,6 +104,9 @@ async fn a_wrong_field_is_named(fixture: &Fixture) -> Result<()> {
         (r#""kind":"other""#, "kind"),
         (r#""queue":"a","queue":"b""#, "queue"),
         (r#""delay_ms":1,"start_at_ms":1"#, "start_at_ms"),
+        (r#""start_within_ms":1,"start_by_ms":1"#, "start_by_ms"),
+        (r#""unique":{"key":"a","replace":true,"max_wait_ms":0}"#, "unique.max_wait_ms"),
+        (r#""unique":{"key":"a","max_wait_ms":1}"#, "unique.max_wait_ms"),
         (r#""backoff":{"first_ms":1}"#, "backoff.longest_ms"),
         (r#""backoff":{"first_ms":-1,"longest_ms":1}"#, "backoff.first_ms"),
         (r#""unique":{"key":7}"#, "unique.key"),

@@ -42,6 +42,9 @@ async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> 
         history: None,
     };
     let claimed = ClaimedJob {
+        tenant: String::new(),
+        priority: 0,
+        start_by: None,
         claim,
         queue: QUEUE.into(),
         args: "[1]".into(),

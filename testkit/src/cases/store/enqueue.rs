@@ -34,6 +34,8 @@ async fn a_job_reads_back_as_it_was_given(fixture: &Fixture) -> Result<()> {
     let stored = Store::open(fixture).await?.read(id).await?;
     ensure!(during.contains(&stored.created_at) && during.contains(&stored.due_at), "{stored:?}");
     let expected = StoredJob {
+        tenant: String::new(),
+        start_by: None,
         damage: None,
         id,
         queue: QUEUE.into(),

@@ -1,4 +1,4 @@
-//! Nothing is left of unique keys, keys, parents, settings or schedules once they are done with.
+//! Nothing is left of unique keys, keys, parents, tenants, settings or schedules once they are done with.
 
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ cases! {
     nothing_is_left_of_a_dependant_that_failed,
     nothing_is_left_of_an_unblocking_that_took_many_calls,
     nothing_is_left_of_settings_that_were_taken_back,
+    nothing_is_left_of_a_tenant_however_its_job_ends,
+    nothing_is_left_of_a_tenants_hold_rate_or_settings,
     a_rate_does_not_remember_old_claims,
     nothing_is_left_of_a_schedule_or_a_stop_request,
 }
@@ -123,6 +125,45 @@ async fn nothing_is_left_of_settings_that_were_taken_back(fixture: &Fixture) -> 
             store.configure(queue, QueueSetting::Paused(false)).await?;
         }
         Ok(())
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_tenant_however_its_job_ends(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, round| {
+        for (index, ending) in Ending::ALL.into_iter().enumerate() {
+            let doomed = job().unique(index).queue(LAST_QUEUE).start_by(Due::After(HOUR));
+            let doomed = doomed.tenant(&format!("tenant {round} {index}"));
+            store.add_one(doomed.clone()).await?;
+            ending.end(store, worker, &doomed, NO_TIME).await?;
+        }
+        // No claim ever looks at these.
+        let unserved =
+            || job().tenant(&format!("tenant {round}")).queue(&format!("unserved {round}"));
+        let [deleted, _] =
+            store.admit([unserved(), unserved().priority(1).start_by(Due::At(1))]).await?;
+        store.must(Action::Delete, deleted).await?;
+        assert_eq!(worker.cancel_late(NO_TIME, BATCH).await?, 1);
+        Ok(())
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_tenants_hold_rate_or_settings(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, round| {
+        let [held, paused, rated] =
+            ["held", "paused", "rated"].map(|name| format!("{name} {round}"));
+        store.set(QueueSetting::TenantRate(Some(Rate::new(5, ms(5))))).await?;
+        store.set_for(&held, TenantSetting::Hold(Due::After(ms(5)))).await?;
+        store.set_for(&paused, TenantSetting::Paused(true)).await?;
+        let closed = store.add_for(&paused, 2).await?;
+        store.add([job().tenant(&rated), job().priority(round as i16)]).await?;
+        let claims = worker.take::<2>().await?;
+        worker.end(claims.iter().map(|claim| finish(claim, Completed, NO_TIME))).await?;
+        assert_eq!(worker.claim(9).await?, []);
+        store.change(&closed, &[], Action::Delete).await?;
+        store.set_for(&paused, TenantSetting::Paused(false)).await?;
+        worker.let_pass(ms(20) + AHEAD_WAIT).await.map(drop)
     })
     .await
 }

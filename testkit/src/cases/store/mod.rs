@@ -12,6 +12,7 @@ mod fencing;
 mod footprint;
 mod journal;
 mod keys;
+mod lateness;
 mod lease;
 mod leave;
 mod link;
@@ -31,8 +32,11 @@ mod schedules;
 mod settle;
 mod support;
 mod suspects;
+mod tenant_limits;
+mod tenants;
 mod text;
 mod throughput;
+mod turns;
 mod unique;
 mod wake;
 mod workers;
@@ -53,6 +57,7 @@ pub(super) fn all() -> Vec<Case> {
         footprint::CASES,
         journal::CASES,
         keys::CASES,
+        lateness::CASES,
         lease::CASES,
         leave::CASES,
         link::CASES,
@@ -71,8 +76,11 @@ pub(super) fn all() -> Vec<Case> {
         schedules::CASES,
         settle::CASES,
         suspects::CASES,
+        tenant_limits::CASES,
+        tenants::CASES,
         text::CASES,
         throughput::CASES,
+        turns::CASES,
         unique::CASES,
         wake::CASES,
         workers::CASES,

@@ -22,13 +22,7 @@ async fn queues(store: &Store) -> Result<Vec<StoredQueue>> {
 async fn each_setting_is_changed_on_its_own(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let name = "a, b: {'c'} \"d\" \\ 🦀";
-    let mut expected = StoredQueue {
-        name: name.into(),
-        paused: false,
-        concurrency: None,
-        rate: None,
-        oldest_ready: None,
-    };
+    let mut expected = StoredQueue::unused(name);
     for setting in [
         QueueSetting::Concurrency(Some(u32::MAX)),
         QueueSetting::Paused(true),
@@ -37,11 +31,12 @@ async fn each_setting_is_changed_on_its_own(fixture: &Fixture) -> Result<()> {
         QueueSetting::Concurrency(None),
         QueueSetting::Paused(false),
     ] {
-        store.configure(name, setting).await?;
+        store.configure(name, setting.clone()).await?;
         match setting {
             QueueSetting::Paused(paused) => expected.paused = paused,
             QueueSetting::Concurrency(limit) => expected.concurrency = limit,
             QueueSetting::Rate(rate) => expected.rate = rate,
+            other => unreachable!("{other:?}"),
         }
         assert_eq!(store.queues(&[]).await?, [expected.clone()]);
     }
@@ -66,13 +61,8 @@ async fn a_queue_is_listed_with_its_oldest_ready_job(fixture: &Fixture) -> Resul
     let [oldest, _, _, due_soon] =
         store.admit([oldest, at(4), at(5).with(|job| job.priority = 5), due_soon]).await?;
     worker.let_pass(ms(20)).await?;
-    let backlog = |name: &str, time| StoredQueue {
-        name: name.into(),
-        paused: false,
-        concurrency: None,
-        rate: None,
-        oldest_ready: Some(time),
-    };
+    let backlog =
+        |name: &str, time| StoredQueue { oldest_ready: Some(time), ..StoredQueue::unused(name) };
     let other = backlog(OTHER_QUEUE, store.read(due_soon).await?.due_at);
     assert_eq!(queues(&store).await?, [backlog(QUEUE, 3), other.clone()]);
     store.must(CANCEL, oldest).await?;

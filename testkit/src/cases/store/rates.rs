@@ -82,7 +82,7 @@ async fn the_count_starts_afresh_only_when_the_rate_changes(fixture: &Fixture) -
         (QueueSetting::Rate(None), 9),
         (rate(3, 2 * HOUR), 3),
     ] {
-        store.set(setting).await?;
+        store.set(setting.clone()).await?;
         assert_eq!(worker.claim(9).await?.len(), allowed, "after {setting:?}");
     }
     Ok(())

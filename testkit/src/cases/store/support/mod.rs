@@ -4,6 +4,7 @@ mod endings;
 mod fleet;
 mod related;
 mod steering;
+mod tenants;
 mod waking;
 
 use std::ops::Deref;
@@ -19,7 +20,7 @@ pub(crate) use winddown_core::JobState::{
 pub(crate) use winddown_core::store::*;
 pub(crate) use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor, WorkerId};
 
-pub(crate) use self::{endings::*, fleet::*, related::*, steering::*, waking::*};
+pub(crate) use self::{endings::*, fleet::*, related::*, steering::*, tenants::*, waking::*};
 pub(crate) use crate::backend::Fixture;
 pub(crate) use crate::cases::rig::{ms, soon, until};
 

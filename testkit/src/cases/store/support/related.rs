@@ -10,6 +10,18 @@ pub(crate) trait With: Sized {
         self.with(|job| job.queue = queue.into())
     }
 
+    fn tenant(self, name: &str) -> NewJob {
+        self.with(|job| job.tenant = name.into())
+    }
+
+    fn priority(self, priority: i16) -> NewJob {
+        self.with(|job| job.priority = priority)
+    }
+
+    fn start_by(self, time: Due) -> NewJob {
+        self.with(|job| job.start_by = Some(time))
+    }
+
     fn due(self, due: Due) -> NewJob {
         self.with(|job| job.due = due)
     }

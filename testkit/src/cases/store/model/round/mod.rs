@@ -138,8 +138,8 @@ impl<'a> Round<'a> {
             }
             Call::List(query) => self.compare_listing(query).await?,
             Call::Configure { queue, setting } => {
-                self.model.configure(queue, *setting);
-                self.store.configure(queue, *setting).await?;
+                self.model.configure(queue, setting.clone(), self.now);
+                self.store.configure(queue, setting.clone()).await?;
             }
             Call::RequestStop(worker) => {
                 same(
@@ -181,7 +181,7 @@ impl<'a> Round<'a> {
             same("live", got.live, expected.live)?;
             // A backend need not look for a job that a spent rate would not let it claim.
             let mut queues = exchange.wants.iter().filter_map(|w| self.model.queues.get(&w.queue));
-            let is_spent = queues.any(|queue| queue.rate_reopens(self.now).is_some());
+            let is_spent = queues.any(|queue| queue.limits.rate_reopens(self.now).is_some());
             if is_new && expected.live && !is_spent {
                 let hours = |reply: &Reply| reply.next_due.map(|delay| whole_hours(millis(delay)));
                 same("the hours until next_due", hours(&got), hours(&expected))?;
