@@ -147,8 +147,9 @@ impl Client {
             let mut page;
             (page, from) = self.tenant_page(&queue.name, &first).await?;
             // A store lists the jobs with no tenant only for their settings, but a default binds them too.
-            if first.is_empty() && page.is_empty() {
-                page.push(StoredTenant::unused(""));
+            let at_work = page.is_empty() || held.iter().any(|job| job.tenant.is_empty());
+            if first.is_empty() && at_work && page.first().is_none_or(|it| !it.name.is_empty()) {
+                page.insert(0, StoredTenant::unused(""));
             }
             let busy =
                 page.into_iter().filter(|tenant| tenant.backlog > 0 || tenant.name.is_empty());

@@ -14,6 +14,7 @@ mod growth;
 mod hooks;
 mod input;
 mod jobs;
+mod lateness;
 mod limits;
 mod links;
 mod management;
@@ -22,6 +23,7 @@ mod periodic;
 mod retrying;
 mod stale;
 mod stop;
+mod tenants;
 mod timed;
 mod unique;
 mod why;
@@ -44,6 +46,7 @@ pub(super) fn all() -> Vec<Case> {
         hooks::CASES,
         input::CASES,
         jobs::CASES,
+        lateness::CASES,
         limits::CASES,
         links::CASES,
         management::CASES,
@@ -52,6 +55,7 @@ pub(super) fn all() -> Vec<Case> {
         retrying::CASES,
         stale::CASES,
         stop::CASES,
+        tenants::CASES,
         timed::stop::CASES,
         timed::throughput::CASES,
         unique::CASES,
