@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..command import add_subset, add_winddown, log, markdown, positive, winddown
 from ..process import Contestant, Failed, Process
 from ..stores import BACKENDS, STORES
-from . import growth, shapes
+from . import growth, shapes, tenants
 from .checks import HEAD, Check
 from .replica import replica
 from .rig import Rig, Sizes
@@ -28,10 +28,12 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Check | str]]] = {
     "arguments": shapes.arguments,
     "idle": shapes.idle,
     "hoarding": shapes.hoarding,
+    "tenants": tenants.tenants,
+    "orders": tenants.orders,
     "replica": replica,
     "steady": steady,
 }
-SHORT = [name for name in SCENARIOS if name not in ("replica", "steady")]
+SHORT = [name for name in SCENARIOS if name not in ("orders", "replica", "steady")]
 # The default, that under --quick, and the meaning.
 SIZES = {
     "jobs": (100_000, 1000, "jobs in the baseline; the other counts are in proportion"),

@@ -17,6 +17,7 @@ use crate::options::Options;
 const BULK: u64 = 1000;
 /// Calls in each second, if one is.
 const PACE: u64 = 100;
+const HELD: &str = "held";
 const LATER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +44,8 @@ enum Sort {
     Waiting,
     /// Of a kind that has no handler.
     Unknown,
+    /// Of a tenant that is held.
+    Held,
 }
 
 impl FromStr for Sort {
@@ -54,7 +57,8 @@ impl FromStr for Sort {
             "future" => Self::Future,
             "waiting" => Self::Waiting,
             "unknown" => Self::Unknown,
-            _ => bail!("{name:?} is not a sort; use ready, future, waiting or unknown"),
+            "held" => Self::Held,
+            _ => bail!("{name:?} is not a sort; use ready, future, waiting, unknown or held"),
         })
     }
 }
@@ -62,6 +66,9 @@ impl FromStr for Sort {
 struct Template {
     sort: Sort,
     queues: NonZeroU64,
+    tenants: Option<NonZeroU64>,
+    /// How many jobs in a row have one tenant, or 0 for a random one each.
+    stretch: u64,
     ms: Option<u64>,
     padding: String,
 }
@@ -71,6 +78,7 @@ impl Template {
         let mut jobs = Vec::new();
         let options = match self.sort {
             Sort::Ready | Sort::Unknown => JobOptions::new(),
+            Sort::Held => JobOptions::new().tenant(HELD),
             Sort::Future => JobOptions::new().delay(LATER),
             Sort::Waiting => {
                 jobs.push(self.job(numbers.start).options(JobOptions::new().delay(LATER)));
@@ -86,7 +94,10 @@ impl Template {
             Sort::Unknown => JobSpec::raw("unknown", format!(r#"{{"n":{n}}}"#)),
             _ => Load { n, ms: self.ms, padding: self.padding.clone() }.into(),
         };
-        job.options(JobOptions::new().queue(queue_name(n % self.queues)))
+        let job = job.queue(queue_name(n % self.queues));
+        let Some(tenants) = self.tenants else { return job };
+        let number = n.checked_div(self.stretch).unwrap_or_else(|| fastrand::u64(..));
+        job.tenant(format!("tenant{}", number % tenants))
     }
 }
 
@@ -97,8 +108,10 @@ pub(crate) fn queue_name(index: u64) -> String {
 /// | Option | Default | Sets |
 /// |---|---|---|
 /// | `jobs` | | how many |
-/// | `sort` | `ready` | or `future`, `waiting` or `unknown`, which no worker can take |
+/// | `sort` | `ready` | or `future`, `waiting`, `unknown` or `held`, which no worker can take |
 /// | `queues` | 1 | how many queues take turns |
+/// | `tenants` | none | how many tenants the jobs have |
+/// | `stretch` | 1 | how many jobs in a row have one tenant; with 0, each has a random one |
 /// | `bytes` | 0 | the random text in each job's arguments |
 /// | `ms` | none | how long each runs |
 /// | `rate` | none | jobs a second |
@@ -109,11 +122,18 @@ pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()>
     let template = Template {
         sort: options.take("sort")?.unwrap_or(Sort::Ready),
         queues: options.take("queues")?.unwrap_or(NonZeroU64::MIN),
+        tenants: options.take("tenants")?,
+        stretch: options.take("stretch")?.unwrap_or(1),
         ms: options.take("ms")?,
         // Random, so that no store can compress it away.
         padding: std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect(),
     };
     options.finish()?;
+    if template.sort == Sort::Held {
+        for index in 0..template.queues.get() {
+            client.tenant(&queue_name(index), HELD).hold(LATER).await?;
+        }
+    }
 
     let step = rate.map_or(BULK, |rate| rate.get().div_ceil(PACE));
     let (began, next) = (Instant::now(), Cell::new(0));
