@@ -80,7 +80,7 @@ mod manual {
             mod $page {}
         )*};
     }
-    pages!(guide, stopping, features, limits, operations, faults, deployment, testing);
+    pages!(guide, stopping, features, limits, tenants, operations, faults, deployment, testing);
     pages!(transactions, sqlite, postgres, redis);
     #[doc = include_str!("../docs/writing-a-backend.md")]
     mod writing_a_backend {}
