@@ -13,7 +13,7 @@ use crate::clock::now;
 use crate::lease::Leases;
 use crate::statements::Statements;
 use crate::store::SqliteStore;
-use crate::{inbox, list, queues, records, schedules};
+use crate::{inbox, list, queues, records, schedules, tenants};
 
 #[async_trait]
 impl AdminStore for SqliteStore {
@@ -39,7 +39,7 @@ impl AdminStore for SqliteStore {
             let change = move |connection: &mut Connection| {
                 inbox::commit(connection, |own| own.change_some(&jobs, &states, action))
             };
-            let done = self.until_made(change).await?;
+            let done = self.write_after_inbox(change).await?;
             changed.extend(left.iter().zip(&done).filter_map(|(job, done)| done.then_some(*job)));
             left = &left[done.len()..];
         }
@@ -71,13 +71,15 @@ impl AdminStore for SqliteStore {
     }
 
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        let _stub = (queue, from, limit);
-        Ok(Vec::new())
+        self.admit_for_read().await?;
+        let (queue, from) = (queue.to_owned(), from.to_owned());
+        // It counts jobs, and so must not hold up other reads.
+        self.scanner().await?.read(move |own| tenants::list(own, &queue, &from, limit)).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let queue = queue.to_owned();
-        self.write(move |connection, _| queues::configure(connection, &queue, setting)).await
+        self.write(move |connection, now| queues::configure(connection, &queue, setting, now)).await
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {

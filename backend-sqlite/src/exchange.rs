@@ -9,10 +9,10 @@ use winddown_core::store::{Exchange, Next, Refusals, Reply, UnixMs, Want, Worker
 use crate::claim::{self, Claims};
 use crate::database::{write, write_again};
 use crate::fault::Outcome;
-use crate::queues::Limits;
+use crate::limits::Limits;
 use crate::statements::Statements;
 use crate::transition::{self, BATCH, Transition};
-use crate::{inbox, journal, records, rows};
+use crate::{inbox, journal, lanes, records, rows};
 
 /// Makes an exchange. An unblock or an admission can have the whole transaction rejected, so after a
 /// rejection it is made again with less of those. `acknowledged` is the number that the worker's
@@ -83,19 +83,20 @@ impl Exchanging<'_> {
             records::mark_gone(connection, self.worker.id, true, self.now)?;
             *live = false;
         }
-        let claims = Claims::new(connection, self.worker, exchange.number, self.now);
+        let mut claims = Claims::new(connection, self.worker, exchange.number, self.now);
         let mut more_to_do = false;
-        let (live, stale, claimed) = match record {
+        let (live, stale) = match record {
             None => {
                 let entries = exchange.entries.iter().map(|entry| entry.job);
                 let settlements = exchange.settlements.iter().map(|settlement| settlement.job);
-                (false, entries.chain(settlements).collect(), Vec::new())
+                (false, entries.chain(settlements).collect())
             }
-            Some((live, last, _)) if exchange.number < last => (live, Vec::new(), Vec::new()),
+            Some((live, last, _)) if exchange.number < last => (live, Vec::new()),
             Some((live, last, stale)) if exchange.number == last => {
                 more_to_do =
                     live && (transition::unblocks_left(connection)? || inbox::any(connection)?);
-                (live, rows::unpack(&stale), claims.made_before()?)
+                claims.find_earlier()?;
+                (live, rows::unpack(&stale))
             }
             Some((live, ..)) => {
                 let more_to_admit = self.admit()?;
@@ -113,13 +114,16 @@ impl Exchanging<'_> {
                 }
                 more_to_do |= live && more_to_admit;
                 // A job that is still in the inbox may be the duplicate of one that would run, or replace it.
-                let may_claim = live && !more_to_admit;
-                (live, stale, if may_claim { claims.make(exchange)? } else { Vec::new() })
+                if live && !more_to_admit {
+                    claims.make(exchange)?;
+                }
+                (live, stale)
             }
         };
-        let next_due = if more_to_do { Some(Duration::ZERO) } else { self.next_due()? };
+        let next_due =
+            if more_to_do { Some(Duration::ZERO) } else { self.next_due(claims.again_at)? };
         let refusals = Refusals { stale, locked: Vec::new() };
-        Ok(Some(Reply { live, refusals, claimed, next_due }))
+        Ok(Some(Reply { live, refusals, claimed: claims.jobs, next_due }))
     }
 
     /// Admits a batch from the inbox, and returns whether more is left.
@@ -172,14 +176,15 @@ impl Exchanging<'_> {
         Ok(stale)
     }
 
-    fn next_due(&self) -> Outcome<Option<Duration>> {
-        let mut times: Vec<UnixMs> = Vec::new();
+    fn next_due(&self, again_at: Option<UnixMs>) -> Outcome<Option<Duration>> {
+        let mut times = Vec::from_iter(again_at);
         for Want { queue, .. } in &self.exchange.wants {
-            let limits = Limits::read(self.connection, queue)?;
-            if limits.paused {
+            let limits = Limits::of_queue(self.connection, queue)?;
+            if limits.settings.paused {
                 continue;
             }
             times.extend(claim::first_due(self.connection, queue)?);
+            times.extend(lanes::next_opening(self.connection, queue)?);
             if let Some(time) = limits.rate_spent_until()?
                 && self.connection.any(include_str!("sql/any_ready.sql"), [queue])?
             {

@@ -4,6 +4,7 @@
 //! ends there and gives `None`, so that others get the write lock, and the caller tries again.
 
 use rusqlite::Connection;
+use winddown_core::Result;
 use winddown_core::store::UnixMs;
 
 use crate::database::write_again;
@@ -17,6 +18,17 @@ const TRIES: usize = 40;
 /// Whether there is a job to admit.
 pub(crate) fn any(connection: &Connection) -> Outcome<bool> {
     connection.any(include_str!("sql/next_arrival.sql"), [])
+}
+
+/// Repeats a call that admits a batch first, until its write is made. Others write in between.
+pub(crate) async fn until_made<T, F: Future<Output = Result<Option<T>>>>(
+    mut call: impl FnMut() -> F,
+) -> Result<T> {
+    loop {
+        if let Some(value) = call().await? {
+            return Ok(value);
+        }
+    }
 }
 
 /// As [`Transition::commit`], once the inbox is empty.

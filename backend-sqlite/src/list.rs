@@ -18,7 +18,10 @@ const PAGE_BYTES: usize = 8 << 20;
 
 pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> {
     let (snapshot, now) = (connection.transaction()?, now());
-    let filtered = query.queue.is_some() || query.kind.is_some() || !query.states.is_empty();
+    let filtered = query.queue.is_some()
+        || query.kind.is_some()
+        || !query.states.is_empty()
+        || query.key.is_some() && query.tenant.is_some();
     let most = if filtered { CANDIDATES } else { query.limit };
     // One more than is looked at tells whether there is anything further.
     let candidates = candidates(&snapshot, query, most + 1)?;
@@ -29,7 +32,8 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
             return Ok(Page { jobs: found, next: last });
         }
         let id = *last.insert(JobId::from_bytes(id));
-        let mut matched = matching.query((id.as_bytes(), now, &query.queue, &query.kind))?;
+        let mut matched =
+            matching.query((id.as_bytes(), now, &query.queue, &query.kind, &query.key))?;
         let Some(row) = matched.next()? else { continue };
         let Lossy(state) = row.get(0)?;
         if (query.states.is_empty() || query.states.iter().any(|wanted| wanted.as_str() == state))
@@ -47,6 +51,10 @@ pub(crate) fn page(connection: &mut Connection, query: &Query) -> Outcome<Page> 
 fn candidates(connection: &Connection, query: &Query, count: usize) -> Outcome<Vec<(Id,)>> {
     // Being longer, this sorts after every id.
     let before: &[u8] = query.before.as_ref().map_or(&[u8::MAX; 17], |id| id.as_bytes());
+    if let Some(tenant) = &query.tenant {
+        let values = (before, integer(count), tenant);
+        return connection.all(include_str!("sql/list_by_tenant.sql"), values);
+    }
     if let Some(key) = &query.key {
         return connection.all(include_str!("sql/list_by_key.sql"), (before, integer(count), key));
     }

@@ -14,7 +14,7 @@ use crate::clock::now;
 use crate::fault::{Fault, Outcome};
 use crate::locking::MOST_ROWS;
 use crate::statements::{Statements, integer};
-use crate::{inbox, removed, watch};
+use crate::{inbox, removed, tenants, watch};
 
 /// The most batches that one prune tries. It takes more than one only after a rejection.
 const TRIES: usize = 40;
@@ -55,7 +55,8 @@ impl Pruner {
         let jobs = self.prune_jobs(connection, limit)?;
         // Only once it has caught up, so that no number of rejections keeps it from the other jobs.
         self.passed.take_if(|(_, again_at)| jobs < limit && *again_at <= Instant::now());
-        Ok(jobs.max(windows))
+        let caught_up = tenants::prune(connection)?;
+        Ok(if caught_up { jobs.max(windows) } else { limit })
     }
 
     /// Returns `limit` if it stops early, so that the worker comes back at once.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, Row};
 use winddown_core::store::{Claim, ClaimedJob, Key, StoredJob, Tally, Token, read_state};
-use winddown_core::{CancelCause, JobId, JobState, WaitingFor, WorkerId};
+use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor, WorkerId};
 
 use crate::cells::{Cells, Lossy};
 use crate::fault::Outcome;
@@ -27,6 +27,16 @@ pub(crate) fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.max(0).unsigned_abs())
 }
 
+/// A stored limit or weight.
+pub(crate) fn count(stored: i64) -> u32 {
+    u32::try_from(stored.max(0)).unwrap_or(u32::MAX)
+}
+
+/// A stored rate.
+pub(crate) fn rate((jobs, period): (i64, i64)) -> Rate {
+    Rate::new(count(jobs), duration(period))
+}
+
 pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
     let mut cells = Cells::of(row);
     let (state, unknown) = read_state(&row.get::<_, Lossy>(9)?.0);
@@ -38,6 +48,7 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
         (Some("requested"), None) => Some(CancelCause::Requested),
         (Some("replaced" | "requested"), Some(job)) => Some(CancelCause::Replaced(job)),
         (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
+        (Some("too_late"), None) => Some(CancelCause::TooLate),
         (Some(_), _) => {
             cells.note("its cancel_cause cannot be read".to_owned());
             None
@@ -45,8 +56,8 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
     };
     let key = cells.get::<Option<String>>(17);
     Ok(StoredJob {
-        tenant: String::new(), // _stub
-        start_by: None,
+        tenant: cells.get::<Option<_>>(25).unwrap_or_default(),
+        start_by: cells.get(26),
         id,
         queue: cells.get(4),
         kind: cells.get(5),
@@ -77,9 +88,9 @@ pub(crate) fn claimed_job(
 ) -> Outcome<ClaimedJob> {
     let mut cells = Cells::of(row);
     Ok(ClaimedJob {
-        tenant: String::new(), // _stub
-        start_by: None,
-        priority: 0,
+        tenant: cells.get::<Option<_>>(15).unwrap_or_default(),
+        priority: cells.get(16),
+        start_by: cells.get(17),
         claim: claim(&mut cells, token),
         queue: cells.get(9),
         args: cells.get(10),

@@ -73,8 +73,8 @@ CREATE TABLE winddown_jobs (
     retries           INTEGER NOT NULL DEFAULT 0,
     -- Set by a prune that finds it pinned, so that later ones need not look at it.
     pinned            INTEGER NOT NULL DEFAULT 0,
-    -- Why it was or is to be cancelled: 'requested', 'replaced' or 'parent'; and by which job.
-    -- A job that was both replaced and cancelled while it ran has 'requested' and the job.
+    -- Why it was or is to be cancelled: 'requested', 'replaced', 'parent' or 'too_late'; and by which
+    -- job. A job that was both replaced and cancelled while it ran has 'requested' and the job.
     cancel_cause      TEXT,
     cancelled_by      BLOB,
     -- How long to keep it: set while it runs and has a cause; and if a parent may cancel it.
@@ -91,23 +91,26 @@ CREATE TABLE winddown_jobs (
     history           TEXT,
     -- Its arguments, or the JSON string "winddown_long_args" if they are in that table.
     args              TEXT    NOT NULL,
-    -- Always null. To drop a column, SQLite rewrites every row in one statement, and keeps a copy
-    -- of the whole table in memory or in a temporary file. Rename this when a text column is needed.
-    spare             TEXT,
+    -- Null if it has none, and never empty.
+    tenant            TEXT,
     output            TEXT,
     -- The ids that it was enqueued with, end to end.
     parents           BLOB,
     -- Set if it is claimed only for a free slot.
     never_ahead       INTEGER NOT NULL DEFAULT 0,
     -- How many entries its journal has.
-    entries           INTEGER NOT NULL DEFAULT 0
+    entries           INTEGER NOT NULL DEFAULT 0,
+    -- From this time on it is cancelled as late.
+    start_by          INTEGER,
+    -- If its unique key has a longest wait: the latest due time of the job that replaces it.
+    latest_due        INTEGER
 ) STRICT;
 
 -- A plain job is in exactly one of these. A claim reads only the kinds that its worker can take.
 CREATE INDEX winddown_scheduled ON winddown_jobs (queue, due_at) WHERE state = 'scheduled';
-CREATE INDEX winddown_ready ON winddown_jobs (queue, kind, suspect, priority DESC, due_at)
+CREATE INDEX winddown_ready ON winddown_jobs (queue, kind, suspect, tenant, priority DESC, due_at)
     WHERE state = 'ready';
-CREATE INDEX winddown_held ON winddown_jobs (worker, queue) WHERE worker IS NOT NULL;
+CREATE INDEX winddown_held ON winddown_jobs (worker, queue, tenant) WHERE worker IS NOT NULL;
 CREATE INDEX winddown_final ON winddown_jobs (expires_at) WHERE expires_at IS NOT NULL AND NOT pinned;
 
 -- A plain job that completes is never in these.
@@ -117,6 +120,13 @@ CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
 CREATE INDEX winddown_by_key ON winddown_jobs (key, id) WHERE key IS NOT NULL;
 CREATE INDEX winddown_by_state ON winddown_jobs (state, id)
     WHERE state = 'waiting' OR state = 'failed' OR state = 'cancelled';
+CREATE INDEX winddown_by_tenant ON winddown_jobs (tenant, id) WHERE tenant IS NOT NULL;
+CREATE INDEX winddown_late ON winddown_jobs (start_by)
+    WHERE start_by IS NOT NULL AND (state = 'waiting' OR state = 'scheduled' OR state = 'ready');
+-- The part of each tenant's backlog that is in no lane.
+CREATE INDEX winddown_outside_lanes ON winddown_jobs (queue, tenant)
+    WHERE tenant IS NOT NULL
+      AND (state = 'waiting' OR state = 'scheduled' OR state = 'ready' AND suspect);
 
 -- SQLite writes a row afresh at each change, so long arguments are kept here, by the job's `seq`.
 CREATE TABLE winddown_long_args (
@@ -220,25 +230,99 @@ CREATE TABLE winddown_unblocks (
     completed INTEGER
 ) STRICT;
 
--- The queues that have a setting.
+-- The queues and the tenants that have a setting or recent claims.
 CREATE TABLE winddown_queue_settings (
-    name        TEXT    NOT NULL PRIMARY KEY,
-    paused      INTEGER NOT NULL DEFAULT 0,
-    concurrency INTEGER,
-    rate_jobs   INTEGER,
-    rate_period INTEGER,
+    -- A queue's name. For a tenant, a newline and the tenant's name follow.
+    name               TEXT    NOT NULL PRIMARY KEY,
+    paused             INTEGER NOT NULL DEFAULT 0,
+    concurrency        INTEGER,
+    rate_jobs          INTEGER,
+    rate_period        INTEGER,
     -- The sum of its rows in `winddown_recent_claims`.
-    claims      INTEGER NOT NULL DEFAULT 0
+    claims             INTEGER NOT NULL DEFAULT 0,
+    -- Only for a queue: the limits of each tenant that has none of its own.
+    tenant_concurrency INTEGER,
+    tenant_rate_jobs   INTEGER,
+    tenant_rate_period INTEGER,
+    -- Only for a tenant.
+    weight             INTEGER,
+    held_until         INTEGER
 ) STRICT, WITHOUT ROWID;
 
--- The recent claims in each queue that has a rate.
+CREATE INDEX winddown_capped ON winddown_queue_settings (name)
+    WHERE concurrency IS NOT NULL OR tenant_concurrency IS NOT NULL;
+CREATE INDEX winddown_holds ON winddown_queue_settings (held_until) WHERE held_until IS NOT NULL;
+
+-- The recent claims of each queue and each tenant that has a rate.
 CREATE TABLE winddown_recent_claims (
+    -- Its name in `winddown_queue_settings`.
     queue      TEXT    NOT NULL,
     -- When they stop counting against the rate.
     expires_at INTEGER NOT NULL,
     claims     INTEGER NOT NULL,
     PRIMARY KEY (queue, expires_at)
 ) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_tenant_claims ON winddown_recent_claims (expires_at)
+    WHERE instr(queue, char(10));
+
+-- A lane is the ready jobs of one queue, tenant, priority and kind, other than suspects. Those with
+-- no tenant have the empty name here, and get their rows only from a claim that takes turns.
+CREATE TABLE winddown_lanes (
+    seq      INTEGER PRIMARY KEY,
+    queue    TEXT    NOT NULL,
+    tenant   TEXT    NOT NULL,
+    priority INTEGER NOT NULL,
+    kind     TEXT    NOT NULL,
+    -- The lowest goes first. A job moves it on by one round, 1048576, divided by the tenant's weight.
+    turn     INTEGER NOT NULL,
+    -- Set while it is closed. For a paused tenant it is the largest integer.
+    opens_at INTEGER
+) STRICT;
+
+CREATE UNIQUE INDEX winddown_tenant_lanes ON winddown_lanes (queue, tenant, priority, kind);
+CREATE INDEX winddown_open ON winddown_lanes (queue, kind, priority DESC, turn)
+    WHERE opens_at IS NULL;
+CREATE INDEX winddown_closed ON winddown_lanes (queue, opens_at) WHERE opens_at IS NOT NULL;
+CREATE INDEX winddown_lanes_without_tenant ON winddown_lanes (queue) WHERE tenant = '';
+-- For a check, as `winddown_long_jobs` is.
+CREATE INDEX winddown_all_lanes ON winddown_lanes (seq);
+
+-- How far the lanes of each queue and priority have come.
+CREATE TABLE winddown_turns (
+    queue    TEXT    NOT NULL,
+    priority INTEGER NOT NULL,
+    -- The highest turn that has been taken.
+    present  INTEGER NOT NULL,
+    -- No lane has been given a first turn above this.
+    newest   INTEGER NOT NULL,
+    PRIMARY KEY (queue, priority)
+) STRICT, WITHOUT ROWID;
+
+-- An insert here gives a lane its row and its first turn, if it has a job and lacks a row. It comes
+-- after each change that makes a tenant's job ready. A trigger on the jobs would slow plain ones.
+CREATE VIEW winddown_add_lane (queue, tenant, priority, kind) AS
+SELECT NULL, NULL, NULL, NULL WHERE false;
+
+CREATE TRIGGER winddown_first_turn INSTEAD OF INSERT ON winddown_add_lane
+WHEN NOT EXISTS (SELECT 1 FROM winddown_lanes INDEXED BY winddown_tenant_lanes
+                 WHERE queue = new.queue AND tenant = new.tenant AND priority = new.priority
+                   AND kind = new.kind)
+ AND EXISTS (SELECT 1 FROM winddown_jobs INDEXED BY winddown_ready
+             WHERE state = 'ready' AND queue = new.queue AND kind = new.kind AND suspect = 0
+               AND tenant IS nullif(new.tenant, '') AND priority = new.priority) BEGIN
+    INSERT INTO winddown_turns (queue, priority, present, newest)
+    VALUES (new.queue, new.priority, 0, 1048576)
+    ON CONFLICT (queue, priority) DO UPDATE SET newest = min(present, 1 << 62) + 1048576;
+    INSERT INTO winddown_lanes (queue, tenant, priority, kind, turn)
+    VALUES (
+        new.queue, new.tenant, new.priority, new.kind,
+        (SELECT min(present, 1 << 62) FROM winddown_turns
+         WHERE queue = new.queue AND priority = new.priority)
+        + 1 + 1048575 / coalesce((SELECT max(weight, 1) FROM winddown_queue_settings
+                                  WHERE name = new.queue || char(10) || new.tenant), 1)
+    );
+END;
 
 CREATE TABLE winddown_schedules (
     name     TEXT    NOT NULL PRIMARY KEY,

@@ -107,16 +107,12 @@ impl SqliteStore {
         self.gate.call(&self.writer, move |connection| write(connection, body)).await
     }
 
-    /// Repeats a write that [admits the inbox](inbox) first, until it is made. Workers write in between.
-    pub(crate) async fn until_made<T: Send + 'static>(
+    /// Makes one of the application's writes that [admits the inbox](inbox) first.
+    pub(crate) async fn write_after_inbox<T: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Connection) -> Outcome<Option<T>> + Clone + Send + 'static,
     ) -> Result<T> {
-        loop {
-            if let Some(value) = self.gate.call(&self.writer, write.clone()).await? {
-                return Ok(value);
-            }
-        }
+        inbox::until_made(move || self.gate.call(&self.writer, write.clone())).await
     }
 
     /// Admits the jobs in the inbox, if the store takes writes just now. If not, they read as waiting.
@@ -164,7 +160,7 @@ impl JobStore for SqliteStore {
             enqueued.send_replace(());
             Ok(collisions)
         };
-        self.until_made(insert).await
+        self.write_after_inbox(insert).await
     }
 
     fn statement(&self) -> Option<String> {

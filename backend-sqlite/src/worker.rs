@@ -17,6 +17,7 @@ use crate::clock::now;
 use crate::database::{Database, write};
 use crate::fault::Outcome;
 use crate::file::StoreFile;
+use crate::late::LateJobs;
 use crate::lease::{Lease, Leases};
 use crate::prune::Pruner;
 use crate::records::{self, collect, dead, mark_gone};
@@ -38,6 +39,7 @@ pub(crate) struct SqliteWorker {
     /// Set once a stop is cancelling. Its results then matter more than the order of the inbox.
     hurried: Arc<AtomicBool>,
     pruner: Arc<parking_lot::Mutex<Pruner>>,
+    late: Arc<parking_lot::Mutex<LateJobs>>,
     writer: Database,
     /// For heartbeats alone. A reader never waits for the write lock.
     reader: Database,
@@ -75,7 +77,7 @@ impl SqliteWorker {
             Ok(Arc::new(parking_lot::Mutex::new(lease)))
         };
         let lease = writer.call(move |connection| write(connection, join)).await?;
-        let (acknowledged, hurried, pruner) = Default::default();
+        let (acknowledged, hurried, pruner, late) = Default::default();
         Ok(Self {
             info,
             lease,
@@ -83,6 +85,7 @@ impl SqliteWorker {
             acknowledged,
             hurried,
             pruner,
+            late,
             writer,
             reader,
             enqueued_here,
@@ -95,18 +98,6 @@ impl SqliteWorker {
         body: impl FnOnce(&Connection, UnixMs) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
         self.writer.call(move |connection| write(connection, body)).await
-    }
-
-    /// Repeats a write that [admits the inbox](inbox) first, until it is made.
-    async fn until_made<T: Send + 'static>(
-        &self,
-        write: impl FnOnce(&mut Connection) -> Outcome<Option<T>> + Clone + Send + 'static,
-    ) -> Result<T> {
-        loop {
-            if let Some(value) = self.writer.call(write.clone()).await? {
-                return Ok(value);
-            }
-        }
     }
 }
 
@@ -168,7 +159,7 @@ impl WorkerStore for SqliteWorker {
             }
             Ok(Some(reply))
         };
-        self.until_made(make).await
+        inbox::until_made(|| self.writer.call(make.clone())).await
     }
 
     async fn wait(&self) {
@@ -235,19 +226,21 @@ impl WorkerStore for SqliteWorker {
 
     async fn settle(&self, settlements: Arc<[Settlement]>) -> Result<Refusals> {
         let hurried = Arc::clone(&self.hurried);
-        let stale = self.until_made(move |connection| {
+        let settle = move |connection: &mut Connection| {
             let settle = |transition: &mut Transition<'_>| transition.settle_all(&settlements);
             match hurried.load(Ordering::Relaxed) {
                 true => Transition::commit(connection, settle).map(Some),
                 false => inbox::commit(connection, settle),
             }
-        });
-        Ok(Refusals { stale: stale.await?, locked: Vec::new() })
+        };
+        let stale = inbox::until_made(|| self.writer.call(settle.clone())).await?;
+        Ok(Refusals { stale, locked: Vec::new() })
     }
 
     async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
-        let _stub = (keep, limit);
-        Ok(0)
+        let late = Arc::clone(&self.late);
+        let cancel = move |connection: &mut Connection| late.lock().cancel(connection, keep, limit);
+        inbox::until_made(|| self.writer.call(cancel.clone())).await
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {
@@ -276,7 +269,8 @@ impl WorkerStore for SqliteWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         let fire = move |connection: &Connection, now| schedules::fire(connection, &firing, now);
-        self.until_made(move |connection| inbox::write(connection, fire)).await
+        let write = move |connection: &mut Connection| inbox::write(connection, fire);
+        inbox::until_made(|| self.writer.call(write.clone())).await
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

@@ -1,4 +1,11 @@
 ALTER TABLE winddown_jobs ADD COLUMN entries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE winddown_jobs ADD COLUMN start_by INTEGER;
+ALTER TABLE winddown_jobs ADD COLUMN latest_due INTEGER;
+ALTER TABLE winddown_queues ADD COLUMN tenant_concurrency INTEGER;
+ALTER TABLE winddown_queues ADD COLUMN tenant_rate_jobs INTEGER;
+ALTER TABLE winddown_queues ADD COLUMN tenant_rate_period INTEGER;
+ALTER TABLE winddown_queues ADD COLUMN weight INTEGER;
+ALTER TABLE winddown_queues ADD COLUMN held_until INTEGER;
 ALTER TABLE winddown_workers ADD COLUMN renewed_at INTEGER NOT NULL DEFAULT 0;
 
 DROP TRIGGER winddown_forget_args;
@@ -38,4 +45,5 @@ SELECT printf('the view "%w" would lose its column %s, unless you name that with
 FROM winddown_view_columns shown
 WHERE shown.name NOT IN (SELECT c.name FROM pragma_table_info(shown.owner) c);
 
-ALTER TABLE winddown_jobs RENAME COLUMN winddown_old_checkpoint TO spare;
+-- To drop a column, SQLite rewrites every row in one statement. So this one is emptied and used again.
+ALTER TABLE winddown_jobs RENAME COLUMN winddown_old_checkpoint TO tenant;

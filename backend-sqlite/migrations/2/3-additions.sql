@@ -37,6 +37,12 @@ CREATE TABLE winddown_inbox (
 
 CREATE INDEX winddown_arrivals ON winddown_inbox (seq) WHERE problem IS NULL;
 
+CREATE INDEX winddown_capped ON winddown_queue_settings (name)
+    WHERE concurrency IS NOT NULL OR tenant_concurrency IS NOT NULL;
+CREATE INDEX winddown_holds ON winddown_queue_settings (held_until) WHERE held_until IS NOT NULL;
+CREATE INDEX winddown_tenant_claims ON winddown_recent_claims (expires_at)
+    WHERE instr(queue, char(10));
+
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
 WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;

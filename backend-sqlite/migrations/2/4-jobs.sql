@@ -1,8 +1,8 @@
--- A checkpoint becomes the only entry of the job's journal.
+-- A checkpoint becomes the only entry of the job's journal. Its column is already named `tenant`.
 INSERT INTO winddown_journal (job, number, entry)
-SELECT seq, 1, spare FROM winddown_jobs
+SELECT seq, 1, tenant FROM winddown_jobs
 WHERE seq BETWEEN (SELECT low FROM winddown_migration) AND (SELECT high FROM winddown_migration)
-  AND spare IS NOT NULL;
+  AND tenant IS NOT NULL;
 
 -- Long arguments leave the rows that may still change. A completed job's never does. Arguments that
 -- look like the mark of long ones go there too.
@@ -31,7 +31,7 @@ WHERE seq BETWEEN (SELECT low FROM winddown_migration) AND (SELECT high FROM win
   AND state <> 'completed'
   AND (options GLOB '*"at_most_once":true*' OR options GLOB '*"max_crashes":[01][,}]*');
 
-UPDATE winddown_jobs SET entries = 1, spare = NULL
+UPDATE winddown_jobs SET entries = 1, tenant = NULL
 WHERE seq IN (
     SELECT job FROM winddown_journal
     WHERE job BETWEEN (SELECT low FROM winddown_migration) AND (SELECT high FROM winddown_migration)

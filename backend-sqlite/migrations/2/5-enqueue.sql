@@ -13,9 +13,12 @@ CREATE VIEW winddown_enqueue_fields (path, type, least, most, role) AS VALUES
     ('args',                'json',    NULL,  NULL,            'needed'),
     ('id',                  'uuid',    NULL,  NULL,            NULL),
     ('queue',               'name',    1,     128,             NULL),
+    ('tenant',              'name',    1,     128,             NULL),
     ('priority',            'integer', -1000, 1000,            NULL),
     ('delay_ms',            'integer', 0,     3153600000000,   NULL),
     ('start_at_ms',         'integer', 0,     253370764799999, NULL),
+    ('start_within_ms',     'integer', 1,     3153600000000,   NULL),
+    ('start_by_ms',         'integer', 0,     253370764799999, NULL),
     ('max_attempts',        'integer', 1,     4294967295,      'option'),
     ('max_crashes',         'integer', 1,     4294967295,      'option'),
     ('timeout_ms',          'integer', 1,     3153600000000,   'option'),
@@ -31,6 +34,7 @@ CREATE VIEW winddown_enqueue_fields (path, type, least, most, role) AS VALUES
     ('unique.digest',       'digest',  NULL,  NULL,            NULL),
     ('unique.within_ms',    'integer', 1,     3153600000000,   NULL),
     ('unique.replace',      'boolean', NULL,  NULL,            NULL),
+    ('unique.max_wait_ms',  'integer', 1,     3153600000000,   NULL),
     ('key',                 'object',  NULL,  NULL,            NULL),
     ('key.name',            'name',    1,     128,             'needed'),
     ('key.limit',           'integer', 1,     1000000,         'needed'),
@@ -187,6 +191,11 @@ CREATE TRIGGER winddown_enqueue_check INSTEAD OF INSERT ON winddown_enqueue_job 
     SELECT json_extract('{}', new.label || CASE
         WHEN json_extract(new.job, '$.delay_ms') + json_extract(new.job, '$.start_at_ms') IS NOT NULL
             THEN 'give only one of delay_ms and start_at_ms'
+        WHEN json_extract(new.job, '$.start_within_ms') + json_extract(new.job, '$.start_by_ms')
+            IS NOT NULL THEN 'give only one of start_within_ms and start_by_ms'
+        WHEN json_extract(new.job, '$.unique.max_wait_ms') IS NOT NULL
+            AND json_type(new.job, '$.unique.replace') IS NOT 'true'
+            THEN 'unique.max_wait_ms is for a job that replaces; add unique.replace'
         WHEN json_type(new.job, '$.unique') = 'object' AND 1 <>
             (json_type(new.job, '$.unique.key') IS 'text')
             + (json_type(new.job, '$.unique.by_args') IS 'true')
@@ -268,12 +277,13 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
        OR json_type(new.job, '$.key') = 'object';
 
     INSERT INTO winddown_jobs (
-        id, queue, kind, priority, state, created_at, due_at, key, key_limit, parents,
-        keep_after_parent, never_ahead, options, args
+        id, queue, kind, tenant, priority, state, created_at, due_at, start_by, key, key_limit,
+        parents, keep_after_parent, never_ahead, options, args
     ) VALUES (
         substr(new.ids, 1, 16),
         coalesce(json_extract(new.job, '$.queue'), 'default'),
         json_extract(new.job, '$.kind'),
+        json_extract(new.job, '$.tenant'),
         coalesce(json_extract(new.job, '$.priority'), 0),
         CASE
             WHEN length(new.ids) > 16 OR json_type(new.job, '$.unique') = 'object'
@@ -285,6 +295,8 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
         new.now,
         coalesce(json_extract(new.job, '$.start_at_ms'),
                  new.now + json_extract(new.job, '$.delay_ms'), new.now),
+        coalesce(json_extract(new.job, '$.start_by_ms'),
+                 new.now + json_extract(new.job, '$.start_within_ms')),
         json_extract(new.job, '$.key.name'),
         json_extract(new.job, '$.key.limit'),
         iif(length(new.ids) > 16, substr(new.ids, 17), NULL),
@@ -302,6 +314,10 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
            AND json_extract(new.job, '$.' || path) <> '{}'),
         iif(length(CAST(new.args AS BLOB)) > 1000, '"winddown_long_args"', new.args)
     );
+
+    INSERT INTO winddown_add_lane
+    SELECT queue, tenant, priority, kind FROM winddown_jobs
+    WHERE id = substr(new.ids, 1, 16) AND tenant IS NOT NULL;
 
     REPLACE INTO winddown_long_args (job, args)
     SELECT seq, new.args FROM winddown_jobs

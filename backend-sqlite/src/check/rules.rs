@@ -138,21 +138,52 @@ pub(super) const RULES: &[Rule] = &[
         cure: Cure::ReopenItsKey,
     },
     Rule {
+        find: include_str!("../sql/check/empty_tenant.sql"),
+        problem: "its tenant is empty, and not null",
+        cure: Cure::Run(&["UPDATE winddown_jobs SET tenant = NULL WHERE id = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/no_lane.sql"),
+        problem: "it is ready, and its tenant has no lane for it",
+        cure: Cure::Run(&[include_str!("../sql/mend/add_lane.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/empty_lane.sql"),
+        problem: "the lane whose seq is {} has no job",
+        cure: Cure::Run(&["DELETE FROM winddown_lanes WHERE seq = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/paused_lane.sql"),
+        problem: "the lane whose seq is {} is closed for good, and its tenant is not paused",
+        cure: Cure::Run(&["UPDATE winddown_lanes SET opens_at = NULL WHERE seq = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/turn.sql"),
+        problem: "the lane whose seq is {} has a turn that does not fit its queue's",
+        cure: Cure::Run(&[
+            include_str!("../sql/mend/add_turns.sql"),
+            include_str!("../sql/mend/turn.sql"),
+        ]),
+    },
+    Rule {
         find: include_str!("../sql/check/settings.sql"),
-        problem: "a limit of the queue {} is out of range",
+        problem: "a setting of the queue or tenant {} is out of range",
         cure: Cure::Run(&[
             include_str!("../sql/mend/settings.sql"),
-            include_str!("../sql/delete_queue.sql"),
+            include_str!("../sql/delete_settings.sql"),
         ]),
     },
     Rule {
         find: include_str!("../sql/check/recent_claims.sql"),
-        problem: "the queue {} has recent claims that fit no rate",
+        problem: "the queue or tenant {} has recent claims that fit no rate",
         cure: Cure::Run(&["DELETE FROM winddown_recent_claims WHERE queue = CAST(?1 AS TEXT)"]),
     },
     Rule {
         find: include_str!("../sql/check/claim_count.sql"),
-        problem: "the queue {} has the wrong count of recent claims",
-        cure: Cure::Run(&[include_str!("../sql/mend/claim_count.sql")]),
+        problem: "the queue or tenant {} has the wrong count of recent claims",
+        cure: Cure::Run(&[
+            include_str!("../sql/mend/claim_count.sql"),
+            include_str!("../sql/delete_settings.sql"),
+        ]),
     },
 ];

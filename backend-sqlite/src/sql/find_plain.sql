@@ -5,9 +5,14 @@ SELECT id, CASE WHEN worker = ?2 AND exchange = ?3 AND keep_after_cancel IS NULL
     AND (NOT EXISTS (SELECT 1 FROM winddown_dependencies)
         OR NOT EXISTS (SELECT 1 FROM winddown_dependencies INDEXED BY winddown_dependants
                        WHERE parent = j.id))
-    AND (NOT EXISTS (SELECT 1 FROM winddown_queue_settings)
+    AND (NOT EXISTS (SELECT 1 FROM winddown_queue_settings INDEXED BY winddown_capped
+                     WHERE concurrency IS NOT NULL OR tenant_concurrency IS NOT NULL)
         OR NOT EXISTS (SELECT 1 FROM winddown_queue_settings
-                       WHERE name = j.queue AND concurrency IS NOT NULL))
+                       WHERE name = j.queue
+                         AND (concurrency IS NOT NULL OR tenant_concurrency IS NOT NULL))
+           AND NOT EXISTS (SELECT 1 FROM winddown_queue_settings
+                           WHERE name = j.queue || char(10) || coalesce(j.tenant, '')
+                             AND concurrency IS NOT NULL))
     THEN 1 ELSE 0 END
 FROM winddown_jobs j
 WHERE id >= ?1

@@ -1,6 +1,7 @@
 -- The first in the key's line, if its own limit lets it through or it is not waiting at all.
-SELECT seq, due_at, created_at, state = 'waiting' FROM (
-    SELECT seq, due_at, created_at, state, key_limit FROM winddown_jobs INDEXED BY winddown_line
+SELECT seq, due_at, created_at, state = 'waiting', tenant IS NOT NULL FROM (
+    SELECT seq, due_at, created_at, state, key_limit, tenant
+    FROM winddown_jobs INDEXED BY winddown_line
     WHERE key = ?1 AND place IS NOT NULL
     ORDER BY place
     LIMIT 1

@@ -5,6 +5,7 @@ SELECT attempts, interruptions, crashes, crash_streak, queue, kind,
        iif(state = 'scheduled' AND due_at <= ?2, 'ready', state),
        created_at, due_at, finished_at, entries, output, history, worker, key, key_limit,
        coalesce(parents, x'') AS parents, place IS NOT NULL, cancel_cause, cancelled_by, seq,
-       iif(state = 'waiting', (SELECT problem FROM winddown_inbox WHERE job = j.id), NULL)
+       iif(state = 'waiting', (SELECT problem FROM winddown_inbox WHERE job = j.id), NULL),
+       tenant, start_by
 FROM winddown_jobs j
 WHERE id = ?1

@@ -1,2 +1,3 @@
-DELETE FROM winddown_recent_claims WHERE queue = ?1 AND expires_at BETWEEN ?2 AND ?3
+DELETE FROM winddown_recent_claims
+WHERE queue = CAST(?1 AS TEXT) AND expires_at BETWEEN ?2 AND ?3
 RETURNING claims

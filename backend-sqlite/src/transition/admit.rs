@@ -5,13 +5,14 @@ use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
 use super::keys::Position;
+use super::plain::go_together;
 use super::{Standing, Transition};
 use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
 use crate::params::params;
 use crate::rows::{self, Id};
 use crate::statements::Statements;
-use crate::{long_args, removed};
+use crate::{lanes, long_args, removed};
 
 /// A parent that is stored.
 struct Parent {
@@ -28,7 +29,7 @@ impl Parent {
 
 /// How a job's claim to its unique key has ended.
 pub(super) enum Contest {
-    Won { replaced: Option<JobId> },
+    Won { replaced: Option<JobId>, latest_due: Option<UnixMs> },
     Lost { holder: JobId },
 }
 
@@ -55,7 +56,7 @@ impl Transition<'_> {
         let known = removed::among(self.connection, jobs)?;
         let new = jobs.split(|job| known.contains(&job.id));
         let mut collisions = Vec::new();
-        for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b))) {
+        for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && go_together(a, b))) {
             match group {
                 [job] if !job.is_plain() => {
                     let collision = |holder| Collision { job: job.id, holder };
@@ -79,12 +80,14 @@ impl Transition<'_> {
         }
         let contest = match &job.unique {
             Some(unique) => self.contest(job.id, unique, self.now, window_start)?,
-            None => Contest::Won { replaced: None },
+            None => Contest::Won { replaced: None, latest_due: None },
         };
         match contest {
             // An unknown parent is refused even in a job that is left out.
             Contest::Lost { holder } => self.parents(job).map(|_| Some(holder)),
-            Contest::Won { replaced } => self.insert(job, replaced).map(|()| replaced),
+            Contest::Won { replaced, latest_due } => {
+                self.insert(job, replaced, latest_due).map(|()| replaced)
+            }
         }
     }
 
@@ -97,6 +100,7 @@ impl Transition<'_> {
         window_start: UnixMs,
     ) -> Outcome<Contest> {
         let mut replaced = None;
+        let mut latest_due = unique.max_wait.map(|wait| enqueued_at.saturating_add(millis(wait)));
         if let Some(holder) = self.holder(&unique.key, enqueued_at)? {
             let Some(keep) = unique.replace else { return Ok(Contest::Lost { holder }) };
             match Standing::read(self.connection, holder)? {
@@ -104,6 +108,8 @@ impl Transition<'_> {
                     self.cancel(&old, Cause::Replaced(job), millis(keep))?;
                     self.unblock()?;
                     replaced = Some(holder);
+                    latest_due =
+                        latest_due.map(|own| old.latest_due.map_or(own, |old| old.min(own)));
                 }
                 Some(old) if old.state == JobState::Running => {
                     self.cancel_later(&old, Cause::Replaced(job), millis(keep))?;
@@ -113,14 +119,19 @@ impl Transition<'_> {
         }
         let until = unique.window.map(|window| window_start.saturating_add(millis(window)));
         self.hold(&unique.key, job, until)?;
-        Ok(Contest::Won { replaced })
+        Ok(Contest::Won { replaced, latest_due })
     }
 
-    fn insert(&mut self, job: &NewJob, replaced: Option<JobId>) -> Outcome<()> {
+    fn insert(
+        &mut self,
+        job: &NewJob,
+        replaced: Option<JobId>,
+        latest_due: Option<UnixMs>,
+    ) -> Outcome<()> {
         let parents = self.parents(job)?;
         let keep_after_parent = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
         let cancelled = parents.iter().find(|parent| parent.cancels()).zip(keep_after_parent);
-        let due_at = job.due.resolve(self.now);
+        let due_at = job.due.resolve(self.now).min(latest_due.unwrap_or(UnixMs::MAX));
         self.tie(job.id, &parents)?;
         let (state, place) = match cancelled {
             Some(_) => (JobState::Waiting, None),
@@ -144,10 +155,20 @@ impl Transition<'_> {
             keep_after_parent,
             job.parents.as_ref().map(|parents| rows::pack(&parents.ids)),
             job.never_ahead,
+            job.tenant,
+            job.start_by.map(|time| time.resolve(self.now)),
+            latest_due,
         ];
         let insert =
             || self.connection.run(include_str!("../sql/insert_job.sql"), values).map(drop);
         long_args::store_with(self.connection, std::slice::from_ref(job), insert)?;
+        if state == JobState::Ready && !job.tenant.is_empty() {
+            lanes::add(
+                self.connection,
+                (&job.queue, &job.kind, job.priority.into()),
+                [&*job.tenant],
+            )?;
+        }
         if let Some((parent, keep)) = cancelled
             && let Some(job) = Standing::read(self.connection, job.id)?
         {
@@ -158,6 +179,9 @@ impl Transition<'_> {
 
     /// Admits a failed or cancelled job again, and returns whether it could.
     pub(super) fn retry(&mut self, job: &Standing) -> Outcome<bool> {
+        if job.is_late(self.now) {
+            return Ok(false);
+        }
         let mut parents = Vec::new();
         for id in self.parent_ids(job)? {
             parents.extend(self.parent(id)?);
@@ -186,6 +210,7 @@ impl Transition<'_> {
         let (state, place) = self.wait_for(&parents, job.key.as_ref(), self.now)?;
         let values = (job.seq, state.as_str(), place, self.now);
         self.connection.run(include_str!("../sql/retry.sql"), values)?;
+        self.join_lane(job.seq, job.has_tenant, state)?;
         self.wake = true;
         Ok(true)
     }
@@ -204,7 +229,10 @@ impl Transition<'_> {
         let due_at = self.due_once_unblocked(job.due_at, job.created_at);
         match parents.iter().find(|parent| parent.cancels()).zip(job.keep_after_parent) {
             Some((parent, keep)) => self.cancel(job, Cause::Parent(parent.id), keep),
-            None => self.put(job.seq, self.wait_for(&parents, job.key.as_ref(), due_at)?),
+            None => {
+                let position = self.wait_for(&parents, job.key.as_ref(), due_at)?;
+                self.put(job.seq, job.has_tenant, position, None)
+            }
         }
     }
 

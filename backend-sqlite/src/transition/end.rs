@@ -19,6 +19,7 @@ pub(super) enum Cause {
     Requested,
     Replaced(JobId),
     Parent(JobId),
+    TooLate,
 }
 
 impl Cause {
@@ -28,6 +29,7 @@ impl Cause {
             Self::Requested => ("requested", None),
             Self::Replaced(by) => ("replaced", Some(by.as_bytes())),
             Self::Parent(by) => ("parent", Some(by.as_bytes())),
+            Self::TooLate => ("too_late", None),
         }
     }
 }
@@ -75,6 +77,10 @@ impl Transition<'_> {
             output,
         ];
         self.connection.run(include_str!("../sql/settle.sql"), values)?;
+        self.join_lane(job.seq, job.has_tenant, state)?;
+        if job.limited {
+            self.connection.run(include_str!("../sql/lanes/open_for_job.sql"), [job.seq])?;
+        }
         self.wake |= job.limited || !state.is_final();
         if state.is_final() {
             self.ended(&job, state)?;
@@ -146,6 +152,7 @@ impl Transition<'_> {
     fn let_go(&mut self, job: &Standing, completed: bool) -> Outcome<()> {
         let id = job.id.as_bytes();
         self.free_unique_key(job)?;
+        self.leave_lane(job)?;
         if job.astray || job.state == JobState::Waiting && !job.in_line {
             self.leave_inbox(id)?;
         }

@@ -29,6 +29,7 @@ struct Uniqueness {
     digest: Option<String>,
     within_ms: Option<i64>,
     replace: Option<bool>,
+    max_wait_ms: Option<i64>,
 }
 
 /// What a job's row in the inbox says.
@@ -162,11 +163,14 @@ impl Transition<'_> {
                     }
                     return self.unblock().map(|()| weight);
                 }
-                Contest::Won { replaced } => {
+                Contest::Won { replaced, latest_due } => {
                     job.unique_key = unique.window.is_none().then_some(unique.key);
-                    let note =
-                        "UPDATE winddown_jobs SET unique_key = ?2, replaced = ?3 WHERE seq = ?1";
-                    let values = (job.seq, &job.unique_key, replaced.as_ref().map(JobId::as_bytes));
+                    job.due_at = latest_due.map_or(job.due_at, |latest| latest.min(job.due_at));
+                    let note = "UPDATE winddown_jobs \
+                                SET unique_key = ?2, replaced = ?3, due_at = ?4, latest_due = ?5 \
+                                WHERE seq = ?1";
+                    let replaced = replaced.as_ref().map(JobId::as_bytes);
+                    let values = (job.seq, &job.unique_key, replaced, job.due_at, latest_due);
                     self.connection.run(note, values)?;
                 }
             }
@@ -211,7 +215,7 @@ fn rejected(fault: &Fault) -> String {
 }
 
 fn unique_key(uniqueness: &str, keep: i64, kind: &str, args: &str) -> Option<UniqueKey> {
-    let Uniqueness { key, by_args, digest, within_ms, replace } =
+    let Uniqueness { key, by_args, digest, within_ms, replace, max_wait_ms } =
         serde_json::from_str(uniqueness).ok()?;
     let key = match (digest, key, by_args == Some(true)) {
         (Some(digest), None, false) => digest,
@@ -221,5 +225,10 @@ fn unique_key(uniqueness: &str, keep: i64, kind: &str, args: &str) -> Option<Uni
         _ => return None,
     };
     let replace = (replace == Some(true)).then(|| rows::duration(keep));
-    Some(UniqueKey { key, window: within_ms.map(rows::duration), replace, max_wait: None }) // _stub
+    Some(UniqueKey {
+        key,
+        window: within_ms.map(rows::duration),
+        replace,
+        max_wait: max_wait_ms.map(rows::duration),
+    })
 }

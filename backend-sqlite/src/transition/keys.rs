@@ -28,7 +28,9 @@ impl Transition<'_> {
     /// Lets the first in line through if there is room for it, and returns whether there was.
     pub(super) fn let_through(&mut self, key: &str) -> Outcome<bool> {
         let next = self.connection.first(include_str!("../sql/key_next.sql"), [key])?;
-        let Some((seq, due_at, created_at, is_waiting)): Option<(i64, _, _, bool)> = next else {
+        let Some((seq, due_at, created_at, is_waiting, has_tenant)): Option<(i64, _, _, bool, _)> =
+            next
+        else {
             return Ok(false);
         };
         if !is_waiting {
@@ -37,7 +39,8 @@ impl Transition<'_> {
             return Ok(true);
         }
         self.connection.run(include_str!("../sql/key_enter.sql"), [key])?;
-        self.put(seq, (self.state_at(self.due_once_unblocked(due_at, created_at)), None))?;
+        let due_at = self.due_once_let_through(due_at, created_at);
+        self.put(seq, has_tenant, (self.state_at(due_at), None), Some(due_at))?;
         Ok(true)
     }
 
@@ -57,10 +60,23 @@ impl Transition<'_> {
         self.connection.run(include_str!("../sql/key_recount.sql"), [key]).map(drop)
     }
 
-    /// Moves a waiting job on.
-    pub(super) fn put(&mut self, seq: i64, (state, place): Position) -> Outcome<()> {
-        let put = "UPDATE winddown_jobs SET state = ?2, place = ?3 WHERE seq = ?1";
-        self.connection.run(put, (seq, state.as_str(), place))?;
+    /// A job that its key lets through goes behind the jobs that are due already.
+    pub(super) fn due_once_let_through(&self, due_at: UnixMs, created_at: UnixMs) -> UnixMs {
+        self.due_once_unblocked(due_at, created_at).max(self.now)
+    }
+
+    /// Moves a waiting job on, with any new due time.
+    pub(super) fn put(
+        &mut self,
+        seq: i64,
+        has_tenant: bool,
+        (state, place): Position,
+        due_at: Option<UnixMs>,
+    ) -> Outcome<()> {
+        let put = "UPDATE winddown_jobs SET state = ?2, place = ?3, due_at = coalesce(?4, due_at) \
+                   WHERE seq = ?1";
+        self.connection.run(put, (seq, state.as_str(), place, due_at))?;
+        self.join_lane(seq, has_tenant, state)?;
         self.wake |= state != JobState::Waiting;
         Ok(())
     }

@@ -9,7 +9,7 @@ mod plain;
 mod standing;
 mod unblock;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -24,7 +24,7 @@ use crate::database::{write, write_again};
 use crate::fault::{Fault, Outcome};
 use crate::locking::MOST_ROWS;
 use crate::statements::{Driver, Statements};
-use crate::watch;
+use crate::{lanes, watch};
 
 /// How many waiting jobs one call may unblock. The rest are left to workers' exchanges.
 const STEPS: usize = 2000;
@@ -38,6 +38,9 @@ pub(crate) struct Transition<'a> {
     steps: usize,
     /// The unblocks of which only rejected changes are left. They are stored too, but wake nobody.
     rejected: Vec<Unblock>,
+    /// The lanes that jobs have left. They are deleted at the end if they are empty then, so that a job
+    /// that replaces another keeps its tenant's turn.
+    left_lanes: BTreeSet<i64>,
     /// Whether any unblock has got further.
     advanced: bool,
     /// Whether workers have something to look for, other than a new row.
@@ -57,12 +60,16 @@ impl<'a> Transition<'a> {
             unblocks: VecDeque::new(),
             steps: STEPS,
             rejected: Vec::new(),
+            left_lanes: BTreeSet::new(),
             advanced: false,
             wake: false,
         };
         let value = body(&mut transition)?;
         for unblock in transition.unblocks.iter().chain(&transition.rejected) {
             unblock.store(connection)?;
+        }
+        for lane in transition.left_lanes {
+            lanes::delete_if_empty(connection, lane)?;
         }
         if transition.wake || !transition.unblocks.is_empty() {
             watch::wake_workers(connection)?;
@@ -156,6 +163,8 @@ impl<'a> Transition<'a> {
                 let state = if state == JobState::Waiting { state } else { self.state_at(due_at) };
                 let values = (job.seq, state.as_str(), due_at, self.now);
                 self.connection.run(include_str!("../sql/reschedule.sql"), values)?;
+                self.leave_lane(&job)?;
+                self.join_lane(job.seq, job.has_tenant, state)?;
                 self.wake = true;
             }
             Action::Delete if state != JobState::Running => {
@@ -171,6 +180,24 @@ impl<'a> Transition<'a> {
         Ok(true)
     }
 
+    /// Cancels the first job if it is late, and as many more as hold the write lock only briefly.
+    /// Returns how many it cancelled.
+    pub(crate) fn cancel_late(&mut self, jobs: &[JobId], keep: Duration) -> Outcome<usize> {
+        let (mut cancelled, mut rows) = (0, 0);
+        for id in jobs {
+            let job = Standing::read(self.connection, *id)?;
+            if let Some(job) = job.filter(|job| job.is_pending() && job.is_late(self.now)) {
+                self.cancel(&job, end::Cause::TooLate, millis(keep))?;
+                self.unblock()?;
+                (cancelled, rows) = (cancelled + 1, rows + job.rows);
+            }
+            if rows >= MOST_ROWS {
+                break;
+            }
+        }
+        Ok(cancelled)
+    }
+
     /// Returns the jobs whose settlements were stale.
     pub(crate) fn settle_all(&mut self, settlements: &[Settlement]) -> Outcome<Vec<JobId>> {
         let mut stale = Vec::new();
@@ -180,6 +207,23 @@ impl<'a> Transition<'a> {
             }
         }
         Ok(stale)
+    }
+
+    /// Call this after giving a job a state that may be ready.
+    fn join_lane(&self, seq: i64, has_tenant: bool, state: JobState) -> Outcome<()> {
+        if has_tenant && state == JobState::Ready {
+            self.connection.run(include_str!("../sql/lanes/add_for_job.sql"), [seq])?;
+        }
+        Ok(())
+    }
+
+    /// Call this when a job stops being ready other than by a claim, and while it is still stored.
+    fn leave_lane(&mut self, job: &Standing) -> Outcome<()> {
+        if job.has_tenant && (job.state == JobState::Ready || job.astray) {
+            let lane = self.connection.first(include_str!("../sql/lanes/of_job.sql"), [job.seq])?;
+            self.left_lanes.extend(lane.map(|(lane,): (i64,)| lane));
+        }
+        Ok(())
     }
 
     /// The state of a job that nothing but its due time holds back.

@@ -1,26 +1,51 @@
 //! Jobs with no ties to others, many to a statement. Starting a statement on the table of jobs
 //! costs about as much as writing a row.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use winddown_core::JobState;
 use winddown_core::store::{NewJob, Next, Settlement};
 
 use super::Transition;
 use crate::cells::Maybe;
 use crate::fault::Outcome;
-use crate::long_args;
 use crate::params::{Value, params};
 use crate::rows::Id;
 use crate::statements::Statements;
+use crate::{lanes, long_args};
 
-/// Statements that insert so many jobs, which differ only in their ids and arguments.
+/// Statements that insert so many jobs, which differ only in their ids, arguments and tenants.
 static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
     [32, 6, 1].map(|jobs| {
-        let row = |id| format!("(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?{id}, ?{})", id + 1);
-        let rows = (9..).step_by(2).take(jobs).map(row).collect::<Vec<_>>().join(", ");
+        let row =
+            |id| format!("(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?{id}, ?{}, ?{})", id + 1, id + 2);
+        let rows = (10..).step_by(3).take(jobs).map(row).collect::<Vec<_>>().join(", ");
         (jobs, include_str!("../sql/insert_plain_jobs.sql").replace("{rows}", &rows))
     })
 });
+
+/// Whether one statement can store both. That is [`NewJob::is_like`], but for their tenants.
+pub(super) fn go_together(job: &NewJob, other: &NewJob) -> bool {
+    let NewJob {
+        id: _,
+        args: _,
+        tenant: _,
+        queue,
+        kind,
+        options,
+        priority,
+        due,
+        start_by,
+        never_ahead,
+        unique,
+        parents,
+        key,
+    } = other;
+    (&job.priority, &job.due, &job.queue, &job.kind) == (priority, due, queue, kind)
+        && (&job.options, &job.never_ahead, &job.start_by) == (options, never_ahead, start_by)
+        && (&job.unique, &job.parents, &job.key) == (unique, parents, key)
+}
 
 /// A settlement of a job with no ties.
 struct Plain {
@@ -30,23 +55,43 @@ struct Plain {
 }
 
 impl Transition<'_> {
-    /// Stores plain jobs that [are alike](NewJob::is_like).
-    pub(super) fn insert_plain(&self, mut jobs: &[NewJob]) -> Outcome<()> {
-        let [NewJob { queue, kind, priority, due, options, never_ahead, .. }, ..] = jobs else {
+    /// Stores plain jobs that [go together](go_together).
+    pub(super) fn insert_plain(&self, all: &[NewJob]) -> Outcome<()> {
+        let [NewJob { queue, kind, priority, due, options, never_ahead, start_by, .. }, ..] = all
+        else {
             return Ok(());
         };
         let due_at = due.resolve(self.now);
-        let state = self.state_at(due_at).as_str();
-        let shared = params![queue, kind, priority, state, self.now, due_at, options, never_ahead];
+        let (state, start_by) =
+            (self.state_at(due_at), start_by.map(|time| time.resolve(self.now)));
+        let shared = params![
+            queue,
+            kind,
+            priority,
+            state.as_str(),
+            self.now,
+            due_at,
+            options,
+            never_ahead,
+            start_by
+        ];
+        let mut jobs = all;
         for (size, sql) in &*INSERTS {
             let (these, rest) = jobs.split_at(jobs.len() - jobs.len() % size);
             jobs = rest;
             if !these.is_empty() {
                 let mut own = these.iter().flat_map(|job| {
-                    [Value::Blob(job.id.as_bytes()), Value::Text(long_args::inline(job))]
+                    let tenant =
+                        if job.tenant.is_empty() { Value::Null } else { Value::Text(&job.tenant) };
+                    [Value::Blob(job.id.as_bytes()), Value::Text(long_args::inline(job)), tenant]
                 });
-                self.connection.repeat(sql, shared, size * 2, &mut own)?;
+                self.connection.repeat(sql, shared, size * 3, &mut own)?;
             }
+        }
+        if state == JobState::Ready && all.iter().any(|job| !job.tenant.is_empty()) {
+            let mut seen = HashSet::from([""]);
+            let tenants = all.iter().map(|job| &*job.tenant).filter(|name| seen.insert(name));
+            lanes::add(self.connection, (queue, kind, (*priority).into()), tenants)?;
         }
         Ok(())
     }

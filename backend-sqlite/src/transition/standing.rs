@@ -25,12 +25,15 @@ pub(super) struct Standing {
     pub(super) has_parents: bool,
     /// Whether a dependant waits for its end.
     pub(super) awaited: bool,
-    /// Whether its queue limits concurrency.
+    /// Whether its queue or its tenant has a concurrency limit.
     pub(super) limited: bool,
     /// Whether its cause is that another job has replaced it.
     pub(super) is_replaced: bool,
     /// How many entries and parents it has.
     pub(super) rows: i64,
+    pub(super) has_tenant: bool,
+    pub(super) start_by: Option<UnixMs>,
+    pub(super) latest_due: Option<UnixMs>,
 }
 
 impl Standing {
@@ -65,7 +68,14 @@ impl Standing {
             limited: row.get(14)?,
             is_replaced: row.get(15)?,
             rows: row.get(17)?,
+            has_tenant: row.get(19)?,
+            start_by: row.get(20)?,
+            latest_due: row.get(21)?,
         })
+    }
+
+    pub(super) fn is_late(&self, now: UnixMs) -> bool {
+        self.start_by.is_some_and(|time| time <= now)
     }
 
     /// Whether it is neither running nor final.

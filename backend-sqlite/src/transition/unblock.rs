@@ -212,7 +212,10 @@ impl Transition<'_> {
         } else if !connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {
             let due_at = self.due_once_unblocked(job.due_at, job.created_at);
             let position = self.join_line(job.key.as_ref(), due_at)?;
-            self.put(job.seq, position)?;
+            let is_let_through = job.key.is_some() && position.0 != JobState::Waiting;
+            let due_at =
+                is_let_through.then(|| self.due_once_let_through(job.due_at, job.created_at));
+            self.put(job.seq, job.has_tenant, position, due_at)?;
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ fn statements(folder: &Path, found: &mut BTreeSet<String>) -> Result<()> {
         } else if !SKIPPED.contains(&name) {
             let text = std::fs::read_to_string(&path)?;
             let parts = if name == "schema.sql" {
-                let text = text.replace("old.", ":");
+                let text = text.replace("old.", ":").replace("new.", ":");
                 let bodies =
                     text.split(" BEGIN\n").skip(1).filter_map(|rest| rest.split_once("END;"));
                 bodies.flat_map(|(body, _)| body.split(';')).map(String::from).collect()
@@ -37,7 +37,7 @@ fn statements(folder: &Path, found: &mut BTreeSet<String>) -> Result<()> {
                 let code = text.split("#[cfg(test)]").next().unwrap_or_default();
                 code.replace("\\\n", "").split('"').map(String::from).collect()
             } else {
-                found.insert(text.replace("{rows}", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"));
+                found.insert(text.replace("{rows}", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"));
                 Vec::new()
             };
             found.extend(parts.into_iter().filter(|part| is_statement(part)));

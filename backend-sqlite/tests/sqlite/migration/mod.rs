@@ -126,7 +126,7 @@ async fn a_migration_needs_little_memory_and_no_temporary_folder() -> Result<()>
     let output = command.env("SQLITE_TMPDIR", "/proc/self/fd").output().await?;
     assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     let converted = "SELECT count(*) FROM winddown_jobs JOIN winddown_journal ON job = seq
-                     WHERE entries = 1 AND entry = CAST(seq AS TEXT) AND spare IS NULL";
+                     WHERE entries = 1 AND entry = CAST(seq AS TEXT) AND tenant IS NULL";
     assert_eq!(old.read::<u32>(converted)?, 60_000);
     Ok(())
 }

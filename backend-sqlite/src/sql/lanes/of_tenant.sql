@@ -1,0 +1,2 @@
+SELECT seq, kind FROM winddown_lanes INDEXED BY winddown_tenant_lanes
+WHERE queue = ?1 AND tenant = ?2 AND priority = ?3

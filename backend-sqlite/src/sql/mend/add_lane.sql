@@ -1,0 +1,1 @@
+INSERT INTO winddown_add_lane SELECT queue, tenant, priority, kind FROM winddown_jobs WHERE id = ?1

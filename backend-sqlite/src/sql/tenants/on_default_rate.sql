@@ -1,0 +1,4 @@
+SELECT name FROM winddown_queue_settings
+WHERE unlikely(name >= ?1 || char(10)) AND unlikely(name < ?1 || char(11))
+  AND rate_jobs IS NULL AND claims <> 0
+ORDER BY name
