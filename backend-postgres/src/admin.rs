@@ -25,6 +25,7 @@ impl AdminStore for PostgresStore {
                 .bind(&query.queue)
                 .bind(&query.kind)
                 .bind(&query.key)
+                .bind(&query.tenant)
                 .bind(query.states.iter().map(|state| state.as_str()).bind_iter())
                 .bind(query.before.map(Uuid::from))
                 .bind(encode::limit(query.limit))
@@ -69,13 +70,13 @@ impl AdminStore for PostgresStore {
     }
 
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        let _stub = (queue, from, limit);
-        Ok(Vec::new())
+        let query = self.shared.statements.tenants.query().bind(queue).bind(from);
+        let rows = self.connections.run(query.bind(encode::limit(limit))).await?;
+        rows.iter().map(decode::tenant).collect()
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
-        let query = self.shared.statements.configure.query().bind(queue);
-        self.connections.run(encode::setting(query, setting)).await?;
+        self.connections.run(encode::setting(&self.shared.statements, queue, &setting)).await?;
         self.wake(vec![queue]).await;
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! Rows as the contract's values.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::postgres::PgRow;
 use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
     Audit, Checked, Claim, ClaimedJob, Count, Damage, Heartbeat, Key, Orphan, Page, Refusals,
-    Reply, Schedule, StoredJob, StoredQueue, StoredWorker, Tally, Token, UnixMs, WorkerInfo,
-    read_state,
+    Reply, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Tally, Token, UnixMs,
+    WorkerInfo, read_state,
 };
 use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
@@ -69,11 +70,10 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob {
-        tenant: String::new(), // _stub
-        start_by: None,
         id: get::<Uuid>(row, "id")?.into(),
         queue: get(row, "queue")?,
         kind: get(row, "kind")?,
+        tenant: get(row, "tenant")?,
         args: harm.args(row, "args")?,
         options: get(row, "options")?,
         priority: get(row, "priority")?,
@@ -81,6 +81,7 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         tally: tally(row, row.try_column("attempts").map_err(unexpected)?.ordinal())?,
         created_at: get(row, "created_at")?,
         due_at: get(row, "due_at")?,
+        start_by: get(row, "start_by")?,
         finished_at: get(row, "finished_at")?,
         journal: harm.journal(row, "journal")?,
         output: get(row, "output")?,
@@ -101,16 +102,33 @@ pub(crate) fn page(rows: &[PgRow]) -> Result<Page> {
 }
 
 pub(crate) fn queue(row: &PgRow) -> Result<StoredQueue> {
-    let rate = limit(row, "rate_jobs")?.zip(get(row, "rate_period")?);
     Ok(StoredQueue {
-        tenant_concurrency: None, // _stub
-        tenant_rate: None,
         name: get(row, "name")?,
         paused: get(row, "paused")?,
         concurrency: limit(row, "concurrency")?,
-        rate: rate.map(|(jobs, period)| Rate::new(jobs, duration(period))),
+        rate: rate(row, "rate_jobs", "rate_period")?,
+        tenant_concurrency: limit(row, "tenant_concurrency")?,
+        tenant_rate: rate(row, "tenant_rate_jobs", "tenant_rate_period")?,
         oldest_ready: get(row, "oldest_ready")?,
     })
+}
+
+pub(crate) fn tenant(row: &PgRow) -> Result<StoredTenant> {
+    Ok(StoredTenant {
+        name: get(row, "name")?,
+        weight: get::<i32>(row, "weight")?.unsigned_abs(),
+        paused: get(row, "paused")?,
+        held_until: get(row, "held_until")?,
+        concurrency: limit(row, "concurrency")?,
+        rate: rate(row, "rate_jobs", "rate_period")?,
+        backlog: get::<i64>(row, "backlog")?.unsigned_abs(),
+        running: get::<i64>(row, "running")?.unsigned_abs(),
+    })
+}
+
+fn rate(row: &PgRow, jobs: &str, period: &str) -> Result<Option<Rate>> {
+    let rate = limit(row, jobs)?.zip(get(row, period)?);
+    Ok(rate.map(|(jobs, period)| Rate::new(jobs, duration(period))))
 }
 
 pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
@@ -157,25 +175,26 @@ pub(crate) fn count(row: &PgRow) -> Result<Count> {
 }
 
 /// The reply to the exchange that `token` stands for, and the positions of the jobs that it claimed.
-/// A suspect goes ahead of its queue's order, and so has none.
+/// A suspect, or a job that took a turn, is outside its queue's order and so has none.
 pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<Position>>)> {
     let summary = last(rows)?;
+    let turns: HashMap<_, _> = ids(summary, "in_turn")?.into_iter().zip(0_usize..).collect();
     // They come in the table's order. Sorting them here spares the server a copy of each.
     let mut order = Vec::with_capacity(rows.len());
     for row in &rows[..rows.len() - 1] {
         let id = get::<Uuid>(row, 0)?.into();
         let at = Position { priority: get(row, 12)?, due_at: get(row, 13)?, id };
-        order.push((get::<bool>(row, 14)?, at, row));
+        order.push((get::<bool>(row, 14)?, turns.get(&id), at, row));
     }
-    order.sort_by_key(|(suspect, at, _)| (!suspect, -at.priority, at.due_at, at.id));
-    let claimed = order.iter().map(|(.., row)| {
+    order.sort_by_key(|(suspect, turn, at, _)| (!suspect, *turn, -at.priority, at.due_at, at.id));
+    let claimed = order.iter().map(|(.., at, row)| {
         let mut harm = Harm::default();
         Ok(ClaimedJob {
-            tenant: String::new(), // _stub
-            start_by: None,
-            priority: 0,
             claim: claim(row, token)?,
             queue: get(row, 9)?,
+            tenant: get::<Option<_>>(row, 15)?.unwrap_or_default(),
+            priority: at.priority,
+            start_by: get(row, 16)?,
             args: harm.args(row, 10)?,
             journal: harm.journal(row, 11)?,
             damage: harm.0,
@@ -187,7 +206,9 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
         claimed: claimed.collect::<Result<_>>()?,
         next_due: get::<Option<i64>>(summary, "next_due")?.map(duration),
     };
-    Ok((reply, order.into_iter().map(|(suspect, at, _)| (!suspect).then_some(at)).collect()))
+    let positions =
+        order.into_iter().map(|(suspect, turn, at, _)| (!suspect && turn.is_none()).then_some(at));
+    Ok((reply, positions.collect()))
 }
 
 pub(crate) fn refusals(row: &PgRow) -> Result<Refusals> {
@@ -259,6 +280,7 @@ fn cancel_cause(row: &PgRow) -> Result<Option<Option<CancelCause>>> {
     Ok(match (get(row, "cancel_cause")?, other) {
         (None, _) => Some(None),
         (Some("requested"), _) => Some(Some(CancelCause::Requested)),
+        (Some("too_late"), _) => Some(Some(CancelCause::TooLate)),
         (Some("replaced"), Some(job)) => Some(Some(CancelCause::Replaced(job))),
         (Some("parent"), Some(job)) => Some(Some(CancelCause::Parent(job))),
         _ => None,

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use sqlx::postgres::PgBindIterExt;
-use winddown_core::JobState;
 use winddown_core::store::{
-    self, Action, Due, Entry, NewJob, Next, Parents, QueueSetting, Settlement, Want,
+    self, Action, Due, Entry, NewJob, Next, Parents, QueueSetting, Settlement, TenantSetting, Want,
 };
+use winddown_core::{JobState, Rate};
 
 use crate::position::Position;
-use crate::sql::Query;
+use crate::sql::{Query, Statements};
 use crate::uuid::Uuid;
 
 /// A duration that the server can add to its clock without overflow.
@@ -45,6 +45,7 @@ fn sparse<T>(values: impl Iterator<Item = Option<T>>) -> Vec<Option<T>> {
 
 /// Jobs without their unique keys, keys and parents.
 pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
+    let start_by = jobs.iter().map(|job| job.start_by.map(due).unwrap_or_default());
     let due = jobs.iter().map(|job| due(job.due));
     query
         .bind(jobs.iter().map(|job| Uuid::from(job.id)).bind_iter())
@@ -56,6 +57,9 @@ pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
         .bind(sparse(due.clone().map(|(time, _)| time)))
         .bind(due.map(|(_, delay)| delay).bind_iter())
         .bind(sparse(jobs.iter().map(|job| job.never_ahead.then_some(true))))
+        .bind(sparse(jobs.iter().map(|job| Some(&*job.tenant).filter(|name| !name.is_empty()))))
+        .bind(sparse(start_by.clone().map(|(time, _)| time)))
+        .bind(sparse(start_by.map(|(_, span)| span)))
 }
 
 pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
@@ -66,6 +70,7 @@ pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
         .bind(unique().map(|unique| Some(unique?.key.as_str())).bind_iter())
         .bind(unique().map(|unique| unique?.window.map(millis)).bind_iter())
         .bind(unique().map(|unique| unique?.replace.map(millis)).bind_iter())
+        .bind(sparse(unique().map(|unique| unique?.max_wait.map(millis))))
         .bind(keys().map(|key| Some(key?.name.as_str())).bind_iter())
         .bind(keys().map(|key| Some(i64::from(key?.limit))).bind_iter())
         .bind(parents().map(|parents| parents.map(array_literal)).bind_iter())
@@ -88,18 +93,35 @@ pub(crate) fn action(query: Query, action: Action) -> Query {
     query.bind(name).bind(time).bind(span)
 }
 
-pub(crate) fn setting(query: Query, setting: QueueSetting) -> Query {
-    let (name, amount, period) = match setting {
-        QueueSetting::TenantConcurrency(_)
-        | QueueSetting::TenantRate(_)
-        | QueueSetting::Tenant(..) => ("_stub", None, None),
-        QueueSetting::Paused(paused) => ("paused", Some(paused.into()), None),
-        QueueSetting::Concurrency(jobs) => ("concurrency", jobs, None),
-        QueueSetting::Rate(rate) => {
-            ("rate", rate.map(|rate| rate.jobs()), rate.map(|rate| millis(rate.period())))
-        }
+/// The call that changes a setting. Each has a name, an amount and a period.
+pub(crate) fn setting(statements: &Statements, queue: &str, setting: &QueueSetting) -> Query {
+    let amount = |amount: Option<u32>| (amount.map(i64::from), None);
+    let rate = |rate: Option<Rate>| {
+        rate.map(|rate| (i64::from(rate.jobs()), millis(rate.period()))).unzip()
     };
-    query.bind(name).bind(amount.map(i64::from)).bind(period)
+    let (name, (amount, period)) = match *setting {
+        QueueSetting::Paused(paused) | QueueSetting::Tenant(_, TenantSetting::Paused(paused)) => {
+            ("paused", amount(Some(paused.into())))
+        }
+        QueueSetting::Concurrency(jobs)
+        | QueueSetting::Tenant(_, TenantSetting::Concurrency(jobs)) => {
+            ("concurrency", amount(jobs))
+        }
+        QueueSetting::Rate(new) | QueueSetting::Tenant(_, TenantSetting::Rate(new)) => {
+            ("rate", rate(new))
+        }
+        QueueSetting::TenantConcurrency(jobs) => ("tenant_concurrency", amount(jobs)),
+        QueueSetting::TenantRate(new) => ("tenant_rate", rate(new)),
+        QueueSetting::Tenant(_, TenantSetting::Weight(weight)) => ("weight", amount(Some(weight))),
+        QueueSetting::Tenant(_, TenantSetting::Hold(until)) => ("hold", due(until)),
+    };
+    let query = match setting {
+        QueueSetting::Tenant(tenant, _) => {
+            statements.configure_tenant.query().bind(queue).bind(tenant)
+        }
+        _ => statements.configure.query().bind(queue),
+    };
+    query.bind(name).bind(amount).bind(period)
 }
 
 /// Each want, and the position that its claim goes on after.

@@ -91,7 +91,34 @@ impl Exchanges {
         exchange: &Exchange,
         settlements: &[Settlement],
     ) -> Result<Reply> {
-        let (wants, began) = (&exchange.wants, Instant::now());
+        let (began, token) =
+            (Instant::now(), Token { worker: self.info.id, exchange: exchange.number });
+        let rows = self.call(exchange, settlements, began).await?;
+        let summary = decode::last(&rows)?;
+        self.calls.wake(summary)?;
+        let (mut reply, mut positions) = decode::reply(&rows, token)?;
+        let unsent = get::<Option<bool>>(summary, "unsent")? == Some(true);
+        // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
+        if unsent || exchange.entries.len() + settlements.len() + reply.claimed.len() > 0 {
+            self.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
+        }
+        if unsent {
+            // A repeat gives the same jobs, and holds no lock that other workers need.
+            let repeat = Exchange::builder().number(exchange.number).build();
+            let (sent, at) = decode::reply(&self.call(&repeat, &[], began).await?, token)?;
+            (reply.live, reply.claimed, positions) = (sent.live, sent.claimed, at);
+        }
+        self.resume.lock().note(&exchange.wants, reply.claimed.iter().zip(positions), began);
+        Ok(reply)
+    }
+
+    async fn call(
+        &self,
+        exchange: &Exchange,
+        settlements: &[Settlement],
+        began: Instant,
+    ) -> Result<Vec<PgRow>> {
+        let wants = &exchange.wants;
         let starts: Vec<_> =
             wants.iter().map(|want| self.resume.lock().start(&want.queue, began)).collect();
         let query = encode::settlements(self.calls.shared.statements.exchange.query(), settlements);
@@ -102,16 +129,7 @@ impl Exchanges {
             .bind(Uuid::from(self.info.id))
             .bind(exchange.number)
             .bind(encode::limit(exchange.bytes));
-        let rows = self.calls.run(self.bind_acknowledged(query)).await?;
-        self.calls.wake(decode::last(&rows)?)?;
-        let (reply, positions) =
-            decode::reply(&rows, Token { worker: self.info.id, exchange: exchange.number })?;
-        // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
-        if exchange.entries.len() + settlements.len() + reply.claimed.len() > 0 {
-            self.exchanged.fetch_max(exchange.number, Ordering::Relaxed);
-        }
-        self.resume.lock().note(wants, reply.claimed.iter().zip(positions), began);
-        Ok(reply)
+        self.calls.run(self.bind_acknowledged(query)).await
     }
 
     /// A rejection would say that the settlements were not saved. So it is left for an exchange that

@@ -159,8 +159,11 @@ impl WorkerStore for Worker {
     }
 
     async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
-        let _stub = (keep, limit);
-        Ok(0)
+        let query = self.shared.statements.cancel_late.query().bind(encode::millis(keep));
+        let rows = self.calls.run(query.bind(encode::limit(limit))).await?;
+        let summary = decode::last(&rows)?;
+        self.calls.wake(summary)?;
+        Ok(usize::try_from(get::<i64>(summary, "ended")?).unwrap_or(limit))
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

@@ -2,7 +2,8 @@
 //!
 //! Every claimed job leaves a dead entry at the head of its index, and nothing can remove those
 //! while an old snapshot is open. So a worker that is deep in a backlog goes on from where its last
-//! claim ended, and only now and then looks at the head for jobs that have got in front.
+//! claim ended, and only now and then looks at the head for jobs that have got in front. That is
+//! only for plain claims: the jobs of a claim that takes turns have no position.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

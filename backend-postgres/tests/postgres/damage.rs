@@ -52,7 +52,6 @@ const HARMS: &[(&str, &str)] = &[
     ("UPDATE jobs SET awaited = NULL", "never unblock"),
     ("UPDATE waits SET retries = 3", "never unblock"),
     ("UPDATE queue_settings SET concurrency = -1", "limit below 1"),
-    ("UPDATE queue_settings SET claims = 9223372036854775807", "recent claims"),
     ("DELETE FROM exchanges", "record of the worker"),
 ];
 
@@ -63,6 +62,7 @@ const HARMLESS: &[&str] = &[
     "UPDATE workers SET queues = '{{a},{NULL}}', kinds = '[5:5]={b}', phase = -1",
     "UPDATE workers SET expires_at = -9223372036854775808, lease = -1",
     "INSERT INTO unblocks (key) VALUES (NULL), ('line')",
+    "UPDATE recent_claims SET total = 9223372036854775807",
     "DELETE FROM store_format",
 ];
 

@@ -110,15 +110,15 @@ const FEATURES: &str = "
     SELECT FROM winddown.configure_queue('default', 'concurrency', 1000, NULL);
     SELECT FROM winddown.admit(ARRAY[
         (:parent, 'default', 'work', '{}', NULL, 9, NULL, 0, NULL, :me::text, NULL, NULL,
-            'line', 1000, NULL, NULL),
+            'line', 1000, NULL, NULL, NULL, NULL, NULL, NULL),
         (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL,
-            'long', 1, ARRAY[:parent], 0)
+            'long', 1, ARRAY[:parent], 0, NULL, NULL, NULL, NULL)
     ]::winddown.given_job[], 50, false);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
         '{work}', true, 4194304, 0, 0);
     SELECT FROM winddown.heartbeat(:me, 0::smallint, 2, 0, 0);
-    SELECT FROM winddown.list_jobs(NULL, NULL, 'line', '{}', NULL, 10);
-    SELECT FROM winddown.list_jobs(NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
+    SELECT FROM winddown.list_jobs(NULL, NULL, 'line', NULL, '{}', NULL, 10);
+    SELECT FROM winddown.list_jobs(NULL, NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
     SELECT FROM winddown.queues_with_jobs() AS name, winddown.oldest_ready(name);
     SELECT FROM winddown.ready_kinds('default'), winddown.true_count('long');
     SELECT FROM winddown.exchange(:me, 2, '{}',

@@ -1,1 +1,1 @@
-SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $17, $18, $19, $20)
+SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $21, $22, $23, $24)

@@ -1,2 +1,2 @@
-SELECT next, (job).*, (SELECT $7 AND {schema}.is_behind()) AS behind
-FROM {schema}.list_jobs($1, $2, $3, $4, $5, $6)
+SELECT next, (job).*, (SELECT $8 AND {schema}.is_behind()) AS behind
+FROM {schema}.list_jobs($1, $2, $3, $4, $5, $6, $7)

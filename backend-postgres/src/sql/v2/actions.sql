@@ -42,7 +42,7 @@ DECLARE
     made unblock[];
     admitted record;
 BEGIN
-    IF holder_of(job.unique_key, present) IS NOT NULL
+    IF job.start_by <= present OR holder_of(job.unique_key, present) IS NOT NULL
         OR job.keep_after_parent IS NOT NULL AND first_failure(job.parents) IS NOT NULL
     THEN
         RETURN NULL;
@@ -90,6 +90,7 @@ DECLARE
     budget integer := full_budget();
     job_id uuid;
     job jobs;
+    new_state text;
     made unblock[];
 BEGIN
     changed := '{}';
@@ -114,7 +115,13 @@ BEGIN
             due_time := coalesce(due_time, present + span);
             UPDATE jobs SET due_at = due_time,
                 state = CASE state WHEN 'waiting' THEN state ELSE state_when_due(due_time) END
-            WHERE id = job_id;
+            WHERE id = job_id RETURNING state INTO new_state;
+            IF job.tenant <> '' AND new_state <> job.state THEN
+                PERFORM note_lane(
+                    CASE new_state WHEN 'ready' THEN 'ready' ELSE 'gone' END,
+                    job.queue, job.tenant, job.kind, job.priority
+                );
+            END IF;
             made := '{}';
         ELSIF action = 'retry' AND job.state IN ('failed', 'cancelled') THEN
             made := retry(job);

@@ -2,7 +2,8 @@ CREATE TYPE {schema}.given_job AS (
     id uuid, queue text, kind text, args text, options text, priority smallint,
     due_time bigint, delay bigint, never_ahead boolean,
     unique_key text, unique_window bigint, keep_replaced bigint,
-    key text, key_limit bigint, parents uuid[], keep_after_parent bigint
+    key text, key_limit bigint, parents uuid[], keep_after_parent bigint,
+    tenant text, start_time bigint, start_span bigint, max_wait bigint
 );
 
 -- Locks unique keys, in an order that two calls agree on. One that is new gets a lapsed window.
@@ -64,7 +65,7 @@ BEGIN
         RETURN;
     END IF;
     IF awaited = '{}' THEN
-        made := (join_line(job_id)).made;
+        made := (join_line(job_id, true)).made;
         RETURN;
     END IF;
     INSERT INTO waits SELECT unnest(awaited), job_id, unnest(their_retries);
@@ -104,6 +105,8 @@ DECLARE
     is_new boolean;
     other uuid;
     due bigint;
+    latest bigint;
+    with_tenants boolean := false;
     added uuid[] := '{}';
     unended uuid[] := '{}';
     admitted record;
@@ -147,12 +150,16 @@ BEGIN
         SELECT replaced INTO other FROM jobs WHERE id = job.id
         UNION ALL SELECT NULL FROM removed WHERE id = job.id;
         is_new := NOT FOUND;
+        latest := present + job.max_wait;
         IF is_new AND job.unique_key IS NOT NULL THEN
             other := holder_of(job.unique_key, present);
             IF other IS NOT NULL AND job.keep_replaced IS NULL THEN
                 is_new := false;
             ELSIF other IS NOT NULL THEN
                 ended := NULL;
+                IF latest IS NOT NULL THEN
+                    latest := least(latest, (SELECT latest_due FROM jobs WHERE id = other AND is_pending(state)));
+                END IF;
                 IF NOT in_application THEN
                     PERFORM lock_holder(other);
                     ended := replace_holder(other, job.id, job.keep_replaced);
@@ -175,7 +182,7 @@ BEGIN
         END IF;
         CONTINUE WHEN NOT is_new;
 
-        due := coalesce(job.due_time, present + job.delay);
+        due := least(coalesce(job.due_time, present + job.delay), latest);
         IF job.unique_key IS NOT NULL THEN
             UPDATE unique_keys SET holder = job.id,
                 expires_at = least(present, CASE WHEN ticks THEN due END) + job.unique_window
@@ -184,7 +191,7 @@ BEGIN
         INSERT INTO jobs (
             id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at, due_at,
             state, place,
-            unique_key, replaced, key, key_limit, parents, keep_after_parent
+            unique_key, replaced, key, key_limit, parents, keep_after_parent, tenant, start_by, latest_due
         ) VALUES (
             job.id, job.queue, job.kind, args_in_row(job.args), bytes_apart(job.args), job.options,
             job.priority, job.never_ahead, present, due,
@@ -192,7 +199,8 @@ BEGIN
                 THEN state_when_due(due) ELSE 'waiting' END,
             CASE WHEN job.key IS NOT NULL AND job.parents IS NULL THEN nextval('places') END,
             CASE WHEN job.unique_window IS NULL THEN job.unique_key END,
-            other, job.key, job.key_limit, job.parents, job.keep_after_parent
+            other, job.key, job.key_limit, job.parents, job.keep_after_parent,
+            coalesce(job.tenant, ''), coalesce(job.start_time, present + job.start_span), latest
         ) ON CONFLICT (id) DO NOTHING;
         CONTINUE WHEN NOT FOUND;
 
@@ -210,9 +218,15 @@ BEGIN
                 made := made || one;
             END LOOP;
         ELSIF job.key IS NOT NULL THEN
-            made := made || (job.key, false, NULL, NULL, NULL)::unblock;
+            made := made || (job.key, false, NULL, NULL, 'enqueued')::unblock;
+        ELSIF job.tenant IS NOT NULL THEN
+            with_tenants := true;
         END IF;
     END LOOP;
+    IF with_tenants THEN
+        PERFORM note_lanes('ready', array_agg(queue), array_agg(tenant), array_agg(kind), array_agg(priority))
+        FROM unnest(new_jobs);
+    END IF;
 
     IF unended <> '{}' THEN
         -- No one else can see the parents of this call yet, so they need no unblock.

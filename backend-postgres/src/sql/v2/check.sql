@@ -101,7 +101,7 @@ BEGIN
             END IF;
             mended := mending AND obstacle IS NULL;
             problem := regexp_replace(
-                concat_ws('; ', format(rule.problem, key[1]), obstacle), '[[:cntrl:]]', ' ', 'g'
+                concat_ws('; ', format(rule.problem, VARIADIC key), obstacle), '[[:cntrl:]]', ' ', 'g'
             );
             RETURN NEXT;
         END LOOP;

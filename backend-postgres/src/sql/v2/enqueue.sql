@@ -1,19 +1,25 @@
--- A job is due at its due_time, or if that is null, after its delay. An array that is shorter than
--- ids stands for nulls. The planner inlines this.
+-- A job is due at its due_time, or if that is null, after its delay; its time to start by is given
+-- likewise. An array that is shorter than ids stands for nulls. The planner inlines this.
 CREATE FUNCTION {schema}.plain_rows(
     ids uuid[], queues text[], kinds text[], args text[], options text[], priorities smallint[],
-    due_times bigint[], delays bigint[], never_aheads boolean[], present bigint
+    due_times bigint[], delays bigint[], never_aheads boolean[], tenants text[], start_times bigint[],
+    start_spans bigint[], present bigint
 ) RETURNS TABLE (
     id uuid, queue text, kind text, job_args text, job_options text, priority smallint,
-    never_ahead boolean, created_at bigint, due_at bigint, state text
+    never_ahead boolean, created_at bigint, due_at bigint, state text, tenant text, start_by bigint
 ) LANGUAGE sql IMMUTABLE AS $$
     SELECT id, queue, kind, job_args, job_options, priority, never_ahead, present,
         coalesce(due_time, present + delay),
-        CASE WHEN coalesce(due_time, present + delay) > present THEN 'scheduled' ELSE 'ready' END
+        CASE WHEN coalesce(due_time, present + delay) > present THEN 'scheduled' ELSE 'ready' END,
+        coalesce(tenant, ''), coalesce(start_time, present + start_span)
     FROM (
         SELECT unnest(ids), unnest(queues), unnest(kinds), unnest(args), unnest(options),
-            unnest(priorities), unnest(due_times), unnest(delays), unnest(never_aheads)
-    ) AS job (id, queue, kind, job_args, job_options, priority, due_time, delay, never_ahead)
+            unnest(priorities), unnest(due_times), unnest(delays), unnest(never_aheads),
+            unnest(tenants), unnest(start_times), unnest(start_spans)
+    ) AS job (
+        id, queue, kind, job_args, job_options, priority, due_time, delay, never_ahead,
+        tenant, start_time, start_span
+    )
 $$;
 
 -- For a call that has written nothing, because an earlier try had. That try may have been ended while
@@ -39,7 +45,7 @@ END $$;
 CREATE FUNCTION {schema}.enqueue_plain(
     ids uuid[], queues text[], kinds text[], all_args text[], all_options text[],
     priorities smallint[], due_times bigint[], delays bigint[], never_aheads boolean[],
-    longest bigint, in_application boolean
+    tenants text[], start_times bigint[], start_spans bigint[], longest bigint, in_application boolean
 ) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
@@ -52,13 +58,13 @@ BEGIN
         BEGIN
             INSERT INTO jobs (
                 id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
-                due_at, state
+                due_at, state, tenant, start_by
             )
             SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
-                priority, never_ahead, created_at, due_at, state
+                priority, never_ahead, created_at, due_at, state, tenant, start_by
             FROM plain_rows(
                 ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
-                never_aheads, present
+                never_aheads, tenants, start_times, start_spans, present
             );
             IF longest > short_args() THEN
                 INSERT INTO long_args
@@ -73,24 +79,25 @@ BEGIN
 
     IF NOT inserted AND longest <= short_args() THEN
         INSERT INTO jobs (
-            id, queue, kind, args, options, priority, never_ahead, created_at, due_at, state
+            id, queue, kind, args, options, priority, never_ahead, created_at, due_at, state, tenant,
+            start_by
         )
         SELECT * FROM plain_rows(
             ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
-            never_aheads, present
+            never_aheads, tenants, start_times, start_spans, present
         )
         ON CONFLICT (id) DO NOTHING;
     ELSIF NOT inserted THEN
         WITH added AS (
             INSERT INTO jobs (
                 id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,
-                due_at, state
+                due_at, state, tenant, start_by
             )
             SELECT id, queue, kind, args_in_row(job_args), bytes_apart(job_args), job_options,
-                priority, never_ahead, created_at, due_at, state
+                priority, never_ahead, created_at, due_at, state, tenant, start_by
             FROM plain_rows(
                 ids, queues, kinds, all_args, all_options, priorities, due_times, delays,
-                never_aheads, present
+                never_aheads, tenants, start_times, start_spans, present
             )
             ON CONFLICT (id) DO NOTHING RETURNING id, args_bytes
         )
@@ -99,6 +106,10 @@ BEGIN
         -- In coalesce() the list is hashed. As a join it would be a nested loop.
         WHERE coalesce(id IN (SELECT id FROM added WHERE args_bytes IS NOT NULL), false)
         ON CONFLICT (job) DO UPDATE SET args = excluded.args;
+    END IF;
+
+    IF array_remove(tenants, NULL) <> '{}' THEN
+        PERFORM note_lanes('ready', queues, tenants, kinds, priorities);
     END IF;
 
     -- After the insert, which may have waited for the very prune that removed them.

@@ -5,16 +5,24 @@ DECLARE
     batch CONSTANT integer := 1000;
     tids tid[];
     long uuid[];
+    with_tenants boolean;
 BEGIN
-    SELECT array_agg(ctid) FILTER (WHERE NOT moves), array_agg(id) FILTER (WHERE moves)
-    INTO tids, long FROM (
-        SELECT ctid, id, must_move(args) AS moves FROM jobs
+    SELECT array_agg(ctid) FILTER (WHERE NOT moves), array_agg(id) FILTER (WHERE moves),
+        bool_or(tenant <> '')
+    INTO tids, long, with_tenants FROM (
+        SELECT ctid, id, tenant, must_move(args) AS moves FROM jobs
         WHERE state = 'scheduled' AND queue = from_queue AND due_at <= present
         ORDER BY due_at, id LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     ) AS due;
     IF long IS NOT NULL THEN
         PERFORM move_args(long);
         tids := tids || ARRAY(SELECT ctid FROM jobs WHERE id = ANY (long));
+    END IF;
+    IF with_tenants THEN
+        PERFORM note_lanes(
+            'ready', array_agg(queue::text), array_agg(tenant::text), array_agg(kind::text),
+            array_agg(priority::smallint)
+        ) FROM jobs WHERE ctid = ANY (tids);
     END IF;
     IF tids IS NOT NULL THEN
         UPDATE jobs SET state = 'ready' WHERE ctid = ANY (tids);
@@ -37,9 +45,9 @@ CREATE FUNCTION {schema}.looks_taken(locker xid, running xid[], newest xid, own 
 RETURNS boolean LANGUAGE sql STABLE
 RETURN locker <> own AND (locker = ANY (running) OR age(locker) <= age(newest));
 
--- The first ready jobs of these kinds. Given a position to start after, it looks from there on at
--- that priority, and from the head only if that is not enough. With glance, it passes over those
--- that look taken. bytes is their size, or null if one has a journal or is never claimed ahead.
+-- The first ready jobs of these kinds that have no tenant. Given a position to start after, it looks
+-- from there on at that priority, and from the head only if that is not enough. With glance, it passes
+-- over those that look taken. bytes is their size, or null if one has a journal or is never claimed ahead.
 --
 -- Each kind has its own stretch of the index, so other kinds cost nothing. The stretches are
 -- merged before anything is locked, or other workers would skip jobs that this one does not take.
@@ -64,7 +72,7 @@ BEGIN
                     entries IS NULL AND never_ahead IS NULL AS simple
                 FROM jobs
                 WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
-                    AND kind = wanted.kind AND priority = start.priority
+                    AND kind = wanted.kind AND tenant = '' AND priority = start.priority
                     AND (due_at, id) > (start.due_at, start.id)
                     AND NOT (glance AND looks_taken(xmax, running, newest, own))
                 ORDER BY due_at, id LIMIT most
@@ -82,7 +90,7 @@ BEGIN
                 entries IS NULL AND never_ahead IS NULL AS simple
             FROM jobs
             WHERE state = 'ready' AND queue = from_queue AND suspect = suspects
-                AND kind = wanted.kind
+                AND kind = wanted.kind AND tenant = ''
                 AND NOT (glance AND looks_taken(xmax, running, newest, own))
             ORDER BY priority DESC, due_at, id LIMIT most
         ) AS head
@@ -109,7 +117,8 @@ DECLARE
         SELECT ctid, id, entries, never_ahead, text_bytes(args_bytes, args, options, history) AS size
         FROM jobs
         WHERE ctid = tid AND coalesce(
-            state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds),
+            state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds)
+                AND tenant = '',
             false
         )
         FOR NO KEY UPDATE SKIP LOCKED
@@ -127,8 +136,7 @@ BEGIN
         tids := tids || taken.ctid;
         room := room - taken.size;
         IF taken.entries IS NOT NULL THEN
-            room := room
-                - (SELECT coalesce(sum(octet_length(entry)), 0) FROM journal WHERE job = taken.id);
+            room := room - journal_bytes(taken.id);
         END IF;
         ended := room <= 0;
     END LOOP;
@@ -136,7 +144,7 @@ BEGIN
     RETURN (tids, room, ended);
 END $$;
 
--- Locks the first ready jobs of these kinds that no one else has locked.
+-- Locks the first ready jobs of these kinds that have no tenant, and that no one else has locked.
 --
 -- Until it is locked, a ctid may come to hold another job, so all is checked again then.
 CREATE FUNCTION {schema}.lock_ready(
@@ -160,7 +168,7 @@ BEGIN
         tids := ARRAY(
             SELECT ctid FROM jobs WHERE ctid = ANY (heads.tids) AND coalesce(
                 state = 'ready' AND queue = from_queue AND suspect = suspects AND kind = ANY (kinds)
-                    AND never_ahead IS NULL,
+                    AND tenant = '' AND never_ahead IS NULL,
                 false
             )
             FOR NO KEY UPDATE SKIP LOCKED
@@ -180,20 +188,34 @@ BEGIN
     RETURN locked;
 END $$;
 
--- Locks the jobs that an exchange is to claim.
-CREATE FUNCTION {schema}.lock_wanted(
-    queues text[], limits bigint[], aheads bigint[], starts {schema}.queue_position[],
-    woken text[], kinds text[], take_suspect boolean, room bigint, present bigint
-) RETURNS tid[] LANGUAGE plpgsql {settings} AS $$
+-- Claims the jobs that take turns, and locks the others that an exchange is to claim. asked is what
+-- was asked for ahead, before any limit.
+--
+-- tids has the locked jobs, and plain their queues. in_turn has the claimed ones, in order, and is
+-- null unless a lock on turns is held. room is how many bytes are left.
+CREATE FUNCTION {schema}.claim_wanted(
+    worker_id uuid, exchange_number bigint, queues text[], limits bigint[], aheads bigint[],
+    asked bigint[], starts {schema}.queue_position[], woken text[], heeded text[], kinds text[],
+    take_suspect boolean, INOUT room bigint,
+    OUT present bigint, OUT tids tid[], OUT plain text[], OUT in_turn uuid[], OUT pause bigint
+) LANGUAGE plpgsql {settings} AS $$
 DECLARE
-    tids tid[] := '{}';
     locked locked_jobs;
     most bigint;
     taken integer;
     unsorted text[];
     suspected text[] := '{}';
+    shared text[];
+    held text[] := '{}';
+    busy text[] := '{}';
+    usual queue_settings;
+    claim claim;
+    opening bigint;
 BEGIN
-    -- Most queues have neither due jobs nor suspects, and one statement finds each for them all.
+    present := now_ms();
+    tids := '{}';
+    plain := '{}';
+    -- Most queues have no due jobs, suspects or tenants, and one statement finds each for them all.
     -- A queue is not claimed from while a job of a higher priority may be among those still due.
     unsorted := ARRAY(
         SELECT name FROM unnest(queues) AS name WHERE CASE WHEN (
@@ -206,12 +228,45 @@ BEGIN
             SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
         ));
     END IF;
+    shared := ARRAY(
+        SELECT name FROM unnest(queues) WITH ORDINALITY AS wanted (name, number)
+        WHERE limits[number] + aheads[number] > 0 AND name <> ALL (unsorted) AND (
+            name = ANY (heeded || suspected)
+            OR (SELECT true FROM lanes WHERE queue = name ORDER BY tenant LIMIT 1)
+            OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1)
+            OR (SELECT true FROM tenant_settings WHERE queue = name AND tenant = '')
+        )
+    );
+    IF shared <> '{}' THEN
+        SELECT * INTO held, busy FROM lock_turns(shared, suspected, kinds);
+        present := now_ms();
+        in_turn := CASE WHEN held <> '{}' THEN '{}'::uuid[] END;
+        pause := CASE WHEN busy <> '{}' THEN pause_when_locked() END;
+    END IF;
+
     FOR want IN 1..cardinality(queues) LOOP
         EXIT WHEN room <= 0;
         most := limits[want] + aheads[want];
-        CONTINUE WHEN most = 0 OR queues[want] = ANY (unsorted);
+        CONTINUE WHEN most = 0 OR queues[want] = ANY (unsorted || busy);
         taken := 0;
-        IF take_suspect AND queues[want] = ANY (suspected) THEN
+        IF queues[want] = ANY (held) THEN
+            usual := NULL;
+            IF queues[want] = ANY (heeded) THEN
+                SELECT * INTO usual FROM queue_settings WHERE name = queues[want];
+            END IF;
+            claim := claim_in_turn((
+                worker_id, exchange_number, present, queues[want], kinds, limits[want], most, room,
+                asked[want] > 0, usual, take_suspect AND queues[want] = ANY (suspected), '{}', false, pause
+            )::claim);
+            in_turn := in_turn || claim.ids;
+            room := claim.room;
+            pause := claim.pause;
+            take_suspect := take_suspect AND (claim.take_suspect OR queues[want] <> ALL (suspected));
+            taken := cardinality(claim.ids);
+            CONTINUE WHEN claim.ended;
+        END IF;
+        plain := plain || queues[want];
+        IF take_suspect AND queues[want] = ANY (suspected) AND queues[want] <> ALL (held) THEN
             locked := lock_ready(queues[want], kinds, true, limits[want], 1, room, NULL);
             tids := tids || locked.tids;
             room := locked.room;
@@ -227,11 +282,20 @@ BEGIN
         tids := tids || locked.tids;
         room := locked.room;
     END LOOP;
-    RETURN tids;
+
+    IF shared <> '{}' THEN
+        -- One that is due already was passed over for a lock.
+        opening := first_opening(shared);
+        pause := least(pause, CASE WHEN opening <= present THEN pause_when_locked() ELSE opening - now_ms() END);
+    END IF;
 END $$;
 
 -- Saves a worker's writes and claims its next jobs. There is a row for each job claimed, in no
 -- order, and then a last row that has the columns from live onwards. args is null if they are missing.
+-- in_turn gives the order of the jobs that took turns.
+--
+-- Locks last until the reply has been sent, and a frozen worker stops a long reply. So if a lock on
+-- turns is held, such a reply has no jobs and says unsent. The worker then repeats the exchange.
 CREATE FUNCTION {schema}.exchange(
     worker_id uuid, exchange_number bigint,
     new_entries {schema}.entry[], settlements {schema}.settlement[],
@@ -241,7 +305,9 @@ CREATE FUNCTION {schema}.exchange(
     id uuid, claimed_at bigint, kind text, options text, history text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
     queue text, args text, journal text[], priority smallint, due_at bigint, suspect boolean,
-    live boolean, stale uuid[], locked uuid[], woken text[], next_due bigint
+    tenant text, start_by bigint,
+    live boolean, stale uuid[], locked uuid[], woken text[], next_due bigint, in_turn uuid[],
+    unsent boolean
 ) LANGUAGE plpgsql {settings} AS $$
 #variable_conflict use_column
 DECLARE
@@ -250,8 +316,16 @@ DECLARE
     has_settings boolean := EXISTS (SELECT FROM queue_settings WHERE name = ANY (queues));
     heeded text[] := '{}';
     rated text[] := '{}';
+    asked bigint[] := aheads;
+    judged_at bigint;
     present bigint;
     tids tid[] := '{}';
+    plain text[];
+    room bigint;
+    pause bigint;
+    -- Whether the claimed jobs have yet to be read, and from which queues if that is known.
+    unread boolean := false;
+    read_from text[];
 BEGIN
     SELECT * INTO previous FROM exchanges WHERE worker = worker_id FOR UPDATE;
     IF previous.number < exchanged OR settled > 0 THEN
@@ -272,15 +346,10 @@ BEGIN
         locked := previous.locked;
         -- The hints were lost with the first reply.
         woken := previous.woken;
-        next_due := (SELECT 0 FROM unblocks ORDER BY id LIMIT 1);
-        RETURN QUERY
-        SELECT id, coalesce(claimed_at, 0), kind::text, options, history,
-            attempts, interruptions, crashes, crash_streak, queue::text,
-            CASE WHEN args_bytes IS NULL THEN args ELSE (SELECT args FROM long_args WHERE job = id) END,
-            CASE WHEN entries IS NOT NULL THEN journal_of(id, entries) END,
-            priority::smallint, due_at, suspect,
-            NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint
-        FROM jobs WHERE worker = worker_id AND exchange = exchange_number;
+        next_due := least((SELECT 0 FROM unblocks ORDER BY id LIMIT 1), first_opening(queues) - now_ms());
+        SELECT wanted, jobs INTO read_from, in_turn FROM claim_orders
+        WHERE worker = worker_id AND exchange = exchange_number;
+        unread := true;
     ELSIF exchange_number > previous.number THEN
         IF cardinality(new_entries) > 0 THEN
             SELECT * INTO stale, locked FROM add_entries(new_entries);
@@ -302,27 +371,27 @@ BEGIN
         WHERE worker = worker_id;
 
         IF live AND has_settings THEN
+            judged_at := now_ms();
             SELECT * INTO limits, aheads, heeded, rated, next_due
             FROM apply_limits(queues, limits, aheads, next_due);
         END IF;
-        present := now_ms();
         IF live THEN
-            tids := lock_wanted(
-                queues, limits, aheads, starts, woken, kinds, take_suspect, most_bytes, present
+            SELECT * INTO room, present, tids, plain, in_turn, pause FROM claim_wanted(
+                worker_id, exchange_number, queues, limits, aheads, asked, starts, woken, heeded, kinds,
+                take_suspect, most_bytes
             );
+            next_due := least(next_due, pause);
         END IF;
         -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
         IF tids <> '{}' THEN
-            PERFORM FROM queue_settings WHERE name = ANY (queues) AND name <> ALL (heeded);
+            PERFORM FROM queue_settings WHERE name = ANY (plain) AND name <> ALL (heeded)
+            UNION ALL SELECT FROM tenant_settings WHERE queue = ANY (plain) AND tenant = '';
             IF FOUND THEN
                 tids := '{}';
                 next_due := 0;
             END IF;
         END IF;
-        IF rated <> '{}' THEN
-            PERFORM record_claims(rated, tids, present);
-        END IF;
-        IF tids <> '{}' THEN
+        IF tids <> '{}' AND in_turn IS NULL THEN
             RETURN QUERY
             UPDATE jobs SET state = 'running', claimed_at = present, worker = worker_id,
                 exchange = exchange_number
@@ -332,13 +401,47 @@ BEGIN
                 CASE WHEN args_bytes IS NULL THEN args
                     ELSE (SELECT args FROM long_args WHERE job = id) END,
                 CASE WHEN entries IS NOT NULL THEN journal_of(id, entries) END,
-                priority::smallint, due_at, suspect,
-                NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint;
+                priority::smallint, due_at, suspect, nullif(tenant::text, ''), start_by,
+                NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint, NULL::uuid[],
+                NULL::boolean;
+        ELSIF tids <> '{}' OR in_turn <> '{}' THEN
+            IF tids <> '{}' THEN
+                UPDATE jobs SET state = 'running', claimed_at = present, worker = worker_id,
+                    exchange = exchange_number
+                WHERE ctid = ANY (tids);
+            END IF;
+            INSERT INTO claim_orders VALUES (worker_id, exchange_number, queues, in_turn)
+            ON CONFLICT (worker) DO UPDATE
+            SET exchange = excluded.exchange, wanted = excluded.wanted, jobs = excluded.jobs;
+            -- The sockets' buffers take this much, whether or not the worker reads.
+            unsent := most_bytes - room + 250 * (cardinality(tids) + cardinality(in_turn)) > 32768;
+            unread := NOT unsent;
+            read_from := queues;
+            in_turn := CASE WHEN unread THEN in_turn END;
+        END IF;
+        IF rated <> '{}' THEN
+            PERFORM record_claims(rated, worker_id, exchange_number, present);
         END IF;
     END IF;
 
+    IF unread THEN
+        RETURN QUERY
+        SELECT id, coalesce(claimed_at, 0), kind::text, options, history,
+            attempts, interruptions, crashes, crash_streak, queue::text,
+            CASE WHEN args_bytes IS NULL THEN args ELSE (SELECT args FROM long_args WHERE job = id) END,
+            CASE WHEN entries IS NOT NULL THEN journal_of(id, entries) END,
+            priority::smallint, due_at, suspect, nullif(tenant::text, ''), start_by,
+            NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint, NULL::uuid[], NULL::boolean
+        FROM (
+            -- With their queues, it need not step over the dead entries of the worker's earlier jobs.
+            SELECT * FROM jobs WHERE worker = worker_id AND queue = ANY (read_from) AND exchange = exchange_number
+            UNION ALL
+            SELECT * FROM jobs WHERE read_from IS NULL AND worker = worker_id AND exchange = exchange_number
+        ) AS claimed;
+    END IF;
+
     IF has_settings THEN
-        next_due := least(next_due, rate_reopens(queues) - now_ms());
+        next_due := least(next_due, rate_reopens(queues, coalesce(judged_at, now_ms())) - now_ms());
         queues := ARRAY(
             SELECT unnest(queues)
             EXCEPT SELECT name FROM queue_settings WHERE name = ANY (queues) AND paused

@@ -10,9 +10,12 @@ RETURN (
         ('args',                'json',     NULL,  NULL,            false, NULL),
         ('id',                  'id',       NULL,  NULL,            false, NULL),
         ('queue',               'name',     1,     128,             false, NULL),
+        ('tenant',              'name',     1,     128,             false, NULL),
         ('priority',            'integer',  -1000, 1000,            false, NULL),
         ('delay_ms',            'integer',  0,     3153600000000,   false, NULL),
         ('start_at_ms',         'integer',  0,     253370764799999, false, NULL),
+        ('start_within_ms',     'integer',  1,     3153600000000,   false, NULL),
+        ('start_by_ms',         'integer',  0,     253370764799999, false, NULL),
         ('max_attempts',        'integer',  1,     4294967295,      true,  NULL),
         ('max_crashes',         'integer',  1,     4294967295,      true,  NULL),
         ('timeout_ms',          'integer',  1,     3153600000000,   true,  NULL),
@@ -28,6 +31,7 @@ RETURN (
         ('unique.digest',       'digest',   NULL,  NULL,            false, NULL),
         ('unique.within_ms',    'integer',  1,     3153600000000,   false, NULL),
         ('unique.replace',      'boolean',  NULL,  NULL,            false, NULL),
+        ('unique.max_wait_ms',  'integer',  1,     3153600000000,   false, NULL),
         ('key',                 'object',   NULL,  NULL,            false, '{name, limit}'),
         ('key.name',            'name',     1,     128,             false, NULL),
         ('key.limit',           'integer',  1,     1000000,         false, NULL),
@@ -221,11 +225,14 @@ BEGIN
     job.id := coalesce((given ->> 'id')::uuid, new_job_id());
     job.queue := coalesce(given ->> 'queue', 'default');
     job.kind := given ->> 'kind';
+    job.tenant := given ->> 'tenant';
     job.args := given ->> 'args';
     job.options := checked.options;
     job.priority := coalesce((given ->> 'priority')::smallint, 0::smallint);
     job.due_time := (given ->> 'start_at_ms')::bigint;
     job.delay := coalesce((given ->> 'delay_ms')::bigint, 0);
+    job.start_time := (given ->> 'start_by_ms')::bigint;
+    job.start_span := (given ->> 'start_within_ms')::bigint;
     -- The space between tokens does not count. Removing it is slow, so it stays if it fits.
     IF octet_length(job.args) > most_bytes THEN
         job.args := unmasked(regexp_replace(masked(job.args), '("[^"]*")|[[:space:]]+', E'\\1', 'g'));
@@ -237,6 +244,8 @@ BEGIN
         ));
     ELSIF given ?& '{start_at_ms, delay_ms}' THEN
         PERFORM refuse_field(index, 'start_at_ms', 'comes with "delay_ms"; give only one of them');
+    ELSIF given ?& '{start_by_ms, start_within_ms}' THEN
+        PERFORM refuse_field(index, 'start_by_ms', 'comes with "start_within_ms"; give only one of them');
     END IF;
 
     IF given ? 'unique' THEN
@@ -249,6 +258,10 @@ BEGIN
         END);
         job.unique_window := (given ->> 'unique.within_ms')::bigint;
         job.keep_replaced := CASE given ->> 'unique.replace' WHEN 'true' THEN least(keep, 3600000) END;
+        job.max_wait := (given ->> 'unique.max_wait_ms')::bigint;
+        IF job.max_wait IS NOT NULL AND job.keep_replaced IS NULL THEN
+            PERFORM refuse_field(index, 'unique.max_wait_ms', 'needs "replace": true');
+        END IF;
     END IF;
     IF given ? 'key' THEN
         job.key := given ->> 'key.name';

@@ -104,7 +104,8 @@ BEGIN
     RETURN code = '42501' AND (
         SELECT bool_and(has_table_privilege(name, needed))
         FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed, unnest(ARRAY[
-            'jobs', 'long_args', 'journal', 'removed', 'unique_keys', 'keys', 'waits', 'pins', 'unblocks'
+            'jobs', 'long_args', 'journal', 'removed', 'unique_keys', 'keys', 'waits', 'pins', 'unblocks',
+            'arrivals'
         ]) AS name
     );
 END $$;

@@ -4,7 +4,7 @@ CREATE TYPE {schema}.stored_job AS (
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
     created_at bigint, due_at bigint, finished_at bigint, journal text[], output text, history text,
     worker uuid, key text, key_limit bigint, place bigint, parents uuid[],
-    cancel_cause text, cancelled_by uuid
+    cancel_cause text, cancelled_by uuid, tenant text, start_by bigint
 );
 
 -- It is stable, so it reads the other tables in the snapshot that the row came from.
@@ -27,7 +27,7 @@ BEGIN
         given.attempts, given.interruptions, given.crashes, given.crash_streak,
         given.created_at, given.due_at, given.finished_at, texts, given.output, given.history,
         given.worker, given.key, given.key_limit, given.place, given.parents,
-        given.cancel_cause, given.cancelled_by
+        given.cancel_cause, given.cancelled_by, given.tenant, given.start_by
     )::stored_job;
 END $$;
 
@@ -101,14 +101,15 @@ END $$;
 
 -- There is a row for each job found, and then a last row that has only next.
 CREATE FUNCTION {schema}.list_jobs(
-    queue_name text, kind_name text, key_name text, states text[], before uuid, most bigint
+    queue_name text, kind_name text, key_name text, tenant_name text, states text[], before uuid,
+    most bigint
 ) RETURNS TABLE (job {schema}.stored_job, next uuid) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     reach CONSTANT integer := 5000;
     present bigint := now_ms();
-    ids uuid[] := candidates(
-        key_name, states, coalesce(before, 'ffffffff-ffff-ffff-ffff-ffffffffffff'), reach
-    );
+    top uuid := coalesce(before, 'ffffffff-ffff-ffff-ffff-ffffffffffff');
+    ids uuid[] := CASE WHEN tenant_name IS NULL THEN candidates(key_name, states, top, reach)
+        ELSE ids_of_tenant(tenant_name, queue_name, states, top, reach) END;
     job_id uuid;
     passed uuid;
     bytes bigint := 0;
@@ -119,6 +120,7 @@ BEGIN
         WHERE jobs.id = job_id AND coalesce(
             (queue_name IS NULL OR jobs.queue = queue_name)
                 AND (kind_name IS NULL OR jobs.kind = kind_name)
+                AND (key_name IS NULL OR jobs.key = key_name)
                 AND (states = '{}' OR state_at(jobs.state, jobs.due_at, present) = ANY (states)),
             false
         );

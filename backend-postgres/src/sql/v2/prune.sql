@@ -245,4 +245,7 @@ BEGIN
         SELECT * INTO pruned, stuck FROM prune_expired(most, spared, true);
     END;
     pruned := greatest(pruned, prune_records(most));
+    PERFORM prune_limits(now_ms());
+    -- Last, since claims wait for its locks.
+    PERFORM prune_lanes();
 END $$;

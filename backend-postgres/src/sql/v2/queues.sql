@@ -1,5 +1,5 @@
--- setting is 'paused', 'concurrency' or 'rate'. amount is 1 or 0 for the first, and otherwise a
--- number of jobs, or null for no limit.
+-- setting is 'paused', 'concurrency', 'rate', 'tenant_concurrency' or 'tenant_rate'. amount is 1 or 0
+-- for the first, and otherwise a number of jobs, or null for no limit.
 CREATE FUNCTION {schema}.configure_queue(
     queue_name text, setting text, amount bigint, period bigint
 ) RETURNS void LANGUAGE plpgsql {settings} AS $$
@@ -12,15 +12,29 @@ BEGIN
         UPDATE queue_settings SET paused = amount = 1 WHERE name = queue_name;
     ELSIF setting = 'concurrency' THEN
         UPDATE queue_settings SET concurrency = amount WHERE name = queue_name;
+    ELSIF setting = 'tenant_concurrency' THEN
+        UPDATE queue_settings SET tenant_concurrency = amount WHERE name = queue_name;
+        PERFORM note_room(queue_name, whole_queue());
+    ELSIF setting = 'tenant_rate' THEN
+        UPDATE queue_settings SET tenant_rate_jobs = amount, tenant_rate_period = period
+        WHERE name = queue_name
+            AND (tenant_rate_jobs, tenant_rate_period) IS DISTINCT FROM (amount, period);
+        IF FOUND THEN
+            DELETE FROM recent_claims AS recent WHERE queue = queue_name AND tenant <> whole_queue() AND (
+                SELECT rate_jobs FROM tenant_settings WHERE queue = queue_name AND tenant = recent.tenant
+            ) IS NULL;
+            PERFORM note_room(queue_name, whole_queue());
+        END IF;
     ELSE
-        UPDATE queue_settings SET rate_jobs = amount, rate_period = period, claims = 0
+        UPDATE queue_settings SET rate_jobs = amount, rate_period = period
         WHERE name = queue_name AND (rate_jobs, rate_period) IS DISTINCT FROM (amount, period);
         IF FOUND THEN
-            DELETE FROM recent_claims WHERE queue = queue_name;
+            PERFORM forget_claims(queue_name, whole_queue(), never());
         END IF;
     END IF;
     DELETE FROM queue_settings
-    WHERE name = queue_name AND NOT paused AND concurrency IS NULL AND rate_jobs IS NULL;
+    WHERE name = queue_name AND NOT paused
+        AND num_nonnulls(concurrency, rate_jobs, tenant_concurrency, tenant_rate_jobs) = 0;
 END $$;
 
 -- Waits only a moment, since a lock's holder may be sending a reply to a frozen worker.
@@ -33,20 +47,9 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     -- The caller claims nothing from those that are still locked.
 END $$;
 
--- After the clock has been set back, makes a locked queue's claims count as made now.
-CREATE FUNCTION {schema}.redate_claims(queue_name text, latest bigint) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    WITH moved AS (
-        DELETE FROM recent_claims WHERE queue = queue_name AND expires_at > latest RETURNING claims
-    )
-    INSERT INTO recent_claims SELECT queue_name, latest, sum(claims) FROM moved HAVING count(*) > 0
-    ON CONFLICT (queue, expires_at) DO UPDATE SET claims = recent_claims.claims + excluded.claims;
-END $$;
-
--- Cuts each limit to what its queue's settings allow, with none ahead, and keeps others from
--- claiming there until the commit. heeded has the queues whose settings it found, and rated those
--- whose claims must be recorded.
+-- Cuts each limit to what its queue's settings allow, with none ahead of a limit, and keeps others
+-- from claiming there until the commit. heeded has the queues whose settings it found, and rated
+-- those whose claims must be recorded.
 CREATE FUNCTION {schema}.apply_limits(
     queues text[], INOUT limits bigint[], INOUT aheads bigint[], OUT heeded text[],
     OUT rated text[], INOUT pause bigint
@@ -55,7 +58,6 @@ DECLARE
     settings queue_settings;
     present bigint;
     room numeric;
-    lapsed bigint;
 BEGIN
     heeded := '{}';
     rated := '{}';
@@ -75,6 +77,7 @@ BEGIN
         END IF;
 
         heeded := heeded || queues[want];
+        CONTINUE WHEN settings.concurrency IS NULL AND settings.rate_jobs IS NULL;
         room := limits[want];
         aheads[want] := 0;
         IF settings.concurrency IS NOT NULL THEN
@@ -86,49 +89,34 @@ BEGIN
             ));
         END IF;
         IF settings.rate_jobs IS NOT NULL THEN
-            WITH gone AS (
-                DELETE FROM recent_claims WHERE queue = settings.name AND expires_at <= present
-                RETURNING claims
-            )
-            SELECT coalesce(sum(claims), 0) INTO lapsed FROM gone;
-            IF lapsed > 0 THEN
-                UPDATE queue_settings SET claims = claims - lapsed WHERE name = settings.name;
-            END IF;
-            PERFORM redate_claims(settings.name, present + settings.rate_period);
-            room := least(room, settings.rate_jobs::numeric - settings.claims + lapsed);
+            PERFORM redate_claims(settings.name, whole_queue(), present + settings.rate_period);
+            room := least(room, settings.rate_jobs - (rate_use(settings.name, whole_queue(), present)).used);
             rated := rated || queues[want];
         END IF;
         limits[want] := greatest(room, 0);
     END LOOP;
 END $$;
 
--- Counts the jobs that are about to be claimed against their queues' rates.
-CREATE FUNCTION {schema}.record_claims(rated text[], tids tid[], present bigint) RETURNS void
-LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    taken record;
-    period bigint;
+-- Counts the jobs that an exchange has claimed against their queues' rates.
+CREATE FUNCTION {schema}.record_claims(
+    rated text[], worker_id uuid, exchange_number bigint, present bigint
+) RETURNS void LANGUAGE plpgsql {settings} AS $$
 BEGIN
-    FOR taken IN
-        SELECT queue::text, count(*) AS claims FROM jobs
-        WHERE ctid = ANY (tids) AND queue = ANY (rated) GROUP BY 1
-    LOOP
-        UPDATE queue_settings SET claims = claims + taken.claims WHERE name = taken.queue
-        RETURNING rate_period INTO period;
-        INSERT INTO recent_claims VALUES (taken.queue, present + period, taken.claims)
-        ON CONFLICT (queue, expires_at) DO UPDATE SET claims = recent_claims.claims + taken.claims;
-    END LOOP;
+    PERFORM count_claims(name, whole_queue(), claimed, present, rate_period)
+    FROM queue_settings, LATERAL (
+        SELECT count(*) AS claimed FROM jobs
+        WHERE worker = worker_id AND queue = name AND exchange = exchange_number
+    ) AS taken WHERE name = ANY (rated) AND claimed > 0;
 END $$;
 
--- When a rate that keeps ready jobs of these queues from being claimed will next allow one.
-CREATE FUNCTION {schema}.rate_reopens(queues text[]) RETURNS bigint
+-- When a rate that keeps ready jobs of these queues from being claimed will next allow one. It
+-- is judged as of the claim, since what has lapsed after that must be tried at once.
+CREATE FUNCTION {schema}.rate_reopens(queues text[], present bigint) RETURNS bigint
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
     RETURN (
-        SELECT min((
-            SELECT expires_at FROM recent_claims WHERE queue = name ORDER BY expires_at LIMIT 1
-        ))
-        FROM queue_settings WHERE name = ANY (queues) AND NOT paused AND claims >= rate_jobs
+        SELECT min(lapses_at) FROM queue_settings, rate_use(name, whole_queue(), present)
+        WHERE name = ANY (queues) AND NOT paused AND rate_jobs IS NOT NULL AND used >= rate_jobs
             AND (SELECT true FROM jobs WHERE state = 'ready' AND queue = name LIMIT 1)
     );
 END $$;
@@ -182,18 +170,28 @@ DECLARE
         ORDER BY due_at LIMIT 1
     );
     stretch record;
-    last_priority smallint;
-    due bigint;
+    head record;
+    last record;
 BEGIN
     FOR stretch IN SELECT * FROM ready_stretches(queue_name, 2147483647) LOOP
-        last_priority := 32767;
+        SELECT ''::text AS tenant, 32767 AS priority INTO last;
         LOOP
-            SELECT priority, due_at INTO last_priority, due FROM jobs
-            WHERE state = 'ready' AND queue = queue_name AND suspect = stretch.suspects
-                AND kind = stretch.kind_name AND priority < last_priority
-            ORDER BY priority DESC, due_at LIMIT 1;
+            -- The tenant's next priority, or else the next tenant.
+            SELECT * INTO head FROM ((
+                SELECT tenant::text, priority::integer, due_at FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND suspect = stretch.suspects
+                    AND kind = stretch.kind_name AND tenant = last.tenant AND priority < last.priority
+                ORDER BY jobs.priority DESC, due_at LIMIT 1
+            ) UNION ALL (
+                SELECT tenant, priority, due_at FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND suspect = stretch.suspects
+                    AND kind = stretch.kind_name AND tenant > last.tenant
+                ORDER BY tenant, priority DESC, due_at LIMIT 1
+            )) AS next LIMIT 1;
             EXIT WHEN NOT FOUND;
-            oldest := least(oldest, due);
+            oldest := least(oldest, head.due_at);
+            last.tenant := head.tenant;
+            last.priority := head.priority;
         END LOOP;
     END LOOP;
     RETURN oldest;

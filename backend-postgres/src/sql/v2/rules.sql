@@ -12,8 +12,10 @@ LANGUAGE sql IMMUTABLE AS $$ VALUES
     (5, 'waits', '{parent, dependant}', 'dependant', '0'),
     (6, 'pins', '{parent, dependant}', 'dependant', '0'),
     (7, 'keys', '{name}', 'NULL', 'least(greatest(in_progress, 0), most_parts())'),
-    (8, 'queue_settings', '{name}', 'NULL', 'least(greatest(claims, 0), most_parts())'),
-    (9, 'workers', '{id}', 'NULL', '0')
+    (8, 'queue_settings', '{name}', 'NULL', '0'),
+    (9, 'tenant_settings', '{queue, tenant}', 'NULL', '0'),
+    (10, 'lanes', '{queue, tenant, priority, kind}', 'NULL', '0'),
+    (11, 'workers', '{id}', 'NULL', '0')
 $$;
 
 -- The rules, in the order of their mends.
@@ -22,7 +24,7 @@ $$;
 -- every commit of winddown's own. It uses no EXISTS, for which the planner may hash a whole table.
 --
 -- mend is a statement. The row is locked and its ctid is $1; $2 and $3 are the history and the time
--- to keep for a job that fails. In problem, %L stands for the row's key.
+-- to keep for a job that fails. In problem, each %L stands for a column of the row's key.
 CREATE FUNCTION {schema}.rules() RETURNS TABLE (subject text, problem text, broken text, mend text)
 LANGUAGE sql IMMUTABLE AS $rules$ VALUES
     ('jobs', 'its state is unknown',
@@ -41,7 +43,7 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$UPDATE jobs SET parents = array_remove(ARRAY(SELECT unnest(parents)), NULL)
             WHERE ctid = $1$$),
     ('jobs', 'its cause of cancelling cannot be read',
-        $$cancel_cause <> 'requested'
+        $$cancel_cause NOT IN ('requested', 'too_late')
             AND (cancel_cause NOT IN ('replaced', 'parent') OR cancelled_by IS NULL)$$,
         $$UPDATE jobs SET cancel_cause = CASE WHEN state = 'cancelled' OR keep_after_cancel IS NOT NULL
             THEN 'requested' END WHERE ctid = $1$$),
@@ -105,6 +107,12 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
             AND (SELECT true FROM jobs WHERE key = it.key AND place < it.place
                 ORDER BY place DESC LIMIT 1) IS NULL$$,
         $$SELECT recount_key(key) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is ready, but its tenant has no lane for it',
+        $$coalesce(state = 'ready' AND tenant <> '' AND NOT suspect, false) AND (
+            SELECT true FROM lanes
+            WHERE queue = it.queue AND tenant = it.tenant AND priority = it.priority AND kind = it.kind
+        ) IS NULL AND NOT is_noted('ready', queue, tenant, kind, priority)$$,
+        $$SELECT note_lane('ready', queue, tenant, kind, priority) FROM jobs WHERE ctid = $1$$),
 
     ('long_args', 'it is not stored, but its arguments are left',
         $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
@@ -135,19 +143,63 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$in_progress IS DISTINCT FROM nullif(true_count(name), 0)$$,
         $$SELECT recount_key(name) FROM keys WHERE ctid = $1$$),
     ('queue_settings', 'the queue %L has a limit below 1',
-        $$least(concurrency, rate_jobs) < 1$$,
-        $$UPDATE queue_settings SET concurrency = CASE WHEN concurrency < 1 THEN 1 ELSE concurrency END,
-            rate_jobs = CASE WHEN rate_jobs < 1 THEN 1 ELSE rate_jobs END WHERE ctid = $1$$),
-    ('queue_settings', 'the queue %L has a wrong count of recent claims',
-        $$claims <> (SELECT coalesce(sum(claims), 0) FROM recent_claims WHERE queue = it.name)$$,
-        $$UPDATE queue_settings SET claims = (
-            SELECT coalesce(sum(claims), 0) FROM recent_claims WHERE queue = name
-        ) WHERE ctid = $1$$),
+        $$least(concurrency, rate_jobs, tenant_concurrency, tenant_rate_jobs) < 1$$,
+        $$UPDATE queue_settings SET concurrency = usable(concurrency), rate_jobs = usable(rate_jobs),
+            tenant_concurrency = usable(tenant_concurrency), tenant_rate_jobs = usable(tenant_rate_jobs)
+            WHERE ctid = $1$$),
+    ('tenant_settings', 'in the queue %L, the tenant %L has a limit below 1 or a weight outside 1 to 1000',
+        $$least(concurrency, rate_jobs, weight) < 1 OR weight > 1000$$,
+        $$WITH mended AS (
+            UPDATE tenant_settings SET concurrency = usable(concurrency), rate_jobs = usable(rate_jobs),
+                weight = least(usable(weight), 1000) WHERE ctid = $1 RETURNING queue, tenant
+        ) SELECT note_room(queue, tenant) FROM mended$$),
+    ('lanes', 'in the queue %L, the tenant %L has a lane with no jobs',
+        $$coalesce(tenant <> '', false) AND NOT has_jobs(queue, tenant, priority, kind)
+            AND NOT is_noted('gone', queue, tenant, NULL, NULL)$$,
+        $$SELECT note_lane('gone', queue, tenant, kind, priority) FROM lanes WHERE ctid = $1$$),
+    ('lanes', 'in the queue %L, the tenant %L is not paused, but has a lane that would never open',
+        $$coalesce(opens_at = never(), false)
+            AND (SELECT paused FROM tenant_settings WHERE queue = it.queue AND tenant = it.tenant) IS NOT TRUE
+            AND NOT is_noted('room', queue, tenant, NULL, NULL)$$,
+        $$SELECT note_room(queue, tenant) FROM lanes WHERE ctid = $1$$),
+    ('lanes', 'in the queue %L, the tenant %L has a lane whose turn would never come',
+        $$(SELECT it.turn::numeric - turn <= longest_lead() FROM rounds WHERE queue = it.queue) IS NOT TRUE$$,
+        $$SELECT bring_back(lanes) FROM lanes WHERE ctid = $1$$),
     ('workers', 'a part of the record of the worker %L is missing',
         $$(SELECT true FROM exchanges WHERE worker = it.id) IS NULL
             OR (SELECT true FROM settlings WHERE worker = it.id) IS NULL$$,
         $$SELECT complete_record(id) FROM workers WHERE ctid = $1$$)
 $rules$;
+
+-- Whether an arrival with this event may name a lane; with no kind, any lane of the tenant. In a long
+-- list of arrivals it does not look, and says yes.
+CREATE FUNCTION {schema}.is_noted(
+    what text, queue_name text, tenant_name text, kind_name text, its_priority smallint
+) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM arrivals WHERE queue = queue_name ORDER BY id OFFSET 20) OR EXISTS (
+        SELECT FROM (
+            SELECT * FROM arrivals WHERE queue = queue_name AND event = what AND tenant_name = ANY (tenants)
+            OFFSET 0
+        ) AS noted, unnest(tenants, kinds, priorities) AS lane (tenant, kind, priority)
+        WHERE tenant = tenant_name AND (kind_name IS NULL OR (kind, priority) = (kind_name, its_priority))
+    );
+END $$;
+
+-- The nearest limit that is allowed.
+CREATE FUNCTION {schema}.usable(jobs bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN jobs < 1 THEN 1 ELSE jobs END;
+
+-- Gives a lane its queue's turn, and the queue a round if it lacks one.
+CREATE FUNCTION {schema}.bring_back(lane {schema}.lanes) RETURNS void LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    present_turn bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(turns_lock(lane.queue));
+    present_turn := (round_of(lane.queue)).turn;
+    UPDATE lanes SET turn = present_turn
+    WHERE queue = lane.queue AND tenant = lane.tenant AND priority = lane.priority AND kind = lane.kind;
+END $$;
 
 -- Ends a locked job as failed, unless a live worker holds it.
 CREATE FUNCTION {schema}.fail_damaged(job_id uuid, new_history text, keep bigint) RETURNS void

@@ -101,14 +101,23 @@ BEGIN
 END $$;
 
 -- Takes settlements that each stand for a run of jobs, whose ids follow each other in members.
--- Finishes the jobs whose end sets nothing off, a run at a time, and returns the settlements of
+-- Finishes the jobs whose end sets nothing off, a run at a time, and gives the settlements of
 -- the others.
-CREATE FUNCTION {schema}.finish_plain(alike {schema}.settlement[], sizes integer[], members uuid[])
-RETURNS {schema}.settlement[] LANGUAGE plpgsql {settings} AS $$
+CREATE FUNCTION {schema}.finish_plain(
+    alike {schema}.settlement[], sizes integer[], members uuid[],
+    OUT rest {schema}.settlement[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
     limited text[] := ARRAY(SELECT name FROM queue_settings WHERE concurrency IS NOT NULL);
-    rest settlement[] := '{}';
+    -- Those in which the jobs with no tenant have a limit of their own.
+    bound text[] := ARRAY(
+        SELECT name FROM queue_settings WHERE tenant_concurrency IS NOT NULL
+        UNION ALL SELECT queue FROM tenant_settings WHERE tenant = '' AND concurrency IS NOT NULL
+    );
+    queues text[];
+    names text[];
+    named record;
     given settlement;
     runs integer := 0;
     passed integer := 0;
@@ -116,16 +125,21 @@ DECLARE
     tids tid[];
     finished uuid[];
 BEGIN
+    rest := '{}';
+    woken := '{}';
     FOREACH given IN ARRAY alike LOOP
         runs := runs + 1;
         ids := members[passed + 1:passed + sizes[runs]];
         passed := passed + sizes[runs];
         IF sizes[runs] > 1 THEN
-            SELECT array_agg(tid), array_agg(id) INTO tids, finished FROM (
-                SELECT ctid AS tid, id FROM jobs WHERE id = ANY (ids) AND coalesce(
+            SELECT array_agg(tid), array_agg(id),
+                queues || array_agg(queue::text) FILTER (WHERE tenant <> ''),
+                names || array_agg(tenant::text) FILTER (WHERE tenant <> '')
+            INTO tids, finished, queues, names FROM (
+                SELECT ctid AS tid, id, queue, tenant FROM jobs WHERE id = ANY (ids) AND coalesce(
                     worker = given.worker AND exchange = given.exchange AND cancel_cause IS NULL
                         AND key IS NULL AND parents IS NULL AND awaited IS NULL
-                        AND queue <> ALL (limited),
+                        AND queue <> ALL (limited) AND (tenant <> '' OR queue <> ALL (bound)),
                     false
                 )
                 FOR NO KEY UPDATE SKIP LOCKED
@@ -144,7 +158,17 @@ BEGIN
             rest := rest || given;
         END LOOP;
     END LOOP;
-    RETURN rest;
+    IF names IS NOT NULL THEN
+        FOR named IN
+            SELECT queue, array_agg(tenant) AS names FROM (
+                SELECT DISTINCT unnest(queues) COLLATE "C", unnest(names) COLLATE "C"
+            ) AS ended (queue, tenant) GROUP BY queue
+        LOOP
+            IF free_room(named.queue, named.names) THEN
+                woken := woken || named.queue;
+            END IF;
+        END LOOP;
+    END IF;
 END $$;
 
 -- Whether a running job ends as cancelled, when its settlement has this state. A job whose cancel
@@ -165,6 +189,7 @@ DECLARE
     tids tid[];
     ended uuid[];
     made unblock[];
+    back record;
 BEGIN
     SELECT * INTO tids, stale, locked
     FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
@@ -192,16 +217,25 @@ BEGIN
         FROM unnest(tids, settlements) WITH ORDINALITY AS given (tid)
         WHERE jobs.ctid = given.tid
         RETURNING jobs.id, jobs.queue, given.ordinality, jobs.finished_at IS NOT NULL AS final,
-            key IS NOT NULL OR parents IS NOT NULL OR awaited AS entangled
+            key IS NOT NULL OR parents IS NOT NULL OR awaited AS entangled,
+            jobs.state, tenant, kind, priority
     )
     SELECT
         ARRAY(
             SELECT queue::text FROM settled GROUP BY queue
-            HAVING NOT bool_and(final)
-                OR (SELECT concurrency FROM queue_settings WHERE name = queue) IS NOT NULL
-        ),
-        ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality)
-    INTO woken, ended;
+            -- In this order, so that the room is freed in any case.
+            HAVING CASE WHEN free_room(queue, array_agg(DISTINCT tenant::text)) THEN true
+                ELSE NOT bool_and(final) END
+        ) AS woken,
+        ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality) AS ended,
+        array_agg(queue::text) AS queues, array_agg(tenant::text) AS names, array_agg(kind::text) AS kinds,
+        array_agg(priority::smallint) AS priorities
+    INTO back FROM settled WHERE tenant <> '' AND state = 'ready';
+    woken := back.woken;
+    ended := back.ended;
+    IF back.names IS NOT NULL THEN
+        PERFORM note_lanes('ready', back.queues, back.names, back.kinds, back.priorities);
+    END IF;
 
     -- All together, so that they share one subtransaction.
     IF ended <> '{}' THEN
@@ -245,6 +279,7 @@ CREATE FUNCTION {schema}.settle_apart(
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     previous settlings;
+    plain record;
 BEGIN
     -- First, because whoever deletes the worker holds its fence while waiting for the row below.
     PERFORM end_if_behind(worker_id, exchanged, settled, true);
@@ -252,8 +287,10 @@ BEGIN
     IF exchange_number > previous.number
         AND exchange_number >= (SELECT number FROM exchanges WHERE worker = worker_id)
     THEN
-        SELECT * INTO previous.stale, previous.locked, previous.woken
-        FROM apply_settlements(finish_plain(alike, sizes, members), full_budget());
+        plain := finish_plain(alike, sizes, members);
+        SELECT applied.stale, applied.locked, applied.woken || plain.woken
+        INTO previous.stale, previous.locked, previous.woken
+        FROM apply_settlements(plain.rest, full_budget()) AS applied;
         UPDATE settlings SET number = exchange_number, stale = previous.stale,
             locked = previous.locked, woken = previous.woken
         WHERE worker = worker_id;

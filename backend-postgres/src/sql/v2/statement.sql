@@ -110,7 +110,7 @@ BEGIN
         PERFORM enqueue_plain(
             array_agg(given.id), array_agg(queue), array_agg(kind), array_agg(args), array_agg(options),
             array_agg(priority), array_agg(due_time), array_agg(delay), array_agg(never_ahead),
-            max(octet_length(args)), true
+            array_agg(tenant), array_agg(start_time), array_agg(start_span), max(octet_length(args)), true
         ) FROM unnest(new_jobs) AS given;
     ELSIF NOT plain THEN
         SELECT admitted.collided, admitted.holders INTO collided, holders

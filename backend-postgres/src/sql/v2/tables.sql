@@ -11,6 +11,8 @@ INSERT INTO {schema}.store_format VALUES (2, 2);
 -- Unlike a table's constraints, a domain's are not checked again at each update of the row.
 CREATE DOMAIN {schema}.job_name AS text COLLATE "C"
     CONSTRAINT name_is_1_to_128_bytes CHECK (octet_length(VALUE) BETWEEN 1 AND 128);
+CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C"
+    CONSTRAINT tenant_is_at_most_128_bytes CHECK (octet_length(VALUE) <= 128);
 CREATE DOMAIN {schema}.job_priority AS smallint
     CONSTRAINT priority_is_within_1000 CHECK (VALUE BETWEEN -1000 AND 1000);
 
@@ -59,7 +61,7 @@ CREATE TABLE {schema}.jobs (
     awaited boolean,
     -- How often it has been admitted again.
     retries integer,
-    -- 'requested', 'replaced' or 'parent'; and the other job, for the last two.
+    -- 'requested', 'too_late', 'replaced' or 'parent'; and the other job, for the last two.
     cancel_cause text,
     cancelled_by uuid,
     -- Set while it is running and its cancel has been requested: the worker to tell.
@@ -71,7 +73,13 @@ CREATE TABLE {schema}.jobs (
     -- How many entries its journal has.
     entries integer,
     -- True if it is claimed only for a free slot.
-    never_ahead boolean
+    never_ahead boolean,
+    start_by bigint,
+    -- The latest due time that it passes on to a job which replaces it.
+    latest_due bigint,
+
+    -- Empty for none.
+    tenant {schema}.job_tenant NOT NULL DEFAULT ''
 ) WITH (
     -- Every job leaves dead entries at the head of an index, where claims start. Truncating would
     -- lock the table.
@@ -80,7 +88,7 @@ CREATE TABLE {schema}.jobs (
 
 -- A job that does not wait is in exactly one of these.
 CREATE INDEX jobs_scheduled ON {schema}.jobs (queue, due_at, id) WHERE state = 'scheduled';
-CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, priority DESC, due_at, id)
+CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, tenant, priority DESC, due_at, id)
     WHERE state = 'ready';
 CREATE INDEX jobs_running ON {schema}.jobs (worker, queue, exchange) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_final ON {schema}.jobs (expires_at) WHERE expires_at IS NOT NULL;
@@ -94,6 +102,9 @@ CREATE INDEX jobs_cancelling ON {schema}.jobs (cancelling) WHERE cancelling IS N
 CREATE INDEX jobs_by_key ON {schema}.jobs (key, id) WHERE key_limit IS NOT NULL;
 CREATE INDEX jobs_by_state ON {schema}.jobs (state, id)
     WHERE state IN ('waiting', 'failed', 'cancelled');
+CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id) WHERE tenant <> '';
+CREATE INDEX jobs_late ON {schema}.jobs (start_by, id)
+    WHERE start_by IS NOT NULL AND state IN ('waiting', 'scheduled', 'ready');
 
 CREATE SEQUENCE {schema}.places;
 
@@ -182,27 +193,88 @@ CREATE TABLE {schema}.unblocks (
 CREATE INDEX unblocks_by_key ON {schema}.unblocks (key) WHERE key IS NOT NULL;
 CREATE INDEX unblocks_by_parent ON {schema}.unblocks (parent) WHERE parent IS NOT NULL;
 
--- The lock on a row is held to claim from a queue that has a limit. claims is the sum of its
--- recent_claims.
+-- The lock on a row is held to claim from a queue that has a limit, or a default for its tenants.
 CREATE TABLE {schema}.queue_settings (
     name text COLLATE "C" PRIMARY KEY,
     paused boolean NOT NULL DEFAULT false,
     concurrency bigint,
     rate_jobs bigint,
     rate_period bigint,
-    claims bigint NOT NULL DEFAULT 0,
+    tenant_concurrency bigint,
+    tenant_rate_jobs bigint,
+    tenant_rate_period bigint,
     CONSTRAINT rate_has_a_usable_period CHECK (
         rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
+    ),
+    CONSTRAINT tenant_rate_has_a_usable_period CHECK (
+        tenant_rate_jobs IS NULL OR coalesce(tenant_rate_period BETWEEN 0 AND 4611686018427387903, false)
     )
 ) WITH (vacuum_truncate = off);
 
--- The claims that count against a queue's rate, by the time at which they cease to.
+-- The claims that count against a rate, by the time at which they cease to. total is a running sum
+-- of claims, so the first and last rows tell how many there are. See rates.sql.
 CREATE TABLE {schema}.recent_claims (
     queue text COLLATE "C",
     expires_at bigint,
     claims bigint NOT NULL,
-    PRIMARY KEY (queue, expires_at)
+    tenant text COLLATE "C",
+    total numeric NOT NULL,
+    PRIMARY KEY (queue, tenant, expires_at)
 ) WITH (vacuum_truncate = off);
+-- The condition keeps all but a prune from using it.
+CREATE INDEX recent_claims_expiry ON {schema}.recent_claims (expires_at) WHERE claims > 0;
+
+-- A tenant's own settings. The empty name stands for the jobs with no tenant.
+CREATE TABLE {schema}.tenant_settings (
+    queue text COLLATE "C",
+    tenant text COLLATE "C",
+    weight integer NOT NULL DEFAULT 1,
+    paused boolean NOT NULL DEFAULT false,
+    held_until bigint,
+    concurrency bigint,
+    rate_jobs bigint,
+    rate_period bigint,
+    PRIMARY KEY (queue, tenant),
+    CONSTRAINT rate_has_a_usable_period CHECK (
+        rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
+    )
+) WITH (vacuum_truncate = off);
+CREATE INDEX tenant_settings_holds ON {schema}.tenant_settings (held_until) WHERE held_until IS NOT NULL;
+CREATE INDEX tenant_settings_unnamed ON {schema}.tenant_settings (queue)
+    WHERE tenant = '' AND concurrency IS NOT NULL;
+
+-- See lanes.sql and turns.sql. opens_at is 0 while the lane is open.
+CREATE TABLE {schema}.lanes (
+    queue text COLLATE "C",
+    tenant text COLLATE "C",
+    priority smallint,
+    kind text COLLATE "C",
+    turn bigint NOT NULL,
+    opens_at bigint NOT NULL DEFAULT 0 CONSTRAINT opening_time_is_not_negative CHECK (opens_at >= 0),
+    PRIMARY KEY (queue, tenant, priority, kind)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+-- The condition keeps statements that name no opening time from using it.
+CREATE INDEX lanes_in_order ON {schema}.lanes (queue, opens_at, kind, priority DESC, turn, tenant)
+    WHERE opens_at >= 0;
+
+-- Where a queue's turns stand: the highest that was taken, and the highest that a new lane got.
+CREATE TABLE {schema}.rounds (
+    queue text COLLATE "C" PRIMARY KEY,
+    turn bigint NOT NULL,
+    newest bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- What the next claim from a queue must look at. The arrays name lanes. The event is 'ready' if they
+-- have gained jobs, 'gone' if they have lost some, and 'room' if their tenants may have room again.
+CREATE TABLE {schema}.arrivals (
+    queue text COLLATE "C",
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    event text COLLATE "C" NOT NULL,
+    tenants text[] COLLATE "C" NOT NULL,
+    kinds text[] COLLATE "C" NOT NULL,
+    priorities smallint[] NOT NULL,
+    PRIMARY KEY (queue, id)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
 
 CREATE TABLE {schema}.schedules (
     name text COLLATE "C" PRIMARY KEY,
@@ -244,6 +316,16 @@ CREATE TABLE {schema}.settlings (
     LIKE {schema}.exchanges INCLUDING ALL,
     FOREIGN KEY (worker) REFERENCES {schema}.workers ON DELETE CASCADE
 ) WITH (vacuum_truncate = off);
+
+-- The worker's last exchange that took turns: the queues that it wanted, and the jobs that it claimed
+-- in turn, in order. It is changed under the worker's fence.
+CREATE TABLE {schema}.claim_orders (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    exchange bigint NOT NULL,
+    wanted text[] NOT NULL,
+    jobs uuid[] NOT NULL
+) WITH (vacuum_truncate = off);
+ALTER TABLE {schema}.claim_orders ALTER jobs SET STORAGE EXTERNAL;
 
 -- Apart from the worker's record, so that a request can hold up no heartbeat.
 CREATE TABLE {schema}.stop_requests (

@@ -10,7 +10,8 @@
 
 -- Something to do for the jobs that wait. There are three sorts:
 --
--- 1. key: move its line, with one job fewer in progress if freed.
+-- 1. key: move its line, with one job fewer in progress if freed. state is 'enqueued' if an
+--    enqueue made it, and the jobs that it lets through then keep their due times.
 -- 2. parent, retries and state: tell its dependants of that end.
 -- 3. parent alone: look at it, because it has gained or lost a dependant.
 CREATE TYPE {schema}.unblock AS (
@@ -96,15 +97,19 @@ CREATE FUNCTION {schema}.end_job(job_id uuid, new_state text, cause text, other 
 RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
-    was_in_progress boolean := (
-        SELECT is_in_progress(state, place, parents_left, finished_at) FROM jobs WHERE id = job_id
-    );
+    job record;
 BEGIN
+    SELECT is_in_progress(state, place, parents_left, finished_at) AS in_progress,
+        state, queue, tenant, kind, priority
+    INTO job FROM jobs WHERE id = job_id;
+    IF job.tenant <> '' AND job.state NOT IN ('waiting', 'scheduled') THEN
+        PERFORM note_lane('gone', job.queue, job.tenant, job.kind, job.priority);
+    END IF;
     UPDATE jobs SET state = new_state, cancel_cause = cause, cancelled_by = other, place = NULL,
         finished_at = present, expires_at = present + keep,
         claimed_at = NULL, worker = NULL, exchange = NULL, cancelling = NULL, keep_after_cancel = NULL
     WHERE id = job_id;
-    RETURN after_end(job_id, was_in_progress);
+    RETURN after_end(job_id, job.in_progress);
 END $$;
 
 -- Cancels a locked job that is pending. Returns its unblocks.
@@ -113,23 +118,34 @@ RETURNS {schema}.unblock[] LANGUAGE sql
 RETURN {schema}.end_job(job_id, 'cancelled', cause, other, keep);
 
 -- Puts a locked job, which waits for no parent, at the back of its key's line. One that has no key
--- goes straight through.
-CREATE FUNCTION {schema}.join_line(job_id uuid, OUT made {schema}.unblock[], OUT woken text[])
-LANGUAGE plpgsql {settings} AS $$
+-- goes straight through. at_once is false if it has had to wait for its parents.
+CREATE FUNCTION {schema}.join_line(
+    job_id uuid, at_once boolean, OUT made {schema}.unblock[], OUT woken text[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    job record;
 BEGIN
     UPDATE jobs SET parents_left = NULL,
         place = CASE WHEN key IS NOT NULL THEN nextval('places') END,
         state = CASE WHEN key IS NULL THEN state_unblocked(state, due_at, created_at) ELSE state END
     WHERE id = job_id
-    RETURNING
-        CASE WHEN key IS NULL THEN '{}' ELSE ARRAY[(key, false, NULL, NULL, NULL)::unblock] END,
-        CASE WHEN key IS NULL THEN ARRAY[queue::text] ELSE '{}' END
-    INTO made, woken;
+    RETURNING key, queue::text, tenant, kind, priority INTO job;
+    made := '{}';
+    woken := '{}';
+    IF job.key IS NOT NULL THEN
+        made := ARRAY[(job.key, false, NULL, NULL, CASE WHEN at_once THEN 'enqueued' END)::unblock];
+    ELSIF FOUND THEN
+        woken := ARRAY[job.queue];
+        IF job.tenant <> '' THEN
+            PERFORM note_lane('ready', job.queue, job.tenant, job.kind, job.priority);
+        END IF;
+    END IF;
 END $$;
 
--- Lets jobs through from the head of a key's line.
+-- Lets jobs through from the head of a key's line. Unless at_once, none is due before now.
 CREATE FUNCTION {schema}.move_line(
-    key_name text, freed boolean, INOUT budget integer, INOUT woken text[], OUT done boolean
+    key_name text, freed boolean, at_once boolean, INOUT budget integer, INOUT woken text[],
+    OUT done boolean
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     stored bigint := coalesce((SELECT in_progress FROM keys WHERE name = key_name), 0);
@@ -138,15 +154,19 @@ DECLARE
     head record;
 BEGIN
     LOOP
-        SELECT id, queue::text, place, key_limit INTO head FROM jobs
+        SELECT id, queue::text, place, key_limit, tenant, kind, priority INTO head FROM jobs
         WHERE key = key_name AND place > last_place ORDER BY place LIMIT 1;
         done := NOT FOUND OR counted >= greatest(head.key_limit, 1);
         EXIT WHEN done OR budget <= 0;
         PERFORM FROM jobs WHERE id = head.id AND coalesce(place = head.place, false)
         FOR NO KEY UPDATE SKIP LOCKED;
         EXIT WHEN NOT FOUND;
-        UPDATE jobs SET state = state_unblocked(state, due_at, created_at), place = NULL
+        UPDATE jobs SET state = state_unblocked(state, due_at, created_at), place = NULL,
+            due_at = CASE WHEN at_once THEN due_at ELSE greatest(due_at, now_ms()) END
         WHERE id = head.id;
+        IF head.tenant <> '' THEN
+            PERFORM note_lane('ready', head.queue, head.tenant, head.kind, head.priority);
+        END IF;
         counted := counted + 1;
         budget := budget - 1;
         last_place := head.place;
@@ -210,7 +230,7 @@ BEGIN
         IF NOT wait.completed AND job.keep_after_parent IS NOT NULL AND job.state = 'waiting' THEN
             further := cancel(wait.dependant, 'parent', ended.parent, job.keep_after_parent);
         ELSIF job.parents_left = 1 THEN
-            joined := join_line(wait.dependant);
+            joined := join_line(wait.dependant, false);
             further := joined.made;
             woken := with_queues(woken, joined.woken);
         ELSE
@@ -279,7 +299,8 @@ BEGIN
         one := pending[taken];
         made := '{}';
         IF one.key IS NOT NULL THEN
-            SELECT * INTO budget, woken, done FROM move_line(one.key, one.freed, budget, woken);
+            SELECT * INTO budget, woken, done
+            FROM move_line(one.key, one.freed, one.state IS NOT NULL, budget, woken);
             one.freed := false;
         ELSIF one.state IS NOT NULL THEN
             SELECT * INTO budget, woken, made, done FROM tell_dependants(one, budget, woken);

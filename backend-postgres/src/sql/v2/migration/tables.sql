@@ -3,6 +3,12 @@
 ALTER TABLE {schema}.jobs RENAME turn TO place;
 ALTER SEQUENCE {schema}.turns RENAME TO places;
 ALTER TABLE {schema}.jobs ADD args_bytes integer, ADD entries integer, ADD never_ahead boolean;
+-- A column whose domain has a constraint already would have the whole table written again.
+CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C";
+ALTER TABLE {schema}.jobs ADD start_by bigint, ADD latest_due bigint,
+    ADD tenant {schema}.job_tenant NOT NULL DEFAULT '';
+ALTER DOMAIN {schema}.job_tenant
+    ADD CONSTRAINT tenant_is_at_most_128_bytes CHECK (octet_length(VALUE) <= 128);
 ALTER TABLE {schema}.pins RENAME parked TO overdue;
 -- From PostgreSQL 18 on, this constraint has a name, which the line above leaves as it was.
 ALTER TABLE {schema}.pins ALTER overdue DROP NOT NULL, ALTER overdue SET NOT NULL;
@@ -10,16 +16,89 @@ ALTER TABLE {schema}.pins ADD ended boolean NOT NULL DEFAULT false;
 ALTER TABLE {schema}.workers ADD format integer NOT NULL DEFAULT 1;
 ALTER TABLE {schema}.workers ALTER format DROP DEFAULT;
 
-DROP INDEX {schema}.jobs_in_line;
+DROP INDEX {schema}.jobs_in_line, {schema}.jobs_ready;
+CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, tenant, priority DESC, due_at, id)
+    WHERE state = 'ready';
+CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id) WHERE tenant <> '';
+CREATE INDEX jobs_late ON {schema}.jobs (start_by, id)
+    WHERE start_by IS NOT NULL AND state IN ('waiting', 'scheduled', 'ready');
 CREATE INDEX jobs_of_keys ON {schema}.jobs (key, place)
     WHERE place IS NOT NULL OR key IS NOT NULL AND finished_at IS NULL AND parents_left IS NULL;
 
 UPDATE {schema}.queue_settings SET rate_jobs = NULL, rate_period = NULL
 WHERE rate_jobs IS NOT NULL AND NOT coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false);
-ALTER TABLE {schema}.queue_settings
+ALTER TABLE {schema}.queue_settings DROP claims,
+    ADD tenant_concurrency bigint, ADD tenant_rate_jobs bigint, ADD tenant_rate_period bigint,
+    ADD CONSTRAINT tenant_rate_has_a_usable_period CHECK (
+        tenant_rate_jobs IS NULL OR coalesce(tenant_rate_period BETWEEN 0 AND 4611686018427387903, false)
+    ),
     ADD CONSTRAINT rate_has_a_usable_period CHECK (
         rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
     );
+
+-- chr(1) is whole_queue().
+ALTER TABLE {schema}.recent_claims DROP CONSTRAINT recent_claims_pkey,
+    ADD tenant text COLLATE "C", ADD total numeric;
+UPDATE {schema}.recent_claims SET tenant = chr(1), total = summed.total FROM (
+    SELECT ctid AS tid, sum(claims) OVER (PARTITION BY queue ORDER BY expires_at) AS total
+    FROM {schema}.recent_claims
+) AS summed WHERE ctid = summed.tid;
+ALTER TABLE {schema}.recent_claims ALTER total SET NOT NULL, ADD PRIMARY KEY (queue, tenant, expires_at);
+CREATE INDEX recent_claims_expiry ON {schema}.recent_claims (expires_at) WHERE claims > 0;
+
+CREATE TABLE {schema}.tenant_settings (
+    queue text COLLATE "C",
+    tenant text COLLATE "C",
+    weight integer NOT NULL DEFAULT 1,
+    paused boolean NOT NULL DEFAULT false,
+    held_until bigint,
+    concurrency bigint,
+    rate_jobs bigint,
+    rate_period bigint,
+    PRIMARY KEY (queue, tenant),
+    CONSTRAINT rate_has_a_usable_period CHECK (
+        rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
+    )
+) WITH (vacuum_truncate = off);
+CREATE INDEX tenant_settings_holds ON {schema}.tenant_settings (held_until) WHERE held_until IS NOT NULL;
+CREATE INDEX tenant_settings_unnamed ON {schema}.tenant_settings (queue)
+    WHERE tenant = '' AND concurrency IS NOT NULL;
+
+CREATE TABLE {schema}.lanes (
+    queue text COLLATE "C",
+    tenant text COLLATE "C",
+    priority smallint,
+    kind text COLLATE "C",
+    turn bigint NOT NULL,
+    opens_at bigint NOT NULL DEFAULT 0 CONSTRAINT opening_time_is_not_negative CHECK (opens_at >= 0),
+    PRIMARY KEY (queue, tenant, priority, kind)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX lanes_in_order ON {schema}.lanes (queue, opens_at, kind, priority DESC, turn, tenant)
+    WHERE opens_at >= 0;
+
+CREATE TABLE {schema}.rounds (
+    queue text COLLATE "C" PRIMARY KEY,
+    turn bigint NOT NULL,
+    newest bigint NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.arrivals (
+    queue text COLLATE "C",
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    event text COLLATE "C" NOT NULL,
+    tenants text[] COLLATE "C" NOT NULL,
+    kinds text[] COLLATE "C" NOT NULL,
+    priorities smallint[] NOT NULL,
+    PRIMARY KEY (queue, id)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+
+CREATE TABLE {schema}.claim_orders (
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    exchange bigint NOT NULL,
+    wanted text[] NOT NULL,
+    jobs uuid[] NOT NULL
+) WITH (vacuum_truncate = off);
+ALTER TABLE {schema}.claim_orders ALTER jobs SET STORAGE EXTERNAL;
 
 CREATE TABLE {schema}.removed (
     id uuid PRIMARY KEY,
@@ -81,7 +160,8 @@ BEGIN
         WHERE oid = 'jobs'::regclass AND pg_get_userbyid(grantee) <> current_user
     LOOP
         EXECUTE format(
-            'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks TO %s',
+            'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks, '
+                'tenant_settings, lanes, rounds, arrivals, claim_orders TO %s',
             held.privilege_type, held.role
         );
     END LOOP;

@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.cancel_late($1, $2)

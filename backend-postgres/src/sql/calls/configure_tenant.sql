@@ -1,0 +1,1 @@
+SELECT {synchronous} FROM {schema}.configure_tenant($1, $2, $3, $4, $5)

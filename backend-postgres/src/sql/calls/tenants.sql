@@ -1,0 +1,1 @@
+SELECT * FROM {schema}.read_tenants($1, $2, $3)
