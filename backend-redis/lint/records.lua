@@ -23,6 +23,8 @@
 ---@field id string
 ---@field queue string
 ---@field kind string
+---@field tenant string
+---@field start_by? number
 ---@field rank string
 ---@field stage Stage
 ---@field stored_stage Stage|false
@@ -42,6 +44,7 @@
 ---@field cause? string
 ---@field keep_after_cancel? number
 ---@field life? number
+---@field latest? number
 ---@field damage? string
 ---@field stateless? boolean
 
@@ -49,6 +52,7 @@
 ---@field unique? string
 ---@field window? number
 ---@field replace? number
+---@field max_wait? number
 ---@field key? string
 ---@field limit? number
 ---@field joined_parents string
@@ -63,7 +67,7 @@
 ---@field rules Rules|false
 
 ---@class Cursor
----@field lane string
+---@field shelf string
 ---@field key string
 ---@field page string[]
 ---@field at integer
@@ -78,14 +82,16 @@
 ---@field journals (Fetched|false)[]
 ---@field bytes number
 ---@field most_bytes number
+---@field tenants table<integer, string> By position, for the jobs that may have one.
 ---@field has_dropped? boolean
+---@field is_behind? boolean
 
 ---@class Task
 ---@field rule string
 ---@field name string
 ---@field cursor? string
 ---@field subject? any
----@field lane? string
+---@field shelf? string
 ---@field seen? integer
 ---@field before? string|false
 
@@ -93,9 +99,69 @@
 ---@field queue string
 ---@field limit number
 ---@field ahead number
+---@field has_turns? boolean
+---@field reopens? number When the tenant of a suspect that was passed over has room.
 
 ---@class Settings
 ---@field paused? number
 ---@field concurrency? number
 ---@field jobs? number
 ---@field period? number
+---@field weight? number
+---@field held? number
+---@field tenant_concurrency? number
+---@field tenant_jobs? number
+---@field tenant_period? number
+
+---@class Tail
+---@field queue string
+---@field tenant string
+---@field bytes string
+---@field jobs integer
+
+---@class Source
+---@field kind string
+---@field shelf string
+---@field key string
+---@field page string[] Entries of `open`.
+---@field at integer
+---@field entry? string This and the rest are of the lane that it has come to.
+---@field level? integer
+---@field priority? string
+---@field tenant? string
+---@field turn? number
+
+---@class Seat
+---@field tenant string
+---@field priority string
+---@field level integer
+---@field turn number
+---@field cursors LaneCursor[] A heap.
+---@field stride? number
+---@field final? number Its turn after the last of its jobs that was claimed.
+---@field jobs? integer How many were.
+
+---@class LaneCursor
+---@field seat Seat
+---@field source Source
+---@field lane string
+---@field turn number
+---@field entry? string
+---@field prefix string
+---@field page? string[]
+---@field at integer
+---@field size number
+---@field left integer How many of its jobs are planned and not claimed.
+---@field member? string
+---@field [integer] integer
+
+---@class Rotation
+---@field seats Seat[]
+---@field rooms table<string, number> By tenant, how many more jobs may be planned.
+---@field given table<string, number> The first turns of lanes with no tenant.
+---@field members string[]
+---@field cursors LaneCursor[]
+---@field turns number[]
+---@field presents number[]
+---@field plan? fun(jobs: number): string[]
+---@field is_behind? boolean

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use winddown_core::store::{
     Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredTenant, StoredWorker, Throughput, UnixMs,
+    StoredTenant, StoredWorker, TenantSetting, Throughput, UnixMs,
 };
-use winddown_core::{JobId, JobState, Result, WorkerId};
+use winddown_core::{JobId, JobState, Rate, Result, WorkerId};
 
 use crate::durability::Adds;
 use crate::link::Link;
@@ -21,7 +21,7 @@ impl AdminStore for RedisStore {
     async fn list(&self, query: Arc<Query>) -> Result<Page> {
         let mut call = self.link.call(&script::LIST);
         call.arg(encode::limit(query.limit.max(1))).arg(encode::states(&query.states));
-        for name in [&query.queue, &query.kind, &query.key] {
+        for name in [&query.queue, &query.kind, &query.key, &query.tenant] {
             // To the script an empty name is no filter, but no job has one.
             if name.as_deref() == Some("") {
                 return Ok(Page { jobs: Vec::new(), next: None });
@@ -69,22 +69,33 @@ impl AdminStore for RedisStore {
     }
 
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        let _stub = (queue, from, limit);
-        Ok(Vec::new())
+        survey::tenants(&self.link, queue, from, limit).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let mut call = self.link.call(&script::CONFIGURE);
-        call.arg(queue);
+        let numbers =
+            |rate: Option<Rate>| rate.map(|rate| (rate.jobs(), encode::span(rate.period())));
         // `None` adds no argument.
         match setting {
-            QueueSetting::TenantConcurrency(_)
-            | QueueSetting::TenantRate(_)
-            | QueueSetting::Tenant(..) => call.arg("_stub"),
-            QueueSetting::Paused(paused) => call.arg("paused").arg(paused.then_some(1)),
-            QueueSetting::Concurrency(limit) => call.arg("concurrency").arg(limit),
-            QueueSetting::Rate(rate) => {
-                call.arg("rate").arg(rate.map(|rate| (rate.jobs(), encode::span(rate.period()))))
+            QueueSetting::Paused(paused) => call.arg((queue, "paused", paused.then_some(1))),
+            QueueSetting::Concurrency(limit) => call.arg((queue, "concurrency", limit)),
+            QueueSetting::Rate(rate) => call.arg((queue, "rate", numbers(rate))),
+            QueueSetting::TenantConcurrency(limit) => {
+                call.arg((queue, "tenant_concurrency", limit))
+            }
+            QueueSetting::TenantRate(rate) => call.arg((queue, "tenant_rate", numbers(rate))),
+            QueueSetting::Tenant(name, setting) => {
+                call.arg(format!("{queue}\t{name}"));
+                match setting {
+                    TenantSetting::Weight(weight) => {
+                        call.arg(("weight", (weight > 1).then_some(weight)))
+                    }
+                    TenantSetting::Paused(paused) => call.arg(("paused", paused.then_some(1))),
+                    TenantSetting::Hold(until) => encode::due(call.arg("held"), until),
+                    TenantSetting::Concurrency(limit) => call.arg(("concurrency", limit)),
+                    TenantSetting::Rate(rate) => call.arg(("rate", numbers(rate))),
+                }
             }
         };
         self.link.run(&call).await

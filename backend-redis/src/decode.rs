@@ -1,6 +1,7 @@
 //! Reads the scripts' replies. Each script describes its own.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
 use std::time::Duration;
 
 use winddown_core::store::{
@@ -60,8 +61,8 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let record = Record::read(&record, &mut texts)?;
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
-        tenant: String::new(), // _stub
-        start_by: None,
+        tenant: record.tenant,
+        start_by: record.start_by,
         id: id(&job)?,
         queue: record.queue,
         kind: record.kind,
@@ -88,6 +89,7 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
 fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
     Ok(match bytes {
         [b'r'] => Some(CancelCause::Requested),
+        [b'l'] => Some(CancelCause::TooLate),
         [b'u' | b'r', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
         [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
         [] => None,
@@ -111,8 +113,9 @@ pub(crate) fn collisions((unknown, pairs): (Option<Bytes>, Bytes)) -> Result<Vec
     pairs.as_chunks().0.iter().map(collision).collect()
 }
 
-pub(crate) fn kinds((lanes, complete): (Vec<Bytes>, bool)) -> Kinds {
-    let kinds = lanes.iter().map(|lane| line(lane.strip_suffix(b"\tsuspect").unwrap_or(lane)));
+pub(crate) fn kinds((shelves, complete): (Vec<Bytes>, bool)) -> Kinds {
+    let kinds =
+        shelves.iter().filter_map(|shelf| shelf.split(|&byte| byte == b'\t').next().map(line));
     Kinds { names: BTreeSet::from_iter(kinds).into_iter().collect(), complete }
 }
 
@@ -158,13 +161,16 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
     let jobs = ids(&joined).zip(records).zip(args).zip(journals);
     let claimed = jobs.map(|(((id, record), args), journal)| {
         let mut texts = Texts::default();
-        let (claim, queue) = claim(worker, id, &hold, Record::read(&record, &mut texts)?)?;
+        let mut record = Record::read(&record, &mut texts)?;
+        let (queue, tenant) = (take(&mut record.queue), take(&mut record.tenant));
+        let (priority, start_by) = (record.priority, record.start_by);
+        let claim = claim(worker, id, &hold, record)?;
         let (args, journal) =
             (texts.required("arguments", args), texts.journal(journal.unwrap_or_default()));
         Ok(ClaimedJob {
-            tenant: String::new(), // _stub
-            start_by: None,
-            priority: 0,
+            tenant,
+            start_by,
+            priority,
             claim,
             queue,
             args,
@@ -182,7 +188,7 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
 
 fn claims(worker: WorkerId, (ids, holds, records): Held) -> Result<Vec<Claim>> {
     let claims = ids.iter().zip(holds).zip(records).map(|((job, hold), record)| {
-        Ok(claim(worker, id(job)?, &hold, Record::read(&record, &mut Texts::default())?)?.0)
+        claim(worker, id(job)?, &hold, Record::read(&record, &mut Texts::default())?)
     });
     claims.collect()
 }
@@ -220,10 +226,10 @@ pub(crate) fn ids(joined: &[u8]) -> impl Iterator<Item = JobId> {
     joined.as_chunks().0.iter().copied().map(JobId::from_bytes)
 }
 
-/// A claim and its job's queue. A hold begins with the exchange's number and the time of the claim.
-fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: Record) -> Result<(Claim, String)> {
+/// A hold begins with the exchange's number and the time of the claim.
+fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: Record) -> Result<Claim> {
     let mut hold = Reader(hold);
-    let claim = Claim {
+    Ok(Claim {
         job,
         token: Token { worker, exchange: i64::from_be_bytes(hold.array()?) },
         claimed_at: hold.time()?,
@@ -231,6 +237,5 @@ fn claim(worker: WorkerId, job: JobId, hold: &[u8], record: Record) -> Result<(C
         options: record.options,
         tally: record.tally,
         history: record.history,
-    };
-    Ok((claim, record.queue))
+    })
 }

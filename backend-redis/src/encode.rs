@@ -35,12 +35,47 @@ pub(crate) fn due(call: &mut Call, due: Due) -> &mut Call {
     }
 }
 
+/// Whether the script for plain jobs can store it.
+pub(crate) fn is_bare(job: &NewJob) -> bool {
+    job.is_plain() && job.tenant.is_empty() && job.start_by.is_none()
+}
+
+/// As [`NewJob::is_like`], but their tenants may differ.
+fn go_together(a: &NewJob, b: &NewJob) -> bool {
+    let NewJob {
+        id: _,
+        args: _,
+        tenant: _,
+        queue,
+        kind,
+        options,
+        priority,
+        due,
+        start_by,
+        never_ahead,
+        unique,
+        parents,
+        key,
+    } = b;
+    (&a.priority, &a.due, &a.queue, &a.kind) == (priority, due, queue, kind)
+        && (&a.options, &a.never_ahead, &a.start_by) == (options, never_ahead, start_by)
+        && (&a.unique, &a.parents, &a.key) == (unique, parents, key)
+}
+
+/// Writes the groups that `lua/lib/groups.lua` describes.
 pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
-    for group in jobs.chunk_by(NewJob::is_like) {
+    for group in jobs.chunk_by(go_together) {
         let [first, ..] = group else { continue };
         call.arg(&record::priority(first.priority)[..]);
         due(call, first.due).arg(record::ending(first)?).arg(group.len());
-        rules(call, first);
+        if group.iter().all(is_bare) {
+            call.arg(0);
+        } else if first.is_plain() {
+            labels(call.arg(1), first, group)?;
+        } else {
+            labels(call.arg(2), first, group)?;
+            rules(call, first);
+        }
         for job in group {
             call.arg(&job.id.as_bytes()[..]).arg(&job.args);
         }
@@ -48,12 +83,28 @@ pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
     Ok(())
 }
 
-/// Whether a job has rules, and if so all of them, with an empty value for each that is not set.
-fn rules(call: &mut Call, job: &NewJob) {
-    call.arg(!job.is_plain());
-    if job.is_plain() {
-        return;
+/// A group's time to start by, and its tenants.
+fn labels(call: &mut Call, first: &NewJob, group: &[NewJob]) -> Result<()> {
+    /// What a record's label has room for, beside two tabs and a time.
+    const NAMES: usize = u16::MAX as usize - 17;
+    let mut tenants = String::new();
+    for NewJob { tenant, kind, .. } in group {
+        if tenant.contains('\t') || kind.len() + tenant.len() > NAMES {
+            return Err(Error::Invalid(
+                "a job's tenant has a tab in its name, or is too long".into(),
+            ));
+        }
+        tenants.extend([tenant, "\t"]);
     }
+    match first.start_by {
+        Some(time) => due(call, time).arg(tenants),
+        None => call.arg(("", "", tenants)),
+    };
+    Ok(())
+}
+
+/// All of a job's rules, with an empty value for each that is not set.
+fn rules(call: &mut Call, job: &NewJob) {
     let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
     let time = |time: Option<Duration>| time.map(|time| span(time).to_string()).unwrap_or_default();
     call.arg(unique.map_or("", |unique| &unique.key))
@@ -62,7 +113,8 @@ fn rules(call: &mut Call, job: &NewJob) {
         .arg(key.map_or("", |key| &key.name))
         .arg(key.map(|key| key.limit.to_string()).unwrap_or_default())
         .arg(parents.map(|parents| ids(&parents.ids)).unwrap_or_default())
-        .arg(time(parents.and_then(|parents| parents.cancel)));
+        .arg(time(parents.and_then(|parents| parents.cancel)))
+        .arg(time(unique.and_then(|unique| unique.max_wait)));
 }
 
 /// Starts a group of writes' first value: the worker as 36 characters, and the exchange.

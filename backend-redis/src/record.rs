@@ -9,7 +9,10 @@
 //! | 16-31 | attempts, interruptions, crashes and crash streak |
 //! | 32-37 | when it was stored |
 //! | 38 | 1 if it is never claimed ahead, or 0 |
-//! | 39- | the queue, the kind, the options and the links, after lengths of 1, 2, 4 and 2 bytes; the history |
+//! | 39- | the queue, the label, the options and the links, after lengths of 1, 2, 4 and 2 bytes; the history |
+//!
+//! The label is the kind. If the job has a tenant or a time to start by, each of the two follows after a tab,
+//! and the time is in decimal digits.
 //!
 //! Only the scripts read the links, which `lua/lib/records.lua` lists. A plain job has none.
 //!
@@ -28,6 +31,8 @@ pub(crate) struct Record {
     pub(crate) created_at: UnixMs,
     pub(crate) queue: String,
     pub(crate) kind: String,
+    pub(crate) tenant: String,
+    pub(crate) start_by: Option<UnixMs>,
     pub(crate) options: Option<String>,
     pub(crate) history: Option<String>,
 }
@@ -49,8 +54,11 @@ impl Record {
         let created_at = reader.time()?;
         let [_never_ahead, queue] = reader.array()?;
         let queue = texts.read("queue", reader.take(queue.into())?);
-        let kind = u16::from_be_bytes(reader.array()?);
-        let kind = texts.read("kind", reader.take(kind.into())?);
+        let label = u16::from_be_bytes(reader.array()?);
+        let mut label = reader.take(label.into())?.splitn(3, |&byte| byte == b'\t');
+        let kind = texts.read("kind", label.next().unwrap_or_default());
+        let tenant = texts.read("tenant", label.next().unwrap_or_default());
+        let start_by = label.next().and_then(|time| str::from_utf8(time).ok()?.parse().ok());
         let options = u32::from_be_bytes(reader.array()?);
         let options = texts.optional("options", reader.take(options as usize)?);
         let links = u16::from_be_bytes(reader.array()?);
@@ -63,6 +71,8 @@ impl Record {
             created_at,
             queue,
             kind,
+            tenant,
+            start_by,
             options,
             history: texts.optional("history", reader.0),
         })
@@ -128,7 +138,7 @@ pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
     [attempts, interruptions, crashes, crash_streak].into_iter().flat_map(i32::to_be_bytes)
 }
 
-/// A new job's record from byte 38 to its links.
+/// A new job's record from byte 38 to its links, with only the kind in its label.
 pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
     let options = optional(job.options.as_deref());
     let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());

@@ -48,7 +48,20 @@ macro_rules! script {
 
 pub(crate) static ENQUEUE: Script = script!(
     "",
-    ["durability", "gate", "undo", "jobs", "records", "ending", "admission", "groups", "enqueue"],
+    [
+        "durability",
+        "gate",
+        "undo",
+        "jobs",
+        "settings",
+        "lanes",
+        "tenants",
+        "records",
+        "ending",
+        "admission",
+        "groups",
+        "enqueue"
+    ],
     "enqueue"
 );
 pub(crate) static ENQUEUE_PLAIN: Script =
@@ -60,6 +73,9 @@ pub(crate) static FIRE: Script = script!(
         "gate",
         "undo",
         "jobs",
+        "settings",
+        "lanes",
+        "tenants",
         "records",
         "ending",
         "admission",
@@ -70,9 +86,15 @@ pub(crate) static FIRE: Script = script!(
     "fire"
 );
 pub(crate) static SERVER: Script = unguarded!(" flags=allow-oom", ["durability"], "server");
-pub(crate) static MIGRATE: Script =
-    unguarded!("", ["undo", "jobs", "journal", "records", "ending"], "migrate");
-pub(crate) static JOB: Script = script!(["undo", "jobs", "journal", "records", "reading"], "job");
+pub(crate) static MIGRATE: Script = unguarded!(
+    "",
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending"],
+    "migrate"
+);
+pub(crate) static JOB: Script = script!(
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading"],
+    "job"
+);
 pub(crate) static COUNTS: Script = script!(["undo", "jobs", "survey"], "counts");
 pub(crate) static FIELDS: Script = script!([], "fields");
 
@@ -80,29 +102,78 @@ pub(crate) static JOIN: Script = script!(["undo"], "join");
 pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
 pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
-    ["undo", "jobs", "journal", "records", "ending", "queues", "writes", "claim", "workers"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "queues",
+        "writes", "shelves", "rotation", "turns", "claim", "workers"
+    ],
     "exchange"
 );
-pub(crate) static AUDIT: Script =
-    script!(["undo", "jobs", "records", "workers", "orphans"], "audit");
-pub(crate) static LEAVE: Script =
-    script!(["undo", "jobs", "journal", "records", "reading", "workers", "orphans"], "leave");
-pub(crate) static RESCUE: Script =
-    script!(["undo", "jobs", "records", "workers", "orphans"], "rescue");
-pub(crate) static SETTLE: Script =
-    script!(["undo", "jobs", "journal", "records", "ending", "queues", "writes"], "settle");
-pub(crate) static PRUNE: Script =
-    script!(["undo", "jobs", "journal", "records", "ending", "pins", "removal"], "prune");
+pub(crate) static AUDIT: Script = script!(
+    ["undo", "jobs", "settings", "lanes", "tenants", "records", "workers", "orphans"],
+    "audit"
+);
+pub(crate) static LEAVE: Script = script!(
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading", "workers",
+        "orphans"
+    ],
+    "leave"
+);
+pub(crate) static RESCUE: Script = script!(
+    ["undo", "jobs", "settings", "lanes", "tenants", "records", "workers", "orphans"],
+    "rescue"
+);
+pub(crate) static SETTLE: Script = script!(
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "writes"],
+    "settle"
+);
+pub(crate) static PRUNE: Script = script!(
+    [
+        "undo",
+        "jobs",
+        "journal",
+        "settings",
+        "lanes",
+        "tenants",
+        "records",
+        "ending",
+        "pins",
+        "removal",
+        "queues",
+        "configuring"
+    ],
+    "prune"
+);
+pub(crate) static CANCEL_LATE: Script =
+    script!(["undo", "jobs", "settings", "lanes", "tenants", "records", "ending"], "cancel_late");
 
 pub(crate) static NOW: Script = script!([], "now");
-pub(crate) static LIST: Script = script!(["undo", "jobs", "journal", "records", "reading"], "list");
+pub(crate) static LIST: Script = script!(
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading"],
+    "list"
+);
 pub(crate) static CHANGE: Script = script!(
-    ["undo", "jobs", "journal", "records", "ending", "admission", "pins", "removal", "reading"],
+    [
+        "undo",
+        "jobs",
+        "journal",
+        "settings",
+        "lanes",
+        "tenants",
+        "records",
+        "ending",
+        "admission",
+        "pins",
+        "removal",
+        "reading"
+    ],
     "change"
 );
-pub(crate) static QUEUES: Script = script!(["undo", "jobs", "queues", "survey"], "queues");
+pub(crate) static QUEUES: Script = script!(["undo", "jobs", "settings", "survey"], "queues");
+pub(crate) static TENANTS: Script = script!(["undo", "jobs", "settings"], "tenants");
 pub(crate) static KINDS: Script = script!([], "kinds");
-pub(crate) static CONFIGURE: Script = script!(["undo", "jobs", "queues"], "configure");
+pub(crate) static CONFIGURE: Script =
+    script!(["undo", "jobs", "settings", "lanes", "tenants", "queues", "configuring"], "configure");
 pub(crate) static WORKERS: Script = script!([], "workers");
 pub(crate) static REQUEST_STOP: Script = script!(["undo"], "request_stop");
 pub(crate) static PUT_SCHEDULE: Script =
@@ -116,23 +187,30 @@ pub(crate) static CHECK: Script = script!(
         "undo",
         "jobs",
         "journal",
+        "settings",
+        "lanes",
+        "tenants",
         "records",
         "ending",
         "admission",
         "pins",
         "removal",
         "reading",
-        "queues",
         "workers",
         "schedules",
         "findings",
+        "walk",
+        "tenant_rules",
         "job_rules",
         "key_rules"
     ],
     "check"
 );
 pub(crate) static RECOUNT: Script = script!(
-    ["undo", "jobs", "journal", "records", "ending", "reading", "queues", "findings"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "reading",
+        "queues", "findings"
+    ],
     "recount"
 );
 
@@ -140,7 +218,7 @@ pub(crate) static RECOUNT: Script = script!(
 mod tests {
     use std::fs;
 
-    use winddown_core::store::REMEMBERED;
+    use winddown_core::store::{AHEAD_WAIT, REMEMBERED};
 
     /// The name and text of every Lua file.
     fn files() -> Vec<(String, String)> {
@@ -171,6 +249,12 @@ mod tests {
     fn ids_are_remembered_for_as_long_as_the_contract_says() {
         let line = format!("local REMEMBERED = {}\n", REMEMBERED.as_millis());
         assert!(include_str!("lua/lib/removal.lua").contains(&line));
+    }
+
+    #[test]
+    fn a_claim_ahead_counts_for_as_long_as_the_contract_says() {
+        let line = format!("local AHEAD_WAIT = {}\n", AHEAD_WAIT.as_millis());
+        assert!(include_str!("lua/lib/queues.lua").contains(&line));
     }
 
     #[test]

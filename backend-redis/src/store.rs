@@ -73,7 +73,7 @@ impl JobStore for RedisStore {
         if let Some(lookout) = &self.lookout {
             lookout.admit(&self.link).await?;
         }
-        let plain = jobs.iter().all(NewJob::is_plain);
+        let plain = jobs.iter().all(encode::is_bare);
         let call = |link: &Link| {
             let mut call = link.call(if plain { &script::ENQUEUE_PLAIN } else { &script::ENQUEUE });
             encode::jobs(&mut call, &jobs)?;

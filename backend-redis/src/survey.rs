@@ -1,34 +1,36 @@
-//! Reads what grows with the number of queues, kinds or workers, in scripts that each do a bounded part.
+//! Reads what grows with the number of queues, kinds, tenants or workers, in scripts that each do a bounded part.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use winddown_core::store::{Count, StoredQueue, StoredWorker, Throughput, UnixMs};
+use winddown_core::store::{Count, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs};
 use winddown_core::{JobState, Rate, Result};
 
 use crate::decode::{Bytes, RawWorker, line};
 use crate::link::Link;
 use crate::script::Script;
-use crate::{decode, script};
+use crate::{decode, encode, script};
 
 /// How many queues one script reads, unless they are named.
 const QUEUES: usize = 100;
+/// How many tenants one script reads.
+const TENANTS: usize = 1000;
 /// The cursor at which a scan begins and ends.
 const START: &str = "0";
 
-/// A queue's name, its numbers, the number for some of its lanes, and a cursor if it has more.
-type Row<const N: usize> = (Bytes, Numbers<N>, Option<i64>, Option<String>);
+/// A queue's name, its numbers, the number for some of its shelves, and a cursor if it has more.
+type Row<const N: usize> = (Bytes, Numbers<N>, Option<i64>, Option<Bytes>);
 type Numbers<const N: usize> = [Option<i64>; N];
 
 pub(crate) async fn counts(link: &Link, names: &[String]) -> Result<Vec<Count>> {
     let mut counts = Vec::new();
     let queues = survey(link, &script::COUNTS, names, false, i64::saturating_add).await?;
-    for (queue, (numbers, in_lanes)) in queues {
+    for (queue, (numbers, in_shelves)) in queues {
         let [waiting, completed, failed, cancelled, set_aside, open, timed, due] =
             numbers.map(Option::unwrap_or_default);
-        // Lanes that a later script read may have jobs that came since.
+        // Shelves that a later script read may have jobs that came since.
         let scheduled = (timed - due).min(open);
-        let ready = due.saturating_add(in_lanes.unwrap_or(0)).min(open - scheduled);
+        let ready = due.saturating_add(in_shelves.unwrap_or(0)).min(open - scheduled);
         let states = [
             (JobState::Waiting, waiting),
             (JobState::Scheduled, scheduled),
@@ -51,27 +53,84 @@ pub(crate) async fn counts(link: &Link, names: &[String]) -> Result<Vec<Count>> 
 
 pub(crate) async fn queues(link: &Link, names: &[String]) -> Result<Vec<StoredQueue>> {
     let mut queues = Vec::new();
-    for (name, (numbers, in_lanes)) in survey(link, &script::QUEUES, names, true, i64::min).await? {
-        let [paused, concurrency, jobs, period, due] = numbers;
-        let small = |number: Option<i64>| u32::try_from(number?).ok();
-        let period = Duration::from_millis(period.unwrap_or(0).unsigned_abs());
-        if numbers.iter().chain([&in_lanes]).any(Option::is_some) {
+    for (name, (numbers, in_shelves)) in
+        survey(link, &script::QUEUES, names, true, i64::min).await?
+    {
+        let [
+            paused,
+            concurrency,
+            jobs,
+            period,
+            tenant_concurrency,
+            tenant_jobs,
+            tenant_period,
+            due,
+        ] = numbers;
+        if numbers.iter().chain([&in_shelves]).any(Option::is_some) {
             queues.push(StoredQueue {
-                tenant_concurrency: None, // _stub
-                tenant_rate: None,
+                tenant_concurrency: small(tenant_concurrency),
+                tenant_rate: rate(tenant_jobs, tenant_period),
                 name: line(&name),
                 paused: paused.is_some(),
                 concurrency: small(concurrency),
-                rate: small(jobs).map(|jobs| Rate::new(jobs, period)),
-                oldest_ready: due.into_iter().chain(in_lanes).min(),
+                rate: rate(jobs, period),
+                oldest_ready: due.into_iter().chain(in_shelves).min(),
             });
         }
     }
     Ok(queues)
 }
 
+fn small(number: Option<i64>) -> Option<u32> {
+    u32::try_from(number?).ok()
+}
+
+fn rate(jobs: Option<i64>, period: Option<i64>) -> Option<Rate> {
+    Some(Rate::new(small(jobs)?, Duration::from_millis(period?.unsigned_abs())))
+}
+
+pub(crate) async fn tenants(
+    link: &Link,
+    queue: &str,
+    from: &str,
+    limit: usize,
+) -> Result<Vec<StoredTenant>> {
+    type Raw = (Bytes, u32, bool, Option<UnixMs>, Option<u32>, Option<i64>, Option<i64>, u64, u64);
+    let (mut tenants, mut from) = (Vec::new(), Bytes::from(from));
+    // A tenant that had only a hold stays listed until it is pruned, so one page may not do.
+    let mut page = limit.clamp(1, TENANTS);
+    loop {
+        let mut call = link.call(&script::TENANTS);
+        let rows: Vec<Raw> = link.look(call.arg(queue).arg(&from).arg(encode::limit(page))).await?;
+        let is_last = rows.len() < page;
+        for (name, weight, paused, held_until, concurrency, jobs, period, unfinished, running) in
+            rows
+        {
+            let tenant = StoredTenant {
+                name: line(&name),
+                weight,
+                paused,
+                held_until,
+                concurrency,
+                rate: rate(jobs, period),
+                backlog: unfinished.saturating_sub(running),
+                running,
+            };
+            if tenant != StoredTenant::unused(&tenant.name) {
+                tenants.push(tenant);
+            }
+            from = [&name[..], b"\0"].concat();
+        }
+        if is_last || tenants.len() >= limit {
+            tenants.truncate(limit);
+            return Ok(tenants);
+        }
+        page = TENANTS;
+    }
+}
+
 /// Runs a script of `lua/lib/survey.lua` until it has read the queues, or all if none is named.
-/// `join` makes one number of those for two parts of a queue's lanes.
+/// `join` makes one number of those for two parts of a queue's shelves.
 async fn survey<const N: usize>(
     link: &Link,
     script: &'static Script,
@@ -79,14 +138,14 @@ async fn survey<const N: usize>(
     with_settings: bool,
     join: fn(i64, i64) -> i64,
 ) -> Result<BTreeMap<Bytes, (Numbers<N>, Option<i64>)>> {
-    let read = async |queues: &[(Bytes, String)]| {
+    let read = async |queues: &[(Bytes, Bytes)]| {
         let mut call = link.call(script);
         for (name, cursor) in queues {
             call.arg(name).arg(cursor);
         }
         link.look::<Option<Vec<Row<N>>>>(&call).await
     };
-    let unread = |names: BTreeSet<Bytes>| names.into_iter().map(|name| (name, START.to_owned()));
+    let unread = |names: BTreeSet<Bytes>| names.into_iter().map(|name| (name, Bytes::from(START)));
     let named: Vec<_> = unread(names.iter().map(|name| name.clone().into()).collect()).collect();
     let (mut rows, mut left) = match read(&named).await? {
         Some(rows) => (rows, Vec::new()),
@@ -111,7 +170,9 @@ async fn all_queues(link: &Link, with_settings: bool) -> Result<BTreeSet<Bytes>>
     // A field of `counts` begins with a stage.
     for (hash, stage) in [("counts", 1)].into_iter().chain(with_settings.then_some(("queues", 0))) {
         let fields: Vec<Bytes> = scan(link, &script::FIELDS, Some(hash)).await?;
-        queues.extend(fields.iter().filter_map(|field| field.get(stage..)).map(Bytes::from));
+        let names = fields.iter().filter_map(|field| field.get(stage..));
+        // The others are tenants' settings.
+        queues.extend(names.filter(|name| !name.contains(&b'\t')).map(Bytes::from));
     }
     Ok(queues)
 }

@@ -135,8 +135,8 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
-        let _stub = (keep, limit);
-        Ok(0)
+        let mut call = self.upkeep.call(&script::CANCEL_LATE);
+        self.upkeep.run(call.arg(encode::span(keep)).arg(encode::limit(limit))).await
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

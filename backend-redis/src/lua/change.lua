@@ -37,6 +37,7 @@ end
 ---@return boolean changed
 function actions.retry(job)
   if job.stage ~= 'f' and job.stage ~= 'x' then return false end
+  if job.start_by and job.start_by <= now then return false end
   -- No worker would take a job that has lost its kind, and none may run one without its parents.
   local joined = parents_of(job)
   if job.kind == '' or not joined then return false end
@@ -63,10 +64,10 @@ end
 ---@param time string
 ---@return boolean changed
 function actions.reschedule(job, how, time)
-  local pending, lane = withdraw(job)
+  local pending, place = withdraw(job)
   if not pending then return false end
   set_due(job, resolve(how, time))
-  if lane then put_in_queue(job, lane) end
+  if place then put_in_queue(job, place) end
   return true
 end
 

@@ -6,12 +6,13 @@
 -- Each rule and its key. What comes later relies on the mends of what comes earlier. Above all, a mend
 -- of `jobs` may let a job past its key, so the keys' counts must be right by then.
 local WALK = {
-  { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'keyed', 'jobs' }, { 'slots' }, { 'jobs' }, { 'index' },
-  { 'expiry' }, { 'unique' }, { 'schedules' }, { 'schedules', 'ticks' }, { 'texts', 'args' }, { 'texts', 'outputs' },
+  { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'keyed', 'jobs' }, { 'slots' }, { 'unfinished' }, { 'jobs' },
+  { 'running' }, { 'index' }, { 'deadlines' }, { 'expiry' }, { 'unique' }, { 'schedules' }, { 'schedules', 'ticks' },
+  { 'texts', 'args' }, { 'texts', 'outputs' },
   { 'texts', 'parents' }, { 'texts', 'journals' }, { 'tallies', 'counts' }, { 'ids' },
 }
 
--- Each of the next three functions does a small part of a task, and says whether that was the last.
+-- `scan` and the functions of ADVANCE each do a small part of a task, and say whether that was the last.
 
 ---@param task Task
 ---@return boolean
@@ -29,33 +30,66 @@ local function scan(task)
   return page[1] == '0'
 end
 
--- Counts the jobs of a key that are in progress.
+-- Counts some of the jobs that follow a prefix in `index`. At the end it compares that with the task's field of
+-- a hash, and calls `wrong` if they differ.
 ---@param task Task
+---@param prefix string
+---@param hash string
+---@param counts fun(job: Job): boolean
+---@param wrong fun(counted: number, seen: integer)
 ---@return boolean
-local function count_key(task)
-  local key, prefix, ids, PAGE = task.name, key_prefix(task.name), {}, 200
+local function count_indexed(task, prefix, hash, counts, wrong)
+  local ids, PAGE = {}, 200
   local from, to = '(' .. (task.cursor or prefix), '[' .. prefix .. AFTER_STEM
   local members = call('ZRANGE', 'index', from, to, 'BYLEX', 'LIMIT', 0, PAGE)
   for n, member in ipairs(members) do ids[n] = sub(member, #prefix + 1) end
   preload(ids)
-  local seen, value = task.seen or 0, call('HGET', 'slots', key)
+  local seen, value = task.seen or 0, fetch_for_update(hash, { task.name })[1]
   for _, id in ipairs(ids) do
     local job = find(id)
-    if job and job.key == key and (job.stage == 'o' or job.stage == 'd') then seen = seen + 1 end
+    if job and counts(job) then seen = seen + 1 end
   end
   local at_once = not task.cursor
   if at_once then task.before = value end
   task.cursor, task.seen, effort = members[#members], seen, effort - #members
   if #members == PAGE then return false end
 
-  local taken = slots_taken(key)
-  if (taken ~= seen or value and taken == 0) and (at_once or value and value == task.before) then
+  local counted = read_count(value)
+  if (counted ~= seen or value and counted == 0) and (at_once or value and value == task.before) then
+    wrong(counted, seen)
+  end
+  return true
+end
+
+-- Counts the jobs of a key that are in progress.
+---@param task Task
+---@return boolean
+local function count_key(task)
+  local key = task.name
+  return count_indexed(task, key_prefix(key), 'slots', function(job)
+    return job.key == key and (job.stage == 'o' or job.stage == 'd')
+  end, function(taken, seen)
     report(false, string.format('key %s counts %d jobs in progress, and has %d', key, taken, seen), function()
       write_counts('slots', { key }, { seen })
       unblocks[#unblocks + 1] = 'k' .. key
     end)
-  end
-  return true
+  end)
+end
+
+-- Counts the unfinished jobs of a tenant in one queue.
+---@param task Task
+---@return boolean
+local function count_tenant(task)
+  local queue, tenant = tenants.parts(task.name)
+  return count_indexed(task, tenants.prefix(tenant), 'unfinished', function(job)
+    return job.queue == queue and job.tenant == tenant and (job.stage == 'o' or job.stage == 'w')
+  end, function(counted, seen)
+    local problem = 'tenant %s of queue %s counts %d unfinished jobs, and has %d'
+    report(false, string.format(problem, tenant, queue, counted, seen), function()
+      write_counts('unfinished', { task.name }, { seen })
+      tenants.list(task.name, seen > 0)
+    end)
+  end)
 end
 
 -- Tallies the jobs that share the next stem. Unlike a scan, this order meets no job twice.
@@ -90,6 +124,8 @@ local function tally_stem(task)
   return false
 end
 
+local ADVANCE = { key = count_key, tenant = count_tenant, running = tenant_rules.running, ids = tally_stem }
+
 return atomically(function()
   if ARGV[4] ~= '' then tasks = cmsgpack.unpack(ARGV[4]) end
   for n = 1, ARGV[4] == '' and #WALK or 0 do
@@ -99,8 +135,7 @@ return atomically(function()
   while tasks[1] and effort > 0 do
     local at = #tasks
     local task = tasks[at]
-    local advance = task.rule == 'key' and count_key or task.rule == 'ids' and tally_stem or scan
-    if advance(task) then table.remove(tasks, at) end
+    if (ADVANCE[task.rule] or scan)(task) then table.remove(tasks, at) end
     effort = effort - 1
   end
   local rows = {}

@@ -26,7 +26,7 @@ return atomically(function()
   if not live and not is_gone(worker) then return false end
 
   ---@type Claimed
-  local claimed = { ids = {}, records = {}, args = {}, journals = {}, bytes = 0, most_bytes = ARGV[6] + 0 }
+  local claimed = { ids = {}, tenants = {}, records = {}, args = {}, journals = {}, bytes = 0, most_bytes = ARGV[6] + 0 }
   local ids, stale, hold, behind = claimed.ids, '', token .. stamp, false
   if tonumber(number) > recorded then
     local refused = {}
@@ -34,10 +34,8 @@ return atomically(function()
     behind = live and catch_up()
     behind = unblock_and_send() or behind
     if live and #wants > 0 then claim(wants, kinds, ARGV[5] == '1', held, hold, claimed) end
-    if claimed.has_dropped then
-      send_dirty_jobs()
-      behind = true
-    end
+    if claimed.has_dropped then send_dirty_jobs() end
+    behind = behind or claimed.has_dropped or claimed.is_behind or false
     stale = table.concat(refused)
     apply('HSET', record, { 'number', number, 'stale', stale, 'claimed', table.concat(ids) }, NOTED)
   elseif tonumber(number) == recorded then
@@ -54,7 +52,7 @@ return atomically(function()
 
   local next_due = live and behind and 0
   for _, want in ipairs(wants) do
-    local time = next_chance(want.queue) -- luacheck: ignore 421
+    local time = next_chance(want, kinds) -- luacheck: ignore 421
     if time then next_due = math.min(math.max(time - now, 0), next_due or LATEST) end
   end
 

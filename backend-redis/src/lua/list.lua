@@ -1,6 +1,6 @@
--- ARGV: limit, states, queue, kind, key, and the id to start below. An empty value is not set.
+-- ARGV: limit, states, queue, kind, key, tenant, and the id to start below. An empty value is not set.
 -- Returns the jobs' descriptions, and the id to go on from.
-local limit, states, queue, kind, key, before = tonumber(ARGV[1]), read_states(ARGV[2]), unpack(ARGV, 3)
+local limit, states, queue, kind, key, tenant, before = tonumber(ARGV[1]), read_states(ARGV[2]), unpack(ARGV, 3)
 
 -- The most jobs to look at, the most running jobs to sort, and the text that fills a page.
 local SCAN, RUNNING, PAGE_BYTES = 2000, 10000, 8 * 1024 * 1024
@@ -20,14 +20,19 @@ local function gather(ids, prefix)
   return ids
 end
 
--- The ids of all running jobs, unless there are too many.
+-- The ids of the running jobs, of the tenant if one is set, unless there are too many.
 ---@return string[]?
 local function running()
-  local ids = {}
+  local ids, total = {}, 0
   for _, worker in ipairs(all_workers()) do
     local held = 'held:' .. worker
-    if #ids + call('HLEN', held) > RUNNING then return nil end
-    for _, id in ipairs(call('HKEYS', held)) do ids[#ids + 1] = id end
+    total = total + call('HLEN', held)
+    if total > RUNNING then return nil end
+    local own = call('HKEYS', held)
+    local holds = tenant ~= '' and fetch(held, own)
+    for n, id in ipairs(own) do
+      if not holds or sub(holds[n] or '', -#tenant - 1) == '\t' .. tenant then ids[#ids + 1] = id end
+    end
   end
   return ids
 end
@@ -85,8 +90,8 @@ end
 ---@return string[]?
 local function by_state()
   if not states or states.scheduled or states.ready or states.completed then return nil end
-  -- Under one key, its own jobs are the shorter way to anything but the running.
-  if key ~= '' and (states.waiting or states.failed or states.cancelled) then return nil end
+  -- Under one key or tenant, its own jobs are the shorter way to anything but the running.
+  if (key ~= '' or tenant ~= '') and (states.waiting or states.failed or states.cancelled) then return nil end
   ---@type string[]?
   local ids = {}
   if states.running then ids = running() end
@@ -101,13 +106,14 @@ end
 ---@return boolean
 local function matches(job)
   return (queue == '' or queue == job.queue) and (kind == '' or kind == job.kind) and (key == '' or key == job.key)
+    and (tenant == '' or tenant == job.tenant)
 end
 
 ---@param job Job
 ---@param row Description
 ---@return integer
 local function text_bytes(job, row)
-  local options = #job.fixed - 14 - #job.queue - #job.kind
+  local options = #(select(3, unpack_bytes('>Bc0I2c0I4c0', job.fixed, 8)))
   local bytes = #(row[3] or '')
   -- Optional text follows a marker.
   for _, size in ipairs({ options, #job.history, #(row[5] or '') }) do
@@ -117,7 +123,8 @@ local function text_bytes(job, row)
   return bytes + #row[10]
 end
 
-local ids = by_state() or (key ~= '' and gather({}, key_prefix(key)) or newest())
+local prefix = tenant ~= '' and tenants.prefix(tenant) or key ~= '' and key_prefix(key)
+local ids = by_state() or (prefix and gather({}, prefix) or newest())
 local rows, bytes = {}, 0
 for n, id in ipairs(ids) do
   if n > SCAN or #rows == limit or bytes >= PAGE_BYTES then return { fill_in_workers(rows), ids[n - 1] } end

@@ -7,6 +7,8 @@ local limit = tonumber(ARGV[1]) --[[@as number]]
 
 -- The fewest remembered ids that it forgets, if there are that many to forget.
 local FORGOTTEN = 4000
+-- The most subjects of `lapses` that it looks at.
+local LAPSES = 1000
 
 local function unpin()
   local room, dependants = limit, call('SRANDMEMBER', 'unpinning', limit)
@@ -48,13 +50,14 @@ end
 local function prune_jobs()
   local ids, scores = due_members('expiry', now, limit)
   local lengths, unwanted, seen = journal_lengths(ids), {}, {}
-  ---@type string|false|nil, boolean?, string, number
-  local last, is_plain, queue, created = nil, nil, '', 0
+  ---@type string|false|nil, boolean?, string, string, number
+  local last, is_plain, queue, tenant, created = nil, nil, '', '', 0
   for n, record in ipairs(fetch_for_update('jobs', ids)) do
     if looks <= 0 then break end
     if record ~= last then
-      local readable, _, stage, _, _, fixed, name, _, _, links = parts_of(record)
+      local readable, _, stage, _, _, fixed, name, label, _, links = parts_of(record)
       last, is_plain, queue = record, readable and stage == 'c' and links == '', name
+      tenant = is_plain and select(2, read_label(label)) or ''
       created = readable and unpack_bytes('>I6', fixed) or 0
     end
     ---@type string, boolean?
@@ -62,6 +65,7 @@ local function prune_jobs()
     if is_plain then
       -- Most jobs complete and have no links, and need not be parsed.
       count('c', queue, -1)
+      if tenant ~= '' then add(batch('ZREM', 'index'), tenants.prefix(tenant) .. id) end
     elseif record and #id == 16 then
       goes = dispose(parse(id, record))
       if goes == nil then break end
@@ -80,8 +84,26 @@ local function prune_jobs()
   return #ids
 end
 
+-- Removes what has lapsed of tenants, and the turns of queues that have no named tenant's lane left.
+local function prune_tenants()
+  local subjects = due_members('lapses', now, LAPSES)
+  preload_settings(subjects)
+  for _, subject in ipairs(subjects) do
+    if tenants.parts(subject) then
+      review_tenant(subject)
+    else
+      apply('ZREM', 'lapses', { subject })
+      if call('EXISTS', 'open:' .. subject) + call('EXISTS', 'closed:' .. subject) == 0 then
+        discard('turns:' .. subject)
+        discard('openings:' .. subject)
+      end
+    end
+  end
+end
+
 return atomically(function()
   unpin()
+  prune_tenants()
   local jobs = prune_jobs()
   remove_first('removed', due_members('removed', now, math.max(limit, FORGOTTEN)))
   local lapsed, ends = due_members('windows', now, limit)

@@ -1,18 +1,21 @@
--- Surveys queues' settings and backlogs. Of a queue: whether it is paused, its concurrency, its rate's jobs
--- and period, and the time of its first scheduled job if that is due. Of its lanes: the earliest due time.
+-- Surveys queues' settings and backlogs. Of a queue: whether it is paused; its concurrency and its rate's jobs
+-- and period; the same three for its tenants; and the time of its first scheduled job if that is due. Of its
+-- shelves: the earliest due time.
 return survey(true, function(queue)
   local set, due = settings(queue), whole(select(2, due_members('scheduled:' .. queue, now, 1))[1], 0)
-  return { set.paused or false, set.concurrency or false, set.jobs or false, set.period or false, due or false }
-end, function(lane, oldest)
-  -- A lane is in order of priority, so this reads the first job of each priority. Only a damaged
-  -- member is of another length, or comes after the last priority.
-  local first = call('ZRANGE', lane, 0, 0)[1]
-  for _ = -1000, 1000 do
-    if not first then break end
-    local due = #first == 24 and unpack_bytes('>I6', first, 3)
+  return {
+    set.paused or false, set.concurrency or false, set.jobs or false, set.period or false,
+    set.tenant_concurrency or false, set.tenant_jobs or false, set.tenant_period or false, due or false,
+  }
+end, function(shelf, oldest, from)
+  -- This reads the first job of each lane. A member ends with a due time and an id, unless it is damaged.
+  local first = call('ZRANGE', shelf, from or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
+  while first do
+    local due = #first >= 24 and whole(unpack_bytes('>I6', first, #first - 21), 0, LATEST)
     if due then oldest = math.min(due, oldest or due) end
-    local after = due and sub(first, 1, 2) .. '\255' or first
-    first, lane_reads = call('ZRANGE', lane, '(' .. after, '+', 'BYLEX', 'LIMIT', 0, 1)[1], lane_reads - 1
+    from = '(' .. (due and sub(first, 1, -23) .. '\255' or first)
+    first, shelf_reads = call('ZRANGE', shelf, from, '+', 'BYLEX', 'LIMIT', 0, 1)[1], shelf_reads - 1
+    if first and shelf_reads <= 0 then return oldest, from end
   end
   return oldest
 end)

@@ -64,6 +64,7 @@ local function admit(job, parents)
     end
   end
   job.stage, job.pending = 'w', parents[1] and pending
+  deadlines[job.id] = job.start_by
   mark_dirty(job)
   if pending == 0 then join_line(job) end
 end

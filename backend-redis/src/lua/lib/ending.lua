@@ -69,7 +69,7 @@ local function slots_taken(key)
   return read_count(fetch_for_update('slots', { key })[1])
 end
 
--- The only way into a final state. The job is in no lane, and no worker holds it.
+-- The only way into a final state. The job is on no shelf, and no worker holds it.
 ---@param job Job
 ---@param stage Stage
 ---@param keep number
@@ -85,6 +85,7 @@ local function finalise(job, stage, keep)
   end
   if job.awaited then unblocks[#unblocks + 1] = (stage == 'c' and 'c' or 'x') .. id .. (job.life or '') end
   review_pins(job)
+  if job.start_by then deadlines[id] = false end
   job.stage, job.ended, job.keep_after_cancel = stage, stamp, nil
   mark_dirty(job)
   add(batch('ZADD', 'expiry', NEW), digits(now + keep), id)
@@ -98,25 +99,29 @@ local function cancel(job, cause, keep)
   finalise(job, 'x', keep)
 end
 
--- Lets a job through if its key has room for it, and says whether it did.
+-- Lets a job through if its key has room for it, and says whether it did. One that has waited becomes due
+-- now, so that a long line does not go ahead of other keys' jobs.
 ---@param job Job
+---@param has_waited? boolean
 ---@return boolean
-local function take_slot(job)
+local function take_slot(job, has_waited)
   local taken = slots_taken(job.key)
   if taken >= job.limit then return false end
   write_counts('slots', { job.key }, { taken + 1 })
+  if has_waited and unpack_bytes('>I6', job.rank, 3) < now then set_due(job, now) end
   let_through(job)
   return true
 end
 
 -- For a waiting job whose parents have ended. One with no key goes straight through.
 ---@param job Job
+---@param has_waited? boolean
 ---@return nil
-local function join_line(job)
+local function join_line(job, has_waited)
   local key = job.key
   if not key then return let_through(job) end
   local last = tails[key] or call('ZRANGE', written_line(key), '-1', '-1', 'WITHSCORES')[2]
-  if not last and take_slot(job) then return end
+  if not last and take_slot(job, has_waited) then return end
   tails[key] = (last or 0) + 1
   add(batch('ZADD', 'line:' .. key, NEW), tails[key], job.id)
 end
@@ -131,7 +136,7 @@ local function move_line(key)
     if steps <= 0 then return false end
     -- In a damaged store the job may be missing or belong elsewhere, and must not block the line as well.
     local job = find(id)
-    if job and job.key == key and is_in_line(job) and not take_slot(job) then return true end
+    if job and job.key == key and is_in_line(job) and not take_slot(job, true) then return true end
     apply('ZREM', line, { id })
     steps = steps - 1
   end
@@ -156,7 +161,7 @@ local function tell_dependants(parent, life, completed)
       else
         job.pending = job.pending - 1
         mark_dirty(job)
-        if job.pending == 0 then join_line(job) end
+        if job.pending == 0 then join_line(job, true) end
       end
     end
     told[2 * n - 1], told[2 * n] = TOLD, id

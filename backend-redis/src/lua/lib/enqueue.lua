@@ -22,6 +22,53 @@ local function unknown_parent(groups, stored)
   end
 end
 
+-- Returns a function that gives the record and tenant of a group's next job; their time to start by; and
+-- their due time.
+---@param group Group
+---@return fun(): string, string
+---@return number?
+---@return number
+local function labelled_records(group)
+  local how, time, names = unpack(ARGV, group.at + 6, group.at + 8)
+  local start_by = how ~= '' and resolve(how, time) or nil
+  local record, due = new_record(group)
+  local queue, kind, after = unpack_bytes('>Bc0I2c0', record, NEVER_AHEAD + 1)
+  local head, tail = sub(record, 1, NEVER_AHEAD + 1 + #queue), sub(record, after)
+  local next_tenant, ending = string.gmatch(names, '([^\t]*)\t'), '\t' .. (start_by and digits(start_by) or '')
+  return function()
+    local tenant = next_tenant()
+    if tenant == '' and not start_by then return record, tenant end
+    local length = struct.pack('>I2', #kind + 1 + #tenant + #ending)
+    return head .. length .. kind .. '\t' .. tenant .. ending .. tail, tenant
+  end, start_by, due
+end
+
+-- As `add_plain`, for a group of sort 1.
+---@param group Group
+---@param stored Fetched
+local function add_labelled(group, stored)
+  local next_record, start_by, due = labelled_records(group)
+  local queue, kind = unpack_bytes('>Bc0I2c0', ARGV[group.at + 3], 2)
+  local rank, ids, n = struct.pack('>c2I6', ARGV[group.at], due), {}, group.before
+  local records, args, index = batch('HSET', 'jobs', NOTED), batch('HSET', 'args', NEW), batch('ZADD', 'index', NEW)
+  for i = group.first, group.last, 2 do
+    n = n + 1
+    local id, record, tenant = ARGV[i], next_record()
+    if not stored[n] then
+      add(records, id, record)
+      add(args, id, ARGV[i + 1])
+      lanes.put(queue, tenant == '' and kind or kind .. TENANTS .. '\t' .. tenant, due, rank .. id)
+      if tenant ~= '' then add(index, '0', tenants.prefix(tenant) .. id) end
+      tenants.count('unfinished', queue, tenant, 1)
+      ids[#ids + 1], deadlines[id] = id, start_by
+    end
+  end
+  if not ids[1] then return end
+  enrol(ids)
+  count('o', queue, #ids)
+  woken[queue] = true
+end
+
 -- Keeps the holder of a unique key from starting again. Says whether that has ended it.
 ---@param holder Job|false
 ---@param by string
@@ -54,12 +101,17 @@ local function add_ruled(id, args, record, rules)
 
   local job = parse(id, record)
   job.stage, job.stored_stage, job.replaced = 'w', false, replaced
+  if rules.max_wait then
+    job.latest = math.min(resolve('after', rules.max_wait), replaced and find(replaced).latest or LATEST)
+    if job.latest < unpack_bytes('>I6', job.rank, 3) then set_due(job, job.latest) end
+  end
   job.unique, job.windowed = rules.unique, rules.window and true
   job.key, job.limit, job.keep_after_parent = rules.key, rules.limit, rules.keep_after_parent
   add(batch('HSET', 'args', NEW), id, args)
   add(batch('ZADD', 'ids', NEW), '0', id)
   if job.unique then take_unique(job, rules.window) end
   if job.key then add(batch('ZADD', 'index', NEW), '0', key_prefix(job.key) .. id) end
+  if job.tenant ~= '' then add(batch('ZADD', 'index', NEW), '0', tenants.prefix(job.tenant) .. id) end
   if rules.parents[1] then
     job.pending = #rules.parents
     add(batch('HSET', 'parents', NEW), id, rules.joined_parents)
@@ -90,14 +142,16 @@ local function enqueue(at, are_ticks)
   for _, group in ipairs(groups) do
     local rules = group.rules
     if rules then
-      local n, record, due = group.before, new_record(group)
+      local n, next_record, _, due = group.before, labelled_records(group)
       if are_ticks and rules.window then rules.window = math.max(rules.window - math.max(now - due, 0), 0) end
       for i = group.first, group.last, 2 do
         n = n + 1
-        local id, holder = ARGV[i], nil -- luacheck: ignore 311
+        local id, record, holder = ARGV[i], next_record(), nil -- luacheck: ignore 311
         if stored[n] then holder = (find(id) or {}).replaced else holder = add_ruled(id, ARGV[i + 1], record, rules) end
         if holder then collisions[#collisions + 1] = id .. holder end
       end
+    elseif ARGV[group.at + 5] == '1' then
+      add_labelled(group, stored)
     else
       add_plain(group, stored)
     end

@@ -1,6 +1,7 @@
--- New jobs. In ARGV they come in groups that differ only in id and arguments. A group is its
--- priority, 'after' or 'at', a time, its record from byte 38 to the links, a count, and whether it
--- has rules; if so, the values that `read_rules` names; and then each job's id and arguments.
+-- New jobs. In ARGV they come in groups that differ only in id, arguments and tenant. A group is its
+-- priority, 'after' or 'at', a time, its record from byte 38 to the links, a count, and its sort. Sort 0 has
+-- nothing more. Sort 1 has 'after' or 'at' and a time to start by, and the jobs' tenants, each followed by a
+-- tab. Sort 2 has those and the values that `read_rules` names. Then come each job's id and arguments.
 
 local NO_TALLY = string.rep('\0', 16)
 
@@ -17,6 +18,7 @@ local function read_rules(at)
     joined_parents = ARGV[at + 5],
     parents = split_ids(ARGV[at + 5]),
     keep_after_parent = tonumber(ARGV[at + 6]),
+    max_wait = tonumber(ARGV[at + 7]),
   }
 end
 
@@ -29,8 +31,8 @@ end
 local function read_groups(at)
   local groups, ids, total, has_parents = {}, {}, 0, false
   while at <= #ARGV do
-    local rules = ARGV[at + 5] == '1' and read_rules(at + 6)
-    local first = at + (rules and 13 or 6)
+    local rules = ARGV[at + 5] == '2' and read_rules(at + 9)
+    local first = at + (rules and 17 or ARGV[at + 5] == '1' and 9 or 6)
     local last = first + 2 * ARGV[at + 4] - 2
     groups[#groups + 1] = { at = at, before = total, first = first, last = last, rules = rules }
     has_parents = has_parents or rules and #rules.parents > 0
@@ -77,7 +79,7 @@ local function already_stored(ids)
   return stored
 end
 
--- Stores a group that has no rules, whose jobs all share one record. `stored` is what
+-- Stores a group of sort 0, whose jobs all share one record. `stored` is what
 -- `already_stored` says of the call's jobs.
 ---@param group Group
 ---@param stored Fetched

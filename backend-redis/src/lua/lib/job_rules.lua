@@ -63,7 +63,9 @@ end
 -- Gives a job to a worker that exists only to be rescued.
 ---@param job Job
 local function make_orphan(job)
-  apply('HSET', 'held:' .. ARGV[3], { job.id, NO_COUNT .. NO_COUNT .. stamp .. job.queue })
+  local subject = job.tenant == '' and job.queue or job.queue .. '\t' .. job.tenant
+  if job.start_by then deadlines[job.id] = false end
+  apply('HSET', 'held:' .. ARGV[3], { job.id, NO_COUNT .. NO_COUNT .. stamp .. subject })
   mark_stopping(ARGV[3])
   mark_gone(ARGV[3])
 end
@@ -71,12 +73,14 @@ end
 ---@param job Job
 ---@param is_held fun(id: string): boolean
 local function check_open(job, is_held)
-  local _, lane, key = locate(job)
-  local lanes = 'lanes:' .. job.queue
-  if not lane and not is_held(job.id) then
+  local _, place, key, _, lane = locate(job)
+  local shelves, shelf = 'lanes:' .. job.queue, place and lanes.find(place, job.rank)
+  if lane then tenant_rules.lane_of(job, lane) end
+  if place then tenant_rules.deadline_of(job) end
+  if not shelf and not is_held(job.id) then
     report(job.id, 'it is neither in its queue nor held by a worker', function() make_orphan(job) end)
-  elseif lane and key == lane_name(job.queue, lane) and call('SMISMEMBER', lanes, lane)[1] == 0 then
-    report(job.id, "its kind is missing from its queue's list", function() apply('SADD', lanes, { lane }) end)
+  elseif shelf and key == shelf_name(job.queue, shelf) and call('SMISMEMBER', shelves, shelf)[1] == 0 then
+    report(job.id, "its kind is missing from its queue's list", function() apply('SADD', shelves, { shelf }) end)
   end
 end
 
@@ -148,6 +152,7 @@ local function check_job(job, is_held)
   elseif damage then
     return report(job.id, damage, not (job.stage == 'o' and is_held(job.id)) and function() fail(job) end)
   end
+  if job.stage == 'w' then tenant_rules.deadline_of(job) end
   if job.stage == 'o' then
     check_open(job, is_held)
   elseif is_in_line(job) then

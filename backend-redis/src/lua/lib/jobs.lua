@@ -179,27 +179,28 @@ local function resolve(how, time)
   return math.min(time + (how == 'after' and now or 0), LATEST)
 end
 
--- A lane holds a queue's ready jobs of one kind, or its suspects of one kind, so that a claim never
--- looks at a job that it cannot take. A member is the job's rank, which is its record's first 8 bytes
--- (priority and due time), and then the id. All scores are 0, which makes the bytes decide the order.
+-- A shelf holds a queue's ready jobs of one kind: those with no tenant, those of tenants, or its
+-- suspects. So a claim never looks at a job that it cannot take. A member is the job's rank, which is its
+-- record's first 8 bytes (priority and due time), and then the id; lanes.lua adds a tenant's name. All scores
+-- are 0, which makes the bytes decide the order. The set `lanes:QUEUE` names the shelves that a queue has.
 ---@param queue string
----@param lane string
+---@param shelf string
 ---@return string
-local function lane_name(queue, lane)
-  return 'ready:' .. queue .. '\t' .. lane
+local function shelf_name(queue, shelf)
+  return 'ready:' .. queue .. '\t' .. shelf
 end
 
 -- Where a job that is due at `due` waits: a batch, a score, and what follows its rank and id.
 ---@param queue string
----@param lane string
+---@param shelf string
 ---@param due number
 ---@return Batch values
 ---@return string order
 ---@return string suffix
-local function destination(queue, lane, due)
-  if due > now then return batch('ZADD', 'scheduled:' .. queue, NEW), digits(due), lane end
-  local values, new = batch('ZADD', lane_name(queue, lane), NEW)
-  if new then add(batch('SADD', 'lanes:' .. queue), lane) end
+local function destination(queue, shelf, due)
+  if due > now then return batch('ZADD', 'scheduled:' .. queue, NEW), digits(due), shelf end
+  local values, new = batch('ZADD', shelf_name(queue, shelf), NEW)
+  if new then add(batch('SADD', 'lanes:' .. queue), shelf) end
   return values, '0', ''
 end
 

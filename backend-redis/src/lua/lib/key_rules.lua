@@ -1,9 +1,5 @@
 -- The rules that a check applies to each member of a key: mostly, that it has a right to be there.
 
--- What is left of the walk, of which the last comes first. A rule may add to it.
----@type Task[]
-local tasks = {}
-
 -- By field of `counts`: how many such jobs this script has seen, one of them, and the field's value if
 -- this script read it before the tallying.
 ---@type table<string, [string, integer, string, string]>
@@ -15,20 +11,6 @@ local function tally(field, id)
   local row = tallies[field] or { field, 0, '', '' }
   tallies[field], row[2], row[3] = row, row[2] + 1, id
 end
-
--- Reports a member that must go.
----@param id string|false
----@param problem string
----@param command WriteCommand
----@param name string
----@param member string
-local function stray(id, problem, command, name, member)
-  report(id, problem, function() apply(command, name, { member }) end)
-end
-
--- Each has the command that scans the key, and a function that gets a member, its value and the task.
----@type table<string, Rule>
-local rules = {}
 
 ---@param worker string
 ---@param _ string
@@ -59,15 +41,23 @@ rules.held = { 'HSCAN', function(id, hold, task)
   end)
 end }
 
-rules.queues = { 'HSCAN', function(queue, packed)
-  if read_settings(packed) then return end
-  stray(false, 'the settings of queue ' .. queue .. ' cannot be read', 'HDEL', 'queues', queue)
+rules.queues = { 'HSCAN', function(subject, packed)
+  if read_settings(packed) then return tenant_rules.listed(subject) end
+  local queue, tenant = tenants.parts(subject)
+  local about = queue and 'tenant ' .. tenant .. ' of queue ' .. queue or 'queue ' .. subject
+  report(false, 'the settings of ' .. about .. ' cannot be read', function()
+    apply('HDEL', 'queues', { subject })
+    if queue then tenants.list(subject, call('HEXISTS', 'unfinished', subject) == 1) end
+  end)
 end }
 
 rules.counts = { 'HSCAN', function(field)
   if sub(field, 1, 1) ~= 'o' then return end
   local queue = sub(field, 2)
-  tasks[#tasks + 1] = { rule = 'lanes', name = 'lanes:' .. queue, subject = queue }
+  for _, rule in ipairs({ 'tenants', 'closed', 'open', 'turns' }) do
+    tasks[#tasks + 1] = { rule = rule, name = rule .. ':' .. queue, subject = queue }
+  end
+  tasks[#tasks + 1] = { rule = 'shelves', name = 'lanes:' .. queue, subject = queue }
   tasks[#tasks + 1] = { rule = 'queued', name = 'scheduled:' .. queue, subject = queue }
 end }
 
@@ -75,23 +65,28 @@ rules.tallies = { 'HSCAN', function(field, value)
   tallies[field] = { field, 0, '', value }
 end }
 
-rules.lanes = { 'SSCAN', function(lane, _, task)
-  local name = lane_name(task.subject, lane)
+rules.shelves = { 'SSCAN', function(shelf, _, task)
+  local name = shelf_name(task.subject, shelf)
   if call('EXISTS', name) == 0 then
-    return stray(false, 'queue ' .. task.subject .. ' lists a kind that has no job', 'SREM', task.name, lane)
+    return stray(false, 'queue ' .. task.subject .. ' lists a kind that has no job', 'SREM', task.name, shelf)
   end
-  tasks[#tasks + 1] = { rule = 'queued', name = name, subject = task.subject, lane = lane }
+  tasks[#tasks + 1] = { rule = 'queued', name = name, subject = task.subject, shelf = shelf }
 end }
 
--- For a lane, and for `scheduled`, whose members end with their lanes.
+-- For a shelf, and for `scheduled`, whose members end with their places.
 rules.queued = { 'ZSCAN', function(member, _, task)
-  local id, queue, lane = sub(member, 9, 24), task.subject, task.lane or sub(member, 25)
-  local job, kind = find(id), string.match(lane, '^[^\t]*')
-  local fits = job and job.stage == 'o' and job.queue == queue and (lane == job.kind or lane == job.kind .. SUSPECT)
-  if job and fits and member == job.rank .. id .. (task.lane and '' or lane) then return end
+  local queue, id = task.subject, task.shelf and sub(member, -16) or sub(member, 9, 24)
+  local job, shelf = find(id), task.shelf or lanes.find(sub(member, 25), member)
+  if job and job.stage == 'o' and job.queue == queue then
+    for _, place in ipairs({ place_of(job), job.kind .. SUSPECT }) do
+      local own_shelf, own_member = lanes.find(place, job.rank .. id)
+      if shelf == own_shelf and member == (task.shelf and own_member or job.rank .. id .. place) then return end
+    end
+  end
+  local kind = string.match(shelf, '^[^\t]*')
   report(id, 'queue ' .. queue .. ' has it, but it is missing, damaged or elsewhere', function()
     apply('ZREM', task.name, { member })
-    close_if_empty(queue, lane)
+    unlist_if_empty(queue, shelf)
     set_aside(id, queue, kind)
   end)
 end }
@@ -99,6 +94,10 @@ end }
 rules.keyed = { 'HSCAN', function(id)
   local job = find(id)
   if job and job.key then check_keyed(job) end
+  if job and job.tenant ~= '' then
+    require_indexed(job, tenants.prefix(job.tenant) .. id)
+    tenant_rules.counted(job)
+  end
 end, preload }
 
 -- The ids of the page of `jobs` that is being looked at, and the workers of those that are held.
@@ -132,6 +131,7 @@ rules.index = { 'ZSCAN', function(member)
   local id = sub(member, -16)
   local job = find(id)
   if job and (member == job.stage .. id or job.key and member == key_prefix(job.key) .. id) then return end
+  if job and job.tenant ~= '' and member == tenants.prefix(job.tenant) .. id then return end
   stray(id, 'the index has it where it does not belong', 'ZREM', 'index', member)
 end }
 

@@ -1,44 +1,14 @@
--- Queues' settings, and the room that they leave for claims.
+-- The room that their settings leave queues and tenants for claims.
 --
--- `claims:QUEUE` is the log of a queue that has a rate. Each exchange that claimed has a member,
+-- `claims:SUBJECT` is the log of a queue or tenant that has a rate. Each claim of some jobs has a member,
 -- scored by its time: the running total of claims before it and after it.
-
----@type table<string, Settings>
-local known_settings = {}
-
--- A value of `queues` as settings, or nil if it is damaged.
----@param packed string
----@return Settings?
-local function read_settings(packed)
-  local decoded, set = pcall(cmsgpack.unpack, packed)
-  if not decoded or type(set) ~= 'table' or not next(set) or (set.jobs == nil) ~= (set.period == nil) then
-    return nil
-  end
-  for name, value in pairs(set) do
-    if whole(value, 0, name == 'period' and 2 ^ 48 or 2 ^ 32 - 1) ~= value then return nil end
-  end
-  return set
-end
-
--- A queue's `paused`, `concurrency`, and its rate's `jobs` and `period`, each nil unless it is set.
----@param queue string
----@return Settings
-local function settings(queue)
-  local found = known_settings[queue]
-  if not found then
-    local packed = call('HGET', 'queues', queue)
-    found = packed and read_settings(packed) or {}
-    known_settings[queue] = found
-  end
-  return found
-end
 
 -- How many of a queue's jobs are scheduled or ready.
 ---@param queue string
 ---@return integer
 local function not_running(queue)
   local jobs = call('ZCARD', 'scheduled:' .. queue)
-  for _, lane in ipairs(call('SMEMBERS', 'lanes:' .. queue)) do jobs = jobs + call('ZCARD', lane_name(queue, lane)) end
+  for _, shelf in ipairs(call('SMEMBERS', 'lanes:' .. queue)) do jobs = jobs + call('ZCARD', shelf_name(queue, shelf)) end
   return jobs
 end
 
@@ -54,36 +24,44 @@ local function totals(member)
   return before, after
 end
 
--- The running total of a queue's claims, and the time of the last.
----@param queue string
+-- The running total of a subject's claims, and the time of the last.
+---@param subject string
 ---@return integer total
 ---@return number time
-local function last_claim(queue)
-  local last = call('ZRANGE', 'claims:' .. queue, -1, -1, 'WITHSCORES')
+local function last_claim(subject)
+  local last = call('ZRANGE', 'claims:' .. subject, -1, -1, 'WITHSCORES')
   if not last[1] then return 0, 0 end
   return select(2, totals(last[1])), tonumber(last[2]) --[[@as number]]
 end
 
--- Makes claims that lie in the future, since the clock has been set back, count as made now.
----@param queue string
-local function bring_claims_back(queue)
-  local log, scored = 'claims:' .. queue, {}
-  for n, member in ipairs(call('ZRANGE', log, '(' .. digits(now), '+inf', 'BYSCORE', 'LIMIT', 0, LOG_STEP)) do
-    scored[2 * n - 1], scored[2 * n] = digits(now), member
+-- Makes claims that lie after `latest`, since the clock has been set back, count as made then.
+---@param subject string
+---@param latest number
+local function bring_claims_back(subject, latest)
+  local log, scored = 'claims:' .. subject, {}
+  for n, member in ipairs(call('ZRANGE', log, '(' .. digits(latest), '+inf', 'BYSCORE', 'LIMIT', 0, LOG_STEP)) do
+    scored[2 * n - 1], scored[2 * n] = digits(latest), member
   end
   apply('ZADD', log, scored)
 end
 
--- How many claims a queue's rate allows now, and when the oldest that counts will cease to.
----@param queue string
+-- How many claims a subject's rate allows now, and when the oldest that counts will cease to.
+---@param subject string
 ---@param rate Settings
 ---@return number allowed
 ---@return number? reopens
-local function rate_allows(queue, rate)
+local function rate_allows(subject, rate)
   local since = '(' .. digits(now - rate.period)
-  local first = call('ZRANGE', 'claims:' .. queue, since, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+  local first = call('ZRANGE', 'claims:' .. subject, since, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
   if not first[1] then return rate.jobs end
-  return rate.jobs - (last_claim(queue) - totals(first[1])), first[2] + rate.period
+  return rate.jobs - (last_claim(subject) - totals(first[1])), first[2] + rate.period
+end
+
+-- How many of a queue's jobs are running.
+---@param queue string
+---@return number
+local function running_in(queue)
+  return math.max(read_count(call('HGET', 'counts', 'o' .. queue)) - not_running(queue), 0)
 end
 
 -- How many jobs a claim may take, and how many more ahead.
@@ -95,39 +73,67 @@ local function room(want)
   local set = settings(queue)
   if set.paused then return 0, 0 end
   if not set.concurrency and not set.jobs then return limit, want.ahead end
-  if set.concurrency then
-    local running = math.max(read_count(call('HGET', 'counts', 'o' .. queue)) - not_running(queue), 0)
-    limit = math.min(limit, set.concurrency - running)
-  end
+  if set.concurrency then limit = math.min(limit, set.concurrency - running_in(queue)) end
   if set.jobs then
-    bring_claims_back(queue)
+    bring_claims_back(queue, now)
     limit = math.min(limit, (rate_allows(queue, set)))
   end
   return math.max(limit, 0), 0
 end
 
+-- The contract's AHEAD_WAIT.
+local AHEAD_WAIT = 100
+-- The longest that a tenant stays closed, or its log stays stored, before its settings are read again.
+local REVIEW = 60000
+
+-- How many jobs a claim may take of a tenant. If none, also when its hold or rate will allow one.
 ---@param queue string
----@param claims integer
-local function count_claims(queue, claims)
-  local set = settings(queue)
-  if claims == 0 or not set.jobs then return end
-  local log = 'claims:' .. queue
-  remove_first(log, due_members(log, now - set.period, LOG_STEP))
-  local total, time = last_claim(queue)
-  -- The log must stay in order while some of it still lies in the future.
-  apply('ZADD', log, { digits(math.max(now, time)), struct.pack('>I6I6', total, total + claims) }, NEW)
+---@param tenant string
+---@return number jobs
+---@return number? reopens
+local function tenant_room(queue, tenant)
+  local set, jobs = limits_of(queue, tenant), math.huge
+  if not next(set) then return jobs end
+  if set.paused then return 0 end
+  if set.held and set.held > now then return 0, set.held end
+  local subject = queue .. '\t' .. tenant
+  if set.jobs then
+    bring_claims_back(subject, now + AHEAD_WAIT)
+    local allowed, reopens = rate_allows(subject, set)
+    if allowed <= 0 then return 0, reopens end
+    jobs = allowed
+  end
+  if not set.concurrency then return jobs end
+  -- The jobs with no tenant are not counted: they are those that named tenants leave over.
+  local field = tenant == '' and queue or subject
+  local running = read_count(call('HGET', 'running', field)) + (tenants.running[field] or 0)
+  if tenant == '' then running = math.max(running_in(queue) - running, 0) end
+  return math.max(math.min(jobs, set.concurrency - running), 0)
 end
 
--- When a queue's first scheduled job is due or its rate lets a ready one go, if ever.
----@param queue string
----@return number?
-local function next_chance(queue)
-  local set = settings(queue)
-  if set.paused then return nil end
-  local due = tonumber(call('ZRANGE', 'scheduled:' .. queue, '0', '0', 'WITHSCORES')[2])
-  if not set.jobs then return due end
-  local allowed, reopens = rate_allows(queue, set)
-  if allowed > 0 or not reopens or call('EXISTS', 'lanes:' .. queue) == 0 then return due end
-  return math.min(reopens, due or reopens)
+---@param subject string
+---@param rate Settings
+---@param claims integer
+---@param at number
+local function log_claims(subject, rate, claims, at)
+  local log = 'claims:' .. subject
+  remove_first(log, due_members(log, now - rate.period, LOG_STEP))
+  local total, time = last_claim(subject)
+  -- The log must stay in order while some of it still lies in the future.
+  apply('ZADD', log, { digits(math.max(at, time)), struct.pack('>I6I6', total, total + claims) }, NEW)
+end
+
+-- Counts claimed jobs against their tenant's limits.
+---@param want Want
+---@param tenant string
+---@param jobs integer
+local function count_claims(want, tenant, jobs)
+  if jobs == 0 then return end
+  tenants.count('running', want.queue, tenant, jobs)
+  local set = limits_of(want.queue, tenant)
+  if not set.jobs then return end
+  local subject, at = want.queue .. '\t' .. tenant, now + (want.ahead > 0 and AHEAD_WAIT or 0)
+  log_claims(subject, set, jobs, at)
+  apply('ZADD', 'lapses', { digits(at + math.min(set.period, REVIEW)), subject })
 end
 

@@ -7,16 +7,21 @@
 --   pending              if it has parents, how many of them it still waits for
 --   keep_after_parent    how long it is kept if a parent cancels it; without this, none does
 --   awaited              whether it has ever had a dependant
---   cause                'r' requested, or 'u' replaced or 'p' parent and then that job's id;
+--   cause                'r' requested, 'l' late, or 'u' replaced or 'p' parent and then that job's id;
 --                        one that was both replaced and cancelled while it ran has 'r' and the id
 --   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
 --   life                 how often it was retried before the unblock of its end was done
+--   latest               its latest due time, which a job that replaces it takes over
 --
 -- A record that is damaged still reads as a job, which has `damage`. One whose stage is unknown also
 -- has `stateless`, and gets the stage that the rest of the store gives it.
 
 ---@type table<string, Job|false>, Job[]
 local loaded, dirty = {}, {}
+
+-- The changes to `deadlines`, which has the waiting, scheduled and ready jobs by their times to start by.
+---@type table<string, number|false>
+local deadlines = {}
 
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
@@ -36,20 +41,22 @@ end
 ---@param ... any
 ---@return boolean
 local function set_links(job, decoded, ...)
-  local unique, windowed, replaced, key, limit, pending, after_parent, awaited, cause, after_cancel, life = ...
+  local unique, windowed, replaced, key, limit, pending, after_parent, awaited, cause, after_cancel, life, latest = ...
   local sound = decoded and select('#', ...) >= 10
     and (unique == nil or type(unique) == 'string')
     and (replaced == nil or type(replaced) == 'string' and #replaced == 16)
     and (key == nil or type(key) == 'string' and type(limit) == 'number' and whole(limit, 1, 2 ^ 32 - 1))
     and (pending == nil or whole(pending, 0) == pending)
     and (after_parent == nil or whole(after_parent, 0))
-    and (cause == nil or cause == 'r' or type(cause) == 'string' and #cause == 17 and string.find(cause, '^[rup]'))
+    and (cause == nil or cause == 'r' or cause == 'l'
+      or type(cause) == 'string' and #cause == 17 and string.find(cause, '^[rup]'))
     and (after_cancel == nil or whole(after_cancel, 0))
     and (life == nil or whole(life, 1))
+    and (latest == nil or whole(latest, 0, LATEST) == latest)
   if not sound then return false end
   job.unique, job.windowed, job.replaced, job.key, job.limit = unique, windowed, replaced, key, key and limit
   job.pending, job.keep_after_parent, job.awaited = pending, after_parent, awaited
-  job.cause, job.keep_after_cancel, job.life = cause, after_cancel, life
+  job.cause, job.keep_after_cancel, job.life, job.latest = cause, after_cancel, life, latest
   return true
 end
 
@@ -63,13 +70,23 @@ local function infer_stage(job)
   return job.ended == NO_TIME and 'o' or 'c'
 end
 
+-- The kind, tenant and time to start by in a record's label.
+---@param label string
+---@return string kind
+---@return string tenant
+---@return number? start_by
+local function read_label(label)
+  local kind, tenant, start_by = string.match(label, '^([^\t]*)\t([^\t]*)\t(%d*)$')
+  return kind or label, tenant or '', kind and whole(start_by, 0, LATEST)
+end
+
 -- Given a `spare` table, this uses that for an open job with no links, and then does not keep it for `find`.
 ---@param id string
 ---@param record string
 ---@param spare? table
 ---@return Job
 local function parse(id, record, spare)
-  local readable, rank, stage, ended, tally, _, queue, kind, _, links, history = parts_of(record)
+  local readable, rank, stage, ended, tally, _, queue, label, _, links, history = parts_of(record)
   if not readable then
     local job = parse(id, blank_record('', ''))
     job.stored_stage, job.awaited, job.damage = false, true, 'its record cannot be read'
@@ -80,7 +97,8 @@ local function parse(id, record, spare)
     job = {}
     loaded[id] = job
   end
-  job.id, job.queue, job.kind, job.rank, job.ended, job.tally = id, queue, kind, rank, ended, tally
+  job.id, job.queue, job.rank, job.ended, job.tally = id, queue, rank, ended, tally
+  job.kind, job.tenant, job.start_by = read_label(label)
   job.fixed, job.history = sub(record, 32, history - #links - 3), sub(record, history)
   if links ~= '' and not set_links(job, pcall(cmsgpack.unpack, links)) then
     job.awaited, job.damage = true, 'its key, unique key, parents or cause of cancelling cannot be read'
@@ -108,7 +126,7 @@ local function record_of(job)
   if job.unique or job.key or job.pending or job.awaited or job.cause then
     links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
       job.keep_after_parent, job.awaited, job.cause, job.keep_after_cancel)
-    if job.life then links = links .. cmsgpack.pack(job.life) end
+    if job.life or job.latest then links = links .. cmsgpack.pack(job.life, job.latest) end
     links = struct.pack('>I2', #links) .. links
   end
   return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
@@ -149,6 +167,8 @@ local function batch_record(job)
   if old == new then return end
   if old then count(old, job.queue, -1) end
   count(new, job.queue, 1)
+  local was, is = old == 'w' or old == 'o', new == 'w' or new == 'o'
+  if was ~= is then tenants.count('unfinished', job.queue, job.tenant, is and 1 or -1) end
   if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
   if INDEXED[new] then add(batch('ZADD', 'index', NEW), '0', new .. job.id) end
   job.stored_stage = new
@@ -161,6 +181,12 @@ local function send_dirty_jobs()
     dirty[n].dirty = false
     dirty[n] = nil
   end
+  for id, time in pairs(deadlines) do
+    if time then add(batch('ZADD', 'deadlines'), digits(time), id) else add(batch('ZREM', 'deadlines'), id) end
+    deadlines[id] = nil
+  end
+  tenants.send()
+  lanes.send()
   send_and_wake()
 end
 
@@ -199,13 +225,19 @@ local function set_due(job, due)
   mark_dirty(job)
 end
 
+-- Where a job waits unless it is a suspect. See `lanes.find`.
+---@param job Job
+---@return string
+local function place_of(job)
+  return job.tenant == '' and job.kind or job.kind .. TENANTS .. '\t' .. job.tenant
+end
+
 -- Makes a job scheduled or ready, by its own due time unless `due` is given.
 ---@param job Job
----@param lane string
+---@param place string
 ---@param due? number|false
-local function put_in_queue(job, lane, due)
-  local values, order, suffix = destination(job.queue, lane, due or unpack_bytes('>I6', job.rank, 3))
-  add(values, order, job.rank .. job.id .. suffix)
+local function put_in_queue(job, place, due)
+  lanes.put(job.queue, place, due or unpack_bytes('>I6', job.rank, 3), job.rank .. job.id)
   job.stage, woken[job.queue] = 'o', true
   mark_dirty(job)
 end
@@ -214,26 +246,29 @@ end
 -- clock has been set back since.
 ---@param job Job
 local function let_through(job)
-  put_in_queue(job, job.kind, unpack_bytes('>I6', job.rank, 3) <= unpack_bytes('>I6', job.fixed) and now)
+  put_in_queue(job, place_of(job), unpack_bytes('>I6', job.rank, 3) <= unpack_bytes('>I6', job.fixed) and now)
 end
 
--- A job's state. If it is scheduled or ready, also its lane, and the key and member that hold it.
+-- A job's state. If it is scheduled or ready, also its place, the key and member that hold it, and
+-- the lane of a named tenant that it is in.
 -- A claim does not rewrite the record: an open job that waits nowhere is running.
 ---@param job Job
 ---@return string state
----@return string? lane
+---@return string? place
 ---@return string? key
 ---@return string? member
+---@return string? lane
 local function locate(job)
   if job.stage ~= 'o' then return STATES[job.stage] end
   send_batches()
-  local member = job.rank .. job.id
-  for _, lane in ipairs({ job.kind, job.kind .. SUSPECT }) do
-    local key = lane_name(job.queue, lane)
-    if call('ZSCORE', key, member) then return 'ready', lane, key, member end
+  local ranked = job.rank .. job.id
+  for _, place in ipairs({ place_of(job), job.kind .. SUSPECT }) do
+    local shelf, member, lane = lanes.find(place, ranked)
+    local key = shelf_name(job.queue, shelf)
+    if call('ZSCORE', key, member) then return 'ready', place, key, member, lane end
     key = 'scheduled:' .. job.queue
-    local due = call('ZSCORE', key, member .. lane)
-    if due then return tonumber(due) > now and 'scheduled' or 'ready', lane, key, member .. lane end
+    local due = call('ZSCORE', key, ranked .. place)
+    if due then return tonumber(due) > now and 'scheduled' or 'ready', place, key, ranked .. place end
   end
   return 'running'
 end
@@ -246,24 +281,25 @@ local function state_of(job)
 end
 
 ---@param queue string
----@param lane string
-local function close_if_empty(queue, lane)
-  if call('EXISTS', lane_name(queue, lane)) == 0 then apply('SREM', 'lanes:' .. queue, { lane }) end
+---@param shelf string
+local function unlist_if_empty(queue, shelf)
+  if call('EXISTS', shelf_name(queue, shelf)) == 0 then apply('SREM', 'lanes:' .. queue, { shelf }) end
 end
 
--- Says whether a job is waiting, scheduled or ready. Takes it out of its lane, and returns that too.
+-- Says whether a job is waiting, scheduled or ready. Takes it out of its place, and returns that too.
 ---@param job Job
 ---@return boolean pending
----@return string? lane
+---@return string? place
 local function withdraw(job)
-  local state, lane, key, member = locate(job)
-  if not lane then return state == 'waiting' end
+  local state, place, key, member, lane = locate(job)
+  if not place then return state == 'waiting' end
   apply('ZREM', key --[[@as string]], { member })
-  close_if_empty(job.queue, lane)
-  return true, lane
+  unlist_if_empty(job.queue, (lanes.find(place, job.rank)))
+  if lane then lanes.note(job.queue, lane, false) end
+  return true, place
 end
 
--- For a job that has been taken out of a lane or from a worker because its record is missing or
+-- For a job that has been taken off a shelf or from a worker because its record is missing or
 -- damaged. It stops counting as open, so that it takes up none of its queue's concurrency.
 ---@param id string
 ---@param queue string Empty if that is not known.
@@ -283,7 +319,7 @@ local function set_aside(id, queue, kind)
 end
 
 -- A value of `held:WORKER` is a hold: the exchange that claimed the job, the time, and the job's queue.
--- Holds that format 1 made have no queue.
+-- A tab and its tenant follow, if it has one. Holds that format 1 made have no queue.
 local HOLD = 14
 
 -- Takes a job that is not running from a worker that holds it.
@@ -293,7 +329,8 @@ local HOLD = 14
 local function drop_hold(worker, id, hold)
   apply('HDEL', 'held:' .. worker, { id })
   apply('SREM', 'cancels:' .. worker, { id })
-  local queue = sub(hold, HOLD + 1)
+  local queue, tenant = string.match(sub(hold, HOLD + 1), '^([^\t]*)\t?(.*)$')
+  tenants.count('running', queue, tenant, -1)
   set_aside(id, queue, '')
   if queue ~= '' then woken[queue] = true end
 end

@@ -7,6 +7,7 @@ local function forget(job)
   if job.stored_stage then count(job.stage, job.queue, -1) end
   if INDEXED[job.stage] then add(batch('ZREM', 'index'), job.stage .. id) end
   if job.key then add(batch('ZREM', 'index'), key_prefix(job.key) .. id) end
+  if job.tenant ~= '' then add(batch('ZREM', 'index'), tenants.prefix(job.tenant) .. id) end
   if job.pending or job.damage then discard('parents', id) end
   review_pins(job)
   if job.awaited then forget_dependants(id) end

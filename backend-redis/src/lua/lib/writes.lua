@@ -93,6 +93,15 @@ local function add_entries(at, stale)
   return after
 end
 
+-- Gives back the room that some of a tenant's jobs took while they ran.
+---@param queue string
+---@param tenant string
+---@param jobs integer
+local function free_room(queue, tenant, jobs)
+  tenants.count('running', queue, tenant, -jobs)
+  if settings(queue).concurrency or tenant == '' and limits_of(queue, '').concurrency then woken[queue] = true end
+end
+
 -- Applies the group of settlements at ARGV[i] to a job. Returns how long it is to be kept.
 ---@param job Job
 ---@param i integer
@@ -101,7 +110,7 @@ local function settle_one(job, i)
   local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
   job.tally, job.history = tally, ARGV[i + 2]
   if is_requested(job) then apply('SREM', 'cancels:' .. sub(ARGV[i], 1, 36), { id }) end
-  if settings(job.queue).concurrency then woken[job.queue] = true end
+  free_room(job.queue, job.tenant, 1)
   -- A job that was replaced must not fail, since that would invite a retry of what is out of date.
   if step == 'c' or step == 'f' and (job.cause or 'r') == 'r' then
     if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs', NEW), id, ARGV[i + 3]) end
@@ -111,26 +120,56 @@ local function settle_one(job, i)
     finalise(job, 'x', job.keep_after_cancel or span)
   else
     if step == 's' then set_due(job, resolve('after', span)) end
-    put_in_queue(job, suspect == 1 and job.kind .. SUSPECT or job.kind, step == 'r' and now)
+    put_in_queue(job, suspect == 1 and job.kind .. SUSPECT or place_of(job), step == 'r' and now)
+    deadlines[id] = job.start_by
   end
   return span
 end
 
--- Does to more jobs what has been done to one that completed with no links and no output.
+-- Does to more jobs what has been done to one that completed with no links and no output. It stops before
+-- one that is not open or has links, and returns the position of the last that it did.
 ---@param job Job
 ---@param keep number
 ---@param ids string[]
+---@param stored Fetched
 ---@param first integer
 ---@param last integer
-local function complete_alike(job, keep, ids, first, last)
+---@return integer
+local function complete_alike(job, keep, ids, stored, first, last)
   local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
-  local record, expires = record_of(job), digits(now + keep)
+  local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
+  -- Records mostly differ only in their times, so each tail, from byte 38 on, is read once.
+  ---@type table<string, Tail>, string|false|nil, string, Tail
+  local tails, old, new, tail = {}, nil, '', nil
   for n = first, last do
-    add(records, ids[n], record)
+    if stored[n] ~= old then
+      old = stored[n]
+      local bytes = old and sub(old, 9, 9) == 'o' and sub(old, NEVER_AHEAD) or ''
+      if not tails[bytes] then
+        local readable, _, stage, _, _, _, queue, label, _, links, history = parts_of(old)
+        if not readable or stage ~= 'o' or links ~= '' then
+          last = n - 1
+          break
+        end
+        local _, tenant = read_label(label)
+        local rewritten = sub(bytes, 1, history - NEVER_AHEAD) .. job.history
+        tails[bytes] = { queue = queue, tenant = tenant, bytes = rewritten, jobs = 0 }
+      end
+      ---@cast old string
+      tail = tails[bytes]
+      new = sub(old, 1, 8) .. middle .. sub(old, 32, 37) .. tail.bytes
+    end
+    add(records, ids[n], new)
     add(expiry, expires, ids[n])
+    tail.jobs = tail.jobs + 1
   end
-  count('o', job.queue, first - last - 1)
-  count('c', job.queue, last - first + 1)
+  for _, done in pairs(tails) do
+    count('o', done.queue, -done.jobs)
+    count('c', done.queue, done.jobs)
+    tenants.count('unfinished', done.queue, done.tenant, -done.jobs)
+    free_room(done.queue, done.tenant, done.jobs)
+  end
+  return last
 end
 
 ---@param at integer
@@ -141,15 +180,16 @@ local function settle(at, stale)
   local positions, ids, holds, after = fence(at, stale, true)
   local records = fetch_for_update('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
-  local spare, n = { dirty = true }, 1
+  local spare, n, group_end = { dirty = true }, 1, 0
   while ids[n] do
     local i, last = positions[n], n
     local job = running_job(ids[n], records[n], i, holds[ids[n]], stale, spare)
     local keep = job and settle_one(job, i) or 0
     if job == spare then batch_record(spare) else unblock() end
     if job == spare and spare.stage == 'c' and ARGV[i + 3] == '' then
-      while positions[last + 1] == i and records[last + 1] == records[n] do last = last + 1 end
-      if last > n then complete_alike(spare, keep, ids, n + 1, last) end
+      group_end = math.max(group_end, n)
+      while positions[group_end + 1] == i do group_end = group_end + 1 end
+      if group_end > n then last = complete_alike(spare, keep, ids, records, n + 1, group_end) end
     end
     n = last + 1
   end

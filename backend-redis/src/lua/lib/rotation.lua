@@ -1,0 +1,246 @@
+-- Works out whose jobs come next. It writes no lane: turns.lua does, for the jobs that were claimed.
+--
+-- The lane with the highest priority, and then the lowest turn, goes first. A source gives the lanes of one
+-- shelf in that order. When a tenant first comes up at a priority it gets a seat, which joins its lanes of
+-- the worker's kinds. After each job the seat's turn moves on, and it waits in a ring for the next.
+
+-- With this many seats in the ring, further tenants are left for a later claim, unless one of them is new. So a
+-- large claim touches few lanes. The seats' lead is a debt, since `present` does not pass those left out.
+local CROWD = 100
+
+-- How many more closed or empty lanes this script may meet, and how many more kinds it may look up for seats.
+local dead_ends, lookups = 2000, 100000
+
+-- Returns nothing if these kinds have no open lane of a named tenant. The functions are defined in here, so
+-- that a claim of plain jobs does not pay for them.
+---@param queue string
+---@param kinds string[]
+---@param total number The most jobs that will be asked for.
+---@return Rotation?
+local function start_rotation(queue, kinds, total)
+  local turns, END = 'turns:' .. queue, string.rep('\255', 23)
+  ---@type string[], Source[], Source[]
+  local shelves, named_sources, plain_sources = {}, {}, {}
+  for n, kind in ipairs(kinds) do shelves[n], shelves[#kinds + n] = kind .. TENANTS, kind end
+  for n, used in ipairs(fetch('lanes:' .. queue, shelves, 'SMISMEMBER')) do
+    local sources, shelf = n <= #kinds and named_sources or plain_sources, shelves[n]
+    if used == 1 then
+      local kind = kinds[(n - 1) % #kinds + 1]
+      sources[#sources + 1] = { kind = kind, shelf = shelf, key = shelf_name(queue, shelf), page = {}, at = 0 }
+    end
+  end
+
+  local stored = fetch(turns, { 'present', 'newest' })
+  local present, newest = lanes.read_turn(stored[1]) or 0, lanes.read_turn(stored[2]) or 0
+  local page_size, contenders = math.ceil(math.min(total, CROWD) / math.max(#named_sources, 1)) + 1, 0
+  ---@type Rotation
+  local rotation = { seats = {}, rooms = {}, given = {}, members = {}, cursors = {}, turns = {}, presents = {} }
+  local rooms = rotation.rooms
+
+  -- Moves a source to its next lane. One that has no more has no `level`, which is its priority as a number.
+  ---@param source Source
+  local function advance_named(source)
+    local at = #source.kind + 2
+    if source.at == #source.page and (source.at == 0 or source.at == page_size) then
+      local from, subjects = source.entry and '(' .. source.entry or '[' .. source.kind .. '\t', {}
+      local to = '(' .. source.kind .. '\n'
+      source.page, source.at = call('ZRANGE', 'open:' .. queue, from, to, 'BYLEX', 'LIMIT', '0', digits(page_size)), 0
+      for n, entry in ipairs(source.page) do subjects[n] = queue .. '\t' .. sub(entry, at + 10) end
+      preload_settings(subjects)
+    end
+    source.at = source.at + 1
+    local entry = source.page[source.at]
+    source.entry, source.level = entry, nil
+    if not entry then return end
+    -- An entry that is cut short stands for a lane with no jobs.
+    if #entry < at + 10 then entry = source.kind .. '\t' .. string.rep('\0', 11) end
+    source.priority, source.tenant = sub(entry, at, at + 1), sub(entry, at + 10)
+    source.level, source.turn = unpack_bytes('>I2', entry, at), lanes.read_turn(sub(entry, at + 2, at + 9)) or 0
+  end
+
+  -- The same for the jobs with no tenant. Such a lane gets its first turn here.
+  ---@param source Source
+  local function advance_plain(source)
+    local from = source.priority and '(' .. source.priority .. END or '-'
+    local first = call('ZRANGE', source.key, from, '+', 'BYLEX', 'LIMIT', '0', '1')[1]
+    source.level = nil
+    -- Only damage leaves a member of another length.
+    while first and #first ~= 24 and dead_ends > 0 do
+      first, dead_ends = call('ZRANGE', source.key, '(' .. first, '+', 'BYLEX', 'LIMIT', '0', '1')[1], dead_ends - 1
+    end
+    if not first or #first ~= 24 then return end
+    source.priority, source.tenant, source.level = sub(first, 1, 2), '', unpack_bytes('>I2', first)
+    local lane = '\t' .. source.priority .. source.kind
+    local turn = lanes.read_turn(call('HGET', turns, lane))
+    source.turn = turn or present + lanes.stride(queue .. '\t', present)
+    if not turn then rotation.given[lane] = source.turn end
+  end
+
+  ---@param a Source?
+  ---@param b Source|Seat|nil
+  ---@return boolean?
+  local function goes_first(a, b)
+    return a and (not b or a.level < b.level or a.level == b.level and a.turn <= b.turn)
+  end
+
+  ---@param sources Source[]
+  ---@return Source?
+  local function first_of(sources)
+    local first
+    for _, source in ipairs(sources) do
+      if source.level and not goes_first(first, source) then first = source end
+    end
+    return first
+  end
+
+  for _, source in ipairs(named_sources) do
+    advance_named(source)
+    contenders = contenders + #source.page
+  end
+  if contenders == 0 then return nil end
+  rooms[''] = plain_sources[1] and tenant_room(queue, '') or 0
+  for _, source in ipairs(rooms[''] > 0 and plain_sources or {}) do advance_plain(source) end
+  local named, plain = first_of(named_sources), first_of(plain_sources)
+
+  -- Moves a cursor to its lane's next job. Each page is twice as long as the last.
+  ---@param cursor LaneCursor
+  local function advance_job(cursor)
+    local at = cursor.at + 1
+    if at > cursor.size then
+      local from = cursor.member and '(' .. cursor.member or '[' .. cursor.prefix
+      cursor.size, at = cursor.member and 2 * cursor.size or cursor.size, 1
+      local to = '[' .. cursor.prefix .. END
+      cursor.page = call('ZRANGE', cursor.source.key, from, to, 'BYLEX', 'LIMIT', '0', digits(cursor.size))
+    end
+    local member = cursor.page[at]
+    cursor.at, cursor.member = at, member
+    if member and cursor.seat.cursors[2] then
+      cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I4', sub(END .. member, -22))
+    end
+  end
+
+  -- Adds a lane to a seat.
+  ---@param seat Seat
+  ---@param source Source
+  ---@param turn number
+  ---@param entry? string
+  local function join(seat, source, turn, entry)
+    local tenant, priority = seat.tenant, seat.priority
+    seat.cursors[#seat.cursors + 1] = {
+      seat = seat, source = source, lane = tenant .. '\t' .. priority .. source.kind, turn = turn, entry = entry,
+      prefix = entry and priority .. tenant .. '\t' or priority, at = 0, size = 0, left = 0,
+    }
+  end
+
+  -- Adds the lanes of the worker's other kinds to a named tenant's seat.
+  ---@param seat Seat
+  ---@param met Source
+  local function join_others(seat, met)
+    local names = {}
+    for n, source in ipairs(named_sources) do names[n] = seat.tenant .. '\t' .. seat.priority .. source.kind end
+    lookups = lookups - #names
+    for n, value in ipairs(fetch(turns, names)) do
+      local turn = named_sources[n] ~= met and lanes.read_turn(value)
+      if turn then join(seat, named_sources[n], turn, lanes.entry(names[n], value --[[@as string]])) end
+    end
+  end
+
+  ---@type table<string, true>
+  local seated = {}
+
+  -- Passes a source's lane, and returns a seat for it if its tenant has no seat yet, and has room and a job.
+  ---@param source Source
+  ---@return Seat?
+  local function admit(source)
+    local tenant, priority = source.tenant, source.priority
+    ---@type Seat
+    local seat = { tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {} }
+    if tenant == '' then
+      for _, other in ipairs(plain_sources) do
+        if other.level == seat.level then
+          join(seat, other, other.turn)
+          advance_plain(other)
+        end
+      end
+      plain = rooms[''] > 0 and first_of(plain_sources) or nil
+    else
+      local is_seated = seated[priority .. tenant]
+      seated[priority .. tenant] = true
+      join(seat, source, source.turn, source.entry)
+      if named_sources[2] and not is_seated then join_others(seat, source) end
+      advance_named(source)
+      named = first_of(named_sources)
+      if is_seated then return nil end
+    end
+    rotation.seats[#rotation.seats + 1] = seat
+    rooms[tenant] = rooms[tenant] or tenant_room(queue, tenant)
+    -- While many new lanes wait, each is likely to give one job.
+    local share = contenders > CROWD and seat.turn <= newest and 1 or math.ceil(total / math.min(contenders, CROWD))
+    local cursors, size = seat.cursors, math.ceil(math.min(share, rooms[tenant]) / #seat.cursors) + 1
+    for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
+      cursors[at].at, cursors[at].size = size, size
+      advance_job(cursors[at])
+      sink(cursors, at)
+    end
+    seat.stride = lanes.stride(queue .. '\t' .. tenant, present)
+    if cursors[1].member then return seat end
+    dead_ends = dead_ends - 1
+  end
+
+  -- The seats from `head` to the end are waiting, in order.
+  ---@type Seat[], integer
+  local ring, head = {}, 1
+
+  ---@param seat Seat
+  local function wait(seat)
+    local low, high = head, #ring + 1
+    if low == high or ring[high - 1].turn <= seat.turn then low = high end
+    while low < high do
+      local middle = math.floor((low + high) / 2)
+      if ring[middle].turn <= seat.turn then low = middle + 1 else high = middle end
+    end
+    table.insert(ring, low, seat)
+  end
+
+  ---@return Seat?
+  local function next_seat()
+    while dead_ends > 0 and lookups > 0 do
+      local seat = ring[head]
+      local source = named and (not ring[head + CROWD - 1] or named.turn <= newest) and named or nil
+      if plain and goes_first(plain, source) then source = plain end
+      if not source or not goes_first(source, seat) then
+        if seat then head = head + 1 end
+        return seat
+      end
+      seat = admit(source)
+      if seat then return seat end
+    end
+    rotation.is_behind = true
+  end
+
+  -- Plans up to `jobs` more jobs. For each, the lists get its member, its cursor, and then its seat's turn and
+  -- `present` as they are once it is claimed. Returns their ids.
+  ---@param jobs number
+  ---@return string[]
+  function rotation.plan(jobs)
+    local members, cursors, later_turns, presents = rotation.members, rotation.cursors, rotation.turns, rotation.presents
+    local ids, before = {}, #members
+    for n = 1, jobs do
+      local seat = next_seat()
+      if not seat then break end
+      local cursor, turn, at = seat.cursors[1], seat.turn, before + n
+      local reached = named and named.turn < turn and named.level == seat.level and named.turn or turn
+      if reached > present then present = reached end
+      seat.turn = (turn > present and turn or present) + seat.stride
+      members[at], cursors[at], later_turns[at], presents[at] = cursor.member, cursor, seat.turn, present
+      ids[n], cursor.left, rooms[seat.tenant] = sub(members[at], -16), cursor.left + 1, rooms[seat.tenant] - 1
+      advance_job(cursor)
+      if seat.cursors[2] then sink(seat.cursors, 1) end
+      if seat.cursors[1].member and rooms[seat.tenant] > 0 then wait(seat) end
+    end
+    return ids
+  end
+
+  return rotation
+end
+
