@@ -162,7 +162,7 @@ impl WorkerBuilder {
         self
     }
 
-    /// Begins the stop once the worker's queues hold no unfinished job, for a program that works a batch.
+    /// Begins the stop once the worker's queues hold no unfinished job, for a program that then exits.
     /// A job that is scheduled, as for a retry, is unfinished, and so is one of a kind with no handler
     /// here. It finds out by [counting](Client::counts) through its client, up to ten times a second.
     /// Default: off.
@@ -219,7 +219,7 @@ impl WorkerBuilder {
     pub fn build(self) -> Result<Worker> {
         let Self { client, policy, lease, keep_running, poll_interval, .. } = self;
         let usual = match self.stop_when_done {
-            // A job's time is fixed when it ends, and no one knows then how long the batch will take.
+            // A job's time is fixed when it ends, and no one knows then how long the rest will take.
             true => Retention { completed: FOREVER, failed: FOREVER },
             false => Retention::default(),
         };
@@ -252,7 +252,7 @@ impl WorkerBuilder {
             queues,
             lease,
             keep_running,
-            batch: self.stop_when_done.then(Verdict::default),
+            verdict: self.stop_when_done.then(Verdict::default),
             poll_interval,
             retention,
         };

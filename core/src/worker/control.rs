@@ -69,7 +69,7 @@ impl Control {
             never = self.follow_runs(inbox) => match never {},
             served = self.serve() => served.map_or_else(|e| Status::Failed(describe(&e)), |()| Status::Left),
             error = self.observer.shut_out() => Status::Failed(error),
-            never = super::batch::watch(self, &self.client) => match never {},
+            never = super::done::watch(self, &self.client) => match never {},
             () = self.near_deadline() => {
                 let cause = self.observer.store_error();
                 Status::Failed(out_of_time(cause.as_deref().unwrap_or("it did not answer")))
@@ -113,7 +113,7 @@ impl Control {
             drop(store);
             joined = self.unless_stopping(self.insist("join", || self.join())).await;
         }
-        super::batch::look_last(self, &self.client).await;
+        super::done::look_last(self, &self.client).await;
         Ok(())
     }
 

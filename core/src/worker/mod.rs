@@ -12,9 +12,9 @@
 //! Imports point one way: the settings, then `runs`, then the `state` that the loops share, then the
 //! loops, then `control`, and last the public types.
 
-mod batch;
 mod builder;
 mod control;
+mod done;
 mod handler;
 mod heartbeat;
 mod inline;

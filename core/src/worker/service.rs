@@ -102,11 +102,11 @@ impl Lifecycle for Worker {
     }
 
     fn terms(&self) -> Terms {
-        let batch = self.unstarted.as_ref().and_then(|(_, settings)| settings.batch.clone());
+        let verdict = self.unstarted.as_ref().and_then(|(_, settings)| settings.verdict.clone());
         Terms {
             only_waits: true,
             why_late: |health| health.store_error().map(control::out_of_time),
-            fault: Box::new(move || batch.as_ref()?.fault().map(str::to_owned)),
+            fault: Box::new(move || verdict.as_ref()?.fault().map(str::to_owned)),
         }
     }
 }

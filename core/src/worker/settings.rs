@@ -21,7 +21,7 @@ pub(super) struct Settings {
     pub(super) lease: Duration,
     pub(super) keep_running: bool,
     /// Set if it is to stop when done.
-    pub(super) batch: Option<Verdict>,
+    pub(super) verdict: Option<Verdict>,
     pub(super) poll_interval: Duration,
     pub(super) retention: Retention,
 }

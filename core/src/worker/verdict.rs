@@ -9,14 +9,15 @@ use crate::id::JobId;
 /// One real failure among them is enough.
 const MOST_UNCHECKED: usize = 100;
 
-/// Whether a batch succeeded. It has not until its worker says so, however early the stop comes.
+/// Whether a worker that stops when done has succeeded. It has not until it says so, however early
+/// the stop comes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Verdict {
     fault: Arc<OnceLock<Option<String>>>,
     failures: Arc<Mutex<Failures>>,
 }
 
-/// The jobs that the worker has failed for good, which may be pruned before the batch ends.
+/// The jobs that the worker has failed for good, which may be pruned before it is done.
 #[derive(Debug, Default)]
 struct Failures {
     /// Oldest first. The store has ended any of these that was replaced as cancelled instead.

@@ -85,10 +85,10 @@ impl Runs {
                 continue;
             }
             self.end_doubt(key, &settlement.next, stale);
-            if let (Some(batch), Next::Finish { state: JobState::Failed, .. }, false) =
-                (&self.settings.batch, &settlement.next, stale)
+            if let (Some(verdict), Next::Finish { state: JobState::Failed, .. }, false) =
+                (&self.settings.verdict, &settlement.next, stale)
             {
-                batch.note_failure(settlement.job);
+                verdict.note_failure(settlement.job);
             }
             if finished && !stale {
                 self.finished.push(key);

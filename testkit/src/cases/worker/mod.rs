@@ -1,13 +1,13 @@
 //! The worker's behaviour on top of the store, within one process.
 
 mod ahead;
-mod batches;
 mod blame;
 mod blocking;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
 mod damage;
+mod done;
 mod failures;
 mod gathering;
 mod growth;
@@ -33,13 +33,13 @@ use super::Case;
 pub(super) fn all() -> Vec<Case> {
     [
         ahead::CASES,
-        batches::CASES,
         blame::CASES,
         blocking::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
         damage::CASES,
+        done::CASES,
         failures::CASES,
         gathering::CASES,
         growth::CASES,

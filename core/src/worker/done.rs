@@ -1,4 +1,4 @@
-//! Stops a worker that was to work only until its queues hold no unfinished job, and judges the batch.
+//! Stops a worker that was to work only until its queues hold no unfinished job, and gives its verdict.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ enum Standing {
 pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
     let stop = &control.shared.stop;
     stop.reached(Phase::Running).await;
-    while let Some(verdict) = &control.settings.batch
+    while let Some(verdict) = &control.settings.verdict
         && stop.phase() == Phase::Running
     {
         let began = Instant::now();
@@ -43,10 +43,10 @@ pub(super) async fn watch(control: &Control, client: &Client) -> Infallible {
     std::future::pending().await
 }
 
-/// For a stop that something else began, such as a signal during the last job, or another batch.
+/// For a stop that something else began, such as a signal during the last job, or another such worker.
 pub(super) async fn look_last(control: &Control, client: &Client) {
     let limit = control.shared.stop.policy().close / 2;
-    if let Some(verdict) = control.settings.batch.as_ref().filter(|verdict| !verdict.is_given())
+    if let Some(verdict) = control.settings.verdict.as_ref().filter(|verdict| !verdict.is_given())
         && let Ok(Some(Standing::Finished(fault))) = timeout(limit, look(control, client)).await
     {
         verdict.give(fault);
@@ -70,7 +70,7 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
     let names = Vec::from_iter(settings.queues.keys());
     let counts = client.named_counts(&names).await?;
     // At every look, while a job that was replaced is still stored.
-    let failure = match &settings.batch {
+    let failure = match &settings.verdict {
         Some(verdict) => verdict.last_failure(client).await?,
         None => None,
     };

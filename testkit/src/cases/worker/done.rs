@@ -13,10 +13,10 @@ use crate::cases::rig::{AGES, Probe, Rig, expect, patient, policy, soon, until};
 
 cases![
     a_worker_can_stop_when_its_own_queues_are_done,
-    a_batch_with_a_job_that_is_failed_or_left_does_not_succeed,
+    a_worker_with_a_job_that_is_failed_or_left_does_not_succeed,
     a_failure_counts_even_if_it_is_pruned_before_the_end,
     a_replaced_run_that_fails_is_not_taken_for_the_failure,
-    a_stop_during_the_last_job_does_not_fail_the_batch,
+    a_stop_during_the_last_job_does_not_fail_the_worker,
 ];
 
 async fn a_worker_can_stop_when_its_own_queues_are_done(fixture: &Fixture) -> Result<()> {
@@ -34,12 +34,12 @@ async fn a_worker_can_stop_when_its_own_queues_are_done(fixture: &Fixture) -> Re
     expect(&rig.job(last).await?, Completed, [1, 0, 0])
 }
 
-async fn a_batch_with_a_job_that_is_failed_or_left_does_not_succeed(
+async fn a_worker_with_a_job_that_is_failed_or_left_does_not_succeed(
     fixture: &Fixture,
 ) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let id = rig.client.enqueue(Probe(0)).max_attempts(1).await?.id();
-    let batch = || rig.worker().stop_when_done().build();
+    let build = || rig.worker().stop_when_done().build();
     let fails = |report: StopReport, cause: &str| {
         ensure!(report.exit_code() == 1 && report.to_string().contains(cause), "{report}");
         Ok(())
@@ -47,14 +47,14 @@ async fn a_batch_with_a_job_that_is_failed_or_left_does_not_succeed(
     let never_started = Supervisor::new()
         .stop_policy(policy(Duration::ZERO))
         .service("slow", NeverStarts)
-        .service("worker", batch()?);
+        .service("worker", build()?);
     fails(never_started.run_until(async {}).await?, "before its queues were done")?;
 
-    let worker = batch()?.start().await?;
+    let worker = build()?.start().await?;
     rig.started().await?.cooperate();
     fails(worker.stop().await, "before its queues were done")?;
 
-    let worker = batch()?.start().await?;
+    let worker = build()?.start().await?;
     rig.started().await?.fail(anyhow!("no"));
     fails(soon("the stop", worker.stopped()).await?, &format!("job {id} of queue"))
 }
@@ -81,7 +81,7 @@ async fn a_failure_counts_even_if_it_is_pruned_before_the_end(fixture: &Fixture)
     Ok(())
 }
 
-async fn a_stop_during_the_last_job_does_not_fail_the_batch(fixture: &Fixture) -> Result<()> {
+async fn a_stop_during_the_last_job_does_not_fail_the_worker(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     rig.enqueue(0).await?;
     let worker = rig.worker().stop_when_done().stop_policy(patient(AGES)).build()?.start().await?;
