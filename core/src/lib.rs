@@ -47,4 +47,4 @@ pub use crate::supervisor::{
 };
 #[doc(hidden)]
 pub use crate::worker::Inline;
-pub use crate::worker::{Worker, WorkerBuilder};
+pub use crate::worker::{BatchItem, Worker, WorkerBuilder};

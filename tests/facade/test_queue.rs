@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use winddown::{
-    Backoff, BoxError, Context, Inner, Job, JobOptions, JobRecord, JobSpec, JobState, Middleware,
-    Rate, Retry, RunEnd, Snooze, Timing, Worker,
+    Backoff, BatchItem, BoxError, Context, Inner, Job, JobOptions, JobRecord, JobSpec, JobState,
+    Middleware, Rate, Retry, RunEnd, Snooze, Timing, Worker,
 };
 use winddown_testkit::{TestQueue, TestWorker};
 
@@ -254,4 +254,55 @@ async fn mistakes_are_errors_and_not_hangs() -> Result<()> {
     queue.client().enqueue(Task(0)).await?;
     assert!(worker.drain().await.unwrap_err().to_string().contains("still ready"));
     Ok(())
+}
+
+async fn less_one(items: Vec<BatchItem<Task>>) -> Result<()> {
+    for item in items {
+        if item.ctx.checkpoint::<bool>().is_none() {
+            item.ctx.save_checkpoint(&true).await?;
+        }
+        item.finish(u32::try_from(i64::from(item.job.0) - 1));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_batch_handler_gets_one_job_at_once_with_no_wait() -> Result<()> {
+    let queue = TestQueue::new();
+    let builder = Worker::builder(queue.client()).handle_batch(10, HOUR, less_one);
+    let (mut worker, began) = (queue.worker(builder).await?, queue.now());
+    let id = queue.client().enqueue(Task(4)).await?.id();
+    assert_eq!(worker.interrupt(id, 0).await?.interruptions(), 1);
+    assert_eq!(worker.run_id(id).await?.output_of::<Task>()?, 3);
+    assert!(last_error(&worker.run(Task(0)).await?).contains("out of range"));
+    assert!(queue.now() < began + HOUR);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_error_of_a_batch_of_one_keeps_its_type() -> Result<()> {
+    let queue = TestQueue::new();
+    let builder = Worker::builder(queue.client())
+        .handle_batch(10, HOUR, async |_: Vec<BatchItem<Task>>| {
+            Err(anyhow::Error::new(std::fmt::Error))
+        })
+        .retry_policy(|_, e| if e.is::<std::fmt::Error>() { Retry::Never } else { Retry::Backoff });
+    let job = queue.worker(builder).await?.run(Task(0)).await?;
+    assert_eq!((job.state(), job.attempts()), (JobState::Failed, 1));
+    Ok(())
+}
+
+#[test]
+fn a_batch_that_is_empty_endless_or_above_the_concurrency_is_refused() {
+    let builder =
+        |max, wait| Worker::builder(TestQueue::new().client()).handle_batch(max, wait, less_one);
+    for (max, wait, cure) in [
+        (0, HOUR, "use at least 1"),
+        (17, HOUR, "raise the concurrency to 17"),
+        (16, Duration::MAX, "use at most 1 hour"),
+    ] {
+        let error = builder(max, wait).build().unwrap_err().to_string();
+        assert!(error.contains(cure), "{error}");
+    }
+    assert!(builder(17, Duration::ZERO).queue("default", 1).queue("large", 17).build().is_ok());
 }

@@ -9,6 +9,9 @@ use crate::time::{UnixMs, system_time};
 
 const MAX_BYTES: usize = 32 * 1024;
 
+/// How the error of a run begins whose batch failed as a whole.
+pub(crate) const BATCH_FAILED: &str = "its batch failed";
+
 /// How a run ended, as its job's history has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,7 +25,7 @@ pub enum RunEnd {
     TimedOut,
     /// The handler asked to run again later.
     Snoozed,
-    /// A stop or a lost lease cut the run short.
+    /// A stop, a lost lease or the failure of its whole batch cut the run short.
     Interrupted,
     /// The job was cancelled while it ran.
     Cancelled,
@@ -97,6 +100,11 @@ impl RunRecord {
     fn is_failed_attempt(&self) -> bool {
         matches!(self.end, RunEnd::Failed | RunEnd::TimedOut)
     }
+
+    fn is_of_failed_batch(&self) -> bool {
+        self.end == RunEnd::Interrupted
+            && self.error().is_some_and(|error| error.starts_with(BATCH_FAILED))
+    }
 }
 
 /// A history that is not JSON was not written by winddown, and has no runs.
@@ -111,8 +119,17 @@ pub(crate) fn last_error(runs: &[RunRecord]) -> Option<&str> {
 
 /// Whether each of the last three runs was interrupted without its checkpoint advancing.
 pub(crate) fn is_not_advancing(history: Option<&str>) -> bool {
-    let in_vain = |run: &RunRecord| run.end == RunEnd::Interrupted && !run.advanced;
+    let in_vain = |run: &RunRecord| {
+        run.end == RunEnd::Interrupted && !run.advanced && !run.is_of_failed_batch()
+    };
     runs(history).last_chunk::<3>().is_some_and(|last| last.iter().all(in_vain))
+}
+
+/// Whether the job was in a batch that failed, and has not been cleared of that by a snooze.
+pub(crate) fn follows_failed_batch(history: Option<&str>) -> bool {
+    let runs = runs(history);
+    let mut since = runs.iter().rev().take_while(|run| run.end != RunEnd::Snoozed);
+    since.any(RunRecord::is_of_failed_batch)
 }
 
 /// Adds a run, and drops the oldest ones that no longer fit. The latest failed attempt stays, since
@@ -167,6 +184,19 @@ mod tests {
         assert!(history.len() <= MAX_BYTES);
         let runs: Vec<RunRecord> = serde_json::from_str(&history).unwrap();
         assert_eq!(runs, (42..50).map(run).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_failed_batch_counts_until_a_snooze_and_is_no_lack_of_advance() {
+        let of_batch =
+            RunRecord { end: RunEnd::Interrupted, error: Some(BATCH_FAILED.into()), ..run(0) };
+        let add = |history: Option<String>, run: &RunRecord| append(history.as_deref(), run);
+        let history = [&of_batch; 3].into_iter().fold(None, add);
+        assert!(!is_not_advancing(history.as_deref()));
+        let history = add(history, &run(1));
+        assert!(follows_failed_batch(history.as_deref()));
+        let history = add(history, &RunRecord { end: RunEnd::Snoozed, ..run(2) });
+        assert!(!follows_failed_batch(history.as_deref()));
     }
 
     #[test]

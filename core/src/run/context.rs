@@ -7,9 +7,10 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::end::End;
+use super::result::Output;
 use super::state::Run;
 use crate::client::{Client, JobRecord};
-use crate::error::{CancelReason, Error, Interrupted, Result};
+use crate::error::{CancelReason, Error, Interrupted, Permanent, Result};
 use crate::id::JobId;
 use crate::stop::Phase;
 use crate::store::{JobStore, Transaction, Write};
@@ -26,6 +27,10 @@ pub struct Context(pub(super) Arc<Run>);
 impl Context {
     pub(crate) fn new(run: Arc<Run>) -> Self {
         Self(run)
+    }
+
+    pub(crate) fn run(&self) -> &Arc<Run> {
+        &self.0
     }
 
     /// The job's id. It is the same in every run, so it makes a good idempotency key.
@@ -91,6 +96,11 @@ impl Context {
     /// For winddown's own calls, which enqueue nothing.
     pub(crate) fn workers_client(&self) -> &Client {
         &self.0.link.client
+    }
+
+    /// Its error is permanent: another attempt would repeat the job's effects to the same end.
+    pub(crate) fn encode_output(&self, output: &impl Serialize) -> Output {
+        Ok(self.workers_client().encode_output(output).map_err(Permanent::new)?)
     }
 
     /// Resolves when a stop begins, or when the run is cancelled. Return the value as the error to

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use crate::error::CancelReason;
-use crate::job::history;
+use crate::job::history::{self, BATCH_FAILED};
 use crate::job::{Retention, RunEnd, RunPolicy, RunRecord};
 use crate::state::JobState;
 use crate::stop::Fate;
 use crate::store::{Claim, Next, Settlement, Tally};
+use crate::text::clean;
 use crate::time::FOREVER;
 
 /// Crashes in a row that make a job a suspect. A worker holds one suspect at a time, so the job
@@ -65,6 +66,10 @@ pub(crate) enum End {
         error: String,
         delay: Duration,
     },
+    /// Its batch failed as a whole, which may be the fault of another job.
+    BatchFailed {
+        error: String,
+    },
     Crashed,
     Unstarted,
     /// It did not start, since its time to start by had passed.
@@ -98,7 +103,9 @@ impl End {
             Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
-            Self::Interrupted(_) | Self::Shortage { .. } => Fate::Interrupted,
+            Self::Interrupted(_) | Self::Shortage { .. } | Self::BatchFailed { .. } => {
+                Fate::Interrupted
+            }
             Self::Unstarted | Self::TooLate => Fate::Unstarted,
         }
     }
@@ -127,6 +134,10 @@ impl End {
                 (RunEnd::Interrupted, Some(format!("interrupted, {ONCE}")))
             }
             Self::Crashed if once => (RunEnd::Crashed, Some(format!("its worker died, {ONCE}"))),
+            Self::BatchFailed { error } => {
+                let once = if once { format!(", {ONCE}") } else { String::new() };
+                (RunEnd::Interrupted, Some(clean(format_args!("{BATCH_FAILED}{once}: {error}"))))
+            }
             Self::Snoozed { .. } => (RunEnd::Snoozed, None),
             Self::Interrupted(CancelReason::LeaseLost) => {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
@@ -188,7 +199,9 @@ impl Ended<'_> {
                 count(&mut tally.attempts)
             }
             End::Interrupted(CancelReason::Requested) => {}
-            End::Interrupted(_) | End::Shortage { .. } => count(&mut tally.interruptions),
+            End::Interrupted(_) | End::Shortage { .. } | End::BatchFailed { .. } => {
+                count(&mut tally.interruptions)
+            }
             End::Crashed => {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
@@ -221,7 +234,7 @@ impl Ended<'_> {
             }
             End::Snoozed { delay, .. } | End::Shortage { delay, .. } => Next::Schedule(delay),
             End::Crashed if streak >= self.policy.max_crashes() => failed,
-            End::Crashed | End::Interrupted(_) => Next::Requeue,
+            End::Crashed | End::Interrupted(_) | End::BatchFailed { .. } => Next::Requeue,
         }
     }
 }

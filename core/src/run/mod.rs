@@ -1,5 +1,6 @@
 //! One run of a job: the state that its handler shares with the worker's control thread.
 
+mod batch;
 mod blocking;
 #[cfg(unix)]
 mod census;
@@ -31,5 +32,5 @@ pub(crate) use self::end::{
 };
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
-pub(crate) use self::result::RetryPolicy;
+pub(crate) use self::result::{Output, RetryPolicy};
 pub(crate) use self::state::{Busy, Link, Message, Run, RunKey, Save};

@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::batch::Part;
 use super::context::Context;
 use super::end::{End, Retry};
 use super::shortage::{self, SHORT, is_shortage};
@@ -10,6 +12,9 @@ use super::state::Run;
 use crate::client::check_hold;
 use crate::error::{BoxError, CancelReason, Error, Intent, describe, describe_chain};
 use crate::text::clean;
+
+/// A handler's result, with its output as that is stored.
+pub(crate) type Output = Result<Option<String>, BoxError>;
 
 type Decide = dyn Fn(&Context, &(dyn std::error::Error + 'static)) -> Retry + Send + Sync;
 
@@ -25,51 +30,56 @@ impl fmt::Debug for RetryPolicy {
 impl Run {
     /// Records the handler's result. The reason for cancelling at this moment decides what an error
     /// means.
-    pub(crate) fn returned(
-        self: &Arc<Self>,
-        result: Result<Option<String>, BoxError>,
-        policy: Option<&RetryPolicy>,
-    ) {
-        let reason = self.reason();
-        let intent = result.as_ref().err().and_then(|error| Intent::of(&**error));
-        let (result, intent, hold) = match intent {
-            Some(Intent::Hold(time)) => match check_hold(time) {
-                Ok(()) => (result, Some(Intent::Snooze(time)), Some(time)),
-                Err(refusal) => (Err(refusal.into()), None, None),
-            },
-            _ => (result, intent, None),
-        };
-        let end = match (result, reason) {
-            (Ok(output), _) => End::Completed { output },
-            (Err(_), Some(reason)) => End::cancelled(reason),
-            (Err(error), None) => match intent {
-                Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
-                Some(Intent::Snooze(delay)) => {
-                    End::Snoozed { delay, reason: snooze_reason(&*error) }
-                }
-                None if is_shortage(&*error)
-                    && let Some(delay) = shortage::delay(self.claim.history.as_deref()) =>
-                {
-                    End::Shortage {
-                        error: clean(format_args!("{SHORT}{}", describe(&*error))),
-                        delay,
-                    }
-                }
-                intent => {
-                    let retry = match policy {
-                        _ if intent == Some(Intent::Permanent) => Retry::Never,
-                        Some(policy) => policy.0(&Context::new(Arc::clone(self)), &*error),
-                        None => Retry::Backoff,
-                    };
-                    End::Failed { error: describe(&*error), retry }
-                }
-            },
+    pub(crate) fn returned(self: &Arc<Self>, result: Output, policy: Option<&RetryPolicy>) {
+        let (end, hold) = match result {
+            Ok(output) => (End::Completed { output }, None),
+            Err(error) => {
+                let part = self.state.lock().part;
+                let reason = self.reason().filter(|_| part != Part::Finished);
+                // The failure of a whole batch is no attempt of this job's.
+                self.judge(&*error, reason, policy.filter(|_| part != Part::InCompany))
+            }
         };
         let mut state = self.state.lock();
         (state.returned, state.hold) = (Some(end), hold);
         state.reason.get_or_insert(CancelReason::Returned);
         drop(state);
         self.on_cancel.notify_waiters();
+    }
+
+    /// The end that an error makes, and for how long it asks to hold the tenant.
+    pub(super) fn judge(
+        self: &Arc<Self>,
+        error: &(dyn std::error::Error + 'static),
+        reason: Option<CancelReason>,
+        policy: Option<&RetryPolicy>,
+    ) -> (End, Option<Duration>) {
+        let (intent, hold) = match Intent::of(error) {
+            Some(Intent::Hold(time)) => match check_hold(time) {
+                Ok(()) => (Some(Intent::Snooze(time)), Some(time)),
+                Err(refusal) => return self.judge(&refusal, reason, policy),
+            },
+            intent => (intent, None),
+        };
+        let end = match intent {
+            _ if let Some(reason) = reason => End::cancelled(reason),
+            Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
+            Some(Intent::Snooze(delay)) => End::Snoozed { delay, reason: snooze_reason(error) },
+            None if is_shortage(error)
+                && let Some(delay) = shortage::delay(self.claim.history.as_deref()) =>
+            {
+                End::Shortage { error: clean(format_args!("{SHORT}{}", describe(error))), delay }
+            }
+            intent => {
+                let retry = match policy {
+                    _ if intent == Some(Intent::Permanent) => Retry::Never,
+                    Some(policy) => policy.0(&Context::new(Arc::clone(self)), error),
+                    None => Retry::Backoff,
+                };
+                End::Failed { error: describe(error), retry }
+            }
+        };
+        (end, hold)
     }
 }
 

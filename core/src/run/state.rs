@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
+use super::batch::Part;
 use super::clock::{Clock, Moment};
 use super::end::{End, Ended, Retry};
 use super::events::Publisher;
@@ -17,7 +19,7 @@ use crate::job::{Progress, Retention, StoredOptions};
 use crate::stop::{Phase, StopState};
 use crate::store::{Claim, ClaimedJob, Entry, Settlement};
 use crate::text::{clean, named};
-use crate::time::millis;
+use crate::time::{FOREVER, millis};
 
 /// Tells a worker's runs apart. A job's id would not: an abandoned run can outlive its claim.
 pub(crate) type RunKey = u64;
@@ -32,6 +34,8 @@ pub(crate) struct Link {
     pub(crate) events: Publisher,
     pub(crate) worker_name: String,
     pub(crate) retention: Retention,
+    /// Each queue's concurrency.
+    pub(crate) slots: BTreeMap<String, usize>,
     /// Bounded by the runs: each has one save at a time under way, and goes idle once.
     pub(crate) messages: mpsc::UnboundedSender<Message>,
 }
@@ -55,7 +59,7 @@ pub(crate) struct Save {
 
 #[derive(Debug)]
 pub(crate) struct Run {
-    pub(super) key: RunKey,
+    pub(crate) key: RunKey,
     pub(crate) link: Arc<Link>,
     pub(crate) claim: Claim,
     pub(crate) queue: String,
@@ -64,6 +68,8 @@ pub(crate) struct Run {
     /// The worker's client with the job's tenant, once the handler has asked for it.
     pub(super) client: OnceLock<Box<Client>>,
     pub(crate) options: StoredOptions,
+    /// By the link's clock.
+    pub(super) start_by: Option<Instant>,
     pub(super) checkpoints: Checkpoints,
     pub(super) state: Mutex<State>,
     pub(super) on_cancel: Notify,
@@ -84,6 +90,7 @@ pub(super) struct State {
     /// When the future will be dropped, once the run is cancelled.
     pub(super) drop_at: Option<Moment>,
     pub(super) returned: Option<End>,
+    pub(super) part: Part,
     /// For how long the handler has asked to hold its tenant.
     pub(super) hold: Option<Duration>,
     /// The live [`Busy`] guards.
@@ -124,9 +131,12 @@ impl Run {
             error: clean(format_args!("it is damaged: {damage}; delete it, and enqueue it again")),
             retry: Retry::Never,
         });
-        let late =
-            start_by.is_some_and(|time| time <= claim.claimed_at.saturating_add(millis(waited)));
-        let returned = returned.or(late.then_some(End::TooLate));
+        let left = start_by.map(|time| {
+            let left = time.saturating_sub(claim.claimed_at.saturating_add(millis(waited)));
+            Duration::from_millis(left.max(0).unsigned_abs()).min(FOREVER)
+        });
+        let returned = returned.or((left == Some(Duration::ZERO)).then_some(End::TooLate));
+        let start_by = left.map(|left| link.clock.now() + left);
         let state = Mutex::new(State { busy: 1, returned, ..State::default() });
         let (client, on_cancel, progress_save) = Default::default();
         let run = Self {
@@ -137,6 +147,7 @@ impl Run {
             tenant,
             client,
             options,
+            start_by,
             checkpoints,
             state,
             on_cancel,
@@ -177,9 +188,10 @@ impl Run {
         time: impl Fn(Moment) -> Instant,
     ) -> Option<(Instant, CancelReason)> {
         let (state, policy) = (self.state.lock(), self.options.policy);
-        let timeout = time(state.started_at?) + policy.timeout();
-        let active_at =
-            if state.saves_waiting > 0 { Some(self.link.clock.moment()) } else { state.active_at };
+        let now_if = |waiting: bool| waiting.then(|| self.link.clock.moment());
+        let gathering = now_if(state.part == Part::Gathering);
+        let timeout = time(gathering.or(state.started_at)?) + policy.timeout();
+        let active_at = gathering.or(now_if(state.saves_waiting > 0)).or(state.active_at);
         let no_progress = time(active_at.or(state.started_at)?) + policy.progress_timeout();
         Some(if no_progress < timeout {
             (no_progress, CancelReason::NoProgress)
@@ -232,6 +244,7 @@ impl Run {
         let reason = *state.reason.get_or_insert(CancelReason::Stop);
         let unreturned = state.started_at.map_or(End::Unstarted, |_| End::cancelled(reason));
         let end = state.returned.take().unwrap_or(unreturned);
+        let end = state.part.amend(end, self.options.policy);
         drop(state);
         self.on_cancel.notify_waiters();
         self.never_repeating(end)
@@ -283,7 +296,7 @@ impl Run {
         state.reason.or_else(stopped)
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.link.stop.phase() >= Phase::Draining
     }
 

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::batch::{BatchItem, Limits};
 use super::handler::Handler;
 use super::service::Worker;
 use super::settings::Settings;
@@ -93,6 +94,52 @@ impl WorkerBuilder {
     {
         let state = state.clone();
         self.handle(move |job, ctx| handler(job, ctx, state.clone()))
+    }
+
+    /// Adds a handler that takes up to `max` jobs of one kind and queue at once, and gives each
+    /// [item](BatchItem) its own result.
+    ///
+    /// A batch starts when it is full, or when one of its jobs has waited for `wait`, which is at most
+    /// 1 hour. Each job takes a slot, so `max` is from 1 to the highest [concurrency](Self::concurrency)
+    /// among the worker's queues. Each has its own middleware, timeout, checkpoint and attempts.
+    ///
+    /// | If the handler | Each job that has no result yet |
+    /// |---|---|
+    /// | returns `Ok`, with no stop under way | fails its attempt |
+    /// | is cut short by a stop | goes back with no attempt used |
+    /// | returns a [`Snooze`](crate::Snooze), or a [`Hold`](crate::Hold) with all jobs of one tenant | gets that result |
+    /// | returns another error, panics or times out | goes back with no attempt used, and then runs alone |
+    ///
+    /// In a batch of one, any error is the job's own. When the run of an unfinished job is dropped, as
+    /// after a cancel, so is the whole handler, and the other jobs fare as after an error.
+    pub fn handle_batch<J, F, Fut, E>(mut self, max: usize, wait: Duration, handler: F) -> Self
+    where
+        J: Job,
+        F: Fn(Vec<BatchItem<J>>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        self.handlers.push((J::KIND.to_owned(), Handler::batch(Limits { max, wait }, handler)));
+        self
+    }
+
+    /// Adds a [batch handler](Self::handle_batch) that takes a clone of `state` as its second argument.
+    pub fn handle_batch_with<S, J, F, Fut, E>(
+        self,
+        state: &S,
+        max: usize,
+        wait: Duration,
+        handler: F,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        J: Job,
+        F: Fn(Vec<BatchItem<J>>, S) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        let state = state.clone();
+        self.handle_batch(max, wait, move |items| handler(items, state.clone()))
     }
 
     /// Adds the handler of a kind that this program has no type for. It takes the job's arguments
@@ -239,6 +286,10 @@ impl WorkerBuilder {
         }
         handlers.values().try_for_each(|handler| handler.options.check())?;
         let queues = queues(self.queues, self.concurrency, &handlers)?;
+        let slots = queues.values().copied().max().unwrap_or_default();
+        for (kind, handler) in &handlers {
+            handler.batch.map_or(Ok(()), |limits| limits.check(kind, slots))?;
+        }
 
         check_name("version", &self.version)?;
         let host = clean(gethostname::gethostname().display());

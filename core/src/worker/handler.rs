@@ -11,22 +11,23 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use tracing::Instrument;
 
+use super::batch::{BatchItem, Gatherings, Limits};
 use crate::error::{BoxError, Permanent, boxed, describe_panic};
 use crate::job::history;
 use crate::job::{Job, JobOptions, RunEnd, RunRecord};
 use crate::json::not_json;
-use crate::run::{Busy, Context, Event, RetryPolicy};
+use crate::run::{Busy, Context, Event, Output, RetryPolicy};
 use crate::store::Claim;
 
 /// Takes the arguments and gives the output, both as they are stored.
 type Call = dyn Fn(String, Context) -> BoxFuture<'static, Output> + Send + Sync;
-type Output = Result<Option<String>, BoxError>;
 
 #[derive(Clone)]
 pub(super) struct Handler {
     /// The kind's options, for jobs that were enqueued without its type.
     pub(super) options: JobOptions,
     pub(super) typed: bool,
+    pub(super) batch: Option<Limits>,
     call: Arc<Call>,
 }
 
@@ -39,17 +40,29 @@ impl Handler {
         E: Into<BoxError> + 'static,
     {
         let call = move |args: String, ctx: Context| {
-            let running = serde_json::from_str(&args).map(|job| handler(job, ctx.clone()));
+            let running = decode(&args).map(|job| handler(job, ctx.clone()));
             Box::pin(async move {
-                // Not permanent: during a deploy, the next attempt may meet a worker that can.
-                let undecodable =
-                    |error| format!("this worker cannot decode the job's arguments: {error}");
-                let output = running.map_err(undecodable)?.await.map_err(boxed)?;
-                // Permanent: another attempt would repeat the job's effects to the same end.
-                Ok(ctx.workers_client().encode_output(&output).map_err(Permanent::new)?)
+                let output = running?.await.map_err(boxed)?;
+                ctx.encode_output(&output)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: J::options(), typed: true, call: Arc::new(call) }
+        Self { options: J::options(), typed: true, batch: None, call: Arc::new(call) }
+    }
+
+    pub(super) fn batch<J, F, Fut, E>(limits: Limits, handler: F) -> Self
+    where
+        J: Job,
+        F: Fn(Vec<BatchItem<J>>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        let handler = move |items| handler(items).map(|result| result.map_err(boxed)).boxed();
+        let gatherings = Arc::new(Gatherings::new(limits, Arc::new(handler)));
+        let call = move |args: String, ctx: Context| {
+            let (gatherings, job) = (Arc::clone(&gatherings), decode(&args));
+            async move { gatherings.run(job?, ctx).await }.boxed()
+        };
+        Self { options: J::options(), typed: true, batch: Some(limits), call: Arc::new(call) }
     }
 
     pub(super) fn raw<F, Fut, E>(handler: F) -> Self
@@ -67,7 +80,7 @@ impl Handler {
                 Ok(output.map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: JobOptions::new(), typed: false, call: Arc::new(call) }
+        Self { options: JobOptions::new(), typed: false, batch: None, call: Arc::new(call) }
     }
 
     /// The run's whole task. `busy` goes last, so the control thread hears that the run is idle only
@@ -121,6 +134,12 @@ impl Handler {
             }
         }
     }
+}
+
+/// Its error is not permanent: during a deploy, the next attempt may meet a worker that can.
+fn decode<J: Job>(args: &str) -> Result<J, String> {
+    serde_json::from_str(args)
+        .map_err(|error| format!("this worker cannot decode the job's arguments: {error}"))
 }
 
 /// Whether the job's last run was cut short, and was settled by a worker that did not know that the

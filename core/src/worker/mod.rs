@@ -9,9 +9,10 @@
 //! cancelling the rest. Once all is saved, `control` leaves the store. `service` only waits for those
 //! two moments.
 //!
-//! Imports point one way: the settings, then `runs`, then the `state` that the loops share, then the
-//! loops, then `control`, and last the public types.
+//! Imports point one way: `batch` and the settings, then `runs`, then the `state` that the loops share,
+//! then the loops, then `control`, and last the public types.
 
+mod batch;
 mod builder;
 mod control;
 mod done;
@@ -31,6 +32,7 @@ mod upkeep;
 mod uptime;
 mod verdict;
 
+pub use self::batch::BatchItem;
 pub use self::builder::WorkerBuilder;
 pub use self::inline::Inline;
 pub use self::service::Worker;

@@ -151,6 +151,8 @@ impl Reporter {
         let mut jobs = self.shared.jobs.lock();
         // The exchange that saved a run may have claimed its job again. It is the run that counts.
         let earlier = jobs.get(&id).filter(|_| fate == Fate::Unstarted).map(JobReport::fate);
+        // But a job that was gathering was only noted as abandoned, in case it had not ended in time.
+        let earlier = earlier.filter(|&earlier| earlier != Fate::Abandoned);
         jobs.insert(id, JobReport { id, kind, fate: earlier.unwrap_or(fate), saved });
     }
 

@@ -106,6 +106,7 @@ impl Runs {
             events: events.clone(),
             worker_name: settings.name(),
             retention: settings.retention,
+            slots: queues.slots(),
             messages,
         };
         let runs = Self {

@@ -39,7 +39,7 @@ async fn stand_in(
 }
 
 /// Enqueues a job with a past. No other job may be ready, and no worker may be free to claim it.
-async fn with_past(
+pub(super) async fn with_past(
     fixture: &Fixture,
     rig: &Rig,
     options: JobOptions,

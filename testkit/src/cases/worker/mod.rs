@@ -1,6 +1,7 @@
 //! The worker's behaviour on top of the store, within one process.
 
 mod ahead;
+mod batches;
 mod blame;
 mod blocking;
 mod checkpoints;
@@ -33,6 +34,7 @@ use super::Case;
 pub(super) fn all() -> Vec<Case> {
     [
         ahead::CASES,
+        batches::CASES,
         blame::CASES,
         blocking::CASES,
         checkpoints::CASES,
