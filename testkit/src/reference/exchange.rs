@@ -9,8 +9,22 @@ use winddown_core::{CancelCause, JobId, JobState, WorkerId};
 
 use super::state::{Job, Limits, State, after};
 
+/// Is asked before each job is claimed from a queue, and may name the tenant whose turn it is.
+type Favour<'a> = &'a mut dyn FnMut(&State, &str) -> Option<String>;
+
 impl State {
     pub(crate) fn exchange(&mut self, worker: WorkerId, exchange: &Exchange, now: UnixMs) -> Reply {
+        self.exchange_favouring(worker, exchange, now, &mut |_, _| None)
+    }
+
+    /// Keeps every rule but that of turns: a tenant that is named comes next, if it may.
+    pub(crate) fn exchange_favouring(
+        &mut self,
+        worker: WorkerId,
+        exchange: &Exchange,
+        now: UnixMs,
+        favour: Favour,
+    ) -> Reply {
         let Some(mut record) = self.workers.remove(&worker) else {
             let entries = exchange.entries.iter().map(|write| write.job);
             let stale = entries.chain(exchange.settlements.iter().map(|write| write.job));
@@ -24,7 +38,8 @@ impl State {
             record.refusals.stale.extend(self.settle(&exchange.settlements, now).stale);
             record.claimed.clear();
             if record.live {
-                record.claimed = self.claim(&record.stored.info.kinds, token, exchange, now);
+                record.claimed =
+                    self.claim(&record.stored.info.kinds, token, exchange, now, favour);
             }
         }
         let mut reply = Reply {
@@ -108,7 +123,14 @@ impl State {
         self.jobs.get_mut(&id).filter(|job| job.token() == Some(token))
     }
 
-    fn claim(&mut self, kinds: &[String], token: Token, ask: &Exchange, now: UnixMs) -> Vec<JobId> {
+    fn claim(
+        &mut self,
+        kinds: &[String],
+        token: Token,
+        ask: &Exchange,
+        now: UnixMs,
+        favour: Favour,
+    ) -> Vec<JobId> {
         let mut claimed = Vec::new();
         let (mut take_suspect, mut bytes) = (ask.take_suspect, 0);
         for want @ Want { queue, limit, ahead } in &ask.wants {
@@ -120,7 +142,10 @@ impl State {
                 if bytes >= ask.bytes || !self.has_room(queue, now) {
                     break;
                 }
-                let next = suspect.take().or_else(|| self.choose(queue, kinds, &mut choices, now));
+                let favoured = favour(self, queue);
+                let next = suspect
+                    .take()
+                    .or_else(|| self.choose(queue, kinds, &mut choices, favoured, now));
                 let job = next.and_then(|id| self.jobs.get_mut(&id));
                 let Some(job) = job.filter(|job| !job.never_ahead || taken < *limit) else { break };
                 job.stored.state = JobState::Running;

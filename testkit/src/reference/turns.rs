@@ -14,7 +14,7 @@ use super::state::{Job, Lane, State};
 const ROUND: u64 = 1 << 20;
 
 /// The jobs that a claim may choose from, for each priority and tenant, by due time and arrival.
-pub(super) type Choices = BTreeMap<(Reverse<i16>, String), VecDeque<JobId>>;
+pub(crate) type Choices = BTreeMap<(Reverse<i16>, String), VecDeque<JobId>>;
 
 fn lane(job: &Job) -> Lane {
     (job.stored.tenant.clone(), job.stored.priority, job.stored.kind.clone())
@@ -26,7 +26,7 @@ impl State {
     }
 
     /// A queue's ready jobs, by priority, due time and arrival.
-    pub(super) fn ready(&self, queue: &str, now: UnixMs) -> Vec<&Job> {
+    pub(crate) fn ready(&self, queue: &str, now: UnixMs) -> Vec<&Job> {
         let jobs = self.jobs.values().filter(|job| job.stored.queue == queue);
         let mut ready: Vec<_> = jobs.filter(|job| job.state(now) == JobState::Ready).collect();
         ready.sort_by_key(|job| (Reverse(job.stored.priority), job.stored.due_at, job.stored.id));
@@ -48,7 +48,7 @@ impl State {
         }
     }
 
-    pub(super) fn choices(&self, queue: &str, kinds: &[String], now: UnixMs) -> Choices {
+    pub(crate) fn choices(&self, queue: &str, kinds: &[String], now: UnixMs) -> Choices {
         let mut choices = Choices::new();
         for Job { stored, .. } in self.ready(queue, now).into_iter().filter(|job| !job.suspect) {
             if kinds.contains(&stored.kind) {
@@ -65,13 +65,18 @@ impl State {
         queue: &str,
         kinds: &[String],
         choices: &mut Choices,
+        favoured: Option<String>,
         now: UnixMs,
     ) -> Option<JobId> {
         loop {
             let keys = choices.keys();
             let key = keys
                 .min_by_key(|(priority, tenant)| {
-                    (*priority, self.turn(queue, tenant, priority.0, kinds))
+                    (
+                        *priority,
+                        favoured.as_ref() != Some(tenant),
+                        self.turn(queue, tenant, priority.0, kinds),
+                    )
                 })?
                 .clone();
             let mut jobs = choices.remove(&key)?;

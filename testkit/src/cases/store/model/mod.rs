@@ -1,5 +1,8 @@
 //! Seeded random calls give the same results on the backend as on the reference store.
 //!
+//! The order of tenants' turns is open, so there the reference follows the backend as far as that
+//! is allowed, and `shares` checks the bounds.
+//!
 //! `WINDDOWN_TEST_SEED` sets the first round's seed, and `WINDDOWN_TEST_ROUNDS` how many rounds
 //! there are. A round depends on its seed alone. All the rounds must fit in the time limit of
 //! one case, so a long search is many runs from different seeds.
@@ -7,6 +10,7 @@
 mod generate;
 mod open;
 mod round;
+mod shares;
 
 use std::env::{self, VarError};
 use std::time::{Duration, Instant};
@@ -20,6 +24,9 @@ cases! {
     random_calls_from_workers_that_come_and_go_match_the_reference,
     random_management_matches_the_reference,
     random_calls_on_related_jobs_match_the_reference,
+    random_calls_on_jobs_with_time_limits_match_the_reference,
+    random_management_of_tenants_matches_the_reference,
+    random_claims_from_backlogs_keep_the_bounds_on_turns,
 }
 
 const ROUNDS: u64 = 4;
@@ -43,6 +50,20 @@ async fn random_management_matches_the_reference(fixture: &Fixture) -> Result<()
 
 async fn random_calls_on_related_jobs_match_the_reference(fixture: &Fixture) -> Result<()> {
     run(fixture, Mix::Related).await
+}
+
+async fn random_calls_on_jobs_with_time_limits_match_the_reference(
+    fixture: &Fixture,
+) -> Result<()> {
+    run(fixture, Mix::Late).await
+}
+
+async fn random_management_of_tenants_matches_the_reference(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Tenants).await
+}
+
+async fn random_claims_from_backlogs_keep_the_bounds_on_turns(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Turns).await
 }
 
 async fn run(fixture: &Fixture, mix: Mix) -> Result<()> {

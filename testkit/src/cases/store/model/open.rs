@@ -17,9 +17,32 @@ pub(super) fn is_left_open(call: &Call, before: &State, now: UnixMs) -> bool {
         Call::Fire { firing, .. } => _ = after.fire(firing, now),
         Call::Exchange { by, exchange } => _ = after.exchange(*by, exchange, now),
         Call::Settle { settlements, .. } => _ = after.settle(settlements, now),
+        Call::CancelLate { keep, limit, .. } => {
+            // It is open whether a late job that another's end cancels first is counted.
+            if after.cancel_late(*keep, *limit, now) != too_late(&after) - too_late(before) {
+                return true;
+            }
+        }
         _ => return false,
     }
-    order_of_ends_shows(before, &after)
+    order_of_ends_shows(before, &after) || order_of_due_times_shows(&after, now)
+}
+
+fn too_late(state: &State) -> usize {
+    state.jobs.values().filter(|job| job.stored.cancel_cause == Some(CancelCause::TooLate)).count()
+}
+
+/// A job that its key lets through becomes due at some moment of the call. That may be before,
+/// with or after another job that the call makes due.
+fn order_of_due_times_shows(after: &State, now: UnixMs) -> bool {
+    let jobs = after.jobs.values().map(|job| &job.stored);
+    let due: Vec<_> = jobs.filter(|job| job.due_at == now).collect();
+    due.iter().filter(|job| job.key.is_some() && job.state != Waiting).any(|job| {
+        let place = (&job.queue, &job.tenant, job.priority);
+        due.iter().any(|other| {
+            other.id != job.id && (&other.queue, &other.tenant, other.priority) == place
+        })
+    })
 }
 
 /// It is open whether a dependant that still waits must now wait for this job again, and whether

@@ -12,7 +12,7 @@ impl Generator {
         if self.mix.is_plain() {
             return;
         }
-        let odds = if self.mix == Mix::Related { 2 } else { 6 };
+        let odds = if self.mix.is_related() { 2 } else { 6 };
         if self.one_in(4) {
             let serial = self.rng.u16(..4);
             let unique = UniqueKey::builder()
@@ -37,9 +37,10 @@ impl Generator {
 
     pub(super) fn manage(&mut self, model: &State) -> Option<Call> {
         let choice = match self.mix {
-            Mix::Steady | Mix::Churn => return None,
+            Mix::Steady | Mix::Churn | Mix::Turns => return None,
             Mix::Managed => self.rng.u8(..100),
-            Mix::Related => self.rng.u8(..100).checked_sub(84)?,
+            Mix::Tenants => self.rng.u8(..200),
+            Mix::Related | Mix::Late => self.rng.u8(..100).checked_sub(84)?,
         };
         let worker = self.actors[self.rng.usize(..WORKERS)].info.id;
         Some(match choice {
@@ -75,7 +76,7 @@ impl Generator {
         Call::Change { jobs, states: self.states(), action }
     }
 
-    fn query(&mut self, model: &State) -> Query {
+    pub(super) fn query(&mut self, model: &State) -> Query {
         Query::builder()
             .queue(self.queues().remove(0))
             .maybe_kind(self.one_in(3).then(|| KINDS[self.rng.usize(..KINDS.len())]))
@@ -113,7 +114,8 @@ impl Generator {
         let mut tick = job().queue(&self.queues()[0]).due(Due::At(0));
         (tick.id, tick.kind) = (JobId::from_bytes(self.id()), KINDS[0].into());
         self.relate(&mut tick, &[], model);
-        tick.parents = None;
+        self.give_tenant_and_times(&mut tick);
+        (tick.parents, tick.due) = (None, Due::At(0));
         Call::Fire { by, firing: firing(read, read.next_at + 2, vec![tick]) }
     }
 
@@ -137,11 +139,11 @@ impl Generator {
     }
 
     /// One of so many names.
-    fn name(&mut self, names: u8) -> String {
+    pub(super) fn name(&mut self, names: u8) -> String {
         format!("{}{}", self.prefix(), self.rng.u8(..names))
     }
 
-    fn keep(&mut self) -> Duration {
+    pub(super) fn keep(&mut self) -> Duration {
         if self.rng.bool() { Duration::ZERO } else { HOUR }
     }
 }

@@ -4,6 +4,7 @@
 //! never decides a result.
 
 mod features;
+mod tenants;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,11 +26,25 @@ pub(super) enum Mix {
     Managed,
     /// Most jobs have a unique key, a key or parents.
     Related,
+    /// Related jobs have tenants, times to start by and longest waits.
+    Late,
+    /// As `Managed`, with tenants and their settings.
+    Tenants,
+    /// Tenants have backlogs, and all the workers have the same kinds.
+    Turns,
 }
 
 impl Mix {
     pub(super) fn is_plain(self) -> bool {
-        matches!(self, Self::Steady | Self::Churn)
+        matches!(self, Self::Steady | Self::Churn | Self::Turns)
+    }
+
+    pub(super) fn has_tenants(self) -> bool {
+        matches!(self, Self::Late | Self::Tenants | Self::Turns)
+    }
+
+    fn is_related(self) -> bool {
+        matches!(self, Self::Related | Self::Late)
     }
 }
 
@@ -43,8 +58,10 @@ pub(super) enum Call {
     Rescue { by: WorkerId, expired_before: Option<UnixMs>, limit: usize },
     Settle { by: WorkerId, settlements: Arc<[Settlement]> },
     Prune { by: WorkerId },
+    CancelLate { by: WorkerId, keep: Duration, limit: usize },
     Change { jobs: Vec<JobId>, states: Vec<JobState>, action: Action },
     List(Query),
+    Tenants { queue: String, from: String, limit: usize },
     Configure { queue: String, setting: QueueSetting },
     RequestStop(WorkerId),
     PutSchedule(Schedule),
@@ -89,7 +106,7 @@ impl Generator {
         if self.actors.len() < WORKERS {
             return self.join(None);
         }
-        if let Some(call) = self.manage(model) {
+        if let Some(call) = self.manage_tenants(model).or_else(|| self.manage(model)) {
             return call;
         }
         loop {
@@ -136,6 +153,9 @@ impl Generator {
         let mut kinds = KINDS.map(String::from).to_vec();
         self.rng.shuffle(&mut kinds);
         kinds.truncate(self.rng.usize(2..=KINDS.len()));
+        if self.mix == Mix::Turns {
+            kinds = self.common_kinds();
+        }
         let info = WorkerInfo::builder()
             .id(WorkerId::from_bytes(self.id()))
             .name(self.text())
@@ -173,6 +193,7 @@ impl Generator {
                 .never_ahead(self.one_in(8))
                 .build();
             self.relate(&mut job, &batch, model);
+            self.give_tenant_and_times(&mut job);
             self.jobs.push(job.clone());
             batch.push(job);
         }
@@ -198,6 +219,7 @@ impl Generator {
             }
         }
         exchange.take_suspect = self.one_in(3);
+        self.vary_wants(&mut exchange);
         let exchange = Arc::new(exchange);
         self.actors[index].exchanges.push(exchange.clone());
         exchange
@@ -242,7 +264,7 @@ impl Generator {
     fn settle(&mut self, claim: &Claim, settlements: &mut Vec<Settlement>) {
         let at_once = Next::Schedule(Duration::ZERO);
         // Related jobs show little until they finish.
-        let choices = if self.mix == Mix::Related { 24 } else { 12 };
+        let choices = if self.mix.is_related() { 24 } else { 12 };
         let next = match self.rng.u8(..choices) {
             0 => Next::Schedule(self.hours()),
             // Two in one call might or might not get the same due time.

@@ -4,7 +4,7 @@ use super::{Round, same, whole_hours};
 use crate::cases::store::support::*;
 
 impl Round<'_> {
-    fn blur_time(&self, time: UnixMs) -> UnixMs {
+    pub(super) fn blur_time(&self, time: UnixMs) -> UnixMs {
         if time < self.start {
             time
         } else {
@@ -14,6 +14,7 @@ impl Round<'_> {
 
     fn blur(&self, mut job: StoredJob) -> StoredJob {
         job.created_at = 0;
+        job.start_by = job.start_by.map(|time| self.blur_time(time));
         job.finished_at = job.finished_at.map(|_| 0);
         // It is open whether a settlement that a cancel overrules still moves the due time.
         job.due_at = if job.state == Cancelled { 0 } else { self.blur_time(job.due_at) };
@@ -61,6 +62,21 @@ impl Round<'_> {
             queues
         });
         same("the queues", got, expected)
+    }
+
+    pub(super) async fn compare_tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+    ) -> Result<()> {
+        let got = self.store.tenants(queue, from, limit).await?;
+        let mut both = [got, self.model.stored_tenants(queue, from, limit, self.now)];
+        for tenant in both.iter_mut().flatten() {
+            tenant.held_until = tenant.held_until.map(|time| self.blur_time(time));
+        }
+        let [got, expected] = both;
+        same("the tenants", got, expected)
     }
 
     pub(super) async fn compare_workers(&self) -> Result<()> {

@@ -1,14 +1,15 @@
 //! Makes each call on both sides, and compares all that the contract fixes.
 
 mod compare;
+mod exchange;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::generate::{Call, Generator, Mix};
 use super::open::is_left_open;
+use super::shares::Shares;
 use crate::cases::store::support::*;
 use crate::reference::State;
 
@@ -20,6 +21,10 @@ pub(super) struct Round<'a> {
     mix: Mix,
     generator: Generator,
     model: State,
+    /// Only where the workers have the same kinds.
+    shares: Option<Shares>,
+    /// How many claims each tenant has had, by queue and name.
+    claims: HashMap<(String, String), usize>,
     start: UnixMs,
     /// The model's clock, which moves by a millisecond for each call.
     now: UnixMs,
@@ -35,8 +40,21 @@ impl<'a> Round<'a> {
     ) -> Result<Self> {
         let start = observer.now().await?;
         let generator = Generator::new(seed, mix, start);
-        let (handles, model, calls) = Default::default();
-        Ok(Self { store, observer, handles, mix, generator, model, start, now: start, calls })
+        let shares = (mix == Mix::Turns).then(|| Shares::new(generator.common_kinds()));
+        let (handles, model, claims, calls) = Default::default();
+        Ok(Self {
+            store,
+            observer,
+            handles,
+            mix,
+            generator,
+            model,
+            shares,
+            claims,
+            start,
+            now: start,
+            calls,
+        })
     }
 
     pub(super) async fn play(&mut self, calls: usize) -> Result<()> {
@@ -49,7 +67,12 @@ impl<'a> Round<'a> {
             self.calls.push(format!("{number:3}. {call:?}"));
             self.now += 1;
             self.make(&call).await?;
-            if uses_the_present(&call) {
+            if let Some(shares) = &mut self.shares {
+                for queue in self.generator.queue_names() {
+                    shares.look(&self.model, &queue, self.now);
+                }
+            }
+            if self.model.jobs.values().any(|job| job.stored.due_at == self.now) {
                 // What this call made due must be older than what the next one does.
                 self.observer.let_pass(Duration::ZERO).await?;
             }
@@ -62,6 +85,9 @@ impl<'a> Round<'a> {
                 self.compare_counts().await?;
                 self.compare_queues().await?;
                 self.compare_workers().await?;
+                for queue in self.generator.queue_names() {
+                    self.compare_tenants(&queue, "", BATCH).await?;
+                }
             }
         }
         for id in self.model.jobs.keys() {
@@ -131,13 +157,27 @@ impl<'a> Round<'a> {
                     self.handles[by].prune(BATCH).await?;
                 }
             }
+            Call::CancelLate { by, keep, limit } => {
+                let expected = self.model.cancel_late(*keep, *limit, self.now);
+                same(
+                    "the number late",
+                    self.handles[by].cancel_late(*keep, *limit).await?,
+                    expected,
+                )?;
+            }
             Call::Change { jobs, states, action } => {
                 let expected = self.model.change(jobs, states, *action, self.now);
                 let got = self.store.change(jobs, states, *action).await?;
                 same("the jobs changed", sorted(got), sorted(expected))?;
             }
             Call::List(query) => self.compare_listing(query).await?,
+            Call::Tenants { queue, from, limit } => {
+                self.compare_tenants(queue, from, *limit).await?
+            }
             Call::Configure { queue, setting } => {
+                if let QueueSetting::Tenant(name, TenantSetting::Weight(_)) = setting {
+                    self.shares.iter_mut().for_each(|shares| shares.forget(queue, name));
+                }
                 self.model.configure(queue, setting.clone(), self.now);
                 self.store.configure(queue, setting.clone()).await?;
             }
@@ -166,45 +206,7 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    async fn exchange(&mut self, by: WorkerId, exchange: &Arc<Exchange>) -> Result<()> {
-        let last = self.model.workers.get(&by).map_or(0, |record| record.number);
-        let (is_new, is_late) = (exchange.number > last, exchange.number < last);
-        // A backend may delete such a record sooner than the model does, and its refusals with it.
-        let deletable = !self.model.is_live(by) && !self.model.holders().contains(&by);
-        let expected = self.model.exchange(by, exchange, self.now);
-        let got = self.handles[&by].exchange(exchange.clone()).await?;
-
-        if is_new {
-            self.generator.claims.extend(claims(&expected));
-        }
-        if !is_late {
-            same("live", got.live, expected.live)?;
-            // A backend need not look for a job that a spent rate would not let it claim.
-            let mut queues = exchange.wants.iter().filter_map(|w| self.model.queues.get(&w.queue));
-            let is_spent = queues.any(|queue| queue.limits.rate_reopens(self.now).is_some());
-            if is_new && expected.live && !is_spent {
-                let hours = |reply: &Reply| reply.next_due.map(|delay| whole_hours(millis(delay)));
-                same("the hours until next_due", hours(&got), hours(&expected))?;
-            }
-            if is_new || !deletable {
-                compare_refusals(got.refusals, expected.refusals)?;
-            }
-            let [got, expected] = [got.claimed, expected.claimed].map(|mut jobs| {
-                jobs.iter_mut().for_each(|job| job.claim.claimed_at = 0);
-                // Queues may come in any order. Where a repeat lists a suspect does not matter.
-                jobs.sort_by_key(|job| (job.queue.clone(), (!is_new).then_some(job.claim.job)));
-                jobs
-            });
-            same("the jobs claimed", got, expected)?;
-        }
-        let entries = exchange.entries.iter().map(|write| write.job);
-        for id in entries.chain(exchange.settlements.iter().map(|write| write.job)) {
-            self.compare_job(id).await?;
-        }
-        Ok(())
-    }
-
-    /// Leaves nothing for a later round to rescue, prune or fire.
+    /// Leaves nothing for a later round to rescue, cancel, prune or fire.
     async fn tidy_up(&self) -> Result<()> {
         for name in self.model.schedules.keys() {
             self.store.remove_schedule(name).await?;
@@ -213,18 +215,8 @@ impl<'a> Round<'a> {
         self.observer
             .hand_back(&self.observer.rescue(past_every_lease.map(Expired::before), BATCH).await?)
             .await?;
+        self.observer.cancel_late(HOUR, BATCH).await?;
         self.observer.prune_all().await
-    }
-}
-
-fn uses_the_present(call: &Call) -> bool {
-    let at_once = |end: &Settlement| end.next == Next::Schedule(Duration::ZERO);
-    match call {
-        Call::Enqueue(jobs) => jobs.iter().any(|job| job.due == Due::After(Duration::ZERO)),
-        Call::Exchange { exchange, .. } => exchange.settlements.iter().any(at_once),
-        Call::Settle { settlements, .. } => settlements.iter().any(at_once),
-        Call::Change { action, .. } => *action == Action::Retry,
-        _ => false,
     }
 }
 
