@@ -17,6 +17,7 @@ macro_rules! faults {
 mod contract;
 mod features;
 mod store;
+mod tenants;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -32,6 +32,7 @@ pub(super) enum Fault {
     Leave(fn(&mut State, WorkerId, usize) -> Vec<Orphan>),
     Rescue(fn(&mut State, Option<Expired>, usize) -> Vec<Orphan>),
     Prune(fn(&mut State, usize, UnixMs) -> usize),
+    CancelLate(fn(&mut State, Duration, usize, UnixMs) -> usize),
     /// For each job that an action is asked for.
     Action(fn(&mut State, JobId, Action)),
     Query(fn(&mut Query)),
@@ -250,7 +251,8 @@ impl WorkerStore for FaultyWorker {
     }
 
     async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
-        Ok(self.store.with(|state, now| state.cancel_late(keep, limit, now)))
+        let call = if let Fault::CancelLate(call) = self.fault { call } else { State::cancel_late };
+        Ok(self.store.with(|state, now| call(state, keep, limit, now)))
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {
