@@ -36,8 +36,16 @@ pub(super) enum Rule {
     Ticks,
     /// A job is cancelled only for a cause, and is not claimed afterwards.
     Cancelling,
-    /// No queue exceeds its concurrency or its rate, and no key its limit.
+    /// No queue or tenant exceeds its concurrency or its rate, and no key its limit.
     Limit,
+    /// A job has the tenant that it was given or inherited, and starts only once it is claimed.
+    Tenant,
+    /// While a tenant has a ready job, no other gets more turns than its weight allows.
+    Turns,
+    /// A handler's hold is sent, and nothing is claimed for a tenant that is held or paused.
+    Closed,
+    /// No run starts after its job's time to start by.
+    Late,
     /// The jobs of a key are let through in the order of their arrival.
     KeyOrder,
     /// A job starts after its parents have ended, and never if one of them should cancel it.
@@ -73,6 +81,7 @@ impl Violation {
             lines.push(format!("job {job}: {:?}", evidence.stored.get(&job)));
             lines.extend(evidence.sent.get(&job).map(|sent| format!("{sent:?}")));
             lines.extend(evidence.cancels.get(&job).map(|cancel| format!("{cancel:?}")));
+            lines.extend(evidence.claims.of(job).iter().map(|claim| format!("{claim:?}")));
             lines.extend(evidence.runs_of(job).iter().map(|run| format!("{run:?}")));
             processes.extend(evidence.runs_of(job).iter().map(|run| run.id.0));
         }
@@ -96,6 +105,7 @@ pub(super) fn all(evidence: &Evidence) -> Vec<Violation> {
     }
     checker.overlaps();
     checker.features();
+    checker.tenants();
     checker.trouble();
     for (&process, life) in &evidence.lives {
         (checker.job, checker.process) = (None, Some(process));
@@ -124,6 +134,7 @@ macro_rules! require {
 
 // After the macro, which they use.
 mod features;
+pub(super) mod tenants;
 mod trouble;
 
 impl Checker<'_> {
@@ -142,7 +153,8 @@ impl Checker<'_> {
             require!(self, OneFinalState, stored.contains_key(&job), "the job is not in the store");
         }
         let mut numbers = BTreeMap::new();
-        for (&job, stored) in stored.iter().filter(|(_, job)| !job.task.uses.periodic) {
+        let numbered = |job: &Stored| !job.task.uses.periodic && !job.task.uses.child;
+        for (&job, stored) in stored.iter().filter(|(_, job)| numbered(job)) {
             self.job = Some(job);
             let first = *numbers.entry(stored.task.number).or_insert(job);
             require!(self, OneFinalState, first == job, "the job is a double of {first}");

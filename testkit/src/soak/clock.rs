@@ -29,6 +29,11 @@ impl Clock {
         Self { offset: (0..16).map(offset).max().unwrap_or_default() }
     }
 
+    /// The system's time at one of the logs' times.
+    pub(super) fn system_time(self, time: Time) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros((time - self.offset).unsigned_abs())
+    }
+
     pub(super) fn at(self, time: SystemTime) -> Time {
         micros(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()) + self.offset
     }

@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use winddown_core::store::Damage;
 use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
+use super::claims::{Claim, Claims};
 use super::clock::{Clock, Time, micros};
 use super::plan::{CATCH_UP, INTERVAL, TICK};
 use super::records::{Event, Outcome, Report, RunId, Task, Uses};
+use super::tenant::{HOLD, Tenant};
 
 /// A runtime that has not ticked for this long was frozen, by a signal or by a busy machine.
 const PAUSE: Time = 5 * micros(TICK);
@@ -33,12 +35,21 @@ pub(super) struct Evidence {
     pub(super) ticks: Range<Time>,
     /// The jobs that were kept out, or kept waiting, after all the others had ended.
     pub(super) refused: Vec<Uses>,
+    pub(super) claims: Claims,
+    pub(super) closures: Vec<Closure>,
     pub(super) holdings: Vec<Holding>,
     pub(super) steps: Vec<Step>,
     /// What the checks of the store found.
     pub(super) damage: Vec<Damage>,
     /// The sorts of faults that were chosen, and that the backend cannot have.
     pub(super) not_tried: Vec<&'static str>,
+}
+
+/// A time in which a tenant was surely held or paused.
+#[derive(Clone, Debug)]
+pub(super) struct Closure {
+    pub(super) tenant: Tenant,
+    pub(super) span: Range<Time>,
 }
 
 /// The large jobs that a worker on a narrow link held, just before `at`.
@@ -124,6 +135,7 @@ pub(super) struct Life {
     /// A time by which its stop had begun.
     pub(super) stopping: Option<Time>,
     pub(super) report: Option<Report>,
+    pub(super) holds_sent: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -150,6 +162,7 @@ pub(super) struct Run {
 pub(super) struct Stored {
     pub(super) task: Task,
     pub(super) queue: String,
+    pub(super) tenant: Option<String>,
     pub(super) state: JobState,
     pub(super) cause: Option<CancelCause>,
     pub(super) due: Time,
@@ -190,6 +203,17 @@ impl Evidence {
                     let (_, run) = runs.get_mut(&run).context("an end has no run")?;
                     (run.end, run.outcome) = (at, Some(outcome));
                 }
+                Event::Asking(exchange) => self.claims.ask(exchange, at),
+                Event::Claimed { by, jobs } => {
+                    jobs.into_iter()
+                        .for_each(|job| self.claims.see(job, by.clone(), at, Some(process)));
+                }
+                Event::Returning { job, by } => self.claims.see(job, by, at, None),
+                Event::Holding => life.holds_sent += 1,
+                Event::Held { sent } => {
+                    self.closures
+                        .push(Closure { tenant: Tenant::Held, span: at..sent + micros(HOLD) });
+                }
                 Event::Stopping => life.stopping = Some(at),
                 Event::Report(report) => life.report = Some(report),
             }
@@ -216,6 +240,25 @@ impl Evidence {
 
     pub(super) fn answered(&self, job: JobId) -> Option<Time> {
         self.sent.get(&job)?.answered
+    }
+
+    pub(super) fn jobs_of(&self, tenant: Tenant) -> impl Iterator<Item = (JobId, &Stored)> {
+        let own = self.stored.iter().filter(move |(_, job)| job.task.uses.tenant == Some(tenant));
+        own.map(|(&job, stored)| (job, stored))
+    }
+
+    pub(super) fn claims_for(&self, tenant: Tenant) -> impl Iterator<Item = (JobId, Claim)> {
+        let claims = |(job, _)| self.claims.of(job).into_iter().map(move |claim| (job, claim));
+        self.jobs_of(tenant).flat_map(claims)
+    }
+
+    /// When a tenant's job was surely stored, and not yet claimed, cancelled or late.
+    pub(super) fn surely_ready(&self, job: JobId) -> Option<Range<Time>> {
+        let claimed = self.claims.of(job).first().map(|claim| claim.earliest);
+        let cancelled = self.cancels.get(&job).map(|cancel| cancel.sent);
+        let late = self.stored.get(&job)?.task.uses.start_by;
+        let end = [claimed, cancelled, late].into_iter().flatten().min().unwrap_or(Time::MAX);
+        Some(self.answered(job)?..end).filter(|span| !span.is_empty())
     }
 
     /// Whether the store must have admitted `first` before `second`. Ids rise within a group.
@@ -278,6 +321,7 @@ impl Stored {
         Ok(Self {
             task: serde_json::from_str(record.args())?,
             queue: record.queue().to_owned(),
+            tenant: record.tenant().map(str::to_owned),
             state: record.state(),
             cause: record.cancel_cause(),
             due: clock.at(record.due_at()),

@@ -6,9 +6,11 @@ use std::fmt::Display;
 use winddown_core::{CancelCause, JobState, RunEnd};
 
 use super::check::DEADLINE;
-use super::evidence::{Evidence, Run, Stored};
+use super::check::tenants::{MOST_LEAD, contests, over_cap, over_pace};
+use super::evidence::{Closure, Evidence, Run, Stored};
 use super::plan::{CAPPED, PACED, limit};
 use super::records::{Behaviour, Outcome};
+use super::tenant::Tenant;
 
 pub(super) fn describe(evidence: &Evidence) -> String {
     let Evidence { acknowledged, faults, lives, runs, stored, .. } = evidence;
@@ -60,6 +62,7 @@ pub(super) fn describe(evidence: &Evidence) -> String {
             fates.to_lowercase(),
         ),
         features(evidence),
+        tenants(evidence),
         trouble(evidence),
     ]
     .join("\n")
@@ -116,6 +119,62 @@ fn features(evidence: &Evidence) -> String {
             dependants.count(),
             jobs(&|job| job.task.uses.run_anyway),
             jobs(&|job| matches!(job.cause, Some(CancelCause::Parent(_)))),
+        ),
+    ]
+    .join("\n")
+}
+
+fn tenants(evidence: &Evidence) -> String {
+    let Evidence { closures, stored, .. } = evidence;
+    let jobs = |wanted: &dyn Fn(&Stored) -> bool| stored.values().filter(|job| wanted(job)).count();
+    let claims = || Tenant::ALL.into_iter().flat_map(|tenant| evidence.claims_for(tenant));
+    let contests = contests(evidence);
+    let noise = contests.iter().filter(|contest| contest.other == Tenant::Noisy);
+    // How often a limit was reached, as the default and as a tenant's own.
+    let reached = |over: &dyn Fn(Tenant) -> usize, own: Tenant| {
+        let all: usize = Tenant::ALL.into_iter().map(over).sum();
+        format!("{} by default, {} by its own", all - over(own), over(own))
+    };
+    let closed = |tenant| {
+        let spans = closures.iter().filter(|closure| closure.tenant == tenant);
+        let kept_waiting = |Closure { span, .. }: &&Closure| {
+            let mut ready =
+                evidence.jobs_of(tenant).filter_map(|(job, _)| evidence.surely_ready(job));
+            ready.any(|ready| ready.start.max(span.start) < ready.end.min(span.end))
+        };
+        format!(
+            "{} ({} with a job ready)",
+            spans.clone().count(),
+            spans.filter(kept_waiting).count()
+        )
+    };
+    let claimed_late = claims().filter(|(job, claim)| {
+        stored[job].task.uses.start_by.is_some_and(|time| time < claim.earliest)
+    });
+    [
+        format!(
+            "tenants' jobs: {}, {} inherited; {} claims, {} with the reply lost",
+            jobs(&|job| job.task.uses.tenant.is_some()),
+            jobs(&|job| job.task.uses.child),
+            claims().count(),
+            claims().filter(|(_, claim)| claim.reply.is_none()).count(),
+        ),
+        format!(
+            "turns: the noisy tenant passed a waiting one {} times; the greatest lead was {:.1} of {MOST_LEAD} allowed",
+            noise.map(|contest| contest.claims).sum::<usize>(),
+            contests.iter().map(|contest| contest.lead).fold(0.0, f64::max),
+        ),
+        format!(
+            "a tenant was full: {}; its rate was spent: {}",
+            reached(&|tenant| over_cap(evidence, tenant, 1).len(), Tenant::Capped),
+            reached(&|tenant| over_pace(evidence, tenant, 1).len(), Tenant::Paced),
+        ),
+        format!("holds: {}; pauses: {}", closed(Tenant::Held), closed(Tenant::Paused)),
+        format!(
+            "jobs with a time to start by: {}, {} claimed after it, {} cancelled as late",
+            jobs(&|job| job.task.uses.start_by.is_some()),
+            claimed_late.count(),
+            jobs(&|job| job.cause == Some(CancelCause::TooLate)),
         ),
     ]
     .join("\n")

@@ -10,8 +10,11 @@ use winddown_core::{Client, Filter, JobId, JobOptions, JobRecord, JobState, Rate
 use super::clock::{Clock, Time, now};
 use super::evidence::{Evidence, Stored};
 use super::mix;
-use super::plan::{BULKY, CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, SCHEDULE, UNIQUE_KEYS, limit};
+use super::plan::{
+    BULKY, CAP, CAPPED, INTERVAL, KEYS, LIMITED, PACE, PACED, SCHEDULE, UNIQUE_KEYS, limit,
+};
 use super::records::{Setup, Task, Uses};
+use super::tenant::{DEFAULT_CAP, DEFAULT_PACE, Pace, Tenant};
 
 /// Once healthy workers have finished no job for this long, what is left counts as lost.
 const STUCK: Duration = Duration::from_secs(45);
@@ -19,9 +22,31 @@ const STUCK: Duration = Duration::from_secs(45);
 /// Sets the limits and the schedule, and returns its first tick. No worker may be running yet.
 pub(super) async fn prepare(client: &Client, clock: Clock) -> Result<Time> {
     client.limit_concurrency(CAPPED, Some(CAP)).await?;
-    client.limit_rate(PACED, Some(Rate::new(PACE.0, PACE.1))).await?;
+    let rate = |(jobs, period): Pace| Rate::new(jobs, period);
+    client.limit_rate(PACED, Some(rate(PACE))).await?;
+    client.limit_tenant_concurrency(LIMITED, Some(DEFAULT_CAP)).await?;
+    client.limit_tenant_rate(LIMITED, Some(rate(DEFAULT_PACE))).await?;
+    for tenant in Tenant::ALL {
+        let name = tenant.name();
+        let own = steer(client, tenant, &name);
+        own.set_weight(tenant.weight()).await?;
+        own.limit_concurrency(tenant.own_cap()).await?;
+        own.limit_rate(tenant.own_pace().map(rate)).await?;
+    }
     mix::schedule(client, Setup::usual().catch_up).await?;
     next_tick(client, clock).await
+}
+
+/// `name` is the tenant's own.
+pub(super) fn steer<'a>(
+    client: &'a Client,
+    tenant: Tenant,
+    name: &'a Option<String>,
+) -> winddown_core::Tenant<'a> {
+    match name {
+        Some(name) => client.tenant(tenant.queue(), name),
+        None => client.no_tenant(tenant.queue()),
+    }
 }
 
 /// Removes the schedule, once it has had the time to enqueue every tick before the time returned.

@@ -10,6 +10,7 @@ use super::clock::{micros, now};
 use super::plan::{BULKY, BULKY_SLOTS, CAPPED, INTERVAL, KEYS, PACED, SCHEDULE, UNIQUE_KEYS};
 use super::records::{Behaviour, Task, Uses};
 use super::sort::Sorts;
+use super::tenant::Tenant;
 
 /// A job to enqueue.
 pub(super) struct Drawn {
@@ -90,6 +91,36 @@ fn brief(number: usize, sorts: Sorts, rng: &mut Rng) -> (Task, JobOptions) {
         task.behaviour = Behaviour::Slow;
     }
     (task, options)
+}
+
+/// One call's jobs for a tenant. All have one priority, so only turns decide between tenants.
+pub(super) fn draw_for(tenant: Tenant, first: usize, rng: &mut Rng) -> Vec<Drawn> {
+    let (size, millis) = match tenant {
+        Tenant::Noisy => (40, 100..250),
+        Tenant::Heavy => (rng.usize(20..40), 100..250),
+        Tenant::Small(_) => (rng.usize(1..=2), 100..250),
+        Tenant::Unnamed | Tenant::Held | Tenant::Paused | Tenant::Urgent => {
+            (rng.usize(3..8), 100..250)
+        }
+        Tenant::Usual | Tenant::UsualUnnamed | Tenant::Capped | Tenant::Paced => {
+            (rng.usize(8..14), 20..80)
+        }
+    };
+    let job = |number| {
+        let behaviour = match (tenant, rng.u8(..3)) {
+            (Tenant::Small(_), 0) => Behaviour::Enqueues,
+            (Tenant::Held, 0) => Behaviour::Holds,
+            (Tenant::Urgent, 0) => Behaviour::Lingers,
+            (Tenant::Usual | Tenant::Capped, 0) if rng.bool() => Behaviour::Snoozes,
+            _ => Behaviour::Slow,
+        };
+        let timed = tenant == Tenant::Urgent || (tenant == Tenant::Paused && rng.u8(..4) == 0);
+        let start_by = timed.then(|| now() + micros(Duration::from_millis(rng.u64(100..1500))));
+        let uses = Uses { tenant: Some(tenant), start_by, ..Uses::default() };
+        let task = Task { number, behaviour, millis: rng.u64(millis.clone()), ..Task::quick(uses) };
+        Drawn { task, parents: Vec::new(), spec: task.spec(JobOptions::new()) }
+    };
+    (first..first + size).map(job).collect()
 }
 
 /// Jobs for a fault to hit. There are too many for the other workers to take them all at once.

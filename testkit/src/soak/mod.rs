@@ -2,13 +2,14 @@
 //! compares what they logged with what the store holds.
 //!
 //! `schedule` draws the faults and `drive` inflicts them, on each `process`. Inside one, `worker`
-//! runs each `task` of the `mix` and writes a `log`. `inspect` reads the store, and `evidence`
-//! gathers it all for `check`. Beneath them all are the `plan`, each `sort` of fault, the `clock` and
-//! the `records`.
+//! runs each `task` of the `mix` and writes a `log`, to which a `witness` adds the `claims`.
+//! `inspect` reads the store, and `evidence` gathers it all for `check`. Beneath them all are the
+//! `plan`, each `sort` of fault, each `tenant`, the `clock` and the `records`.
 //!
 //! A seed fixes the jobs and the faults, but not how they interleave.
 
 mod check;
+mod claims;
 mod clock;
 mod drive;
 mod evidence;
@@ -22,6 +23,8 @@ mod records;
 mod schedule;
 mod sort;
 mod task;
+mod tenant;
+mod witness;
 mod worker;
 
 use std::env;

@@ -37,9 +37,20 @@ pub(super) const CAP: u32 = 4;
 pub(super) const PACED: &str = "paced";
 pub(super) const PACE: (u32, Duration) = (5, Duration::from_millis(150));
 
+/// The queues with tenants. In the first they contend for few slots, and in the second they have limits.
+pub(super) const SHARED: &str = "shared";
+pub(super) const LIMITED: &str = "limited";
+
 /// Each queue, and a worker's slots for it.
-pub(super) const QUEUES: [(&str, usize); 5] =
-    [("default", 32), ("mail", 16), ("reports", 8), (CAPPED, 8), (PACED, 8)];
+pub(super) const QUEUES: [(&str, usize); 7] = [
+    ("default", 32),
+    ("mail", 16),
+    ("reports", 8),
+    (CAPPED, 8),
+    (PACED, 8),
+    (SHARED, 2),
+    (LIMITED, 8),
+];
 
 /// The queue for bursts of large jobs, and the slots that a worker on a narrow link has for it.
 pub(super) const BULKY: &str = "bulky";

@@ -8,6 +8,7 @@ use winddown_core::JobId;
 
 use super::clock::Time;
 use super::plan::{LEASE, LONG_LEASE};
+use super::tenant::Tenant;
 
 /// The first line of a worker's standard input. Each later one is an order.
 #[derive(Serialize, Deserialize)]
@@ -77,6 +78,12 @@ pub(super) enum Behaviour {
     StartsChild,
     /// Returns an output that the store rejects.
     Rejected,
+    /// Holds its tenant in its first run.
+    Holds,
+    /// Snoozes until it is too late.
+    Lingers,
+    /// Enqueues a child.
+    Enqueues,
 }
 
 /// The features that a job uses, apart from its queue and its parents.
@@ -86,7 +93,15 @@ pub(super) struct Uses {
     pub(super) key: Option<u8>,
     pub(super) run_anyway: bool,
     pub(super) periodic: bool,
+    pub(super) tenant: Option<Tenant>,
+    /// Whether a handler enqueued it, and left it to inherit its tenant. Each run may enqueue one.
+    pub(super) child: bool,
+    pub(super) start_by: Option<Time>,
 }
+
+/// A worker's id, and the number of one of its exchanges.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct ExchangeId(pub(super) String, pub(super) i64);
 
 /// A process's number, and a run's number within it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,6 +114,7 @@ pub(super) enum Outcome {
     /// It failed of its own accord.
     Failed,
     Snoozed,
+    Held,
     /// It returned an error because it was told to end, or because a save was refused.
     GaveWay,
     /// It returned the error of a process that has no descriptor left.
@@ -139,6 +155,24 @@ pub(super) enum Event {
     End {
         run: RunId,
         outcome: Outcome,
+    },
+    /// An exchange that asks for tenants' jobs is about to be sent.
+    Asking(ExchangeId),
+    /// These are the tenants' jobs in its reply.
+    Claimed {
+        by: ExchangeId,
+        jobs: Vec<JobId>,
+    },
+    /// A job that was claimed by this exchange is about to be put back, by any worker.
+    Returning {
+        job: JobId,
+        by: ExchangeId,
+    },
+    /// A hold is about to be sent.
+    Holding,
+    /// The store acknowledged a hold.
+    Held {
+        sent: Time,
     },
     Stopping,
     Report(Report),

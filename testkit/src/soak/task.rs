@@ -11,14 +11,15 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::time::sleep;
 use winddown_core::{
-    Backoff, Context, Job, JobOptions, JobSpec, JobState, Permanent, Snooze, Unique,
+    Backoff, Context, Hold, Job, JobOptions, JobSpec, JobState, Permanent, Snooze, Unique,
 };
 
-use super::clock::{micros, now};
+use super::clock::{Clock, micros, now};
 use super::log::Log;
 use super::plan::{LARGE, QUEUES, limit, replaces};
 use super::records::{Behaviour, Event, Outcome, RunId, Task, Uses};
 use super::sort::{Sort, Sorts};
+use super::tenant::HOLD;
 use crate::backend::Refusal;
 
 impl Job for Task {
@@ -83,6 +84,7 @@ impl Behaviour {
             Self::FailsTwice => (JobState::Completed, 3),
             Self::AlwaysFails => (JobState::Failed, 3),
             Self::FailsPermanently | Self::TimesOut | Self::Rejected => (JobState::Failed, 1),
+            Self::Lingers => (JobState::Cancelled, 1),
             _ => (JobState::Completed, 1),
         }
     }
@@ -93,7 +95,7 @@ impl Behaviour {
 
     pub(super) fn steps(self) -> usize {
         match self {
-            Self::Snoozes => 1,
+            Self::Snoozes | Self::Holds => 1,
             Self::Steps => 4,
             _ => 0,
         }
@@ -109,6 +111,15 @@ impl Uses {
         }
         if let Some(key) = self.key {
             options = options.key(key.to_string(), limit(key));
+        }
+        if let Some(tenant) = self.tenant {
+            options = options.queue(tenant.queue());
+            if let Some(name) = tenant.name().filter(|_| !self.child) {
+                options = options.tenant(name);
+            }
+        }
+        if let Some(time) = self.start_by {
+            options = options.start_by(Clock::new().system_time(time));
         }
         if self.run_anyway { options.run_anyway() } else { options }
     }
@@ -183,6 +194,7 @@ pub(super) async fn handle(task: Task, ctx: Context, log: Arc<Log>, run: RunId) 
         }
         Outcome::Completed => Ok(Output::Run(run)),
         Outcome::Snoozed => Err(Snooze::new(Duration::from_millis(task.millis)).into()),
+        Outcome::Held => Err(Hold::new(HOLD).into()),
         _ if task.behaviour == Behaviour::FailsPermanently => Err(Permanent::new(blame()).into()),
         _ => Err(blame()),
     }
@@ -236,6 +248,20 @@ async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> 
         Behaviour::TimesOut => std::future::pending().await,
         Behaviour::Snoozes => {
             if step(0, Duration::ZERO, ctx, guard).await? {
+                return Ok(Outcome::Snoozed);
+            }
+        }
+        Behaviour::Holds => {
+            if step(0, Duration::ZERO, ctx, guard).await? {
+                return Ok(Outcome::Held);
+            }
+        }
+        Behaviour::Lingers => return Ok(Outcome::Snoozed),
+        Behaviour::Enqueues => {
+            let child =
+                Task::quick(Uses { tenant: task.uses.tenant, child: true, ..Uses::default() });
+            // A fault of the store must not use an attempt.
+            if ctx.client().enqueue(child.spec(JobOptions::new())).await.is_err() {
                 return Ok(Outcome::Snoozed);
             }
         }

@@ -18,6 +18,7 @@ use super::log::Log;
 use super::plan::{BULKY, CLOSE, HARD_STOP, PATIENCE, QUEUES, SOFT_STOP, TICK};
 use super::records::{Event, Orders, Report, Reported, RunId};
 use super::schedule::Order;
+use super::witness::Witness;
 use super::{mix, task};
 use crate::backend::Backend;
 use crate::link::wrapper;
@@ -43,7 +44,7 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
         store = wrapper::wrap(store, &switch);
     }
     // A worker gives up on its first join at this timeout, and a server can be slow to restart.
-    let client = Client::from(store).with_timeout(PATIENCE);
+    let client = Client::new(Witness { store, log: Arc::clone(&log) }).with_timeout(PATIENCE);
     mix::schedule(&client, setup.catch_up).await?;
     tokio::spawn(enqueue(client.clone(), lots));
     let runs = AtomicU64::new(0);

@@ -58,6 +58,10 @@ impl Checker<'_> {
                 let own = evidence.parents_of(job).contains(&parent);
                 own && !stored.task.uses.run_anyway && did_not_complete(evidence, parent)
             }
+            Some(CancelCause::TooLate) => {
+                let times = stored.task.uses.start_by.zip(stored.finished);
+                times.is_some_and(|(start_by, finished)| start_by <= finished + ROUNDING)
+            }
             _ => false,
         };
         let right =
@@ -205,7 +209,7 @@ fn groups(evidence: &Evidence, key: impl Fn(&Stored) -> Option<u8>) -> BTreeMap<
 }
 
 /// Each job whose span began as one too many, with the jobs of all the spans that were open then.
-fn crowds(
+pub(super) fn crowds(
     spans: impl Iterator<Item = (JobId, Range<Time>)>,
     most: usize,
 ) -> Vec<(JobId, Vec<JobId>)> {
@@ -223,7 +227,7 @@ fn crowds(
 }
 
 /// The part of a run for which its job must have been running in the store.
-fn surely_held(evidence: &Evidence, stored: &Stored, run: &Run) -> Range<Time> {
+pub(super) fn surely_held(evidence: &Evidence, stored: &Stored, run: &Run) -> Range<Time> {
     if stored.output == Some(run.id) {
         return run.start..run.end;
     }

@@ -1,6 +1,7 @@
 //! Each test spoils sound evidence in one way, and expects one rule to object.
 
 mod features;
+mod tenants;
 mod trouble;
 
 use super::*;
@@ -45,6 +46,7 @@ fn sound() -> Evidence {
     let stored = Stored {
         task,
         queue: "default".to_owned(),
+        tenant: None,
         state: JobState::Completed,
         cause: None,
         due: SECOND,

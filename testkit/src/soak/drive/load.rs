@@ -18,7 +18,7 @@ use crate::soak::records::Behaviour;
 const RECENT: usize = 48;
 
 /// Short enough that some calls fail, with their changes made or not.
-const IMPATIENT: Duration = Duration::from_secs(2);
+pub(super) const IMPATIENT: Duration = Duration::from_secs(2);
 
 impl Soak<'_> {
     pub(super) async fn produce(&self, link: &Link, mut rng: Rng) -> Result<()> {
@@ -55,7 +55,7 @@ impl Soak<'_> {
         }
     }
 
-    async fn enqueue(&self, client: &Client, jobs: Vec<Drawn>) -> Result<(), Error> {
+    pub(super) async fn enqueue(&self, client: &Client, jobs: Vec<Drawn>) -> Result<(), Error> {
         self.tasks.set(self.tasks.get() + jobs.len());
         let (at, mut specs, mut tasks) = (now(), Vec::new(), Vec::new());
         for Drawn { task, parents, spec } in jobs {

@@ -1,11 +1,12 @@
 //! Runs a soak: the `storm`, the `fleet`'s silences and narrow links, the drain, and the clock's `steps`.
-//! The `load` goes on until the drain.
+//! The `load`, and that of the `tenants`, goes on until the drain.
 
 mod fleet;
 mod load;
 mod state;
 mod steps;
 mod storm;
+mod tenants;
 
 use std::path::Path;
 
@@ -38,6 +39,8 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
         faults(&soak, &links, rng.fork()),
         producers,
         cancels,
+        soak.produce_for_tenants(rng.fork()),
+        soak.pause_tenant(rng.fork()),
         soak.check_meanwhile()
     )?;
     drop(links);

@@ -8,15 +8,23 @@ use super::*;
 use crate::soak::evidence::{Cancel, Sent};
 use crate::soak::plan::{CAP, CAPPED, INTERVAL, KEYS, PACE, PACED, UNIQUE_KEYS};
 
-const NONE: Uses = Uses { unique: None, key: None, run_anyway: false, periodic: false };
+pub(super) const NONE: Uses = Uses {
+    unique: None,
+    key: None,
+    run_anyway: false,
+    periodic: false,
+    tenant: None,
+    child: false,
+    start_by: None,
+};
 
-fn id(number: u8) -> JobId {
+pub(super) fn id(number: u8) -> JobId {
     JobId::from_bytes([number + 100; 16])
 }
 
 impl Evidence {
     /// Adds a job that is enqueued in its number's millisecond, and runs for these seconds.
-    fn add(&mut self, number: u8, uses: Uses, seconds: Range<Time>) -> &mut Stored {
+    pub(super) fn add(&mut self, number: u8, uses: Uses, seconds: Range<Time>) -> &mut Stored {
         let (start, end) = (seconds.start * SECOND, seconds.end * SECOND);
         let task = Task { number: usize::from(number) + 1, ..Task::quick(uses) };
         let (run, outcome) = (RunId(2, number.into()), Some(Outcome::Completed));
@@ -36,7 +44,12 @@ impl Evidence {
     }
 
     /// Adds a job that was cancelled without a run, straight after the enqueues.
-    fn add_cancelled(&mut self, number: u8, uses: Uses, cause: CancelCause) -> &mut Stored {
+    pub(super) fn add_cancelled(
+        &mut self,
+        number: u8,
+        uses: Uses,
+        cause: CancelCause,
+    ) -> &mut Stored {
         self.add(number, uses, 0..0);
         self.runs.remove(&id(number));
         if cause == CancelCause::Requested {
@@ -57,7 +70,7 @@ impl Evidence {
         self.cancels.insert(id(number), cancel);
     }
 
-    fn sent(&mut self, number: u8) -> &mut Sent {
+    pub(super) fn sent(&mut self, number: u8) -> &mut Sent {
         self.sent.get_mut(&id(number)).unwrap()
     }
 }
