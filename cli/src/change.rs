@@ -168,6 +168,10 @@ impl Change<'_> {
             }
             let job = self.client.job(id).await?;
             let damaged = job.as_ref().is_some_and(|job| job.damage().is_some());
+            let late = match job.as_ref().and_then(JobRecord::start_by) {
+                Some(time) if self.action == Action::Retry => time <= self.client.now().await?,
+                _ => false,
+            };
             let fault = match job.as_ref().map(JobRecord::state) {
                 None => {
                     refusals.push((Code::NotFound, Error::NotFound(id).to_string()));
@@ -175,6 +179,10 @@ impl Change<'_> {
                 }
                 Some(state) if !self.action.states().contains(&state) => {
                     format!("is {state}, and {}", self.action.rule())
+                }
+                Some(_) if late => {
+                    "cannot be retried: its time to start by has passed; enqueue a new job"
+                        .to_owned()
                 }
                 Some(_) if self.dry_run => {
                     self.record(&[id])?;

@@ -1,10 +1,12 @@
 //! `enqueue`, of one job or of a stream.
 
+use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
+use jiff::Timestamp;
 use winddown::{Enqueued, Error, JobId, JobOptions, JobSpec, Unique};
 
 use crate::exit::{self, Code};
@@ -17,6 +19,9 @@ use crate::text::count;
 /// The most parents that the jobs of one batch have in all, unless a single job has more. It is well
 /// under what one call takes, and keeps the store's work on a batch short.
 const BATCH_PARENTS: usize = 10_000;
+
+/// Where `work` puts its job's tenant, for the jobs that its program enqueues. Empty means none.
+pub(crate) const TENANT_VARIABLE: &str = "WINDDOWN_TENANT";
 
 #[derive(Args)]
 pub(crate) struct Enqueue {
@@ -31,12 +36,27 @@ pub(crate) struct Enqueue {
     /// The queue
     #[arg(long, value_name = "Q", default_value = "default")]
     queue: String,
+    #[arg(
+        help = "Whose job it is; a queue's tenants take turns [default: WINDDOWN_TENANT, or none]"
+    )]
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// Give it no tenant, even if it would inherit one
+    #[arg(long, conflicts_with = "tenant")]
+    no_tenant: bool,
     /// From -1000 to 1000; higher runs first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i16>,
     /// Start no sooner than this, such as 5s or 1h30m
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
+    /// Start no run from this time on, such as 2030-01-31T09:00:00Z, but cancel the job
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    start_by: Option<SystemTime>,
+    /// As --start-by, this long after the job is stored
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(conflicts_with = "start_by")]
+    start_within: Option<Duration>,
     /// How many runs may fail before the job does [default: 20]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
@@ -57,8 +77,26 @@ pub(crate) struct Enqueue {
     after: Vec<JobId>,
 }
 
+fn time(text: &str) -> Result<SystemTime> {
+    let advice = "write it like 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00";
+    Ok(text.parse::<Timestamp>().map_err(|error| anyhow!("{error}; {advice}"))?.try_into()?)
+}
+
+/// Not left to clap, which would take an empty variable for an empty name.
+fn inherited_tenant() -> Result<Option<String>> {
+    match env::var(TENANT_VARIABLE) {
+        Err(VarError::NotUnicode(_)) => {
+            Err(Code::Usage.because(format!("{TENANT_VARIABLE} is not UTF-8; mend or unset it")))
+        }
+        name => Ok(name.ok().filter(|name| !name.is_empty())),
+    }
+}
+
 impl Enqueue {
-    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+    pub(crate) async fn run(mut self, store: &Store, out: &mut Output) -> Result<()> {
+        if self.tenant.is_none() && !self.no_tenant {
+            self.tenant = inherited_tenant()?;
+        }
         // A store may warn that it cannot vouch for new jobs.
         start_log(tracing::Level::WARN);
         if let Some(path) = &self.from {
@@ -94,8 +132,11 @@ impl Enqueue {
 
     fn job(&self, args: &str) -> JobSpec {
         let options = JobOptions::new().queue(&self.queue).after(self.after.iter().copied());
+        let options = self.tenant.iter().fold(options, JobOptions::tenant);
         let options = self.priority.into_iter().fold(options, JobOptions::priority);
         let options = self.delay.into_iter().fold(options, JobOptions::delay);
+        let options = self.start_by.into_iter().fold(options, JobOptions::start_by);
+        let options = self.start_within.into_iter().fold(options, JobOptions::start_within);
         let options = self.max_attempts.into_iter().fold(options, JobOptions::max_attempts);
         let options = self.timeout.into_iter().fold(options, JobOptions::timeout);
         let options = self.unique.iter().map(Unique::by_key).fold(options, JobOptions::unique);

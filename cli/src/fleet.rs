@@ -73,21 +73,22 @@ pub(crate) async fn schedules(store: &Store, out: &mut Output) -> Result<()> {
         note("there is no schedule");
     }
     let now = client.now().await?;
-    let header = ["name", "timing", "next tick", "queue", "kind", "args"];
+    let header = ["name", "timing", "next tick", "queue", "tenant", "kind", "args"];
     Table::new(header).print(out, schedules.iter().map(|schedule| schedule_row(schedule, now)))
 }
 
-fn schedule_row(schedule: &ScheduleRecord, now: SystemTime) -> [String; 6] {
+fn schedule_row(schedule: &ScheduleRecord, now: SystemTime) -> [String; 7] {
     let name = schedule.name().to_owned();
     if let Some(damage) = schedule.damage() {
-        let unknown = || "-".to_owned();
-        return [name, unknown(), unknown(), unknown(), unknown(), format!("damaged: {damage}")];
+        let (unknown, damage) = (|| "-".to_owned(), format!("damaged: {damage}"));
+        return [name, unknown(), unknown(), unknown(), unknown(), unknown(), damage];
     }
     [
         name,
         schedule.timing().to_string(),
         schedule.next_tick().map_or("never".to_owned(), |tick| moment(tick, now)),
         schedule.queue().to_owned(),
+        schedule.tenant().unwrap_or("-").to_owned(),
         schedule.kind().to_owned(),
         excerpt(schedule.args()),
     ]

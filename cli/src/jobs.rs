@@ -22,6 +22,9 @@ pub(crate) struct Matching {
     /// Only this queue
     #[arg(long, value_name = "Q")]
     queue: Option<String>,
+    /// Only this tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
     /// Only this kind
     #[arg(long)]
     kind: Option<String>,
@@ -40,12 +43,14 @@ fn state() -> impl TypedValueParser<Value = JobState> {
 
 impl Matching {
     pub(crate) fn is_empty(&self) -> bool {
-        self.queue.is_none() && self.kind.is_none() && self.key.is_none() && self.states.is_empty()
+        let Self { queue, tenant, kind, key, states } = self;
+        [queue, tenant, kind, key].iter().all(|name| name.is_none()) && states.is_empty()
     }
 
     pub(crate) fn filter(self) -> Filter {
         let filter = self.states.into_iter().fold(Filter::new(), Filter::state);
         let filter = self.queue.into_iter().fold(filter, Filter::queue);
+        let filter = self.tenant.into_iter().fold(filter, Filter::tenant);
         let filter = self.kind.into_iter().fold(filter, Filter::kind);
         self.key.into_iter().fold(filter, Filter::key)
     }
@@ -70,7 +75,7 @@ impl List {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
         let (client, filter) = (store.open().await?, self.matching.filter());
         let mut table =
-            Table::new(["id", "state", "queue", "kind", "attempts", "created", "detail"]);
+            Table::new(["id", "state", "queue", "tenant", "kind", "attempts", "created", "detail"]);
         let limit = match self.limit {
             Some(limit) => limit.get(),
             // A script does not read the note that there are more.
@@ -104,13 +109,14 @@ impl List {
     }
 }
 
-fn row(job: &JobRecord, now: SystemTime) -> [String; 7] {
+fn row(job: &JobRecord, now: SystemTime) -> [String; 8] {
     let error = job.last_error().and_then(|error| error.trim_end().lines().last());
     let damage = job.damage().map(|damage| format!("damaged: {damage}"));
     [
         job.id().to_string(),
         job.state().to_string(),
         job.queue().to_owned(),
+        job.tenant().unwrap_or("-").to_owned(),
         job.kind().to_owned(),
         job.attempts().to_string(),
         relative(job.created_at(), now),
@@ -149,6 +155,7 @@ fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 
     add("id", Some(job.id().to_string()));
     add("kind", Some(job.kind().to_owned()));
     add("queue", Some(job.queue().to_owned()));
+    add("tenant", job.tenant().map(str::to_owned));
     add("state", Some(job.state().to_string()));
     add("damage", job.damage().map(str::to_owned));
     reasons.iter().for_each(|reason| add("why", Some(reason.to_string())));
@@ -159,6 +166,7 @@ fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 
     add("crashes", Some(job.crashes().to_string()));
     add("created", Some(moment(job.created_at(), now)));
     add("due", Some(moment(job.due_at(), now)));
+    add("start by", job.start_by().map(|time| moment(time, now)));
     add("finished", job.finished_at().map(|time| moment(time, now)));
     add(
         "key",

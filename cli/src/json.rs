@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use winddown::{
     CancelCause, Damage, JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord,
-    WorkerRecord,
+    TenantRecord, Tenants, WorkerRecord,
 };
 
 use crate::text::timestamp;
@@ -42,6 +42,7 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "id": job.id(),
         "kind": job.kind(),
         "queue": job.queue(),
+        "tenant": job.tenant(),
         "state": job.state().as_str(),
         "priority": job.priority(),
         "attempts": job.attempts(),
@@ -51,6 +52,7 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "history": job.history().iter().map(run).collect::<Value>(),
         "created_at": timestamp(job.created_at()),
         "due_at": timestamp(job.due_at()),
+        "start_by": job.start_by().map(timestamp),
         "finished_at": job.finished_at().map(timestamp),
         "worker_id": job.worker().map(|id| id.to_string()),
         "key": job.key(),
@@ -96,7 +98,21 @@ fn run(run: &RunRecord) -> Value {
 }
 
 pub(crate) fn reason(reason: &Reason) -> Value {
-    json!({"code": reason.code(), "text": reason.to_string(), "jobs": reason.jobs()})
+    let (tenant, until) = match reason {
+        Reason::TenantHeld { tenant, until, .. } => (tenant.as_deref(), Some(*until)),
+        Reason::TenantPaused { tenant, .. }
+        | Reason::TenantConcurrencyLimit { tenant, .. }
+        | Reason::TenantRateLimit { tenant, .. } => (tenant.as_deref(), None),
+        Reason::Delay { until, .. } | Reason::Backoff { until, .. } => (None, Some(*until)),
+        _ => (None, None),
+    };
+    json!({
+        "code": reason.code(),
+        "text": reason.to_string(),
+        "jobs": reason.jobs(),
+        "tenant": tenant,
+        "until": until.map(timestamp),
+    })
 }
 
 pub(crate) fn stats(queues: &[QueueRecord]) -> Value {
@@ -115,12 +131,39 @@ pub(crate) fn stats(queues: &[QueueRecord]) -> Value {
 
 /// A queue with no job and no setting has no record.
 pub(crate) fn settings(queue: Option<&QueueRecord>) -> Value {
-    let rate = |rate: Rate| json!({"jobs": rate.jobs(), "period_ms": millis(rate.period())});
     json!({
         "paused": queue.is_some_and(QueueRecord::is_paused),
         "concurrency_limit": queue.and_then(QueueRecord::concurrency_limit),
         "rate_limit": queue.and_then(QueueRecord::rate_limit).map(rate),
+        "tenant_concurrency_limit": queue.and_then(QueueRecord::tenant_concurrency_limit),
+        "tenant_rate_limit": queue.and_then(QueueRecord::tenant_rate_limit).map(rate),
     })
+}
+
+pub(crate) fn tenants(tenants: &Tenants) -> Value {
+    json!({
+        "deepest": tenants.deepest().iter().map(tenant).collect::<Value>(),
+        "held": tenants.held().iter().map(tenant).collect::<Value>(),
+        "total": tenants.total(),
+        "total_held": tenants.total_held(),
+    })
+}
+
+pub(crate) fn tenant(tenant: &TenantRecord) -> Value {
+    json!({
+        "name": tenant.name(),
+        "backlog": tenant.backlog(),
+        "running": tenant.running(),
+        "weight": tenant.weight(),
+        "paused": tenant.is_paused(),
+        "held_until": tenant.held_until().map(timestamp),
+        "concurrency_limit": tenant.concurrency_limit(),
+        "rate_limit": tenant.rate_limit().map(rate),
+    })
+}
+
+fn rate(rate: Rate) -> Value {
+    json!({"jobs": rate.jobs(), "period_ms": millis(rate.period())})
 }
 
 pub(crate) fn worker(worker: &WorkerRecord) -> Value {
@@ -153,6 +196,7 @@ pub(crate) fn schedule(schedule: &ScheduleRecord) -> Object<'_> {
         "next_tick": schedule.next_tick().map(timestamp),
         "kind": schedule.kind(),
         "queue": schedule.queue(),
+        "tenant": schedule.tenant(),
         "damage": schedule.damage(),
     });
     Object { fields, stored: [("args", Some(stored(schedule.args())))].into() }

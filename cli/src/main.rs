@@ -18,8 +18,10 @@ mod program;
 mod queues;
 #[cfg(unix)]
 mod secrets;
+mod settings;
 mod store;
 mod table;
+mod tenants;
 mod text;
 #[cfg(unix)]
 mod work;
@@ -68,6 +70,8 @@ enum Command {
     Work(work::Work),
     /// Count the jobs of each queue
     Stats(queues::Stats),
+    /// List a queue's tenants: the deepest backlogs, and those that are held or paused
+    Tenants(tenants::List),
     /// List jobs, newest first
     List(jobs::List),
     /// Show one job, with its history
@@ -84,12 +88,14 @@ enum Command {
     Reschedule(change::Reschedule),
     /// Remove jobs that are not running
     Delete(change::Targets),
-    /// Stop all workers from starting a queue's jobs
-    Pause { queue: String },
-    /// Undo a pause
-    Resume { queue: String },
-    /// Set or show a queue's limits, which hold for all workers together
-    Limit(queues::Limit),
+    /// Stop all workers from starting the jobs of a queue, or of one of its tenants
+    Pause(settings::Subject),
+    /// Stop all workers from starting one tenant's jobs, for a time
+    Hold(settings::Hold),
+    /// Undo a pause; for a tenant, also end its hold
+    Resume(settings::Subject),
+    /// Set or show the limits of a queue or its tenants, which hold for all workers together
+    Limit(settings::Limit),
     /// List the workers
     Workers,
     /// Ask a worker to stop, as a first SIGTERM would
@@ -140,6 +146,7 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         #[cfg(unix)]
         Command::Work(work) => work.run(store).await,
         Command::Stats(stats) => stats.run(store, out).await,
+        Command::Tenants(tenants) => tenants.run(store, out).await,
         Command::List(list) => list.run(store, out).await,
         Command::Show(show) => show.run(store, out).await,
         Command::Why(why) => why.run(store, out).await,
@@ -147,8 +154,9 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Retry(targets) => targets.run(Action::Retry, store, out).await,
         Command::Reschedule(reschedule) => reschedule.run(store, out).await,
         Command::Delete(targets) => targets.run(Action::Delete, store, out).await,
-        Command::Pause { queue } => queues::pause(&queue, true, store, out).await,
-        Command::Resume { queue } => queues::pause(&queue, false, store, out).await,
+        Command::Pause(subject) => subject.pause(true, store, out).await,
+        Command::Hold(hold) => hold.run(store, out).await,
+        Command::Resume(subject) => subject.pause(false, store, out).await,
         Command::Limit(limit) => limit.run(store, out).await,
         Command::Workers => fleet::workers(store, out).await,
         Command::StopWorker { id } => fleet::stop_worker(id, store, out).await,

@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use winddown::{Context, Error, Permanent};
 
+use crate::enqueue::TENANT_VARIABLE;
 use crate::secrets::Secrets;
 use crate::store::{MAX_PAYLOAD, URL_VARIABLE};
 
@@ -40,6 +41,7 @@ impl Program {
         command.env(URL_VARIABLE, &self.url);
         command.env("WINDDOWN_JOB_ID", ctx.id().to_string());
         command.env("WINDDOWN_ATTEMPT", ctx.attempt().to_string());
+        command.env(TENANT_VARIABLE, ctx.tenant().unwrap_or_default());
         let mut child = ctx.spawn_child(&mut command).await?;
         let pipes = child.stdin.take().zip(child.stderr.take());
         let ((stdin, stderr), stdout) =

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use winddown::Rate;
 
 /// Whether a terminal would act on it: control characters, and those that reorder or break lines.
 pub(crate) fn is_unsafe(c: char) -> bool {
@@ -55,6 +56,13 @@ pub(crate) fn timestamp(time: SystemTime) -> String {
 
 pub(crate) fn moment(time: SystemTime, now: SystemTime) -> String {
     format!("{} ({})", timestamp(time), relative(time, now))
+}
+
+/// Those that are set, such as `concurrency 4` and `rate 50/1s`.
+pub(crate) fn limits(concurrency: Option<u32>, rate: Option<Rate>) -> impl Iterator<Item = String> {
+    let words =
+        |rate: Rate| format!("rate {}/{}", rate.jobs(), humantime::Duration::from(rate.period()));
+    concurrency.map(|limit| format!("concurrency {limit}")).into_iter().chain(rate.map(words))
 }
 
 pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>) -> String {

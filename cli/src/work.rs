@@ -19,10 +19,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Run a program once for each job of a kind, until SIGINT or SIGTERM
 ///
-/// The program gets the job's JSON on standard input, and WINDDOWN_URL, WINDDOWN_JOB_ID and
-/// WINDDOWN_ATTEMPT in its environment. Exit 0 completes the job, with standard output as its
-/// output, which must be UTF-8 and at most 1 MiB. Any other end fails the attempt, with the end of
-/// standard error. A job that a stop cuts short goes back to the queue with no attempt used.
+/// The program gets the job's JSON on standard input, and WINDDOWN_URL, WINDDOWN_JOB_ID,
+/// WINDDOWN_ATTEMPT and WINDDOWN_TENANT in its environment. Exit 0 completes the job, with standard
+/// output as its output, which must be UTF-8 and at most 1 MiB. Any other end fails the attempt,
+/// with the end of standard error. A job that a stop cuts short goes back to the queue with no
+/// attempt used.
 ///
 /// If the store does not answer at the start, it waits for it, unless --stop-when-done is given.
 #[derive(Args)]

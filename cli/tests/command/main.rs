@@ -35,6 +35,7 @@ mod shortages;
 mod stopping;
 mod support;
 mod systemd;
+mod tenants;
 mod timed;
 mod tls;
 mod upgrade;

@@ -23,7 +23,9 @@ fn reading_and_steering_create_no_store(queue: &Queue) {
     let (show, cancel) = (format!("show {id}"), format!("cancel {id}"));
     let reading = ["stats", "list", &show, "why q", "workers", "schedules", "limit q", "check"];
     let steering = [&cancel, "pause q", "resume q", "limit q --concurrency 1", "stats"];
-    for line in reading.into_iter().chain(["check --mend", "unschedule s"]).chain(steering) {
+    for line in
+        reading.into_iter().chain(["check --mend", "unschedule s", "tenants q"]).chain(steering)
+    {
         queue.run(line).fails(1, "has no winddown store");
     }
     assert!(!queue.path("jobs.db").exists());
@@ -112,7 +114,10 @@ fn a_stuck_queue_is_explained_and_freed(queue: &Queue) {
     queue.run("why").fails(2, "required");
     queue.run("why default --queue default").fails(2, "cannot be used with");
     let rate = json!({"jobs": 9, "period_ms": 60_000});
-    let settings = json!({"paused": true, "concurrency_limit": 1, "rate_limit": rate});
+    let settings = json!({
+        "paused": true, "concurrency_limit": 1, "rate_limit": rate,
+        "tenant_concurrency_limit": null, "tenant_rate_limit": null,
+    });
     assert_eq!(queue.json("limit default --concurrency 1 --rate 9/m"), settings);
     assert_eq!(queue.json("stats")["settings"]["default"], settings);
     queue.ok("limit default --rate none");

@@ -74,7 +74,8 @@ impl Queue {
     pub(crate) fn command_of(&self, program: impl AsRef<OsStr>, line: &str) -> Command {
         let mut command = Command::new(program);
         command.args(line.split(' ')).current_dir(&self.folder).env("WINDDOWN_URL", &self.url);
-        command.env_remove("WINDDOWN_DASHBOARD_TOKEN").stdin(Stdio::null());
+        command.env_remove("WINDDOWN_DASHBOARD_TOKEN").env_remove("WINDDOWN_TENANT");
+        command.stdin(Stdio::null());
         command
     }
 

@@ -135,9 +135,11 @@ fn assert_whole(queue: &Queue, before: &[Value]) {
     let after = after.as_array().unwrap();
     assert_eq!((before.len(), after.len()), (5 * EACH_SORT + 2, 5 * EACH_SORT + 2));
     for (before, after) in before.iter().zip(after) {
-        // The old command does not print these two fields.
+        // The old command does not print these fields.
         let mut before = before.clone();
-        before["damage"] = Value::Null;
+        for field in ["damage", "tenant", "start_by"] {
+            before[field] = Value::Null;
+        }
         for run in before["history"].as_array_mut().unwrap() {
             run["snooze_reason"] = Value::Null;
         }
