@@ -43,6 +43,13 @@ pub(crate) struct Named {
 }
 
 #[derive(Deserialize)]
+pub(crate) struct NamedTenant {
+    queue: String,
+    /// Empty for the jobs with no tenant.
+    tenant: String,
+}
+
+#[derive(Deserialize)]
 pub(crate) struct NamedSchedule {
     schedule: String,
 }
@@ -57,6 +64,7 @@ pub(crate) fn notice(key: &str) -> Option<&'static str> {
             "The job was not retried. It must be failed or cancelled but not replaced, no other job \
              may hold its unique key, and a parent that did not complete must be retried first."
         }
+        "late" => "The job was not retried: its time to start by has passed. Enqueue a new one.",
         "not-cancelled" => "The job was not cancelled: it had ended, or had been told to already.",
         "not-deleted" => {
             "The job was not deleted. If it is running, cancel it first. If it is a parent that \
@@ -89,6 +97,23 @@ pub(crate) async fn queue(
     go(&frame, changed.map(|()| back("queues", place)))
 }
 
+pub(crate) async fn tenant(
+    State(Dashboard { client, tenants, .. }): State<Dashboard>,
+    frame: Frame,
+    Path(on): Path<OnQueue>,
+    RawQuery(place): RawQuery,
+    Form(NamedTenant { queue, tenant }): Form<NamedTenant>,
+) -> Response {
+    let name = Some(tenant.as_str()).filter(|name| !name.is_empty());
+    let tenant = name.map_or_else(|| client.no_tenant(&queue), |name| client.tenant(&queue, name));
+    let (changed, paused) = match on.action {
+        QueueAction::Pause => (tenant.pause().await, true),
+        QueueAction::Resume => (tenant.resume().await, false),
+    };
+    let noted = changed.map(|()| tenants.paused(&queue, name, paused));
+    go(&frame, noted.map(|()| back("tenants", place)))
+}
+
 pub(crate) async fn remove_schedule(
     State(Dashboard { client, .. }): State<Dashboard>,
     frame: Frame,
@@ -113,6 +138,11 @@ async fn change(dashboard: &Dashboard, id: JobId, action: JobAction) -> Result<S
         JobAction::Delete => (client.delete(id).await?, "deleted"),
     };
     if !changed {
+        if let (JobAction::Retry, Some(time)) = (action, before.start_by())
+            && time <= client.now().await?
+        {
+            return Ok(format!("jobs/{id}?notice=late"));
+        }
         return Ok(format!("jobs/{id}?notice=not-{word}"));
     }
     let after = client.job(id).await?;

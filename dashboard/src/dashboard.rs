@@ -7,6 +7,10 @@ use winddown_core::{Client, Counts, QueueRecord};
 use crate::chart::{self, Charts};
 use crate::counts::{SharedCounts, Snapshot};
 use crate::shared::{Latest, Shared};
+use crate::tenants::{Reading, SharedTenants};
+
+/// How many of a queue's deepest backlogs are kept, and how many of its held or paused tenants.
+const MOST_TENANTS: usize = 50;
 
 /// The dashboard of one queue store.
 ///
@@ -21,13 +25,14 @@ pub struct Dashboard {
     pub(crate) counts: Arc<SharedCounts>,
     queues: Arc<Shared<Vec<QueueRecord>>>,
     charts: Arc<Shared<Charts>>,
+    pub(crate) tenants: Arc<SharedTenants>,
 }
 
 impl Dashboard {
     /// A dashboard of the store that `client` is connected to.
     pub fn new(client: Client) -> Self {
-        let (counts, queues, charts) = Default::default();
-        Self { client, read_only: false, counts, queues, charts }
+        let (counts, queues, charts, tenants) = Default::default();
+        Self { client, read_only: false, counts, queues, charts, tenants }
     }
 
     /// Hides the buttons, and refuses every action. Default: off.
@@ -45,6 +50,11 @@ impl Dashboard {
     pub(crate) async fn queues(&self) -> Latest<Vec<QueueRecord>> {
         let client = self.client.clone();
         self.queues.get_or_wait(async move { client.queues_with(&Counts::default()).await }).await
+    }
+
+    pub(crate) async fn tenants(&self, queue: &str) -> Reading {
+        let (client, name) = (self.client.clone(), queue.to_owned());
+        self.tenants.get(queue, async move { client.tenants(&name, MOST_TENANTS).await }).await
     }
 
     pub(crate) async fn charts(&self) -> Latest<Charts> {

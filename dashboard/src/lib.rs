@@ -1,4 +1,4 @@
-//! A web dashboard for a winddown queue: its queues, jobs, workers and schedules.
+//! A web dashboard for a winddown queue: its queues, tenants, jobs, workers and schedules.
 //!
 //! It is rendered on the server, and loads nothing from anywhere else. An application mounts
 //! [`Dashboard::router`], and says with an [`Access`] who may enter.
@@ -14,6 +14,7 @@ mod page;
 mod pages;
 mod router;
 mod shared;
+mod tenants;
 mod text;
 mod token;
 

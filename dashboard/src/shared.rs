@@ -35,6 +35,13 @@ struct State<T> {
     reading: Option<(Instant, watch::Receiver<()>)>,
 }
 
+impl<T> State<T> {
+    fn is_due(&self, now: Instant) -> bool {
+        let reading = self.reading.as_ref().is_some_and(|(_, ended)| ended.has_changed().is_ok());
+        !reading && self.next_at.is_none_or(|at| at <= now)
+    }
+}
+
 /// The last reading that succeeded, or an empty value.
 #[derive(Debug, Default)]
 pub(crate) struct Latest<T> {
@@ -72,6 +79,11 @@ impl<T: Send + Sync + 'static> Shared<T> {
         self.latest()
     }
 
+    /// Whether no reading is under way, and the rest after the last is over.
+    pub(crate) fn is_due(&self) -> bool {
+        self.state.lock().is_due(Instant::now())
+    }
+
     fn latest(&self) -> Latest<T> {
         let Latest { value, began_at, error } = &self.state.lock().latest;
         Latest { value: Arc::clone(value), began_at: *began_at, error: error.clone() }
@@ -79,8 +91,7 @@ impl<T: Send + Sync + 'static> Shared<T> {
 
     fn begin(&self, read: impl Read<T>) -> Option<(Instant, watch::Receiver<()>)> {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        let reading = state.reading.as_ref().is_some_and(|(_, ended)| ended.has_changed().is_ok());
-        if !reading && state.next_at.is_none_or(|at| at <= now) {
+        if state.is_due(now) {
             let (open, ended) = watch::channel(());
             state.reading = Some((now, ended));
             // A task of its own, so that a viewer who leaves wastes no reading.

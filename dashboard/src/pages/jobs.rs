@@ -21,6 +21,7 @@ const SEARCH_TIME: Duration = Duration::from_millis(250);
 #[serde(default)]
 pub(crate) struct Asked {
     queue: String,
+    tenant: String,
     kind: String,
     key: String,
     state: String,
@@ -56,7 +57,8 @@ pub(crate) async fn show(
 async fn read<'a>(client: &Client, frame: &'a Frame, asked: &'a Asked) -> Result<Page<'a>> {
     let why = async {
         // It is about the whole queue, so it would mislead above a part of one.
-        let whole = [&asked.kind, &asked.key, &asked.before].iter().all(|part| part.is_empty());
+        let parts = [&asked.tenant, &asked.kind, &asked.key, &asked.before];
+        let whole = parts.iter().all(|part| part.is_empty());
         match whole && !asked.queue.is_empty() && matches!(asked.state.as_str(), "" | "ready") {
             true => client.why_queue(&asked.queue).await,
             false => Ok(Vec::new()),
@@ -72,6 +74,9 @@ impl Asked {
         let mut filter = Filter::new().limit(PAGE_JOBS);
         if !self.queue.is_empty() {
             filter = filter.queue(&self.queue);
+        }
+        if !self.tenant.is_empty() {
+            filter = filter.tenant(&self.tenant);
         }
         if !self.kind.is_empty() {
             filter = filter.kind(&self.kind);

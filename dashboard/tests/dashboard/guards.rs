@@ -7,7 +7,7 @@ use winddown_core::JobState;
 use winddown_dashboard::Access;
 
 use crate::browser::Browser;
-use crate::support::{Export, Site, agent, get, serve};
+use crate::support::{Export, Site, agent, get, serve, until};
 
 fn pause(root: &str, headers: &[(&str, &str)]) -> Result<u16> {
     let request = agent().post(format!("{root}/actions/queues/pause"));
@@ -71,6 +71,13 @@ async fn read_only_shows_no_button_and_refuses_every_action() -> Result<()> {
         assert!(get(&site.at(&page), &[])?.body().contains("<button"));
         let shown = get(&format!("{root}/{page}"), &[])?.into_body();
         assert!(shown.contains("read-only") && !shown.contains("<button"), "{shown}");
+    }
+    let tenants = || Ok(get(&format!("{root}/tenants?queue=default"), &[])?.into_body());
+    until(tenants, |page| page.contains("no tenant") && !page.contains("<button")).await?;
+    for action in ["pause", "resume"] {
+        let request = agent().post(format!("{root}/actions/tenants/{action}"));
+        let form = [("queue", "default"), ("tenant", "acme")];
+        assert_eq!(request.header("origin", &root).send_form(form)?.status(), 403);
     }
     assert_eq!(pause(&root, &[("origin", &root)])?, 403);
     let remove = agent().post(format!("{root}/actions/schedules/remove")).header("origin", &root);

@@ -46,12 +46,15 @@ async fn every_page_fits_its_screen_and_follows_the_colour_scheme() -> Result<()
 #[tokio::test(flavor = "multi_thread")]
 async fn the_longest_names_fit_a_phone() -> Result<()> {
     let (site, long) = (Site::new().await?, "w".repeat(128));
-    let job = || JobSpec::raw(&long, json!(long).to_string());
+    let job = || JobSpec::raw(&long, json!(long).to_string()).tenant(&long);
     let id = site.client.enqueue(job()).queue(&long).key(&long, 1).await?.id();
     site.client.schedule(&long, Timing::every(HOUR), job()).await?;
     let _worker = site.join(&long, &long, &json!({ "version": long }).to_string()).await?;
     let browser = Browser::get().await?;
     browser.look(375, 700, "dark")?;
+    browser.open(&site.at(format!("tenants?queue={long}")))?;
+    browser.sees(".tenants .name", &long).await?;
+    assert!(fits(&browser)?, "the tenants scroll sideways");
     for page in ["queues", "workers", "schedules", "jobs", &format!("jobs/{id}")] {
         browser.open(&site.at(page))?;
         assert!(fits(&browser)?, "{page} scrolls sideways");

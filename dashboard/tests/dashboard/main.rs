@@ -12,3 +12,4 @@ mod many;
 mod pages;
 mod recorder;
 mod support;
+mod tenants;

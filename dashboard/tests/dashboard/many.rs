@@ -123,7 +123,7 @@ async fn fill(site: &Site, queues: u32) -> Result<()> {
 }
 
 /// Serves another dashboard of the site's store, and returns its root.
-async fn recorded(site: &Site) -> Result<(Arc<Recorder>, String)> {
+pub(crate) async fn recorded(site: &Site) -> Result<(Arc<Recorder>, String)> {
     let recorder = Recorder::new(&site.store);
     // No try is given up, and so repeated, while a test lasts.
     let client = Client::from(recorder.clone() as Arc<dyn JobStore>).with_timeout(60 * PATIENCE);

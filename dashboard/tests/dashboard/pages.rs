@@ -156,7 +156,7 @@ async fn it_works_at_any_path_with_or_without_a_slash() -> Result<()> {
 async fn markup_in_any_data_stays_text() -> Result<()> {
     const MARKUP: &str = "'\"></title></pre><b class=in>&amp;";
     let site = Site::new().await?;
-    let job = || JobSpec::raw(MARKUP, serde_json::json!(MARKUP).to_string());
+    let job = || JobSpec::raw(MARKUP, serde_json::json!(MARKUP).to_string()).tenant(MARKUP);
     let options = JobOptions::new().queue(MARKUP).key(MARKUP, 1).metadata(MARKUP, MARKUP);
     let failed = site.troubled_job(options.clone(), MARKUP).await?;
     let ready = site.client.enqueue(job()).options(options).await?.id();
@@ -169,7 +169,12 @@ async fn markup_in_any_data_stays_text() -> Result<()> {
     let escaped: String = MARKUP.bytes().map(|byte| format!("%{byte:02x}")).collect();
     let pages = ["queues", "workers", "schedules"].map(String::from).into_iter();
     let jobs = [failed, ready, waiting].map(|id| format!("jobs/{id}"));
-    let lists = [format!("jobs?queue={escaped}"), format!("jobs?kind={escaped}&key={escaped}")];
+    let lists = [
+        format!("tenants?queue={escaped}"),
+        "tenants?queue=default".to_owned(),
+        format!("jobs?queue={escaped}"),
+        format!("jobs?kind={escaped}&key={escaped}&tenant={escaped}"),
+    ];
     for page in pages.chain(jobs).chain(lists) {
         browser.open(&site.at(&page))?;
         until(|| browser.texts("main"), |main| main[0].contains(MARKUP)).await?;

@@ -19,12 +19,14 @@ pub(crate) enum Read {
     Counts(Vec<String>),
     Queues(Vec<String>),
     Schedules { limit: usize },
+    Tenants(String),
 }
 
 pub(crate) const OF_EVERY_QUEUE: [Read; 3] = [Read::AllCounts, Read::AllQueues, Read::Throughput];
+pub(crate) const SHARED_QUEUE: &str = "shared";
 
-/// It answers each read [of every queue](OF_EVERY_QUEUE) only once. So how many are asked does not
-/// depend on the machine's speed, and a page that needs one of its own never comes.
+/// It answers each read [of every queue](OF_EVERY_QUEUE), or of a page of tenants, only once. So how many
+/// are asked does not depend on the machine's speed, and a page that needs one of its own never comes.
 #[derive(Debug)]
 pub(crate) struct Recorder {
     store: Arc<dyn JobStore>,
@@ -42,7 +44,8 @@ impl Recorder {
 
     async fn note(&self, read: Read) {
         self.reads.lock().push(read.clone());
-        if OF_EVERY_QUEUE.contains(&read) && self.times(&read) > 1 {
+        let is_shared = OF_EVERY_QUEUE.contains(&read) || matches!(read, Read::Tenants(_));
+        if is_shared && self.times(&read) > 1 {
             pending::<()>().await;
         }
     }
@@ -94,6 +97,10 @@ impl AdminStore for Recorder {
     }
 
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+        // `why` reads tenants too, so only the queue that a test keeps for this counts.
+        if queue == SHARED_QUEUE {
+            self.note(Read::Tenants(from.into())).await;
+        }
         self.store.tenants(queue, from, limit).await
     }
 
