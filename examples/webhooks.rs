@@ -1,11 +1,12 @@
-//! Sends several tenants' webhooks to a mock receiver that refuses some of them.
+//! Sends several customers' webhooks to a mock receiver that refuses some of them.
 //!
 //! ```text
 //! cargo run --example webhooks --features axum
 //! ```
 //!
-//! Each tenant's events arrive in order, even through retries, and one tenant's trouble holds up no
-//! other. All of them share one rate limit. A last job waits for the rest and sums them up.
+//! Each customer is a tenant, so they take turns within one rate limit, and neither a backlog nor a
+//! 429 holds up the others. A customer that needs its events in order gets them so, even through
+//! retries. A last job waits for the deliveries and sums them up.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
@@ -20,14 +21,15 @@ use axum::routing::post;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use winddown::{Backoff, Context, Job, JobOptions, JobSpec, Permanent, Rate, Worker};
+use winddown::{Backoff, Context, Hold, Job, JobOptions, JobSpec, Permanent, Rate, Worker};
 
 const QUEUE: &str = "webhooks";
 
 #[derive(Serialize, Deserialize)]
 struct Deliver {
-    tenant: String,
+    customer: String,
     event: u32,
+    in_order: bool,
 }
 
 impl Job for Deliver {
@@ -39,12 +41,19 @@ impl Job for Deliver {
         let backoff = Backoff::exponential(Duration::from_millis(50), Duration::from_secs(60));
         JobOptions::new().queue(QUEUE).backoff(backoff).timeout(Duration::from_secs(30))
     }
+
+    fn own_options(&self) -> JobOptions {
+        let options = JobOptions::new().tenant(&self.customer);
+        if self.in_order { options.key(&self.customer, 1) } else { options }
+    }
 }
 
 async fn deliver(job: Deliver, ctx: Context, receiver: SocketAddr) -> Result<u32> {
-    match send(receiver, &format!("/{}/{}", job.tenant, job.event)).await? {
+    match send(receiver, &format!("/{}/{}", job.customer, job.event)).await? {
         200..300 => Ok(ctx.attempt()),
-        status @ (429 | 500..) => bail!("the receiver answered {status}"),
+        // Take the time from the answer's `Retry-After`, if it has one.
+        429 => Err(Hold::new(Duration::from_secs(3600)).into()),
+        status @ 500.. => bail!("the receiver answered {status}"),
         status => Err(Permanent::new(format!("the receiver answered {status}")).into()),
     }
 }
@@ -74,7 +83,7 @@ impl Job for Summarise {
 async fn summarise(_: Summarise, ctx: Context) -> Result<Vec<String>> {
     let mut tenants = BTreeMap::<String, [u32; 3]>::new();
     for parent in ctx.parents().await? {
-        let tenant = parent.key().context("a delivery has no tenant")?;
+        let tenant = parent.tenant().context("a delivery has no tenant")?;
         let [delivered, retries, failed] = tenants.entry(tenant.to_owned()).or_default();
         match parent.output_of::<Deliver>() {
             Ok(attempts) => (*delivered, *retries) = (*delivered + 1, *retries + attempts - 1),
@@ -88,21 +97,24 @@ async fn summarise(_: Summarise, ctx: Context) -> Result<Vec<String>> {
     Ok(tenants.into_iter().map(line).collect())
 }
 
-/// The tenants' events that the mock has had.
+/// The customers' events that the mock has had.
 type Seen = Arc<Mutex<HashSet<(String, u32)>>>;
 
-/// The mock. One tenant is busy at the first try of its odd events, and one rejects an event.
+/// The mock. One customer is over its quota, one fails the first try of its odd events, and one
+/// rejects an event.
 async fn receive(
     State(seen): State<Seen>,
-    Path((tenant, event)): Path<(String, u32)>,
+    Path((customer, event)): Path<(String, u32)>,
 ) -> StatusCode {
-    let first = seen.lock().unwrap_or_else(PoisonError::into_inner).insert((tenant.clone(), event));
-    let status = match (tenant.as_str(), event) {
+    let first =
+        seen.lock().unwrap_or_else(PoisonError::into_inner).insert((customer.clone(), event));
+    let status = match (customer.as_str(), event) {
+        ("busy", _) => StatusCode::TOO_MANY_REQUESTS,
         ("flaky", _) if first && event % 2 == 1 => StatusCode::SERVICE_UNAVAILABLE,
         ("picky", 2) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
     };
-    println!("{tenant} event {event}: {}", status.as_u16());
+    println!("{customer} event {event}: {}", status.as_u16());
     status
 }
 
@@ -110,22 +122,25 @@ async fn receive(
 async fn main() -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let receiver = listener.local_addr()?;
-    let mock = Router::new().route("/{tenant}/{event}", post(receive)).with_state(Arc::default());
+    let mock = Router::new().route("/{customer}/{event}", post(receive)).with_state(Arc::default());
     tokio::spawn(axum::serve(listener, mock).into_future());
 
     let folder = tempfile::tempdir()?;
     let client =
         winddown::connect(&format!("sqlite://{}/jobs.db", folder.path().display())).await?;
-    client.limit_rate(QUEUE, Some(Rate::per_second(10))).await?;
+    client.limit_rate(QUEUE, Some(Rate::per_second(20))).await?;
+    client.limit_tenant_concurrency(QUEUE, Some(2)).await?;
 
     let mut jobs = Vec::new();
-    for tenant in ["flaky", "picky", "steady"] {
-        for event in 1..=4 {
-            let job = JobSpec::from(Deliver { tenant: tenant.into(), event });
-            jobs.push(job.options(JobOptions::new().key(tenant, 1)));
-        }
+    for (customer, events, in_order) in
+        [("noisy", 40, false), ("busy", 10, false), ("flaky", 4, true), ("picky", 4, true)]
+    {
+        let job = |event| JobSpec::from(Deliver { customer: customer.into(), event, in_order });
+        jobs.extend((1..=events).map(job));
     }
-    let summary = JobSpec::from(Summarise).after(jobs.iter().map(JobSpec::id));
+    // The busy customer's would take an hour.
+    let others = jobs.iter().filter(|job| job.tenant_name() != Some("busy"));
+    let summary = JobSpec::from(Summarise).after(others.map(JobSpec::id));
     let id = summary.id();
     client.enqueue_many(jobs.into_iter().chain([summary])).await?;
 
@@ -133,5 +148,8 @@ async fn main() -> Result<()> {
     let worker = worker.build()?.start().await?;
     println!("{}", client.wait_for_output::<Summarise>(id).await?.join("\n"));
     worker.stop().await;
+    for held in client.tenants(QUEUE, 10).await?.held() {
+        println!("{}: held, with {} to deliver", held.name().unwrap_or_default(), held.backlog());
+    }
     Ok(())
 }

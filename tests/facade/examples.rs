@@ -127,18 +127,25 @@ async fn traces_exports_a_run_that_links_to_its_enqueuer() -> Result<()> {
 
 #[cfg(feature = "axum")]
 #[tokio::test]
-async fn webhooks_keeps_each_tenants_order_and_the_rate_and_sums_up() -> Result<()> {
+async fn webhooks_keeps_order_and_no_customer_holds_up_another() -> Result<()> {
     let (folder, began) = (tempfile::tempdir()?, std::time::Instant::now());
     let (status, text) = Example::start("webhooks", folder.path(), &[])?.end().await?;
     let seen = |tenant| Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(tenant)));
     assert_eq!(seen("flaky event "), ["1: 503", "1: 200", "2: 200", "3: 503", "3: 200", "4: 200"]);
     assert_eq!(seen("picky event "), ["1: 200", "2: 400", "3: 200", "4: 200"]);
-    assert_eq!(seen("steady event "), ["1: 200", "2: 200", "3: 200", "4: 200"]);
+    // Only those that were running when it was held: at most its concurrency limit.
+    assert!((1..=2).contains(&seen("busy event ").len()), "{text}");
+    // All of the noisy customer's events were enqueued first.
+    let thirtieth = text.match_indices("noisy event ").nth(29).context(text.clone())?.0;
+    for other in ["busy event ", "flaky event ", "picky event "] {
+        assert!(text[..thirtieth].contains(other), "{text}");
+    }
     let summary = "flaky: 4 delivered, 2 retried, 0 failed\n\
+                   noisy: 40 delivered, 0 retried, 0 failed\n\
                    picky: 3 delivered, 0 retried, 1 failed\n\
-                   steady: 4 delivered, 0 retried, 0 failed\n";
+                   busy: held, with 10 to deliver\n";
     assert!(status.success() && text.ends_with(summary), "{text}");
-    assert!(began.elapsed() >= Duration::from_secs(1), "14 tries at 10 a second");
+    assert!(began.elapsed() >= Duration::from_secs(2), "over 50 tries at 20 a second");
     Ok(())
 }
 
