@@ -75,6 +75,12 @@ impl AdminStore for PostgresStore {
         rows.iter().map(decode::tenant).collect()
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        // _stub
+        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
+        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         self.connections.run(encode::setting(&self.shared.statements, queue, &setting)).await?;
         self.wake(vec![queue]).await;

@@ -72,6 +72,12 @@ impl AdminStore for RedisStore {
         survey::tenants(&self.link, queue, from, limit).await
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        // _stub
+        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
+        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let mut call = self.link.call(&script::CONFIGURE);
         let numbers =

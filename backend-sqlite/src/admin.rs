@@ -77,6 +77,12 @@ impl AdminStore for SqliteStore {
         self.scanner().await?.read(move |own| tenants::list(own, &queue, &from, limit)).await
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        // _stub
+        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
+        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let queue = queue.to_owned();
         self.write(move |connection, now| queues::configure(connection, &queue, setting, now)).await

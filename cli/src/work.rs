@@ -78,7 +78,7 @@ impl Work {
         })?;
 
         start_log(tracing::Level::INFO);
-        // A script waits for a batch, and can be told to try later.
+        // A script waits for such a worker, and can be told to try later.
         let client = match self.stop_when_done {
             true => store.open_or_create().await?,
             false => wait_for(store).await?,

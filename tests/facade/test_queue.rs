@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use winddown::{
-    Backoff, BatchItem, BoxError, Context, Inner, Job, JobOptions, JobRecord, JobSpec, JobState,
-    Middleware, Rate, Retry, RunEnd, Snooze, Timing, Worker,
+    Backoff, BatchItem, BoxError, CancelCause, Context, Hold, Inner, Job, JobOptions, JobRecord,
+    JobSpec, JobState, Middleware, Rate, Retry, RunEnd, Snooze, Timing, Worker,
 };
 use winddown_testkit::{TestQueue, TestWorker};
 
@@ -305,4 +305,25 @@ fn a_batch_that_is_empty_endless_or_above_the_concurrency_is_refused() {
         assert!(error.contains(cure), "{error}");
     }
     assert!(builder(17, Duration::ZERO).queue("default", 1).queue("large", 17).build().is_ok());
+}
+
+#[tokio::test]
+async fn a_hold_and_a_time_to_start_by_follow_the_queues_clock() -> Result<()> {
+    let refused = Arc::new(Mutex::new(false));
+    let (queue, mut worker) = set_up(move |Task(number), _| {
+        let first = !std::mem::replace(&mut *refused.lock().unwrap(), true);
+        async move { if first { Err(Hold::new(HOUR).into()) } else { Ok(number) } }
+    })
+    .await?;
+    let client = queue.client();
+    client.enqueue(Task(0)).tenant("acme").await?;
+    let late = client.enqueue(Task(1)).tenant("acme").start_within(HOUR / 2).await?.id();
+    assert_eq!(worker.drain_for(HOUR / 4).await?.len(), 1);
+    let runs = worker.drain_for(HOUR).await?;
+    assert_eq!((runs.len(), runs[0].output(), runs[0].attempts()), (1, Some("0"), 1));
+    assert_eq!(client.job(late).await?.unwrap().cancel_cause(), Some(CancelCause::TooLate));
+
+    let run = worker.run(JobSpec::from(Task(2)).start_by(queue.now())).await?;
+    assert_eq!((run.cancel_cause(), run.attempts()), (Some(CancelCause::TooLate), 0));
+    Ok(())
 }

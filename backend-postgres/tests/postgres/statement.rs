@@ -256,7 +256,7 @@ async fn random_arguments_are_judged_kept_and_digested_as_the_client_does() -> R
             let read = "SELECT unique_key FROM winddown.jobs WHERE id = $1::uuid";
             let query = sqlx::query_scalar(read).bind(id.to_string());
             let digest: String = query.fetch_one(&mut connection).await?;
-            assert_eq!(digest, UniqueKey::digest(&kind, key, &args)?, "{args}");
+            assert_eq!(digest, UniqueKey::digest(&kind, "", key, &args)?, "{args}");
             assert_eq!(store.job(id).await?.unwrap().args, args);
         }
         stored += 1;

@@ -1,5 +1,5 @@
 -- The arguments are read only if a digest may be made of them.
-SELECT keep_replaced, uniqueness, kind,
+SELECT keep_replaced, uniqueness, kind, coalesce(tenant, ''),
        CASE WHEN instr(uniqueness, 'true')
        THEN iif(args = '"winddown_long_args"',
                 (SELECT args FROM winddown_long_args WHERE job = j.seq), args) END

@@ -182,12 +182,12 @@ impl Transition<'_> {
 
     fn arrival(&self, job: &Standing) -> Outcome<Option<Arrival>> {
         let read = include_str!("../sql/read_arrival.sql");
-        let row: Option<(i64, Option<Lossy>, Lossy, Maybe<String>)> =
-            self.connection.first(read, [job.id.as_bytes()])?;
-        Ok(row.map(|(keep_replaced, uniqueness, Lossy(kind), Maybe(args))| {
+        type Row = (i64, Option<Lossy>, Lossy, Lossy, Maybe<String>);
+        let row: Option<Row> = self.connection.first(read, [job.id.as_bytes()])?;
+        Ok(row.map(|(keep_replaced, uniqueness, Lossy(kind), Lossy(tenant), Maybe(args))| {
             let args = args.unwrap_or_default();
-            let unique =
-                uniqueness.map(|Lossy(text)| unique_key(&text, keep_replaced, &kind, &args));
+            let unique = uniqueness
+                .map(|Lossy(text)| unique_key(&text, keep_replaced, &kind, &tenant, &args));
             Arrival { keep_replaced, unique, bytes: args.len() }
         }))
     }
@@ -214,13 +214,19 @@ fn rejected(fault: &Fault) -> String {
     format!("its admission was rejected: {:?}", fault.to_string())
 }
 
-fn unique_key(uniqueness: &str, keep: i64, kind: &str, args: &str) -> Option<UniqueKey> {
+fn unique_key(
+    uniqueness: &str,
+    keep: i64,
+    kind: &str,
+    tenant: &str,
+    args: &str,
+) -> Option<UniqueKey> {
     let Uniqueness { key, by_args, digest, within_ms, replace, max_wait_ms } =
         serde_json::from_str(uniqueness).ok()?;
     let key = match (digest, key, by_args == Some(true)) {
         (Some(digest), None, false) => digest,
         (None, key @ Some(_), false) | (None, key @ None, true) => {
-            UniqueKey::digest(kind, key.as_deref(), args).ok()?
+            UniqueKey::digest(kind, tenant, key.as_deref(), args).ok()?
         }
         _ => return None,
     };

@@ -20,11 +20,11 @@ macro_rules! on_every_backend {
     };
 }
 
-mod batches;
 #[cfg(target_os = "linux")]
 mod containers;
 mod damage;
 mod dashboard;
+mod done;
 mod enqueue;
 mod managing;
 mod output;

@@ -58,7 +58,7 @@ fn the_unit_outlasts_a_store_that_is_down_at_boot() {
             if up {
                 server.server().restart().unwrap();
             }
-            // A batch does not wait for its store, and so ends as a library's program does.
+            // With `--stop-when-done` it does not wait for its store, and so ends as a library's program does.
             let code = queue.worker("--stop-when-done", "true").exit_code();
             assert_eq!(code, Some(if up { 0 } else { 5 }), "{}", queue.read("log"));
             up

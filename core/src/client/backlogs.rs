@@ -69,12 +69,6 @@ impl Client {
         let next = page.get(PAGE - 1).map(|last| format!("{} ", last.name));
         Ok((page, next))
     }
-
-    /// As the store has it, and so with no counts for the empty name.
-    pub(super) async fn stored_tenant(&self, queue: &str, name: &str) -> Result<StoredTenant> {
-        let first = self.survey(|| self.store.tenants(queue, name, 1)).await?.pop();
-        Ok(first.filter(|tenant| tenant.name == name).unwrap_or_else(|| StoredTenant::unused(name)))
-    }
 }
 
 impl Tenant<'_> {
@@ -85,7 +79,10 @@ impl Tenant<'_> {
         check_name("queue name", queue)?;
         let tenant = match self.stored_name()? {
             "" => client.walk(queue, drop).await?,
-            name => client.stored_tenant(queue, name).await?,
+            name => {
+                let first = client.survey(|| client.store.tenants(queue, name, 1)).await?.pop();
+                first.filter(|tenant| tenant.name == name).unwrap_or(StoredTenant::unused(name))
+            }
         };
         Ok(TenantRecord::new(tenant, &client.stored_queue(queue).await?))
     }

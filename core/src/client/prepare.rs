@@ -25,15 +25,17 @@ impl JobSpec {
             middleware.before_enqueue(&mut self).map_err(Error::Refused)?;
         }
 
-        let Self { kind, args, options, .. } = self;
+        let Self { kind, args, mut options, .. } = self;
         check_name("kind", &kind)?;
         options.check()?;
         let what = || format!("the arguments of a {kind:?} job");
         let args = args.map_err(|error| not_json(&what(), error))?;
         client.check_size(what, args.len())?;
 
+        let tenant = options.tenant.take().flatten().unwrap_or_default();
         let unique = options.unique.as_ref().map(|unique| {
-            let key = unique.digest(&kind, &args).map_err(|error| not_json(&what(), error))?;
+            let key =
+                unique.digest(&kind, &tenant, &args).map_err(|error| not_json(&what(), error))?;
             let replace = unique.replace.then(|| client.keep_cancelled.min(KEEP_REPLACED));
             Ok::<_, Error>(UniqueKey {
                 key,
@@ -52,7 +54,7 @@ impl JobSpec {
         }
         let parents = (!ids.is_empty()).then_some(Parents { ids, cancel });
         let never_ahead = never_ahead(&options.stored, unique.as_ref());
-        let (tenant, start_by) = (options.tenant.flatten().unwrap_or_default(), options.start_by);
+        let start_by = options.start_by;
         let (kind, key, options) = (kind.into_owned(), options.key, options.stored.encode());
         Ok(NewJob {
             id,

@@ -39,7 +39,8 @@ impl Client {
 /// One tenant of one queue. See [`Client::tenant`].
 ///
 /// Its settings are stored, hold for every worker at once, and stay until they are changed. Jobs that are
-/// claimed go on, which may include a tenth of a second of short ones that have yet to start. A bad
+/// claimed go on, which may include a tenth of a second of short ones that have yet to start, and those that wait for
+/// their batch. A bad
 /// setting is refused, and changes nothing. If a call's future is dropped, its change may still be made.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "this only names a tenant"]

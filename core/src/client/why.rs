@@ -48,7 +48,8 @@ impl Client {
         let (queue, workers) = (self.stored_queue(job.queue()).await?, self.workers().await?);
         let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
         let held = self.running_in(&queue, ready).await?;
-        let tenant = self.stored_tenant(&queue.name, job.tenant().unwrap_or_default()).await?;
+        let name = job.tenant().unwrap_or_default();
+        let tenant = self.call(|| self.store.tenant_settings(&queue.name, name)).await?;
         let now = self.now().await?;
         reasons.extend(closed(&TenantRecord::new(tenant, &queue), &held.jobs, ready, now));
         reasons.extend(obstacles(&queue, &kinds, &workers, &held.jobs, ready));
@@ -143,20 +144,21 @@ impl Client {
     ) -> Result<bool> {
         let (mut from, mut found, now) = (Some(String::new()), Vec::new(), self.now().await?);
         for _ in 0..PAGES {
-            let Some(first) = from.take_if(|_| found.len() < NAMED) else { break };
+            let Some(first) = from.take() else { break };
             let mut page;
             (page, from) = self.tenant_page(&queue.name, &first).await?;
-            // A store lists the jobs with no tenant only for their settings, but a default binds them too.
-            let at_work = page.is_empty() || held.iter().any(|job| job.tenant.is_empty());
-            if first.is_empty() && at_work && page.first().is_none_or(|it| !it.name.is_empty()) {
-                page.insert(0, StoredTenant::unused(""));
+            // A store does not count the jobs with no tenant, and lists them only for their own settings.
+            page.retain(|tenant| tenant.backlog > 0 || tenant.name.is_empty());
+            if first.is_empty() && page.first().is_none_or(|tenant| !tenant.name.is_empty()) {
+                page.push(StoredTenant::unused(""));
             }
-            let busy =
-                page.into_iter().filter(|tenant| tenant.backlog > 0 || tenant.name.is_empty());
-            found
-                .extend(busy.flat_map(|it| closed(&TenantRecord::new(it, queue), held, true, now)));
+            let records = page.into_iter().map(|tenant| TenantRecord::new(tenant, queue));
+            found.extend(records.flat_map(|record| closed(&record, held, true, now)));
+            // A rate only may be the reason, and every tenant may have one.
+            found.sort_by_key(|reason| matches!(reason, Reason::TenantRateLimit { .. }));
+            found.truncate(NAMED);
         }
-        reasons.extend(found.into_iter().take(NAMED));
+        reasons.extend(found);
         Ok(from.is_none())
     }
 

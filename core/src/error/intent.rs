@@ -73,7 +73,7 @@ impl Snooze {
 }
 
 /// The error that a handler returns to [hold](crate::Tenant::hold) its job's whole tenant, as after an
-/// HTTP 429. The job itself is [snoozed](Snooze) for as long, so it uses no attempt.
+/// HTTP 429. The run ends as a [snooze](Snooze), so it uses no attempt, and the job waits with the rest of its tenant's.
 ///
 /// The hold is for the job's queue. For a job with no tenant, it holds the queue's other jobs with none.
 /// It keeps its meaning inside any error that reports it as a source.

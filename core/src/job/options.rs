@@ -148,7 +148,7 @@ impl JobOptions {
         self
     }
 
-    /// Keeps out, or replaces, other jobs of this kind with the same key. Default: none.
+    /// Keeps out, or replaces, other jobs of this kind and tenant with the same key. Default: none.
     pub fn unique(mut self, unique: Unique) -> Self {
         self.unique = Some(unique);
         self

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::check::check_duration;
 use crate::error::{Error, Result};
 
-/// Makes a job the only one of its kind with some key. See [`JobOptions::unique`](crate::JobOptions::unique).
+/// Makes a job the only one of its kind and tenant with some key. See [`JobOptions::unique`](crate::JobOptions::unique).
 ///
 /// By default the key is held until the job is final, cancelled or deleted. Meanwhile the first job stays:
 /// enqueueing another stores nothing, and gives the id of the first.
@@ -69,9 +69,17 @@ impl Unique {
     }
 
     /// The stored key. It must never change for the same input.
-    pub(crate) fn digest(&self, kind: &str, args: &str) -> serde_json::Result<String> {
-        // A kind has no NUL, so no other kind and key give the same bytes.
+    pub(crate) fn digest(
+        &self,
+        kind: &str,
+        tenant: &str,
+        args: &str,
+    ) -> serde_json::Result<String> {
+        // A name has no NUL, so no other kind, tenant and key give the same bytes.
         let mut hasher = Sha256::new().chain_update(kind);
+        if !tenant.is_empty() {
+            hasher.update(format!("\0tenant\0{tenant}"));
+        }
         match &self.key {
             Some(key) => hasher.update(format!("\0key\0{key}")),
             None => {
@@ -116,7 +124,9 @@ mod tests {
     #[test]
     fn very_deep_nesting_is_refused() {
         assert!(
-            Unique::by_args().digest("kind", &("[".repeat(20_000) + &"]".repeat(20_000))).is_err()
+            Unique::by_args()
+                .digest("kind", "", &("[".repeat(20_000) + &"]".repeat(20_000)))
+                .is_err()
         );
     }
 
@@ -124,14 +134,14 @@ mod tests {
     #[test]
     fn the_digest_is_the_one_that_stores_hold() {
         assert_eq!(
-            Unique::by_args().digest("kind", r#"{"a":[2,1]}"#).unwrap(),
+            Unique::by_args().digest("kind", "", r#"{"a":[2,1]}"#).unwrap(),
             "594e89ac9f54639f9b4614a6d9b86a5e"
         );
     }
 
     #[test]
     fn only_field_order_and_spacing_are_ignored() {
-        let digest = |args| Unique::by_args().digest("kind", args).unwrap();
+        let digest = |args| Unique::by_args().digest("kind", "", args).unwrap();
         assert_eq!(
             digest(r#"{"a":[{"x":1,"y":2}],"b":0}"#),
             digest(r#" {"b": 0, "a": [{"y":2,"x":1}]}"#)

@@ -19,6 +19,8 @@ pub(super) enum Part {
     Left,
     /// As `Left`, because its time to start by had passed.
     Late,
+    /// As `Left`, because a handler has held its tenant.
+    Held,
     /// It is in the handler with others, so a failure may be theirs.
     InCompany,
     /// It got a result of its own before any cancel, and a later one does not change that result.
@@ -31,6 +33,7 @@ impl Part {
         match (self, &end) {
             (Self::Gathering | Self::Left, End::Interrupted(_)) => End::Unstarted,
             (Self::Late, _) => End::TooLate,
+            (Self::Held, _) => End::Unstarted,
             (
                 Self::InCompany,
                 End::Failed { .. } | End::TimedOut | End::NoProgress | End::Shortage { .. },
@@ -48,11 +51,6 @@ impl Run {
     pub(crate) fn needs_own_batch(&self) -> bool {
         let (tally, history) = (self.claim.tally, self.claim.history.as_deref());
         tally.crash_streak > 0 || tally.interruptions > 0 && history::follows_failed_batch(history)
-    }
-
-    /// How long until its time to start by, if it has one.
-    pub(crate) fn time_to_start(&self) -> Option<Duration> {
-        self.start_by.map(|at| at.saturating_duration_since(self.link.clock.now()))
     }
 
     pub(crate) fn join_gathering(&self) {
@@ -78,9 +76,18 @@ impl Run {
             self.restart_as(Part::Late, &mut state);
             return Err("the job's time to start by has passed".into());
         }
+        if state.tenant_held {
+            self.restart_as(Part::Held, &mut state);
+            return Err("the job's tenant is held".into());
+        }
         self.restart_as(Part::Alone, &mut state);
         state.busy += 1;
         Ok(Busy(Arc::clone(self)))
+    }
+
+    /// Whether it has been told to end, and not by a stop.
+    pub(crate) fn is_cancelled_alone(&self) -> bool {
+        self.reason().is_some() && !self.is_stopping()
     }
 
     pub(crate) fn note_company(&self) {

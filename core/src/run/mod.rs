@@ -32,5 +32,6 @@ pub(crate) use self::end::{
 };
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
+pub(crate) use self::hold::Holds;
 pub(crate) use self::result::{Output, RetryPolicy};
 pub(crate) use self::state::{Busy, Link, Message, Run, RunKey, Save};

@@ -3,12 +3,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::batch::Part;
 use super::clock::{Clock, Moment};
 use super::end::{End, Ended, Retry};
 use super::events::Publisher;
+use super::hold::Holds;
 #[cfg(unix)]
 use super::session::Sessions;
 use super::work::Checkpoints;
@@ -34,8 +35,9 @@ pub(crate) struct Link {
     pub(crate) events: Publisher,
     pub(crate) worker_name: String,
     pub(crate) retention: Retention,
-    /// Each queue's concurrency.
-    pub(crate) slots: BTreeMap<String, usize>,
+    /// For each queue, a permit for each slot whose run does not wait for a batch.
+    pub(crate) ungathered: BTreeMap<String, Arc<Semaphore>>,
+    pub(crate) holds: Holds,
     /// Bounded by the runs: each has one save at a time under way, and goes idle once.
     pub(crate) messages: mpsc::UnboundedSender<Message>,
 }
@@ -91,8 +93,10 @@ pub(super) struct State {
     pub(super) drop_at: Option<Moment>,
     pub(super) returned: Option<End>,
     pub(super) part: Part,
-    /// For how long the handler has asked to hold its tenant.
+    /// For how long the handler has asked to hold its tenant, unless another run has done that.
     pub(super) hold: Option<Duration>,
+    /// Whether a run of this worker has held its tenant since it got its slot.
+    pub(super) tenant_held: bool,
     /// The live [`Busy`] guards.
     pub(super) busy: usize,
     pub(super) advanced: bool,
@@ -117,7 +121,7 @@ impl Drop for Busy {
 
 impl Run {
     /// Makes a run that has not started. Returns the guard for its future, and its arguments.
-    /// The run of a job that is damaged, or is too late after it has `waited` here, has ended already.
+    /// The run of a job that is damaged, or is too late after it has `waited` since its claim, has ended already.
     pub(crate) fn prepare(
         key: RunKey,
         link: Arc<Link>,
@@ -156,6 +160,11 @@ impl Run {
         (Busy(Arc::new(run)), args)
     }
 
+    /// How long until its time to start by, if it has one.
+    pub(crate) fn time_to_start(&self) -> Option<Duration> {
+        self.start_by.map(|at| at.saturating_duration_since(self.link.clock.now()))
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.state.lock().returned.is_some()
     }
@@ -165,10 +174,12 @@ impl Run {
         (self.claim.job, self.claim.kind.clone(), named(&self.tenant).map(str::to_owned))
     }
 
-    /// Whether the handler may be called: not once a stop has begun or the run is cancelled.
+    /// Whether the handler may be called: not once a stop has begun, or the run is cancelled or late.
     pub(crate) fn start(&self) -> bool {
         let mut state = self.state.lock();
-        if state.reason.is_none() && self.link.stop.phase() == Phase::Running {
+        if self.time_to_start() == Some(Duration::ZERO) {
+            state.returned = Some(End::TooLate);
+        } else if state.reason.is_none() && self.link.stop.phase() == Phase::Running {
             state.started_at = Some(self.link.clock.moment());
         }
         state.started_at.is_some()

@@ -134,8 +134,8 @@ impl StopReport {
     /// The status that `run_and_exit` ends the process with:
     ///
     /// - 0: the stop [is clean](Self::is_clean).
-    /// - 1: a service failed to start or to run, or a [batch](crate::WorkerBuilder::stop_when_done)
-    ///   did not succeed.
+    /// - 1: a service failed to start or to run, or a worker that was to
+    ///   [stop when done](crate::WorkerBuilder::stop_when_done) left work undone.
     /// - 75 (`EX_TEMPFAIL`): something was not saved, a service overran or failed to close, or a
     ///   [flush](Self::unflushed) failed.
     pub fn exit_code(&self) -> u8 {

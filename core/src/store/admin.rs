@@ -52,6 +52,9 @@ pub trait AdminStore: Send + Sync {
     /// The cost grows at most with those tenants' jobs that are not final.
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>>;
 
+    /// One tenant's settings, even if it has none. Its jobs are not counted, so both counts are 0.
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant>;
+
     /// Changes one setting of a queue, and wakes its workers. It binds the claims that begin after
     /// this returns, and every claim of a job that is stored after that. A queue with no setting
     /// leaves nothing in the store.

@@ -40,9 +40,9 @@ pub struct UniqueKey {
 impl UniqueKey {
     /// The digest of a job's own unique `key`, or with none, of its arguments. It is for a store whose
     /// [statement](super::JobStore::statement) cannot make one.
-    pub fn digest(kind: &str, key: Option<&str>, args: &str) -> Result<String> {
+    pub fn digest(kind: &str, tenant: &str, key: Option<&str>, args: &str) -> Result<String> {
         let unique = key.map_or_else(Unique::by_args, Unique::by_key);
-        unique.digest(kind, args).map_err(|error| not_json("the arguments", error))
+        unique.digest(kind, tenant, args).map_err(|error| not_json("the arguments", error))
     }
 }
 

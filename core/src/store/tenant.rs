@@ -13,8 +13,9 @@ pub const AHEAD_WAIT: Duration = Duration::from_millis(100);
 /// The empty name stands for the jobs with no tenant, which count as one more tenant in every way. A
 /// tenant is *closed* while it is paused, held, or at one of its limits. Nothing of it is claimed then,
 /// not even a [suspect](super::Settlement::suspect), and it saves up no turns. Each claim passes on to
-/// the other tenants, and to lower priorities. What that costs grows with neither the number of
-/// closed tenants nor their jobs.
+/// the other tenants, and to lower priorities. What that costs does not grow with a closed tenant's
+/// jobs. Nor does it grow with the number of closed tenants, except that a store may look at each again once
+/// a minute, and at each that has a suspect whenever a suspect is wanted.
 ///
 /// Nothing is left of a tenant with no jobs and no settings once its hold has ended, its claims no
 /// longer count against a rate, and the store has been pruned.

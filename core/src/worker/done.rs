@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::state::Control;
 use crate::client::{Client, Filter, JobRecord};
 use crate::error::Result;
-use crate::state::JobState;
+use crate::state::{CancelCause, JobState};
 use crate::stop::{Event, Phase, StopCause};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -90,8 +90,10 @@ async fn standing(client: &Client, settings: &Settings) -> Result<Standing> {
         }
         if let Some(job) = found {
             let (id, state) = (job.id(), job.state());
+            let late = job.cancel_cause() == Some(CancelCause::TooLate);
+            let cure = if late { "it is too late to retry, so delete" } else { "retry or delete" };
             return Ok(Standing::Finished(Some(format!(
-                "job {id} of queue {queue:?} is {state}; retry or delete it, and any others that \
+                "job {id} of queue {queue:?} is {state}; {cure} it, and any others that \
                  are failed or cancelled there"
             ))));
         }

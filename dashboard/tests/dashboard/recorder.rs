@@ -104,6 +104,10 @@ impl AdminStore for Recorder {
         self.store.tenants(queue, from, limit).await
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        self.store.tenant_settings(queue, name).await
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         self.store.configure(queue, setting).await
     }

@@ -123,6 +123,10 @@ impl AdminStore for FaultyStore {
         self.store.tenants(queue, from, limit).await
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        self.store.tenant_settings(queue, name).await
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         if let Fault::Setting(change) = self.fault {
             self.store.with(|state, _| change(state, queue, setting.clone()));

@@ -227,6 +227,11 @@ impl AdminStore for LinkedStore {
         self.0.carry(|store| async move { store.tenants(&queue, &from, limit).await }).await
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        let (queue, name) = (queue.to_owned(), name.to_owned());
+        self.0.carry(|store| async move { store.tenant_settings(&queue, &name).await }).await
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         let queue = queue.to_owned();
         self.0.carry(|store| async move { store.configure(&queue, setting).await }).await

@@ -130,6 +130,13 @@ impl AdminStore for MemoryStore {
         Ok(self.with(|state, now| state.stored_tenants(queue, from, limit, now)))
     }
 
+    async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
+        let first = self.with(|state, now| state.stored_tenants(queue, name, 1, now).pop());
+        let tenant =
+            first.filter(|tenant| tenant.name == name).unwrap_or(StoredTenant::unused(name));
+        Ok(StoredTenant { backlog: 0, running: 0, ..tenant })
+    }
+
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
         self.with(|state, now| state.configure(queue, setting, now));
         Ok(())

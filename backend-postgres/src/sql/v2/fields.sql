@@ -253,8 +253,10 @@ BEGIN
             PERFORM refuse_field(index, 'unique', 'needs exactly one of "key", "by_args" and "digest"');
         END IF;
         job.unique_key := coalesce(given ->> 'unique.digest', CASE WHEN by_args
-            THEN unique_digest(job.kind, 'args', convert_to(digest_input(masked(job.args)::json), 'UTF8'))
-            ELSE unique_digest(job.kind, 'key', string_bytes(given ->> 'unique.key'))
+            THEN unique_digest(
+                job.kind, job.tenant, 'args', convert_to(digest_input(masked(job.args)::json), 'UTF8')
+            )
+            ELSE unique_digest(job.kind, job.tenant, 'key', string_bytes(given ->> 'unique.key'))
         END);
         job.unique_window := (given ->> 'unique.within_ms')::bigint;
         job.keep_replaced := CASE given ->> 'unique.replace' WHEN 'true' THEN least(keep, 3600000) END;

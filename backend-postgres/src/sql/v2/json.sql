@@ -93,9 +93,10 @@ BEGIN
 END $$;
 
 -- The stored form of a unique key. source is 'key' or 'args'.
-CREATE FUNCTION {schema}.unique_digest(kind text, source text, input bytea) RETURNS text
-LANGUAGE sql STABLE
+CREATE FUNCTION {schema}.unique_digest(kind text, tenant text, source text, input bytea)
+RETURNS text LANGUAGE sql STABLE
 RETURN left(encode(sha256(
-    convert_to(kind, 'UTF8') || decode('00', 'hex') || convert_to(source, 'UTF8') || decode('00', 'hex')
-        || input
+    convert_to(kind, 'UTF8')
+        || coalesce(decode('00', 'hex') || 'tenant' || decode('00', 'hex') || convert_to(tenant, 'UTF8'), '')
+        || decode('00', 'hex') || convert_to(source, 'UTF8') || decode('00', 'hex') || input
 ), 'hex'), 32);

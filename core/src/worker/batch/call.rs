@@ -79,6 +79,18 @@ pub(super) async fn call<J>(handler: Arc<Handle<J>>, members: Vec<Member<J>>) {
     };
 
     let Held { unfinished, last } = call.0.take();
+    // A handler may well leave its loop when one job is cancelled, and that is no fault of the others.
+    let cancelled = unfinished
+        .values()
+        .map(|seat| &seat.busy.0)
+        .find(|run| company && run.is_cancelled_alone());
+    let result = result.and_then(|()| match cancelled {
+        Some(run) => {
+            Err(format!("the handler returned early, as job {} was told to end", run.claim.job)
+                .into())
+        }
+        None => Ok(()),
+    });
     let mut seats = unfinished.into_values();
     match (result, last) {
         (result, Some((seat, own))) => {

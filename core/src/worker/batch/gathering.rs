@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::sleep;
 use tracing::Instrument;
 
@@ -14,8 +14,12 @@ use super::limits::Limits;
 use crate::job::Job;
 use crate::run::{Context, Output, Run, RunKey};
 
-/// In the order in which the jobs got their slots.
-type Gathering<J> = BTreeMap<RunKey, Member<J>>;
+/// In the order in which the jobs got their slots. The permits count them along with those of other kinds.
+type Gathering<J> = BTreeMap<RunKey, (Member<J>, Option<OwnedSemaphorePermit>)>;
+
+fn members<J>(gathering: &mut Gathering<J>) -> Vec<Member<J>> {
+    std::mem::take(gathering).into_values().map(|(member, _)| member).collect()
+}
 
 pub(in crate::worker) struct Gatherings<J> {
     limits: Limits,
@@ -71,19 +75,20 @@ impl<J: Job> Gatherings<J> {
         if run.needs_own_batch() {
             return Some(vec![member]);
         }
-        let slots = run.link.slots.get(&run.queue).copied().unwrap_or(1);
+        let slots = run.link.ungathered.get(&run.queue);
+        let permit = slots.and_then(|slots| Arc::clone(slots).try_acquire_owned().ok());
         let mut by_queue = self.by_queue.lock();
-        let members = by_queue.entry(run.queue.clone()).or_default();
-        members.insert(run.key, member);
-        let full = members.len() >= self.limits.max.min(slots);
-        full.then(|| std::mem::take(members).into_values().collect())
+        let gathering = by_queue.entry(run.queue.clone()).or_default();
+        gathering.insert(run.key, (member, permit));
+        let stuck = slots.is_none_or(|slots| slots.available_permits() == 0);
+        (stuck || gathering.len() >= self.limits.max).then(|| members(gathering))
     }
 
     /// The gathering that the run is in. It is empty if another run has taken it.
     fn take(&self, run: &Run) -> Vec<Member<J>> {
         let mut by_queue = self.by_queue.lock();
         let own = by_queue.get_mut(&run.queue).filter(|members| members.contains_key(&run.key));
-        own.map(std::mem::take).unwrap_or_default().into_values().collect()
+        own.map(members).unwrap_or_default()
     }
 
     async fn start(&self, run: &Run, members: Vec<Member<J>>) {

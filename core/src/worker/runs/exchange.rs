@@ -26,6 +26,9 @@ impl Runs {
         self.inquired = inquiring && sent.is_some();
         self.claiming = !exchange.wants.is_empty();
         exchange.take_suspect = self.claiming && self.suspect.is_none();
+        if sent.is_some() {
+            self.asked_at = self.link.clock.now();
+        }
         Some((exchange, sent?))
     }
 

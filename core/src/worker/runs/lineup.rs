@@ -15,6 +15,8 @@ use crate::store::{AHEAD_WAIT, ClaimedJob};
 pub(super) struct Unslotted {
     pub(super) job: ClaimedJob,
     pub(super) options: StoredOptions,
+    /// When it was asked for, and when it came.
+    pub(super) asked_at: Instant,
     pub(super) since: Instant,
 }
 
@@ -113,7 +115,8 @@ mod tests {
                 journal: Vec::new(),
                 damage: None,
             };
-            lineup.add(Unslotted { job, options: Default::default(), since: Instant::now() }, free);
+            let (options, now) = (StoredOptions::default(), Instant::now());
+            lineup.add(Unslotted { job, options, asked_at: now, since: now }, free);
         }
         started.extend(std::iter::from_fn(|| lineup.take_first()));
         assert!(lineup.tenants.is_empty());

@@ -1,6 +1,6 @@
 //! Which queues to ask for jobs, for how many, and when; and the jobs that wait for a slot.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::ahead::{Ahead, MOST_JOBS};
@@ -116,8 +116,8 @@ impl Queues {
         self.queues.iter().flat_map(|queue| queue.held.iter())
     }
 
-    pub(super) fn slots(&self) -> BTreeMap<String, usize> {
-        self.queues.iter().map(|queue| (queue.name.clone(), queue.slots)).collect()
+    pub(super) fn slots(&self) -> impl Iterator<Item = (String, usize)> {
+        self.queues.iter().map(|queue| (queue.name.clone(), queue.slots))
     }
 
     pub(super) fn take_slot(&mut self, name: &str) -> bool {

@@ -30,7 +30,7 @@ impl Runs {
                 StoredOptions::default()
             });
             let alone = is_last_chance(job.claim.tally, options.policy) && self.may_claim();
-            let held = Unslotted { job, options, since: now };
+            let held = Unslotted { job, options, asked_at: self.asked_at, since: now };
             if alone {
                 self.last_chance = Some(held);
             } else if let Some(held) = self.queues.hold(held) {
@@ -66,10 +66,22 @@ impl Runs {
         self.make_run(held, self.may_claim(), now);
     }
 
-    pub(super) fn make_run(&mut self, held: Unslotted, may_start: bool, now: Instant) {
-        let (key, Unslotted { job, options, since }) = (self.next_key, held);
+    /// Keeps a tenant's jobs from the handler, unless they have reached it.
+    pub(super) fn turn_away(&mut self, queue: &str, tenant: &str) {
+        for held in self.queues.let_go_of(queue, tenant) {
+            self.make_run(held, false, self.link.clock.now());
+        }
+        if self.settings.handlers.values().any(|handler| handler.batch.is_some()) {
+            let runs = self.entries.values().map(|entry| &entry.run);
+            runs.filter(|run| run.queue == queue && run.tenant == tenant)
+                .for_each(|run| run.note_tenant_held());
+        }
+    }
+
+    fn make_run(&mut self, held: Unslotted, may_start: bool, now: Instant) {
+        let (key, Unslotted { job, options, asked_at, .. }) = (self.next_key, held);
         self.next_key += 1;
-        let waited = now.saturating_duration_since(since);
+        let waited = now.saturating_duration_since(asked_at);
         let (busy, args) = Run::prepare(key, Arc::clone(&self.link), job, options, waited);
         let run = Arc::clone(&busy.0);
         self.reporter.claimed(&run);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use super::budget::Budget;
 use super::host::{Executor, Host, Task};
@@ -16,7 +16,7 @@ use super::reporter::Reporter;
 use super::search::Search;
 use crate::client::Client;
 use crate::error::CancelReason;
-use crate::run::{End, Link, Message, Publisher, Run, RunKey};
+use crate::run::{End, Holds, Link, Message, Publisher, Run, RunKey};
 use crate::stop::{Fate, Phase};
 use crate::store::Throughput;
 use crate::supervisor::Shared;
@@ -78,6 +78,8 @@ pub(in crate::worker) struct Runs {
     pub(super) unsaved: usize,
     /// Whether an exchange that asked for jobs is unanswered.
     pub(super) claiming: bool,
+    /// When the last exchange was first sent. Its claims are no older.
+    pub(super) asked_at: Instant,
     /// The suspect that is held, and whether it must run alone.
     pub(super) suspect: Option<(RunKey, bool)>,
     /// A suspect that must run alone, while it waits for the other jobs to end.
@@ -106,7 +108,11 @@ impl Runs {
             events: events.clone(),
             worker_name: settings.name(),
             retention: settings.retention,
-            slots: queues.slots(),
+            ungathered: queues
+                .slots()
+                .map(|(name, slots)| (name, Arc::new(Semaphore::new(slots))))
+                .collect(),
+            holds: Holds::default(),
             messages,
         };
         let runs = Self {
@@ -115,6 +121,7 @@ impl Runs {
             executor,
             settings,
             shared,
+            asked_at: link.clock.now(),
             link: Arc::new(link),
             entries: HashMap::default(),
             next_key: 0,
@@ -213,12 +220,12 @@ impl Runs {
         }
         // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);
-        let closed = run.asked_hold().map(|_| self.queues.let_go_of(&run.queue, &run.tenant));
+        let holder = run.asked_hold().map(|_| Arc::clone(run));
         self.outbox.push(key, Write::Settle(settlement));
         self.enter(key, Stage::Settled(fate), None);
         self.report(key, false);
-        for held in closed.into_iter().flatten() {
-            self.make_run(held, false, self.link.clock.now());
+        if let Some(run) = holder {
+            self.turn_away(&run.queue, &run.tenant);
         }
     }
 

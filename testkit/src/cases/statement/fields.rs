@@ -18,6 +18,7 @@ cases![
     every_field_stores_what_its_option_does,
     a_longest_wait_is_shared_with_the_client,
     a_tenants_job_takes_its_turn,
+    a_unique_key_is_separate_for_each_tenant,
     middleware_and_the_kinds_options_apply,
     arguments_keep_their_text,
     a_byte_order_mark_changes_nothing,
@@ -122,6 +123,26 @@ async fn a_tenants_job_takes_its_turn(fixture: &Fixture) -> Result<()> {
     let exchange = Arc::new(Exchange::builder().number(1).wants(wants).build());
     let claimed = app.store.join(Arc::new(info)).await?.exchange(exchange).await?.claimed;
     ensure!(ids.iter().all(|id| claimed.iter().any(|job| job.claim.job == *id)), "{claimed:?}");
+    Ok(())
+}
+
+async fn a_unique_key_is_separate_for_each_tenant(fixture: &Fixture) -> Result<()> {
+    let Some(app) = Application::on(fixture).await? else { return Ok(()) };
+    let sorts =
+        [(json!({"key": "k"}), Unique::by_key("k")), (json!({"by_args": true}), Unique::by_args())];
+    for (fields, unique) in sorts {
+        for tenant in [None, Some("acme"), Some("é")] {
+            let id = app
+                .commit_json(
+                    json!({"kind": "probe", "args": 0, "tenant": tenant, "unique": fields}),
+                )
+                .await?;
+            let options =
+                tenant.map_or_else(JobOptions::new, |name| JobOptions::new().tenant(name));
+            let again = app.rig.client.enqueue(Probe(0)).options(options).unique(unique.clone());
+            ensure!(again.await?.id() == id, "{tenant:?} with {fields}");
+        }
+    }
     Ok(())
 }
 

@@ -12,6 +12,7 @@ cases! {
     a_hold_ends_by_itself_and_never_gets_shorter,
     a_hold_binds_jobs_that_come_later_and_only_in_its_queue,
     a_suspect_obeys_its_tenant,
+    a_closed_tenants_suspects_hide_no_other,
     a_tenants_own_limit_replaces_the_default,
     only_running_jobs_count_against_a_tenants_concurrency,
     every_settlement_opens_a_full_tenant_and_wakes_workers,
@@ -126,6 +127,23 @@ async fn a_suspect_obeys_its_tenant(fixture: &Fixture) -> Result<()> {
     store.set_for("held", TenantSetting::Paused(false)).await?;
     assert_eq!(worker.claim(9).await?, []);
     assert_eq!(claim().await?, [held]);
+    Ok(())
+}
+
+async fn a_closed_tenants_suspects_hide_no_other(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    for (tenant, count) in [("held", BATCH), ("held", 100), ("open", 1)] {
+        store.add_for(tenant, count).await?;
+        let claims = worker.claim(count).await?;
+        worker
+            .end(claims.iter().map(|claim| Settlement { suspect: true, ..requeue(claim) }))
+            .await?;
+    }
+    store.set_for("held", HELD).await?;
+    let reply =
+        worker.send(|ask| (ask.wants, ask.take_suspect) = (vec![want(QUEUE, 9)], true)).await?;
+    assert_eq!((reply.claimed.len(), share(&reply.claimed, "open")), (1, 1));
     Ok(())
 }
 

@@ -24,6 +24,7 @@ async fn a_tenants_settings_are_read_back(fixture: &Fixture) -> Result<()> {
             change(&mut expected);
             let listed = Some(expected.clone()).filter(|it| *it != StoredTenant::unused(name));
             assert_eq!(all(&store).await?, Vec::from_iter(listed));
+            assert_eq!(store.tenant_settings(QUEUE, name).await?, expected);
             assert_eq!(store.tenants(OTHER_QUEUE, "", BATCH).await?, []);
             assert_eq!(store.queues(&[]).await?, []);
             anyhow::Ok(())
@@ -74,6 +75,7 @@ async fn a_tenants_jobs_are_counted_until_they_are_final(fixture: &Fixture) -> R
     let [waiting, scheduled, ready, _, _, failed, _] = in_each_state(&store, &worker, "a").await?;
     store.add([job().later(), job().tenant("a").queue(OTHER_QUEUE)]).await?;
     assert_eq!(all(&store).await?, counted(3, 1));
+    assert_eq!([store.tenant_settings(QUEUE, "a").await?], counted(0, 0));
     store.must(Action::Retry, failed).await?;
     assert_eq!(all(&store).await?, counted(4, 1));
     store.change(&[waiting, scheduled], &[], Action::Delete).await?;

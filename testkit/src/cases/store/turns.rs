@@ -290,15 +290,15 @@ async fn priority_comes_before_turns(fixture: &Fixture) -> Result<()> {
 }
 
 async fn a_higher_priority_does_not_upset_the_turns_of_a_lower(fixture: &Fixture) -> Result<()> {
-    let weights = [("a", 1), ("b", 1), (NO_TENANT, 1)];
+    let weights = [("a", 1), ("b", 10), (NO_TENANT, 1)];
     let store = backlogs(fixture, &weights, 40).await?;
     let (worker, mut low) = (store.worker().await?, Vec::new());
-    for round in 0..24 {
-        let urgent = if round < 12 { NO_TENANT } else { "a" };
+    for round in 0..36 {
+        let urgent = if round < 18 { NO_TENANT } else { "a" };
         store.add(many(5, |_| job().tenant(urgent).priority(1))).await?;
         low.extend(worker.get(6).await?.into_iter().filter(|job| job.priority == 0));
     }
-    assert_eq!(low.len(), 24);
+    assert_eq!(low.len(), 36);
     check_shares(&low, &weights)
 }
 

@@ -33,6 +33,9 @@ cases![
     a_job_that_does_not_decode_or_has_met_a_crash_joins_no_batch,
     a_snooze_of_the_batch_is_one_of_each_unfinished_job,
     a_hold_of_the_batch_holds_no_tenant_that_may_not_have_met_it,
+    a_hold_keeps_its_tenants_gathering_jobs_from_the_handler,
+    two_kinds_that_share_the_slots_do_not_wait_for_each_other,
+    a_handler_that_gives_up_for_one_cancelled_job_charges_no_other,
 ];
 
 type Order = BoxFuture<'static, Result<()>>;
@@ -404,7 +407,7 @@ async fn a_hold_of_the_batch_holds_no_tenant_that_may_not_have_met_it(
     let ids = enqueue::<2>(&rig, one_attempt().tenant("whole")).await?;
     calls.of(&[0, 1]).await?.fail(Hold::new(AGES));
     for id in ids {
-        expect(&rig.reaches(id, Scheduled).await?, Scheduled, [0, 0, 0])?;
+        expect(&rig.reaches(id, Ready).await?, Ready, [0, 0, 0])?;
     }
 
     let [limited] = enqueue(&rig, one_attempt().tenant("limited")).await?;
@@ -413,11 +416,71 @@ async fn a_hold_of_the_batch_holds_no_tenant_that_may_not_have_met_it(
     let [limited_call, other_call] = calls.alone().await?;
     limited_call.fail(Hold::new(AGES));
     other_call.complete();
-    expect(&rig.reaches(limited, Scheduled).await?, Scheduled, [0, 1, 0])?;
+    expect(&rig.reaches(limited, Ready).await?, Ready, [0, 1, 0])?;
     expect(&rig.reaches(other, Completed).await?, Completed, [1, 1, 0])?;
     let tenants = rig.client.tenants("default", 10).await?;
     let mut held = Vec::from_iter(tenants.held().iter().filter_map(|tenant| tenant.name()));
     held.sort_unstable();
     ensure!(held == ["limited", "whole"], "{held:?}");
     Ok(())
+}
+
+async fn a_hold_keeps_its_tenants_gathering_jobs_from_the_handler(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let (builder, mut calls) = worker(&rig.client, 2, AGES);
+    let worker = builder.build()?;
+    let mut events = worker.events();
+    let _worker = worker.start().await?;
+    let [first, _] = enqueue(&rig, one_attempt().tenant("acme")).await?;
+    let call = calls.of(&[0, 1]).await?;
+    let gathering = rig.client.enqueue(Probe(2)).tenant("acme").await?.id();
+    told(&mut events, |event| matches!(event, Event::Started { id, .. } if *id == gathering))
+        .await?;
+    call.fail(Hold::new(AGES));
+    rig.reaches(first, Ready).await?;
+    rig.enqueue(3).await?;
+    calls.of(&[3]).await?.complete();
+    let job = rig.reaches(gathering, Ready).await?;
+    ensure!(job.history().is_empty(), "{job:?}");
+    Ok(())
+}
+
+async fn two_kinds_that_share_the_slots_do_not_wait_for_each_other(
+    fixture: &Fixture,
+) -> Result<()> {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Other;
+    impl Job for Other {
+        const KIND: &'static str = "other";
+        type Output = ();
+    }
+    let rig = Rig::new(fixture).await?;
+    let others = rig.client.enqueue_many([Other, Other]).await?;
+    enqueue::<2>(&rig, one_attempt()).await?;
+    let (builder, mut calls) = worker(&rig.client, 4, AGES);
+    let other = async |_: Vec<BatchItem<Other>>| Err(Snooze::new(AGES));
+    let _worker = builder.handle_batch(4, AGES, other).concurrency(4).build()?.start().await?;
+    // The kind that fills the last slot starts.
+    tokio::select! {
+        call = calls.of(&[0, 1]) => call.map(drop),
+        job = rig.reaches(others[0].id(), Scheduled) => job.map(drop),
+    }
+}
+
+async fn a_handler_that_gives_up_for_one_cancelled_job_charges_no_other(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let [cancelled, other] = enqueue(&rig, one_attempt()).await?;
+    let (builder, mut calls) = worker(&rig.client, 2, AGES);
+    let _worker = builder.hard_stop_timeout(STALL).build()?.start().await?;
+    let call = calls.of(&[0, 1]).await?;
+    let ctx = call.items[0].ctx.clone();
+    call.then(async move {
+        drop(ctx.cancelled().await);
+        Ok(())
+    });
+    rig.client.cancel(cancelled).await?;
+    calls.of(&[1]).await?.complete();
+    expect(&rig.reaches(other, Completed).await?, Completed, [1, 1, 0])
 }

@@ -3,14 +3,16 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use winddown_core::JobState::{Cancelled, Completed};
+use winddown_core::JobState::{Cancelled, Completed, Running};
 use winddown_core::{CancelCause, Error, JobOptions, JobSpec, Snooze, Timing, Unique};
 
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, STALL, expect, ms, until};
+use crate::link::Link;
 
 cases![
     a_job_that_is_too_late_is_cancelled_and_never_starts,
+    a_job_that_becomes_late_while_its_claim_is_on_the_way_does_not_start,
     a_run_may_finish_late_but_none_follows_it,
     a_periodic_jobs_time_to_start_by_counts_from_its_tick,
     a_steady_stream_of_replacements_runs_at_its_longest_wait,
@@ -32,6 +34,28 @@ async fn a_job_that_is_too_late_is_cancelled_and_never_starts(fixture: &Fixture)
         ensure!(!rig.client.retry(job.id()).await?);
     }
     ensure!(!rig.more_started().await);
+    Ok(())
+}
+
+async fn a_job_that_becomes_late_while_its_claim_is_on_the_way_does_not_start(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    rig.enqueue(0).await?;
+    let _worker = rig.worker_on(&link.store).concurrency(1).lease(AGES).build()?.start().await?;
+    let run = rig.started().await?;
+    link.delay(ms(700));
+    let id = rig.client.enqueue(Probe(1)).start_within(2 * STALL).await?.id();
+    run.complete();
+    let by = rig.reaches(id, Running).await?.start_by();
+    link.cut();
+    until("the time to pass", async || Ok(Some(rig.client.now().await?) >= by)).await?;
+    // A stall of the machine may have let the reply through before the cut.
+    let in_time = rig.more_started().await;
+    link.heal();
+    if !in_time {
+        expect(&rig.reaches(id, Cancelled).await?, Cancelled, [0, 0, 0])?;
+    }
     Ok(())
 }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use winddown_core::JobState::{Completed, Failed, Ready, Running, Scheduled};
+use winddown_core::JobState::{Completed, Failed, Ready, Running};
 use winddown_core::{
     Context, Error, Filter, Hold, Job, JobId, JobOptions, JobSpec, Rate, Reason, RunEnd,
-    TenantRecord, Timing,
+    TenantRecord, Timing, Unique,
 };
 
 use crate::backend::Fixture;
@@ -20,6 +20,7 @@ cases![
     a_ninth_key_does_not_wait_for_the_lines_of_eight,
     options_come_from_the_call_then_the_value_then_the_kind,
     jobs_that_a_handler_enqueues_inherit_its_tenant,
+    one_tenants_job_is_no_duplicate_of_anothers,
     a_handler_holds_its_tenant_and_uses_no_attempt,
     a_hold_sends_back_the_tenants_jobs_that_were_claimed_ahead,
     a_handlers_endless_hold_fails_its_attempt_and_holds_nothing,
@@ -27,6 +28,7 @@ cases![
     the_deepest_and_the_held_tenants_are_found_among_thousands,
     bulk_actions_touch_only_the_tenant_that_is_named,
     why_names_what_closes_a_tenant,
+    why_names_a_held_tenant_before_any_number_of_rates,
 ];
 
 const QUEUE: &str = "default";
@@ -137,6 +139,17 @@ async fn jobs_that_a_handler_enqueues_inherit_its_tenant(fixture: &Fixture) -> R
     Ok(())
 }
 
+async fn one_tenants_job_is_no_duplicate_of_anothers(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let job = || JobSpec::from(Probe(0)).unique(Unique::by_args());
+    let jobs = rig
+        .client
+        .enqueue_many([job(), job().tenant("a"), job().tenant("b"), job().tenant("a")])
+        .await?;
+    ensure!(jobs.iter().map(|job| job.is_duplicate()).eq([false, false, false, true]), "{jobs:?}");
+    Ok(())
+}
+
 async fn a_handler_holds_its_tenant_and_uses_no_attempt(fixture: &Fixture) -> Result<()> {
     let rig = Rig::new(fixture).await?;
     let _worker = rig.worker().concurrency(1).build()?.start().await?;
@@ -149,14 +162,14 @@ async fn a_handler_holds_its_tenant_and_uses_no_attempt(fixture: &Fixture) -> Re
             rig.client.enqueue_many((0..2).map(Probe)).options(options).max_attempts(1).await?;
         let before = rig.client.now().await?;
         rig.started().await?.fail(anyhow!(Hold::new(AGES)).context("429 from the host"));
-        let job = rig.reaches(jobs[0].id(), Scheduled).await?;
-        expect(&job, Scheduled, [0, 0, 0])?;
+        let job = rig.reaches(jobs[0].id(), Ready).await?;
+        expect(&job, Ready, [0, 0, 0])?;
         ensure!(
             ends(&job) == [RunEnd::Snoozed]
                 && job.history()[0].snooze_reason() == Some("429 from the host")
         );
         let until = tenant.read().await?.held_until();
-        ensure!((Some(before + AGES)..=Some(job.due_at())).contains(&until), "{until:?}");
+        ensure!((Some(before + AGES)..=Some(job.due_at() + AGES)).contains(&until), "{until:?}");
 
         // The held job would come first, by its priority.
         rig.client.enqueue(Probe(7)).tenant("other").priority(-1).await?;
@@ -164,8 +177,10 @@ async fn a_handler_holds_its_tenant_and_uses_no_attempt(fixture: &Fixture) -> Re
         ensure!(other.number == 7);
         other.complete();
         tenant.resume().await?;
-        rig.started().await?.complete();
-        rig.reaches(jobs[1].id(), Completed).await?;
+        for _ in &jobs {
+            rig.started().await?.complete();
+        }
+        rig.reaches(jobs[0].id(), Completed).await?;
     }
     Ok(())
 }
@@ -187,7 +202,7 @@ async fn a_hold_sends_back_the_tenants_jobs_that_were_claimed_ahead(
     // One more may come with each claim that was under way.
     let refused = runs.load(Ordering::SeqCst) - 500;
     ensure!((1..=3).contains(&refused), "{refused} jobs met the limit");
-    ensure!(rig.count(Ready).await? == 1000 - refused && rig.count(Failed).await? == 0);
+    ensure!(rig.count(Ready).await? == 1000 && rig.count(Failed).await? == 0);
     Ok(())
 }
 
@@ -303,5 +318,19 @@ async fn why_names_what_closes_a_tenant(fixture: &Fixture) -> Result<()> {
     ensure!(reasons[1].to_string().starts_with("tenant \"acme\" is held until 2"), "{reasons:?}");
     let expected = ["tenant_paused", "tenant_held", "tenant_rate_limit"];
     ensure!(codes(reasons) == expected && codes(client.why_queue(QUEUE).await?) == expected);
+    Ok(())
+}
+
+async fn why_names_a_held_tenant_before_any_number_of_rates(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let client = &rig.client;
+    client.limit_tenant_rate(QUEUE, Some(Rate::per_second(1))).await?;
+    client.tenant(QUEUE, "zeta").hold(AGES).await?;
+    rig.enqueue(0).await?;
+    ensure!(client.why_queue(QUEUE).await?[0].code() == "tenant_rate_limit");
+    client.enqueue_many((0..1100).map(|n| JobSpec::from(Probe(n)).tenant(format!("t{n}")))).await?;
+    client.enqueue(Probe(0)).tenant("zeta").await?;
+    let reasons = client.why_queue(QUEUE).await?;
+    ensure!(reasons[0].code() == "tenant_held" && reasons.len() == 11, "{reasons:?}");
     Ok(())
 }

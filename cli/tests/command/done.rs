@@ -9,33 +9,33 @@ use winddown::{JobOptions, JobSpec, Unique};
 use crate::support::{Queue, WINDDOWN, run, until};
 
 on_every_backend![
-    a_batch_fails_until_its_failed_jobs_are_dealt_with,
-    a_cancelled_job_fails_the_batch_unless_it_was_replaced,
+    the_work_fails_until_its_failed_jobs_are_dealt_with,
+    a_cancelled_job_fails_the_work_unless_it_was_replaced,
 ];
 
-/// The exit code of a batch in which each job's arguments are its program's status.
-fn batch(queue: &Queue, flags: &str) -> Option<i32> {
+/// The exit code of a worker that stops when done, in which each job's arguments are its program's status.
+fn work_until_done(queue: &Queue, flags: &str) -> Option<i32> {
     let flags = format!("--stop-when-done --soft-stop-timeout 1m {flags}");
     queue.worker(&flags, "exit $(cat)").exit_code()
 }
 
-fn a_batch_fails_until_its_failed_jobs_are_dealt_with(queue: &Queue) {
+fn the_work_fails_until_its_failed_jobs_are_dealt_with(queue: &Queue) {
     let parent = queue.ok("enqueue k 0 --delay 500ms");
     let child = queue.ok(&format!("enqueue k 0 --after {parent}"));
     let failing = queue.ok("enqueue k 1 --max-attempts 1");
     let elsewhere = queue.ok("enqueue k 0 --queue other");
-    assert_eq!(batch(queue, ""), Some(1));
+    assert_eq!(work_until_done(queue, ""), Some(1));
     let states = [&parent, &child, &failing, &elsewhere].map(|id| queue.job(id)["state"].clone());
     assert_eq!(states, ["completed", "completed", "failed", "ready"]);
     assert!(queue.read("log").contains(&format!("job {failing} of queue \"default\" is failed")));
 
-    assert_eq!(batch(queue, ""), Some(1), "a second run, with nothing to do");
-    assert_eq!(batch(queue, "--queue other"), Some(0));
+    assert_eq!(work_until_done(queue, ""), Some(1), "a second run, with nothing to do");
+    assert_eq!(work_until_done(queue, "--queue other"), Some(0));
     queue.ok(&format!("delete {failing}"));
-    assert_eq!(batch(queue, ""), Some(0));
+    assert_eq!(work_until_done(queue, ""), Some(0));
 }
 
-fn a_cancelled_job_fails_the_batch_unless_it_was_replaced(queue: &Queue) {
+fn a_cancelled_job_fails_the_work_unless_it_was_replaced(queue: &Queue) {
     queue.with_client(async |client| {
         let options = JobOptions::new().unique(Unique::by_key("u").replace());
         for status in ["1", "0"] {
@@ -43,16 +43,16 @@ fn a_cancelled_job_fails_the_batch_unless_it_was_replaced(queue: &Queue) {
         }
     });
     assert_eq!(queue.json("stats")["queues"]["default"]["cancelled"], 1);
-    assert_eq!(batch(queue, ""), Some(0));
+    assert_eq!(work_until_done(queue, ""), Some(0));
 
     let parent = queue.ok("enqueue k 0 --queue other");
     queue.ok(&format!("enqueue k 0 --after {parent}"));
     queue.ok(&format!("cancel {parent}"));
-    assert_eq!([batch(queue, ""), batch(queue, "--queue other")], [Some(1); 2]);
+    assert_eq!([work_until_done(queue, ""), work_until_done(queue, "--queue other")], [Some(1); 2]);
 }
 
 #[test]
-fn a_batch_that_is_stopped_early_fails() {
+fn work_that_is_stopped_early_fails() {
     let queue = Queue::sqlite();
     queue.ok("enqueue k");
     queue.ok("enqueue k --delay 1h");
@@ -64,7 +64,7 @@ fn a_batch_that_is_stopped_early_fails() {
 }
 
 #[test]
-fn a_long_batch_has_all_its_results_at_its_end() {
+fn long_work_has_all_its_results_at_its_end() {
     let queue = Queue::sqlite();
     let (first, failing) = (queue.ok("enqueue k 0"), queue.ok("enqueue k 1 --max-attempts 1"));
     let (last, ordinary) = (queue.ok("enqueue k --delay 99d"), queue.ok("enqueue k --queue q"));
