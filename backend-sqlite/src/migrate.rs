@@ -33,6 +33,8 @@ const RANGE_BYTES: i64 = 4 << 20;
 const SCANS: u64 = 3;
 /// Converting a job takes about as long as this many of those reads.
 const CONVERSION: u64 = 12;
+/// How many indexes of the jobs are made afterwards, each with one such read.
+const INDEXES: u64 = 5;
 
 /// Migrates the file at `path`, which `writer` has open, unless another process does it first.
 pub(crate) async fn run(writer: &Database, path: &Path) -> Result<()> {
@@ -114,13 +116,13 @@ impl Migrator for Migration<'_> {
 
 impl Migration<'_> {
     fn progress(&self) -> Step {
-        let total = (SCANS + CONVERSION) * self.jobs;
+        let total = (SCANS + CONVERSION + INDEXES) * self.jobs;
         let done = match self.next {
             Part::Lock | Part::Check => 0,
             Part::Tables => self.jobs,
             Part::Additions => 2 * self.jobs,
             Part::Jobs { converted, .. } => SCANS * self.jobs + CONVERSION * converted,
-            Part::Finish => total,
+            Part::Finish => (SCANS + CONVERSION) * self.jobs,
         };
         Step::Part { done, total }
     }

@@ -296,6 +296,8 @@ CREATE TABLE winddown_turns (
     present  INTEGER NOT NULL,
     -- No lane has been given a first turn above this.
     newest   INTEGER NOT NULL,
+    -- The most jobs that one claim has taken.
+    largest  INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (queue, priority)
 ) STRICT, WITHOUT ROWID;
 

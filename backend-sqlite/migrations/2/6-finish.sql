@@ -33,6 +33,7 @@ CREATE TABLE winddown_turns (
     priority INTEGER NOT NULL,
     present  INTEGER NOT NULL,
     newest   INTEGER NOT NULL,
+    largest  INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (queue, priority)
 ) STRICT, WITHOUT ROWID;
 

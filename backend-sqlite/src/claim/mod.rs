@@ -1,10 +1,12 @@
 //! The claims of one exchange.
 //!
-//! Starting an update of the table of jobs costs about as much as writing a row. What is claimed or
-//! made ready is always the start of a stretch of an index, so two statements do for each stretch: one
-//! for the jobs that are due before its last job, and one for those that are due with it.
+//! Starting an update of the table of jobs costs about as much as writing a row. What is made ready,
+//! or claimed without [turns], is the start of a stretch of an index. So two statements do for each
+//! stretch: one for the jobs that are due before its last job, and one for those that are due with it.
 
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -16,8 +18,8 @@ use crate::cells::Stored;
 use crate::fault::Outcome;
 use crate::lanes::{self, Need};
 use crate::limits::Limits;
-use crate::params::params;
-use crate::statements::Statements;
+use crate::params::{Value, params};
+use crate::statements::{Driver, Statements};
 use crate::{long_args, rows};
 
 pub(crate) struct Claims<'a> {
@@ -54,7 +56,6 @@ struct Ready {
     seq: i64,
     /// An index into the worker's kinds.
     kind: usize,
-    suspect: bool,
 }
 
 impl<'a> Claims<'a> {
@@ -139,7 +140,7 @@ impl<'a> Claims<'a> {
                     break;
                 }
                 limits.count_claims(1, ask.ahead, self.now)?;
-                return self.mark_running(ask.queue, &tenant, &[job]).map(|()| true);
+                return self.mark_each(vec![job.seq]).map(|()| true);
             }
             if let Some(time) = limits.closed_until(self.now)? {
                 self.ask_again_at(time);
@@ -155,7 +156,7 @@ impl<'a> Claims<'a> {
             let mut next: Option<(Stored, _, _, _)> =
                 self.connection.first(include_str!("../sql/first_suspect.sql"), [queue, name])?;
             while let Some((tenant, rank, due_at, seq)) = next {
-                let job = Ready { rank, due_at, seq, kind, suspect: true };
+                let job = Ready { rank, due_at, seq, kind };
                 suspects.extend(tenant.text().map(|tenant| (job, tenant)));
                 let values = (queue, name, tenant.param());
                 next = self.connection.first(include_str!("../sql/next_suspect.sql"), values)?;
@@ -173,7 +174,7 @@ impl<'a> Claims<'a> {
             // Rows come straight from the index, so only those taken are read.
             for job in read.query_map((ask.queue, name), |row| row.try_into())?.take(ask.jobs) {
                 let (rank, due_at, seq) = job?;
-                head.push(Ready { rank, due_at, seq, kind, suspect: false });
+                head.push(Ready { rank, due_at, seq, kind });
             }
         }
         head.sort();
@@ -181,7 +182,7 @@ impl<'a> Claims<'a> {
         while taken < head.len() && ask.jobs > 0 && self.take(ask, head[taken].seq)? {
             taken += 1;
         }
-        self.mark_running(ask.queue, "", &head[..taken])
+        self.mark_stretches(ask.queue, &head[..taken])
     }
 
     /// Puts a job in the reply, and returns true; or else ends the claims from its queue.
@@ -216,24 +217,32 @@ impl<'a> Claims<'a> {
         Ok(true)
     }
 
-    /// The jobs are one tenant's, and in their order.
-    fn mark_running(&self, queue: &str, tenant: &str, jobs: &[Ready]) -> Outcome<()> {
+    /// Marks the first jobs with no tenant as running.
+    fn mark_stretches(&self, queue: &str, head: &[Ready]) -> Outcome<()> {
         // The first and the last job of each stretch.
         let mut stretches = BTreeMap::new();
-        for job in jobs {
-            stretches.entry((job.kind, job.suspect, job.rank)).or_insert((job, job)).1 = job;
+        for job in head {
+            stretches.entry((job.kind, job.rank)).or_insert((job, job)).1 = job;
         }
         let (worker, exchange) = (self.token.worker.as_bytes(), self.token.exchange);
-        for (first, &Ready { rank, due_at, seq, kind, suspect }) in stretches.into_values() {
+        for (first, &Ready { rank, due_at, seq, kind }) in stretches.into_values() {
             let (kind, priority, now) = (&self.kinds[kind], !rank, self.now);
-            let values =
-                params![worker, exchange, now, queue, kind, suspect, tenant, priority, due_at, seq];
+            let values = params![worker, exchange, now, queue, kind, priority, due_at, seq];
             if first.due_at < due_at {
-                self.connection.run(include_str!("../sql/claim_before.sql"), &values[..9])?;
+                self.connection.run(include_str!("../sql/claim_before.sql"), &values[..7])?;
             }
             self.connection.run(include_str!("../sql/claim_with.sql"), values)?;
         }
         Ok(())
+    }
+
+    /// Marks any jobs as running. A statement for each tenant would cost more, since SQLite copies every
+    /// page that a statement of several rows changes.
+    fn mark_each(&self, mut seqs: Vec<i64>) -> Outcome<()> {
+        seqs.sort_unstable();
+        let shared = params![self.token.worker.as_bytes(), self.token.exchange, self.now];
+        let mut own = seqs.into_iter().map(Value::Integer);
+        self.connection.repeat(include_str!("../sql/claim_one.sql"), shared, 1, &mut own)
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Tenant<'a> {
     /// Its lanes of the worker's kinds, which all move on together.
     lanes: Vec<Lane>,
     turn: i64,
-    taken: Vec<Ready>,
+    taken: usize,
 }
 
 struct Lane {
@@ -57,7 +57,7 @@ impl<'a> Tenant<'a> {
         let (queue, name) = (ask.queue, &*first.name);
         let mut limits = ask.limits.of_tenant(name)?;
         let room = limits.room(claims.now)?;
-        let (lanes, turn, taken) = (Vec::new(), first.turn, Vec::new());
+        let (lanes, turn, taken) = (Vec::new(), first.turn, 0);
         let mut tenant =
             Self { queue, name, priority, limits, room, closes: false, lanes, turn, taken };
         if room > 0 {
@@ -109,26 +109,24 @@ impl<'a> Tenant<'a> {
                 lane.read_on(claims, (self.queue, self.name, self.priority), 2 * lane.read)?;
             }
         }
-        self.taken.push(job);
-        self.room -= 1;
+        (self.taken, self.room) = (self.taken + 1, self.room - 1);
         let weight = self.limits.settings.weight.unwrap_or(1).max(1);
-        self.turn = present.saturating_add(1 + (ROUND - 1) / weight);
+        self.turn = self.turn.max(present).saturating_add(1 + (ROUND - 1) / weight);
         Ok(self.turn)
     }
 
     pub(super) fn is_skipped(&self) -> bool {
-        self.taken.is_empty()
+        self.taken == 0
     }
 
     /// `ahead` tells whether the queue was asked for any jobs ahead.
     pub(super) fn write(mut self, claims: &Claims<'_>, ahead: bool) -> Outcome<()> {
         let connection = claims.connection;
-        claims.mark_running(self.queue, self.name, &self.taken)?;
-        self.limits.count_claims(self.taken.len(), ahead, claims.now)?;
+        self.limits.count_claims(self.taken, ahead, claims.now)?;
         for lane in &self.lanes {
             if lane.head.is_empty() {
                 connection.run("DELETE FROM winddown_lanes WHERE seq = ?1", [lane.seq])?;
-            } else if !self.taken.is_empty() {
+            } else if self.taken > 0 {
                 let move_on = "UPDATE winddown_lanes SET turn = ?2 WHERE seq = ?1";
                 connection.run(move_on, [lane.seq, self.turn])?;
             }
@@ -158,13 +156,7 @@ impl Lane {
                 seen += 1;
                 if seen > self.read {
                     let (due_at, seq) = (row.get(0)?, row.get(1)?);
-                    self.head.push_back(Ready {
-                        rank: !priority,
-                        due_at,
-                        seq,
-                        kind,
-                        suspect: false,
-                    });
+                    self.head.push_back(Ready { rank: !priority, due_at, seq, kind });
                 }
                 Ok(true)
             },

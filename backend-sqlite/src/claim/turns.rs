@@ -2,8 +2,12 @@
 //!
 //! The open lane with the highest priority and the lowest turn goes first. Each job moves its tenant on
 //! by one round divided by the tenant's weight. That counts from the present turn, so a tenant that was
-//! closed goes first, but has saved nothing up. Among equal turns the older lane goes first, so that
-//! jobs that were stored side by side are claimed together, and few pages change.
+//! closed goes first, but has saved nothing up.
+//!
+//! A large claim that took one job from each of many tenants would change a page for every job. So
+//! there a tenant goes on for a *stint* of several rounds, and then waits that much longer. Stints end at
+//! the same turns for all tenants, and among equal turns the older lane goes first. That keeps the
+//! tenants in the order in which their jobs were stored.
 //!
 //! A *pass* reads the first lanes of one priority, takes turns in memory, and writes each lane once.
 
@@ -24,8 +28,9 @@ pub(super) const ROUND: i64 = 1 << 20;
 /// The turns start again from 0 when they pass this.
 const LAST_TURN: i64 = 1 << 62;
 
-/// How many tenants share a large claim, unless one is waiting for its first turn.
-const MOST_SHARING: usize = 100;
+/// Stints are for claims of more jobs than this, among more tenants than this. A stint has one round
+/// for every so many jobs of the largest claim so far.
+const MANY: usize = 100;
 
 /// How many tenants with nothing to claim one exchange takes out of a queue's order.
 const MOST_SKIPPED: usize = 1000;
@@ -33,13 +38,15 @@ const MOST_SKIPPED: usize = 1000;
 /// The first tenants of one priority.
 struct Pass {
     priority: i64,
+    /// Its row in `winddown_turns`.
     present: i64,
     newest: i64,
+    largest: i64,
     contenders: Vec<Contender>,
-    /// The turn and the lane of the first tenant that is left out.
+    /// The turn and the lane of the first tenant that is left out. The pass ends there.
     left_out: Option<(i64, i64)>,
-    /// How far the others may go ahead of that one. They pay for it by waiting longer.
-    lead: i64,
+    /// A stint ends when the tenant's turn reaches a multiple of this. With 1, each has one job.
+    stint: i64,
 }
 
 impl<'a> Claims<'a> {
@@ -55,7 +62,7 @@ impl<'a> Claims<'a> {
                 self.ask_again_at(self.now);
                 break;
             }
-            skipped += self.make_pass(ask, pass)?;
+            skipped += self.make_pass(ask, &pass)?;
         }
         Ok(())
     }
@@ -69,48 +76,66 @@ impl<'a> Claims<'a> {
                 .extend(self.connection.first(read, [ask.queue, name])?.map(|first| (first, kind)));
         }
         let Some(&((rank, turn), _)) = firsts.iter().min() else { return Ok(None) };
-        let priority = !rank;
-        let read = "SELECT present, newest FROM winddown_turns WHERE queue = ?1 AND priority = ?2";
-        let (present, newest) =
-            self.connection.first(read, (ask.queue, priority))?.unwrap_or((0, 0));
-        let (mut most, mut lead) = (ask.jobs, 0);
-        // A lane that is behind the present has been closed, and waits as a new one does.
-        if most > MOST_SHARING && turn > newest && turn >= present {
-            (most, lead) = (MOST_SHARING, integer(most.div_ceil(MOST_SHARING)) * ROUND);
-        }
+        let (priority, read) = (!rank, include_str!("../sql/lanes/read_present.sql"));
+        let (present, newest, largest): (i64, i64, i64) =
+            self.connection.first(read, (ask.queue, priority))?.unwrap_or_default();
+        let rounds = largest / integer(MANY);
+        // No stint may keep a lane waiting that is new, or is behind the present for having been closed.
+        let in_stints =
+            ask.taken + ask.jobs > MANY && rounds > 1 && turn > newest && turn >= present;
+        let most = if in_stints { MANY } else { ask.jobs };
 
+        let kinds = firsts.iter().filter(|((other, _), _)| *other == rank).map(|&(_, kind)| kind);
+        let mut contenders = self.contenders(ask.queue, priority, kinds.collect(), most + 1)?;
+        let left_out = contenders.get(most).map(|contender| (contender.turn, contender.lane));
+        contenders.truncate(most);
+        let stint = if in_stints && left_out.is_some() { rounds * ROUND } else { 1 };
+        Ok(Some(Pass { priority, present, newest, largest, contenders, left_out, stint }))
+    }
+
+    /// The tenants of the first `most` lanes of each kind, in the order of their turns.
+    fn contenders(
+        &self,
+        queue: &str,
+        priority: i64,
+        kinds: Vec<usize>,
+        most: usize,
+    ) -> Outcome<Vec<Contender>> {
         let mut contenders = Vec::new();
-        for &(_, kind) in firsts.iter().filter(|((other, _), _)| *other == rank) {
-            let read = include_str!("../sql/lanes/in_order.sql");
-            let values = params![ask.queue, self.kinds[kind], priority];
-            self.connection.scan(read, values, most + 1, &mut |row| {
-                let (turn, lane, Lossy(name)) = Tuple::read(row)?;
-                contenders.push(Contender { turn, lane, kind, name });
-                Ok(true)
-            })?;
+        for &kind in &kinds {
+            let values = params![queue, self.kinds[kind], priority];
+            self.connection.scan(
+                include_str!("../sql/lanes/in_order.sql"),
+                values,
+                most,
+                &mut |row| {
+                    let (turn, lane, Lossy(name)) = Tuple::read(row)?;
+                    contenders.push(Contender { turn, lane, kind, name });
+                    Ok(true)
+                },
+            )?;
         }
-        if firsts.len() > 1 {
+        if kinds.len() > 1 {
             contenders.sort();
             let mut seen = HashSet::new();
             contenders.retain(|contender| seen.insert(contender.name.clone()));
         }
-        let left_out = contenders.get(most).map(|contender| (contender.turn, contender.lane));
-        contenders.truncate(most);
-        Ok(Some(Pass { priority, present, newest, contenders, left_out, lead }))
+        Ok(contenders)
     }
 
     /// Returns how many tenants had nothing to claim.
-    fn make_pass(&mut self, ask: &mut Ask<'a>, pass: Pass) -> Outcome<usize> {
+    fn make_pass(&mut self, ask: &mut Ask<'a>, pass: &Pass) -> Outcome<usize> {
         let share = ask.jobs.div_ceil(pass.contenders.len().max(1));
+        let share = share.max(usize::try_from(pass.stint / ROUND).unwrap_or_default());
         let mut order: BinaryHeap<_> = (pass.contenders.iter().enumerate())
             .map(|(index, contender)| Reverse((contender.turn, contender.lane, index)))
             .collect();
         // They are first met in the order of the contenders.
         let mut tenants: Vec<Tenant<'_>> = Vec::with_capacity(order.len());
-        let mut present = pass.present;
+        let (mut present, mut taken) = (pass.present, Vec::new());
         while ask.jobs > 0
             && let Some(Reverse((turn, lane, index))) = order.pop()
-            && pass.allows(turn, lane)
+            && pass.left_out.is_none_or(|left_out| (turn, lane) < left_out)
         {
             if index == tenants.len() {
                 tenants.push(Tenant::read(
@@ -122,36 +147,35 @@ impl<'a> Claims<'a> {
                 )?);
             }
             let tenant = &mut tenants[index];
-            if let Some(job) = tenant.next_job()
+            while ask.jobs > 0
+                && let Some(job) = tenant.next_job()
                 && self.take(ask, job.seq)?
             {
+                taken.push(job.seq);
                 present = present.max(turn);
-                order.push(Reverse((tenant.take_turn(self, job, present)?, lane, index)));
+                let next = tenant.take_turn(self, job, present)?;
+                if next / pass.stint != turn / pass.stint {
+                    order.push(Reverse((next, lane, index)));
+                    break;
+                }
             }
         }
+        self.mark_each(taken)?;
         let skipped = tenants.iter().filter(|tenant| tenant.is_skipped()).count();
         tenants.into_iter().try_for_each(|tenant| tenant.write(self, ask.ahead))?;
-        self.move_present(ask.queue, &pass, present).map(|()| skipped)
+        self.move_present(ask, pass, present).map(|()| skipped)
     }
 
-    fn move_present(&self, queue: &str, pass: &Pass, taken: i64) -> Outcome<()> {
-        let mut present = pass.left_out.map_or(taken, |(turn, _)| taken.min(turn));
+    fn move_present(&self, ask: &Ask<'a>, pass: &Pass, mut present: i64) -> Outcome<()> {
+        let largest = pass.largest.max(integer(ask.taken));
         if present > LAST_TURN {
             self.connection
-                .run(include_str!("../sql/lanes/restart.sql"), (queue, pass.priority))?;
+                .run(include_str!("../sql/lanes/restart.sql"), (ask.queue, pass.priority))?;
             present = 0;
-        } else if present <= pass.present {
+        } else if (present, largest) == (pass.present, pass.largest) {
             return Ok(());
         }
-        let values = (queue, pass.priority, present, pass.newest.min(present + ROUND));
+        let values = (ask.queue, pass.priority, present, pass.newest.min(present + ROUND), largest);
         self.connection.run(include_str!("../sql/lanes/set_present.sql"), values).map(drop)
-    }
-}
-
-impl Pass {
-    fn allows(&self, turn: i64, lane: i64) -> bool {
-        self.left_out.is_none_or(|left_out| {
-            (turn, lane) < left_out || turn < left_out.0.saturating_add(self.lead)
-        })
     }
 }

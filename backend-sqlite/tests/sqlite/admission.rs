@@ -99,7 +99,8 @@ async fn a_completion_unblocks_its_line_and_dependants_only_if_it_commits() -> R
     tx.apply(complete(), drop)?;
     tx.commit()?;
     timeout(PATIENCE, other.wait()).await.context("the other worker was not woken")?;
-    let unblocked = other.exchange(claim(2)).await?.claimed;
+    let mut unblocked = other.exchange(claim(2)).await?.claimed;
+    unblocked.sort_by_key(|job| job.claim.job);
     assert_eq!(unblocked.iter().map(|job| job.claim.job).collect::<Vec<_>>(), waiting);
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use winddown_core::store::{
-    Action, AdminStore, Due, Expired, JobStore, Key, Parents, QueueSetting, millis,
+    AHEAD_WAIT, Action, AdminStore, Due, Expired, JobStore, Key, Parents, QueueSetting,
+    TenantSetting, millis,
 };
 use winddown_core::{JobState, Rate};
 
@@ -22,6 +23,7 @@ fn set_back(queue: &Queue, step: Duration) -> Result<()> {
     queue.execute(&format!(
         "UPDATE winddown_jobs SET created_at = created_at + {step}, due_at = due_at + {step};
          UPDATE winddown_recent_claims SET expires_at = expires_at + {step};
+         UPDATE winddown_lanes SET opens_at = opens_at + {step};
          UPDATE winddown_workers SET joined_at = joined_at + {step}"
     ))
 }
@@ -44,6 +46,24 @@ async fn a_rates_claims_count_as_made_now() -> Result<()> {
         let pass = format!("UPDATE winddown_recent_claims SET expires_at = expires_at - {period}");
         queue.execute(&pass)?;
         assert_eq!(worker.exchange(claim(3)).await?.claimed.len(), 2);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tenant_that_a_limit_has_closed_opens_in_time() -> Result<()> {
+    for step in STEPS {
+        let queue = Queue::new().await?;
+        let store = open(&queue).await?;
+        let rate = TenantSetting::Rate(Some(Rate::new(2, PATIENCE / 2)));
+        store.configure("default", QueueSetting::Tenant("a".into(), rate)).await?;
+        store.enqueue([(); 5].map(|()| job(|job| job.tenant = "a".into())).into()).await?;
+        let worker = join(&store).await?;
+        assert_eq!(worker.exchange(claim(1)).await?.claimed.len(), 2);
+
+        set_back(&queue, step)?;
+        let reply = worker.exchange(claim(2)).await?;
+        assert_eq!((reply.claimed.len(), reply.next_due), (0, Some(PATIENCE / 2 + AHEAD_WAIT)));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use winddown_core::store::{
     Action, AdminStore, Claim, Damage, Entry, Exchange, Expired, JobStore, Key, Mend, NewJob,
-    Parents, Query, QueueSetting, Schedule, Throughput, UniqueKey, WorkerStore,
+    Parents, Query, QueueSetting, Schedule, TenantSetting, Throughput, UniqueKey, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_sqlite::{SqliteStore, Synchronous};
@@ -74,6 +74,19 @@ impl Scene {
         Ok(Self { queue, store, worker, held })
     }
 
+    /// From here on, claims take turns.
+    async fn add_tenant(&self) -> Result<()> {
+        let store = &self.store;
+        store
+            .configure("default", QueueSetting::TenantRate(Some(Rate::new(100, PATIENCE))))
+            .await?;
+        store
+            .configure("default", QueueSetting::Tenant("t".into(), TenantSetting::Weight(2)))
+            .await?;
+        let own = job(|job| (job.tenant, job.args) = ("t".into(), "in lane".into()));
+        Ok(store.enqueue([own].into()).await.map(drop)?)
+    }
+
     fn harm(&self, sql: &str) -> Result<()> {
         self.queue.execute(&format!("PRAGMA ignore_check_constraints = ON; {sql}"))
     }
@@ -85,6 +98,8 @@ impl Scene {
             store.list(Arc::new(Query::builder().states(states).limit(100).build())).await?;
         }
         store.list(Arc::new(Query::builder().key("k").limit(100).build())).await?;
+        store.list(Arc::new(Query::builder().tenant("t").limit(100).build())).await?;
+        tokio::try_join!(store.tenants("default", "", 10), worker.cancel_late(PATIENCE, 10))?;
         tokio::try_join!(store.counts(&[]), store.queues(&[]), store.kinds("default"))?;
         tokio::try_join!(store.workers(), store.schedules(None, 10), store.throughput(0))?;
         tokio::try_join!(worker.heartbeat(0), worker.audit(&[]), worker.due_schedules(None, 9, 9))?;
@@ -147,10 +162,17 @@ async fn no_value_in_any_column_fails_a_call_or_outlasts_a_mend() -> Result<()> 
     harms.extend(
         JobState::ALL.iter().map(|state| format!("UPDATE winddown_jobs SET state = '{state}'")),
     );
-    for harm in harms {
+    // What concerns tenants is tried again in a queue that takes turns.
+    let words = "lanes turns queue tenant priority kind suspect state start_by claims";
+    let again = harms.iter().filter(|harm| words.split(' ').any(|word| harm.contains(word)));
+    let plain = harms.iter().filter(|harm| !harm.contains("_lanes") && !harm.contains("_turns"));
+    for (harm, turns) in plain.map(|harm| (harm, false)).chain(again.map(|harm| (harm, true))) {
         let survive = async {
             let mut scene = Scene::new().await?;
-            scene.harm(&harm)?;
+            if turns {
+                scene.add_tenant().await?;
+            }
+            scene.harm(harm)?;
             scene.look().await?;
             scene.drain(3).await?;
             check(&scene.store, true).await?;
@@ -160,7 +182,7 @@ async fn no_value_in_any_column_fails_a_call_or_outlasts_a_mend() -> Result<()> 
             anyhow::Ok(())
         };
         if let Err(error) = survive.await {
-            failures += &format!("{harm}: {error:#}\n");
+            failures += &format!("{harm}, turns {turns}: {error:#}\n");
         }
     }
     assert!(failures.is_empty(), "{failures}");
@@ -197,10 +219,21 @@ async fn each_sort_of_damage_is_found_and_after_its_mend_all_jobs_end() -> Resul
         ("INSERT INTO winddown_long_args VALUES (99, '1')", "no job uses them"),
         ("INSERT INTO winddown_recent_claims VALUES ('other', 1, 1)", "fit no rate"),
         ("UPDATE winddown_queue_settings SET concurrency = 0", "out of range"),
+        ("UPDATE winddown_queue_settings SET weight = 0", "out of range"),
+        ("UPDATE winddown_queue_settings SET tenant_concurrency = 0", "out of range"),
+        (&set("in lane", "tenant = ''"), "its tenant is empty"),
+        (&set("in lane", "tenant = CAST(x'ff' AS TEXT)"), "its tenant cannot be read"),
+        (&set("in lane", "priority = 5"), "has no lane"),
+        ("DELETE FROM winddown_lanes", "has no lane"),
+        ("DELETE FROM winddown_jobs WHERE args = 'in lane'", "has no job"),
+        ("UPDATE winddown_lanes SET opens_at = ~(1 << 63)", "closed for good"),
+        ("UPDATE winddown_lanes SET turn = 1 << 40", "has a turn that does not fit"),
+        ("DELETE FROM winddown_turns", "has a turn that does not fit"),
         ("UPDATE winddown_queue_settings SET claims = 100", "wrong count of recent claims"),
     ];
     for (harm, problem) in cases {
         let mut scene = Scene::new().await?;
+        scene.add_tenant().await?;
         assert_eq!(check(&scene.store, false).await?, []);
         scene.harm(harm)?;
         for mend in [false, true] {

@@ -12,6 +12,7 @@ mod exits;
 mod files;
 mod formats;
 mod inbox;
+mod lateness;
 #[cfg(unix)]
 mod lock_files;
 mod locks;
@@ -29,6 +30,7 @@ mod restores;
 mod sqlx_transactions;
 mod statement;
 mod support;
+mod tenants;
 // Tells clippy that its functions are tests, though a macro calls them.
 #[cfg(test)]
 mod transactions;

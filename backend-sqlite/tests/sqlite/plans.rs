@@ -11,8 +11,8 @@ use winddown_sqlite::rusqlite::Connection;
 use crate::statement::{fan_in, work};
 use crate::support::Queue;
 
-/// A migration's statements are for other tables, and run once.
-const SKIPPED: [&str; 2] = ["migrate.rs", "row_sizes.sql"];
+/// A migration's statements are for other tables, and run once. Those of tests do not matter.
+const SKIPPED: [&str; 3] = ["migrate.rs", "row_sizes.sql", "tests.rs"];
 
 fn is_statement(text: &str) -> bool {
     let verbs = ["SELECT ", "INSERT ", "REPLACE ", "UPDATE ", "DELETE ", "WITH "];

@@ -12,7 +12,7 @@ const JOBS: &str = "SELECT count(*) FROM winddown_jobs";
 fn three_jobs() -> String {
     let (parent, long) = (JobId::generate(), "1".repeat(300));
     format!(
-        r#"[{{"kind":"pay","args":1,"id":"{parent}","metadata":{{"a":"\ud83d\ude00"}}}},
+        r#"[{{"kind":"pay","args":1,"tenant":"a","id":"{parent}","metadata":{{"a":"\ud83d\ude00"}}}},
             {{"kind":"pay","args":[{long},{long},{long},{long}]}},
             {{"kind":"pay","args":3,"after":["{parent}"],"unique":{{"by_args":true}},
               "key":{{"name":"line","limit":1}}}}]"#
