@@ -139,7 +139,7 @@
 ---@field cursors LaneCursor[] A heap.
 ---@field stride? number
 ---@field final? number Its turn after the last of its jobs that was claimed.
----@field jobs? integer How many were.
+---@field jobs integer How many were.
 
 ---@class LaneCursor
 ---@field seat Seat

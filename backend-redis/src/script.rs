@@ -57,6 +57,7 @@ pub(crate) static ENQUEUE: Script = script!(
         "lanes",
         "tenants",
         "records",
+        "places",
         "ending",
         "admission",
         "groups",
@@ -77,6 +78,7 @@ pub(crate) static FIRE: Script = script!(
         "lanes",
         "tenants",
         "records",
+        "places",
         "ending",
         "admission",
         "groups",
@@ -92,7 +94,7 @@ pub(crate) static MIGRATE: Script = unguarded!(
     "migrate"
 );
 pub(crate) static JOB: Script = script!(
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading"],
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading"],
     "job"
 );
 pub(crate) static COUNTS: Script = script!(["undo", "jobs", "survey"], "counts");
@@ -103,8 +105,8 @@ pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
 pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "queues",
-        "writes", "shelves", "rotation", "turns", "claim", "workers"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "rates",
+        "queues", "writes", "shelves", "rotation", "turns", "claim", "workers"
     ],
     "exchange"
 );
@@ -114,8 +116,8 @@ pub(crate) static AUDIT: Script = script!(
 );
 pub(crate) static LEAVE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading", "workers",
-        "orphans"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading",
+        "workers", "orphans"
     ],
     "leave"
 );
@@ -139,17 +141,20 @@ pub(crate) static PRUNE: Script = script!(
         "ending",
         "pins",
         "removal",
+        "rates",
         "queues",
         "configuring"
     ],
     "prune"
 );
-pub(crate) static CANCEL_LATE: Script =
-    script!(["undo", "jobs", "settings", "lanes", "tenants", "records", "ending"], "cancel_late");
+pub(crate) static CANCEL_LATE: Script = script!(
+    ["undo", "jobs", "settings", "lanes", "tenants", "records", "places", "ending"],
+    "cancel_late"
+);
 
 pub(crate) static NOW: Script = script!([], "now");
 pub(crate) static LIST: Script = script!(
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "reading"],
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading"],
     "list"
 );
 pub(crate) static CHANGE: Script = script!(
@@ -161,6 +166,7 @@ pub(crate) static CHANGE: Script = script!(
         "lanes",
         "tenants",
         "records",
+        "places",
         "ending",
         "admission",
         "pins",
@@ -172,8 +178,10 @@ pub(crate) static CHANGE: Script = script!(
 pub(crate) static QUEUES: Script = script!(["undo", "jobs", "settings", "survey"], "queues");
 pub(crate) static TENANTS: Script = script!(["undo", "jobs", "settings"], "tenants");
 pub(crate) static KINDS: Script = script!([], "kinds");
-pub(crate) static CONFIGURE: Script =
-    script!(["undo", "jobs", "settings", "lanes", "tenants", "queues", "configuring"], "configure");
+pub(crate) static CONFIGURE: Script = script!(
+    ["undo", "jobs", "settings", "lanes", "tenants", "rates", "queues", "configuring"],
+    "configure"
+);
 pub(crate) static WORKERS: Script = script!([], "workers");
 pub(crate) static REQUEST_STOP: Script = script!(["undo"], "request_stop");
 pub(crate) static PUT_SCHEDULE: Script =
@@ -191,6 +199,7 @@ pub(crate) static CHECK: Script = script!(
         "lanes",
         "tenants",
         "records",
+        "places",
         "ending",
         "admission",
         "pins",
@@ -208,8 +217,8 @@ pub(crate) static CHECK: Script = script!(
 );
 pub(crate) static RECOUNT: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "reading",
-        "queues", "findings"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "ending",
+        "reading", "rates", "queues", "findings"
     ],
     "recount"
 );

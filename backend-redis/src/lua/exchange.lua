@@ -26,7 +26,9 @@ return atomically(function()
   if not live and not is_gone(worker) then return false end
 
   ---@type Claimed
-  local claimed = { ids = {}, tenants = {}, records = {}, args = {}, journals = {}, bytes = 0, most_bytes = ARGV[6] + 0 }
+  local claimed = {
+    ids = {}, tenants = {}, records = {}, args = {}, journals = {}, bytes = 0, most_bytes = ARGV[6] + 0,
+  }
   local ids, stale, hold, behind = claimed.ids, '', token .. stamp, false
   if tonumber(number) > recorded then
     local refused = {}

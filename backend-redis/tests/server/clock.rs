@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use redis::cmd;
 use winddown_core::store::{
-    Action, AdminStore, Due, Expired, JobStore, Key, QueueSetting, WorkerInfo, millis,
+    Action, AdminStore, Due, Expired, JobStore, Key, QueueSetting, TenantSetting, WorkerInfo,
+    millis,
 };
 use winddown_core::{JobId, JobState, Rate, WorkerId};
 use winddown_redis::RedisStore;
@@ -15,13 +16,15 @@ use winddown_testkit::servers::Redis;
 
 use crate::features::job_with;
 use crate::support::{PATIENCE, ask, connection, enqueue, join, state, until};
-use crate::work::{claim, drain, keyed, mend};
+use crate::work::{claim, drain, for_tenant, keyed, mend, of_tenant};
 
 const WEEK: i64 = 7 * 24 * 3_600_000;
 
 fn move_scores_on(redis: &Redis, name: &str) -> Result<()> {
     let key = format!("{{winddown}}:{name}");
-    for member in ask::<Vec<Vec<u8>>>(redis, &format!("ZRANGE {key} 0 -1"))? {
+    let members: Vec<Vec<u8>> = cmd("ZRANGE").arg((&key, 0, -1)).query(&mut connection(redis)?)?;
+    assert!(!members.is_empty(), "there is no {key}");
+    for member in members {
         cmd("ZINCRBY").arg((&key, WEEK, member)).exec(&mut connection(redis)?)?;
     }
     Ok(())
@@ -68,6 +71,22 @@ async fn a_rates_claim_in_the_future_counts_as_made_now() -> Result<()> {
     claim(&*worker, 1, 1).await?;
     move_scores_on(&redis, "claims:default")?;
     assert_eq!(claim(&*worker, 2, 1).await?, []);
+    until("the rate lets it go", async || Ok(drain(&store).await? == [second])).await
+}
+
+#[tokio::test]
+async fn a_tenant_that_is_closed_until_far_in_the_future_opens() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let rate = TenantSetting::Rate(Some(Rate::new(1, Duration::from_millis(50))));
+    store.configure("default", for_tenant("a", rate)).await?;
+    let jobs = [of_tenant("a"), of_tenant("a")];
+    let second = jobs[1].id;
+    store.enqueue(jobs.into()).await?;
+    assert_eq!(claim(&*join(&store).await?, 1, 2).await?.len(), 1);
+    for name in ["claims:default\ta", "openings:default"] {
+        move_scores_on(&redis, name)?;
+    }
     until("the rate lets it go", async || Ok(drain(&store).await? == [second])).await
 }
 

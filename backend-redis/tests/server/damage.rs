@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use redis::cmd;
 use winddown_core::JobState::{self, Completed, Failed, Running};
 use winddown_core::store::{
-    Action, AdminStore, Claim, Due, Entry, Expired, JobStore, Next, QueueSetting, Throughput,
-    WorkerStore,
+    Action, AdminStore, Claim, Due, Entry, Expired, JobStore, NewJob, Next, QueueSetting,
+    TenantSetting, Throughput, WorkerStore,
 };
 use winddown_core::{JobId, Rate};
 use winddown_redis::RedisStore;
@@ -18,7 +18,10 @@ use winddown_testkit::servers::Redis;
 use crate::features::{after, firing, job_with, save, schedule};
 use crate::raw::{Backup, contents};
 use crate::support::{PATIENCE, ask, connection, enqueue, join, new_job, tell};
-use crate::work::{check, claim, drain, ending, exchange, finishing, keyed, list, mend, unique};
+use crate::work::{
+    check, claim, drain, ending, exchange, finishing, for_tenant, keyed, list, mend, of_tenant,
+    unique,
+};
 
 fn set_record(redis: &Redis, id: JobId, change: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
     let (field, mut connection) = (("{winddown}:jobs", &id.as_bytes()[..]), connection(redis)?);
@@ -71,6 +74,24 @@ async fn sample(store: &RedisStore) -> Result<Vec<Claim>> {
     Ok(held.split_off(2))
 }
 
+/// The same for the keys of tenants.
+async fn sample_of_tenants(store: &RedisStore) -> Result<Vec<Claim>> {
+    let worker = join(store).await?;
+    for setting in [
+        QueueSetting::TenantConcurrency(Some(2)),
+        for_tenant("held", TenantSetting::Hold(Due::After(10 * PATIENCE))),
+        for_tenant("open", TenantSetting::Rate(Some(Rate::new(1000, PATIENCE)))),
+    ] {
+        store.configure("default", setting).await?;
+    }
+    let timed = NewJob { start_by: Some(Due::After(10 * PATIENCE)), ..of_tenant("open") };
+    let jobs = ["held", "open", "", ""].map(of_tenant);
+    store.enqueue(jobs.into_iter().chain([timed]).collect()).await?;
+    let held = claim(&*worker, 1, 2).await?;
+    store.enqueue([NewJob { due: Due::After(PATIENCE), ..of_tenant("later") }].into()).await?;
+    Ok(held)
+}
+
 /// Every way to remove or spoil one key, field or member, or to add one that does not belong.
 fn harms(redis: &Redis) -> Result<Vec<redis::Cmd>> {
     let mut harms = Vec::new();
@@ -115,6 +136,7 @@ async fn read_everything(store: &RedisStore, worker: &dyn WorkerStore) -> Result
     store.counts(&[]).await?;
     store.queues(&[]).await?;
     store.kinds("default").await?;
+    store.tenants("default", "", 10).await?;
     store.workers().await?;
     store.schedules(None, 10).await?;
     store.throughput(0).await?;
@@ -125,6 +147,7 @@ async fn read_everything(store: &RedisStore, worker: &dyn WorkerStore) -> Result
 async fn work(store: &RedisStore, worker: &dyn WorkerStore, held: &[Claim]) -> Result<()> {
     worker.heartbeat(0).await?;
     worker.fire(firing()).await?;
+    worker.cancel_late(PATIENCE, 10).await?;
     let ends = held[1..].iter().map(|claim| finishing(claim, Completed, PATIENCE));
     worker.exchange(exchange(3, ends.collect(), 2)).await?;
     worker.audit(&[held[0].job]).await?;
@@ -144,6 +167,11 @@ async fn recover(store: &RedisStore, worker: &dyn WorkerStore) -> Result<()> {
     store.change(&ids, &[], Action::Reschedule(Due::At(0))).await?;
     // A rate whose log is damaged may hold jobs back for one period.
     store.configure("default", QueueSetting::Rate(None)).await?;
+    for setting in [TenantSetting::Rate(None), TenantSetting::Paused(false)] {
+        for name in ["open", "held"] {
+            store.configure("default", for_tenant(name, setting)).await?;
+        }
+    }
     let mut ran = drain(store).await?;
     ran.sort();
     ensure!(ran.windows(2).all(|pair| pair[0] != pair[1]), "a job ran twice");
@@ -153,12 +181,17 @@ async fn recover(store: &RedisStore, worker: &dyn WorkerStore) -> Result<()> {
         ensure!(job.state.is_final(), "{job:?}");
         *listed.entry(job.state).or_default() += 1;
     }
+    let tenants = store.tenants("default", "", 10).await?;
+    ensure!(tenants.is_empty(), "{tenants:?}");
     let counted = counts(store).await?;
     ensure!(counted == listed, "it counts {counted:?} and lists {listed:?}");
     Ok(())
 }
 
-async fn try_every_harm(works_first: bool) -> Result<()> {
+async fn try_every_harm(
+    sample: impl AsyncFn(&RedisStore) -> Result<Vec<Claim>>,
+    works_first: bool,
+) -> Result<()> {
     let redis = Redis::start(&[])?;
     let (store, mut failures) = (RedisStore::connect(&redis.url()).await?, Vec::new());
     let held = sample(&store).await?;
@@ -187,12 +220,22 @@ async fn try_every_harm(works_first: bool) -> Result<()> {
 
 #[tokio::test]
 async fn no_damage_fails_a_read_or_outlasts_a_mend() -> Result<()> {
-    try_every_harm(false).await
+    try_every_harm(sample, false).await
 }
 
 #[tokio::test]
 async fn no_damage_fails_a_worker() -> Result<()> {
-    try_every_harm(true).await
+    try_every_harm(sample, true).await
+}
+
+#[tokio::test]
+async fn no_damage_to_tenants_fails_a_read_or_outlasts_a_mend() -> Result<()> {
+    try_every_harm(sample_of_tenants, false).await
+}
+
+#[tokio::test]
+async fn no_damage_to_tenants_fails_a_worker() -> Result<()> {
+    try_every_harm(sample_of_tenants, true).await
 }
 
 #[tokio::test]

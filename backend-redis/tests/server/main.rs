@@ -26,6 +26,7 @@ mod recovery;
 mod replicas;
 mod risks;
 mod support;
+mod tenants;
 mod tls;
 mod undo;
 mod wake;

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed};
 use winddown_core::store::{
     Action, AdminStore, Due, Entry, Exchange, Expired, JobStore, NewJob, Next, QueueSetting,
-    Throughput,
+    Settlement, TenantSetting, Throughput,
 };
 use winddown_core::{Client, Error, Rate};
 use winddown_redis::RedisStore;
@@ -20,7 +20,9 @@ use crate::features::{after, firing, job_with, save, schedule};
 use crate::load::{Nap, worker};
 use crate::raw::{contents, differences};
 use crate::support::{PATIENCE, ask, enqueue, join, new_job, port, refusal, tell, until};
-use crate::work::{check, drain, ending, exchange, finishing, keyed, list, mend, unique};
+use crate::work::{
+    check, drain, ending, exchange, finishing, for_tenant, keyed, list, mend, of_tenant, unique,
+};
 
 const NONE: [&str; 0] = [];
 
@@ -138,6 +140,71 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
         let expected: &[&str] = if job.id == plain[5].id { &["4"] } else { &["2", "3"] };
         assert!(job.journal.is_empty() || job.journal == expected, "{job:?}");
     }
+    assert_eq!(check(store, None).await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_script_can_be_cut_short_among_tenants() -> Result<()> {
+    let cutter = &Cutter::start().await?;
+    let (store, no_time) = (&cutter.store, Duration::ZERO);
+    let worker = join(store).await?;
+    let set = async |setting: QueueSetting| {
+        cut(cutter, async || store.configure("default", setting.clone()).await).await
+    };
+    let send = async |number, ends: Vec<Settlement>, limit| {
+        let exchange = exchange(number, ends, limit);
+        anyhow::Ok(cut(cutter, async || worker.exchange(exchange.clone()).await).await?.claimed)
+    };
+    set(QueueSetting::TenantConcurrency(Some(2))).await?;
+    set(for_tenant("rated", TenantSetting::Rate(Some(Rate::new(1, PATIENCE))))).await?;
+    set(for_tenant("held", TenantSetting::Hold(Due::After(PATIENCE)))).await?;
+
+    let names = ["full", "full", "full", "rated", "rated", "held", "once", "", ""];
+    let bulk: Arc<[_]> = names.map(of_tenant).into();
+    cut(cutter, async || store.enqueue(bulk.clone()).await).await?;
+    let far = Some(Due::After(10 * PATIENCE));
+    let mut debounced =
+        NewJob { tenant: "ruled".into(), start_by: far, ..unique("1", None, Some(no_time)) };
+    debounced.unique.iter_mut().for_each(|unique| unique.max_wait = Some(PATIENCE));
+    let others: Arc<[_]> = Arc::new([
+        NewJob { start_by: Some(Due::At(1)), priority: 1, ..of_tenant("late") },
+        NewJob { due: Due::After(Duration::from_millis(1)), ..of_tenant("soon") },
+        NewJob { id: new_job().id, ..debounced.clone() },
+        debounced,
+    ]);
+    cut(cutter, async || store.enqueue(others.clone()).await).await?;
+    assert_eq!(cut(cutter, async || worker.cancel_late(no_time, 10).await).await?, 1);
+
+    // This promotes, takes turns, and empties and closes lanes.
+    let claimed = send(1, vec![], 100).await?;
+    assert_eq!(claimed.len(), 8);
+    let next = Next::Finish { state: Completed, output: None, keep: no_time };
+    let ends = claimed.iter().map(|job| match &*job.tenant {
+        "ruled" => Settlement { suspect: true, ..ending(&job.claim, Next::Requeue) },
+        _ => ending(&job.claim, next.clone()),
+    });
+    // This opens the full tenant, and takes a suspect.
+    let again = send(2, ends.collect(), 100).await?;
+    assert_eq!(Vec::from_iter(again.iter().map(|job| &*job.tenant)), ["ruled", "full"]);
+    set(QueueSetting::TenantConcurrency(None)).await?;
+    assert_eq!(send(3, vec![], 100).await?, []);
+    let delete = async || store.change(&[bulk[4].id], &[], Action::Delete).await;
+    assert_eq!(cut(cutter, delete).await?.len(), 1);
+    set(for_tenant("held", TenantSetting::Paused(false))).await?;
+    set(for_tenant("rated", TenantSetting::Rate(None))).await?;
+
+    tell(&cutter.redis, "DEL {winddown}:turns:default {winddown}:unfinished {winddown}:running")?;
+    let mut from = None;
+    loop {
+        from = cut(cutter, async || store.check(from.as_deref(), Some(&mend())).await).await?.next;
+        if from.is_none() {
+            break;
+        }
+    }
+    assert_eq!(send(4, vec![], 100).await?.len(), 1);
+    assert_eq!(cut(cutter, async || worker.prune(100).await).await?, 9);
+    assert!(!contents(&cutter.redis)?.contains_key("turns:default"));
     assert_eq!(check(store, None).await?, []);
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use winddown_core::store::{
-    AdminStore, Claim, Damage, Exchange, Key, Mend, NewJob, Next, Query, Settlement, StoredJob,
-    UniqueKey, Want, WorkerStore,
+    AdminStore, Claim, Damage, Exchange, Key, Mend, NewJob, Next, Query, QueueSetting, Settlement,
+    StoredJob, TenantSetting, UniqueKey, Want, WorkerStore,
 };
 use winddown_core::{JobId, JobState};
 use winddown_redis::RedisStore;
@@ -16,6 +16,14 @@ use crate::support::{PATIENCE, join};
 
 pub(crate) fn keyed(name: &str) -> NewJob {
     job_with(|job| job.key = Some(Key { name: name.into(), limit: 1 }))
+}
+
+pub(crate) fn of_tenant(name: &str) -> NewJob {
+    job_with(|job| job.tenant = name.into())
+}
+
+pub(crate) fn for_tenant(name: &str, setting: TenantSetting) -> QueueSetting {
+    QueueSetting::Tenant(name.into(), setting)
 }
 
 pub(crate) fn unique(digit: &str, window: Option<Duration>, replace: Option<Duration>) -> NewJob {

@@ -93,7 +93,11 @@ local function claim(wants, kinds, wants_suspect, held, hold, claimed)
     local queue, before, limit, ahead = want.queue, #ids, 0, 0
     -- A job that is due and not yet on its shelf, or whose lane is not yet open, may have the highest priority.
     if promote(queue) then
-      if not has_turns(want) or open_lanes(queue) then limit, ahead = room(want) else claimed.is_behind = true end
+      if not has_turns(want) or turns.open_lanes(queue) then
+        limit, ahead = room(want)
+      else
+        claimed.is_behind = true
+      end
     end
     -- Asking for each of many kinds costs more than this.
     if #kinds > STEP and call('EXISTS', 'lanes:' .. queue) == 0 then limit, ahead = 0, 0 end
@@ -103,22 +107,19 @@ local function claim(wants, kinds, wants_suspect, held, hold, claimed)
       if limit > 0 then limit = limit - jobs else ahead = barred and 0 or ahead - jobs end
     end
     if limit + ahead > 0 and claimed.bytes < claimed.most_bytes then
-      local rotation = has_turns(want) and start_rotation(queue, kinds, limit + ahead)
-      if rotation then
-        take_turns(want, rotation, limit, ahead, claimed)
-      else
-        take_plain(want, kinds, limit, ahead, claimed)
-      end
+      local has_taken = has_turns(want) and turns.take(want, kinds, limit, ahead, claimed)
+      if not has_taken then take_plain(want, kinds, limit, ahead, claimed) end
     end
-    if #ids > before and settings(queue).jobs then log_claims(queue, settings(queue), #ids - before, now) end
-    local holds, value = {}, hold .. queue
+    if #ids > before and settings(queue).jobs then rates.log(queue, settings(queue), #ids - before, now) end
+    local holds, values = {}, { [''] = hold .. queue }
     for n = 1, #ids - before do
-      local tenant = owners[before + n]
-      holds[2 * n - 1], holds[2 * n] = ids[before + n], tenant and tenant ~= '' and value .. '\t' .. tenant or value
+      local tenant = owners[before + n] or ''
+      if not values[tenant] then values[tenant] = values[''] .. '\t' .. tenant end
+      holds[2 * n - 1], holds[2 * n] = ids[before + n], values[tenant]
     end
     apply('HSET', held, holds, NEW)
   end
-  tenants.send()
+  if next(tenants) then tenants.send() end
 end
 
 -- When a queue's first scheduled job is due, a tenant opens or its rate lets a ready job go, if ever.
@@ -136,7 +137,7 @@ local function next_chance(want, kinds)
   local _, reopens = tenant_room(queue, '')
   time = math.min(time, want.reopens or time, reopens and open_cursors(queue, kinds)[1] and reopens or time)
   if set.jobs then
-    local allowed, ends = rate_allows(queue, set)
+    local allowed, ends = rates.allows(queue, set)
     if allowed <= 0 and ends and call('EXISTS', 'lanes:' .. queue) == 1 then time = math.min(time, ends) end
   end
   return time < math.huge and time or nil

@@ -19,7 +19,7 @@ end
 local function review_tenant(subject)
   local set = settings(subject)
   if set.held and set.held <= now then write_settings(subject) end
-  local period, total, last = limits_of(tenants.parts(subject)).period, last_claim(subject)
+  local period, total, last = limits_of(tenants.parts(subject)).period, rates.last(subject)
   local counts = period and last + period > now
   if total > 0 and not counts then discard('claims:' .. subject) end
   local time = math.min(set.held or math.huge, counts and math.min(last + period, now + REVIEW) or math.huge)

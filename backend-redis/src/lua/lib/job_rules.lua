@@ -1,37 +1,40 @@
 -- The rules that a check applies to one job: that it is whole, and that it is where its stage says.
 
+-- A script can have only 200 names at its top level, so these share one.
+local job_rules = {}
+
 -- Leaves an unblock, if none is on its way.
 ---@param id string
 ---@param problem string
 ---@param work string
-local function require_unblock(id, problem, work)
+function job_rules.require_unblock(id, problem, work)
   if not call('ZSCORE', 'unblocks', work) then report(id, problem, function() unblocks[#unblocks + 1] = work end) end
 end
 
 -- Adds a member to a sorted set whose scores are 0, if it is missing.
 ---@param job Job
 ---@param member string
-local function require_indexed(job, member)
+function job_rules.require_indexed(job, member)
   if call('ZSCORE', 'index', member) then return end
   report(job.id, 'it is missing from the index', function() apply('ZADD', 'index', { '0', member }) end)
 end
 
 ---@param job Job
-local function check_listed(job)
+function job_rules.listed(job)
   local stem = sub(job.id, 1, STEM)
   local members = call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')
   effort = effort - #members / 20
   if not string.find(table.concat(members), job.id, 1, true) then
     report(job.id, 'it is missing from the list of ids', function() apply('ZADD', 'ids', { '0', job.id }) end)
   end
-  if INDEXED[job.stage] then require_indexed(job, job.stage .. job.id) end
+  if INDEXED[job.stage] then job_rules.require_indexed(job, job.stage .. job.id) end
 end
 
 -- Sees that the rule for `slots` will find a job's key, and the job under it. That rule then finds the
 -- right number.
 ---@param job Job
-local function check_keyed(job)
-  require_indexed(job, key_prefix(job.key) .. job.id)
+function job_rules.keyed(job)
+  job_rules.require_indexed(job, key_prefix(job.key) .. job.id)
   if (job.stage == 'o' or job.stage == 'd') and slots_taken(job.key) == 0 then
     report(job.id, 'its key does not count it', function() write_counts('slots', { job.key }, { 1 }) end)
   end
@@ -40,7 +43,7 @@ end
 -- The part that an unfinished job cannot run without, if one is missing.
 ---@param job Job
 ---@return string?
-local function missing_part(job)
+function job_rules.missing_part(job)
   local id = job.id
   if call('HEXISTS', 'args', id) == 0 then return 'its arguments are missing' end
   if not parents_of(job) then return PARENTS_LOST end
@@ -53,7 +56,7 @@ local function missing_part(job)
 end
 
 ---@param job Job
-local function fail(job)
+function job_rules.fail(job)
   withdraw(job)
   apply('ZREM', 'expiry', { job.id })
   job.history, job.cause, job.damage, job.stateless = ARGV[1], nil, nil, nil
@@ -62,7 +65,7 @@ end
 
 -- Gives a job to a worker that exists only to be rescued.
 ---@param job Job
-local function make_orphan(job)
+function job_rules.make_orphan(job)
   local subject = job.tenant == '' and job.queue or job.queue .. '\t' .. job.tenant
   if job.start_by then deadlines[job.id] = false end
   apply('HSET', 'held:' .. ARGV[3], { job.id, NO_COUNT .. NO_COUNT .. stamp .. subject })
@@ -72,20 +75,20 @@ end
 
 ---@param job Job
 ---@param is_held fun(id: string): boolean
-local function check_open(job, is_held)
+function job_rules.open(job, is_held)
   local _, place, key, _, lane = locate(job)
   local shelves, shelf = 'lanes:' .. job.queue, place and lanes.find(place, job.rank)
   if lane then tenant_rules.lane_of(job, lane) end
   if place then tenant_rules.deadline_of(job) end
   if not shelf and not is_held(job.id) then
-    report(job.id, 'it is neither in its queue nor held by a worker', function() make_orphan(job) end)
+    report(job.id, 'it is neither in its queue nor held by a worker', function() job_rules.make_orphan(job) end)
   elseif shelf and key == shelf_name(job.queue, shelf) and call('SMISMEMBER', shelves, shelf)[1] == 0 then
     report(job.id, "its kind is missing from its queue's list", function() apply('SADD', shelves, { shelf }) end)
   end
 end
 
 ---@param job Job
-local function check_parents(job)
+function job_rules.parents(job)
   local parents, waits, untied = split_ids(parents_of(job) or ''), 0, false
   effort = effort - #parents
   preload(parents)
@@ -99,7 +102,7 @@ local function check_parents(job)
         or not parent and call('ZSCORE', 'unblocks', 'c' .. subject)
       local unblock = (completed and 'c' or 'x') .. subject
       if not parent or FINAL[parent.stage] or life ~= parent.life then
-        require_unblock(job.id, 'it waits for a parent that has ended or is not stored', unblock)
+        job_rules.require_unblock(job.id, 'it waits for a parent that has ended or is not stored', unblock)
         if job.stage ~= 'w' or job.pending ~= pending then return end
       end
       waits, untied = waits + 1, untied or parent and not parent.awaited
@@ -114,14 +117,14 @@ end
 
 ---@param job Job
 ---@return nil
-local function check_line(job)
+function job_rules.line(job)
   local key = job.key
   if not key or not call('ZSCORE', 'line:' .. key, job.id) then
     return report(job.id, 'it is waiting, but for no parent and in no line', function() join_line(job) end)
   end
   local first = find(call('ZRANGE', 'line:' .. key, 0, 0)[1])
   if slots_taken(key) < (first == job and job.limit or 1) then
-    require_unblock(job.id, 'its line stands still, though its key has room', 'k' .. key)
+    job_rules.require_unblock(job.id, 'its line stands still, though its key has room', 'k' .. key)
   end
 end
 
@@ -129,7 +132,7 @@ end
 -- benefit of any doubt, since it may have very many dependants.
 ---@param job Job
 ---@return boolean
-local function may_be_pinned(job)
+function job_rules.may_be_pinned(job)
   if not job.awaited then return false end
   local dependants = call('ZRANGE', own('dependants', job.id), 0, 49)
   effort = effort - #dependants
@@ -143,23 +146,23 @@ end
 ---@param job Job
 ---@param is_held fun(id: string): boolean
 ---@return nil
-local function check_job(job, is_held)
-  check_listed(job)
+function job_rules.check(job, is_held)
+  job_rules.listed(job)
   local ended = FINAL[job.stage] and not job.stateless
-  local damage = job.damage or not ended and missing_part(job)
+  local damage = job.damage or not ended and job_rules.missing_part(job)
   if damage and ended then
     report(job.id, damage, function() mark_dirty(job) end)
   elseif damage then
-    return report(job.id, damage, not (job.stage == 'o' and is_held(job.id)) and function() fail(job) end)
+    return report(job.id, damage, not (job.stage == 'o' and is_held(job.id)) and function() job_rules.fail(job) end)
   end
   if job.stage == 'w' then tenant_rules.deadline_of(job) end
   if job.stage == 'o' then
-    check_open(job, is_held)
+    job_rules.open(job, is_held)
   elseif is_in_line(job) then
-    check_line(job)
+    job_rules.line(job)
   elseif job.stage == 'w' then
-    check_parents(job)
-  elseif not call('ZSCORE', 'expiry', job.id) and not may_be_pinned(job) then
+    job_rules.parents(job)
+  elseif not call('ZSCORE', 'expiry', job.id) and not job_rules.may_be_pinned(job) then
     report(job.id, 'it has ended, and would never be pruned', function()
       apply('ZADD', 'expiry', { digits(now + ARGV[2]), job.id })
     end)

@@ -93,9 +93,9 @@ end }
 
 rules.keyed = { 'HSCAN', function(id)
   local job = find(id)
-  if job and job.key then check_keyed(job) end
+  if job and job.key then job_rules.keyed(job) end
   if job and job.tenant ~= '' then
-    require_indexed(job, tenants.prefix(job.tenant) .. id)
+    job_rules.require_indexed(job, tenants.prefix(job.tenant) .. id)
     tenant_rules.counted(job)
   end
 end, preload }
@@ -114,7 +114,7 @@ end
 rules.jobs = { 'HSCAN', function(id)
   local job = find(id)
   effort = effort - 1
-  if job then check_job(job, is_held) else stray(false, 'the id of a job is damaged', 'HDEL', 'jobs', id) end
+  if job then job_rules.check(job, is_held) else stray(false, 'the id of a job is damaged', 'HDEL', 'jobs', id) end
 end, function(ids)
   page_ids, holders = ids, nil
   preload(ids)

@@ -23,6 +23,9 @@ local loaded, dirty = {}, {}
 ---@type table<string, number|false>
 local deadlines = {}
 
+-- The stage 'o', as a byte.
+local OPEN = 111
+
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
 
@@ -168,7 +171,7 @@ local function batch_record(job)
   if old then count(old, job.queue, -1) end
   count(new, job.queue, 1)
   local was, is = old == 'w' or old == 'o', new == 'w' or new == 'o'
-  if was ~= is then tenants.count('unfinished', job.queue, job.tenant, is and 1 or -1) end
+  if was ~= is and job.tenant ~= '' then tenants.count('unfinished', job.queue, job.tenant, is and 1 or -1) end
   if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
   if INDEXED[new] then add(batch('ZADD', 'index', NEW), '0', new .. job.id) end
   job.stored_stage = new
@@ -185,20 +188,9 @@ local function send_dirty_jobs()
     if time then add(batch('ZADD', 'deadlines'), digits(time), id) else add(batch('ZREM', 'deadlines'), id) end
     deadlines[id] = nil
   end
-  tenants.send()
-  lanes.send()
+  if next(tenants) then tenants.send() end
+  if next(lanes) then lanes.send() end
   send_and_wake()
-end
-
-local PARENTS_LOST = 'its list of parents is missing or damaged'
-
--- The ids of a job's parents, joined, or nil if they are lost.
----@param job Job
----@return string?
-local function parents_of(job)
-  if not job.pending then return '' end
-  local joined = call('HGET', 'parents', job.id)
-  return joined and #joined > 0 and #joined % 16 == 0 and joined or nil
 end
 
 -- What the ids of a key's jobs follow in `index`.
@@ -249,54 +241,10 @@ local function let_through(job)
   put_in_queue(job, place_of(job), unpack_bytes('>I6', job.rank, 3) <= unpack_bytes('>I6', job.fixed) and now)
 end
 
--- A job's state. If it is scheduled or ready, also its place, the key and member that hold it, and
--- the lane of a named tenant that it is in.
--- A claim does not rewrite the record: an open job that waits nowhere is running.
----@param job Job
----@return string state
----@return string? place
----@return string? key
----@return string? member
----@return string? lane
-local function locate(job)
-  if job.stage ~= 'o' then return STATES[job.stage] end
-  send_batches()
-  local ranked = job.rank .. job.id
-  for _, place in ipairs({ place_of(job), job.kind .. SUSPECT }) do
-    local shelf, member, lane = lanes.find(place, ranked)
-    local key = shelf_name(job.queue, shelf)
-    if call('ZSCORE', key, member) then return 'ready', place, key, member, lane end
-    key = 'scheduled:' .. job.queue
-    local due = call('ZSCORE', key, ranked .. place)
-    if due then return tonumber(due) > now and 'scheduled' or 'ready', place, key, ranked .. place end
-  end
-  return 'running'
-end
-
--- The state that a job reads as.
----@param job Job
----@return string
-local function state_of(job)
-  return job.stateless and 'failed' or (locate(job))
-end
-
 ---@param queue string
 ---@param shelf string
 local function unlist_if_empty(queue, shelf)
   if call('EXISTS', shelf_name(queue, shelf)) == 0 then apply('SREM', 'lanes:' .. queue, { shelf }) end
-end
-
--- Says whether a job is waiting, scheduled or ready. Takes it out of its place, and returns that too.
----@param job Job
----@return boolean pending
----@return string? place
-local function withdraw(job)
-  local state, place, key, member, lane = locate(job)
-  if not place then return state == 'waiting' end
-  apply('ZREM', key --[[@as string]], { member })
-  unlist_if_empty(job.queue, (lanes.find(place, job.rank)))
-  if lane then lanes.note(job.queue, lane, false) end
-  return true, place
 end
 
 -- For a job that has been taken off a shelf or from a worker because its record is missing or

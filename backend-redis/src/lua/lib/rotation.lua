@@ -154,7 +154,9 @@ local function start_rotation(queue, kinds, total)
   local function admit(source)
     local tenant, priority = source.tenant, source.priority
     ---@type Seat
-    local seat = { tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {} }
+    local seat = {
+      tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {}, jobs = 0,
+    }
     if tenant == '' then
       for _, other in ipairs(plain_sources) do
         if other.level == seat.level then
@@ -187,14 +189,18 @@ local function start_rotation(queue, kinds, total)
     dead_ends = dead_ends - 1
   end
 
-  -- The seats from `head` to the end are waiting, in order.
-  ---@type Seat[], integer
-  local ring, head = {}, 1
+  -- The seats from `head` to `tail` are waiting, in order.
+  ---@type Seat[], integer, integer
+  local ring, head, tail = {}, 1, 0
 
   ---@param seat Seat
   local function wait(seat)
-    local low, high = head, #ring + 1
-    if low == high or ring[high - 1].turn <= seat.turn then low = high end
+    local low, high = head, tail + 1
+    tail = high
+    if low == high or ring[high - 1].turn <= seat.turn then
+      ring[high] = seat
+      return
+    end
     while low < high do
       local middle = math.floor((low + high) / 2)
       if ring[middle].turn <= seat.turn then low = middle + 1 else high = middle end
@@ -206,7 +212,7 @@ local function start_rotation(queue, kinds, total)
   local function next_seat()
     while dead_ends > 0 and lookups > 0 do
       local seat = ring[head]
-      local source = named and (not ring[head + CROWD - 1] or named.turn <= newest) and named or nil
+      local source = named and (tail - head + 1 < CROWD or named.turn <= newest) and named or nil
       if plain and goes_first(plain, source) then source = plain end
       if not source or not goes_first(source, seat) then
         if seat then head = head + 1 end
@@ -223,8 +229,8 @@ local function start_rotation(queue, kinds, total)
   ---@param jobs number
   ---@return string[]
   function rotation.plan(jobs)
-    local members, cursors, later_turns, presents = rotation.members, rotation.cursors, rotation.turns, rotation.presents
-    local ids, before = {}, #members
+    local members, cursors, later_turns = rotation.members, rotation.cursors, rotation.turns
+    local presents, ids, before = rotation.presents, {}, #members
     for n = 1, jobs do
       local seat = next_seat()
       if not seat then break end

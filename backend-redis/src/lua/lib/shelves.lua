@@ -137,7 +137,7 @@ end
 ---@param claimed Claimed
 ---@return integer
 local function collect(queue, ids, free, shelf_of, claimed)
-  local records, passed, started = fetch('jobs', ids), 0, {}
+  local records, passed, started, sizes, timed = fetch('jobs', ids), 0, {}, {}, {}
   local all_ids, all_records, all_args, all_journals = claimed.ids, claimed.records, claimed.args, claimed.journals
   ---@type string|false|nil, integer?, boolean?, boolean?
   local record, size, has_deadline, never_ahead
@@ -145,8 +145,10 @@ local function collect(queue, ids, free, shelf_of, claimed)
   for n = 1, #ids do
     if records[n] ~= record then
       record = records[n]
-      size, has_deadline = open_size(record)
-      never_ahead = record and string.byte(record, NEVER_AHEAD) == 1
+      -- Records mostly differ only in their times, so each tail is read once.
+      local tail = record and string.byte(record, 9) == OPEN and sub(record, NEVER_AHEAD) or ''
+      if not sizes[tail] then sizes[tail], timed[tail] = open_size(record) end
+      size, has_deadline, never_ahead = sizes[tail], timed[tail], string.byte(tail) == 1
     end
     if claimed.bytes >= claimed.most_bytes or never_ahead and size and n > free then break end
     if size and #ids[n] == 16 then

@@ -31,7 +31,8 @@ end
 ---@param job Job
 function tenant_rules.counted(job)
   local subject = job.queue .. '\t' .. job.tenant
-  if job.stage ~= 'w' and job.stage ~= 'o' or read_count(fetch_for_update('unfinished', { subject })[1]) > 0 then return end
+  if job.stage ~= 'w' and job.stage ~= 'o' then return end
+  if read_count(fetch_for_update('unfinished', { subject })[1]) > 0 then return end
   report(job.id, 'its tenant does not count it', function() write_counts('unfinished', { subject }, { 1 }) end)
 end
 
@@ -82,9 +83,8 @@ function tenant_rules.running()
     if counted ~= held[subject] or counted == 0 then
       local queue, tenant = tenants.parts(subject)
       local about = queue and 'tenant ' .. tenant .. ' of queue ' .. queue or 'the named tenants of queue ' .. subject
-      report(false, string.format('%d jobs count as running for %s, and %d are', counted, about, held[subject]), function()
-        write_counts('running', { subject }, { held[subject] })
-      end)
+      local problem = string.format('%d jobs count as running for %s, and %d are', counted, about, held[subject])
+      report(false, problem, function() write_counts('running', { subject }, { held[subject] }) end)
     end
   end
   effort = effort - total / 4

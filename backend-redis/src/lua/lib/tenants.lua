@@ -4,80 +4,93 @@
 -- each queue. `tenants:QUEUE` lists the tenants that have an unfinished job or a setting. `lapses` has
 -- subjects by when pruning is to look at what is left of them.
 
--- The first two have the changes that are yet to be written.
----@type { unfinished: table<string, integer>, running: table<string, integer> }|table<string, function>
-local tenants = { unfinished = {}, running = {} }
+local tenants = {}
+on_first_use(tenants, function()
+  -- The changes that are yet to be written, by hash and subject.
+  ---@type table<string, table<string, integer>>
+  local pending = { unfinished = {}, running = {} }
 
--- What the ids of a tenant's jobs follow in `index`.
----@param tenant string
----@return string
-function tenants.prefix(tenant)
-  return 't' .. tenant .. '\t'
-end
-
----@param subject string
----@return string queue
----@return string tenant Nothing if the subject is a queue.
-function tenants.parts(subject)
-  return string.match(subject, '^([^\t]*)\t(.*)$')
-end
-
----@param name 'unfinished'|'running'
----@param queue string
----@param tenant string
----@param change integer
-function tenants.count(name, queue, tenant, change)
-  if tenant == '' then return end
-  local changes, subject = tenants[name], queue .. '\t' .. tenant
-  changes[subject] = (changes[subject] or 0) + change
-  if name == 'running' then changes[queue] = (changes[queue] or 0) + change end
-end
-
--- Lists a tenant, or not, as its jobs and settings say.
----@param subject string
----@param has_jobs boolean
-function tenants.list(subject, has_jobs)
-  local queue, tenant = tenants.parts(subject)
-  if has_jobs or next(settings(subject)) then
-    add(batch('ZADD', 'tenants:' .. queue), '0', tenant)
-  else
-    add(batch('ZREM', 'tenants:' .. queue), tenant)
+  -- What the ids of a tenant's jobs follow in `index`.
+  ---@param tenant string
+  ---@return string
+  function tenants.prefix(tenant)
+    return 't' .. tenant .. '\t'
   end
-end
 
--- Writes one sort of changes, and calls `changed` with each subject's old and new number.
----@param name 'unfinished'|'running'
----@param changed fun(subject: string, old: number, new: number)
-function tenants.write(name, changed)
-  local subjects, numbers = {}, {}
-  for subject, change in pairs(tenants[name]) do subjects[#subjects + 1], numbers[#subjects + 1] = subject, change end
-  tenants[name] = {}
-  for n, value in ipairs(fetch_for_update(name, subjects)) do
-    local old = read_count(value)
-    numbers[n] = math.max(old + numbers[n], 0)
-    changed(subjects[n], old, numbers[n])
+  ---@param subject string
+  ---@return string queue
+  ---@return string tenant Nothing if the subject is a queue.
+  function tenants.parts(subject)
+    return string.match(subject, '^([^\t]*)\t(.*)$')
   end
-  write_counts(name, subjects, numbers)
-end
 
--- Writes the counts. A tenant that runs fewer jobs under a concurrency limit is opened by the next claim.
-function tenants.send()
-  if not next(tenants.unfinished) and not next(tenants.running) then return end
-  local freed = {}
-  tenants.write('unfinished', function(subject, old, new)
-    if old == 0 or new == 0 then tenants.list(subject, new > 0) end
-  end)
-  tenants.write('running', function(subject, old, new)
-    if new < old then freed[#freed + 1] = subject end
-  end)
-  preload_settings(freed)
-  for _, subject in ipairs(freed) do
+  ---@param name 'unfinished'|'running'
+  ---@param queue string
+  ---@param tenant string
+  ---@param change integer
+  function tenants.count(name, queue, tenant, change)
+    if tenant == '' then return end
+    local changes, subject = pending[name], queue .. '\t' .. tenant
+    changes[subject] = (changes[subject] or 0) + change
+    if name == 'running' then changes[queue] = (changes[queue] or 0) + change end
+  end
+
+  -- How many jobs of a subject are running. For a queue, those are its named tenants'.
+  ---@param subject string
+  ---@return number
+  function tenants.running(subject)
+    return read_count(call('HGET', 'running', subject)) + (pending.running[subject] or 0)
+  end
+
+  -- Lists a tenant, or not, as its jobs and settings say.
+  ---@param subject string
+  ---@param has_jobs boolean
+  function tenants.list(subject, has_jobs)
     local queue, tenant = tenants.parts(subject)
-    if queue and (settings(subject).concurrency or settings(queue).tenant_concurrency) then
-      woken[queue] = true
-      if call('ZSCORE', 'openings:' .. queue, tenant) then add(batch('ZADD', 'openings:' .. queue), '0', tenant) end
+    if has_jobs or next(settings(subject)) then
+      add(batch('ZADD', 'tenants:' .. queue), '0', tenant)
+    else
+      add(batch('ZREM', 'tenants:' .. queue), tenant)
     end
   end
-  send_batches()
-end
+
+  -- Writes one sort of changes, and calls `changed` with each subject's old and new number.
+  ---@param name 'unfinished'|'running'
+  ---@param changed fun(subject: string, old: number, new: number)
+  function tenants.write(name, changed)
+    local subjects, numbers = {}, {}
+    for subject, change in pairs(pending[name]) do
+      subjects[#subjects + 1], numbers[#subjects + 1] = subject, change
+    end
+    pending[name] = {}
+    for n, value in ipairs(fetch_for_update(name, subjects)) do
+      local old = read_count(value)
+      numbers[n] = math.max(old + numbers[n], 0)
+      changed(subjects[n], old, numbers[n])
+    end
+    write_counts(name, subjects, numbers)
+  end
+
+  -- Writes the counts. A tenant that runs fewer jobs under a concurrency limit is opened by the next claim.
+  function tenants.send()
+    if not next(pending.unfinished) and not next(pending.running) then return end
+    local freed = {}
+    tenants.write('unfinished', function(subject, old, new)
+      if old == 0 or new == 0 then tenants.list(subject, new > 0) end
+    end)
+    tenants.write('running', function(subject, old, new)
+      if new < old then freed[#freed + 1] = subject end
+    end)
+    preload_settings(freed)
+    for _, subject in ipairs(freed) do
+      local queue, tenant = tenants.parts(subject)
+      if queue and (settings(subject).concurrency or settings(queue).tenant_concurrency) then
+        woken[queue] = true
+        local openings = 'openings:' .. queue
+        if call('ZSCORE', openings, tenant) then add(batch('ZADD', openings), '0', tenant) end
+      end
+    end
+    send_batches()
+  end
+end)
 

@@ -1,120 +1,131 @@
 -- Claims jobs by their tenants' turns, and closes and opens tenants' lanes.
 
--- How many more tenants and lanes this script may open.
-local openings = 2000
+local turns = {}
+on_first_use(turns, function()
+  -- How many more tenants and lanes this script may open.
+  local openings = 2000
 
--- Opens the lanes of a queue that are due for it, and says whether those were all.
----@param queue string
----@return boolean
-local function open_lanes(queue)
-  local turns, closed, times = 'turns:' .. queue, 'closed:' .. queue, 'openings:' .. queue
-  local stored = fetch(turns, { 'newest', 'reopening' })
-  local names, opened = {}, {}
-  if stored[2] then
-    names = call('ZRANGE', closed, '-', '+', 'BYLEX', 'LIMIT', 0, math.max(openings, 0))
-    openings = openings - #names
-    for _, lane in ipairs(names) do opened[#opened + 1] = lanes.parts(lane) end
-    if openings > 0 then apply('HDEL', turns, { 'reopening' }) end
-  else
-    local due = due_members(times, now, math.max(openings, 1))
-    -- Only a clock that has been set back leaves a time so far ahead.
-    local ahead = call('ZRANGE', times, '(' .. digits(now + REVIEW), '+inf', 'BYSCORE', 'LIMIT', '0', digits(#due + 1000))
-    if not due[1] and not ahead[1] then return true end
-    for _, tenant in ipairs(ahead) do due[#due + 1] = tenant end
-    for _, tenant in ipairs(due) do
-      if openings <= 0 then break end
-      local own = lanes.under(closed, tenant, openings)
-      if #own < openings then opened[#opened + 1] = tenant end
-      for _, lane in ipairs(own) do names[#names + 1] = lane end
-      openings = openings - math.max(#own, 1)
+  -- Opens the lanes of a queue that are due for it, and says whether those were all.
+  ---@param queue string
+  ---@return boolean
+  function turns.open_lanes(queue)
+    local hash, closed, times = 'turns:' .. queue, 'closed:' .. queue, 'openings:' .. queue
+    local stored = fetch(hash, { 'newest', 'reopening' })
+    local names, opened = {}, {}
+    if stored[2] then
+      names = call('ZRANGE', closed, '-', '+', 'BYLEX', 'LIMIT', 0, math.max(openings, 0))
+      openings = openings - #names
+      for _, lane in ipairs(names) do opened[#opened + 1] = lanes.parts(lane) end
+      if openings > 0 then apply('HDEL', hash, { 'reopening' }) end
+    else
+      local due = due_members(times, now, math.max(openings, 1))
+      -- Only a clock that has been set back leaves a time so far ahead.
+      local too_far = '(' .. digits(now + REVIEW)
+      local ahead = call('ZRANGE', times, too_far, '+inf', 'BYSCORE', 'LIMIT', '0', '1000')
+      if not due[1] and not ahead[1] then return true end
+      for _, tenant in ipairs(ahead) do due[#due + 1] = tenant end
+      for _, tenant in ipairs(due) do
+        if openings <= 0 then break end
+        local own = lanes.under(closed, tenant, openings)
+        if #own < openings then opened[#opened + 1] = tenant end
+        for _, lane in ipairs(own) do names[#names + 1] = lane end
+        openings = openings - math.max(#own, 1)
+      end
     end
-  end
-  local entries, newest = {}, lanes.read_turn(stored[1]) or 0
-  for n, value in ipairs(fetch(turns, names)) do
-    local turn = lanes.parts(names[n]) and lanes.read_turn(value)
-    if turn then
-      entries[#entries + 1], entries[#entries + 2] = '0', lanes.entry(names[n], value --[[@as string]])
-      -- It counts as new, so that no claim leaves it out.
-      newest = math.max(newest, turn)
+    local entries, newest = {}, lanes.read_turn(stored[1]) or 0
+    for n, value in ipairs(fetch(hash, names)) do
+      local turn = lanes.parts(names[n]) and lanes.read_turn(value)
+      if turn then
+        entries[#entries + 1], entries[#entries + 2] = '0', lanes.entry(names[n], value --[[@as string]])
+        -- It counts as new, so that no claim leaves it out.
+        newest = math.max(newest, turn)
+      end
     end
+    apply('ZREM', closed, names)
+    apply('ZREM', times, opened)
+    apply('ZADD', 'open:' .. queue, entries)
+    if entries[1] then apply('HSET', hash, { 'newest', struct.pack('>d', newest) }) end
+    return openings > 0
   end
-  apply('ZREM', closed, names)
-  apply('ZREM', times, opened)
-  apply('ZADD', 'open:' .. queue, entries)
-  if entries[1] then apply('HSET', turns, { 'newest', struct.pack('>d', newest) }) end
-  return openings > 0
-end
 
--- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
----@param queue string
----@param rotation Rotation
----@param present? number
-local function write_lanes(queue, rotation, present)
-  -- The order of the batches is that of the writes.
-  local turns, emptied = batch('HSET', 'turns:' .. queue), batch('HDEL', 'turns:' .. queue)
-  local leaving, entering = batch('ZREM', 'open:' .. queue), batch('ZADD', 'open:' .. queue)
-  if present then add(turns, 'present', struct.pack('>d', present)) end
-  for lane, turn in pairs(rotation.given) do add(turns, lane, struct.pack('>d', turn)) end
-  for _, seat in ipairs(rotation.seats) do
-    local tenant, jobs, reopens = seat.tenant, 1, nil
-    if tenant ~= '' and rotation.rooms[tenant] == 0 then jobs, reopens = tenant_room(queue, tenant) end
-    for _, cursor in ipairs(seat.cursors) do
-      local is_empty = cursor.page and not cursor.member and cursor.left == 0
-      if cursor.entry and (is_empty or jobs == 0 or seat.final) then add(leaving, cursor.entry) end
-      if is_empty then
-        add(emptied, cursor.lane)
-      elseif jobs == 0 or seat.final then
-        local turn = struct.pack('>d', seat.final or cursor.turn)
-        add(turns, cursor.lane, turn)
-        if jobs == 0 then
-          add(batch('ZADD', 'closed:' .. queue), '0', cursor.lane)
-          local time = not limits_of(queue, tenant).paused and math.min(reopens or LATEST, now + REVIEW)
-          if time then add(batch('ZADD', 'openings:' .. queue), digits(time), tenant) end
-        elseif cursor.entry then
-          add(entering, '0', cursor.source.kind .. '\t' .. seat.priority .. turn .. tenant)
+  -- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
+  ---@param queue string
+  ---@param rotation Rotation
+  ---@param present? number
+  local function write_lanes(queue, rotation, present)
+    -- The order of the batches is that of the writes.
+    local written, emptied = batch('HSET', 'turns:' .. queue), batch('HDEL', 'turns:' .. queue)
+    local leaving, entering = batch('ZREM', 'open:' .. queue), batch('ZADD', 'open:' .. queue)
+    if present then add(written, 'present', struct.pack('>d', present)) end
+    for lane, turn in pairs(rotation.given) do add(written, lane, struct.pack('>d', turn)) end
+    for _, seat in ipairs(rotation.seats) do
+      local tenant, jobs, reopens = seat.tenant, 1, nil
+      if tenant ~= '' and rotation.rooms[tenant] == 0 then jobs, reopens = tenant_room(queue, tenant) end
+      for _, cursor in ipairs(seat.cursors) do
+        local is_empty = cursor.page and not cursor.member and cursor.left == 0
+        if cursor.entry and (is_empty or jobs == 0 or seat.final) then add(leaving, cursor.entry) end
+        if is_empty then
+          add(emptied, cursor.lane)
+        elseif jobs == 0 or seat.final then
+          local turn = struct.pack('>d', seat.final or cursor.turn)
+          add(written, cursor.lane, turn)
+          if jobs == 0 then
+            add(batch('ZADD', 'closed:' .. queue), '0', cursor.lane)
+            local time = not limits_of(queue, tenant).paused and math.min(reopens or LATEST, now + REVIEW)
+            if time then add(batch('ZADD', 'openings:' .. queue), digits(time), tenant) end
+          elseif cursor.entry then
+            add(entering, '0', cursor.source.kind .. '\t' .. seat.priority .. turn .. tenant)
+          end
         end
       end
     end
+    if emptied[1] then add(batch('ZADD', 'lapses'), '0', queue) end
+    send_batches()
   end
-  if emptied[1] then add(batch('ZADD', 'lapses'), '0', queue) end
-  send_batches()
-end
 
--- Moves the jobs that a rotation gives to `claimed`. Those that are cut off take no turn.
----@param want Want
----@param rotation Rotation
----@param limit number
----@param ahead number
----@param claimed Claimed
-local function take_turns(want, rotation, limit, ahead, claimed)
-  local queue, at, passed = want.queue, #claimed.ids + 1, 0
-  local members, cursors = rotation.members, rotation.cursors
-  ---@param n integer
-  ---@return string
-  local function shelf_of(n) return cursors[passed + n].source.shelf end
-  ---@type table<Source, string[]>
-  local taken = {}
-  -- A few jobs show whether these are claimed ahead at all.
-  local first = math.min(ahead, 8)
-  for _, step in ipairs({ limit + first, ahead - first }) do
-    local ids = rotation.plan(step)
-    local some = collect(queue, ids, limit - passed, shelf_of, claimed)
-    for n = 1, some do
-      local cursor = cursors[passed + n]
-      local seat, from = cursor.seat, taken[cursor.source] or {}
-      taken[cursor.source], from[#from + 1] = from, members[passed + n]
-      cursor.left, seat.final = cursor.left - 1, rotation.turns[passed + n]
-      if claimed.ids[at] == ids[n] then claimed.tenants[at], seat.jobs, at = seat.tenant, (seat.jobs or 0) + 1, at + 1 end
+  -- Moves the jobs whose turns come first to `claimed`. Those that are cut off take no turn. It does nothing,
+  -- and says so, if these kinds have no open lane of a named tenant.
+  ---@param want Want
+  ---@param kinds string[]
+  ---@param limit number
+  ---@param ahead number
+  ---@param claimed Claimed
+  ---@return boolean
+  function turns.take(want, kinds, limit, ahead, claimed)
+    local rotation = start_rotation(want.queue, kinds, limit + ahead)
+    if not rotation then return false end
+    local queue, at, passed = want.queue, #claimed.ids + 1, 0
+    local members, cursors = rotation.members, rotation.cursors
+    ---@param n integer
+    ---@return string
+    local function shelf_of(n) return cursors[passed + n].source.shelf end
+    ---@type table<Source, string[]>
+    local taken = {}
+    -- A few jobs show whether these are claimed ahead at all.
+    local first = math.min(ahead, 8)
+    for _, step in ipairs({ limit + first, ahead - first }) do
+      local ids = rotation.plan(step)
+      local some = collect(queue, ids, limit - passed, shelf_of, claimed)
+      for n = 1, some do
+        local cursor = cursors[passed + n]
+        local seat, from = cursor.seat, taken[cursor.source] or {}
+        taken[cursor.source], from[#from + 1] = from, members[passed + n]
+        cursor.left, seat.final = cursor.left - 1, rotation.turns[passed + n]
+        if claimed.ids[at] == ids[n] then
+          claimed.tenants[at], seat.jobs, at = seat.tenant, seat.jobs + 1, at + 1
+        end
+      end
+      passed = passed + some
+      if some < step then break end
     end
-    passed = passed + some
-    if some < step then break end
+    for source, from in pairs(taken) do
+      apply('ZREM', source.key, from, UNSCORED)
+      unlist_if_empty(queue, source.shelf)
+    end
+    for _, seat in ipairs(rotation.seats) do count_claims(want, seat.tenant, seat.jobs) end
+    write_lanes(queue, rotation, rotation.presents[passed])
+    claimed.is_behind = claimed.is_behind or rotation.is_behind
+    return true
   end
-  for source, from in pairs(taken) do
-    apply('ZREM', source.key, from, UNSCORED)
-    unlist_if_empty(queue, source.shelf)
-  end
-  for _, seat in ipairs(rotation.seats) do count_claims(want, seat.tenant, seat.jobs or 0) end
-  write_lanes(queue, rotation, rotation.presents[passed])
-  claimed.is_behind = claimed.is_behind or rotation.is_behind
-end
+end)
 

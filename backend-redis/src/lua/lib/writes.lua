@@ -33,14 +33,15 @@ local function fence(at, stale, ends)
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
     local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
-    ---@type integer?, string|false?, boolean?
-    local i, hold, owns
+    ---@type integer?, string?, string|false?, boolean?
+    local i, token, hold, owns
     for n = 1, owner.size do
       local id = owner.ids[n]
-      if i ~= owner.positions[n] or hold ~= holds[n] then
-        i, hold = owner.positions[n], holds[n]
-        owns = hold and sub(hold, 1, 8) == sub(ARGV[i], 37, 44)
+      if i ~= owner.positions[n] then
+        i = owner.positions[n]
+        token, hold = sub(ARGV[i], 37, 44), nil
       end
+      if hold ~= holds[n] then hold, owns = holds[n], holds[n] and sub(holds[n], 1, 8) == token end
       if owns and not seen[id] then
         size = size + 1
         positions[size], ids[size], seen[id] = i, id, hold
@@ -98,7 +99,7 @@ end
 ---@param tenant string
 ---@param jobs integer
 local function free_room(queue, tenant, jobs)
-  tenants.count('running', queue, tenant, -jobs)
+  if tenant ~= '' then tenants.count('running', queue, tenant, -jobs) end
   if settings(queue).concurrency or tenant == '' and limits_of(queue, '').concurrency then woken[queue] = true end
 end
 
@@ -140,11 +141,11 @@ local function complete_alike(job, keep, ids, stored, first, last)
   local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
   -- Records mostly differ only in their times, so each tail, from byte 38 on, is read once.
   ---@type table<string, Tail>, string|false|nil, string, Tail
-  local tails, old, new, tail = {}, nil, '', nil
+  local tails, old, new, tail = {}, nil, '', nil -- luacheck: ignore 331
   for n = first, last do
     if stored[n] ~= old then
       old = stored[n]
-      local bytes = old and sub(old, 9, 9) == 'o' and sub(old, NEVER_AHEAD) or ''
+      local bytes = old and string.byte(old, 9) == OPEN and sub(old, NEVER_AHEAD) or ''
       if not tails[bytes] then
         local readable, _, stage, _, _, _, queue, label, _, links, history = parts_of(old)
         if not readable or stage ~= 'o' or links ~= '' then
@@ -159,14 +160,16 @@ local function complete_alike(job, keep, ids, stored, first, last)
       tail = tails[bytes]
       new = sub(old, 1, 8) .. middle .. sub(old, 32, 37) .. tail.bytes
     end
-    add(records, ids[n], new)
-    add(expiry, expires, ids[n])
+    local at = 2 * (n - first) + 1
+    local r, e = records.size + at, expiry.size + at
+    records[r], records[r + 1], expiry[e], expiry[e + 1] = ids[n], new, expires, ids[n]
     tail.jobs = tail.jobs + 1
   end
+  records.size, expiry.size = records.size + 2 * (last - first + 1), expiry.size + 2 * (last - first + 1)
   for _, done in pairs(tails) do
     count('o', done.queue, -done.jobs)
     count('c', done.queue, done.jobs)
-    tenants.count('unfinished', done.queue, done.tenant, -done.jobs)
+    if done.tenant ~= '' then tenants.count('unfinished', done.queue, done.tenant, -done.jobs) end
     free_room(done.queue, done.tenant, done.jobs)
   end
   return last
