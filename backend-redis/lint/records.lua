@@ -137,9 +137,11 @@
 ---@field level integer
 ---@field turn number
 ---@field cursors LaneCursor[] A heap.
----@field stride? number
----@field final? number Its turn after the last of its jobs that was claimed.
----@field jobs integer How many were.
+---@field is_single boolean Whether it has one cursor.
+---@field stride number
+---@field start number|false Where its first stride began.
+---@field taken integer How many of its jobs have left their shelves.
+---@field jobs integer How many of those were claimed, and not set aside.
 
 ---@class LaneCursor
 ---@field seat Seat
@@ -161,7 +163,6 @@
 ---@field given table<string, number> The first turns of lanes with no tenant.
 ---@field members string[]
 ---@field cursors LaneCursor[]
----@field turns number[]
 ---@field presents number[]
 ---@field plan? fun(jobs: number): string[]
 ---@field is_behind? boolean

@@ -135,7 +135,7 @@ async fn many_tenants_are_read_closed_and_opened_a_part_at_a_time() -> Result<()
     cutter.cut_at(20_000)?;
     let mut number = 0;
     assert_eq!(exhaust(&*worker, &mut number).await?, MANY);
-    cutter.cut_at(MANY)?;
+
     assert_eq!(check(store, None).await?, []);
     cutter.cut_at(20)?;
     store.configure("default", QueueSetting::TenantRate(None)).await?;

@@ -34,7 +34,7 @@ local function start_rotation(queue, kinds, total)
   local present, newest = lanes.read_turn(stored[1]) or 0, lanes.read_turn(stored[2]) or 0
   local page_size, contenders = math.ceil(math.min(total, CROWD) / math.max(#named_sources, 1)) + 1, 0
   ---@type Rotation
-  local rotation = { seats = {}, rooms = {}, given = {}, members = {}, cursors = {}, turns = {}, presents = {} }
+  local rotation = { seats = {}, rooms = {}, given = {}, members = {}, cursors = {}, presents = {} }
   local rooms = rotation.rooms
 
   -- Moves a source to its next lane. One that has no more has no `level`, which is its priority as a number.
@@ -114,7 +114,7 @@ local function start_rotation(queue, kinds, total)
     end
     local member = cursor.page[at]
     cursor.at, cursor.member = at, member
-    if member and cursor.seat.cursors[2] then
+    if member and not cursor.seat.is_single then
       cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I4', sub(END .. member, -22))
     end
   end
@@ -126,6 +126,7 @@ local function start_rotation(queue, kinds, total)
   ---@param entry? string
   local function join(seat, source, turn, entry)
     local tenant, priority = seat.tenant, seat.priority
+    seat.is_single = not seat.cursors[1]
     seat.cursors[#seat.cursors + 1] = {
       seat = seat, source = source, lane = tenant .. '\t' .. priority .. source.kind, turn = turn, entry = entry,
       prefix = entry and priority .. tenant .. '\t' or priority, at = 0, size = 0, left = 0,
@@ -156,6 +157,7 @@ local function start_rotation(queue, kinds, total)
     ---@type Seat
     local seat = {
       tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {}, jobs = 0,
+      taken = 0, stride = lanes.stride(queue .. '\t' .. tenant, present), start = false, is_single = true,
     }
     if tenant == '' then
       for _, other in ipairs(plain_sources) do
@@ -182,9 +184,8 @@ local function start_rotation(queue, kinds, total)
     for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
       cursors[at].at, cursors[at].size = size, size
       advance_job(cursors[at])
-      sink(cursors, at)
+      if not seat.is_single then sink(cursors, at) end
     end
-    seat.stride = lanes.stride(queue .. '\t' .. tenant, present)
     if cursors[1].member then return seat end
     dead_ends = dead_ends - 1
   end
@@ -193,14 +194,10 @@ local function start_rotation(queue, kinds, total)
   ---@type Seat[], integer, integer
   local ring, head, tail = {}, 1, 0
 
+  -- Puts a seat whose turn comes before the last one's into the ring.
   ---@param seat Seat
-  local function wait(seat)
-    local low, high = head, tail + 1
-    tail = high
-    if low == high or ring[high - 1].turn <= seat.turn then
-      ring[high] = seat
-      return
-    end
+  local function cut_in(seat)
+    local low, high = head, tail
     while low < high do
       local middle = math.floor((low + high) / 2)
       if ring[middle].turn <= seat.turn then low = middle + 1 else high = middle end
@@ -208,41 +205,71 @@ local function start_rotation(queue, kinds, total)
     table.insert(ring, low, seat)
   end
 
-  ---@return Seat?
+  -- The seat that goes next. While no seat leaves the ring, those whose turns are below `bar` may follow it
+  -- without another look at the sources, and `present` may go up to `cap`.
+  ---@return Seat? seat
+  ---@return number bar
+  ---@return number cap
   local function next_seat()
     while dead_ends > 0 and lookups > 0 do
       local seat = ring[head]
       local source = named and (tail - head + 1 < CROWD or named.turn <= newest) and named or nil
       if plain and goes_first(plain, source) then source = plain end
-      if not source or not goes_first(source, seat) then
-        if seat then head = head + 1 end
-        return seat
+      local bar = -1
+      if source and goes_first(source, seat) then
+        seat = admit(source)
+      elseif seat then
+        head, bar = head + 1, source and source.level == seat.level and source.turn or math.huge
+      else
+        return nil, 0, 0
       end
-      seat = admit(source)
-      if seat then return seat end
+      if seat then return seat, bar, named and named.level == seat.level and named.turn or math.huge end
     end
     rotation.is_behind = true
+    return nil, 0, 0
   end
 
-  -- Plans up to `jobs` more jobs. For each, the lists get its member, its cursor, and then its seat's turn and
-  -- `present` as they are once it is claimed. Returns their ids.
+  -- Plans up to `jobs` more jobs. For each, the lists get its member, its cursor, and `present` as it is once
+  -- the job is claimed. Returns their ids. Most of a claim's time goes here, so the usual job takes no call.
   ---@param jobs number
   ---@return string[]
   function rotation.plan(jobs)
-    local members, cursors, later_turns = rotation.members, rotation.cursors, rotation.turns
-    local presents, ids, before = rotation.presents, {}, #members
+    local members, cursors, presents = rotation.members, rotation.cursors, rotation.presents
+    local ids, before, bar, cap = {}, #members, -1, 0
     for n = 1, jobs do
-      local seat = next_seat()
-      if not seat then break end
+      ---@type Seat?
+      local seat = ring[head]
+      if seat and seat.turn < bar then
+        head = head + 1
+      else
+        seat, bar, cap = next_seat()
+        if not seat then break end
+      end
       local cursor, turn, at = seat.cursors[1], seat.turn, before + n
-      local reached = named and named.turn < turn and named.level == seat.level and named.turn or turn
-      if reached > present then present = reached end
-      seat.turn = (turn > present and turn or present) + seat.stride
-      members[at], cursors[at], later_turns[at], presents[at] = cursor.member, cursor, seat.turn, present
-      ids[n], cursor.left, rooms[seat.tenant] = sub(members[at], -16), cursor.left + 1, rooms[seat.tenant] - 1
-      advance_job(cursor)
-      if seat.cursors[2] then sink(seat.cursors, 1) end
-      if seat.cursors[1].member and rooms[seat.tenant] > 0 then wait(seat) end
+      if turn <= present then
+        turn = present
+      elseif cap > present then
+        present = turn < cap and turn or cap
+      end
+      local member, room = cursor.member --[[@as string]], rooms[seat.tenant] - 1
+      seat.start, turn = seat.start or turn, turn + seat.stride
+      seat.turn, rooms[seat.tenant], cursor.left = turn, room, cursor.left + 1
+      ids[n], members[at], cursors[at], presents[at] = sub(member, -16), member, cursor, present
+
+      local following = seat.is_single and cursor.page[cursor.at + 1]
+      if following then
+        cursor.at, cursor.member = cursor.at + 1, following
+      else
+        advance_job(cursor)
+        sink(seat.cursors, 1)
+        following = seat.cursors[1].member
+      end
+      if not following or room == 0 then
+        bar = -1
+      else
+        if head > tail or ring[tail].turn <= turn then ring[tail + 1] = seat else cut_in(seat) end
+        tail = tail + 1
+      end
     end
     return ids
   end

@@ -60,14 +60,15 @@ on_first_use(turns, function()
     for lane, turn in pairs(rotation.given) do add(written, lane, struct.pack('>d', turn)) end
     for _, seat in ipairs(rotation.seats) do
       local tenant, jobs, reopens = seat.tenant, 1, nil
+      local final = seat.taken > 0 and seat.start + seat.taken * seat.stride
       if tenant ~= '' and rotation.rooms[tenant] == 0 then jobs, reopens = tenant_room(queue, tenant) end
       for _, cursor in ipairs(seat.cursors) do
         local is_empty = cursor.page and not cursor.member and cursor.left == 0
-        if cursor.entry and (is_empty or jobs == 0 or seat.final) then add(leaving, cursor.entry) end
+        if cursor.entry and (is_empty or jobs == 0 or final) then add(leaving, cursor.entry) end
         if is_empty then
           add(emptied, cursor.lane)
-        elseif jobs == 0 or seat.final then
-          local turn = struct.pack('>d', seat.final or cursor.turn)
+        elseif jobs == 0 or final then
+          local turn = struct.pack('>d', final or cursor.turn)
           add(written, cursor.lane, turn)
           if jobs == 0 then
             add(batch('ZADD', 'closed:' .. queue), '0', cursor.lane)
@@ -99,8 +100,8 @@ on_first_use(turns, function()
     ---@param n integer
     ---@return string
     local function shelf_of(n) return cursors[passed + n].source.shelf end
-    ---@type table<Source, string[]>
-    local taken = {}
+    ---@type table<Source, string[]>, Source?, string[], integer
+    local taken, source, from, size = {}, nil, {}, 0 -- luacheck: ignore 331
     -- A few jobs show whether these are claimed ahead at all.
     local first = math.min(ahead, 8)
     for _, step in ipairs({ limit + first, ahead - first }) do
@@ -108,9 +109,14 @@ on_first_use(turns, function()
       local some = collect(queue, ids, limit - passed, shelf_of, claimed)
       for n = 1, some do
         local cursor = cursors[passed + n]
-        local seat, from = cursor.seat, taken[cursor.source] or {}
-        taken[cursor.source], from[#from + 1] = from, members[passed + n]
-        cursor.left, seat.final = cursor.left - 1, rotation.turns[passed + n]
+        local seat = cursor.seat
+        if cursor.source ~= source then
+          source = cursor.source
+          from = taken[source] or {}
+          taken[source], size = from, #from
+        end
+        size = size + 1
+        from[size], cursor.left, seat.taken = members[passed + n], cursor.left - 1, seat.taken + 1
         if claimed.ids[at] == ids[n] then
           claimed.tenants[at], seat.jobs, at = seat.tenant, seat.jobs + 1, at + 1
         end
@@ -118,9 +124,9 @@ on_first_use(turns, function()
       passed = passed + some
       if some < step then break end
     end
-    for source, from in pairs(taken) do
-      apply('ZREM', source.key, from, UNSCORED)
-      unlist_if_empty(queue, source.shelf)
+    for used, removed in pairs(taken) do
+      apply('ZREM', used.key, removed, UNSCORED)
+      unlist_if_empty(queue, used.shelf)
     end
     for _, seat in ipairs(rotation.seats) do count_claims(want, seat.tenant, seat.jobs) end
     write_lanes(queue, rotation, rotation.presents[passed])

@@ -33,16 +33,17 @@ local function fence(at, stale, ends)
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
     local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
-    ---@type integer?, string?, string|false?, boolean?
-    local i, token, hold, owns
+    ---@type integer?, string?, table<string|false, boolean>
+    local i, token, owned = nil, nil, {}
     for n = 1, owner.size do
       local id = owner.ids[n]
       if i ~= owner.positions[n] then
         i = owner.positions[n]
-        token, hold = sub(ARGV[i], 37, 44), nil
+        token, owned = sub(ARGV[i], 37, 44), {}
       end
-      if hold ~= holds[n] then hold, owns = holds[n], holds[n] and sub(holds[n], 1, 8) == token end
-      if owns and not seen[id] then
+      local hold = holds[n]
+      if not owned[hold] then owned[hold] = hold and sub(hold, 1, 8) == token end
+      if owned[hold] and not seen[id] then
         size = size + 1
         positions[size], ids[size], seen[id] = i, id, hold
       else
