@@ -153,7 +153,7 @@ local function start_rotation(queue, kinds, total)
   ---@param source Source
   ---@return Seat?
   local function admit(source)
-    local tenant, priority = source.tenant, source.priority
+    local tenant, priority = source.tenant or '', source.priority or ''
     ---@type Seat
     local seat = {
       tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {}, jobs = 0,
@@ -212,6 +212,7 @@ local function start_rotation(queue, kinds, total)
   ---@return number cap
   local function next_seat()
     while dead_ends > 0 and lookups > 0 do
+      ---@type Seat?
       local seat = ring[head]
       local source = named and (tail - head + 1 < CROWD or named.turn <= newest) and named or nil
       if plain and goes_first(plain, source) then source = plain end

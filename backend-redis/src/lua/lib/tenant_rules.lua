@@ -17,7 +17,7 @@ function tenant_rules.lane_of(job, lane)
   local turn = lanes.read_turn(value)
   -- One claim can put a lane 1,000 rounds ahead.
   local will_come = turn and turn <= (lanes.read_turn(present) or 0) + 2000 * ROUND
-  if will_come and call('ZSCORE', 'open:' .. queue, lanes.entry(lane, value)) then return end
+  if will_come and call('ZSCORE', 'open:' .. queue, lanes.entry(lane, value --[[@as string]])) then return end
   if will_come and call('ZSCORE', 'closed:' .. queue, lane) then return end
   report(job.id, 'it is ready, but its lane has no turn', function()
     lanes.remove(queue, lane, value)

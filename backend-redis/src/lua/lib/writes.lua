@@ -33,8 +33,8 @@ local function fence(at, stale, ends)
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
     local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
-    ---@type integer?, string?, table<string|false, boolean>
-    local i, token, owned = nil, nil, {}
+    ---@type integer, string, table<string|false, boolean>
+    local i, token, owned = 0, '', {}
     for n = 1, owner.size do
       local id = owner.ids[n]
       if i ~= owner.positions[n] then
