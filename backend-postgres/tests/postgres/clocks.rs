@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{AdminStore, Due, Expired, JobStore, QueueSetting};
+use winddown_core::store::{AdminStore, Due, Expired, JobStore, QueueSetting, TenantSetting};
 use winddown_core::{JobState, Rate};
 
 use crate::support::*;
@@ -58,6 +58,29 @@ async fn a_rates_claims_count_for_one_more_period() -> Result<()> {
     assert!(reply.claimed.is_empty() && reply.next_due.is_some_and(|due| due <= HOUR), "{reply:?}");
     database.execute(&shift(-3_600_000)).await?;
     assert_eq!(claim(&*worker, 4, 5).await?.len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tenant_that_its_rate_closed_opens_after_one_more_period() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    set_for(&store, "a", TenantSetting::Rate(Some(Rate::new(2, HOUR)))).await?;
+    store.enqueue(of_tenant("a", 5).into()).await?;
+    let worker = join(&store).await?;
+    assert_eq!(claim(&*worker, 1, 5).await?.len(), 2);
+    let shift = |by: i64| {
+        format!(
+            "UPDATE winddown.recent_claims SET expires_at = expires_at + {by}; \
+             UPDATE winddown.lanes SET opens_at = opens_at + {by}"
+        )
+    };
+    database.execute(&shift(WEEK)).await?;
+
+    let reply = worker.exchange(claiming(2, 5)).await?;
+    assert!(reply.claimed.is_empty() && reply.next_due.is_some_and(|due| due <= HOUR), "{reply:?}");
+    database.execute(&shift(-3_600_100)).await?;
+    assert_eq!(claim(&*worker, 3, 5).await?.len(), 2);
     Ok(())
 }
 

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sqlx::Executor;
 use winddown_core::store::{
-    Action, AdminStore, Entry, Exchange, Expired, JobStore, Query, QueueSetting, WorkerStore, Write,
+    Action, AdminStore, Entry, Exchange, Expired, JobStore, Query, QueueSetting, TenantSetting,
+    WorkerStore, Write,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_postgres::PostgresStore;
@@ -53,6 +54,14 @@ const HARMS: &[(&str, &str)] = &[
     ("UPDATE waits SET retries = 3", "never unblock"),
     ("UPDATE queue_settings SET concurrency = -1", "limit below 1"),
     ("DELETE FROM exchanges", "record of the worker"),
+    ("DELETE FROM lanes", "no lane for it"),
+    ("UPDATE jobs SET tenant = 'b' WHERE id = :head", "a lane with no jobs"),
+    ("UPDATE lanes SET opens_at = 9223372036854775807", "never open"),
+    ("UPDATE lanes SET turn = 9223372036854775807", "never come"),
+    ("DELETE FROM rounds", "never come"),
+    ("UPDATE tenant_settings SET weight = 0, concurrency = -9223372036854775808", "limit below 1"),
+    ("DELETE FROM tenant_jobs", "not listed"),
+    ("DELETE FROM jobs WHERE id = :head", "listed under the tenant 'a'"),
 ];
 
 /// Changes that hold nothing up, and that a check need not report.
@@ -63,6 +72,9 @@ const HARMLESS: &[&str] = &[
     "UPDATE workers SET expires_at = -9223372036854775808, lease = -1",
     "INSERT INTO unblocks (key) VALUES (NULL), ('line')",
     "UPDATE recent_claims SET total = 9223372036854775807",
+    "UPDATE rounds SET turn = 9223372036854775807, newest = -9223372036854775808",
+    "UPDATE lanes SET turn = -9223372036854775808, opens_at = 9223372036854775806",
+    "INSERT INTO arrivals VALUES ('default', DEFAULT, 'ready', '{{a},{NULL}}', '{}', '{1,2,3}')",
     "DELETE FROM store_format",
 ];
 
@@ -91,9 +103,12 @@ impl Scene {
         worker.leave(1).await?;
         let mut head = keyed("line");
         (head.unique, head.args) = (unique(None).unique, "1".repeat(500));
+        head.tenant = "a".into();
+        set_for(&store, "a", TenantSetting::Weight(2)).await?;
         let (head, behind) = (add(&store, head).await?, add(&store, keyed("line")).await?);
         let child = add(&store, dependant(&[done, held])).await?;
-        join(&store).await?;
+        // This makes the lane.
+        join(&store).await?.prune(1).await?;
         let jobs = [
             (":done", done),
             (":held", held),
@@ -114,6 +129,7 @@ impl Scene {
         let store = &self.store;
         store.list(Arc::new(Query::builder().limit(100).build())).await?;
         tokio::try_join!(store.counts(&[]), store.queues(&[]), store.workers())?;
+        store.tenants("default", "", 10).await?;
         Ok(store.kinds("default").await.map(drop)?)
     }
 

@@ -15,6 +15,7 @@ mod environment;
 mod format_1;
 mod hints;
 mod hosts;
+mod lateness;
 mod limits;
 mod locks;
 mod lost_commits;
@@ -30,6 +31,7 @@ mod replacing;
 mod sessions;
 mod statement;
 mod support;
+mod tenants;
 #[cfg(feature = "tls")]
 mod tls;
 mod transactions;

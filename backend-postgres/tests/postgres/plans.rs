@@ -1,7 +1,11 @@
 //! What calls cost when the planner is misled, counted in rows that the server reads.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use winddown_core::Rate;
+use winddown_core::store::{Due, TenantSetting};
 
 use crate::support::*;
 
@@ -10,7 +14,7 @@ const BATCH: i64 = 100;
 /// How many rows and index entries the transaction has read, of the tables that grow with jobs.
 const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
                     WHERE relnamespace = 'winddown'::regnamespace \
-                    AND relname ~ '^(jobs|long_args|journal|pins)'";
+                    AND relname ~ '^(jobs|long_args|journal|pins|tenant_|lanes|recent_claims)'";
 
 /// Claims a batch, adds an entry to each job, and finishes it; then looks for orphans, and prunes.
 const CYCLE: &str = "
@@ -152,5 +156,64 @@ async fn keys_dependants_and_listings_read_no_unrelated_rows() -> Result<()> {
         }
     }
     assert_eq!(database.count("winddown.jobs WHERE cancel_cause = 'parent'").await?, 8);
+    Ok(())
+}
+
+/// Enqueues for two tenants, claims and ends some of that, and reads what there is of one.
+const TURNS: &str = r#"
+    INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0, 0, false, false, 2);
+    INSERT INTO winddown.exchanges VALUES (:me);
+    SELECT winddown.enqueue(json_agg(json_build_object(
+        'kind', 'work', 'args', 0, 'tenant', (ARRAY['a', 'b'])[n % 2 + 1]
+    ))::text) FROM generate_series(1, 10) AS n;
+    CREATE TEMP TABLE claimed ON COMMIT DROP AS
+    SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{20}', '{0}', '{}',
+        '{work}', true, 4194304, 0, 0)
+    WHERE id IS NOT NULL;
+    SELECT FROM winddown.read_tenants('default', '', 2);
+    SELECT FROM winddown.list_jobs(NULL, NULL, NULL, 'a', '{}', NULL, 10);
+    SELECT FROM winddown.exchange(:me, 2, '{}', ARRAY(
+        SELECT (id, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)::winddown.settlement
+        FROM claimed
+    ), '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
+    SELECT FROM winddown.cancel_late(0, 100), winddown.prune_jobs(100, '{}')"#;
+
+#[tokio::test]
+async fn closed_tenants_and_their_jobs_cost_a_claim_nothing() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let mut connection = database.connection().await?;
+    connection.execute("ALTER TABLE winddown.jobs SET (autovacuum_enabled = off)").await?;
+    set_for(&store, "a", TenantSetting::Concurrency(Some(100))).await?;
+    set_for(&store, "b", TenantSetting::Rate(Some(Rate::new(1000, HOUR)))).await?;
+    set_for(&store, "held", TenantSetting::Hold(Due::After(HOUR))).await?;
+    let closed = "INSERT INTO winddown.tenant_settings (queue, tenant, paused) \
+                  SELECT 'default', 'paused ' || n, true FROM generate_series(1, 1500) AS n; \
+                  INSERT INTO winddown.jobs (kind, args, priority, start_by, tenant) \
+                  SELECT 'work', '0', 1, 1e15, CASE WHEN n > 1500 THEN 'held' ELSE 'paused ' || n END \
+                  FROM generate_series(1, 6500) AS n";
+    let (worker, mut number) = (join(&store).await?, 0);
+    for (round, history) in ["", closed, "ANALYZE"].into_iter().enumerate() {
+        connection.execute(history).await?;
+        until("the tenants to be closed", async || {
+            number += 1;
+            Ok(worker.exchange(claiming(number, 1)).await?.next_due != Some(Duration::ZERO))
+        })
+        .await?;
+        // Closing left dead entries, and each is read once.
+        connection.execute("VACUUM").await?;
+        // With the plans that were made for empty tables, and with new ones.
+        for connection in [&mut connection, &mut database.connection().await?] {
+            let me = format!("'{}'::uuid", winddown_core::WorkerId::generate());
+            let mut cycle = connection.begin().await?;
+            let before: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            cycle.execute(AssertSqlSafe(TURNS.replace(":me", &me))).await?;
+            let after: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            let claimed = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM claimed");
+            assert_eq!(claimed.fetch_one(&mut *cycle).await?, 10);
+            cycle.commit().await?;
+            assert!((10..700).contains(&(after - before)), "round {round}: {}", after - before);
+        }
+    }
     Ok(())
 }

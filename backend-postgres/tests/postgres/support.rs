@@ -12,7 +12,8 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
     AdminStore, Claim, Collision, Damage, Exchange, JobStore, Key, Mend, NewJob, Next, Parents,
-    Settlement, Transaction, UniqueKey, Want, WorkerInfo, WorkerStore, Write,
+    QueueSetting, Settlement, TenantSetting, Transaction, UniqueKey, Want, WorkerInfo, WorkerStore,
+    Write,
 };
 use winddown_core::{Job, JobId, JobState, StopPolicy, WorkerId};
 use winddown_postgres::PostgresStore;
@@ -188,6 +189,19 @@ pub(crate) async fn spawn_child(url: &str) -> Result<Child> {
 
 pub(crate) fn job() -> NewJob {
     NewJob::builder().id(JobId::generate()).queue("default").kind("work").args("{}").build()
+}
+
+/// This many jobs of a tenant.
+pub(crate) fn of_tenant(name: &str, count: usize) -> Vec<NewJob> {
+    (0..count).map(|_| NewJob { tenant: name.into(), ..job() }).collect()
+}
+
+pub(crate) async fn set_for(
+    store: &PostgresStore,
+    name: &str,
+    setting: TenantSetting,
+) -> Result<()> {
+    Ok(store.configure("default", QueueSetting::Tenant(name.into(), setting)).await?)
 }
 
 /// A job of a key that allows one at a time.

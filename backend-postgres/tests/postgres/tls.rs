@@ -241,6 +241,23 @@ fn an_authority_that_has_expired_is_not_trusted() -> Result<()> {
 }
 
 #[test]
+fn a_servers_own_certificate_is_trusted_only_between_its_dates() -> Result<()> {
+    for openssl in ["faketime -f -9d openssl", "faketime -f +9d openssl"] {
+        let folder = Folder::new()?;
+        certificate(&folder, "openssl", "ours", &[AUTHORITY])?;
+        certificate(&folder, openssl, "server", &[AUTHORITY, ADDRESS])?;
+        let read = |name| fs::read_to_string(folder.path().join(name));
+        folder.write("both.crt", read("ours.crt")? + &read("server.crt")?)?;
+        let cases = [
+            ("sslmode=verify-full sslrootcert=server.crt", Refused("valid today")),
+            ("sslmode=verify-ca sslrootcert=both.crt", Refused("certificate")),
+        ];
+        compare(&start(folder, "md5", &[])?, 14, &cases)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_client_certificate_logs_in() -> Result<()> {
     let folder = signed_folder()?;
     certificate(&folder, "openssl", "postgres", &[SIGNED, ADDRESS])?;

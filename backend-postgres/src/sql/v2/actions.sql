@@ -117,6 +117,7 @@ BEGIN
                 state = CASE state WHEN 'waiting' THEN state ELSE state_when_due(due_time) END
             WHERE id = job_id RETURNING state INTO new_state;
             IF job.tenant <> '' AND new_state <> job.state THEN
+                PERFORM list_by_tenant(ARRAY[job_id]);
                 PERFORM note_lane(
                     CASE new_state WHEN 'ready' THEN 'ready' ELSE 'gone' END,
                     job.queue, job.tenant, job.kind, job.priority

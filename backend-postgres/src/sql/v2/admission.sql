@@ -205,6 +205,7 @@ BEGIN
         CONTINUE WHEN NOT FOUND;
 
         added := added || job.id;
+        with_tenants := with_tenants OR job.tenant IS NOT NULL;
         IF bytes_apart(job.args) IS NOT NULL THEN
             INSERT INTO long_args VALUES (job.id, job.args)
             ON CONFLICT ON CONSTRAINT long_args_pkey DO UPDATE SET args = excluded.args;
@@ -219,13 +220,12 @@ BEGIN
             END LOOP;
         ELSIF job.key IS NOT NULL THEN
             made := made || (job.key, false, NULL, NULL, 'enqueued')::unblock;
-        ELSIF job.tenant IS NOT NULL THEN
-            with_tenants := true;
         END IF;
     END LOOP;
     IF with_tenants THEN
+        PERFORM list_by_tenant(added);
         PERFORM note_lanes('ready', array_agg(queue), array_agg(tenant), array_agg(kind), array_agg(priority))
-        FROM unnest(new_jobs);
+        FROM unnest(new_jobs) WHERE key IS NULL AND parents IS NULL;
     END IF;
 
     IF unended <> '{}' THEN

@@ -36,7 +36,13 @@ END $$;
 CREATE FUNCTION {schema}.take_back(ids uuid[], inserted_at bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    WITH gone AS (DELETE FROM jobs WHERE id = ANY (ids) AND created_at = inserted_at RETURNING id)
+    WITH gone AS (
+        DELETE FROM jobs WHERE id = ANY (ids) AND created_at = inserted_at RETURNING id, tenant
+    ), unlisted AS (
+        DELETE FROM tenant_jobs WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM tenant_jobs WHERE tenant = gone.tenant AND job = gone.id) FROM gone
+        ))
+    )
     DELETE FROM long_args WHERE job = ANY (ARRAY(SELECT id FROM gone));
 END $$;
 
@@ -49,6 +55,7 @@ CREATE FUNCTION {schema}.enqueue_plain(
 ) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
+    with_tenants boolean := array_remove(tenants, NULL) <> '{}';
     inserted boolean := false;
     remembered uuid[];
 BEGIN
@@ -70,6 +77,11 @@ BEGIN
                 INSERT INTO long_args
                 SELECT * FROM (SELECT unnest(ids), unnest(all_args)) AS given (id, args)
                 WHERE octet_length(args) > short_args();
+            END IF;
+            IF with_tenants THEN
+                INSERT INTO tenant_jobs
+                SELECT * FROM (SELECT unnest(tenants), unnest(ids)) AS given (tenant, id)
+                WHERE tenant IS NOT NULL;
             END IF;
             inserted := true;
         EXCEPTION WHEN unique_violation THEN
@@ -108,7 +120,10 @@ BEGIN
         ON CONFLICT (job) DO UPDATE SET args = excluded.args;
     END IF;
 
-    IF array_remove(tenants, NULL) <> '{}' THEN
+    IF with_tenants AND NOT inserted THEN
+        PERFORM list_by_tenant(ARRAY(SELECT id FROM jobs WHERE id = ANY (ids) AND created_at = present));
+    END IF;
+    IF with_tenants THEN
         PERFORM note_lanes('ready', queues, tenants, kinds, priorities);
     END IF;
 

@@ -5,10 +5,10 @@ DECLARE
     batch CONSTANT integer := 1000;
     tids tid[];
     long uuid[];
-    with_tenants boolean;
+    with_tenants uuid[];
 BEGIN
     SELECT array_agg(ctid) FILTER (WHERE NOT moves), array_agg(id) FILTER (WHERE moves),
-        bool_or(tenant <> '')
+        array_agg(id) FILTER (WHERE tenant <> '')
     INTO tids, long, with_tenants FROM (
         SELECT ctid, id, tenant, must_move(args) AS moves FROM jobs
         WHERE state = 'scheduled' AND queue = from_queue AND due_at <= present
@@ -18,7 +18,8 @@ BEGIN
         PERFORM move_args(long);
         tids := tids || ARRAY(SELECT ctid FROM jobs WHERE id = ANY (long));
     END IF;
-    IF with_tenants THEN
+    IF with_tenants IS NOT NULL THEN
+        PERFORM list_by_tenant(with_tenants);
         PERFORM note_lanes(
             'ready', array_agg(queue::text), array_agg(tenant::text), array_agg(kind::text),
             array_agg(priority::smallint)

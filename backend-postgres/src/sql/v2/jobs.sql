@@ -23,6 +23,14 @@ BEGIN
     UPDATE jobs SET args = 'null', args_bytes = octet_length(args) WHERE id = ANY (ids);
 END $$;
 
+-- Adds those of these locked jobs that have a tenant to tenant_jobs. As with move_args, a job that was
+-- enqueued with plain SQL needs this before its first change of state.
+CREATE FUNCTION {schema}.list_by_tenant(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO tenant_jobs SELECT tenant, id FROM jobs WHERE id = ANY (ids) AND coalesce(tenant <> '', false)
+    ON CONFLICT DO NOTHING;
+END $$;
+
 -- The size of a job's texts, without its journal.
 CREATE FUNCTION {schema}.text_bytes(args_bytes integer, args text, options text, history text)
 RETURNS bigint LANGUAGE sql IMMUTABLE
@@ -105,7 +113,7 @@ BEGIN
         SELECT bool_and(has_table_privilege(name, needed))
         FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed, unnest(ARRAY[
             'jobs', 'long_args', 'journal', 'removed', 'unique_keys', 'keys', 'waits', 'pins', 'unblocks',
-            'arrivals'
+            'tenant_jobs', 'tenant_settings', 'arrivals', 'lanes', 'rounds'
         ]) AS name
     );
 END $$;

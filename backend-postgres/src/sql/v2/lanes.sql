@@ -5,7 +5,7 @@
 -- 2. All else only adds to `arrivals`, in its own transaction, and so waits for no one.
 -- 3. A lane is deleted only if it has no job in sight. A job that is committed later brings its
 --    own arrival, so none is left without a lane.
--- 4. Jobs with no tenant make no arrivals. A claim that takes turns looks for their lanes itself.
+-- 4. A job with no tenant makes no arrival. A claim that takes turns looks for those lanes itself.
 
 -- How far one job moves its tenant's turn on. A weight of 1 takes a whole round.
 CREATE FUNCTION {schema}.stride(weight integer) RETURNS bigint LANGUAGE sql IMMUTABLE

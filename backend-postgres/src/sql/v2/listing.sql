@@ -109,7 +109,7 @@ DECLARE
     present bigint := now_ms();
     top uuid := coalesce(before, 'ffffffff-ffff-ffff-ffff-ffffffffffff');
     ids uuid[] := CASE WHEN tenant_name IS NULL THEN candidates(key_name, states, top, reach)
-        ELSE ids_of_tenant(tenant_name, queue_name, states, top, reach) END;
+        ELSE ids_of_tenant(tenant_name, states, top, reach) END;
     job_id uuid;
     passed uuid;
     bytes bigint := 0;
@@ -121,6 +121,7 @@ BEGIN
             (queue_name IS NULL OR jobs.queue = queue_name)
                 AND (kind_name IS NULL OR jobs.kind = kind_name)
                 AND (key_name IS NULL OR jobs.key = key_name)
+                AND (tenant_name IS NULL OR jobs.tenant = tenant_name)
                 AND (states = '{}' OR state_at(jobs.state, jobs.due_at, present) = ANY (states)),
             false
         );

@@ -40,7 +40,7 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
     RETURN NULL;
 END $$;
 
--- Deletes locked jobs that are final, with their arguments, journals and pins, and remembers the ids
+-- Deletes locked jobs that are final, with their rows in other tables, and remembers the ids
 -- of those that are under ten minutes old. Returns the unblocks that let their parents be pruned.
 CREATE FUNCTION {schema}.delete_jobs(tids tid[]) RETURNS {schema}.unblock[]
 LANGUAGE plpgsql {settings} AS $$
@@ -51,7 +51,12 @@ DECLARE
 BEGIN
     WITH gone AS (
         DELETE FROM jobs WHERE ctid = ANY (tids)
-        RETURNING id, created_at, state, parents, args_bytes, entries
+        RETURNING id, created_at, state, parents, args_bytes, entries, tenant
+    ), unlisted AS (
+        DELETE FROM tenant_jobs WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM tenant_jobs WHERE tenant = gone.tenant AND job = gone.id)
+            FROM gone WHERE tenant <> ''
+        ))
     ), their_ids AS (
         INSERT INTO removed SELECT id, least(created_at, present) + remembered FROM gone
         WHERE created_at > present - remembered

@@ -15,7 +15,8 @@ LANGUAGE sql IMMUTABLE AS $$ VALUES
     (8, 'queue_settings', '{name}', 'NULL', '0'),
     (9, 'tenant_settings', '{queue, tenant}', 'NULL', '0'),
     (10, 'lanes', '{queue, tenant, priority, kind}', 'NULL', '0'),
-    (11, 'workers', '{id}', 'NULL', '0')
+    (11, 'tenant_jobs', '{tenant, job}', 'job', '0'),
+    (12, 'workers', '{id}', 'NULL', '0')
 $$;
 
 -- The rules, in the order of their mends.
@@ -107,6 +108,10 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
             AND (SELECT true FROM jobs WHERE key = it.key AND place < it.place
                 ORDER BY place DESC LIMIT 1) IS NULL$$,
         $$SELECT recount_key(key) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is not listed under its tenant',
+        $$coalesce(tenant <> '' AND state <> 'scheduled', false)
+            AND (SELECT true FROM tenant_jobs WHERE tenant = it.tenant AND job = it.id) IS NULL$$,
+        $$SELECT list_by_tenant(ARRAY[id]) FROM jobs WHERE ctid = $1$$),
     ('jobs', 'it is ready, but its tenant has no lane for it',
         $$coalesce(state = 'ready' AND tenant <> '' AND NOT suspect, false) AND (
             SELECT true FROM lanes
@@ -120,6 +125,9 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
     ('journal', 'it is not stored, but an entry of its journal is left',
         $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
         $$DELETE FROM journal WHERE ctid = $1$$),
+    ('tenant_jobs', 'it is listed under the tenant %L, but is not stored with it',
+        $$it.tenant IS DISTINCT FROM (SELECT tenant FROM jobs WHERE id = it.job)$$,
+        $$DELETE FROM tenant_jobs WHERE ctid = $1$$),
     ('unique_keys', 'it holds the unique key %L, but is not stored with it',
         $$expires_at IS NULL
             AND it.key IS DISTINCT FROM (SELECT unique_key FROM jobs WHERE id = it.holder)$$,

@@ -102,7 +102,8 @@ CREATE INDEX jobs_cancelling ON {schema}.jobs (cancelling) WHERE cancelling IS N
 CREATE INDEX jobs_by_key ON {schema}.jobs (key, id) WHERE key_limit IS NOT NULL;
 CREATE INDEX jobs_by_state ON {schema}.jobs (state, id)
     WHERE state IN ('waiting', 'failed', 'cancelled');
-CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id) WHERE tenant <> '';
+CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id)
+    WHERE tenant <> '' AND state IN ('waiting', 'scheduled', 'ready');
 CREATE INDEX jobs_late ON {schema}.jobs (start_by, id)
     WHERE start_by IS NOT NULL AND state IN ('waiting', 'scheduled', 'ready');
 
@@ -121,6 +122,14 @@ CREATE TABLE {schema}.journal (
     number integer,
     entry text NOT NULL,
     PRIMARY KEY (job, number)
+) WITH (vacuum_truncate = off);
+
+-- The jobs of each named tenant, for listings. An index would be written again at each change of state.
+-- A job from a plain INSERT is added before its first such change.
+CREATE TABLE {schema}.tenant_jobs (
+    tenant text COLLATE "C",
+    job uuid,
+    PRIMARY KEY (tenant, job)
 ) WITH (vacuum_truncate = off);
 
 -- The ids of jobs that were removed so soon that their enqueue may still be repeated.

@@ -54,9 +54,22 @@ END $$;
 -- says when to look again. period is that of its rate.
 CREATE TYPE {schema}.allowance AS (jobs bigint, opens_at bigint, period bigint);
 
--- usual is the settings of the tenant's queue.
+-- An object with the number of a queue's running jobs for each tenant. A worker's record stays for as
+-- long as it holds a job.
+CREATE FUNCTION {schema}.count_running(queue_name text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_object_agg(tenant, runs) FROM (
+            SELECT tenant, count(*) AS runs FROM workers, LATERAL (
+                SELECT tenant FROM jobs WHERE worker = workers.id AND queue = queue_name OFFSET 0
+            ) AS held GROUP BY tenant
+        ) AS counted
+    );
+END $$;
+
+-- usual is the settings of the tenant's queue. running is from count_running, if it has a limit on that.
 CREATE FUNCTION {schema}.allowance_of(
-    queue_name text, tenant_name text, usual {schema}.queue_settings, present bigint
+    queue_name text, tenant_name text, usual {schema}.queue_settings, running jsonb, present bigint
 ) RETURNS {schema}.allowance LANGUAGE plpgsql STABLE AS $$
 DECLARE
     latest bigint := present + longest_closing();
@@ -82,60 +95,46 @@ BEGIN
             RETURN (0, latest, own.rate_period)::allowance;
         END IF;
     END IF;
-    own.concurrency := coalesce(own.concurrency, usual.tenant_concurrency);
-    IF own.concurrency IS NOT NULL AND tenant_name = '' THEN
-        room := least(room, own.concurrency - (
-            SELECT coalesce(sum((
-                SELECT count(*) FROM jobs WHERE worker = workers.id AND queue = queue_name AND tenant = ''
-            )), 0) FROM workers
-        ));
-    ELSIF own.concurrency IS NOT NULL THEN
-        room := least(room, own.concurrency - count_of_tenant(queue_name, 'running', tenant_name)::numeric);
-    END IF;
+    room := least(
+        room, coalesce(own.concurrency, usual.tenant_concurrency) - coalesce((running -> tenant_name)::numeric, 0)
+    );
+    -- A run's end opens it sooner, unless that was under way when the limit was set.
     IF room <= 0 THEN
-        RETURN (0, latest, NULL)::allowance;
+        RETURN (0, present + 5000, NULL)::allowance;
     END IF;
     RETURN (room, NULL, CASE WHEN own.rate_jobs IS NOT NULL THEN own.rate_period END)::allowance;
 END $$;
 
--- Says that runs of these tenants have ended, and returns whether a limit counted them.
---
--- A named tenant gets an arrival even if it has no limit. It may be given one, and be closed, before
--- this transaction commits.
+-- Says that runs of these tenants have ended. Returns whether a limit counted them.
 CREATE FUNCTION {schema}.free_room(queue_name text, names text[]) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    named text[] := array_remove(names, '');
+    of_queue boolean;
+    of_tenants boolean;
 BEGIN
-    IF named <> '{}' THEN
-        INSERT INTO arrivals (queue, event, tenants, kinds, priorities)
-        VALUES (queue_name, 'room', named, '{}', array_fill(0, ARRAY[cardinality(named)]));
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM queue_settings
-        WHERE name = queue_name AND coalesce(concurrency, tenant_concurrency) IS NOT NULL
-    ) OR EXISTS (
+    SELECT concurrency IS NOT NULL, tenant_concurrency IS NOT NULL INTO of_queue, of_tenants
+    FROM queue_settings WHERE name = queue_name;
+    IF of_tenants OR EXISTS (
         SELECT FROM tenant_settings
         WHERE queue = queue_name AND tenant = ANY (names) AND concurrency IS NOT NULL
-    );
+    ) THEN
+        INSERT INTO arrivals (queue, event, tenants, kinds, priorities)
+        VALUES (queue_name, 'room', names, '{}', array_fill(0, ARRAY[cardinality(names)]));
+        RETURN true;
+    END IF;
+    RETURN of_queue IS TRUE;
 END $$;
 
--- How many jobs of a named tenant are stored in a state.
-CREATE FUNCTION {schema}.count_of_tenant(queue_name text, wanted text, tenant_name text) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT count(*) FROM jobs
-        WHERE tenant <> '' AND queue = queue_name AND state = wanted AND tenant = tenant_name
-    );
-END $$;
+-- Whether a job is in jobs_by_tenant. A statement that says so can use that index.
+CREATE FUNCTION {schema}.in_backlog(tenant text, state text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN tenant COLLATE "C" <> '' AND state COLLATE "C" IN ('waiting', 'scheduled', 'ready');
 
--- The first named tenants, from this one on, that have a job stored in a state.
+-- The first named tenants, from this one on, that have a pending job stored in a state.
 CREATE FUNCTION {schema}.tenants_in_state(queue_name text, wanted text, first text, most bigint)
 RETURNS TABLE (name text) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     name := (
         SELECT tenant FROM jobs
-        WHERE tenant <> '' AND queue = queue_name AND state = wanted AND tenant >= first
+        WHERE in_backlog(tenant, state) AND queue = queue_name AND state = wanted AND tenant >= first
         ORDER BY tenant LIMIT 1
     );
     FOR passed IN 1..most LOOP
@@ -143,7 +142,7 @@ BEGIN
         RETURN NEXT;
         name := (
             SELECT tenant FROM jobs
-            WHERE tenant <> '' AND queue = queue_name AND state = wanted AND tenant > name
+            WHERE in_backlog(tenant, state) AND queue = queue_name AND state = wanted AND tenant > name
             ORDER BY tenant LIMIT 1
         );
     END LOOP;
@@ -157,20 +156,25 @@ CREATE FUNCTION {schema}.read_tenants(queue_name text, first text, most bigint) 
 DECLARE
     present bigint := now_ms();
     pending CONSTANT text[] := '{waiting, scheduled, ready}';
+    runs jsonb := count_running(queue_name) - '';
 BEGIN
     RETURN QUERY
     SELECT page.name, least(greatest(weight, 1), 1000), coalesce(paused, false),
         CASE WHEN held_until > present THEN held_until END, concurrency, rate_jobs, rate_period,
-        (SELECT sum(count_of_tenant(queue_name, state, page.name))::bigint FROM unnest(pending) AS state),
-        count_of_tenant(queue_name, 'running', page.name)
+        (
+            SELECT count(*) FROM jobs WHERE in_backlog(tenant, state) AND queue = queue_name
+                AND state = ANY (pending) AND tenant = page.name
+        ),
+        coalesce((runs -> page.name)::bigint, 0)
     FROM (
         (
             SELECT tenant AS name FROM tenant_settings AS own
             WHERE queue = queue_name AND tenant >= first AND has_setting(own, present)
             ORDER BY tenant LIMIT most
         )
-        UNION SELECT used.name COLLATE "C" FROM unnest(pending || 'running'::text) AS state,
+        UNION SELECT used.name COLLATE "C" FROM unnest(pending) AS state,
             tenants_in_state(queue_name, state, first, most) AS used
+        UNION SELECT busy COLLATE "C" FROM jsonb_object_keys(runs) AS busy WHERE busy COLLATE "C" >= first
         ORDER BY 1 LIMIT most
     ) AS page LEFT JOIN LATERAL (
         SELECT * FROM tenant_settings WHERE queue = queue_name AND tenant = page.name LIMIT 1
@@ -178,41 +182,35 @@ BEGIN
     ORDER BY page.name;
 END $$;
 
--- The highest ids of a tenant's jobs, up to and including top. It jumps from one queue and state
--- to the next. Comparing rows keeps the planner from choosing the primary key.
-CREATE FUNCTION {schema}.ids_of_tenant(
-    tenant_name text, only_queue text, states text[], top uuid, most integer
-) RETURNS uuid[] LANGUAGE plpgsql {settings} AS $$
+-- The highest ids of a tenant's jobs, up to and including top. Scheduled jobs may not be in tenant_jobs
+-- yet, so it also jumps from queue to queue in jobs_by_tenant. That alone does for pending states.
+-- Comparing rows keeps the planner from choosing the primary key.
+CREATE FUNCTION {schema}.ids_of_tenant(tenant_name text, states text[], top uuid, most integer)
+RETURNS uuid[] LANGUAGE plpgsql STABLE {settings} AS $$
 DECLARE
-    ids uuid[] := '{}';
-    queue_name text := coalesce(only_queue, '');
-    stored text;
+    only_pending boolean := states <> '{}' AND states <@ '{waiting, scheduled, ready}';
 BEGIN
-    LOOP
-        stored := '';
-        LOOP
-            stored := (
-                SELECT state FROM jobs WHERE tenant <> '' AND queue = queue_name AND state > stored
-                ORDER BY state LIMIT 1
-            );
-            EXIT WHEN stored IS NULL;
-            CONTINUE WHEN states <> '{}'
-                AND NOT states && ARRAY[state_at(stored, 0, 0), state_at(stored, 1, 0)];
-            ids := ARRAY(
-                SELECT unnest(ids) UNION (
-                    SELECT id FROM jobs
-                    WHERE tenant <> '' AND queue = queue_name AND state = stored
-                        AND tenant >= tenant_name AND (tenant, id) <= (tenant_name, top)
-                    ORDER BY tenant DESC, id DESC LIMIT most
-                )
-                ORDER BY 1 DESC LIMIT most
-            );
-        END LOOP;
-        EXIT WHEN only_queue IS NOT NULL;
-        queue_name := (SELECT queue FROM jobs WHERE tenant <> '' AND queue > queue_name ORDER BY 1 LIMIT 1);
-        EXIT WHEN queue_name IS NULL;
-    END LOOP;
-    RETURN ids;
+    RETURN ARRAY(
+        WITH RECURSIVE queues (name) AS (
+            SELECT '' COLLATE "C"
+            UNION ALL SELECT (
+                SELECT queue::text FROM jobs WHERE in_backlog(tenant, state) AND queue > name
+                ORDER BY jobs.queue LIMIT 1
+            ) FROM queues WHERE name IS NOT NULL
+        )
+        SELECT id FROM queues, unnest(CASE WHEN only_pending THEN states END || 'scheduled'::text) AS wanted,
+            LATERAL (
+                SELECT id FROM jobs
+                WHERE in_backlog(tenant, state) AND queue = name AND state = wanted
+                    AND tenant >= tenant_name AND (tenant, id) <= (tenant_name, top)
+                ORDER BY tenant DESC, id DESC LIMIT most
+            ) AS pending
+        UNION (
+            SELECT job FROM tenant_jobs WHERE NOT only_pending AND tenant = tenant_name AND job <= top
+            ORDER BY job DESC LIMIT most
+        )
+        ORDER BY 1 DESC LIMIT most
+    );
 END $$;
 
 -- Removes ended holds, and claims that no longer count.

@@ -50,15 +50,18 @@ DECLARE
 BEGIN
     held := '{}';
     busy := '{}';
-    FOR queue_name IN SELECT name FROM unnest(queues) AS name WHERE (
-            SELECT opens_at <> never() AND opens_at - now_ms() NOT BETWEEN 1 AND longest_closing()
-            FROM lanes WHERE queue = name AND opens_at >= 0 ORDER BY opens_at LIMIT 1
-        ) OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1) OR binds_unnamed(name)
-        OR name = ANY (suspected) AND (
-            SELECT true FROM jobs
-            WHERE state = 'ready' AND queue = name AND suspect AND kind = ANY (kinds) AND tenant > unnamed
-            LIMIT 1
-        )
+    FOR queue_name IN
+        SELECT name FROM unnest(queues) AS name
+        -- From the end, since turns leave dead entries at the head.
+        WHERE (SELECT true FROM lanes WHERE queue = name AND opens_at = 0 ORDER BY kind DESC LIMIT 1)
+            OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1) OR binds_unnamed(name)
+            OR first_opening(ARRAY[name]) - now_ms() NOT BETWEEN 1 AND longest_closing()
+            OR name = ANY (suspected) AND (
+                SELECT true FROM jobs
+                WHERE state = 'ready' AND queue = name AND suspect AND kind = ANY (kinds)
+                    AND tenant > unnamed
+                LIMIT 1
+            )
         ORDER BY name COLLATE "C"
     LOOP
         IF pg_try_advisory_xact_lock(turns_lock(queue_name)) OR busy = '{}' AND await_turns(queue_name) THEN
@@ -110,6 +113,7 @@ CREATE FUNCTION {schema}.claim_suspect(claim {schema}.claim) RETURNS {schema}.cl
 LANGUAGE plpgsql AS $$
 DECLARE
     closed text[] := '{}';
+    running jsonb := count_running(claim.queue);
     candidate record;
     allowed record;
     job record;
@@ -120,7 +124,7 @@ BEGIN
         ORDER BY priority DESC, due_at, id
     LOOP
         CONTINUE WHEN candidate.tenant = ANY (closed);
-        allowed := allowance_of(claim.queue, candidate.tenant, claim.usual, claim.present);
+        allowed := allowance_of(claim.queue, candidate.tenant, claim.usual, running, claim.present);
         IF allowed.jobs = 0 THEN
             PERFORM close_tenant(claim.queue, candidate.tenant, allowed, claim.present);
             claim.pause := least(claim.pause, nullif(allowed.opens_at, never()) - claim.present);
@@ -145,6 +149,27 @@ BEGIN
     RETURN claim;
 END $$;
 
+-- The highest priority that has an open lane of the claim's kinds, and its first tenants with their turns.
+CREATE FUNCTION {schema}.first_tenants(
+    claim {schema}.claim, most integer, present_turn bigint,
+    OUT priority smallint, OUT names text[], OUT turns bigint[]
+) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    queue_name text := claim.queue;
+BEGIN
+    SELECT max(priority), array_agg(tenant),
+        array_agg(least(greatest(turn, 0), present_turn + longest_lead()))
+    INTO priority, names, turns FROM (
+        SELECT priority, tenant, min(turn) AS turn, max(priority) OVER () AS highest
+        FROM unnest(claim.kinds) AS wanted (kind), LATERAL (
+            SELECT priority, tenant, turn FROM lanes
+            WHERE queue = queue_name AND opens_at = 0 AND kind = wanted.kind
+            ORDER BY priority DESC, turn, tenant LIMIT most
+        ) AS head GROUP BY priority, tenant ORDER BY 1 DESC, 3, 2 LIMIT most
+    ) AS heads WHERE priority = highest;
+END $$;
+
 -- Shares a batch of jobs among tenants that are in the order of their turns. It finds the level below
 -- which they have that many stamps, as if none could run short. Null if the claim is outdated.
 --
@@ -155,9 +180,14 @@ CREATE FUNCTION {schema}.share_out(
 DECLARE
     has_defaults boolean :=
         coalesce((claim.usual).tenant_concurrency, (claim.usual).tenant_rate_jobs) IS NOT NULL;
+    running jsonb;
 BEGIN
     IF is_outdated(claim) THEN
         RETURN NULL;
+    ELSIF (claim.usual).tenant_concurrency IS NOT NULL OR EXISTS (
+        SELECT FROM tenant_settings WHERE queue = claim.queue AND tenant = ANY (names) AND concurrency IS NOT NULL
+    ) THEN
+        running := count_running(claim.queue);
     END IF;
     RETURN ARRAY(
         SELECT (
@@ -170,7 +200,8 @@ BEGIN
             FROM (
                 SELECT head.*, greatest(turn - present_turn, 0) AS lead, stride(weight) AS stride,
                     CASE WHEN weight IS NOT NULL OR has_defaults
-                        THEN allowance_of(claim.queue, name, claim.usual, claim.present) END AS allowed
+                        THEN allowance_of(claim.queue, name, claim.usual, running, claim.present)
+                    END AS allowed
                 FROM unnest(names, turns) WITH ORDINALITY AS head (name, turn, rank) LEFT JOIN LATERAL (
                     SELECT weight FROM tenant_settings WHERE queue = claim.queue AND tenant = name LIMIT 1
                 ) AS own ON true OFFSET 0
@@ -180,12 +211,12 @@ BEGIN
 END $$;
 
 -- Locks the first jobs of each share, and gives up to `batch` of them in the order of their stamps.
--- Only a tenant's first job may come after bar_turn and bar_name. totals has the running sum of their
--- sizes, and fitting says how many the claim may take.
+-- Only a tenant's first job may come after bar_turn and bar_name. owners has the number of each
+-- job's share, totals the running sum of their sizes, and fitting says how many the claim may take.
 CREATE FUNCTION {schema}.lock_shares(
     claim {schema}.claim, its_priority smallint, names text[], turns bigint[], present_turn bigint,
     batch bigint, bar_turn bigint, bar_name text,
-    OUT shares {schema}.share[], OUT tids tid[], OUT ids uuid[], OUT owners text[], OUT stamps bigint[],
+    OUT shares {schema}.share[], OUT tids tid[], OUT ids uuid[], OUT owners bigint[], OUT stamps bigint[],
     OUT totals bigint[], OUT fitting integer
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -197,9 +228,9 @@ BEGIN
     WITH planned (all_shares) AS MATERIALIZED (
         SELECT share_out(claim, names, turns, present_turn, batch)
     ), stamped AS (
-        SELECT share.tenant, job.*,
+        SELECT share.tenant, share.ordinality AS owner, job.*,
             CASE number WHEN 1 THEN share.turn ELSE share.base + (number - 1) * share.stride END AS stamp
-        FROM planned, unnest(all_shares) AS share, LATERAL (
+        FROM planned, unnest(all_shares) WITH ORDINALITY AS share, LATERAL (
             SELECT head.*, row_number() OVER (ORDER BY due_at, id ROWS CURRENT ROW) AS number
             FROM lanes, LATERAL (
                 SELECT ctid AS tid, id, due_at, never_ahead, text_bytes(args_bytes, args, options, history)
@@ -219,34 +250,41 @@ BEGIN
         WINDOW so_far AS (ORDER BY stamp, tenant ROWS UNBOUNDED PRECEDING)
         ORDER BY stamp, tenant LIMIT batch
     )
-    SELECT (SELECT all_shares FROM planned), array_agg(tid), array_agg(id), array_agg(tenant),
+    SELECT (SELECT all_shares FROM planned), array_agg(tid), array_agg(id), array_agg(owner),
         array_agg(stamp), array_agg(total),
         coalesce(min(rank - 1) FILTER (WHERE total - size >= room OR never_ahead AND rank > slots), count(*))
     INTO shares, tids, ids, owners, stamps, totals, fitting FROM ranked;
 END $$;
 
--- Writes what a pass did to its tenants. owners has the tenant of each job that it claimed, and it
+-- Writes what a pass did to its tenants. owners has the share of each job that it claimed, and it
 -- passed every stamp below frontier. Returns how many tenants it took out of the order with no job.
 --
 -- A tenant that was passed and gave no job has only empty lanes, or jobs that others have locked.
 -- Its lanes that stay are closed until the next claim.
 CREATE FUNCTION {schema}.move_on(
-    claim {schema}.claim, its_priority smallint, shares {schema}.share[], owners text[], frontier bigint
+    claim {schema}.claim, its_priority smallint, shares {schema}.share[], owners bigint[], frontier bigint
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     queue_name text := claim.queue;
     kinds text[] := claim.kinds;
-    counts jsonb := (
-        SELECT jsonb_object_agg(name, jobs)
-        FROM (SELECT name COLLATE "C", count(*) AS jobs FROM unnest(owners) AS name GROUP BY 1) AS counted
-    );
+    counts bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(shares)]);
+    owner bigint;
     passed bigint;
     one record;
 BEGIN
+    FOREACH owner IN ARRAY coalesce(owners, '{}') LOOP
+        counts[owner] := coalesce(counts[owner], 0) + 1;
+    END LOOP;
     WITH met AS MATERIALIZED (
         SELECT lane.*, taken, share.base + taken * share.stride AS next_turn
-        FROM unnest(shares) AS share, CAST(counts -> share.tenant AS bigint) AS taken, LATERAL (
-            SELECT ctid AS tid, has_jobs(queue, tenant, priority, kind) AS stays FROM lanes
+        FROM unnest(counts, shares) AS share (taken), LATERAL (
+            -- As has_jobs, whose calls would cost twice as much.
+            SELECT ctid AS tid, (
+                SELECT due_at FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND NOT suspect AND kind = lanes.kind
+                    AND tenant = lanes.tenant AND priority = its_priority
+                ORDER BY due_at DESC LIMIT 1
+            ) IS NOT NULL AS stays FROM lanes
             WHERE queue = queue_name AND tenant = share.tenant AND priority = its_priority
                 AND coalesce(kind = ANY (kinds), false)
             OFFSET 0
@@ -261,14 +299,12 @@ BEGIN
     )
     SELECT count(*) INTO passed FROM met WHERE taken IS NULL;
 
-    FOREACH one IN ARRAY shares LOOP
+    FOR one IN SELECT * FROM unnest(counts, shares) AS share (taken) WHERE (allowed).jobs IS NOT NULL LOOP
         IF (one.allowed).jobs = 0 THEN
             PERFORM close_tenant(queue_name, one.tenant, one.allowed, claim.present);
             passed := passed + 1;
-        ELSIF (one.allowed).period IS NOT NULL AND counts ? one.tenant THEN
-            PERFORM count_tenants_claims(
-                claim, one.tenant, (counts -> one.tenant)::bigint, (one.allowed).period
-            );
+        ELSIF (one.allowed).period IS NOT NULL AND one.taken > 0 THEN
+            PERFORM count_tenants_claims(claim, one.tenant, one.taken, (one.allowed).period);
         END IF;
     END LOOP;
     RETURN passed;
@@ -288,38 +324,30 @@ DECLARE
     batch bigint;
     narrow boolean;
     reach integer;
-    names text[];
-    turns bigint[];
+    -- The turn of the first tenant that is out of reach.
+    left_out bigint;
     got record;
     taken integer;
 BEGIN
     WHILE NOT claim.ended LOOP
-        SELECT head.* INTO first FROM unnest(claim.kinds) AS wanted (kind), LATERAL (
-            SELECT priority, turn FROM lanes WHERE queue = claim.queue AND opens_at = 0 AND kind = wanted.kind
-            ORDER BY priority DESC, turn LIMIT 1
-        ) AS head ORDER BY priority DESC, turn LIMIT 1;
-        EXIT WHEN NOT FOUND;
+        batch := least(claim.most, most);
+        reach := CASE WHEN batch > few THEN few ELSE least(batch + passed, most) END;
+        first := first_tenants(claim, reach + 1, round.turn);
+        EXIT WHEN first.priority IS NULL;
         IF passed >= most THEN
             claim.pause := 0;
             EXIT;
         END IF;
-        batch := least(claim.most, most);
-        narrow := batch > few AND first.turn > round.newest;
-        reach := CASE WHEN narrow THEN few ELSE least(batch + passed, most) END;
-        -- One more than it reaches, which is the first to be left out.
-        SELECT array_agg(tenant), array_agg(least(greatest(turn, 0), round.turn + longest_lead()))
-        INTO names, turns FROM (
-            SELECT tenant, min(turn) AS turn FROM unnest(claim.kinds) AS wanted (kind), LATERAL (
-                SELECT tenant, turn FROM lanes
-                WHERE queue = claim.queue AND opens_at = 0 AND kind = wanted.kind
-                    AND priority = first.priority
-                ORDER BY turn, tenant LIMIT reach + 1
-            ) AS head GROUP BY tenant ORDER BY 2, 1 LIMIT reach + 1
-        ) AS heads;
+        narrow := batch > few AND first.turns[1] > round.newest;
+        IF batch > few AND NOT narrow AND cardinality(first.names) > few THEN
+            reach := least(batch + passed, most);
+            first := first_tenants(claim, reach + 1, round.turn);
+        END IF;
+        left_out := first.turns[reach + 1];
 
         got := lock_shares(
-            claim, first.priority, names[:reach], turns[:reach], round.turn, batch,
-            CASE WHEN NOT narrow THEN turns[reach + 1] END, names[reach + 1]
+            claim, first.priority, first.names[:reach], first.turns[:reach], round.turn, batch,
+            CASE WHEN NOT narrow THEN left_out END, first.names[reach + 1]
         );
         IF got.shares IS NULL THEN
             claim.pause := 0;
@@ -328,7 +356,7 @@ BEGIN
         taken := got.fitting;
         IF taken > 0 THEN
             claim := start_jobs(claim, got.tids[:taken], got.ids[:taken], got.totals[taken]);
-            round.turn := greatest(round.turn, least(got.stamps[taken], turns[reach + 1]));
+            round.turn := greatest(round.turn, least(got.stamps[taken], left_out));
         END IF;
         claim.ended := claim.ended OR taken < coalesce(cardinality(got.tids), 0);
         passed := passed + move_on(
@@ -345,9 +373,6 @@ END $$;
 -- has not ended, and the rest of it is a plain one.
 CREATE FUNCTION {schema}.claim_in_turn(claim {schema}.claim) RETURNS {schema}.claim
 LANGUAGE plpgsql AS $$
-DECLARE
-    bound boolean := binds_unnamed(claim.queue);
-    closed tid[];
 BEGIN
     -- What is left may be a tenant that should go first.
     IF take_arrivals(claim.queue) OR open_due(claim.queue, claim.present) THEN
@@ -360,21 +385,12 @@ BEGIN
     END IF;
     IF claim.ended THEN
         RETURN claim;
-    ELSIF NOT bound AND (
+    ELSIF (
         SELECT true FROM lanes WHERE queue = claim.queue AND opens_at = 0 AND coalesce(tenant <> '', false)
-        ORDER BY kind LIMIT 1
-    ) IS NULL THEN
+        ORDER BY kind DESC LIMIT 1
+    ) IS NULL AND NOT binds_unnamed(claim.queue) THEN
         DELETE FROM lanes WHERE queue = claim.queue AND tenant = '';
         RETURN claim;
-    END IF;
-
-    IF bound THEN
-        closed := closed_lanes(claim.queue, '{""}');
-    END IF;
-    IF closed <> '{}'
-        AND (allowance_of(claim.queue, '', claim.usual, claim.present)).jobs IS DISTINCT FROM 0
-    THEN
-        PERFORM open_lanes(claim.queue, closed);
     END IF;
     PERFORM make_unnamed_lanes(claim.queue, claim.kinds);
     RETURN take_turns(claim);

@@ -102,7 +102,9 @@ BEGIN
     SELECT is_in_progress(state, place, parents_left, finished_at) AS in_progress,
         state, queue, tenant, kind, priority
     INTO job FROM jobs WHERE id = job_id;
-    IF job.tenant <> '' AND job.state NOT IN ('waiting', 'scheduled') THEN
+    IF job.tenant <> '' AND job.state = 'scheduled' THEN
+        PERFORM list_by_tenant(ARRAY[job_id]);
+    ELSIF job.tenant <> '' AND job.state <> 'waiting' THEN
         PERFORM note_lane('gone', job.queue, job.tenant, job.kind, job.priority);
     END IF;
     UPDATE jobs SET state = new_state, cancel_cause = cause, cancelled_by = other, place = NULL,

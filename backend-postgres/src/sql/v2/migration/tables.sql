@@ -19,7 +19,8 @@ ALTER TABLE {schema}.workers ALTER format DROP DEFAULT;
 DROP INDEX {schema}.jobs_in_line, {schema}.jobs_ready;
 CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, tenant, priority DESC, due_at, id)
     WHERE state = 'ready';
-CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id) WHERE tenant <> '';
+CREATE INDEX jobs_by_tenant ON {schema}.jobs (queue, state, tenant, id)
+    WHERE tenant <> '' AND state IN ('waiting', 'scheduled', 'ready');
 CREATE INDEX jobs_late ON {schema}.jobs (start_by, id)
     WHERE start_by IS NOT NULL AND state IN ('waiting', 'scheduled', 'ready');
 CREATE INDEX jobs_of_keys ON {schema}.jobs (key, place)
@@ -118,6 +119,12 @@ CREATE TABLE {schema}.journal (
     PRIMARY KEY (job, number)
 ) WITH (vacuum_truncate = off);
 
+CREATE TABLE {schema}.tenant_jobs (
+    tenant text COLLATE "C",
+    job uuid,
+    PRIMARY KEY (tenant, job)
+) WITH (vacuum_truncate = off);
+
 CREATE TABLE {schema}.replacements (
     job uuid PRIMARY KEY,
     holder uuid NOT NULL,
@@ -161,7 +168,7 @@ BEGIN
     LOOP
         EXECUTE format(
             'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks, '
-                'tenant_settings, lanes, rounds, arrivals, claim_orders TO %s',
+                'tenant_jobs, tenant_settings, lanes, rounds, arrivals, claim_orders TO %s',
             held.privilege_type, held.role
         );
     END LOOP;
