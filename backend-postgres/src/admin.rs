@@ -70,9 +70,10 @@ impl AdminStore for PostgresStore {
     }
 
     async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        let query = self.shared.statements.tenants.query().bind(queue).bind(from);
-        let rows = self.connections.run(query.bind(encode::limit(limit))).await?;
-        rows.iter().map(decode::tenant).collect()
+        let query = || {
+            self.shared.statements.tenants.query().bind(queue).bind(from).bind(encode::limit(limit))
+        };
+        self.read(query).await?.iter().map(decode::tenant).collect()
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

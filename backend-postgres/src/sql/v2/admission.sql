@@ -158,7 +158,9 @@ BEGIN
             ELSIF other IS NOT NULL THEN
                 ended := NULL;
                 IF latest IS NOT NULL THEN
-                    latest := least(latest, (SELECT latest_due FROM jobs WHERE id = other AND is_pending(state)));
+                    latest := least(
+                        latest, (SELECT latest_due FROM jobs WHERE id = other AND is_pending(state))
+                    );
                 END IF;
                 IF NOT in_application THEN
                     PERFORM lock_holder(other);

@@ -287,7 +287,9 @@ BEGIN
     IF shared <> '{}' THEN
         -- One that is due already was passed over for a lock.
         opening := first_opening(shared);
-        pause := least(pause, CASE WHEN opening <= present THEN pause_when_locked() ELSE opening - now_ms() END);
+        pause := least(
+            pause, CASE WHEN opening <= present THEN pause_when_locked() ELSE opening - now_ms() END
+        );
     END IF;
 END $$;
 
@@ -385,8 +387,9 @@ BEGIN
         END IF;
         -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
         IF tids <> '{}' THEN
-            PERFORM FROM queue_settings WHERE name = ANY (plain) AND name <> ALL (heeded)
-            UNION ALL SELECT FROM tenant_settings WHERE queue = ANY (plain) AND tenant = '';
+            PERFORM FROM unnest(plain) AS wanted
+            WHERE (SELECT name <> ALL (heeded) FROM queue_settings WHERE name = wanted)
+                OR (SELECT true FROM tenant_settings WHERE queue = wanted AND tenant = '');
             IF FOUND THEN
                 tids := '{}';
                 next_due := 0;
@@ -411,13 +414,13 @@ BEGIN
                     exchange = exchange_number
                 WHERE ctid = ANY (tids);
             END IF;
-            INSERT INTO claim_orders VALUES (worker_id, exchange_number, queues, in_turn)
+            read_from := ARRAY(SELECT DISTINCT unnest(queues));
+            INSERT INTO claim_orders VALUES (worker_id, exchange_number, read_from, in_turn)
             ON CONFLICT (worker) DO UPDATE
             SET exchange = excluded.exchange, wanted = excluded.wanted, jobs = excluded.jobs;
             -- The sockets' buffers take this much, whether or not the worker reads.
             unsent := most_bytes - room + 250 * (cardinality(tids) + cardinality(in_turn)) > 32768;
             unread := NOT unsent;
-            read_from := queues;
             in_turn := CASE WHEN unread THEN in_turn END;
         END IF;
         IF rated <> '{}' THEN
@@ -435,7 +438,10 @@ BEGIN
             NULL::boolean, NULL::uuid[], NULL::uuid[], NULL::text[], NULL::bigint, NULL::uuid[], NULL::boolean
         FROM (
             -- With their queues, it need not step over the dead entries of the worker's earlier jobs.
-            SELECT * FROM jobs WHERE worker = worker_id AND queue = ANY (read_from) AND exchange = exchange_number
+            SELECT held.* FROM unnest(read_from) AS name, LATERAL (
+                SELECT * FROM jobs WHERE worker = worker_id AND queue = name AND exchange = exchange_number
+                OFFSET 0
+            ) AS held
             UNION ALL
             SELECT * FROM jobs WHERE read_from IS NULL AND worker = worker_id AND exchange = exchange_number
         ) AS claimed;

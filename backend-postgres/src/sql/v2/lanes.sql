@@ -124,8 +124,12 @@ END $$;
 CREATE FUNCTION {schema}.delete_empty_lanes(queue_name text, names text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM lanes
-    WHERE queue = queue_name AND tenant = ANY (names) AND NOT has_jobs(queue, tenant, priority, kind);
+    DELETE FROM lanes WHERE ctid = ANY (ARRAY(
+        SELECT tid FROM unnest(names) AS name, LATERAL (
+            SELECT ctid AS tid FROM lanes
+            WHERE queue = queue_name AND tenant = name AND NOT has_jobs(queue, tenant, priority, kind) OFFSET 0
+        ) AS empty
+    ));
 END $$;
 
 -- Takes a tenant that has no room out of the order.
@@ -145,8 +149,10 @@ CREATE FUNCTION {schema}.closed_lanes(queue_name text, names text[]) RETURNS tid
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT ctid FROM lanes
-        WHERE queue = queue_name AND tenant = ANY (names) AND coalesce(opens_at > 0, false)
+        SELECT tid FROM unnest(names) AS name, LATERAL (
+            SELECT ctid AS tid FROM lanes
+            WHERE queue = queue_name AND tenant = name AND coalesce(opens_at > 0, false) OFFSET 0
+        ) AS closed
     );
 END $$;
 
@@ -236,7 +242,8 @@ BEGIN
 END $$;
 
 -- Does for some queues what their claims would, since there may be none. It waits for no lock.
-CREATE FUNCTION {schema}.prune_lanes() RETURNS void LANGUAGE plpgsql AS $$
+-- Returns whether it left arrivals.
+CREATE FUNCTION {schema}.prune_lanes() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     queue_name text;
 BEGIN
@@ -254,9 +261,12 @@ BEGIN
         ) AS untidy ORDER BY random() LIMIT 100
     LOOP
         CONTINUE WHEN NOT pg_try_advisory_xact_lock(turns_lock(queue_name));
-        EXIT WHEN take_arrivals(queue_name);
+        IF take_arrivals(queue_name) THEN
+            RETURN true;
+        END IF;
         PERFORM delete_empty_lanes(queue_name, '{""}');
         DELETE FROM rounds WHERE queue = queue_name
             AND (SELECT true FROM lanes WHERE queue = queue_name ORDER BY tenant LIMIT 1) IS NULL;
     END LOOP;
+    RETURN false;
 END $$;

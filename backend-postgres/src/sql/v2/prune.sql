@@ -252,5 +252,7 @@ BEGIN
     pruned := greatest(pruned, prune_records(most));
     PERFORM prune_limits(now_ms());
     -- Last, since claims wait for its locks.
-    PERFORM prune_lanes();
+    IF prune_lanes() THEN
+        pruned := most;
+    END IF;
 END $$;

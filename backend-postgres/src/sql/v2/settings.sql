@@ -3,7 +3,9 @@
 -- 1. These settings rule out sequential and bitmap scans, and hash and merge joins.
 -- 2. Each statement on jobs can use one index only. A condition that would let it use another is
 --    hidden in coalesce().
--- 3. Rows are locked first, and then changed by ctid, which the lock keeps still.
+-- 3. A list of values for a later column of an index is joined with LATERAL. As ANY, the planner may
+--    make it a filter.
+-- 4. Rows are locked first, and then changed by ctid, which the lock keeps still.
 
 SET search_path = {schema}, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_tidscan = on

@@ -95,14 +95,22 @@ BEGIN
             RETURN (0, latest, own.rate_period)::allowance;
         END IF;
     END IF;
-    room := least(
-        room, coalesce(own.concurrency, usual.tenant_concurrency) - coalesce((running -> tenant_name)::numeric, 0)
-    );
+    own.concurrency := coalesce(own.concurrency, usual.tenant_concurrency);
+    room := least(room, own.concurrency - coalesce((running -> tenant_name)::numeric, 0));
     -- A run's end opens it sooner, unless that was under way when the limit was set.
     IF room <= 0 THEN
         RETURN (0, present + 5000, NULL)::allowance;
     END IF;
     RETURN (room, NULL, CASE WHEN own.rate_jobs IS NOT NULL THEN own.rate_period END)::allowance;
+END $$;
+
+-- Whether any of these tenants has a concurrency limit of its own.
+CREATE FUNCTION {schema}.has_concurrency(queue_name text, names text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM unnest(names) AS name WHERE (
+        SELECT concurrency FROM tenant_settings WHERE queue = queue_name AND tenant = name
+    ) IS NOT NULL);
 END $$;
 
 -- Says that runs of these tenants have ended. Returns whether a limit counted them.
@@ -113,10 +121,7 @@ DECLARE
 BEGIN
     SELECT concurrency IS NOT NULL, tenant_concurrency IS NOT NULL INTO of_queue, of_tenants
     FROM queue_settings WHERE name = queue_name;
-    IF of_tenants OR EXISTS (
-        SELECT FROM tenant_settings
-        WHERE queue = queue_name AND tenant = ANY (names) AND concurrency IS NOT NULL
-    ) THEN
+    IF of_tenants OR has_concurrency(queue_name, names) THEN
         INSERT INTO arrivals (queue, event, tenants, kinds, priorities)
         VALUES (queue_name, 'room', names, '{}', array_fill(0, ARRAY[cardinality(names)]));
         RETURN true;
@@ -162,8 +167,10 @@ BEGIN
     SELECT page.name, least(greatest(weight, 1), 1000), coalesce(paused, false),
         CASE WHEN held_until > present THEN held_until END, concurrency, rate_jobs, rate_period,
         (
-            SELECT count(*) FROM jobs WHERE in_backlog(tenant, state) AND queue = queue_name
-                AND state = ANY (pending) AND tenant = page.name
+            SELECT sum((
+                SELECT count(*) FROM jobs
+                WHERE in_backlog(tenant, state) AND queue = queue_name AND state = wanted AND tenant = page.name
+            ))::bigint FROM unnest(pending) AS wanted
         ),
         coalesce((runs -> page.name)::bigint, 0)
     FROM (

@@ -56,12 +56,11 @@ BEGIN
         WHERE (SELECT true FROM lanes WHERE queue = name AND opens_at = 0 ORDER BY kind DESC LIMIT 1)
             OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1) OR binds_unnamed(name)
             OR first_opening(ARRAY[name]) - now_ms() NOT BETWEEN 1 AND longest_closing()
-            OR name = ANY (suspected) AND (
+            OR name = ANY (suspected) AND EXISTS (SELECT FROM unnest(kinds) AS wanted WHERE (
                 SELECT true FROM jobs
-                WHERE state = 'ready' AND queue = name AND suspect AND kind = ANY (kinds)
-                    AND tenant > unnamed
+                WHERE state = 'ready' AND queue = name AND suspect AND kind = wanted AND tenant > unnamed
                 LIMIT 1
-            )
+            ))
         ORDER BY name COLLATE "C"
     LOOP
         IF pg_try_advisory_xact_lock(turns_lock(queue_name)) OR busy = '{}' AND await_turns(queue_name) THEN
@@ -184,9 +183,7 @@ DECLARE
 BEGIN
     IF is_outdated(claim) THEN
         RETURN NULL;
-    ELSIF (claim.usual).tenant_concurrency IS NOT NULL OR EXISTS (
-        SELECT FROM tenant_settings WHERE queue = claim.queue AND tenant = ANY (names) AND concurrency IS NOT NULL
-    ) THEN
+    ELSIF (claim.usual).tenant_concurrency IS NOT NULL OR has_concurrency(claim.queue, names) THEN
         running := count_running(claim.queue);
     END IF;
     RETURN ARRAY(
