@@ -208,3 +208,103 @@ SELECT format(
 )
 FROM trials GROUP BY bytes, layout
 ORDER BY bytes, array_position('{inline,long_args,hot,moved,split}', layout);
+
+-- Two methods by which tenants take turns, from the enqueue to the claim. `held` is a tenant with
+-- 100,000 jobs that may not be claimed.
+--
+--   none      one index scan, in the order of arrival
+--   rotation  a claim reads the first lanes, takes some jobs of each, and moves those lanes on
+--   stamps    an enqueue stamps each job from its tenant's locked counter, and one index scan claims
+CREATE TABLE public.turn_marks (method text, tenants integer, held boolean, cpu numeric[]);
+CREATE FUNCTION public.cpu() RETURNS numeric LANGUAGE sql
+RETURN split_part(pg_read_file('/proc/self/schedstat'), ' ', 1)::bigint / 1000.0 / 50000;
+
+CREATE PROCEDURE public.take_turns(method text, tenants integer, held boolean) LANGUAGE plpgsql AS $$
+DECLARE
+    reach integer := least(tenants, 100);
+    times numeric[];
+    first tid[];
+    locked tid[];
+BEGIN
+    DROP SCHEMA IF EXISTS trial CASCADE;
+    CREATE SCHEMA trial;
+    CREATE TABLE work (
+        id uuid PRIMARY KEY, state text DEFAULT 'ready', queue text DEFAULT 'default',
+        kind text DEFAULT 'work', priority smallint DEFAULT 0, due_at bigint DEFAULT 0, tenant text,
+        stamp bigint, args text DEFAULT '{}'
+    ) WITH (autovacuum_enabled = off);
+    CREATE TABLE lanes (tenant text PRIMARY KEY, turn bigint, open boolean DEFAULT true)
+    WITH (autovacuum_enabled = off);
+    IF method = 'rotation' THEN
+        CREATE INDEX ON work (queue, kind, tenant, priority DESC, due_at, id) WHERE state = 'ready';
+        CREATE INDEX ON lanes (turn, tenant) WHERE open;
+    ELSE
+        CREATE INDEX ON work (queue, kind, priority DESC, stamp, id) WHERE state = 'ready';
+    END IF;
+    INSERT INTO work (id, tenant, stamp)
+    SELECT lpad(to_hex(n + 1000000), 32, '0')::uuid, 'held', n FROM generate_series(1, 100000) AS n WHERE held;
+    INSERT INTO lanes SELECT 'held', 0, false WHERE held;
+    COMMIT;
+
+    times := ARRAY[cpu()];
+    FOR batch IN 0..49 LOOP
+        IF method = 'stamps' THEN
+            WITH given AS (
+                SELECT (n % tenants)::text AS tenant, array_agg(lpad(to_hex(n), 32, '0')::uuid) AS ids
+                FROM generate_series(batch * 1000, batch * 1000 + 999) AS n GROUP BY 1
+            )
+            INSERT INTO work (id, tenant, stamp)
+            SELECT id, tenant, number + coalesce((SELECT turn FROM lanes WHERE tenant = given.tenant), 0)
+            FROM given, unnest(ids) WITH ORDINALITY AS job (id, number);
+            INSERT INTO lanes SELECT (n % tenants)::text, count(*)
+            FROM generate_series(batch * 1000, batch * 1000 + 999) AS n GROUP BY 1
+            ON CONFLICT (tenant) DO UPDATE SET turn = lanes.turn + excluded.turn;
+        ELSE
+            INSERT INTO work (id, tenant, stamp) SELECT lpad(to_hex(n), 32, '0')::uuid, n % tenants, 0
+            FROM generate_series(batch * 1000, batch * 1000 + 999) AS n;
+        END IF;
+        COMMIT;
+    END LOOP;
+
+    times := times || cpu();
+    INSERT INTO lanes SELECT n, 0 FROM generate_series(0, tenants - 1) AS n WHERE method = 'rotation';
+    FOR batch IN 0..49 LOOP
+        IF method = 'rotation' THEN
+            first := ARRAY(SELECT ctid FROM lanes WHERE open ORDER BY turn, tenant LIMIT reach);
+            locked := ARRAY(
+                SELECT job.ctid FROM lanes, LATERAL (
+                    SELECT ctid FROM work
+                    WHERE state = 'ready' AND queue = 'default' AND kind = 'work' AND tenant = lanes.tenant
+                    ORDER BY priority DESC, due_at, id LIMIT 1000 / reach FOR NO KEY UPDATE SKIP LOCKED
+                ) AS job WHERE lanes.ctid = ANY (first)
+            );
+            UPDATE lanes SET turn = turn + 1000 / reach WHERE ctid = ANY (first);
+        ELSE
+            locked := ARRAY(
+                SELECT ctid FROM work
+                WHERE state = 'ready' AND queue = 'default' AND kind = 'work' AND tenant <> 'held'
+                ORDER BY priority DESC, stamp, id LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
+            );
+        END IF;
+        ASSERT cardinality(locked) = 1000;
+        UPDATE work SET state = 'running' WHERE ctid = ANY (locked);
+        COMMIT;
+    END LOOP;
+    INSERT INTO turn_marks VALUES (method, tenants, held, times || cpu());
+END $$;
+
+SELECT format('CALL take_turns(%L, %s, %L)', method, tenants, held)
+FROM generate_series(1, 3) AS round, unnest('{2,1000}'::integer[]) AS tenants,
+    unnest('{none,rotation,stamps}'::text[]) AS method, unnest('{f,t}'::boolean[]) AS held
+WHERE method <> 'none' OR NOT held ORDER BY round
+\gexec
+
+\echo
+\echo '| Tenants | Beside a held one | Method | Enqueue, µs | Claim |'
+\echo '|--:|---|---|--:|--:|'
+SELECT format(
+    '| %s | %s | %s | %s | %s |', tenants, CASE WHEN held THEN 'yes' ELSE 'no' END, method,
+    round(percentile_disc(0.5) WITHIN GROUP (ORDER BY cpu[2] - cpu[1]), 1),
+    round(percentile_disc(0.5) WITHIN GROUP (ORDER BY cpu[3] - cpu[2]), 1)
+)
+FROM turn_marks GROUP BY tenants, held, method ORDER BY tenants, held, method;

@@ -323,9 +323,7 @@ DECLARE
     judged_at bigint;
     present bigint;
     tids tid[] := '{}';
-    plain text[];
-    room bigint;
-    pause bigint;
+    got record;
     -- Whether the claimed jobs have yet to be read, and from which queues if that is known.
     unread boolean := false;
     read_from text[];
@@ -379,15 +377,18 @@ BEGIN
             FROM apply_limits(queues, limits, aheads, next_due);
         END IF;
         IF live THEN
-            SELECT * INTO room, present, tids, plain, in_turn, pause FROM claim_wanted(
+            got := claim_wanted(
                 worker_id, exchange_number, queues, limits, aheads, asked, starts, woken, heeded, kinds,
                 take_suspect, most_bytes
             );
-            next_due := least(next_due, pause);
+            present := got.present;
+            tids := got.tids;
+            in_turn := got.in_turn;
+            next_due := least(next_due, got.pause);
         END IF;
         -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
         IF tids <> '{}' THEN
-            PERFORM FROM unnest(plain) AS wanted
+            PERFORM FROM unnest(got.plain) AS wanted
             WHERE (SELECT name <> ALL (heeded) FROM queue_settings WHERE name = wanted)
                 OR (SELECT true FROM tenant_settings WHERE queue = wanted AND tenant = '');
             IF FOUND THEN
@@ -419,7 +420,7 @@ BEGIN
             ON CONFLICT (worker) DO UPDATE
             SET exchange = excluded.exchange, wanted = excluded.wanted, jobs = excluded.jobs;
             -- The sockets' buffers take this much, whether or not the worker reads.
-            unsent := most_bytes - room + 250 * (cardinality(tids) + cardinality(in_turn)) > 32768;
+            unsent := most_bytes - got.room + 250 * (cardinality(tids) + cardinality(in_turn)) > 32768;
             unread := NOT unsent;
             in_turn := CASE WHEN unread THEN in_turn END;
         END IF;

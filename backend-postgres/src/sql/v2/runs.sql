@@ -110,14 +110,7 @@ CREATE FUNCTION {schema}.finish_plain(
 DECLARE
     present bigint := now_ms();
     limited text[] := ARRAY(SELECT name FROM queue_settings WHERE concurrency IS NOT NULL);
-    -- Those in which the jobs with no tenant have a limit of their own.
-    bound text[] := ARRAY(
-        SELECT name FROM queue_settings WHERE tenant_concurrency IS NOT NULL
-        UNION ALL SELECT queue FROM tenant_settings WHERE tenant = '' AND concurrency IS NOT NULL
-    );
-    queues text[];
-    names text[];
-    named record;
+    limiting boolean := limits_tenants();
     given settlement;
     runs integer := 0;
     passed integer := 0;
@@ -132,18 +125,18 @@ BEGIN
         ids := members[passed + 1:passed + sizes[runs]];
         passed := passed + sizes[runs];
         IF sizes[runs] > 1 THEN
-            SELECT array_agg(tid), array_agg(id),
-                queues || array_agg(queue::text) FILTER (WHERE tenant <> ''),
-                names || array_agg(tenant::text) FILTER (WHERE tenant <> '')
-            INTO tids, finished, queues, names FROM (
-                SELECT ctid AS tid, id, queue, tenant FROM jobs WHERE id = ANY (ids) AND coalesce(
+            SELECT array_agg(tid), array_agg(id) INTO tids, finished FROM (
+                SELECT ctid AS tid, id FROM jobs WHERE id = ANY (ids) AND coalesce(
                     worker = given.worker AND exchange = given.exchange AND cancel_cause IS NULL
                         AND key IS NULL AND parents IS NULL AND awaited IS NULL
-                        AND queue <> ALL (limited) AND (tenant <> '' OR queue <> ALL (bound)),
+                        AND queue <> ALL (limited),
                     false
                 )
                 FOR NO KEY UPDATE SKIP LOCKED
             ) AS plain;
+            IF limiting THEN
+                woken := ARRAY(SELECT DISTINCT unnest(woken || after_runs(tids, true)));
+            END IF;
             UPDATE jobs SET state = given.state, finished_at = present,
                 expires_at = present + given.keep, claimed_at = NULL, worker = NULL, exchange = NULL,
                 attempts = given.attempts, interruptions = given.interruptions,
@@ -158,17 +151,6 @@ BEGIN
             rest := rest || given;
         END LOOP;
     END LOOP;
-    IF names IS NOT NULL THEN
-        FOR named IN
-            SELECT queue, array_agg(tenant) AS names FROM (
-                SELECT DISTINCT unnest(queues) COLLATE "C", unnest(names) COLLATE "C"
-            ) AS ended (queue, tenant) GROUP BY queue
-        LOOP
-            IF free_room(named.queue, named.names) THEN
-                woken := woken || named.queue;
-            END IF;
-        END LOOP;
-    END IF;
 END $$;
 
 -- Whether a running job ends as cancelled, when its settlement has this state. A job whose cancel
@@ -189,7 +171,8 @@ DECLARE
     tids tid[];
     ended uuid[];
     made unblock[];
-    back record;
+    limiting boolean := limits_tenants();
+    noted tid[];
 BEGIN
     SELECT * INTO tids, stale, locked
     FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
@@ -218,23 +201,19 @@ BEGIN
         WHERE jobs.ctid = given.tid
         RETURNING jobs.id, jobs.queue, given.ordinality, jobs.finished_at IS NOT NULL AS final,
             key IS NOT NULL OR parents IS NOT NULL OR awaited AS entangled,
-            jobs.state, tenant, kind, priority
+            jobs.ctid AS tid, jobs.state, tenant
     )
     SELECT
         ARRAY(
             SELECT queue::text FROM settled GROUP BY queue
-            -- In this order, so that the room is freed in any case.
-            HAVING CASE WHEN free_room(queue, array_agg(DISTINCT tenant::text)) THEN true
-                ELSE NOT bool_and(final) END
-        ) AS woken,
-        ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality) AS ended,
-        array_agg(queue::text) AS queues, array_agg(tenant::text) AS names, array_agg(kind::text) AS kinds,
-        array_agg(priority::smallint) AS priorities
-    INTO back FROM settled WHERE tenant <> '' AND state = 'ready';
-    woken := back.woken;
-    ended := back.ended;
-    IF back.names IS NOT NULL THEN
-        PERFORM note_lanes('ready', back.queues, back.names, back.kinds, back.priorities);
+            HAVING NOT bool_and(final)
+                OR (SELECT concurrency FROM queue_settings WHERE name = queue) IS NOT NULL
+        ),
+        ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality),
+        ARRAY(SELECT tid FROM settled WHERE limiting OR state = 'ready' AND tenant <> '')
+    INTO woken, ended, noted;
+    IF noted <> '{}' THEN
+        woken := woken || after_runs(noted, limiting);
     END IF;
 
     -- All together, so that they share one subtransaction.

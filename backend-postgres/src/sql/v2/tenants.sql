@@ -113,20 +113,37 @@ BEGIN
     ) IS NOT NULL);
 END $$;
 
--- Says that runs of these tenants have ended. Returns whether a limit counted them.
-CREATE FUNCTION {schema}.free_room(queue_name text, names text[]) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    of_queue boolean;
-    of_tenants boolean;
+-- Whether any tenant of any queue has a concurrency limit.
+CREATE FUNCTION {schema}.limits_tenants() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT concurrency IS NOT NULL, tenant_concurrency IS NOT NULL INTO of_queue, of_tenants
-    FROM queue_settings WHERE name = queue_name;
-    IF of_tenants OR has_concurrency(queue_name, names) THEN
+    RETURN EXISTS (SELECT FROM queue_settings WHERE tenant_concurrency IS NOT NULL)
+        OR EXISTS (SELECT FROM tenant_settings WHERE concurrency IS NOT NULL);
+END $$;
+
+-- Adds the arrivals for locked jobs whose runs end. Returns the queues in which that makes room under
+-- a tenant's limit. limiting is from limits_tenants.
+CREATE FUNCTION {schema}.after_runs(tids tid[], limiting boolean) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    woken text[];
+BEGIN
+    PERFORM note_lanes(
+        'ready', array_agg(queue::text), array_agg(tenant::text), array_agg(kind::text),
+        array_agg(priority::smallint)
+    ) FROM jobs WHERE ctid = ANY (tids) AND coalesce(state = 'ready' AND tenant <> '', false)
+    HAVING count(*) > 0;
+
+    WITH noted AS (
         INSERT INTO arrivals (queue, event, tenants, kinds, priorities)
-        VALUES (queue_name, 'room', names, '{}', array_fill(0, ARRAY[cardinality(names)]));
-        RETURN true;
-    END IF;
-    RETURN of_queue IS TRUE;
+        SELECT queue, 'room', names, '{}', array_fill(0, ARRAY[cardinality(names)]) FROM (
+            SELECT queue, array_agg(DISTINCT tenant::text) AS names FROM jobs
+            WHERE limiting AND ctid = ANY (tids) GROUP BY queue
+        ) AS ended
+        WHERE (SELECT tenant_concurrency FROM queue_settings WHERE name = queue) IS NOT NULL
+            OR has_concurrency(queue, names)
+        RETURNING queue
+    )
+    SELECT ARRAY(SELECT queue FROM noted) INTO woken;
+    RETURN woken;
 END $$;
 
 -- Whether a job is in jobs_by_tenant. A statement that says so can use that index.

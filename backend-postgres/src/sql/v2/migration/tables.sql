@@ -62,8 +62,7 @@ CREATE TABLE {schema}.tenant_settings (
     )
 ) WITH (vacuum_truncate = off);
 CREATE INDEX tenant_settings_holds ON {schema}.tenant_settings (held_until) WHERE held_until IS NOT NULL;
-CREATE INDEX tenant_settings_unnamed ON {schema}.tenant_settings (queue)
-    WHERE tenant = '' AND concurrency IS NOT NULL;
+CREATE INDEX tenant_settings_limits ON {schema}.tenant_settings (concurrency) WHERE concurrency IS NOT NULL;
 
 CREATE TABLE {schema}.lanes (
     queue text COLLATE "C",
