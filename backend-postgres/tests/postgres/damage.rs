@@ -205,8 +205,8 @@ async fn a_job_that_lacks_an_entry_is_read_and_claimed_as_damaged() -> Result<()
     scene.harm(&format!("DELETE FROM journal WHERE number = 1; {requeue}")).await?;
     let read = scene.store.job(scene.jobs[1].1).await?.unwrap();
     assert!(read.journal.is_empty() && read.damage.is_some(), "{read:?}");
-    let claimed = join(&scene.store).await?.exchange(claiming(1, 1)).await?.claimed;
-    assert_eq!((claimed[0].claim.job, &claimed[0].damage), (read.id, &read.damage));
+    let claimed = join(&scene.store).await?.exchange(claiming(1, 2)).await?.claimed;
+    assert_eq!((claimed[1].claim.job, &claimed[1].damage), (read.id, &read.damage));
     Ok(())
 }
 
