@@ -14,7 +14,7 @@ use super::state::{Job, Lane, State};
 const ROUND: u64 = 1 << 20;
 
 /// The jobs that a claim may choose from, for each priority and tenant, by due time and arrival.
-pub(crate) type Choices = BTreeMap<(Reverse<i16>, String), VecDeque<JobId>>;
+pub(super) type Choices = BTreeMap<(Reverse<i16>, String), VecDeque<JobId>>;
 
 fn lane(job: &Job) -> Lane {
     (job.stored.tenant.clone(), job.stored.priority, job.stored.kind.clone())
@@ -48,7 +48,7 @@ impl State {
         }
     }
 
-    pub(crate) fn choices(&self, queue: &str, kinds: &[String], now: UnixMs) -> Choices {
+    pub(super) fn choices(&self, queue: &str, kinds: &[String], now: UnixMs) -> Choices {
         let mut choices = Choices::new();
         for Job { stored, .. } in self.ready(queue, now).into_iter().filter(|job| !job.suspect) {
             if kinds.contains(&stored.kind) {

@@ -1,6 +1,5 @@
 //! Checks the two bounds on [turns](Want#turns), claim by claim.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cases::store::support::*;
@@ -48,11 +47,15 @@ impl Shares {
 
     /// Notes who has come and gone.
     pub(super) fn look(&mut self, state: &State, queue: &str, now: UnixMs) {
+        let ready = state.jobs.values().filter(|job| job.state(now) == Ready && !job.suspect);
+        let ready = ready.map(|job| &job.stored);
+        let ready = ready.filter(|job| job.queue == queue && self.kinds.contains(&job.kind));
         let mut open = BTreeMap::<_, BTreeSet<_>>::new();
-        for (Reverse(priority), tenant) in state.choices(queue, &self.kinds, now).into_keys() {
+        for (priority, tenant) in BTreeSet::from_iter(ready.map(|job| (job.priority, &job.tenant)))
+        {
             self.contests.entry((queue.into(), priority)).or_default();
-            if state.is_open(queue, &tenant, now) {
-                open.entry(priority).or_default().insert(tenant);
+            if state.is_open(queue, tenant, now) {
+                open.entry(priority).or_default().insert(tenant.clone());
             }
         }
         for (priority, contest) in self.of(queue) {

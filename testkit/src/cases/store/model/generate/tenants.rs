@@ -81,7 +81,7 @@ impl Generator {
     fn backlog(&mut self, queue: &str) -> Call {
         let kind = KINDS[self.rng.usize(..2)];
         let tenants = Vec::from_iter((0..self.rng.u8(1..=3)).map(|_| self.tenant()));
-        let most = if self.mix == Mix::Turns { 60 } else { 15 };
+        let most = if self.mix == Mix::Turns { 45 } else { 12 };
         let jobs = many(self.rng.usize(5..most), |index| {
             let mut job = job().queue(queue).tenant(&tenants[index % tenants.len()]);
             (job.id, job.kind) = (JobId::from_bytes(self.id()), kind.into());
@@ -97,7 +97,7 @@ impl Generator {
         let own = match (self.mix, self.rng.u8(..16)) {
             (_, 0) => TenantSetting::Paused(true),
             (_, 1..4) => TenantSetting::Paused(false),
-            (_, 4..6) if self.one_in(4) => TenantSetting::Hold(Due::At(1)),
+            (_, 4..6) if self.one_in(3) => TenantSetting::Hold(Due::At(1)),
             (_, 4..6) => TenantSetting::Hold(self.future()),
             (_, 6..8) => TenantSetting::Concurrency(limit),
             // A spent rate would end the turns, since none opens again within a round.

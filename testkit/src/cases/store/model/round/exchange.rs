@@ -1,6 +1,7 @@
 //! Compares an exchange. The backend goes first, and the model follows it where the contract leaves
 //! a choice. A choice that is not allowed is not followed, and so shows as a difference.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Round, compare_refusals, same, whole_hours};
@@ -112,18 +113,20 @@ impl Round<'_> {
         }
         let [got, expected] =
             [got, expected].map(|reply| reply.next_due.map(|delay| whole_hours(millis(delay))));
-        let jobs = model.jobs.values().filter_map(|job| model.job(job.stored.id, now));
-        let jobs = Vec::from_iter(jobs.filter(|job| {
-            wants.iter().any(|want| want.queue == job.queue)
-                && limits(&job.queue).is_none_or(|limits| !limits.paused)
-        }));
-        if jobs.iter().all(|job| job.state != Ready || model.is_open(&job.queue, &job.tenant, now))
-        {
+        let wanted = |queue: &String| {
+            wants.iter().any(|want| want.queue == *queue)
+                && limits(queue).is_none_or(|it| !it.paused)
+        };
+        let jobs = |state| {
+            let jobs = model.jobs.values().filter(move |job| job.state(now) == state);
+            jobs.map(|job| &job.stored).filter(|job| wanted(&job.queue))
+        };
+        let tenants = BTreeSet::from_iter(jobs(Ready).map(|job| (&job.queue, &job.tenant)));
+        if tenants.iter().all(|(queue, tenant)| model.is_open(queue, tenant, now)) {
             return same("the hours until next_due", got, expected);
         }
         // While a closed tenant has a ready job, it may be any time sooner.
-        let scheduled = jobs.iter().filter(|job| job.state == Scheduled);
-        let latest = scheduled.map(|job| whole_hours(job.due_at - now)).min();
+        let latest = jobs(Scheduled).map(|job| whole_hours(job.due_at - now)).min();
         ensure!(
             latest.is_none_or(|latest| got.is_some_and(|got| got <= latest)),
             "next_due is in {got:?} hours, but a job is due in {latest:?}"

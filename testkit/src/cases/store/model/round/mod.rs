@@ -85,8 +85,9 @@ impl<'a> Round<'a> {
                 self.compare_counts().await?;
                 self.compare_queues().await?;
                 self.compare_workers().await?;
-                for queue in self.generator.queue_names() {
-                    self.compare_tenants(&queue, "", BATCH).await?;
+                for queue in self.generator.queue_names().iter().filter(|_| self.mix.has_tenants())
+                {
+                    self.compare_tenants(queue, "", BATCH).await?;
                 }
             }
         }
@@ -180,6 +181,7 @@ impl<'a> Round<'a> {
                 }
                 self.model.configure(queue, setting.clone(), self.now);
                 self.store.configure(queue, setting.clone()).await?;
+                self.compare_tenants(queue, "", BATCH).await?;
             }
             Call::RequestStop(worker) => {
                 same(
