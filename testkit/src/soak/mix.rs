@@ -109,7 +109,7 @@ pub(super) fn draw_for(tenant: Tenant, first: usize, rng: &mut Rng) -> Vec<Drawn
     let job = |number| {
         let behaviour = match (tenant, rng.u8(..3)) {
             (Tenant::Small(_), 0) => Behaviour::Enqueues,
-            (Tenant::Held, 0) => Behaviour::Holds,
+            (Tenant::Held, _) if number == first => Behaviour::Holds,
             (Tenant::Urgent, 0) => Behaviour::Lingers,
             (Tenant::Usual | Tenant::Capped, 0) if rng.bool() => Behaviour::Snoozes,
             _ => Behaviour::Slow,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use winddown_core::{Client, Error};
 
 use super::load::IMPATIENT;
@@ -17,23 +17,36 @@ use crate::soak::tenant::Tenant;
 
 /// The noisy tenant gets more jobs once it has fewer than this.
 const BACKLOG: u64 = 40;
+/// How often one of the others does.
+const GAP: Duration = Duration::from_millis(250);
 
 impl Soak<'_> {
     /// Keeps up the noisy tenant's backlog, and gives each of the others jobs in a shuffled order.
     pub(super) async fn produce_for_tenants(&self, mut rng: Rng) -> Result<()> {
         let (client, mut deck) = (self.client.clone().with_timeout(IMPATIENT), Vec::new());
         // How many jobs the noisy tenant needs is up to the machine, so they have their own draws.
-        let mut noise = rng.fork();
-        while self.worse_after(Duration::from_millis(250), Weather::Calm).await {
-            if deck.is_empty() {
-                deck.extend(Tenant::ALL.into_iter().filter(|tenant| *tenant != Tenant::Noisy));
-                rng.shuffle(&mut deck);
+        let (mut noise, mut next) = (rng.fork(), Instant::now());
+        while self.worse_after(GAP, Weather::Calm).await {
+            // After a slow call, several get theirs at once, so that a busy machine leaves none out.
+            let mut jobs = Vec::new();
+            next = next.max(Instant::now() - GAP * 8);
+            while next <= Instant::now() {
+                if deck.is_empty() {
+                    deck.extend(Tenant::ALL.into_iter().filter(|tenant| *tenant != Tenant::Noisy));
+                    rng.shuffle(&mut deck);
+                }
+                let first = self.tasks.get() + jobs.len();
+                jobs.extend(
+                    deck.pop()
+                        .into_iter()
+                        .flat_map(|tenant| mix::draw_for(tenant, first, &mut rng)),
+                );
+                next += GAP;
             }
             let began = now();
             let both = async {
-                self.keep_backlog(&client, &mut noise).await?;
-                let Some(tenant) = deck.pop() else { return Ok(()) };
-                self.enqueue(&client, mix::draw_for(tenant, self.tasks.get(), &mut rng)).await
+                self.enqueue(&client, jobs).await?;
+                self.keep_backlog(&client, &mut noise).await
             };
             match both.await {
                 Err(error) if self.explains(&error, began) => {}
