@@ -115,7 +115,7 @@ pub(super) fn draw_for(tenant: Tenant, first: usize, rng: &mut Rng) -> Vec<Drawn
             _ => Behaviour::Slow,
         };
         let timed = tenant == Tenant::Urgent || (tenant == Tenant::Paused && rng.u8(..4) == 0);
-        let start_by = timed.then(|| now() + micros(Duration::from_millis(rng.u64(100..1500))));
+        let start_by = timed.then(|| now() + micros(Duration::from_millis(rng.u64(100..2500))));
         let uses = Uses { tenant: Some(tenant), start_by, ..Uses::default() };
         let task = Task { number, behaviour, millis: rng.u64(millis.clone()), ..Task::quick(uses) };
         Drawn { task, parents: Vec::new(), spec: task.spec(JobOptions::new()) }
