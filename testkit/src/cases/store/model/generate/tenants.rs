@@ -73,6 +73,15 @@ impl Generator {
             (Mix::Tenants, 26..28) | (Mix::Late, 26..32) if model.is_live(by) => {
                 Call::CancelLate { by, keep: self.keep(), limit: self.limit() }
             }
+            (Mix::Tenants, 32..35) => {
+                // Chance alone seldom holds a tenant twice.
+                let mut tenants = model.tenants.iter();
+                let ((queue, name), _) =
+                    tenants.find(|(_, it)| it.held_until > Some(self.start))?;
+                let setting =
+                    QueueSetting::Tenant(name.clone(), TenantSetting::Hold(self.future()));
+                Call::Configure { queue: queue.clone(), setting }
+            }
             _ => return None,
         })
     }
