@@ -68,7 +68,9 @@ faults! {
     => Fault::Exchange(|state, worker, exchange, now| {
         // The present falls back to the lane that has waited longest.
         for turns in state.turns.values_mut() {
-            turns.present = turns.lanes.values().copied().fold(turns.present, u64::min);
+            for present in turns.present.values_mut() {
+                *present = turns.lanes.values().copied().fold(*present, u64::min);
+            }
         }
         state.exchange(worker, exchange, now)
     });
@@ -77,7 +79,7 @@ faults! {
     => Fault::NewJob(|state, job| {
         if let Some(turns) = state.turns.get_mut(&job.queue) {
             let lane = (job.tenant.clone(), job.priority, job.kind.clone());
-            turns.lanes.entry(lane).or_insert(turns.present + (4 << 20));
+            turns.lanes.entry(lane).or_insert(turns.present.get(&job.priority).unwrap_or(&0) + (4 << 20));
         }
     });
 }

@@ -119,8 +119,8 @@ pub(crate) type Lane = (String, i16, String);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Turns {
-    /// The highest turn that has been taken.
-    pub(crate) present: u64,
+    /// The highest turn that has been taken at each priority.
+    pub(crate) present: BTreeMap<i16, u64>,
     pub(crate) lanes: BTreeMap<Lane, u64>,
 }
 

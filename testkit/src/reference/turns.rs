@@ -40,7 +40,7 @@ impl State {
         let mut turns = self.turns.remove(queue).unwrap_or_default();
         turns.lanes.retain(|lane, _| lanes.contains(lane));
         for lane in lanes {
-            let first = turns.present + self.stride(queue, &lane.0);
+            let first = *turns.present.entry(lane.1).or_default() + self.stride(queue, &lane.0);
             turns.lanes.entry(lane).or_insert(first);
         }
         if !turns.lanes.is_empty() {
@@ -103,10 +103,11 @@ impl State {
         let (turn, stride) =
             (self.turn(queue, tenant, priority, kinds), self.stride(queue, tenant));
         let Some((turns, turn)) = self.turns.get_mut(queue).zip(turn) else { return };
-        turns.present = turns.present.max(turn);
+        let present = turns.present.entry(priority).or_default();
+        *present = turn.max(*present);
         for kind in kinds {
             let lane = turns.lanes.entry((tenant.into(), priority, kind.clone()));
-            lane.and_modify(|turn| *turn = turns.present + stride);
+            lane.and_modify(|turn| *turn = *present + stride);
         }
     }
 }
