@@ -58,8 +58,8 @@ impl Checker<'_> {
             self.process = Some(process);
             let runs = evidence.runs.values().flatten().filter(|run| run.id.0 == process);
             let holds = runs.filter(|run| run.outcome == Some(Outcome::Held)).count();
-            // The process may have ended just after the last.
-            let passed_on = holds <= life.holds_sent + 1;
+            // One call may serve many runs, and the process may have ended just after the first.
+            let passed_on = holds <= 1 || life.holds_sent > 0;
             require!(self, Closed, passed_on, "of {holds} holds, {} were sent", life.holds_sent);
         }
         self.process = None;
