@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use winddown_core::store::{
     Action, AdminStore, ClaimedJob, Due, Entry, Exchange, Firing, JobStore, Key, NewJob, Parents,
-    Query, QueueSetting, Schedule, UniqueKey, Want,
+    Query, QueueSetting, Schedule, TenantSetting, UniqueKey, Want,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_redis::RedisStore;
@@ -17,7 +17,7 @@ use crate::access::documented_acl;
 use crate::support::{
     PATIENCE, ask, claiming, completing, join, new_job, port, refusal, state, tell, until,
 };
-use crate::work::drain;
+use crate::work::{drain, for_tenant, of_tenant};
 
 const CANCEL: Action = Action::Cancel { keep: Duration::ZERO };
 
@@ -123,6 +123,19 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     assert_eq!(store.list(Arc::new(query)).await?.jobs.len(), 1);
     assert_eq!((store.queues(&[]).await?.len(), store.workers().await?.len()), (1, 1));
     seen.extend(sorts_of_key(&redis)?);
+
+    store
+        .configure("default", for_tenant("held", TenantSetting::Hold(Due::After(PATIENCE))))
+        .await?;
+    let urgent =
+        |name| NewJob { priority: 1, start_by: Some(Due::After(PATIENCE)), ..of_tenant(name) };
+    store.enqueue(["held", "open", "open"].map(urgent).into()).await?;
+    let of_open = worker.exchange(claiming(2)).await?.claimed.remove(0).claim;
+    assert_eq!(
+        (store.tenants("default", "", 9).await?.len(), worker.cancel_late(PATIENCE, 9).await?),
+        (2, 0)
+    );
+    seen.extend(sorts_of_key(&redis)?);
     let documented = documented_sorts();
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
     assert_eq!(
@@ -130,8 +143,10 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
         ["gone", "journals", "migration", "outputs", "removed", "throughput"]
     );
 
-    worker.exchange(completing(2, &claim)).await?;
+    worker.exchange(completing(3, &claim)).await?;
+    worker.exchange(completing(4, &of_open)).await?;
     delete_all(&store).await?;
+    store.configure("default", for_tenant("held", TenantSetting::Paused(false))).await?;
     store.configure("default", QueueSetting::Concurrency(None)).await?;
     store.configure("default", QueueSetting::Rate(None)).await?;
     store.remove_schedule("tick").await?;
