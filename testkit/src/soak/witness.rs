@@ -72,6 +72,7 @@ pass_on! {
     }
     now() -> Result<UnixMs>;
     list(query: Arc<Query>) -> Result<Page>;
+    tenant_settings(queue: &str, name: &str) -> Result<StoredTenant>;
     change(jobs: &[JobId], states: &[JobState], action: Action) -> Result<Vec<JobId>>;
     queues(names: &[String]) -> Result<Vec<StoredQueue>>;
     kinds(queue: &str) -> Result<Kinds>;
