@@ -110,6 +110,8 @@ DECLARE
     added uuid[] := '{}';
     unended uuid[] := '{}';
     admitted record;
+    -- The unblocks of the jobs that have joined a line. They go before any end that could move it.
+    joined unblock[] := '{}';
     made unblock[] := '{}';
     one unblock;
     ended unblock[];
@@ -157,6 +159,11 @@ BEGIN
                 is_new := false;
             ELSIF other IS NOT NULL THEN
                 ended := NULL;
+                IF joined <> '{}' THEN
+                    SELECT done.budget, done.woken INTO budget, woken
+                    FROM sift_unblocks(ARRAY(SELECT DISTINCT unnest(joined)), budget, woken) AS done;
+                    joined := '{}';
+                END IF;
                 IF latest IS NOT NULL THEN
                     latest := least(
                         latest, (SELECT latest_due FROM jobs WHERE id = other AND is_pending(state))
@@ -218,10 +225,14 @@ BEGIN
                 unended := unended || other;
             END LOOP;
             FOREACH one IN ARRAY admitted.made LOOP
-                made := made || one;
+                IF one.state = 'enqueued' THEN
+                    joined := joined || one;
+                ELSE
+                    made := made || one;
+                END IF;
             END LOOP;
         ELSIF job.key IS NOT NULL THEN
-            made := made || (job.key, false, NULL, NULL, 'enqueued')::unblock;
+            joined := joined || (job.key, false, NULL, NULL, 'enqueued')::unblock;
         END IF;
     END LOOP;
     IF with_tenants THEN
@@ -238,7 +249,7 @@ BEGIN
         PERFORM lock_briefly(unended[:budget]);
     END IF;
     -- None of these ends a job in progress, so each is needed only once.
-    made := ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
+    made := ARRAY(SELECT DISTINCT unnest(joined)) || ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
     woken := (SELECT done.woken FROM sift_unblocks(made, budget, woken) AS done);
     IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
         PERFORM await_earlier_commits();

@@ -68,16 +68,12 @@ impl Checker<'_> {
     fn start(&mut self, job: JobId, stored: &Stored, run: &Run) {
         let claim = self.evidence.claims.of(job).into_iter().rev().find_map(|claim| {
             let (process, replied) = claim.reply?;
-            (process == run.id.0 && replied <= run.start).then_some((claim.earliest, replied))
+            (process == run.id.0 && replied <= run.start).then_some(claim.earliest)
         });
         require!(self, Tenant, claim.is_some(), "{:?} started with no claim", run.id);
-        let Some(((asked, replied), start_by)) = claim.zip(stored.task.uses.start_by) else {
-            return;
-        };
-        // A worker cannot tell how long the reply was on its way.
-        let waited = run.start - replied;
+        let Some((asked, start_by)) = claim.zip(stored.task.uses.start_by) else { return };
         let held_up = self.evidence.paused(run.id.0, run.start);
-        let known = asked + if held_up { 0 } else { (waited - self.evidence.slack).max(0) };
+        let known = if held_up { asked } else { asked.max(run.start - self.evidence.slack) };
         require!(self, Late, known <= start_by + ROUNDING, "{:?} started too late", run.id);
     }
 

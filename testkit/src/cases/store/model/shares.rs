@@ -73,10 +73,6 @@ impl Shares {
         let ClaimedJob { queue, tenant, priority, .. } = job;
         let weight = |name: &str| state.tenant(queue, name).weight.unwrap_or(1);
         self.look(state, queue, now);
-        // The stores count all of a queue's turns together, so a claim upsets the shares at lower
-        // priorities. The second bound is therefore checked only between such claims.
-        let lower = self.of(queue).filter(|(other, _)| other < priority);
-        lower.for_each(|(_, contest)| contest.leads.clear());
         let Contest { tenants, new, leads } =
             self.contests.entry((queue.clone(), *priority)).or_default();
         new.remove(tenant);

@@ -141,7 +141,7 @@ fn no_run_starts_after_the_time_to_start_by() {
     caught(Rule::Late, "too late", run(4..4, 4));
     caught(Rule::Late, "too late", run(2..2, 4));
     // The reply was slow.
-    allowed(run(2..4, 4));
+    caught(Rule::Late, "too late", run(2..4, 4));
 }
 
 #[test]
