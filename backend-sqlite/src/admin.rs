@@ -78,14 +78,21 @@ impl AdminStore for SqliteStore {
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
-        // _stub
-        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
-        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+        let (queue, name) = (queue.to_owned(), name.to_owned());
+        self.reader.read(move |own| tenants::settings(own, &queue, &name, now())).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
-        let queue = queue.to_owned();
-        self.write(move |connection, now| queues::configure(connection, &queue, setting, now)).await
+        let (name, is_default_rate) =
+            (queue.to_owned(), matches!(setting, QueueSetting::TenantRate(_)));
+        let changed =
+            self.write(move |own, now| queues::configure(own, &name, setting, now)).await?;
+        let mut next = (changed && is_default_rate).then(String::new);
+        while let Some(from) = next {
+            let queue = queue.to_owned();
+            next = self.write(move |own, now| tenants::fit_claims(own, &queue, &from, now)).await?;
+        }
+        Ok(())
     }
 
     async fn workers(&self) -> Result<Vec<StoredWorker>> {

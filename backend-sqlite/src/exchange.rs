@@ -93,8 +93,7 @@ impl Exchanging<'_> {
             }
             Some((live, last, _)) if exchange.number < last => (live, Vec::new()),
             Some((live, last, stale)) if exchange.number == last => {
-                more_to_do =
-                    live && (transition::unblocks_left(connection)? || inbox::any(connection)?);
+                more_to_do = live && self.may_have_left_work()?;
                 claims.find_earlier()?;
                 (live, rows::unpack(&stale))
             }
@@ -124,6 +123,16 @@ impl Exchanging<'_> {
             if more_to_do { Some(Duration::ZERO) } else { self.next_due(claims.again_at)? };
         let refusals = Refusals { stale, locked: Vec::new() };
         Ok(Some(Reply { live, refusals, claimed: claims.jobs, next_due }))
+    }
+
+    /// Whether the exchange that this one repeats may have told the worker to come back at once.
+    fn may_have_left_work(&self) -> Outcome<bool> {
+        for Want { queue, .. } in &self.exchange.wants {
+            if lanes::partly_closed(self.connection, queue)? {
+                return Ok(true);
+            }
+        }
+        Ok(transition::unblocks_left(self.connection)? || inbox::any(self.connection)?)
     }
 
     /// Admits a batch from the inbox, and returns whether more is left.

@@ -31,14 +31,13 @@ pub(crate) fn add<'a>(
     connection.repeat(ADD, params![queue, kind, priority], 1, &mut tenants)
 }
 
-/// Gives a lane to each priority at which jobs of this kind with no tenant are ready.
+/// Gives a lane to the first ready jobs of this kind that have no tenant. Those of lower priorities need
+/// none until these are gone.
 pub(crate) fn add_without_tenant(connection: &Connection, queue: &str, kind: &str) -> Outcome<()> {
-    let (next, mut highest) = (include_str!("sql/lanes/next_priority.sql"), Some(i64::MAX));
-    while let Some((priority,)) = connection.first(next, (queue, kind, highest))? {
-        add(connection, (queue, kind, priority), [""])?;
-        highest = priority.checked_sub(1);
+    match connection.first(include_str!("sql/head_of_queue.sql"), [queue, kind])? {
+        Some::<(i64,)>((rank,)) => add(connection, (queue, kind, !rank), [""]),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// Runs `promote`, which makes the first 1,000 due jobs of a queue ready, and gives them their lanes.
@@ -116,6 +115,11 @@ pub(crate) fn prepare(connection: &Connection, queue: &str, now: UnixMs) -> Outc
         takes_turns |= !due.is_empty();
     }
     Ok(if takes_turns { Need::Turns } else { Need::Nothing })
+}
+
+/// Whether an exchange may have left tenants of this queue to close.
+pub(crate) fn partly_closed(connection: &Connection, queue: &str) -> Outcome<bool> {
+    connection.any(include_str!("sql/lanes/partly_closed.sql"), [queue])
 }
 
 pub(crate) fn next_opening(connection: &Connection, queue: &str) -> Outcome<Option<UnixMs>> {

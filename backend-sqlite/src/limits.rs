@@ -38,7 +38,7 @@ pub(crate) fn take_claims(
 }
 
 /// One row of the settings. A rate is so many jobs in so many milliseconds.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) paused: bool,
     pub(crate) concurrency: Option<i64>,
@@ -115,16 +115,23 @@ impl<'a> Limits<'a> {
         if let Some(concurrency) = self.settings.concurrency {
             room = concurrency.saturating_sub(running(self.connection, self.queue, self.tenant())?);
         }
-        if let Some((jobs, period)) = self.settings.rate {
-            let old = take_claims(self.connection, &self.name, UnixMs::MIN, now)?;
-            // Claims that lie in the future, since the clock has been set back, count as made now.
-            let until = self.expiry(period, true, now);
-            let after = until.saturating_add(1);
-            self.record(take_claims(self.connection, &self.name, after, UnixMs::MAX)?, until)?;
-            self.settings.claims = self.settings.claims.saturating_sub(old);
+        if let Some((jobs, _)) = self.settings.rate {
+            self.fit_claims(now)?;
             room = room.min(jobs.saturating_sub(self.settings.claims));
         }
         Ok(room.max(0).try_into().unwrap_or(usize::MAX))
+    }
+
+    /// Forgets the claims that no longer count. Those that would count for longer than a new one, since
+    /// the clock has been set back or the rate has changed, count as made now.
+    pub(crate) fn fit_claims(&mut self, now: UnixMs) -> Outcome<()> {
+        let last = if self.settings.rate.is_some() { now } else { UnixMs::MAX };
+        let old = take_claims(self.connection, &self.name, UnixMs::MIN, last)?;
+        self.settings.claims = self.settings.claims.saturating_sub(old);
+        let Some((_, period)) = self.settings.rate else { return Ok(()) };
+        let until = self.expiry(period, true, now);
+        let after = until.saturating_add(1);
+        self.record(take_claims(self.connection, &self.name, after, UnixMs::MAX)?, until)
     }
 
     /// `ahead` tells whether the queue was asked for any jobs ahead.

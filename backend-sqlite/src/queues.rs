@@ -9,6 +9,7 @@ use winddown_core::store::{Kinds, QueueSetting, StoredQueue, TenantSetting, Unix
 use crate::cells::Lossy;
 use crate::clock::now;
 use crate::fault::Outcome;
+use crate::limits::Settings;
 use crate::params::Param;
 use crate::statements::{Statements, integer};
 use crate::{lanes, limits, rows, watch};
@@ -56,16 +57,18 @@ pub(crate) fn kinds(connection: &mut Connection, queue: &str) -> Outcome<Kinds> 
     Ok(Kinds { names: names.into_iter().collect(), complete })
 }
 
+/// Returns whether that changed anything.
 pub(crate) fn configure(
     connection: &Connection,
     queue: &str,
     setting: QueueSetting,
     now: UnixMs,
-) -> Outcome<()> {
+) -> Outcome<bool> {
     let name = match &setting {
         QueueSetting::Tenant(tenant, _) => limits::tenant_row(queue, tenant),
         _ => queue.to_owned(),
     };
+    let before = Settings::read(connection, &name)?;
     limits::add_row(connection, &name)?;
     let set = |sql, value: &dyn Param| connection.run(sql, (&name, value)).map(drop);
     match setting {
@@ -98,25 +101,22 @@ pub(crate) fn configure(
         QueueSetting::TenantConcurrency(jobs) => {
             let sql = "UPDATE winddown_queue_settings SET tenant_concurrency = ?2 WHERE name = ?1";
             set(sql, &jobs)?;
-            lanes::open_all(connection, queue)?;
         }
         QueueSetting::TenantRate(rate) => {
-            if set_rate(connection, include_str!("sql/set_tenant_rate.sql"), queue, rate)? {
-                let find = include_str!("sql/tenants/on_default_rate.sql");
-                for (Lossy(name),) in connection.all(find, [queue])? {
-                    forget_claims(connection, &name)?;
-                    limits::delete_unused_row(connection, &name)?;
-                }
-                lanes::open_all(connection, queue)?;
-            }
+            set_rate(connection, include_str!("sql/set_tenant_rate.sql"), queue, rate)?;
         }
     }
-    // The next claim closes the tenant again, if it still has no room.
-    if let QueueSetting::Tenant(tenant, _) = &setting {
-        lanes::open(connection, queue, tenant)?;
+    let changed = Settings::read(connection, &name)? != before;
+    // The next claim closes a tenant again, if it still has no room.
+    match &setting {
+        QueueSetting::Tenant(tenant, _) if changed => lanes::open(connection, queue, tenant)?,
+        QueueSetting::TenantConcurrency(_) | QueueSetting::TenantRate(_) if changed => {
+            lanes::open_all(connection, queue)?;
+        }
+        _ => {}
     }
     limits::delete_unused_row(connection, &name)?;
-    watch::wake_workers(connection)
+    watch::wake_workers(connection).map(|()| changed)
 }
 
 /// Returns whether that changed it.

@@ -1,4 +1,4 @@
-//! Reading tenants, and pruning what is left of them.
+//! Reading tenants, and clearing away what is left of them.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,13 @@ use crate::cells::{Maybe, Stored};
 use crate::clock::now;
 use crate::database::write_again;
 use crate::fault::Outcome;
-use crate::limits::{self, Settings};
+use crate::limits::{self, Limits, Settings};
 use crate::params::{Param, params};
 use crate::statements::{Driver, Statements, integer};
 use crate::{lanes, rows};
 
-/// How many rows of each sort one prune looks after.
-const MOST_PRUNED: usize = 1000;
+/// How many rows of each sort one transaction looks after.
+const MOST_CHANGED: usize = 1000;
 
 /// No one index has all of a tenant's unfinished jobs, since every run would have to change it.
 pub(crate) fn list(
@@ -35,7 +35,7 @@ pub(crate) fn list(
     ] {
         names.append(&mut first_names(&snapshot, sql, values, limit)?);
     }
-    names.into_iter().take(limit).map(|name| read(&snapshot, queue, name, now)).collect()
+    names.into_iter().take(limit).map(|name| read(&snapshot, queue, &name, now)).collect()
 }
 
 /// Leaves out a name that is not UTF-8, since no page could go on from it.
@@ -53,24 +53,51 @@ fn first_names(
     Ok(names)
 }
 
-fn read(connection: &Connection, queue: &str, name: String, now: UnixMs) -> Outcome<StoredTenant> {
-    let settings = Settings::read(connection, &limits::tenant_row(queue, &name))?;
-    let (mut backlog, mut running) = (0_i64, 0);
+fn read(connection: &Connection, queue: &str, name: &str, now: UnixMs) -> Outcome<StoredTenant> {
+    let mut tenant = settings(connection, queue, name, now)?;
     if !name.is_empty() {
-        let count = connection.first(include_str!("sql/tenants/backlog.sql"), [queue, &name])?;
-        (backlog,) = count.unwrap_or_default();
-        running = limits::running(connection, queue, Some(&name))?;
+        let count = connection.first(include_str!("sql/tenants/backlog.sql"), [queue, name])?;
+        tenant.backlog = count.map_or(0, |(jobs,): (i64,)| jobs.unsigned_abs());
+        tenant.running = limits::running(connection, queue, Some(name))?.unsigned_abs();
     }
+    Ok(tenant)
+}
+
+/// A tenant with its settings, and with no jobs counted.
+pub(crate) fn settings(
+    connection: &Connection,
+    queue: &str,
+    name: &str,
+    now: UnixMs,
+) -> Outcome<StoredTenant> {
+    let settings = Settings::read(connection, &limits::tenant_row(queue, name))?;
     Ok(StoredTenant {
-        name,
         weight: settings.weight.map_or(1, rows::count),
         paused: settings.paused,
         held_until: settings.held_until.filter(|until| *until > now),
         concurrency: settings.concurrency.map(rows::count),
         rate: settings.rate.map(rows::rate),
-        backlog: backlog.unsigned_abs(),
-        running: running.unsigned_abs(),
+        ..StoredTenant::unused(name)
     })
+}
+
+/// After a change of a queue's default rate, makes its tenants' claims count for one new period at most.
+/// Starts at the tenant `from`, and returns where to go on if more are left.
+pub(crate) fn fit_claims(
+    connection: &Connection,
+    queue: &str,
+    from: &str,
+    now: UnixMs,
+) -> Outcome<Option<String>> {
+    let find = include_str!("sql/tenants/on_default_rate.sql");
+    let mut names = first_names(connection, find, params![queue, from], MOST_CHANGED + 1)?;
+    let next = if names.len() > MOST_CHANGED { names.pop_last() } else { None };
+    let defaults = Limits::of_queue(connection, queue)?;
+    for name in names {
+        defaults.of_tenant(&name)?.fit_claims(now)?;
+        limits::delete_unused_row(connection, &limits::tenant_row(queue, &name))?;
+    }
+    Ok(next)
 }
 
 /// Deletes ended holds, lapsed claims, empty lanes and unused turns. Returns whether that was all.
@@ -87,7 +114,7 @@ pub(crate) fn prune(connection: &mut Connection) -> Outcome<bool> {
     {
         return Ok(true);
     }
-    let most = integer(MOST_PRUNED);
+    let most = integer(MOST_CHANGED);
     write_again(connection, |connection, now| {
         let tenants: Vec<(Stored,)> = connection.all(lapsed, [now, most])?;
         for (name,) in &tenants {
@@ -102,6 +129,6 @@ pub(crate) fn prune(connection: &mut Connection) -> Outcome<bool> {
             let delete = "DELETE FROM winddown_turns WHERE queue = CAST(?1 AS TEXT)";
             connection.run(delete, [queue.param()])?;
         }
-        Ok(tenants.len().max(lanes.len()).max(queues.len()) < MOST_PRUNED)
+        Ok(tenants.len().max(lanes.len()).max(queues.len()) < MOST_CHANGED)
     })
 }

@@ -117,3 +117,19 @@ fn a_large_claim_takes_stints_from_neighbouring_tenants() -> Result<()> {
     assert_eq!(Vec::from_iter(stints.map(|jobs| jobs[0].tenant.clone())), tenants[..100]);
     Ok(())
 }
+
+#[test]
+fn lower_priorities_of_jobs_with_no_tenant_cost_a_claim_nothing() -> Result<()> {
+    let cost = |priorities| {
+        let mut rig = Rig::new()?;
+        rig.add(&["named".into(), String::new()], 20, 1000)?;
+        for priority in 0..priorities {
+            rig.add(&[String::new()], 1, priority)?;
+        }
+        rig.claim(4)?;
+        anyhow::Ok(rig.claim(4)?.1)
+    };
+    let (few, many) = (cost(1)?, cost(200)?);
+    assert!(many < few + 100, "{few} and {many}");
+    Ok(())
+}

@@ -51,9 +51,6 @@ struct Pass {
 
 impl<'a> Claims<'a> {
     pub(super) fn take_turns(&mut self, ask: &mut Ask<'a>) -> Outcome<()> {
-        for kind in self.kinds {
-            lanes::add_without_tenant(self.connection, ask.queue, kind)?;
-        }
         let mut skipped = 0;
         while ask.jobs > 0
             && let Some(pass) = self.next_pass(ask)?
@@ -71,6 +68,7 @@ impl<'a> Claims<'a> {
         // The rank and the turn of each kind's first lane.
         let mut firsts: Vec<((i64, i64), usize)> = Vec::new();
         for (kind, name) in self.kinds.iter().enumerate() {
+            lanes::add_without_tenant(self.connection, ask.queue, name)?;
             let read = include_str!("../sql/lanes/first.sql");
             firsts
                 .extend(self.connection.first(read, [ask.queue, name])?.map(|first| (first, kind)));

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::store::{JobStore, NewJob, Reply, UniqueKey};
+use winddown_core::Rate;
+use winddown_core::store::{
+    AdminStore, Exchange, JobStore, NewJob, QueueSetting, Reply, TenantSetting, UniqueKey, Want,
+};
 
 use crate::support::{Queue, claim, claims, complete, job, join, open};
 
@@ -12,6 +15,10 @@ const LANES: &str = "SELECT count(*) FROM winddown_lanes";
 
 fn jobs(tenants: &[&str], each: usize) -> Arc<[NewJob]> {
     tenants.repeat(each).into_iter().map(|name| job(|job| job.tenant = name.into())).collect()
+}
+
+fn one_job_each(tenants: usize) -> Arc<[NewJob]> {
+    (0..tenants).map(|number| job(|job| job.tenant = number.to_string())).collect()
 }
 
 fn tenants(reply: Reply) -> Vec<String> {
@@ -103,6 +110,68 @@ async fn a_damaged_lane_or_setting_holds_up_no_other_tenant() -> Result<()> {
         queue.execute(&harm)?;
         let claimed = tenants(join(&store).await?.exchange(claim(1)).await?);
         assert!(claimed.iter().filter(|name| *name == "b").count() >= 4, "{harm}: {claimed:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_setting_that_changes_nothing_opens_no_lane() -> Result<()> {
+    let rate = Some(Rate::new(1, Duration::from_secs(3600)));
+    for setting in [
+        QueueSetting::TenantConcurrency(Some(1)),
+        QueueSetting::TenantRate(rate),
+        QueueSetting::Tenant("a".into(), TenantSetting::Concurrency(Some(1))),
+        QueueSetting::Tenant("a".into(), TenantSetting::Rate(rate)),
+    ] {
+        let queue = Queue::new().await?;
+        let store = open(&queue).await?;
+        store.configure("default", setting.clone()).await?;
+        store.enqueue(jobs(&["a"], 2)).await?;
+        assert_eq!(tenants(join(&store).await?.exchange(claim(1)).await?), ["a"]);
+        store.configure("default", setting.clone()).await?;
+        assert_eq!(queue.read::<u32>(&format!("{LANES} WHERE opens_at"))?, 1, "{setting:?}");
+    }
+    Ok(())
+}
+
+/// They are more than one transaction looks after.
+#[tokio::test]
+async fn a_new_default_rate_reaches_the_claims_of_all_tenants() -> Result<()> {
+    let queue = Queue::new().await?;
+    let store = open(&queue).await?;
+    let set = |rate| store.configure("default", QueueSetting::TenantRate(rate));
+    set(Some(Rate::new(1, Duration::from_secs(3600)))).await?;
+    store.enqueue(one_job_each(1100)).await?;
+    let wants = vec![Want::builder().queue("default").limit(1000).build()];
+    let worker = join(&store).await?;
+    for number in [1, 2] {
+        worker
+            .exchange(Exchange::builder().number(number).wants(wants.clone()).build().into())
+            .await?;
+    }
+    set(Some(Rate::new(1, Duration::from_secs(60)))).await?;
+    let soon = store.now().await? + 61_000;
+    let count = format!("SELECT sum(claims) FROM winddown_recent_claims WHERE expires_at < {soon}");
+    assert_eq!(queue.read::<u32>(&count)?, 1100);
+    set(None).await?;
+    assert_eq!(queue.read::<u32>("SELECT count(*) FROM winddown_queue_settings")?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_repeated_exchange_says_that_tenants_are_left_to_close() -> Result<()> {
+    let queue = Queue::new().await?;
+    let store = open(&queue).await?;
+    store.enqueue(one_job_each(1100)).await?;
+    queue.execute(
+        "INSERT INTO winddown_queue_settings (name, paused)
+         SELECT queue || char(10) || tenant, true FROM winddown_lanes",
+    )?;
+    let worker = join(&store).await?;
+    for (number, next_due) in [(1, Some(Duration::ZERO)), (2, None)] {
+        for _ in 0..2 {
+            assert_eq!(worker.exchange(claim(number)).await?.next_due, next_due);
+        }
     }
     Ok(())
 }
