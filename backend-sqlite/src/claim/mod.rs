@@ -237,9 +237,9 @@ impl<'a> Claims<'a> {
     }
 
     /// Marks any jobs as running. A statement for each tenant would cost more, since SQLite copies every
-    /// page that a statement of several rows changes.
-    fn mark_each(&self, mut seqs: Vec<i64>) -> Outcome<()> {
-        seqs.sort_unstable();
+    /// page that a statement of several rows changes. So would the order of `seq`, which goes back and
+    /// forth between the tenants' parts of the indexes.
+    fn mark_each(&self, seqs: Vec<i64>) -> Outcome<()> {
         let shared = params![self.token.worker.as_bytes(), self.token.exchange, self.now];
         let mut own = seqs.into_iter().map(Value::Integer);
         self.connection.repeat(include_str!("../sql/claim_one.sql"), shared, 1, &mut own)
