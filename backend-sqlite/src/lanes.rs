@@ -119,7 +119,8 @@ pub(crate) fn prepare(connection: &Connection, queue: &str, now: UnixMs) -> Outc
 
 /// Whether an exchange may have left tenants of this queue to close.
 pub(crate) fn partly_closed(connection: &Connection, queue: &str) -> Outcome<bool> {
-    connection.any(include_str!("sql/lanes/partly_closed.sql"), [queue])
+    let found = connection.first(include_str!("sql/lanes/partly_closed.sql"), [queue])?;
+    Ok(found == Some((true,)))
 }
 
 pub(crate) fn next_opening(connection: &Connection, queue: &str) -> Outcome<Option<UnixMs>> {
