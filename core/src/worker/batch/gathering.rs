@@ -76,8 +76,8 @@ impl<J: Job> Gatherings<J> {
             return Some(vec![member]);
         }
         let slots = run.link.ungathered.get(&run.queue);
-        let permit = slots.and_then(|slots| Arc::clone(slots).try_acquire_owned().ok());
         let mut by_queue = self.by_queue.lock();
+        let permit = slots.and_then(|slots| Arc::clone(slots).try_acquire_owned().ok());
         let gathering = by_queue.entry(run.queue.clone()).or_default();
         gathering.insert(run.key, (member, permit));
         let stuck = slots.is_none_or(|slots| slots.available_permits() == 0);
