@@ -5,7 +5,6 @@ use winddown_core::{Error, JobId, JobState};
 
 use super::end::Cause;
 use super::keys::Position;
-use super::plain::go_together;
 use super::{Standing, Transition};
 use crate::cells::{Lossy, Maybe};
 use crate::fault::Outcome;
@@ -56,7 +55,7 @@ impl Transition<'_> {
         let known = removed::among(self.connection, jobs)?;
         let new = jobs.split(|job| known.contains(&job.id));
         let mut collisions = Vec::new();
-        for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && go_together(a, b))) {
+        for group in new.flat_map(|jobs| jobs.chunk_by(|a, b| a.is_plain() && a.is_like(b))) {
             match group {
                 [job] if !job.is_plain() => {
                     let collision = |holder| Collision { job: job.id, holder };

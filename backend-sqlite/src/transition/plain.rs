@@ -25,28 +25,6 @@ static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
     })
 });
 
-/// Whether one statement can store both. That is [`NewJob::is_like`], but for their tenants.
-pub(super) fn go_together(job: &NewJob, other: &NewJob) -> bool {
-    let NewJob {
-        id: _,
-        args: _,
-        tenant: _,
-        queue,
-        kind,
-        options,
-        priority,
-        due,
-        start_by,
-        never_ahead,
-        unique,
-        parents,
-        key,
-    } = other;
-    (&job.priority, &job.due, &job.queue, &job.kind) == (priority, due, queue, kind)
-        && (&job.options, &job.never_ahead, &job.start_by) == (options, never_ahead, start_by)
-        && (&job.unique, &job.parents, &job.key) == (unique, parents, key)
-}
-
 /// A settlement of a job with no ties.
 struct Plain {
     index: usize,
@@ -55,7 +33,7 @@ struct Plain {
 }
 
 impl Transition<'_> {
-    /// Stores plain jobs that [go together](go_together).
+    /// Stores plain jobs that [are alike](NewJob::is_like).
     pub(super) fn insert_plain(&self, all: &[NewJob]) -> Outcome<()> {
         let [NewJob { queue, kind, priority, due, options, never_ahead, start_by, .. }, ..] = all
         else {

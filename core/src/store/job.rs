@@ -56,14 +56,14 @@ impl NewJob {
         self.unique.is_none() && self.parents.is_none() && self.key.is_none()
     }
 
-    /// Whether the two differ only in their ids and arguments, and so can be written together.
+    /// Whether the two differ only in their ids, arguments and tenants, and so can be written together.
     pub fn is_like(&self, other: &Self) -> bool {
         let Self {
             id: _,
             args: _,
+            tenant: _,
             queue,
             kind,
-            tenant,
             options,
             priority,
             due,
@@ -75,7 +75,7 @@ impl NewJob {
         } = other;
         (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
             && (&self.options, &self.never_ahead) == (options, never_ahead)
-            && (&self.tenant, &self.start_by) == (tenant, start_by)
+            && self.start_by == *start_by
             && (&self.unique, &self.parents, &self.key) == (unique, parents, key)
     }
 }
