@@ -77,9 +77,9 @@ impl AdminStore for PostgresStore {
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
-        // _stub
-        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
-        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+        let query = self.shared.statements.tenant_settings.query().bind(queue).bind(name);
+        let rows = self.connections.run(query).await?;
+        rows.first().map_or_else(|| Ok(StoredTenant::unused(name)), decode::tenant)
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

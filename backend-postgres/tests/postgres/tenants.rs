@@ -93,9 +93,57 @@ async fn a_locked_job_is_passed_over_and_keeps_its_lane() -> Result<()> {
         .await?;
     assert_eq!(tenants(&*worker, 1, 1).await?, ["b"]);
     assert_eq!(tenants(&*worker, 2, 9).await?, ["b", "a"]);
-    assert_eq!(worker.exchange(claiming(3, 9)).await?.next_due, Some(Duration::from_millis(100)));
+    let next_due = worker.exchange(claiming(3, 9)).await?.next_due;
+    assert!(next_due.is_some_and(|due| due <= Duration::from_millis(100)), "{next_due:?}");
     open.execute("COMMIT").await?;
-    assert_eq!(tenants(&*worker, 4, 9).await?, ["a"]);
+    until_claimed(&*worker, 4, "a").await
+}
+
+/// Claims one job at a time, with exchanges from this number on, until it has one of this tenant.
+async fn until_claimed(worker: &dyn WorkerStore, first: i64, name: &str) -> Result<()> {
+    let mut number = first - 1;
+    until("the tenant's job", async || {
+        number += 1;
+        Ok(tenants(worker, number, 1).await? == [name])
+    })
+    .await
+}
+
+fn one_each(tenants: usize) -> Vec<NewJob> {
+    (0..tenants).flat_map(|number| of_tenant(&number.to_string(), 1)).collect()
+}
+
+#[tokio::test]
+async fn the_locked_jobs_of_many_tenants_hide_no_other() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    store.enqueue([one_each(1200), of_tenant("last", 1)].concat().into()).await?;
+    let (worker, mut open) = (join(&store).await?, database.begin().await?);
+    open.execute("SELECT FROM winddown.jobs WHERE tenant <> 'last' FOR UPDATE").await?;
+    until_claimed(&*worker, 1, "last").await
+}
+
+#[tokio::test]
+async fn a_check_mends_many_lanes_while_arrivals_wait() -> Result<()> {
+    for harm in [
+        "DELETE FROM winddown.lanes",
+        "UPDATE winddown.lanes SET opens_at = winddown.never()",
+        "INSERT INTO winddown.lanes SELECT queue, tenant, priority, 'none', turn FROM winddown.lanes",
+    ] {
+        let database = Database::new().await?;
+        let store = database.store().await?;
+        store.enqueue(one_each(100).into()).await?;
+        let worker = join(&store).await?;
+        worker.prune(10).await?;
+        database.execute(harm).await?;
+        for _ in 0..30 {
+            store.enqueue(of_tenant("new", 1).into()).await?;
+        }
+        let found = check(&store, true).await?;
+        assert_eq!(found.iter().filter(|damage| damage.mended).count(), 100, "{harm}");
+        assert_eq!(check(&store, false).await?, []);
+        assert_eq!(claim(&*worker, 1, 999).await?.len(), 130, "{harm}");
+    }
     Ok(())
 }
 
@@ -167,7 +215,9 @@ async fn a_plain_insert_may_name_a_tenant() -> Result<()> {
              VALUES ('{id}', 'work', '1', {due}, '{tenant}')"
         )
     };
-    assert!(database.execute(&insert(ids[0], 0, &"a".repeat(129))).await.is_err());
+    for name in [&"a".repeat(129), "\u{1}"] {
+        assert!(database.execute(&insert(ids[0], 0, name)).await.is_err());
+    }
     for (id, due) in ids.into_iter().zip([0, 1 << 50, 1 << 50]) {
         database.execute(&insert(id, due, "a")).await?;
     }

@@ -1,7 +1,7 @@
 -- How lanes are made, opened and deleted. A lane is the ready jobs of one queue, tenant, priority and
 -- kind, without the suspects.
 --
--- 1. A queue's lanes and round are changed only under its lock on turns.
+-- 1. A queue's lanes and rounds are changed only under its lock on turns.
 -- 2. All else only adds to `arrivals`, in its own transaction, and so waits for no one.
 -- 3. A lane is deleted only if it has no job in sight. A job that is committed later brings its
 --    own arrival, so none is left without a lane.
@@ -11,7 +11,7 @@
 CREATE FUNCTION {schema}.stride(weight integer) RETURNS bigint LANGUAGE sql IMMUTABLE
 RETURN ceil(1048576::float8 / least(greatest(weight, 1), 1000))::bigint;
 
--- No sound lane is this far ahead of its queue's turn.
+-- No sound lane is this far ahead of its round's turn.
 CREATE FUNCTION {schema}.longest_lead() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN 1::bigint << 40;
 
 -- The advisory lock of rule 1.
@@ -58,40 +58,52 @@ BEGIN
     ) IS NOT NULL;
 END $$;
 
--- A queue's round. One that is missing, or near the end of the numbers, starts afresh.
-CREATE FUNCTION {schema}.round_of(queue_name text, OUT round {schema}.rounds) LANGUAGE plpgsql AS $$
+-- A queue's round at one priority. One that is missing, or near the end of the numbers, starts afresh.
+CREATE FUNCTION {schema}.round_of(queue_name text, its_priority smallint, OUT round {schema}.rounds)
+LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO round FROM rounds WHERE queue = queue_name AND turn BETWEEN 0 AND 1::bigint << 62;
+    SELECT * INTO round FROM rounds
+    WHERE queue = queue_name AND priority = its_priority AND turn BETWEEN 0 AND 1::bigint << 62;
     IF NOT FOUND THEN
-        UPDATE lanes SET turn = 0 WHERE queue = queue_name;
-        INSERT INTO rounds VALUES (queue_name, 0, 0)
-        ON CONFLICT (queue) DO UPDATE SET turn = 0, newest = 0 RETURNING * INTO round;
+        UPDATE lanes SET turn = 0 WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM lanes WHERE queue = queue_name AND opens_at = 0 AND priority = its_priority
+            ORDER BY kind
+        ));
+        INSERT INTO rounds VALUES (queue_name, its_priority, 0, 0)
+        ON CONFLICT (queue, priority) DO UPDATE SET turn = 0, newest = 0 RETURNING * INTO round;
+    END IF;
+END $$;
+
+-- Records that a new lane has this turn.
+CREATE FUNCTION {schema}.raise_newest(round {schema}.rounds, first_turn bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF first_turn > round.newest THEN
+        UPDATE rounds SET newest = first_turn WHERE queue = round.queue AND priority = round.priority;
     END IF;
 END $$;
 
 -- Makes those of these lanes that are missing and have jobs.
-CREATE FUNCTION {schema}.make_lanes(queue_name text, names text[], priorities smallint[], kinds text[])
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {schema}.make_lanes(queue_name text, its_priority smallint, names text[], kinds text[])
+RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    present_turn bigint := (round_of(queue_name)).turn;
+    round record := round_of(queue_name, its_priority);
     first_turn bigint;
 BEGIN
     WITH made AS (
-        INSERT INTO lanes (queue, tenant, priority, kind, turn)
-        SELECT queue_name, given.*, present_turn + stride((
+        INSERT INTO lanes (queue, priority, tenant, kind, turn)
+        SELECT queue_name, its_priority, given.*, round.turn + stride((
             SELECT weight FROM tenant_settings WHERE queue = queue_name AND tenant = given.tenant
         ))
-        FROM unnest(names, priorities, kinds) AS given (tenant, priority, kind)
+        FROM unnest(names, kinds) AS given (tenant, kind)
         WHERE CASE WHEN (
             SELECT true FROM lanes WHERE queue = queue_name AND tenant = given.tenant
-                AND priority = given.priority AND kind = given.kind
-        ) IS NULL THEN has_jobs(queue_name, given.tenant, given.priority, given.kind) END
+                AND priority = its_priority AND kind = given.kind
+        ) IS NULL THEN has_jobs(queue_name, given.tenant, its_priority, given.kind) END
         ON CONFLICT DO NOTHING RETURNING turn
     )
     SELECT max(turn) INTO first_turn FROM made;
-    IF first_turn IS NOT NULL THEN
-        UPDATE rounds SET newest = first_turn WHERE queue = queue_name AND newest < first_turn;
-    END IF;
+    PERFORM raise_newest(round, first_turn);
 END $$;
 
 -- Makes the lanes of the jobs with no tenant, for these kinds. It jumps from priority to priority.
@@ -100,24 +112,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
     missing record;
 BEGIN
-    WITH RECURSIVE stretches (kind, priority) AS (
-        SELECT unnest(kinds), -32768
-        UNION ALL SELECT kind, (
-            SELECT priority FROM jobs
-            WHERE state = 'ready' AND queue = queue_name AND NOT suspect AND kind = stretches.kind
-                AND tenant = '' AND priority > stretches.priority
-            ORDER BY priority LIMIT 1
-        )::integer FROM stretches WHERE priority IS NOT NULL
-    )
-    SELECT array_agg(''::text) AS names, array_agg(priority::smallint) AS priorities,
-        array_agg(kind) AS kinds
-    INTO missing FROM stretches WHERE priority > -32768 AND (
-        SELECT true FROM lanes
-        WHERE queue = queue_name AND tenant = '' AND priority = stretches.priority AND kind = stretches.kind
-    ) IS NULL;
-    IF missing.names IS NOT NULL THEN
-        PERFORM make_lanes(queue_name, missing.names, missing.priorities, missing.kinds);
-    END IF;
+    FOR missing IN
+        WITH RECURSIVE stretches (kind, priority) AS (
+            SELECT unnest(kinds), -32768
+            UNION ALL SELECT kind, (
+                SELECT priority FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND NOT suspect AND kind = stretches.kind
+                    AND tenant = '' AND priority > stretches.priority
+                ORDER BY priority LIMIT 1
+            )::integer FROM stretches WHERE priority IS NOT NULL
+        )
+        SELECT kind, priority::smallint FROM stretches WHERE priority > -32768 AND (
+            SELECT true FROM lanes
+            WHERE queue = queue_name AND tenant = '' AND priority = stretches.priority AND kind = stretches.kind
+        ) IS NULL
+    LOOP
+        PERFORM make_lanes(queue_name, missing.priority, '{""}', ARRAY[missing.kind]);
+    END LOOP;
 END $$;
 
 -- Deletes the lanes of these tenants that have no jobs.
@@ -125,7 +136,7 @@ CREATE FUNCTION {schema}.delete_empty_lanes(queue_name text, names text[]) RETUR
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM lanes WHERE ctid = ANY (ARRAY(
-        SELECT tid FROM unnest(names) AS name, LATERAL (
+        SELECT tid FROM (SELECT DISTINCT unnest(names)) AS given (name), LATERAL (
             SELECT ctid AS tid FROM lanes
             WHERE queue = queue_name AND tenant = name AND NOT has_jobs(queue, tenant, priority, kind) OFFSET 0
         ) AS empty
@@ -149,7 +160,7 @@ CREATE FUNCTION {schema}.closed_lanes(queue_name text, names text[]) RETURNS tid
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT tid FROM unnest(names) AS name, LATERAL (
+        SELECT tid FROM (SELECT DISTINCT unnest(names)) AS given (name), LATERAL (
             SELECT ctid AS tid FROM lanes
             WHERE queue = queue_name AND tenant = name AND coalesce(opens_at > 0, false) OFFSET 0
         ) AS closed
@@ -158,20 +169,30 @@ END $$;
 
 -- Puts lanes back in the order. They keep their turns, and count as new.
 CREATE FUNCTION {schema}.open_lanes(queue_name text, tids tid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    last record;
+    round record;
 BEGIN
-    IF tids <> '{}' THEN
-        PERFORM round_of(queue_name);
-        WITH opened AS (UPDATE lanes SET opens_at = 0 WHERE ctid = ANY (tids) RETURNING turn)
-        UPDATE rounds SET newest = greatest(newest, least(turn + stride(1), (SELECT max(turn) FROM opened)))
-        WHERE queue = queue_name;
+    IF tids = '{}' THEN
+        RETURN;
     END IF;
+    FOR last IN
+        WITH opened AS (UPDATE lanes SET opens_at = 0 WHERE ctid = ANY (tids) RETURNING priority, turn)
+        SELECT priority, max(turn) AS turn FROM opened GROUP BY priority
+    LOOP
+        round := round_of(queue_name, last.priority);
+        PERFORM raise_newest(round, least(round.turn + stride(1), last.turn));
+    END LOOP;
 END $$;
+
+-- How many lanes open_due opens at once.
+CREATE FUNCTION {schema}.most_opened() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 5000;
 
 -- Opens a batch of the lanes whose opening time is this or earlier, or is so far ahead that the clock
 -- must have been set back. Returns whether there may be more.
 CREATE FUNCTION {schema}.open_due(queue_name text, latest bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    batch CONSTANT integer := 5000;
+    batch CONSTANT integer := most_opened();
     too_far bigint := now_ms() + longest_closing();
     tids tid[] := ARRAY(
         (
@@ -199,52 +220,55 @@ BEGIN
     );
 END $$;
 
--- Acts on a batch of a queue's arrivals, and deletes them. Returns whether there may be more.
-CREATE FUNCTION {schema}.take_arrivals(queue_name text) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Acts on a queue's oldest arrivals, and deletes them. The budget is in lanes. Returns what is left of
+-- it; if that is 0 or less, there may be more to do.
+CREATE FUNCTION {schema}.take_arrivals(queue_name text, budget bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    most_rows CONSTANT integer := 5000;
-    most_lanes CONSTANT integer := 100000;
+    -- What an arrival costs at least.
+    overhead CONSTANT integer := 20;
     tids tid[];
-    more boolean;
+    spent bigint;
     noted record;
 BEGIN
-    SELECT array_agg(ctid) FILTER (WHERE earlier < most_lanes),
-        count(*) = most_rows OR max(earlier) >= most_lanes
-    INTO tids, more FROM (
-        SELECT ctid, sum(cardinality(priorities)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING)
-            - cardinality(priorities) AS earlier
-        FROM arrivals WHERE queue = queue_name ORDER BY id LIMIT most_rows
-    ) AS oldest;
+    SELECT array_agg(ctid), sum(cost) INTO tids, spent FROM (
+        SELECT ctid, greatest(cardinality(priorities), overhead) AS cost,
+            sum(greatest(cardinality(priorities), overhead)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS total
+        FROM arrivals WHERE queue = queue_name ORDER BY id LIMIT budget / overhead + 1
+    ) AS oldest WHERE total - cost < budget;
     IF tids IS NULL THEN
-        RETURN false;
+        RETURN budget;
     END IF;
     FOR noted IN
         WITH taken AS (DELETE FROM arrivals WHERE ctid = ANY (tids) RETURNING *)
-        SELECT event, array_agg(tenant) AS names, array_agg(priority) AS priorities,
+        SELECT event, CASE event WHEN 'ready' THEN priority END AS priority, array_agg(tenant) AS names,
             array_agg(kind) AS kinds
         FROM (
             SELECT DISTINCT event, unnest(tenants), unnest(priorities), unnest(kinds) FROM taken
-        ) AS lane (event, tenant, priority, kind) GROUP BY event
+        ) AS lane (event, tenant, priority, kind) GROUP BY 1, 2
     LOOP
         IF noted.event = 'ready' THEN
-            PERFORM make_lanes(queue_name, noted.names, noted.priorities, noted.kinds);
+            PERFORM make_lanes(queue_name, noted.priority, noted.names, noted.kinds);
         ELSIF noted.event = 'gone' THEN
             PERFORM delete_empty_lanes(queue_name, noted.names);
         ELSE
             PERFORM open_lanes(queue_name, closed_lanes(queue_name, noted.names));
-            IF whole_queue() = ANY (noted.names) AND open_due(queue_name, never() - 1) THEN
-                PERFORM note_room(queue_name, whole_queue());
-                more := true;
+            IF whole_queue() = ANY (noted.names) THEN
+                spent := spent + most_opened();
+                IF open_due(queue_name, never() - 1) THEN
+                    PERFORM note_room(queue_name, whole_queue());
+                    spent := spent + budget;
+                END IF;
             END IF;
         END IF;
     END LOOP;
-    RETURN more;
+    RETURN budget - spent;
 END $$;
 
 -- Does for some queues what their claims would, since there may be none. It waits for no lock.
--- Returns whether it left arrivals.
+-- It keeps each lock until the commit, so the queues share one budget. Returns whether that ran out.
 CREATE FUNCTION {schema}.prune_lanes() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
+    budget bigint := 20000;
     queue_name text;
 BEGIN
     FOR queue_name IN
@@ -261,7 +285,8 @@ BEGIN
         ) AS untidy ORDER BY random() LIMIT 100
     LOOP
         CONTINUE WHEN NOT pg_try_advisory_xact_lock(turns_lock(queue_name));
-        IF take_arrivals(queue_name) THEN
+        budget := take_arrivals(queue_name, budget);
+        IF budget <= 0 THEN
             RETURN true;
         END IF;
         PERFORM delete_empty_lanes(queue_name, '{""}');

@@ -116,8 +116,8 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$coalesce(state = 'ready' AND tenant <> '' AND NOT suspect, false) AND (
             SELECT true FROM lanes
             WHERE queue = it.queue AND tenant = it.tenant AND priority = it.priority AND kind = it.kind
-        ) IS NULL AND NOT is_noted('ready', queue, tenant, kind, priority)$$,
-        $$SELECT note_lane('ready', queue, tenant, kind, priority) FROM jobs WHERE ctid = $1$$),
+        ) IS NULL AND NOT (SELECT noted_lanes('ready')) ? (queue, tenant, kind, priority)::text$$,
+        $$SELECT mend_lane(queue, tenant, priority, kind) FROM jobs WHERE ctid = $1$$),
 
     ('long_args', 'it is not stored, but its arguments are left',
         $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
@@ -163,15 +163,18 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         ) SELECT note_room(queue, tenant) FROM mended$$),
     ('lanes', 'in the queue %L, the tenant %L has a lane with no jobs',
         $$coalesce(tenant <> '', false) AND NOT has_jobs(queue, tenant, priority, kind)
-            AND NOT is_noted('gone', queue, tenant, NULL, NULL)$$,
-        $$SELECT note_lane('gone', queue, tenant, kind, priority) FROM lanes WHERE ctid = $1$$),
+            AND NOT (SELECT noted_lanes('gone')) ? (queue, tenant)::text$$,
+        $$SELECT mend_lane(queue, tenant, priority, kind) FROM lanes WHERE ctid = $1$$),
     ('lanes', 'in the queue %L, the tenant %L is not paused, but has a lane that would never open',
         $$coalesce(opens_at = never(), false)
             AND (SELECT paused FROM tenant_settings WHERE queue = it.queue AND tenant = it.tenant) IS NOT TRUE
-            AND NOT is_noted('room', queue, tenant, NULL, NULL)$$,
-        $$SELECT note_room(queue, tenant) FROM lanes WHERE ctid = $1$$),
+            AND NOT (SELECT noted_lanes('room')) ? (queue, tenant)::text$$,
+        $$SELECT mend_lane(queue, tenant, priority, kind) FROM lanes WHERE ctid = $1$$),
     ('lanes', 'in the queue %L, the tenant %L has a lane whose turn would never come',
-        $$(SELECT it.turn::numeric - turn <= longest_lead() FROM rounds WHERE queue = it.queue) IS NOT TRUE$$,
+        $$(
+            SELECT it.turn::numeric - turn <= longest_lead() FROM rounds
+            WHERE queue = it.queue AND priority = it.priority
+        ) IS NOT TRUE$$,
         $$SELECT bring_back(lanes) FROM lanes WHERE ctid = $1$$),
     ('workers', 'a part of the record of the worker %L is missing',
         $$(SELECT true FROM exchanges WHERE worker = it.id) IS NULL
@@ -179,32 +182,51 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$SELECT complete_record(id) FROM workers WHERE ctid = $1$$)
 $rules$;
 
--- Whether an arrival with this event may name a lane; with no kind, any lane of the tenant. In a long
--- list of arrivals it does not look, and says yes.
-CREATE FUNCTION {schema}.is_noted(
-    what text, queue_name text, tenant_name text, kind_name text, its_priority smallint
-) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+-- An object whose keys are what the arrivals with this event name: lanes if it is 'ready', and otherwise
+-- tenants. As a subquery, it is made once for each statement. Null if there are too many to read at
+-- every step, so that nothing counts as broken.
+CREATE FUNCTION {schema}.noted_lanes(what text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    most_rows CONSTANT integer := 10000;
+    most_lanes CONSTANT integer := 50000;
 BEGIN
-    RETURN EXISTS (SELECT FROM arrivals WHERE queue = queue_name ORDER BY id OFFSET 20) OR EXISTS (
-        SELECT FROM (
-            SELECT * FROM arrivals WHERE queue = queue_name AND event = what AND tenant_name = ANY (tenants)
-            OFFSET 0
-        ) AS noted, unnest(tenants, kinds, priorities) AS lane (tenant, kind, priority)
-        WHERE tenant = tenant_name AND (kind_name IS NULL OR (kind, priority) = (kind_name, its_priority))
+    IF (
+        SELECT count(*) > most_rows OR sum(cardinality(priorities)) > most_lanes
+        FROM (SELECT priorities FROM arrivals ORDER BY queue, id LIMIT most_rows + 1) AS first
+    ) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(
+            CASE what WHEN 'ready' THEN (queue, tenant, kind, priority)::text ELSE (queue, tenant)::text END, true
+        ), '{}')
+        FROM (SELECT * FROM arrivals WHERE event = what ORDER BY queue, id) AS noted,
+            unnest(tenants, kinds, priorities) AS lane (tenant, kind, priority)
     );
+END $$;
+
+-- Makes a lane if it has jobs, deletes its tenant's empty lanes, and opens the rest. The next claim
+-- closes them again if the tenant has no room.
+CREATE FUNCTION {schema}.mend_lane(queue_name text, tenant_name text, its_priority smallint, kind_name text)
+RETURNS void LANGUAGE plpgsql {settings} AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(turns_lock(queue_name));
+    PERFORM make_lanes(queue_name, its_priority, ARRAY[tenant_name], ARRAY[kind_name]);
+    PERFORM delete_empty_lanes(queue_name, ARRAY[tenant_name]);
+    PERFORM open_lanes(queue_name, closed_lanes(queue_name, ARRAY[tenant_name]));
 END $$;
 
 -- The nearest limit that is allowed.
 CREATE FUNCTION {schema}.usable(jobs bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN jobs < 1 THEN 1 ELSE jobs END;
 
--- Gives a lane its queue's turn, and the queue a round if it lacks one.
+-- Gives a lane its round's turn, and makes the round if it is missing.
 CREATE FUNCTION {schema}.bring_back(lane {schema}.lanes) RETURNS void LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present_turn bigint;
 BEGIN
     PERFORM pg_advisory_xact_lock(turns_lock(lane.queue));
-    present_turn := (round_of(lane.queue)).turn;
+    present_turn := (round_of(lane.queue, lane.priority)).turn;
     UPDATE lanes SET turn = present_turn
     WHERE queue = lane.queue AND tenant = lane.tenant AND priority = lane.priority AND kind = lane.kind;
 END $$;

@@ -11,8 +11,9 @@ INSERT INTO {schema}.store_format VALUES (2, 2);
 -- Unlike a table's constraints, a domain's are not checked again at each update of the row.
 CREATE DOMAIN {schema}.job_name AS text COLLATE "C"
     CONSTRAINT name_is_1_to_128_bytes CHECK (octet_length(VALUE) BETWEEN 1 AND 128);
+-- chr(1) is whole_queue().
 CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C"
-    CONSTRAINT tenant_is_at_most_128_bytes CHECK (octet_length(VALUE) <= 128);
+    CONSTRAINT tenant_is_a_name_of_at_most_128_bytes CHECK (octet_length(VALUE) <= 128 AND VALUE <> chr(1));
 CREATE DOMAIN {schema}.job_priority AS smallint
     CONSTRAINT priority_is_within_1000 CHECK (VALUE BETWEEN -1000 AND 1000);
 
@@ -265,11 +266,13 @@ CREATE TABLE {schema}.lanes (
 CREATE INDEX lanes_in_order ON {schema}.lanes (queue, opens_at, kind, priority DESC, turn, tenant)
     WHERE opens_at >= 0;
 
--- Where a queue's turns stand: the highest that was taken, and the highest that a new lane got.
+-- Where a queue's turns stand at one priority: the highest taken, and the highest that a new lane got.
 CREATE TABLE {schema}.rounds (
-    queue text COLLATE "C" PRIMARY KEY,
+    queue text COLLATE "C",
+    priority smallint,
     turn bigint NOT NULL,
-    newest bigint NOT NULL
+    newest bigint NOT NULL,
+    PRIMARY KEY (queue, priority)
 ) WITH (vacuum_truncate = off);
 
 -- What the next claim from a queue must look at. The arrays name lanes. The event is 'ready' if they

@@ -1,7 +1,7 @@
 -- How tenants take turns.
 --
 -- The open lane with the highest priority and then the lowest turn goes first. Each job moves its
--- tenant on by one stride, counted from the queue's turn if the tenant was behind that. So every job
+-- tenant on by one stride, counted from the round's turn if the tenant was behind that. So every job
 -- has a stamp: its lane's turn for the first, and base + n * stride for the one n places behind it.
 -- A pass claims the jobs with the lowest stamps at one priority, and writes each lane once.
 
@@ -19,10 +19,14 @@ CREATE TYPE {schema}.share AS (
     allowed {schema}.allowance
 );
 
--- Waits only a moment, since the lock's holder may have frozen behind a pooler.
-CREATE FUNCTION {schema}.await_turns(queue_name text) RETURNS boolean
+-- Waits only a moment, since the lock's holder may have frozen behind a pooler. It waits far less
+-- if it holds other queues' locks, or a stuck queue would hold up their claims too.
+CREATE FUNCTION {schema}.await_turns(queue_name text, holds_others boolean) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
 BEGIN
+    IF holds_others THEN
+        SET LOCAL lock_timeout = '20ms';
+    END IF;
     PERFORM pg_advisory_xact_lock(turns_lock(queue_name));
     RETURN true;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -63,7 +67,9 @@ BEGIN
             ))
         ORDER BY name COLLATE "C"
     LOOP
-        IF pg_try_advisory_xact_lock(turns_lock(queue_name)) OR busy = '{}' AND await_turns(queue_name) THEN
+        IF pg_try_advisory_xact_lock(turns_lock(queue_name))
+            OR busy = '{}' AND await_turns(queue_name, held <> '{}')
+        THEN
             held := held || queue_name;
         ELSE
             busy := busy || queue_name;
@@ -107,33 +113,50 @@ RETURN {schema}.count_claims(
     period + CASE WHEN claim.ahead THEN {schema}.ahead_wait() ELSE 0 END
 );
 
--- Claims the first suspect whose tenant has room. It takes no turn.
+-- Claims the first suspect whose tenant has room. It takes no turn. It jumps from tenant to tenant, so
+-- a closed one costs one look for each kind.
 CREATE FUNCTION {schema}.claim_suspect(claim {schema}.claim) RETURNS {schema}.claim
 LANGUAGE plpgsql AS $$
 DECLARE
-    closed text[] := '{}';
-    running jsonb := count_running(claim.queue);
+    queue_name text := claim.queue;
+    running jsonb;
     candidate record;
     allowed record;
     job record;
 BEGIN
     FOR candidate IN
-        SELECT id, tenant::text FROM jobs
-        WHERE state = 'ready' AND queue = claim.queue AND suspect AND kind = ANY (claim.kinds)
-        ORDER BY priority DESC, due_at, id
+        WITH RECURSIVE heads AS (
+            SELECT head.* FROM unnest(claim.kinds) AS wanted, LATERAL (
+                SELECT kind, tenant, priority, due_at, id FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND suspect AND kind = wanted
+                ORDER BY tenant, priority DESC, due_at, id LIMIT 1
+            ) AS head
+            UNION ALL SELECT head.* FROM heads, LATERAL (
+                SELECT kind, tenant, priority, due_at, id FROM jobs
+                WHERE state = 'ready' AND queue = queue_name AND suspect AND kind = heads.kind
+                    AND tenant > heads.tenant
+                ORDER BY tenant, priority DESC, due_at, id LIMIT 1
+            ) AS head
+        )
+        SELECT kind::text, tenant::text FROM heads ORDER BY priority DESC, due_at, id
     LOOP
-        CONTINUE WHEN candidate.tenant = ANY (closed);
+        IF running IS NULL AND (
+            (claim.usual).tenant_concurrency IS NOT NULL OR has_concurrency(queue_name, ARRAY[candidate.tenant])
+        ) THEN
+            running := coalesce(count_running(queue_name), '{}');
+        END IF;
         allowed := allowance_of(claim.queue, candidate.tenant, claim.usual, running, claim.present);
         IF allowed.jobs = 0 THEN
             PERFORM close_tenant(claim.queue, candidate.tenant, allowed, claim.present);
             claim.pause := least(claim.pause, nullif(allowed.opens_at, never()) - claim.present);
-            closed := closed || candidate.tenant;
             CONTINUE;
         END IF;
-        SELECT ctid AS tid, never_ahead,
+        SELECT ctid AS tid, id, never_ahead,
             text_bytes(args_bytes, args, options, history) + journal_bytes(id) AS size
-        INTO job FROM jobs WHERE id = candidate.id AND coalesce(state = 'ready' AND suspect, false)
-        FOR NO KEY UPDATE SKIP LOCKED;
+        INTO job FROM jobs
+        WHERE state = 'ready' AND queue = queue_name AND suspect AND kind = candidate.kind
+            AND tenant = candidate.tenant
+        ORDER BY priority DESC, due_at, id LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         IF job.never_ahead AND claim.slots <= 0 OR is_outdated(claim) THEN
             claim.ended := true;
@@ -143,23 +166,22 @@ BEGIN
             PERFORM count_tenants_claims(claim, candidate.tenant, 1, allowed.period);
         END IF;
         claim.take_suspect := false;
-        RETURN start_jobs(claim, ARRAY[job.tid], ARRAY[candidate.id], job.size);
+        RETURN start_jobs(claim, ARRAY[job.tid], ARRAY[job.id], job.size);
     END LOOP;
     RETURN claim;
 END $$;
 
--- The highest priority that has an open lane of the claim's kinds, and its first tenants with their turns.
+-- The round of the highest priority that has an open lane of the claim's kinds, and its first tenants
+-- with their turns. names is null if there is no such lane.
 CREATE FUNCTION {schema}.first_tenants(
-    claim {schema}.claim, most integer, present_turn bigint,
-    OUT priority smallint, OUT names text[], OUT turns bigint[]
+    claim {schema}.claim, most integer, OUT round {schema}.rounds, OUT names text[], OUT turns bigint[]
 ) LANGUAGE plpgsql AS $$
-#variable_conflict use_column
 DECLARE
     queue_name text := claim.queue;
+    its_priority smallint;
 BEGIN
-    SELECT max(priority), array_agg(tenant),
-        array_agg(least(greatest(turn, 0), present_turn + longest_lead()))
-    INTO priority, names, turns FROM (
+    SELECT max(priority), array_agg(tenant), array_agg(greatest(turn, 0))
+    INTO its_priority, names, turns FROM (
         SELECT priority, tenant, min(turn) AS turn, max(priority) OVER () AS highest
         FROM unnest(claim.kinds) AS wanted (kind), LATERAL (
             SELECT priority, tenant, turn FROM lanes
@@ -167,14 +189,21 @@ BEGIN
             ORDER BY priority DESC, turn, tenant LIMIT most
         ) AS head GROUP BY priority, tenant ORDER BY 1 DESC, 3, 2 LIMIT most
     ) AS heads WHERE priority = highest;
+    IF names IS NOT NULL THEN
+        round := round_of(queue_name, its_priority);
+        IF turns[cardinality(turns)] > round.turn + longest_lead() THEN
+            turns := ARRAY(SELECT least(turn, round.turn + longest_lead()) FROM unnest(turns) AS turn);
+        END IF;
+    END IF;
 END $$;
 
 -- Shares a batch of jobs among tenants that are in the order of their turns. It finds the level below
--- which they have that many stamps, as if none could run short. Null if the claim is outdated.
+-- which they have that many stamps and `spare` more, as if none could run short. Null if the claim is
+-- outdated.
 --
 -- It is stable, so the settings are as new as the jobs that its caller finds.
 CREATE FUNCTION {schema}.share_out(
-    claim {schema}.claim, names text[], turns bigint[], present_turn bigint, batch bigint
+    claim {schema}.claim, names text[], turns bigint[], present_turn bigint, batch bigint, spare bigint
 ) RETURNS {schema}.share[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     has_defaults boolean :=
@@ -192,8 +221,8 @@ BEGIN
             least(greatest(ceil((floor(min(level) OVER ()) - lead) / stride), 0), batch, (allowed).jobs),
             allowed
         )::share FROM (
-            SELECT *, (batch + sum(lead::float8 / stride) OVER so_far) / sum(1::float8 / stride) OVER so_far
-                AS level
+            SELECT *, (batch + spare + sum(lead::float8 / stride) OVER so_far)
+                / sum(1::float8 / stride) OVER so_far AS level
             FROM (
                 SELECT head.*, greatest(turn - present_turn, 0) AS lead, stride(weight) AS stride,
                     CASE WHEN weight IS NOT NULL OR has_defaults
@@ -212,7 +241,7 @@ END $$;
 -- job's share, totals the running sum of their sizes, and fitting says how many the claim may take.
 CREATE FUNCTION {schema}.lock_shares(
     claim {schema}.claim, its_priority smallint, names text[], turns bigint[], present_turn bigint,
-    batch bigint, bar_turn bigint, bar_name text,
+    batch bigint, spare bigint, bar_turn bigint, bar_name text,
     OUT shares {schema}.share[], OUT tids tid[], OUT ids uuid[], OUT owners bigint[], OUT stamps bigint[],
     OUT totals bigint[], OUT fitting integer
 ) LANGUAGE plpgsql AS $$
@@ -223,7 +252,7 @@ DECLARE
     slots bigint := claim.slots;
 BEGIN
     WITH planned (all_shares) AS MATERIALIZED (
-        SELECT share_out(claim, names, turns, present_turn, batch)
+        SELECT share_out(claim, names, turns, present_turn, batch, spare)
     ), stamped AS (
         SELECT share.tenant, share.ordinality AS owner, job.*,
             CASE number WHEN 1 THEN share.turn ELSE share.base + (number - 1) * share.stride END AS stamp
@@ -254,19 +283,23 @@ BEGIN
 END $$;
 
 -- Writes what a pass did to its tenants. owners has the share of each job that it claimed, and it
--- passed every stamp below frontier. Returns how many tenants it took out of the order with no job.
+-- passed every stamp below frontier. `passed` counts the tenants that the claim has taken out of the
+-- order with no job.
 --
 -- A tenant that was passed and gave no job has only empty lanes, or jobs that others have locked.
--- Its lanes that stay are closed until the next claim.
+-- Its lanes that stay are closed for a moment. If there are many, they are closed for longer, or they
+-- would open again before the next claims had got past them all.
 CREATE FUNCTION {schema}.move_on(
-    claim {schema}.claim, its_priority smallint, shares {schema}.share[], owners bigint[], frontier bigint
-) RETURNS bigint LANGUAGE plpgsql AS $$
+    claim {schema}.claim, its_priority smallint, shares {schema}.share[], owners bigint[], frontier bigint,
+    INOUT passed bigint
+) LANGUAGE plpgsql AS $$
 DECLARE
+    many CONSTANT integer := 100;
+    long_pause CONSTANT integer := 1000;
     queue_name text := claim.queue;
     kinds text[] := claim.kinds;
     counts bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(shares)]);
     owner bigint;
-    passed bigint;
     one record;
 BEGIN
     FOREACH owner IN ARRAY coalesce(owners, '{}') LOOP
@@ -291,10 +324,13 @@ BEGIN
         DELETE FROM lanes WHERE ctid = ANY (ARRAY(SELECT tid FROM met WHERE NOT stays))
     ), moved AS (
         UPDATE lanes SET turn = coalesce(next_turn, turn),
-            opens_at = CASE WHEN taken IS NULL THEN claim.present ELSE opens_at END
+            opens_at = CASE WHEN taken IS NOT NULL THEN opens_at ELSE (
+                SELECT now_ms() + CASE WHEN passed + count(*) < many THEN pause_when_locked() ELSE long_pause END
+                FROM met WHERE taken IS NULL AND stays
+            ) END
         FROM met WHERE lanes.ctid = met.tid AND stays
     )
-    SELECT count(*) INTO passed FROM met WHERE taken IS NULL;
+    SELECT passed + count(*) INTO passed FROM met WHERE taken IS NULL;
 
     FOR one IN SELECT * FROM unnest(counts, shares) AS share (taken) WHERE (allowed).jobs IS NOT NULL LOOP
         IF (one.allowed).jobs = 0 THEN
@@ -304,18 +340,18 @@ BEGIN
             PERFORM count_tenants_claims(claim, one.tenant, one.taken, (one.allowed).period);
         END IF;
     END LOOP;
-    RETURN passed;
 END $$;
 
 -- Claims jobs in the order of their turns, pass by pass.
 --
 -- While no new lane waits, a large pass is shared among only the first tenants, so that it has fewer
--- lanes to write. Their lead is a debt, so the queue's turn must not pass that of one who was left out.
+-- lanes to write. Their lead is a debt, so the round's turn must not pass that of one who was left out.
+-- Each tenant that was passed with no job makes the next pass look one further, so passes are few.
 CREATE FUNCTION {schema}.take_turns(claim {schema}.claim) RETURNS {schema}.claim LANGUAGE plpgsql AS $$
 DECLARE
     few CONSTANT integer := 100;
     most CONSTANT integer := 1000;
-    round record := round_of(claim.queue);
+    round record;
     passed bigint := 0;
     first record;
     batch bigint;
@@ -329,8 +365,9 @@ BEGIN
     WHILE NOT claim.ended LOOP
         batch := least(claim.most, most);
         reach := CASE WHEN batch > few THEN few ELSE least(batch + passed, most) END;
-        first := first_tenants(claim, reach + 1, round.turn);
-        EXIT WHEN first.priority IS NULL;
+        first := first_tenants(claim, reach + 1);
+        EXIT WHEN first.names IS NULL;
+        round := first.round;
         IF passed >= most THEN
             claim.pause := 0;
             EXIT;
@@ -338,12 +375,12 @@ BEGIN
         narrow := batch > few AND first.turns[1] > round.newest;
         IF batch > few AND NOT narrow AND cardinality(first.names) > few THEN
             reach := least(batch + passed, most);
-            first := first_tenants(claim, reach + 1, round.turn);
+            first := first_tenants(claim, reach + 1);
         END IF;
         left_out := first.turns[reach + 1];
 
         got := lock_shares(
-            claim, first.priority, first.names[:reach], first.turns[:reach], round.turn, batch,
+            claim, round.priority, first.names[:reach], first.turns[:reach], round.turn, batch, passed,
             CASE WHEN NOT narrow THEN left_out END, first.names[reach + 1]
         );
         IF got.shares IS NULL THEN
@@ -353,15 +390,16 @@ BEGIN
         taken := got.fitting;
         IF taken > 0 THEN
             claim := start_jobs(claim, got.tids[:taken], got.ids[:taken], got.totals[taken]);
-            round.turn := greatest(round.turn, least(got.stamps[taken], left_out));
+            round.turn := least(got.stamps[taken], left_out);
+            UPDATE rounds SET turn = round.turn
+            WHERE queue = round.queue AND priority = round.priority AND turn < round.turn;
         END IF;
         claim.ended := claim.ended OR taken < coalesce(cardinality(got.tids), 0);
-        passed := passed + move_on(
-            claim, first.priority, got.shares, got.owners[:taken],
-            CASE WHEN claim.ended OR taken = batch THEN got.stamps[taken] ELSE never() END
+        passed := move_on(
+            claim, round.priority, got.shares, got.owners[:taken],
+            CASE WHEN claim.ended OR taken = batch THEN got.stamps[taken] ELSE never() END, passed
         );
     END LOOP;
-    UPDATE rounds SET turn = round.turn WHERE queue = claim.queue AND turn < round.turn;
     claim.ended := true;
     RETURN claim;
 END $$;
@@ -372,7 +410,7 @@ CREATE FUNCTION {schema}.claim_in_turn(claim {schema}.claim) RETURNS {schema}.cl
 LANGUAGE plpgsql AS $$
 BEGIN
     -- What is left may be a tenant that should go first.
-    IF take_arrivals(claim.queue) OR open_due(claim.queue, claim.present) THEN
+    IF take_arrivals(claim.queue, 100000) <= 0 OR open_due(claim.queue, claim.present) THEN
         claim.ended := true;
         claim.pause := 0;
         RETURN claim;

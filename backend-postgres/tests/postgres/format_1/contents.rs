@@ -37,6 +37,20 @@ async fn a_migrated_store_has_the_layout_of_a_new_one() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_store_whose_tables_are_published_migrates_and_works() -> Result<()> {
+    let database = old_store().await?;
+    let publish = "INSERT INTO winddown.recent_claims VALUES ('other', 1e15, 1); \
+                   CREATE PUBLICATION everything FOR ALL TABLES";
+    database.execute(publish).await?;
+    exercise(&database.store().await?).await?;
+    // A published table needs a primary key for any update or delete.
+    let keyless = "pg_publication_tables WHERE NOT EXISTS (SELECT FROM pg_index \
+                   WHERE indrelid = format('%I.%I', schemaname, tablename)::regclass AND indisprimary)";
+    assert_eq!(database.count(keyless).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn arguments_and_checkpoints_stay_byte_for_byte() -> Result<()> {
     // Several ranges of pages, with texts that are short, long, compressed and stored apart.
     let fill = r#"

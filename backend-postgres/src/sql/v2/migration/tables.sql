@@ -8,7 +8,7 @@ CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C";
 ALTER TABLE {schema}.jobs ADD start_by bigint, ADD latest_due bigint,
     ADD tenant {schema}.job_tenant NOT NULL DEFAULT '';
 ALTER DOMAIN {schema}.job_tenant
-    ADD CONSTRAINT tenant_is_at_most_128_bytes CHECK (octet_length(VALUE) <= 128);
+    ADD CONSTRAINT tenant_is_a_name_of_at_most_128_bytes CHECK (octet_length(VALUE) <= 128 AND VALUE <> chr(1));
 ALTER TABLE {schema}.pins RENAME parked TO overdue;
 -- From PostgreSQL 18 on, this constraint has a name, which the line above leaves as it was.
 ALTER TABLE {schema}.pins ALTER overdue DROP NOT NULL, ALTER overdue SET NOT NULL;
@@ -37,13 +37,13 @@ ALTER TABLE {schema}.queue_settings DROP claims,
         rate_jobs IS NULL OR coalesce(rate_period BETWEEN 0 AND 4611686018427387903, false)
     );
 
--- chr(1) is whole_queue().
-ALTER TABLE {schema}.recent_claims DROP CONSTRAINT recent_claims_pkey,
-    ADD tenant text COLLATE "C", ADD total numeric;
+-- chr(1) is whole_queue(). The old key stays until after the update, which a published table needs.
+ALTER TABLE {schema}.recent_claims ADD tenant text COLLATE "C", ADD total numeric;
 UPDATE {schema}.recent_claims SET tenant = chr(1), total = summed.total FROM (
     SELECT ctid AS tid, sum(claims) OVER (PARTITION BY queue ORDER BY expires_at) AS total
     FROM {schema}.recent_claims
 ) AS summed WHERE ctid = summed.tid;
+ALTER TABLE {schema}.recent_claims DROP CONSTRAINT recent_claims_pkey;
 ALTER TABLE {schema}.recent_claims ALTER total SET NOT NULL, ADD PRIMARY KEY (queue, tenant, expires_at);
 CREATE INDEX recent_claims_expiry ON {schema}.recent_claims (expires_at) WHERE claims > 0;
 
@@ -77,9 +77,11 @@ CREATE INDEX lanes_in_order ON {schema}.lanes (queue, opens_at, kind, priority D
     WHERE opens_at >= 0;
 
 CREATE TABLE {schema}.rounds (
-    queue text COLLATE "C" PRIMARY KEY,
+    queue text COLLATE "C",
+    priority smallint,
     turn bigint NOT NULL,
-    newest bigint NOT NULL
+    newest bigint NOT NULL,
+    PRIMARY KEY (queue, priority)
 ) WITH (vacuum_truncate = off);
 
 CREATE TABLE {schema}.arrivals (
