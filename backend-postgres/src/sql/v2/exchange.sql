@@ -1,6 +1,6 @@
 -- Makes a batch of due jobs ready. Returns whether more are due.
 CREATE FUNCTION {schema}.promote_due(from_queue text, present bigint) RETURNS boolean
-LANGUAGE plpgsql {settings} AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     batch CONSTANT integer := 1000;
     tids tid[];
@@ -55,7 +55,7 @@ RETURN locker <> own AND (locker = ANY (running) OR age(locker) <= age(newest));
 CREATE FUNCTION {schema}.first_ready(
     from_queue text, kinds text[], suspects boolean, most bigint, start {schema}.queue_position,
     glance boolean, OUT tids tid[], OUT bytes bigint
-) LANGUAGE plpgsql {settings} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
     running xid[];
     newest xid;
@@ -111,7 +111,7 @@ CREATE TYPE {schema}.locked_jobs AS (tids tid[], room bigint, ended boolean);
 CREATE FUNCTION {schema}.lock_each(
     heads tid[], from_queue text, kinds text[], suspects boolean, slots bigint, most bigint,
     room bigint
-) RETURNS {schema}.locked_jobs LANGUAGE plpgsql {settings} AS $$
+) RETURNS {schema}.locked_jobs LANGUAGE plpgsql AS $$
 DECLARE
     -- A FOR loop would fetch ahead.
     free NO SCROLL CURSOR FOR SELECT head.* FROM unnest(heads) AS tid, LATERAL (
@@ -151,12 +151,12 @@ END $$;
 CREATE FUNCTION {schema}.lock_ready(
     from_queue text, kinds text[], suspects boolean, slots bigint, most bigint, room bigint,
     start {schema}.queue_position
-) RETURNS {schema}.locked_jobs LANGUAGE plpgsql {settings} AS $$
+) RETURNS {schema}.locked_jobs LANGUAGE plpgsql AS $$
 DECLARE
     reach bigint := most;
     heads record;
     tids tid[];
-    locked locked_jobs;
+    locked record;
 BEGIN
     -- All at once: first as they are, and then passing over those that others are claiming.
     FOR try IN 1..5 LOOP
@@ -189,6 +189,34 @@ BEGIN
     RETURN locked;
 END $$;
 
+-- Makes due jobs ready, and sorts the queues of a claim. skipped has those that still have due jobs, among
+-- which may be one of a higher priority. suspected has those from which a suspect is wanted, and shared
+-- those in which tenants may have to take turns.
+CREATE FUNCTION {schema}.look_at_queues(
+    queues text[], limits bigint[], aheads bigint[], heeded text[], take_suspect boolean, present bigint,
+    OUT skipped text[], OUT suspected text[], OUT shared text[]
+) LANGUAGE plpgsql AS $$
+BEGIN
+    skipped := ARRAY(
+        SELECT name FROM unnest(queues) AS name WHERE CASE WHEN (
+            SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name
+            ORDER BY due_at LIMIT 1
+        ) <= present THEN promote_due(name, present) END
+    );
+    suspected := ARRAY(SELECT name FROM unnest(queues) AS name WHERE take_suspect AND (
+        SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
+    ));
+    shared := ARRAY(
+        SELECT name FROM unnest(queues) WITH ORDINALITY AS wanted (name, number)
+        WHERE limits[number] + aheads[number] > 0 AND name <> ALL (skipped) AND (
+            name = ANY (heeded || suspected)
+            OR (SELECT true FROM lanes WHERE queue = name ORDER BY tenant LIMIT 1)
+            OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1)
+            OR (SELECT true FROM tenant_settings WHERE queue = name AND tenant = '')
+        )
+    );
+END $$;
+
 -- Claims the jobs that take turns, and locks the others that an exchange is to claim. asked is what
 -- was asked for ahead, before any limit.
 --
@@ -199,47 +227,36 @@ CREATE FUNCTION {schema}.claim_wanted(
     asked bigint[], starts {schema}.queue_position[], woken text[], heeded text[], kinds text[],
     take_suspect boolean, INOUT room bigint,
     OUT present bigint, OUT tids tid[], OUT plain text[], OUT in_turn uuid[], OUT pause bigint
-) LANGUAGE plpgsql {settings} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
-    locked locked_jobs;
+    locked record;
     most bigint;
     taken integer;
-    unsorted text[];
-    suspected text[] := '{}';
+    skipped text[];
+    suspected text[];
     shared text[];
     held text[] := '{}';
-    busy text[] := '{}';
-    usual queue_settings;
-    claim claim;
+    busy text[];
+    claim record;
     opening bigint;
 BEGIN
     present := now_ms();
     tids := '{}';
     plain := '{}';
-    -- Most queues have no due jobs, suspects or tenants, and one statement finds each for them all.
-    -- A queue is not claimed from while a job of a higher priority may be among those still due.
-    unsorted := ARRAY(
-        SELECT name FROM unnest(queues) AS name WHERE CASE WHEN (
-            SELECT due_at FROM jobs WHERE state = 'scheduled' AND queue = name
-            ORDER BY due_at LIMIT 1
-        ) <= present THEN promote_due(name, present) END
-    );
-    IF take_suspect THEN
-        suspected := ARRAY(SELECT name FROM unnest(queues) AS name WHERE (
-            SELECT true FROM jobs WHERE state = 'ready' AND queue = name AND jobs.suspect LIMIT 1
-        ));
+    -- Most claims meet no settings, due jobs, suspects or tenants, and one statement finds that out.
+    IF heeded <> '{}'
+        OR EXISTS (SELECT FROM jobs WHERE state = 'scheduled' AND queue = ANY (queues) AND due_at <= present)
+        OR take_suspect AND EXISTS (SELECT FROM jobs WHERE state = 'ready' AND queue = ANY (queues) AND suspect)
+        OR EXISTS (SELECT FROM lanes WHERE queue = ANY (queues))
+        OR EXISTS (SELECT FROM arrivals WHERE queue = ANY (queues))
+        OR EXISTS (SELECT FROM tenant_settings WHERE queue = ANY (queues) AND tenant = '')
+    THEN
+        SELECT * INTO skipped, suspected, shared
+        FROM look_at_queues(queues, limits, aheads, heeded, take_suspect, present);
     END IF;
-    shared := ARRAY(
-        SELECT name FROM unnest(queues) WITH ORDINALITY AS wanted (name, number)
-        WHERE limits[number] + aheads[number] > 0 AND name <> ALL (unsorted) AND (
-            name = ANY (heeded || suspected)
-            OR (SELECT true FROM lanes WHERE queue = name ORDER BY tenant LIMIT 1)
-            OR (SELECT true FROM arrivals WHERE queue = name LIMIT 1)
-            OR (SELECT true FROM tenant_settings WHERE queue = name AND tenant = '')
-        )
-    );
     IF shared <> '{}' THEN
         SELECT * INTO held, busy FROM lock_turns(shared, suspected, kinds);
+        skipped := skipped || busy;
         present := now_ms();
         in_turn := CASE WHEN held <> '{}' THEN '{}'::uuid[] END;
         pause := CASE WHEN busy <> '{}' THEN pause_when_locked() END;
@@ -248,16 +265,14 @@ BEGIN
     FOR want IN 1..cardinality(queues) LOOP
         EXIT WHEN room <= 0;
         most := limits[want] + aheads[want];
-        CONTINUE WHEN most = 0 OR queues[want] = ANY (unsorted || busy);
+        CONTINUE WHEN most = 0 OR queues[want] = ANY (skipped);
         taken := 0;
         IF queues[want] = ANY (held) THEN
-            usual := NULL;
-            IF queues[want] = ANY (heeded) THEN
-                SELECT * INTO usual FROM queue_settings WHERE name = queues[want];
-            END IF;
             claim := claim_in_turn((
                 worker_id, exchange_number, present, queues[want], kinds, limits[want], most, room,
-                asked[want] > 0, usual, take_suspect AND queues[want] = ANY (suspected), '{}', false, pause
+                asked[want] > 0,
+                (SELECT usual FROM queue_settings AS usual WHERE name = queues[want] AND name = ANY (heeded)),
+                take_suspect AND queues[want] = ANY (suspected), '{}', false, pause
             )::claim);
             in_turn := in_turn || claim.ids;
             room := claim.room;
@@ -388,9 +403,8 @@ BEGIN
         END IF;
         -- The jobs were found in a later snapshot than the settings, and may be newer than a pause.
         IF tids <> '{}' THEN
-            PERFORM FROM unnest(got.plain) AS wanted
-            WHERE (SELECT name <> ALL (heeded) FROM queue_settings WHERE name = wanted)
-                OR (SELECT true FROM tenant_settings WHERE queue = wanted AND tenant = '');
+            PERFORM FROM queue_settings WHERE name = ANY (got.plain) AND name <> ALL (heeded)
+            UNION ALL SELECT FROM tenant_settings WHERE queue = ANY (got.plain) AND tenant = '';
             IF FOUND THEN
                 tids := '{}';
                 next_due := 0;

@@ -44,7 +44,7 @@ LANGUAGE sql SET lock_timeout = '250ms' RETURN {schema}.try_jobs(ids);
 -- is null if the run is refused. A job that has lost its exchange's number is held under 0.
 CREATE FUNCTION {schema}.lock_runs(
     runs {schema}.run[], OUT tids tid[], OUT stale uuid[], OUT locked uuid[]
-) LANGUAGE plpgsql {settings} AS $$
+) LANGUAGE plpgsql AS $$
 BEGIN
     FOR try IN 1..2 LOOP
         tids := ARRAY(
@@ -77,7 +77,7 @@ END $$;
 
 CREATE FUNCTION {schema}.add_entries(
     new_entries {schema}.entry[], OUT stale uuid[], OUT locked uuid[]
-) LANGUAGE plpgsql {settings} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
     tids tid[];
 BEGIN
@@ -165,12 +165,11 @@ RETURN keep_after_cancel IS NOT NULL AND state <> 'completed'
 CREATE FUNCTION {schema}.apply_settlements(
     settlements {schema}.settlement[], budget integer,
     OUT stale uuid[], OUT locked uuid[], OUT woken text[]
-) LANGUAGE plpgsql {settings} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
     present bigint := now_ms();
     tids tid[];
     ended uuid[];
-    made unblock[];
     limiting boolean := limits_tenants();
     noted tid[];
 BEGIN
@@ -218,8 +217,9 @@ BEGIN
 
     -- All together, so that they share one subtransaction.
     IF ended <> '{}' THEN
-        made := ARRAY(SELECT unnest(after_end(job_id, true)) FROM unnest(ended) AS job_id);
-        woken := (sift_unblocks(made, budget, woken)).woken;
+        woken := (sift_unblocks(
+            ARRAY(SELECT unnest(after_end(job_id, true)) FROM unnest(ended) AS job_id), budget, woken
+        )).woken;
     END IF;
 END $$;
 
@@ -230,7 +230,7 @@ END $$;
 -- Returns whether a row is behind. Unless patient, it leaves the marking to the fence's holder.
 CREATE FUNCTION {schema}.end_if_behind(
     worker_id uuid, exchanged bigint, settled bigint, patient boolean
-) RETURNS boolean LANGUAGE plpgsql {settings} AS $$
+) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM exchanges WHERE worker = worker_id AND number < exchanged)
         AND NOT EXISTS (SELECT FROM settlings WHERE worker = worker_id AND number < settled)

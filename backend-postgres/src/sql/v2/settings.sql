@@ -6,6 +6,9 @@
 -- 3. A list of values for a later column of an index is joined with LATERAL. As ANY, the planner may
 --    make it a filter.
 -- 4. Rows are locked first, and then changed by ctid, which the lock keeps still.
+--
+-- A function that only other functions call may go without them, since setting them takes some
+-- microseconds at each call. It cannot then declare a variable of one of the schema's types.
 
 SET search_path = {schema}, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_tidscan = on

@@ -171,17 +171,19 @@ BEGIN
     RETURN claim;
 END $$;
 
--- The round of the highest priority that has an open lane of the claim's kinds, and its first tenants
--- with their turns. names is null if there is no such lane.
+-- The highest priority that has an open lane of the claim's kinds, where its round stands, and its first
+-- tenants with their turns.
 CREATE FUNCTION {schema}.first_tenants(
-    claim {schema}.claim, most integer, OUT round {schema}.rounds, OUT names text[], OUT turns bigint[]
+    claim {schema}.claim, most integer, OUT priority smallint, OUT present_turn bigint, OUT newest bigint,
+    OUT names text[], OUT turns bigint[]
 ) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
 DECLARE
     queue_name text := claim.queue;
-    its_priority smallint;
+    round record;
 BEGIN
     SELECT max(priority), array_agg(tenant), array_agg(greatest(turn, 0))
-    INTO its_priority, names, turns FROM (
+    INTO priority, names, turns FROM (
         SELECT priority, tenant, min(turn) AS turn, max(priority) OVER () AS highest
         FROM unnest(claim.kinds) AS wanted (kind), LATERAL (
             SELECT priority, tenant, turn FROM lanes
@@ -189,10 +191,12 @@ BEGIN
             ORDER BY priority DESC, turn, tenant LIMIT most
         ) AS head GROUP BY priority, tenant ORDER BY 1 DESC, 3, 2 LIMIT most
     ) AS heads WHERE priority = highest;
-    IF names IS NOT NULL THEN
-        round := round_of(queue_name, its_priority);
-        IF turns[cardinality(turns)] > round.turn + longest_lead() THEN
-            turns := ARRAY(SELECT least(turn, round.turn + longest_lead()) FROM unnest(turns) AS turn);
+    IF priority IS NOT NULL THEN
+        round := round_of(queue_name, priority);
+        present_turn := round.turn;
+        newest := round.newest;
+        IF turns[cardinality(turns)] > present_turn + longest_lead() THEN
+            turns := ARRAY(SELECT least(turn, present_turn + longest_lead()) FROM unnest(turns) AS turn);
         END IF;
     END IF;
 END $$;
@@ -351,7 +355,6 @@ CREATE FUNCTION {schema}.take_turns(claim {schema}.claim) RETURNS {schema}.claim
 DECLARE
     few CONSTANT integer := 100;
     most CONSTANT integer := 1000;
-    round record;
     passed bigint := 0;
     first record;
     batch bigint;
@@ -361,18 +364,18 @@ DECLARE
     left_out bigint;
     got record;
     taken integer;
+    reached bigint;
 BEGIN
     WHILE NOT claim.ended LOOP
         batch := least(claim.most, most);
         reach := CASE WHEN batch > few THEN few ELSE least(batch + passed, most) END;
         first := first_tenants(claim, reach + 1);
-        EXIT WHEN first.names IS NULL;
-        round := first.round;
+        EXIT WHEN first.priority IS NULL;
         IF passed >= most THEN
             claim.pause := 0;
             EXIT;
         END IF;
-        narrow := batch > few AND first.turns[1] > round.newest;
+        narrow := batch > few AND first.turns[1] > first.newest;
         IF batch > few AND NOT narrow AND cardinality(first.names) > few THEN
             reach := least(batch + passed, most);
             first := first_tenants(claim, reach + 1);
@@ -380,7 +383,7 @@ BEGIN
         left_out := first.turns[reach + 1];
 
         got := lock_shares(
-            claim, round.priority, first.names[:reach], first.turns[:reach], round.turn, batch, passed,
+            claim, first.priority, first.names[:reach], first.turns[:reach], first.present_turn, batch, passed,
             CASE WHEN NOT narrow THEN left_out END, first.names[reach + 1]
         );
         IF got.shares IS NULL THEN
@@ -390,13 +393,13 @@ BEGIN
         taken := got.fitting;
         IF taken > 0 THEN
             claim := start_jobs(claim, got.tids[:taken], got.ids[:taken], got.totals[taken]);
-            round.turn := least(got.stamps[taken], left_out);
-            UPDATE rounds SET turn = round.turn
-            WHERE queue = round.queue AND priority = round.priority AND turn < round.turn;
+            reached := least(got.stamps[taken], left_out);
+            UPDATE rounds SET turn = reached
+            WHERE queue = claim.queue AND priority = first.priority AND turn < reached;
         END IF;
         claim.ended := claim.ended OR taken < coalesce(cardinality(got.tids), 0);
         passed := move_on(
-            claim, round.priority, got.shares, got.owners[:taken],
+            claim, first.priority, got.shares, got.owners[:taken],
             CASE WHEN claim.ended OR taken = batch THEN got.stamps[taken] ELSE never() END, passed
         );
     END LOOP;
