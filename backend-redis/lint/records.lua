@@ -119,6 +119,17 @@
 ---@field bytes string
 ---@field jobs integer
 
+---@class Marks
+---@field present number
+---@field newest number
+
+---@class Suspect
+---@field member string
+---@field cursor Cursor
+---@field tenant string
+---@field id string
+---@field [integer] integer
+
 ---@class Source
 ---@field kind string
 ---@field shelf string
@@ -128,6 +139,7 @@
 ---@field entry? string This and the rest are of the lane that it has come to.
 ---@field level? integer
 ---@field priority? string
+---@field marks? Marks
 ---@field tenant? string
 ---@field turn? number
 

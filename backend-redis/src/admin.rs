@@ -73,9 +73,7 @@ impl AdminStore for RedisStore {
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {
-        // _stub
-        let found = self.tenants(queue, name, 1).await?.pop().filter(|it| it.name == name);
-        Ok(StoredTenant { backlog: 0, running: 0, ..found.unwrap_or(StoredTenant::unused(name)) })
+        survey::tenant_settings(&self.link, queue, name).await
     }
 
     async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {

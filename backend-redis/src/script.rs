@@ -106,7 +106,7 @@ pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], 
 pub(crate) static EXCHANGE: Script = script!(
     [
         "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "rates",
-        "queues", "writes", "shelves", "rotation", "turns", "claim", "workers"
+        "queues", "writes", "shelves", "rotation", "turns", "suspects", "claim", "workers"
     ],
     "exchange"
 );

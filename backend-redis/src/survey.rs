@@ -95,37 +95,48 @@ pub(crate) async fn tenants(
     from: &str,
     limit: usize,
 ) -> Result<Vec<StoredTenant>> {
-    type Raw = (Bytes, u32, bool, Option<UnixMs>, Option<u32>, Option<i64>, Option<i64>, u64, u64);
     let (mut tenants, mut from) = (Vec::new(), Bytes::from(from));
     // A tenant that had only a hold stays listed until it is pruned, so one page may not do.
     let mut page = limit.clamp(1, TENANTS);
     loop {
         let mut call = link.call(&script::TENANTS);
-        let rows: Vec<Raw> = link.look(call.arg(queue).arg(&from).arg(encode::limit(page))).await?;
+        let rows: Vec<RawTenant> =
+            link.look(call.arg(queue).arg(&from).arg(encode::limit(page))).await?;
         let is_last = rows.len() < page;
-        for (name, weight, paused, held_until, concurrency, jobs, period, unfinished, running) in
-            rows
-        {
-            let tenant = StoredTenant {
-                name: line(&name),
-                weight,
-                paused,
-                held_until,
-                concurrency,
-                rate: rate(jobs, period),
-                backlog: unfinished.saturating_sub(running),
-                running,
-            };
+        for row in rows {
+            from = [&row.0[..], b"\0"].concat();
+            let tenant = tenant(row);
             if tenant != StoredTenant::unused(&tenant.name) {
                 tenants.push(tenant);
             }
-            from = [&name[..], b"\0"].concat();
         }
         if is_last || tenants.len() >= limit {
             tenants.truncate(limit);
             return Ok(tenants);
         }
         page = TENANTS;
+    }
+}
+
+pub(crate) async fn tenant_settings(link: &Link, queue: &str, name: &str) -> Result<StoredTenant> {
+    let (row,) = link.look(link.call(&script::TENANTS).arg(queue).arg(name)).await?;
+    Ok(tenant(row))
+}
+
+type RawTenant =
+    (Bytes, u32, bool, Option<UnixMs>, Option<u32>, Option<i64>, Option<i64>, u64, u64);
+
+fn tenant(row: RawTenant) -> StoredTenant {
+    let (name, weight, paused, held_until, concurrency, jobs, period, unfinished, running) = row;
+    StoredTenant {
+        name: line(&name),
+        weight,
+        paused,
+        held_until,
+        concurrency,
+        rate: rate(jobs, period),
+        backlog: unfinished.saturating_sub(running),
+        running,
     }
 }
 

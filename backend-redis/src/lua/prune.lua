@@ -1,4 +1,5 @@
--- ARGV: limit. Returns how many jobs it deleted or passed over, or how many windows if that is more.
+-- ARGV: limit. Returns how many jobs it deleted or passed over, or how many windows if that is more. It
+-- returns the limit if more of `lapses` may be due, so that it is called again.
 --
 -- A job that is pinned moves from `expiry` to the `pinned` set of one dependant, with the grip that it
 -- needs as its score. That dependant's end or removal adds it to `unpinning`, from where the parents
@@ -85,6 +86,7 @@ local function prune_jobs()
 end
 
 -- Removes what has lapsed of tenants, and the turns of queues that have no named tenant's lane left.
+---@return boolean is_full Whether it looked at as many as it may.
 local function prune_tenants()
   local subjects = due_members('lapses', now, LAPSES)
   preload_settings(subjects)
@@ -99,15 +101,16 @@ local function prune_tenants()
       end
     end
   end
+  return #subjects == LAPSES
 end
 
 return atomically(function()
   unpin()
-  prune_tenants()
+  local is_full = prune_tenants()
   local jobs = prune_jobs()
   remove_first('removed', due_members('removed', now, math.max(limit, FORGOTTEN)))
   local lapsed, ends = due_members('windows', now, limit)
   apply('HDEL', 'unique', lapsed)
   remove_first('windows', lapsed, ends)
-  return math.max(jobs, #lapsed)
+  return math.max(jobs, #lapsed, is_full and limit or 0)
 end)

@@ -1,9 +1,13 @@
 -- ARGV: queue, the name to start from, and a limit. Returns for each listed tenant its name; its weight, pause,
 -- hold, concurrency, and its rate's jobs and period; and how many of its jobs are unfinished and running.
-local rows, subjects = call('ZRANGE', 'tenants:' .. ARGV[1], '[' .. ARGV[2], '+', 'BYLEX', 'LIMIT', 0, ARGV[3]), {}
+-- With no limit it returns the tenant of that name, listed or not, and counts no jobs.
+local limit, subjects = ARGV[3], {}
+---@type any[]
+local rows = limit and call('ZRANGE', 'tenants:' .. ARGV[1], '[' .. ARGV[2], '+', 'BYLEX', 'LIMIT', 0, limit)
+  or { ARGV[2] }
 for n, name in ipairs(rows) do subjects[n] = ARGV[1] .. '\t' .. name end
 preload_settings(subjects)
-local unfinished, running = fetch('unfinished', subjects), fetch('running', subjects)
+local unfinished, running = limit and fetch('unfinished', subjects) or {}, limit and fetch('running', subjects) or {}
 for n, subject in ipairs(subjects) do
   local set = settings(subject)
   rows[n] = {

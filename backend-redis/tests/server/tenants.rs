@@ -6,9 +6,9 @@ use anyhow::Result;
 use redis::cmd;
 use winddown_core::JobState::Ready;
 use winddown_core::store::{
-    AdminStore, Count, Due, JobStore, NewJob, QueueSetting, TenantSetting, WorkerStore,
+    AdminStore, Count, Due, JobStore, NewJob, QueueSetting, TenantSetting, WorkerInfo, WorkerStore,
 };
-use winddown_core::{JobId, Rate};
+use winddown_core::{JobId, Rate, WorkerId};
 use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
@@ -17,6 +17,9 @@ use crate::support::{PATIENCE, ask, connection, join, new_job, tell};
 use crate::work::{check, claim, drain, exchange, for_tenant, mend, of_tenant};
 
 const MANY: usize = 10_000;
+const TURNS: &str = "{winddown}:turns:default";
+/// The field that has the highest turn taken at priority 0.
+const PRESENT: &[u8] = b"present\x7f\xff";
 
 /// `each` jobs for each of so many tenants, interleaved.
 fn spread(tenants: usize, each: usize) -> Vec<NewJob> {
@@ -166,6 +169,56 @@ async fn a_tenant_whose_lane_or_settings_are_damaged_holds_up_no_other() -> Resu
 }
 
 #[tokio::test]
+async fn a_new_tenant_starves_no_other_when_the_present_turn_is_lost() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    store.enqueue(spread(1, 200).into()).await?;
+    let worker = join(&store).await?;
+    claim(&*worker, 1, 100).await?;
+    assert!(cmd("HDEL").arg((TURNS, PRESENT)).query::<bool>(&mut connection(&redis)?)?);
+    store.enqueue(["new"; 20].map(of_tenant).into()).await?;
+    let claimed = worker.exchange(exchange(2, Vec::new(), 20)).await?.claimed;
+    let share = claimed.iter().filter(|job| job.tenant == "new").count();
+    assert!((8..=12).contains(&share), "{share} of 20");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_prune_that_leaves_lapsed_rates_asks_for_another() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    store.configure("default", QueueSetting::TenantRate(Some(Rate::new(9, PATIENCE)))).await?;
+    store.enqueue(spread(1500, 1).into()).await?;
+    let worker = join(&store).await?;
+    assert_eq!(exhaust(&*worker, &mut 0).await?, 1500);
+    // With no rate the logs count no longer, and this makes them due.
+    store.configure("default", QueueSetting::TenantRate(None)).await?;
+    tell(&redis, "ZUNIONSTORE {winddown}:lapses 1 {winddown}:lapses WEIGHTS 0")?;
+    assert_eq!([worker.prune(10).await?, worker.prune(10).await?], [10, 0]);
+    assert_eq!(ask::<Vec<String>>(&redis, "KEYS *:claims:*")?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_among_many_tenants_of_many_kinds_ends_early_and_asks_again() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let kinds = Vec::from_iter((0..50).map(|n| format!("k{n}")));
+    for kind in &kinds {
+        let jobs = spread(400, 1).into_iter().map(|job| NewJob { kind: kind.clone(), ..job });
+        store.enqueue(jobs.collect()).await?;
+    }
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("test").lease(PATIENCE);
+    let worker =
+        store.join(info.queues(vec!["default".into()]).kinds(kinds).build().into()).await?;
+    let call = async { Ok(worker.exchange(exchange(1, Vec::new(), 400)).await?) };
+    let (reply, commands) = counted(&redis, call).await?;
+    assert!(commands < 12_000, "{commands} commands");
+    assert!(!reply.claimed.is_empty() && reply.next_due.is_some_and(|wait| wait.is_zero()));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_mend_gives_back_a_time_to_start_by() -> Result<()> {
     let redis = Redis::start(&[])?;
     let store = RedisStore::connect(&redis.url()).await?;
@@ -180,7 +233,7 @@ async fn a_mend_gives_back_a_time_to_start_by() -> Result<()> {
 async fn tenants_take_turns_after_years_of_rounds() -> Result<()> {
     let redis = Redis::start(&[])?;
     let store = RedisStore::connect(&redis.url()).await?;
-    let present = ("{winddown}:turns:default", "present", &2_f64.powi(66).to_be_bytes()[..]);
+    let present = (TURNS, PRESENT, &2_f64.powi(66).to_be_bytes()[..]);
     cmd("HSET").arg(present).exec(&mut connection(&redis)?)?;
     store.configure("default", for_tenant("t00000", TenantSetting::Weight(1000))).await?;
     store.enqueue(spread(2, 1000).into()).await?;

@@ -27,41 +27,6 @@ local function has_turns(want)
   return want.has_turns
 end
 
--- Moves the first suspect whose tenant is open to `claimed`. It looks no further than the first 1,000.
----@param want Want
----@param shelves string[]
----@param free number
----@param claimed Claimed
----@return integer jobs
----@return boolean barred Whether there was one, which could not be claimed ahead.
-local function take_suspect(want, shelves, free, claimed)
-  local queue, before, closed = want.queue, #claimed.ids, {}
-  for _, depth in ipairs({ 1, 1000 }) do
-    local cursors, ids = open_cursors(queue, shelves), {}
-    if not cursors[1] then break end
-    local members, sources = merge(cursors, depth)
-    for n = 1, #members do ids[n] = sub(members[n], 9) end
-    for n, record in ipairs(fetch('jobs', ids)) do
-      local readable, _, _, _, _, _, _, label = parts_of(record)
-      local _, tenant = read_label(readable and label or '')
-      if not closed[tenant] then
-        local jobs, reopens = tenant_room(queue, tenant)
-        if jobs > 0 then
-          local cursor = sources[n] or cursors[1]
-          if collect(queue, { ids[n] }, free, function() return cursor.shelf end, claimed) == 0 then return 0, true end
-          apply('ZREM', cursor.key, { members[n] })
-          unlist_if_empty(queue, cursor.shelf)
-          claimed.tenants[before + 1] = claimed.ids[before + 1] and tenant
-          count_claims(want, tenant, #claimed.ids - before)
-          return #claimed.ids - before, false
-        end
-        closed[tenant], want.reopens = true, reopens and math.min(reopens, want.reopens or reopens) or want.reopens
-      end
-    end
-  end
-  return 0, false
-end
-
 -- Moves jobs with no tenant to `claimed`, when no other tenant's jobs are to be had.
 ---@param want Want
 ---@param kinds string[]
@@ -87,8 +52,10 @@ end
 ---@param hold string
 ---@param claimed Claimed
 local function claim(wants, kinds, wants_suspect, held, hold, claimed)
-  local suspects, ids, owners = {}, claimed.ids, claimed.tenants
-  for n, kind in ipairs(wants_suspect and kinds or {}) do suspects[n] = kind .. SUSPECT end
+  local shelves, ids, owners = {}, claimed.ids, claimed.tenants
+  for n, kind in ipairs(wants_suspect and kinds or {}) do
+    shelves[2 * n - 1], shelves[2 * n] = kind .. SUSPECT, kind .. SUSPECT .. TENANTS
+  end
   for _, want in ipairs(wants) do
     local queue, before, limit, ahead = want.queue, #ids, 0, 0
     -- A job that is due and not yet on its shelf, or whose lane is not yet open, may have the highest priority.
@@ -101,8 +68,10 @@ local function claim(wants, kinds, wants_suspect, held, hold, claimed)
     end
     -- Asking for each of many kinds costs more than this.
     if #kinds > STEP and call('EXISTS', 'lanes:' .. queue) == 0 then limit, ahead = 0, 0 end
-    if wants_suspect and limit + ahead > 0 and claimed.bytes < claimed.most_bytes then
-      local jobs, barred = take_suspect(want, suspects, limit, claimed)
+    local may_take = wants_suspect and limit + ahead > 0 and claimed.bytes < claimed.most_bytes
+    local cursors = may_take and open_cursors(queue, shelves)
+    if cursors and cursors[1] then
+      local jobs, barred = suspects.take(want, cursors, limit, claimed)
       wants_suspect = jobs == 0
       if limit > 0 then limit = limit - jobs else ahead = barred and 0 or ahead - jobs end
     end

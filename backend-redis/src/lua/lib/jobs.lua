@@ -179,10 +179,10 @@ local function resolve(how, time)
   return math.min(time + (how == 'after' and now or 0), LATEST)
 end
 
--- A shelf holds a queue's ready jobs of one kind: those with no tenant, those of tenants, or its
--- suspects. So a claim never looks at a job that it cannot take. A member is the job's rank, which is its
--- record's first 8 bytes (priority and due time), and then the id; lanes.lua adds a tenant's name. All scores
--- are 0, which makes the bytes decide the order. The set `lanes:QUEUE` names the shelves that a queue has.
+-- A shelf holds a queue's ready jobs of one kind: those with no tenant or those of tenants, and of either
+-- the suspects or the rest. So a claim never looks at a job that it cannot take. A member is the job's rank,
+-- which is its record's first 8 bytes (priority and due time), and then the id; lanes.lua adds a tenant's name.
+-- All scores are 0, which makes the bytes decide the order. The set `lanes:QUEUE` names a queue's shelves.
 ---@param queue string
 ---@param shelf string
 ---@return string

@@ -78,7 +78,7 @@ rules.queued = { 'ZSCAN', function(member, _, task)
   local queue, id = task.subject, task.shelf and sub(member, -16) or sub(member, 9, 24)
   local job, shelf = find(id), task.shelf or lanes.find(sub(member, 25), member)
   if job and job.stage == 'o' and job.queue == queue then
-    for _, place in ipairs({ place_of(job), job.kind .. SUSPECT }) do
+    for _, place in ipairs({ place_of(job), place_of(job, true) }) do
       local own_shelf, own_member = lanes.find(place, job.rank .. id)
       if shelf == own_shelf and member == (task.shelf and own_member or job.rank .. id .. place) then return end
     end

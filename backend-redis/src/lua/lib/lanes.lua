@@ -1,8 +1,8 @@
 -- A lane is the ready jobs of one queue, kind, priority and tenant, without its suspects. They are one
--- stretch of a shelf. In the shelf of tenants' jobs, the tenant and a tab follow a member's priority.
+-- stretch of a shelf. In a shelf of tenants' jobs, the tenant and a tab follow a member's priority.
 --
---   turns:QUEUE      each lane's turn; `present`, the highest turn taken; `newest`, the highest first turn
---                    given; and `reopening`, while all closed lanes are to be opened
+--   turns:QUEUE      each lane's turn; `present` and a priority, the highest turn taken there; `newest` and a
+--                    priority, the highest first turn given; and `reopening`, while all closed lanes are to be opened
 --   open:QUEUE       the entries of the open lanes, which put those of each kind in order
 --   closed:QUEUE     the other lanes
 --   openings:QUEUE   the tenants of those, by when to open them, unless they are paused
@@ -45,6 +45,23 @@ on_first_use(lanes, function()
     return value and #value == 8 and whole(unpack_bytes('>d', value), 0, 2 ^ 80) or nil
   end
 
+  -- A priority's `present` and `newest`. A lost `present` is made up from what is left, since a lane that
+  -- started from 0 would go ahead of the others for long.
+  ---@param queue string
+  ---@param priority string
+  ---@param kind string
+  ---@return Marks
+  function lanes.marks(queue, priority, kind)
+    local stored = fetch('turns:' .. queue, { 'present' .. priority, 'newest' .. priority })
+    local present, newest = lanes.read_turn(stored[1]), lanes.read_turn(stored[2]) or 0
+    if not present then
+      local prefix = kind .. '\t' .. priority
+      local first = call('ZRANGE', 'open:' .. queue, '[' .. prefix, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', 0, 1)[1]
+      present = math.max(newest, lanes.read_turn(sub(first or '', #prefix + 1, #prefix + 8)) or 0)
+    end
+    return { present = present, newest = newest }
+  end
+
   -- A lane's member of `open`.
   ---@param lane string
   ---@param turn string
@@ -71,8 +88,8 @@ on_first_use(lanes, function()
     return call('ZRANGE', name, '[' .. prefix .. '\t', '(' .. prefix .. '\n', 'BYLEX', 'LIMIT', '0', digits(limit))
   end
 
-  -- A job's place is its shelf, and then a tab and its tenant if that is the shelf of tenants' jobs. This gives
-  -- the shelf, the member and any named tenant's lane, for a place and a job's rank and id.
+  -- A job's place is its shelf, and then a tab and its tenant if that is a shelf of tenants' jobs. This gives
+  -- the shelf, the member and any named tenant's lane, for a place and a job's rank and id. A suspect has no lane.
   ---@param place string
   ---@param ranked string
   ---@return string shelf
@@ -83,7 +100,8 @@ on_first_use(lanes, function()
     if not first or #ranked < 2 then return place, ranked end
     local priority, tenant = sub(ranked, 1, 2), sub(place, last + 1)
     local member = priority .. tenant .. '\t' .. sub(ranked, 3)
-    return sub(place, 1, last - 1), member, tenant .. '\t' .. priority .. sub(place, 1, first - 1)
+    local kind = sub(place, 1, first - 1)
+    return sub(place, 1, last - 1), member, sub(kind, -#SUSPECT) ~= SUSPECT and tenant .. '\t' .. priority .. kind or nil
   end
 
   ---@param queue string
@@ -135,19 +153,24 @@ on_first_use(lanes, function()
   ---@param queue string
   ---@param new string[]
   function lanes.start(queue, new)
-    local subjects, stored = {}, fetch('turns:' .. queue, { 'present', 'newest' })
-    local present, newest = lanes.read_turn(stored[1]) or 0, lanes.read_turn(stored[2]) or 0
+    ---@type string[], table<string, Marks>
+    local subjects, by_priority = {}, {}
     for n, lane in ipairs(new) do subjects[n] = queue .. '\t' .. lanes.parts(lane) end
     preload_settings(subjects)
     local turns, open = batch('HSET', 'turns:' .. queue), batch('ZADD', 'open:' .. queue)
     for n, lane in ipairs(new) do
-      local turn = present + lanes.stride(subjects[n], present)
+      local _, priority, kind = lanes.parts(lane)
+      local marks = by_priority[priority] or lanes.marks(queue, priority, kind)
+      local turn = marks.present + lanes.stride(subjects[n], marks.present)
       local packed = struct.pack('>d', turn)
       add(turns, lane, packed)
       add(open, '0', lanes.entry(lane, packed))
-      newest = math.max(newest, turn)
+      by_priority[priority], marks.newest = marks, math.max(marks.newest, turn)
     end
-    add(turns, 'newest', struct.pack('>d', newest))
+    for priority, marks in pairs(by_priority) do
+      add(turns, 'present' .. priority, struct.pack('>d', marks.present))
+      add(turns, 'newest' .. priority, struct.pack('>d', marks.newest))
+    end
   end
 
   -- Starts the changed lanes that are new, and removes those that are empty.

@@ -24,7 +24,7 @@ local function locate(job)
   if job.stage ~= 'o' then return STATES[job.stage] end
   send_batches()
   local ranked = job.rank .. job.id
-  for _, place in ipairs({ place_of(job), job.kind .. SUSPECT }) do
+  for _, place in ipairs({ place_of(job), place_of(job, true) }) do
     local shelf, member, lane = lanes.find(place, ranked)
     local key = shelf_name(job.queue, shelf)
     if call('ZSCORE', key, member) then return 'ready', place, key, member, lane end

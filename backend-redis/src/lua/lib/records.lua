@@ -217,11 +217,13 @@ local function set_due(job, due)
   mark_dirty(job)
 end
 
--- Where a job waits unless it is a suspect. See `lanes.find`.
+-- Where a job waits. See `lanes.find`.
 ---@param job Job
+---@param is_suspect? boolean
 ---@return string
-local function place_of(job)
-  return job.tenant == '' and job.kind or job.kind .. TENANTS .. '\t' .. job.tenant
+local function place_of(job, is_suspect)
+  local shelf = is_suspect and job.kind .. SUSPECT or job.kind
+  return job.tenant == '' and shelf or shelf .. TENANTS .. '\t' .. job.tenant
 end
 
 -- Makes a job scheduled or ready, by its own due time unless `due` is given.

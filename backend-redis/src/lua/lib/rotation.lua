@@ -8,8 +8,9 @@
 -- large claim touches few lanes. The seats' lead is a debt, since `present` does not pass those left out.
 local CROWD = 100
 
--- How many more closed or empty lanes this script may meet, and how many more kinds it may look up for seats.
-local dead_ends, lookups = 2000, 100000
+-- How many more closed or empty lanes this script may meet, how many more kinds it may look up for seats, and
+-- how many more lanes may join those.
+local dead_ends, lookups, joins = 2000, 100000, 10000
 
 -- Returns nothing if these kinds have no open lane of a named tenant. The functions are defined in here, so
 -- that a claim of plain jobs does not pay for them.
@@ -30,12 +31,22 @@ local function start_rotation(queue, kinds, total)
     end
   end
 
-  local stored = fetch(turns, { 'present', 'newest' })
-  local present, newest = lanes.read_turn(stored[1]) or 0, lanes.read_turn(stored[2]) or 0
+  -- The marks of each priority, as they are stored. Seats come up one priority after the other, so `present`
+  -- is that of the latest, whose marks are `current`.
+  ---@type table<string, Marks>, Marks?, number
+  local marks, current, present = {}, nil, 0
   local page_size, contenders = math.ceil(math.min(total, CROWD) / math.max(#named_sources, 1)) + 1, 0
   ---@type Rotation
   local rotation = { seats = {}, rooms = {}, given = {}, members = {}, cursors = {}, presents = {} }
   local rooms = rotation.rooms
+
+  -- Gives a source the priority of its next lane.
+  ---@param source Source
+  ---@param priority string
+  local function set_priority(source, priority)
+    marks[priority] = marks[priority] or lanes.marks(queue, priority, source.kind)
+    source.priority, source.level, source.marks = priority, unpack_bytes('>I2', priority), marks[priority]
+  end
 
   -- Moves a source to its next lane. One that has no more has no `level`, which is its priority as a number.
   ---@param source Source
@@ -50,12 +61,16 @@ local function start_rotation(queue, kinds, total)
     end
     source.at = source.at + 1
     local entry = source.page[source.at]
-    source.entry, source.level = entry, nil
-    if not entry then return end
+    source.entry = entry
+    if not entry then
+      source.level = nil
+      return
+    end
     -- An entry that is cut short stands for a lane with no jobs.
     if #entry < at + 10 then entry = source.kind .. '\t' .. string.rep('\0', 11) end
-    source.priority, source.tenant = sub(entry, at, at + 1), sub(entry, at + 10)
-    source.level, source.turn = unpack_bytes('>I2', entry, at), lanes.read_turn(sub(entry, at + 2, at + 9)) or 0
+    local priority, turn = unpack_bytes('>c2d', entry, at)
+    if priority ~= source.priority then set_priority(source, priority) end
+    source.tenant, source.turn = sub(entry, at + 10), whole(turn, 0, 2 ^ 80) or 0
   end
 
   -- The same for the jobs with no tenant. Such a lane gets its first turn here.
@@ -69,10 +84,10 @@ local function start_rotation(queue, kinds, total)
       first, dead_ends = call('ZRANGE', source.key, '(' .. first, '+', 'BYLEX', 'LIMIT', '0', '1')[1], dead_ends - 1
     end
     if not first or #first ~= 24 then return end
-    source.priority, source.tenant, source.level = sub(first, 1, 2), '', unpack_bytes('>I2', first)
+    set_priority(source, sub(first, 1, 2))
     local lane = '\t' .. source.priority .. source.kind
     local turn = lanes.read_turn(call('HGET', turns, lane))
-    source.turn = turn or present + lanes.stride(queue .. '\t', present)
+    source.tenant, source.turn = '', turn or source.marks.present + lanes.stride(queue .. '\t', source.marks.present)
     if not turn then rotation.given[lane] = source.turn end
   end
 
@@ -126,10 +141,11 @@ local function start_rotation(queue, kinds, total)
   ---@param entry? string
   local function join(seat, source, turn, entry)
     local tenant, priority = seat.tenant, seat.priority
-    seat.is_single = not seat.cursors[1]
+    seat.is_single, joins = not seat.cursors[1], joins - 1
     seat.cursors[#seat.cursors + 1] = {
       seat = seat, source = source, lane = tenant .. '\t' .. priority .. source.kind, turn = turn, entry = entry,
       prefix = entry and priority .. tenant .. '\t' or priority, at = 0, size = 0, left = 0,
+      page = nil, member = nil, -- These make room, since a table is slow to grow.
     }
   end
 
@@ -154,6 +170,7 @@ local function start_rotation(queue, kinds, total)
   ---@return Seat?
   local function admit(source)
     local tenant, priority = source.tenant or '', source.priority or ''
+    if source.marks ~= current then current, present = source.marks, source.marks.present end
     ---@type Seat
     local seat = {
       tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {}, jobs = 0,
@@ -179,7 +196,8 @@ local function start_rotation(queue, kinds, total)
     rotation.seats[#rotation.seats + 1] = seat
     rooms[tenant] = rooms[tenant] or tenant_room(queue, tenant)
     -- While many new lanes wait, each is likely to give one job.
-    local share = contenders > CROWD and seat.turn <= newest and 1 or math.ceil(total / math.min(contenders, CROWD))
+    local is_new = contenders > CROWD and seat.turn <= marks[priority].newest
+    local share = is_new and 1 or math.ceil(total / math.min(contenders, CROWD))
     local cursors, size = seat.cursors, math.ceil(math.min(share, rooms[tenant]) / #seat.cursors) + 1
     for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
       cursors[at].at, cursors[at].size = size, size
@@ -211,13 +229,14 @@ local function start_rotation(queue, kinds, total)
   ---@return number bar
   ---@return number cap
   local function next_seat()
-    while dead_ends > 0 and lookups > 0 do
+    while true do
       ---@type Seat?
       local seat = ring[head]
-      local source = named and (tail - head + 1 < CROWD or named.turn <= newest) and named or nil
+      local source = named and (tail - head + 1 < CROWD or named.turn <= named.marks.newest) and named or nil
       if plain and goes_first(plain, source) then source = plain end
       local bar = -1
       if source and goes_first(source, seat) then
+        if dead_ends <= 0 or lookups <= 0 or joins <= 0 then break end
         seat = admit(source)
       elseif seat then
         head, bar = head + 1, source and source.level == seat.level and source.turn or math.huge

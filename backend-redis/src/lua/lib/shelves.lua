@@ -22,8 +22,8 @@ local function advance(cursor, page_size)
   end
 end
 
----@param a Cursor
----@param b Cursor
+---@param a Cursor|Suspect
+---@param b Cursor|Suspect
 ---@return boolean
 local function precedes(a, b)
   if not a.member or not b.member then return a.member ~= nil end

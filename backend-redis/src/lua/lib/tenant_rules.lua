@@ -13,10 +13,10 @@ function tenant_rules.lane_of(job, lane)
   local queue = job.queue
   if lanes_met[queue .. '\t' .. lane] then return end
   lanes_met[queue .. '\t' .. lane] = true
-  local value, present = unpack(fetch('turns:' .. queue, { lane, 'present' }))
+  local value, _, priority, kind = call('HGET', 'turns:' .. queue, lane), lanes.parts(lane)
   local turn = lanes.read_turn(value)
   -- One claim can put a lane 1,000 rounds ahead.
-  local will_come = turn and turn <= (lanes.read_turn(present) or 0) + 2000 * ROUND
+  local will_come = turn and turn <= lanes.marks(queue, priority, kind).present + 2000 * ROUND
   if will_come and call('ZSCORE', 'open:' .. queue, lanes.entry(lane, value --[[@as string]])) then return end
   if will_come and call('ZSCORE', 'closed:' .. queue, lane) then return end
   report(job.id, 'it is ready, but its lane has no turn', function()

@@ -10,9 +10,8 @@ on_first_use(turns, function()
   ---@return boolean
   function turns.open_lanes(queue)
     local hash, closed, times = 'turns:' .. queue, 'closed:' .. queue, 'openings:' .. queue
-    local stored = fetch(hash, { 'newest', 'reopening' })
     local names, opened = {}, {}
-    if stored[2] then
+    if call('HEXISTS', hash, 'reopening') == 1 then
       names = call('ZRANGE', closed, '-', '+', 'BYLEX', 'LIMIT', 0, math.max(openings, 0))
       openings = openings - #names
       for _, lane in ipairs(names) do opened[#opened + 1] = lanes.parts(lane) end
@@ -32,31 +31,32 @@ on_first_use(turns, function()
         openings = openings - math.max(#own, 1)
       end
     end
-    local entries, newest = {}, lanes.read_turn(stored[1]) or 0
+    local entries, newest = {}, {}
     for n, value in ipairs(fetch(hash, names)) do
-      local turn = lanes.parts(names[n]) and lanes.read_turn(value)
+      local _, priority, kind = lanes.parts(names[n])
+      local turn = priority and lanes.read_turn(value)
       if turn then
         entries[#entries + 1], entries[#entries + 2] = '0', lanes.entry(names[n], value --[[@as string]])
         -- It counts as new, so that no claim leaves it out.
-        newest = math.max(newest, turn)
+        newest[priority] = math.max(newest[priority] or lanes.marks(queue, priority, kind).newest, turn)
       end
     end
     apply('ZREM', closed, names)
     apply('ZREM', times, opened)
     apply('ZADD', 'open:' .. queue, entries)
-    if entries[1] then apply('HSET', hash, { 'newest', struct.pack('>d', newest) }) end
+    for priority, turn in pairs(newest) do apply('HSET', hash, { 'newest' .. priority, struct.pack('>d', turn) }) end
     return openings > 0
   end
 
   -- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
   ---@param queue string
   ---@param rotation Rotation
-  ---@param present? number
-  local function write_lanes(queue, rotation, present)
+  ---@param presents table<string, number> By priority.
+  local function write_lanes(queue, rotation, presents)
     -- The order of the batches is that of the writes.
     local written, emptied = batch('HSET', 'turns:' .. queue), batch('HDEL', 'turns:' .. queue)
     local leaving, entering = batch('ZREM', 'open:' .. queue), batch('ZADD', 'open:' .. queue)
-    if present then add(written, 'present', struct.pack('>d', present)) end
+    for priority, turn in pairs(presents) do add(written, 'present' .. priority, struct.pack('>d', turn)) end
     for lane, turn in pairs(rotation.given) do add(written, lane, struct.pack('>d', turn)) end
     for _, seat in ipairs(rotation.seats) do
       local tenant, jobs, reopens = seat.tenant, 1, nil
@@ -95,8 +95,8 @@ on_first_use(turns, function()
   function turns.take(want, kinds, limit, ahead, claimed)
     local rotation = start_rotation(want.queue, kinds, limit + ahead)
     if not rotation then return false end
-    local queue, at, passed = want.queue, #claimed.ids + 1, 0
-    local members, cursors = rotation.members, rotation.cursors
+    local queue, at, passed, reached = want.queue, #claimed.ids + 1, 0, {}
+    local members, cursors, presents = rotation.members, rotation.cursors, rotation.presents
     ---@param n integer
     ---@return string
     local function shelf_of(n) return cursors[passed + n].source.shelf end
@@ -115,7 +115,7 @@ on_first_use(turns, function()
           from = taken[source] or {}
           taken[source], size = from, #from
         end
-        size = size + 1
+        size, reached[seat.priority] = size + 1, presents[passed + n]
         from[size], cursor.left, seat.taken = members[passed + n], cursor.left - 1, seat.taken + 1
         if claimed.ids[at] == ids[n] then
           claimed.tenants[at], seat.jobs, at = seat.tenant, seat.jobs + 1, at + 1
@@ -129,7 +129,7 @@ on_first_use(turns, function()
       unlist_if_empty(queue, used.shelf)
     end
     for _, seat in ipairs(rotation.seats) do count_claims(want, seat.tenant, seat.jobs) end
-    write_lanes(queue, rotation, rotation.presents[passed])
+    write_lanes(queue, rotation, reached)
     claimed.is_behind = claimed.is_behind or rotation.is_behind
     return true
   end

@@ -122,7 +122,7 @@ local function settle_one(job, i)
     finalise(job, 'x', job.keep_after_cancel or span)
   else
     if step == 's' then set_due(job, resolve('after', span)) end
-    put_in_queue(job, suspect == 1 and job.kind .. SUSPECT or place_of(job), step == 'r' and now)
+    put_in_queue(job, place_of(job, suspect == 1), step == 'r' and now)
     deadlines[id] = job.start_by
   end
   return span
