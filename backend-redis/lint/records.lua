@@ -122,6 +122,7 @@
 ---@class Marks
 ---@field present number
 ---@field newest number
+---@field crowd? number How many seats are enough for this claim.
 
 ---@class Suspect
 ---@field member string
@@ -140,6 +141,7 @@
 ---@field level? integer
 ---@field priority? string
 ---@field marks? Marks
+---@field subjects? string[] Those of the page's tenants.
 ---@field tenant? string
 ---@field turn? number
 
@@ -176,5 +178,6 @@
 ---@field members string[]
 ---@field cursors LaneCursor[]
 ---@field presents number[]
+---@field largest? { field: string, priority: string, jobs: number, kinds: string }
 ---@field plan? fun(jobs: number): string[]
 ---@field is_behind? boolean

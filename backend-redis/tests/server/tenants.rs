@@ -93,6 +93,9 @@ async fn a_large_claim_among_deep_backlogs_reads_few_lanes() -> Result<()> {
     claim(&*worker, 1, 1000).await?;
     let (claimed, commands) = counted(&redis, claim(&*worker, 2, 1000)).await?;
     assert!(claimed.len() == 1000 && commands < 200, "{commands} commands");
+    // A smaller claim gives each tenant as many as the largest did.
+    let (claimed, commands) = counted(&redis, claim(&*worker, 3, 200)).await?;
+    assert!(claimed.len() == 200 && commands < 80, "{commands} commands");
     Ok(())
 }
 

@@ -51,13 +51,22 @@ local function add_labelled(group, stored)
   local queue, kind = unpack_bytes('>Bc0I2c0', ARGV[group.at + 3], 2)
   local rank, ids, n = struct.pack('>c2I6', ARGV[group.at], due), {}, group.before
   local records, args, index = batch('HSET', 'jobs', NOTED), batch('HSET', 'args', NEW), batch('ZADD', 'index', NEW)
+  ---@type string, string, Batch?
+  local priority, due_bytes, shelf = sub(rank, 1, 2), sub(rank, 3), nil
   for i = group.first, group.last, 2 do
     n = n + 1
     local id, record, tenant = ARGV[i], next_record()
     if not stored[n] then
       add(records, id, record)
       add(args, id, ARGV[i + 1])
-      lanes.put(queue, tenant == '' and kind or kind .. TENANTS .. '\t' .. tenant, due, rank .. id)
+      if tenant == '' or due > now then
+        lanes.put(queue, tenant == '' and kind or kind .. TENANTS .. '\t' .. tenant, due, rank .. id)
+      else
+        -- This is what `lanes.put` does, without taking a place apart for each job.
+        shelf = shelf or destination(queue, kind .. TENANTS, due)
+        add(shelf, '0', priority .. tenant .. '\t' .. due_bytes .. id)
+        lanes.note(queue, tenant .. '\t' .. priority .. kind, true)
+      end
       if tenant ~= '' then add(index, '0', tenants.prefix(tenant) .. id) end
       tenants.count('unfinished', queue, tenant, 1)
       ids[#ids + 1], deadlines[id] = id, start_by

@@ -94,14 +94,19 @@ end
 ---@param fields string[]
 ---@param numbers number[]
 local function write_counts(name, fields, numbers)
-  local kept, zeros = {}, {}
-  for n, field in ipairs(fields) do
-    if numbers[n] > 0 then
-      kept[#kept + 1], kept[#kept + 2] = field, string.format('%d %d', numbers[n], micros)
+  local kept, zeros, values = {}, {}, {}
+  for n = 1, #fields do
+    local field, number = fields[n], numbers[n]
+    if number > 0 then
+      values[number] = values[number] or string.format('%d %d', number, micros)
+      kept[#kept + 1], kept[#kept + 2] = field, values[number]
     else
       zeros[#zeros + 1] = field
     end
   end
+  -- The server searches a hash of short values from its start for each field, until it has some hundreds. One
+  -- long value makes it a hash table at once.
+  if #kept > 64 then kept[2] = string.gsub(kept[2], ' ', ' ' .. string.rep('0', 64)) end
   apply('HSET', name, kept, NOTED)
   apply('HDEL', name, zeros, NOTED)
 end

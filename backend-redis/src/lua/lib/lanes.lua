@@ -2,7 +2,8 @@
 -- stretch of a shelf. In a shelf of tenants' jobs, the tenant and a tab follow a member's priority.
 --
 --   turns:QUEUE      each lane's turn; `present` and a priority, the highest turn taken there; `newest` and a
---                    priority, the highest first turn given; and `reopening`, while all closed lanes are to be opened
+--                    priority, the highest first turn given; `largest` and a priority, the size and kinds of the
+--                    largest claim among many tenants; and `reopening`, while all closed lanes are to be opened
 --   open:QUEUE       the entries of the open lanes, which put those of each kind in order
 --   closed:QUEUE     the other lanes
 --   openings:QUEUE   the tenants of those, by when to open them, unless they are paused
@@ -101,7 +102,8 @@ on_first_use(lanes, function()
     local priority, tenant = sub(ranked, 1, 2), sub(place, last + 1)
     local member = priority .. tenant .. '\t' .. sub(ranked, 3)
     local kind = sub(place, 1, first - 1)
-    return sub(place, 1, last - 1), member, sub(kind, -#SUSPECT) ~= SUSPECT and tenant .. '\t' .. priority .. kind or nil
+    local lane = sub(kind, -#SUSPECT) ~= SUSPECT and tenant .. '\t' .. priority .. kind or nil
+    return sub(place, 1, last - 1), member, lane
   end
 
   ---@param queue string

@@ -58,6 +58,7 @@ local function start_rotation(queue, kinds, total)
       source.page, source.at = call('ZRANGE', 'open:' .. queue, from, to, 'BYLEX', 'LIMIT', '0', digits(page_size)), 0
       for n, entry in ipairs(source.page) do subjects[n] = queue .. '\t' .. sub(entry, at + 10) end
       preload_settings(subjects)
+      source.subjects = subjects
     end
     source.at = source.at + 1
     local entry = source.page[source.at]
@@ -102,8 +103,9 @@ local function start_rotation(queue, kinds, total)
   ---@return Source?
   local function first_of(sources)
     local first
-    for _, source in ipairs(sources) do
-      if source.level and not goes_first(first, source) then first = source end
+    for n = 1, #sources do
+      local source = sources[n]
+      if source.level and not (first and goes_first(first, source)) then first = source end
     end
     return first
   end
@@ -113,6 +115,25 @@ local function start_rotation(queue, kinds, total)
     contenders = contenders + #source.page
   end
   if contenders == 0 then return nil end
+
+  -- The lead that the contract allows goes by the largest claim so far. So a smaller claim may seat fewer tenants,
+  -- and give each what that one did. This needs more than a crowd of tenants that are known to be open.
+  ---@param source Source
+  local function fit_crowd(source)
+    local last, defaults = source.page[CROWD + 1], settings(queue)
+    if not last or sub(last, #source.kind + 2, #source.kind + 3) ~= source.priority then return end
+    if defaults.tenant_concurrency or defaults.tenant_jobs then return end
+    for _, subject in ipairs(source.subjects) do
+      if next(settings(subject)) then return end
+    end
+    -- The claims of workers of other kinds do not count.
+    local field, names = 'largest' .. source.priority, table.concat(kinds, '\t')
+    local stored = call('HGET', turns, field) or ''
+    local jobs = sub(stored, 9) == names and math.min(lanes.read_turn(sub(stored, 1, 8)) or 0, 1000) or 0
+    rotation.largest = { field = field, priority = source.priority or '', jobs = jobs, kinds = names }
+    source.marks.crowd = math.min(math.ceil(total / math.max(math.floor(jobs / CROWD), 1)), CROWD)
+  end
+  fit_crowd(named_sources[1])
   rooms[''] = plain_sources[1] and tenant_room(queue, '') or 0
   for _, source in ipairs(rooms[''] > 0 and plain_sources or {}) do advance_plain(source) end
   local named, plain = first_of(named_sources), first_of(plain_sources)
@@ -162,7 +183,8 @@ local function start_rotation(queue, kinds, total)
     end
   end
 
-  ---@type table<string, true>
+  -- The priority of each tenant's latest seat.
+  ---@type table<string, string>
   local seated = {}
 
   -- Passes a source's lane, and returns a seat for it if its tenant has no seat yet, and has room and a job.
@@ -185,8 +207,8 @@ local function start_rotation(queue, kinds, total)
       end
       plain = rooms[''] > 0 and first_of(plain_sources) or nil
     else
-      local is_seated = seated[priority .. tenant]
-      seated[priority .. tenant] = true
+      local is_seated = seated[tenant] == priority
+      seated[tenant] = priority
       join(seat, source, source.turn, source.entry)
       if named_sources[2] and not is_seated then join_others(seat, source) end
       advance_named(source)
@@ -197,7 +219,7 @@ local function start_rotation(queue, kinds, total)
     rooms[tenant] = rooms[tenant] or tenant_room(queue, tenant)
     -- While many new lanes wait, each is likely to give one job.
     local is_new = contenders > CROWD and seat.turn <= marks[priority].newest
-    local share = is_new and 1 or math.ceil(total / math.min(contenders, CROWD))
+    local share = is_new and 1 or math.ceil(total / math.min(contenders, marks[priority].crowd or CROWD))
     local cursors, size = seat.cursors, math.ceil(math.min(share, rooms[tenant]) / #seat.cursors) + 1
     for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
       cursors[at].at, cursors[at].size = size, size
@@ -232,7 +254,8 @@ local function start_rotation(queue, kinds, total)
     while true do
       ---@type Seat?
       local seat = ring[head]
-      local source = named and (tail - head + 1 < CROWD or named.turn <= named.marks.newest) and named or nil
+      local source = named and (tail - head + 1 < (named.marks.crowd or CROWD) or named.turn <= named.marks.newest)
+        and named or nil
       if plain and goes_first(plain, source) then source = plain end
       local bar = -1
       if source and goes_first(source, seat) then

@@ -141,14 +141,17 @@ local function collect(queue, ids, free, shelf_of, claimed)
   local all_ids, all_records, all_args, all_journals = claimed.ids, claimed.records, claimed.args, claimed.journals
   ---@type string|false|nil, integer?, boolean?, boolean?
   local record, size, has_deadline, never_ahead
-  local args, journals, offset, at = {}, {}, 0, #all_ids
+  local args, journals, offset, at, barred, byte = {}, {}, 0, #all_ids, {}, string.byte
   for n = 1, #ids do
     if records[n] ~= record then
       record = records[n]
       -- Records mostly differ only in their times, so each tail is read once.
-      local tail = record and string.byte(record, 9) == OPEN and sub(record, NEVER_AHEAD) or ''
-      if not sizes[tail] then sizes[tail], timed[tail] = open_size(record) end
-      size, has_deadline, never_ahead = sizes[tail], timed[tail], string.byte(tail) == 1
+      local tail = record and byte(record, 9) == OPEN and sub(record, NEVER_AHEAD) or ''
+      if not sizes[tail] then
+        sizes[tail], timed[tail] = open_size(record)
+        if byte(tail) == 1 then barred[tail] = true end
+      end
+      size, has_deadline, never_ahead = sizes[tail], timed[tail], barred[tail]
     end
     if claimed.bytes >= claimed.most_bytes or never_ahead and size and n > free then break end
     if size and #ids[n] == 16 then

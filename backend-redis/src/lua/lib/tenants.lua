@@ -54,33 +54,39 @@ on_first_use(tenants, function()
     end
   end
 
-  -- Writes one sort of changes, and calls `changed` with each subject's old and new number.
+  -- Writes one sort of changes. Returns the subjects, and their old and new numbers.
   ---@param name 'unfinished'|'running'
-  ---@param changed fun(subject: string, old: number, new: number)
-  function tenants.write(name, changed)
-    local subjects, numbers = {}, {}
-    for subject, change in pairs(pending[name]) do
-      subjects[#subjects + 1], numbers[#subjects + 1] = subject, change
-    end
+  ---@return string[] subjects
+  ---@return number[] old
+  ---@return number[] new
+  local function write(name)
+    local changes, subjects, old, new, size = pending[name], {}, {}, {}, 0
+    if not next(changes) then return subjects, old, new end
+    for subject in pairs(changes) do subjects[size + 1], size = subject, size + 1 end
     pending[name] = {}
-    for n, value in ipairs(fetch_for_update(name, subjects)) do
-      local old = read_count(value)
-      numbers[n] = math.max(old + numbers[n], 0)
-      changed(subjects[n], old, numbers[n])
+    -- Tenants that were served together mostly have the same value.
+    local values, numbers = fetch_for_update(name, subjects), {}
+    for n = 1, size do
+      local value = values[n] or false
+      local number = numbers[value] or read_count(value)
+      local sum = number + changes[subjects[n]]
+      numbers[value], old[n], new[n] = number, number, sum > 0 and sum or 0
     end
-    write_counts(name, subjects, numbers)
+    write_counts(name, subjects, new)
+    return subjects, old, new
   end
 
   -- Writes the counts. A tenant that runs fewer jobs under a concurrency limit is opened by the next claim.
   function tenants.send()
     if not next(pending.unfinished) and not next(pending.running) then return end
-    local freed = {}
-    tenants.write('unfinished', function(subject, old, new)
-      if old == 0 or new == 0 then tenants.list(subject, new > 0) end
-    end)
-    tenants.write('running', function(subject, old, new)
-      if new < old then freed[#freed + 1] = subject end
-    end)
+    local freed, subjects, old, new = {}, write('unfinished')
+    for n = 1, #subjects do
+      if old[n] == 0 or new[n] == 0 then tenants.list(subjects[n], new[n] > 0) end
+    end
+    subjects, old, new = write('running')
+    for n = 1, #subjects do
+      if new[n] < old[n] then freed[#freed + 1] = subjects[n] end
+    end
     preload_settings(freed)
     for _, subject in ipairs(freed) do
       local queue, tenant = tenants.parts(subject)

@@ -57,6 +57,13 @@ on_first_use(turns, function()
     local written, emptied = batch('HSET', 'turns:' .. queue), batch('HDEL', 'turns:' .. queue)
     local leaving, entering = batch('ZREM', 'open:' .. queue), batch('ZADD', 'open:' .. queue)
     for priority, turn in pairs(presents) do add(written, 'present' .. priority, struct.pack('>d', turn)) end
+    local largest, claimed = rotation.largest, 0
+    for _, seat in ipairs(rotation.seats) do
+      if largest and seat.priority == largest.priority then claimed = claimed + seat.jobs end
+    end
+    if largest and claimed > largest.jobs then
+      add(written, largest.field, struct.pack('>d', claimed) .. largest.kinds)
+    end
     for lane, turn in pairs(rotation.given) do add(written, lane, struct.pack('>d', turn)) end
     for _, seat in ipairs(rotation.seats) do
       local tenant, jobs, reopens = seat.tenant, 1, nil

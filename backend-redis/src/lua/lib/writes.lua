@@ -41,7 +41,7 @@ local function fence(at, stale, ends)
         i = owner.positions[n]
         token, owned = sub(ARGV[i], 37, 44), {}
       end
-      local hold = holds[n]
+      local hold = holds[n] or false
       if not owned[hold] then owned[hold] = hold and sub(hold, 1, 8) == token end
       if owned[hold] and not seen[id] then
         size = size + 1
@@ -128,6 +128,17 @@ local function settle_one(job, i)
   return span
 end
 
+-- What a record's tail becomes with a new history. Nothing if it is damaged or has links.
+---@param bytes string
+---@param history string
+---@return Tail?
+local function read_tail(bytes, history)
+  local readable, queue, label, _, links, after = pcall(unpack_bytes, '>xBc0I2c0I4c0I2c0', bytes)
+  if not readable or links ~= '' then return nil end
+  local _, tenant = read_label(label)
+  return { queue = queue, tenant = tenant, bytes = sub(bytes, 1, after - 1) .. history, jobs = 0 }
+end
+
 -- Does to more jobs what has been done to one that completed with no links and no output. It stops before
 -- one that is not open or has links, and returns the position of the last that it did.
 ---@param job Job
@@ -140,26 +151,21 @@ end
 local function complete_alike(job, keep, ids, stored, first, last)
   local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
   local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
-  -- Records mostly differ only in their times, so each tail, from byte 38 on, is read once.
-  ---@type table<string, Tail>, string|false|nil, string, Tail
-  local tails, old, new, tail = {}, nil, '', nil -- luacheck: ignore 331
+  -- Records mostly differ only in their times, which are in the head, or their tenants, which are in the tail.
+  -- So each head, and each tail from byte 38 on, is read once.
+  ---@type table<string, string>, table<string, Tail>, string|false|nil, string, Tail
+  local heads, tails, old, new, tail = {}, {}, nil, '', nil -- luacheck: ignore 331
   for n = first, last do
     if stored[n] ~= old then
       old = stored[n]
-      local bytes = old and string.byte(old, 9) == OPEN and sub(old, NEVER_AHEAD) or ''
-      if not tails[bytes] then
-        local readable, _, stage, _, _, _, queue, label, _, links, history = parts_of(old)
-        if not readable or stage ~= 'o' or links ~= '' then
-          last = n - 1
-          break
-        end
-        local _, tenant = read_label(label)
-        local rewritten = sub(bytes, 1, history - NEVER_AHEAD) .. job.history
-        tails[bytes] = { queue = queue, tenant = tenant, bytes = rewritten, jobs = 0 }
+      local start, bytes = sub(old or '', 1, NEVER_AHEAD - 1), sub(old or '', NEVER_AHEAD)
+      local head = heads[start] or string.byte(start, 9) == OPEN and sub(start, 1, 8) .. middle .. sub(start, 32)
+      tail = head and (tails[bytes] or read_tail(bytes, job.history)) --[[@as Tail]]
+      if not tail then
+        last = n - 1
+        break
       end
-      ---@cast old string
-      tail = tails[bytes]
-      new = sub(old, 1, 8) .. middle .. sub(old, 32, 37) .. tail.bytes
+      heads[start], tails[bytes], new = head, tail, head .. tail.bytes
     end
     local at = 2 * (n - first) + 1
     local r, e = records.size + at, expiry.size + at
@@ -167,11 +173,15 @@ local function complete_alike(job, keep, ids, stored, first, last)
     tail.jobs = tail.jobs + 1
   end
   records.size, expiry.size = records.size + 2 * (last - first + 1), expiry.size + 2 * (last - first + 1)
+  local queues = {}
   for _, done in pairs(tails) do
-    count('o', done.queue, -done.jobs)
-    count('c', done.queue, done.jobs)
+    queues[done.queue] = (queues[done.queue] or 0) + done.jobs
     if done.tenant ~= '' then tenants.count('unfinished', done.queue, done.tenant, -done.jobs) end
     free_room(done.queue, done.tenant, done.jobs)
+  end
+  for queue, jobs in pairs(queues) do
+    count('o', queue, -jobs)
+    count('c', queue, jobs)
   end
   return last
 end
