@@ -67,7 +67,7 @@ on_first_use(tenants, function()
     -- Tenants that were served together mostly have the same value.
     local values, numbers = fetch_for_update(name, subjects), {}
     for n = 1, size do
-      local value = values[n] or false
+      local value = values[n] or ''
       local number = numbers[value] or read_count(value)
       local sum = number + changes[subjects[n]]
       numbers[value], old[n], new[n] = number, number, sum > 0 and sum or 0

@@ -33,7 +33,7 @@ local function fence(at, stale, ends)
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
     local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
-    ---@type integer, string, table<string|false, boolean>
+    ---@type integer, string, table<string, boolean>
     local i, token, owned = 0, '', {}
     for n = 1, owner.size do
       local id = owner.ids[n]
@@ -41,8 +41,8 @@ local function fence(at, stale, ends)
         i = owner.positions[n]
         token, owned = sub(ARGV[i], 37, 44), {}
       end
-      local hold = holds[n] or false
-      if not owned[hold] then owned[hold] = hold and sub(hold, 1, 8) == token end
+      local hold = holds[n] or ''
+      if not owned[hold] then owned[hold] = sub(hold, 1, 8) == token end
       if owned[hold] and not seen[id] then
         size = size + 1
         positions[size], ids[size], seen[id] = i, id, hold
