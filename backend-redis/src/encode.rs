@@ -40,31 +40,9 @@ pub(crate) fn is_bare(job: &NewJob) -> bool {
     job.is_plain() && job.tenant.is_empty() && job.start_by.is_none()
 }
 
-/// As [`NewJob::is_like`], but their tenants may differ.
-fn go_together(a: &NewJob, b: &NewJob) -> bool {
-    let NewJob {
-        id: _,
-        args: _,
-        tenant: _,
-        queue,
-        kind,
-        options,
-        priority,
-        due,
-        start_by,
-        never_ahead,
-        unique,
-        parents,
-        key,
-    } = b;
-    (&a.priority, &a.due, &a.queue, &a.kind) == (priority, due, queue, kind)
-        && (&a.options, &a.never_ahead, &a.start_by) == (options, never_ahead, start_by)
-        && (&a.unique, &a.parents, &a.key) == (unique, parents, key)
-}
-
 /// Writes the groups that `lua/lib/groups.lua` describes.
 pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
-    for group in jobs.chunk_by(go_together) {
+    for group in jobs.chunk_by(NewJob::is_like) {
         let [first, ..] = group else { continue };
         call.arg(&record::priority(first.priority)[..]);
         due(call, first.due).arg(record::ending(first)?).arg(group.len());
