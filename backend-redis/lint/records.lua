@@ -123,6 +123,7 @@
 ---@field present number
 ---@field newest number
 ---@field crowd? number How many seats are enough for this claim.
+---@field stint? number How many jobs in a row each may take.
 
 ---@class Suspect
 ---@field member string
@@ -153,6 +154,7 @@
 ---@field cursors LaneCursor[] A heap.
 ---@field is_single boolean Whether it has one cursor.
 ---@field stride number
+---@field stint number How many more jobs it may take in a row.
 ---@field start number|false Where its first stride began.
 ---@field taken integer How many of its jobs have left their shelves.
 ---@field jobs integer How many of those were claimed, and not set aside.
@@ -164,6 +166,7 @@
 ---@field turn number
 ---@field entry? string
 ---@field prefix string
+---@field taken? string[] The members that leave the shelf.
 ---@field page? string[]
 ---@field at integer
 ---@field size number

@@ -57,7 +57,7 @@ pub struct Exchange {
 /// - A tenant that has just come to have one gets it claimed before any other tenant has had more than
 ///   twice its own weight in jobs.
 /// - While two tenants both have one, the jobs that each gets, divided by its weight, differ by 3 at
-///   most. With over 100 tenants, that may grow by a fiftieth of the largest claim so far. While workers of other
+///   most. With over 100 tenants, that may grow by a tenth of the largest claim so far. While workers of other
 ///   kinds claim at that priority too, a store may give the two equal shares instead.
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]

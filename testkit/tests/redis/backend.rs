@@ -14,7 +14,7 @@ use winddown_testkit::servers::Redis;
 use winddown_testkit::{Backend, Harm, Refusal};
 
 /// The commands with which the scripts write.
-const WRITES: &str = "DEL HDEL HINCRBY HSET SADD SPUBLISH SREM UNLINK ZADD ZREM ZREMRANGEBYRANK \
+const WRITES: &str = "DEL HDEL HINCRBY HSET SADD SPUBLISH SREM UNLINK ZADD ZREM ZREMRANGEBYLEX ZREMRANGEBYRANK \
                       ZREMRANGEBYSCORE";
 const TOO_FEW_REPLICAS: Refusal = Refusal::Writes("too few replicas");
 

@@ -354,6 +354,8 @@ END $$;
 CREATE FUNCTION {schema}.take_turns(claim {schema}.claim) RETURNS {schema}.claim LANGUAGE plpgsql AS $$
 DECLARE
     few CONSTANT integer := 100;
+    -- How many tenants share a large pass if there are more than a few.
+    sharing CONSTANT integer := 25;
     most CONSTANT integer := 1000;
     passed bigint := 0;
     first record;
@@ -376,7 +378,9 @@ BEGIN
             EXIT;
         END IF;
         narrow := batch > few AND first.turns[1] > first.newest;
-        IF batch > few AND NOT narrow AND cardinality(first.names) > few THEN
+        IF narrow AND cardinality(first.names) > few THEN
+            reach := least(sharing + passed, few);
+        ELSIF batch > few AND cardinality(first.names) > few THEN
             reach := least(batch + passed, most);
             first := first_tenants(claim, reach + 1);
         END IF;

@@ -7,6 +7,8 @@
 -- With this many seats in the ring, further tenants are left for a later claim, unless one of them is new. So a
 -- large claim touches few lanes. The seats' lead is a debt, since `present` does not pass those left out.
 local CROWD = 100
+-- Among more than a crowd, the largest claim has this many seats, and each takes a stint of jobs in a row.
+local FEW = 25
 
 -- How many more closed or empty lanes this script may meet, how many more kinds it may look up for seats, and
 -- how many more lanes may join those.
@@ -131,7 +133,8 @@ local function start_rotation(queue, kinds, total)
     local stored = call('HGET', turns, field) or ''
     local jobs = sub(stored, 9) == names and math.min(lanes.read_turn(sub(stored, 1, 8)) or 0, 1000) or 0
     rotation.largest = { field = field, priority = source.priority or '', jobs = jobs, kinds = names }
-    source.marks.crowd = math.min(math.ceil(total / math.max(math.floor(jobs / CROWD), 1)), CROWD)
+    local stint = math.max(math.floor(jobs / FEW), 1)
+    source.marks.stint, source.marks.crowd = stint, math.min(math.ceil(total / stint), CROWD)
   end
   fit_crowd(named_sources[1])
   rooms[''] = plain_sources[1] and tenant_room(queue, '') or 0
@@ -196,7 +199,7 @@ local function start_rotation(queue, kinds, total)
     ---@type Seat
     local seat = {
       tenant = tenant, priority = priority, level = source.level, turn = source.turn, cursors = {}, jobs = 0,
-      taken = 0, stride = lanes.stride(queue .. '\t' .. tenant, present), start = false, is_single = true,
+      taken = 0, stride = lanes.stride(queue .. '\t' .. tenant, present), start = false, is_single = true, stint = 1,
     }
     if tenant == '' then
       for _, other in ipairs(plain_sources) do
@@ -219,7 +222,10 @@ local function start_rotation(queue, kinds, total)
     rooms[tenant] = rooms[tenant] or tenant_room(queue, tenant)
     -- While many new lanes wait, each is likely to give one job.
     local is_new = contenders > CROWD and seat.turn <= marks[priority].newest
+    -- A stint must not keep a lane waiting that may be new. The marks do not say that of one with no tenant.
+    seat.stint = not is_new and not plain and marks[priority].stint or 1
     local share = is_new and 1 or math.ceil(total / math.min(contenders, marks[priority].crowd or CROWD))
+    share = math.max(share, seat.stint)
     local cursors, size = seat.cursors, math.ceil(math.min(share, rooms[tenant]) / #seat.cursors) + 1
     for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
       cursors[at].at, cursors[at].size = size, size
@@ -233,6 +239,9 @@ local function start_rotation(queue, kinds, total)
   -- The seats from `head` to `tail` are waiting, in order.
   ---@type Seat[], integer, integer
   local ring, head, tail = {}, 1, 0
+  -- The seat that is in the middle of its stint, and how far `present` may go meanwhile.
+  ---@type Seat?, number
+  local staying, cap = nil, 0
 
   -- Puts a seat whose turn comes before the last one's into the ring.
   ---@param seat Seat
@@ -278,11 +287,13 @@ local function start_rotation(queue, kinds, total)
   ---@return string[]
   function rotation.plan(jobs)
     local members, cursors, presents = rotation.members, rotation.cursors, rotation.presents
-    local ids, before, bar, cap = {}, #members, -1, 0
+    local ids, before, bar = {}, #members, -1
     for n = 1, jobs do
       ---@type Seat?
       local seat = ring[head]
-      if seat and seat.turn < bar then
+      if staying then
+        seat, staying = staying, nil
+      elseif seat and seat.turn < bar then
         head = head + 1
       else
         seat, bar, cap = next_seat()
@@ -309,6 +320,8 @@ local function start_rotation(queue, kinds, total)
       end
       if not following or room == 0 then
         bar = -1
+      elseif seat.stint > 1 then
+        staying, seat.stint = seat, seat.stint - 1
       else
         if head > tail or ring[tail].turn <= turn then ring[tail + 1] = seat else cut_in(seat) end
         tail = tail + 1

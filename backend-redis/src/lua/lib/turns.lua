@@ -48,6 +48,16 @@ on_first_use(turns, function()
     return openings > 0
   end
 
+  -- Removes members of a shelf that have no others between them.
+  ---@param name string
+  ---@param members string[]
+  local function remove_stretch(name, members)
+    require_right('ZADD', name)
+    notes[#notes + 1] = { name, members, '0' }
+    call('ZREMRANGEBYLEX', name, '[' .. members[1], '[' .. members[#members])
+    written[name] = 'ZREM'
+  end
+
   -- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
   ---@param queue string
   ---@param rotation Rotation
@@ -107,8 +117,6 @@ on_first_use(turns, function()
     ---@param n integer
     ---@return string
     local function shelf_of(n) return cursors[passed + n].source.shelf end
-    ---@type table<Source, string[]>, Source?, string[], integer
-    local taken, source, from, size = {}, nil, {}, 0 -- luacheck: ignore 331
     -- A few jobs show whether these are claimed ahead at all.
     local first = math.min(ahead, 8)
     for _, step in ipairs({ limit + first, ahead - first }) do
@@ -117,13 +125,9 @@ on_first_use(turns, function()
       for n = 1, some do
         local cursor = cursors[passed + n]
         local seat = cursor.seat
-        if cursor.source ~= source then
-          source = cursor.source
-          from = taken[source] or {}
-          taken[source], size = from, #from
-        end
-        size, reached[seat.priority] = size + 1, presents[passed + n]
-        from[size], cursor.left, seat.taken = members[passed + n], cursor.left - 1, seat.taken + 1
+        local taken = cursor.taken or {}
+        cursor.taken, taken[#taken + 1], reached[seat.priority] = taken, members[passed + n], presents[passed + n]
+        cursor.left, seat.taken = cursor.left - 1, seat.taken + 1
         if claimed.ids[at] == ids[n] then
           claimed.tenants[at], seat.jobs, at = seat.tenant, seat.jobs + 1, at + 1
         end
@@ -131,11 +135,17 @@ on_first_use(turns, function()
       passed = passed + some
       if some < step then break end
     end
-    for used, removed in pairs(taken) do
-      apply('ZREM', used.key, removed, UNSCORED)
-      unlist_if_empty(queue, used.shelf)
+    local used = {}
+    for _, seat in ipairs(rotation.seats) do
+      for _, cursor in ipairs(seat.cursors) do
+        if cursor.taken then
+          remove_stretch(cursor.source.key, cursor.taken)
+          used[cursor.source.shelf] = true
+        end
+      end
+      count_claims(want, seat.tenant, seat.jobs)
     end
-    for _, seat in ipairs(rotation.seats) do count_claims(want, seat.tenant, seat.jobs) end
+    for shelf in pairs(used) do unlist_if_empty(queue, shelf) end
     write_lanes(queue, rotation, reached)
     claimed.is_behind = claimed.is_behind or rotation.is_behind
     return true

@@ -6,8 +6,8 @@
 -- refuses to kill it or to fail it for memory, and a replica or a restart gets all of it or none.
 
 -- A write reads what it replaces, unless its caller says one of these: its members are not there
--- yet, they came from `fetch_for_update`, or they are all there with a score of 0. Most jobs' writes do, for speed.
-local NEW, NOTED, UNSCORED = 'new', 'noted', '0'
+-- yet, or they came from `fetch_for_update`. Most jobs' writes do, for speed.
+local NEW, NOTED = 'new', 'noted'
 
 local OPPOSITE = { HSET = 'HDEL', HDEL = 'HSET', ZADD = 'ZREM', ZREM = 'ZADD', SADD = 'SREM', SREM = 'SADD' }
 
@@ -68,7 +68,7 @@ end
 ---@param command WriteCommand
 ---@param name string
 ---@param values Value[]
----@param before? string NEW, NOTED or UNSCORED.
+---@param before? string NEW or NOTED.
 local function apply(command, name, values, before)
   if not values[1] then return end
   require_right(OPPOSITE[command], name)
@@ -78,8 +78,6 @@ local function apply(command, name, values, before)
     return
   elseif before == NEW then
     notes[#notes + 1] = { name, values, false, command }
-  elseif before == UNSCORED then
-    notes[#notes + 1] = { name, values, '0' }
   elseif not before then
     local members, sort = members_of(command, values), sub(command, 1, 1)
     local read = sort == 'H' and 'HMGET' or sort == 'Z' and 'ZMSCORE' or 'SMISMEMBER'

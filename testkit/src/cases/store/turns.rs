@@ -189,7 +189,7 @@ async fn hundreds_of_tenants_share_large_claims(fixture: &Fixture) -> Result<()>
     let mut shares = Vec::from_iter((0..250).map(|tenant| share(&claimed, &format!("t{tenant}"))));
     shares.push(share(&claimed, "heavy") / 50);
     shares.sort();
-    ensure!(shares[250] - shares[0] <= 3 + 300 / 50, "{shares:?}");
+    ensure!(shares[250] - shares[0] <= 3 + 300 / 10, "{shares:?}");
     Ok(())
 }
 
