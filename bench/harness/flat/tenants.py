@@ -9,6 +9,7 @@ from .rig import Burn, Rig, median
 JOBS_EACH = 100
 CONCURRENCY = 200
 NEARLY_AS_FAST = 70  # per cent
+ORDINARY = {"bytes": 500, "busy": 1}
 
 
 def burn(rig: Rig, held: int = 0, **options: int) -> Burn:
@@ -22,25 +23,35 @@ def burn(rig: Rig, held: int = 0, **options: int) -> Burn:
         return rig.burn(url, rig.sizes.many, held, concurrency=CONCURRENCY)
 
 
-def rates(rig: Rig, runs: dict[str, Callable[[], Burn]]) -> tuple[float, dict[str, float]]:
+def rates(
+    rig: Rig, runs: dict[str, Callable[[], Burn]], **options: int
+) -> tuple[float, dict[str, float]]:
     """The median rate with no tenant, and that of each run. They take turns."""
-    every = [lambda: burn(rig), *runs.values()]
+    every = [lambda: burn(rig, **options), *runs.values()]
     rounds = [[run() for run in every] for _ in range(rig.sizes.repeats)]
     baseline, *others = (median(burns).rate for burns in zip(*rounds, strict=True))
     return baseline, dict(zip(runs, others, strict=True))
 
 
-def tenants(rig: Rig) -> Iterator[Check]:
+def many_tenants(rig: Rig, sort: str, **options: int) -> Iterator[Check]:
     many = rig.sizes.many
     count = many // JOBS_EACH
-    title = f"{many:,} of {count:,} tenants"
+    title = f"{many:,} {sort} of {count:,} tenants"
     runs = {
-        title: lambda: burn(rig, tenants=count),
-        f"{title}, beside {many:,} held": lambda: burn(rig, many, tenants=count),
+        title: lambda: burn(rig, tenants=count, **options),
+        f"{title}, beside {many:,} held": lambda: burn(rig, many, tenants=count, **options),
     }
-    baseline, found = rates(rig, runs)
+    baseline, found = rates(rig, runs, **options)
     for name, rate in found.items():
         yield at_least(f"{name}: jobs/s", rate, baseline, NEARLY_AS_FAST)
+
+
+def empty(rig: Rig) -> Iterator[Check]:
+    return many_tenants(rig, "empty jobs")
+
+
+def ordinary(rig: Rig) -> Iterator[Check]:
+    return many_tenants(rig, "ordinary jobs", **ORDINARY)
 
 
 def orders(rig: Rig) -> Iterator[Check]:

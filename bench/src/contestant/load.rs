@@ -28,11 +28,14 @@ pub(crate) struct Load {
     pub(crate) ms: Option<u64>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     padding: String,
+    /// Whether it sleeps for 0 to 2 ms, and has an output of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) busy: bool,
 }
 
 impl Job for Load {
     const KIND: &'static str = "load";
-    type Output = ();
+    type Output = Option<u64>;
 }
 
 /// Whether a worker can take a job, and why not.
@@ -71,6 +74,7 @@ struct Template {
     stretch: u64,
     ms: Option<u64>,
     padding: String,
+    busy: bool,
 }
 
 impl Template {
@@ -92,7 +96,7 @@ impl Template {
     fn job(&self, n: u64) -> JobSpec {
         let job = match self.sort {
             Sort::Unknown => JobSpec::raw("unknown", format!(r#"{{"n":{n}}}"#)),
-            _ => Load { n, ms: self.ms, padding: self.padding.clone() }.into(),
+            _ => Load { n, ms: self.ms, padding: self.padding.clone(), busy: self.busy }.into(),
         };
         let job = job.queue(queue_name(n % self.queues));
         let Some(tenants) = self.tenants else { return job };
@@ -114,6 +118,7 @@ pub(crate) fn queue_name(index: u64) -> String {
 /// | `stretch` | 1 | how many jobs in a row have one tenant; with 0, each has a random one |
 /// | `bytes` | 0 | the random text in each job's arguments |
 /// | `ms` | none | how long each runs |
+/// | `busy` | 0 | with 1, each sleeps for 0 to 2 ms and has an output of its own |
 /// | `rate` | none | jobs a second |
 pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()> {
     let jobs: u64 = options.take("jobs")?.context("say how many, with jobs=N")?;
@@ -125,6 +130,7 @@ pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()>
         tenants: options.take("tenants")?,
         stretch: options.take("stretch")?.unwrap_or(1),
         ms: options.take("ms")?,
+        busy: options.take("busy")? == Some(1_u8),
         // Random, so that no store can compress it away.
         padding: std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect(),
     };

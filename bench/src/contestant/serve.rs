@@ -53,7 +53,7 @@ pub(crate) async fn run(client: Client, mut options: Options<'_>) -> Result<()> 
     Ok(())
 }
 
-async fn handle(job: Load, ctx: Context) -> Result<()> {
+async fn handle(job: Load, ctx: Context) -> Result<Option<u64>> {
     let now = u64::try_from(now_us())?;
     LAST_START_US.fetch_max(now, Ordering::SeqCst);
     STARTED.fetch_add(1, Ordering::SeqCst);
@@ -61,7 +61,10 @@ async fn handle(job: Load, ctx: Context) -> Result<()> {
         println!("start {} {} {now}", job.n, ctx.attempt());
         sleep(Duration::from_millis(ms)).await;
     }
-    Ok(())
+    if job.busy && !job.n.is_multiple_of(3) {
+        sleep(Duration::from_millis(job.n % 3)).await;
+    }
+    Ok(job.busy.then_some(job.n))
 }
 
 /// Each line has the time of the latest start, so a rate is not rounded to the interval.
