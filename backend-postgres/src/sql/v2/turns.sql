@@ -355,7 +355,7 @@ CREATE FUNCTION {schema}.take_turns(claim {schema}.claim) RETURNS {schema}.claim
 DECLARE
     few CONSTANT integer := 100;
     -- How many tenants share a large pass if there are more than a few.
-    sharing CONSTANT integer := 25;
+    sharing integer := 25;
     most CONSTANT integer := 1000;
     passed bigint := 0;
     first record;
@@ -379,7 +379,9 @@ BEGIN
         END IF;
         narrow := batch > few AND first.turns[1] > first.newest;
         IF narrow AND cardinality(first.names) > few THEN
-            reach := least(sharing + passed, few);
+            reach := sharing;
+            -- Another pass means that these ran short.
+            sharing := few;
         ELSIF batch > few AND cardinality(first.names) > few THEN
             reach := least(batch + passed, most);
             first := first_tenants(claim, reach + 1);

@@ -292,6 +292,7 @@ local function start_rotation(queue, kinds, total)
       ---@type Seat?
       local seat = ring[head]
       if staying then
+        if seat and seat.turn < cap then cap = seat.turn end
         seat, staying = staying, nil
       elseif seat and seat.turn < bar then
         head = head + 1

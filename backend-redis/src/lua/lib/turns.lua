@@ -54,8 +54,10 @@ on_first_use(turns, function()
   local function remove_stretch(name, members)
     require_right('ZADD', name)
     notes[#notes + 1] = { name, members, '0' }
-    call('ZREMRANGEBYLEX', name, '[' .. members[1], '[' .. members[#members])
+    local removed = call('ZREMRANGEBYLEX', name, '[' .. members[1], '[' .. members[#members])
     written[name] = 'ZREM'
+    -- A damaged score takes a member out of the order of the names.
+    if removed < #members then send('ZREM', name, members) end
   end
 
   -- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
