@@ -298,8 +298,8 @@ local function start_rotation(queue, kinds, total)
         head = head + 1
       else
         seat, bar, cap = next_seat()
-        if not seat then break end
       end
+      if not seat then break end
       local cursor, turn, at = seat.cursors[1], seat.turn, before + n
       if turn <= present then
         turn = present

@@ -48,18 +48,6 @@ on_first_use(turns, function()
     return openings > 0
   end
 
-  -- Removes members of a shelf that have no others between them.
-  ---@param name string
-  ---@param members string[]
-  local function remove_stretch(name, members)
-    require_right('ZADD', name)
-    notes[#notes + 1] = { name, members, '0' }
-    local removed = call('ZREMRANGEBYLEX', name, '[' .. members[1], '[' .. members[#members])
-    written[name] = 'ZREM'
-    -- A damaged score takes a member out of the order of the names.
-    if removed < #members then send('ZREM', name, members) end
-  end
-
   -- Writes the lanes of a rotation's seats, whose claimed jobs have been counted.
   ---@param queue string
   ---@param rotation Rotation
@@ -140,13 +128,18 @@ on_first_use(turns, function()
     local used = {}
     for _, seat in ipairs(rotation.seats) do
       for _, cursor in ipairs(seat.cursors) do
-        if cursor.taken then
-          remove_stretch(cursor.source.key, cursor.taken)
-          used[cursor.source.shelf] = true
+        local taken, source = cursor.taken or {}, cursor.source
+        -- A few are not worth a command of their own.
+        if #taken > 4 then
+          remove_stretch(source.key, taken)
+        elseif taken[1] then
+          add_all(batch('ZREM', source.key, UNSCORED), taken, 1, #taken)
         end
+        used[source.shelf] = true
       end
       count_claims(want, seat.tenant, seat.jobs)
     end
+    send_batches()
     for shelf in pairs(used) do unlist_if_empty(queue, shelf) end
     write_lanes(queue, rotation, reached)
     claimed.is_behind = claimed.is_behind or rotation.is_behind

@@ -6,8 +6,8 @@
 -- refuses to kill it or to fail it for memory, and a replica or a restart gets all of it or none.
 
 -- A write reads what it replaces, unless its caller says one of these: its members are not there
--- yet, or they came from `fetch_for_update`. Most jobs' writes do, for speed.
-local NEW, NOTED = 'new', 'noted'
+-- yet, they came from `fetch_for_update`, or they are all there with a score of 0. Most jobs' writes do, for speed.
+local NEW, NOTED, UNSCORED = 'new', 'noted', '0'
 
 local OPPOSITE = { HSET = 'HDEL', HDEL = 'HSET', ZADD = 'ZREM', ZREM = 'ZADD', SADD = 'SREM', SREM = 'SADD' }
 
@@ -68,7 +68,7 @@ end
 ---@param command WriteCommand
 ---@param name string
 ---@param values Value[]
----@param before? string NEW or NOTED.
+---@param before? string NEW, NOTED or UNSCORED.
 local function apply(command, name, values, before)
   if not values[1] then return end
   require_right(OPPOSITE[command], name)
@@ -78,6 +78,8 @@ local function apply(command, name, values, before)
     return
   elseif before == NEW then
     notes[#notes + 1] = { name, values, false, command }
+  elseif before == UNSCORED then
+    notes[#notes + 1] = { name, values, '0' }
   elseif not before then
     local members, sort = members_of(command, values), sub(command, 1, 1)
     local read = sort == 'H' and 'HMGET' or sort == 'Z' and 'ZMSCORE' or 'SMISMEMBER'
@@ -96,6 +98,18 @@ local function remove_first(name, members, scores)
   notes[#notes + 1] = { name, members, scores }
   call('ZREMRANGEBYRANK', name, '0', string.format('%d', #members - 1))
   written[name] = 'ZREM'
+end
+
+-- Removes members of a sorted set whose scores are all 0. They are in order, with no others between them.
+---@param name string
+---@param members string[]
+local function remove_stretch(name, members)
+  require_right('ZADD', name)
+  notes[#notes + 1] = { name, members, '0' }
+  local removed = call('ZREMRANGEBYLEX', name, '[' .. members[1], '[' .. members[#members])
+  written[name] = 'ZREM'
+  -- A damaged score takes a member out of that order.
+  if removed < #members then send('ZREM', name, members) end
 end
 
 -- Removes a key or a field of a hash once the script has succeeded, so it can be read until then.
