@@ -24,8 +24,9 @@ pub(super) struct Unslotted {
 pub(super) struct Lineup {
     /// Each with when it must go back to the store. Those times rise.
     jobs: VecDeque<(Instant, Unslotted)>,
-    /// How many of them each tenant has.
+    /// How many of them each tenant has. Those with none are counted apart, which spares plain jobs a search.
     tenants: HashMap<String, usize>,
+    plain: usize,
     /// The first position for the next such job. They take every other one, so no wait is more than doubled.
     opening: usize,
 }
@@ -33,11 +34,8 @@ pub(super) struct Lineup {
 impl Lineup {
     /// The first `free` jobs have slots to go to, and stay in front.
     pub(super) fn add(&mut self, held: Unslotted, free: usize) {
-        let (mut at, tenant) = (self.jobs.len(), &held.job.tenant);
-        if let Some(count) = self.tenants.get_mut(tenant) {
-            *count += 1;
-        } else {
-            self.tenants.insert(tenant.clone(), 1);
+        let mut at = self.jobs.len();
+        if self.count_in(&held.job.tenant) == 1 {
             let first = self.opening.max(free);
             let mut overtaken = self.jobs.iter().skip(first);
             if overtaken.next().is_some_and(|(_, next)| next.job.priority <= held.job.priority) {
@@ -49,22 +47,40 @@ impl Lineup {
         self.jobs.insert(at, (until, held));
     }
 
+    /// Counts one more job of a tenant, and returns how many it has.
+    fn count_in(&mut self, tenant: &str) -> usize {
+        let count = match tenant.is_empty() {
+            true => &mut self.plain,
+            false => match self.tenants.get_mut(tenant) {
+                Some(count) => count,
+                None => self.tenants.entry(tenant.to_owned()).or_default(),
+            },
+        };
+        *count += 1;
+        *count
+    }
+
+    fn count_out(&mut self, tenant: &str) {
+        if tenant.is_empty() {
+            self.plain -= 1;
+        } else if let Some(count @ 2..) = self.tenants.get_mut(tenant) {
+            *count -= 1;
+        } else {
+            self.tenants.remove(tenant);
+        }
+    }
+
     pub(super) fn take_first(&mut self) -> Option<Unslotted> {
         let (_, held) = self.jobs.pop_front()?;
         self.opening = self.opening.saturating_sub(1);
-        match self.tenants.get_mut(&held.job.tenant) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(self.tenants.remove(&held.job.tenant)),
-        }
+        self.count_out(&held.job.tenant);
         Some(held)
     }
 
     pub(super) fn take_tenant(&mut self, tenant: &str) -> Vec<Unslotted> {
-        if self.tenants.remove(tenant).is_none() {
-            return Vec::new();
-        }
         let taken: VecDeque<_>;
         (taken, self.jobs) = self.jobs.drain(..).partition(|(_, held)| held.job.tenant == tenant);
+        taken.iter().for_each(|_| self.count_out(tenant));
         taken.into_iter().map(|(_, held)| held).collect()
     }
 
@@ -88,7 +104,8 @@ mod tests {
     use crate::id::{JobId, WorkerId};
     use crate::store::{Claim, Tally, Token};
 
-    /// A letter is a job of that tenant, and a capital has a higher priority. A dot starts one.
+    /// A letter is a job of that tenant, and a capital has a higher priority. A dash has no tenant, and
+    /// a dot starts a job.
     fn starts(script: &str, free: usize) -> String {
         let (mut lineup, mut started) = (Lineup::default(), Vec::new());
         for letter in script.chars() {
@@ -108,7 +125,7 @@ mod tests {
             let job = ClaimedJob {
                 claim,
                 queue: String::new(),
-                tenant: letter.into(),
+                tenant: letter.to_string().replace('-', ""),
                 priority: letter.is_uppercase().into(),
                 start_by: None,
                 args: String::new(),
@@ -119,14 +136,16 @@ mod tests {
             lineup.add(Unslotted { job, options, asked_at: now, since: now }, free);
         }
         started.extend(std::iter::from_fn(|| lineup.take_first()));
-        assert!(lineup.tenants.is_empty());
-        started.into_iter().map(|held| held.job.tenant).collect()
+        assert!(lineup.tenants.is_empty() && lineup.plain == 0);
+        started.into_iter().map(|held| held.job.tenant.chars().next().unwrap_or('-')).collect()
     }
 
     #[test]
     fn a_tenant_with_no_job_here_takes_every_other_position() {
         assert_eq!(starts("aaaaaaa..bcb", 0), "aabacaaaab");
         assert_eq!(starts("aaaaaaa..b", 3), "aaaaabaa");
+        assert_eq!(starts("-----..b", 0), "--b---");
+        assert_eq!(starts("aaaaa..-", 0), "aa-aaa");
     }
 
     #[test]
