@@ -70,6 +70,8 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob {
+        caller: None, // _stub
+        follow_up: None,
         id: get::<Uuid>(row, "id")?.into(),
         queue: get(row, "queue")?,
         kind: get(row, "kind")?,

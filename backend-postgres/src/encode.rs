@@ -86,6 +86,7 @@ fn array_literal(parents: &Parents) -> String {
 pub(crate) fn action(query: Query, action: Action) -> Query {
     let (name, (time, span)) = match action {
         Action::Cancel { keep } => ("cancel", (None, Some(millis(keep)))),
+        Action::RetryWith(_stub) => ("retry", (None, None)),
         Action::Retry => ("retry", (None, None)),
         Action::Reschedule(to) => ("reschedule", due(to)),
         Action::Delete => ("delete", (None, None)),
@@ -194,6 +195,7 @@ impl<'a> From<&'a Next> for Destination<'a> {
     fn from(next: &'a Next) -> Self {
         let ready = Self { state: JobState::Ready, delay: None, keep: None, output: None };
         match next {
+            Next::Park { until: _stub, .. } => ready,
             Next::Requeue => ready,
             Next::Schedule(Duration::ZERO) => Self { delay: Some(0), ..ready },
             Next::Schedule(delay) => {

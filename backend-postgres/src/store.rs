@@ -133,6 +133,22 @@ impl JobStore for PostgresStore {
         self.read(query).await?.first().map(decode::job).transpose()
     }
 
+    async fn send(
+        &self,
+        _stub: Arc<winddown_core::store::Message>,
+    ) -> Result<winddown_core::store::Delivery> {
+        Ok(winddown_core::store::Delivery::Unknown)
+    }
+
+    async fn mailbox(
+        &self,
+        _stub: JobId,
+        _: &[winddown_core::store::Mark],
+        _: usize,
+    ) -> Result<winddown_core::store::Mailbox> {
+        Err(winddown_core::Error::Stale)
+    }
+
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
         let rows = self.read(|| self.shared.statements.counts.query().bind(queues)).await?;
         rows.iter().map(decode::count).collect()

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use sqlx::postgres::PgRow;
 use sqlx::{Connection, Executor, PgConnection, Postgres};
-use winddown_core::store::{Collision, Transaction, Write};
+use winddown_core::store::{Transaction, Write, Written};
 use winddown_core::{Error, Result};
 
 use crate::decode::{self, get};
@@ -20,7 +20,7 @@ impl<'a> Transaction<PostgresStore> for &'a mut sqlx::Transaction<'_, Postgres> 
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<PostgresStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Self::Reply<T> {
         <&mut PgConnection>::apply(self, prepared, finish)
     }
@@ -33,11 +33,11 @@ impl<'a> Transaction<PostgresStore> for &'a mut PgConnection {
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<PostgresStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Self::Reply<T> {
         Box::pin(async move {
             let (store, write) = prepared?;
-            apply(self, &store, write).await.map(finish)
+            apply(self, &store, write).await.and_then(finish)
         })
     }
 }
@@ -46,7 +46,7 @@ async fn apply(
     connection: &mut PgConnection,
     store: &PostgresStore,
     write: Write,
-) -> Result<Vec<Collision>> {
+) -> Result<Written> {
     require_transaction(connection).await?;
     let statements = &store.shared.statements;
     match write {
@@ -54,15 +54,16 @@ async fn apply(
             let query = enqueue::query(statements, &jobs, Owner::Application);
             let enqueued = Enqueued::read(&run(connection, query).await?)?;
             store.hints.add(enqueued.transaction, enqueued.queues(&jobs));
-            Ok(enqueued.collisions)
+            Ok(Written::Enqueued(enqueued.collisions))
         }
+        Write::Send(_stub) => Err(Error::Stale),
         Write::Settle(settlement) => {
             let query = statements.settle_in_transaction.query();
             let rows = run(connection, encode::settlements(query, &[settlement])).await?;
             let row = decode::last(&rows)?;
             let queues: Vec<String> = get(row, 1)?;
             store.hints.add(get(row, 0)?, queues.iter().map(String::as_str));
-            Ok(Vec::new())
+            Ok(Written::Settled)
         }
     }
 }

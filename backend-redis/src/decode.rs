@@ -61,6 +61,8 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let record = Record::read(&record, &mut texts)?;
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
+        caller: None, // _stub
+        follow_up: None,
         tenant: record.tenant,
         start_by: record.start_by,
         id: id(&job)?,

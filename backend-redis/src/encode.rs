@@ -117,6 +117,7 @@ pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result
     for group in groups {
         let first = &group[0];
         let (step, duration, output) = match &first.next {
+            Next::Park { until: _stub, .. } => (b'r', Duration::ZERO, None),
             Next::Requeue => (b'r', Duration::ZERO, None),
             Next::Schedule(delay) => (b's', *delay, None),
             Next::Finish { state, output, keep } => (stage(*state)?, *keep, output.as_deref()),

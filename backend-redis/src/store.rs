@@ -88,6 +88,22 @@ impl JobStore for RedisStore {
         raw.map(decode::job).transpose()
     }
 
+    async fn send(
+        &self,
+        _stub: Arc<winddown_core::store::Message>,
+    ) -> Result<winddown_core::store::Delivery> {
+        Ok(winddown_core::store::Delivery::Unknown)
+    }
+
+    async fn mailbox(
+        &self,
+        _stub: JobId,
+        _: &[winddown_core::store::Mark],
+        _: usize,
+    ) -> Result<winddown_core::store::Mailbox> {
+        Err(winddown_core::Error::Stale)
+    }
+
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
         survey::counts(&self.link, queues).await
     }

@@ -35,9 +35,9 @@ impl AdminStore for SqliteStore {
         let (mut left, mut changed) = (jobs, Vec::new());
         // Mostly one transaction does for all.
         while !left.is_empty() {
-            let (jobs, states) = (left.to_vec(), states.to_vec());
+            let (jobs, states, action) = (left.to_vec(), states.to_vec(), action.clone());
             let change = move |connection: &mut Connection| {
-                inbox::commit(connection, |own| own.change_some(&jobs, &states, action))
+                inbox::commit(connection, |own| own.change_some(&jobs, &states, action.clone()))
             };
             let done = self.write_after_inbox(change).await?;
             changed.extend(left.iter().zip(&done).filter_map(|(job, done)| done.then_some(*job)));

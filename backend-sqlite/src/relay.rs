@@ -13,7 +13,7 @@ use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{AssertSqlSafe, Executor, Row as _, Sqlite, SqliteConnection, TypeInfo, ValueRef as _};
 use tokio::sync::{mpsc, oneshot};
-use winddown_core::store::{Collision, Transaction, Write};
+use winddown_core::store::{Transaction, Write, Written};
 use winddown_core::{Error, Result};
 
 use crate::database;
@@ -35,7 +35,7 @@ impl<'a> Transaction<SqliteStore> for &'a mut sqlx::Transaction<'_, Sqlite> {
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<SqliteStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Self::Reply<T> {
         <&mut SqliteConnection>::apply(self, prepared, finish)
     }
@@ -48,11 +48,11 @@ impl<'a> Transaction<SqliteStore> for &'a mut SqliteConnection {
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<SqliteStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Self::Reply<T> {
         Box::pin(async move {
             let (store, write) = prepared?;
-            apply(self, store, write).await.map(finish)
+            apply(self, store, write).await.and_then(finish)
         })
     }
 }
@@ -61,7 +61,7 @@ async fn apply(
     connection: &mut SqliteConnection,
     store: Arc<SqliteStore>,
     write: Write,
-) -> Result<Vec<Collision>> {
+) -> Result<Written> {
     let (relay, mut requests) = mpsc::channel(1);
     let (done, written) = oneshot::channel();
     // Not on tokio's blocking pool, which may be full of calls that wait for this transaction's lock.

@@ -56,6 +56,8 @@ pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> O
     };
     let key = cells.get::<Option<String>>(17);
     Ok(StoredJob {
+        caller: None, // _stub
+        follow_up: None,
         tenant: cells.get::<Option<_>>(25).unwrap_or_default(),
         start_by: cells.get(26),
         id,

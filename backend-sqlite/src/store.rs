@@ -172,6 +172,22 @@ impl JobStore for SqliteStore {
         self.reader.read(move |connection| jobs::read(connection, id, now())).await
     }
 
+    async fn send(
+        &self,
+        _stub: Arc<winddown_core::store::Message>,
+    ) -> Result<winddown_core::store::Delivery> {
+        Ok(winddown_core::store::Delivery::Unknown)
+    }
+
+    async fn mailbox(
+        &self,
+        _stub: JobId,
+        _: &[winddown_core::store::Mark],
+        _: usize,
+    ) -> Result<winddown_core::store::Mailbox> {
+        Err(winddown_core::Error::Stale)
+    }
+
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
         self.admit_for_read().await?;
         let queues = queues.to_vec();

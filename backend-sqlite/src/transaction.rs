@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use winddown_core::store::{Collision, Transaction, Write};
+use winddown_core::store::{Transaction, Write, Written};
 use winddown_core::{Error, Result};
 
 use crate::clock::now;
@@ -27,10 +27,10 @@ impl Transaction<SqliteStore> for &Connection {
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<SqliteStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (store, write) = prepared?;
-        write_in(&store, self, &write, HOW_TO_BEGIN).map(finish)
+        write_in(&store, self, &write, HOW_TO_BEGIN).and_then(finish)
     }
 }
 
@@ -40,7 +40,7 @@ impl Transaction<SqliteStore> for &rusqlite::Transaction<'_> {
     fn apply<T: Send + 'static>(
         self,
         prepared: Result<(Arc<SqliteStore>, Write)>,
-        finish: impl FnOnce(Vec<Collision>) -> T + Send + 'static,
+        finish: impl FnOnce(Written) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         Transaction::apply(&**self, prepared, finish)
     }
@@ -52,7 +52,7 @@ pub(crate) fn write_in(
     connection: &dyn Driver,
     write: &Write,
     how_to_begin: &str,
-) -> Result<Vec<Collision>> {
+) -> Result<Written> {
     let path = store.file.path();
     let checked = || {
         if Path::new(&format::file(connection)?) != path {
@@ -81,7 +81,7 @@ pub(crate) fn write_in(
     })
 }
 
-fn all_or_none(connection: &dyn Driver, write: &Write) -> Outcome<Vec<Collision>> {
+fn all_or_none(connection: &dyn Driver, write: &Write) -> Outcome<Written> {
     // Takes the write lock before anything is read, since only then does SQLite wait for it.
     connection.run("UPDATE winddown_meta SET version = version WHERE false", [])?;
     connection.run(BEGIN_SAVEPOINT, [])?;
@@ -97,11 +97,12 @@ fn all_or_none(connection: &dyn Driver, write: &Write) -> Outcome<Vec<Collision>
     written
 }
 
-fn make(connection: &dyn Driver, write: &Write) -> Outcome<Vec<Collision>> {
+fn make(connection: &dyn Driver, write: &Write) -> Outcome<Written> {
     format::require_usable(connection)?;
     Transition::run(connection, now(), |transition| match write {
-        Write::Enqueue(new) => transition.enqueue(new),
-        Write::Settle(settlement) if transition.settle(settlement)? => Ok(Vec::new()),
+        Write::Enqueue(new) => transition.enqueue(new).map(Written::Enqueued),
+        Write::Send(_stub) => Err(Error::Stale.into()),
+        Write::Settle(settlement) if transition.settle(settlement)? => Ok(Written::Settled),
         Write::Settle(_) => Err(Error::Stale.into()),
     })
 }

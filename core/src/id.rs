@@ -13,6 +13,21 @@ impl JobId {
         Self(Uuid::now_v7())
     }
 
+    /// The first of up to 2³¹ ids [in a row](Self::plus), among which no other id falls.
+    pub(crate) fn generate_first() -> Self {
+        // The last 32 bits are random. Those before them tell one process's ids apart.
+        Self(Uuid::from_u128(Uuid::now_v7().as_u128() & !(1 << 31)))
+    }
+
+    pub(crate) fn plus(self, places: u32) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128().saturating_add(places.into())))
+    }
+
+    /// How many places this id is after `first`.
+    pub(crate) fn place(self, first: Self) -> Option<u32> {
+        self.0.as_u128().checked_sub(first.0.as_u128())?.try_into().ok()
+    }
+
     /// The id with these bytes.
     pub fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))

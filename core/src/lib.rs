@@ -26,17 +26,19 @@ pub use async_trait::async_trait;
 
 pub use crate::client::{
     Batch, Check, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
-    QueueRecord, Reason, Retried, ScheduleRecord, Statement, Tenant, TenantRecord, Tenants,
-    ThroughputRecord, WorkerRecord,
+    QueueRecord, Reason, Recipient, Retried, ScheduleRecord, Sending, Sent, Statement, Tenant,
+    TenantRecord, Tenants, ThroughputRecord, WorkerRecord,
 };
 pub use crate::error::{
     BoxError, CancelReason, Error, Hold, Interrupted, Permanent, Result, Snooze,
 };
 pub use crate::id::{JobId, WorkerId};
-pub use crate::job::{Backoff, Job, JobOptions, Progress, Rate, RunEnd, RunRecord, Timing, Unique};
+pub use crate::job::{
+    Backoff, Job, JobOptions, Progress, Rate, RetryFrom, RunEnd, RunRecord, Timing, Unique,
+};
 #[cfg(unix)]
 pub use crate::run::Child;
-pub use crate::run::{Context, Event, Events, Retry};
+pub use crate::run::{ChildJob, ChildJobs, Context, Event, Events, Failure, Received, Retry};
 pub use crate::state::{CancelCause, JobState, WaitingFor};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,

@@ -8,7 +8,7 @@ use crate::id::JobId;
 pub enum JobState {
     /// Held back by other jobs: its parents, or those ahead of it under its key.
     Waiting,
-    /// Before its start time, a retry or the end of a snooze.
+    /// Before its start time, a retry or the end of a snooze; or [parked](crate::Context::sleep) in a wait.
     Scheduled,
     /// Free for a worker to claim.
     Ready,
@@ -85,6 +85,8 @@ pub enum CancelCause {
     Parent(JobId),
     /// Its [time to start by](crate::JobOptions::start_by) had passed.
     TooLate,
+    /// It was a [child](crate::Context::child) of this job, which ended first.
+    Caller(JobId),
 }
 
 impl fmt::Display for CancelCause {
@@ -94,6 +96,7 @@ impl fmt::Display for CancelCause {
             Self::Replaced(job) => write!(f, "replaced by job {job}"),
             Self::Parent(job) => write!(f, "its parent {job} did not complete"),
             Self::TooLate => f.write_str("its time to start by had passed"),
+            Self::Caller(job) => write!(f, "its caller {job} ended first"),
         }
     }
 }

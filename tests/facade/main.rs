@@ -23,5 +23,6 @@ mod settings;
 mod test_queue;
 #[cfg(all(unix, feature = "postgres", feature = "sqlx-sqlite"))]
 mod transactions;
+mod waiting;
 #[cfg(all(unix, feature = "axum", feature = "sqlite"))]
 mod web;

@@ -236,7 +236,10 @@ pub(crate) async fn write(
     connection: &mut PgConnection,
     write: Write,
 ) -> Result<Vec<Collision>> {
-    Ok(connection.apply(Ok((Arc::new(store.clone()), write)), |collisions| collisions).await?)
+    Ok(match connection.apply(Ok((Arc::new(store.clone()), write)), Ok).await? {
+        winddown_core::store::Written::Enqueued(collisions) => collisions,
+        _ => Vec::new(),
+    })
 }
 
 /// The `id`, `duplicate` and `replaced` that the statement gives for a job.

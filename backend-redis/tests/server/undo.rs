@@ -77,7 +77,7 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
         cut(cutter, async || worker.exchange(save(number, &claimed)).await).await?;
     }
     let cancel = Action::Cancel { keep: PATIENCE };
-    cut(cutter, async || store.change(&[ruled[3].id], &[], cancel).await).await?;
+    cut(cutter, async || store.change(&[ruled[3].id], &[], cancel.clone()).await).await?;
     let (job, token) = (plain[5].id, held(&plain[5]).token);
     let mut mixed = Exchange::clone(&exchange(4, Vec::new(), 1));
     mixed.entries.push(Entry { job, token, text: "4".into(), replaces: true, advanced: true });
@@ -99,7 +99,7 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
         (vec![plain[2].id], Action::Reschedule(Due::After(no_time))),
         (vec![ruled[5].id], Action::Delete),
     ] {
-        assert_eq!(cut(cutter, async || store.change(&ids, &[], action).await).await?, ids);
+        assert_eq!(cut(cutter, async || store.change(&ids, &[], action.clone()).await).await?, ids);
     }
     let [completed, failed, interrupted] = [1; 3];
     for minute in [0, 0, 60_000] {

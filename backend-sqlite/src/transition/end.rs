@@ -50,7 +50,7 @@ impl Transition<'_> {
         // A run that fails is failed even if its cancel was requested, but not if it was replaced.
         let cancelled = job.keep_after_cancel.filter(|_| match next {
             Next::Finish { state, .. } => job.is_replaced && *state != JobState::Completed,
-            Next::Requeue | Next::Schedule(_) => true,
+            Next::Requeue | Next::Schedule(_) | Next::Park { .. } => true,
         });
         let (state, due_at, expires_at, output) = match (cancelled, next) {
             (Some(keep), _) => {
@@ -59,6 +59,7 @@ impl Transition<'_> {
             (None, Next::Finish { state, output, keep }) => {
                 (*state, job.due_at, Some(self.after(*keep)), output.as_ref())
             }
+            (None, Next::Park { until, marks: _stub }) => (JobState::Scheduled, *until, None, None),
             (None, Next::Requeue) => (JobState::Ready, job.due_at, None, None),
             (None, Next::Schedule(delay)) => (JobState::Scheduled, self.after(*delay), None, None),
         };

@@ -133,7 +133,7 @@ impl<'a> Transition<'a> {
         for id in jobs {
             let job = Standing::read(self.connection, *id)?;
             rows += job.as_ref().map_or(0, |job| job.rows);
-            changed.push(job.map_or(Ok(false), |job| self.change(job, states, action))?);
+            changed.push(job.map_or(Ok(false), |job| self.change(job, states, action.clone()))?);
             if rows >= MOST_ROWS {
                 break;
             }
@@ -148,6 +148,7 @@ impl<'a> Transition<'a> {
             return Ok(false);
         }
         match action {
+            Action::RetryWith(_stub) => return Ok(false),
             Action::Cancel { keep } if job.is_pending() => {
                 self.cancel(&job, end::Cause::Requested, millis(keep))?;
             }

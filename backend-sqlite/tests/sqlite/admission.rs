@@ -19,8 +19,9 @@ use crate::support::{PATIENCE, Queue, claim, job, join, open};
 fn enqueue_unique(store: &Arc<SqliteStore>, connection: &Connection, id: JobId) -> Result<JobId> {
     let unique = UniqueKey::builder().key("0".repeat(32)).build();
     let write = Write::Enqueue(vec![job(|job| (job.id, job.unique) = (id, Some(unique)))]);
-    let given = connection.apply(Ok((Arc::clone(store), write)), move |collisions| {
-        collisions.first().map_or(id, |collision| collision.holder)
+    let given = connection.apply(Ok((Arc::clone(store), write)), move |written| match written {
+        winddown_core::store::Written::Enqueued(met) => Ok(met.first().map_or(id, |it| it.holder)),
+        other => Err(winddown_core::Error::Invalid(format!("an enqueue gave {other:?}"))),
     });
     Ok(given?)
 }
@@ -88,7 +89,7 @@ async fn a_completion_unblocks_its_line_and_dependants_only_if_it_commits() -> R
         Ok((Arc::clone(&store), Write::Settle(settlement.next(next).build())))
     };
     let tx = connection.transaction()?;
-    tx.apply(complete(), drop)?;
+    tx.apply(complete(), |_| Ok(()))?;
     tx.rollback()?;
     assert_eq!(other.exchange(claim(1)).await?.claimed, []);
     for id in waiting {
@@ -96,7 +97,7 @@ async fn a_completion_unblocks_its_line_and_dependants_only_if_it_commits() -> R
     }
 
     let tx = connection.transaction()?;
-    tx.apply(complete(), drop)?;
+    tx.apply(complete(), |_| Ok(()))?;
     tx.commit()?;
     timeout(PATIENCE, other.wait()).await.context("the other worker was not woken")?;
     let mut unblocked = other.exchange(claim(2)).await?.claimed;

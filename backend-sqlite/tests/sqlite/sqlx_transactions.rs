@@ -49,7 +49,7 @@ async fn a_write_that_is_dropped_at_any_point_is_whole_or_absent_and_frees_its_t
         let changes = || sqlx::query_scalar::<_, i64>("SELECT total_changes()");
         let before = changes().fetch_one(&mut *tx).await?;
         let write = Write::Enqueue((0..JOBS).map(|_| job(|_| {})).collect());
-        let write = Transaction::apply(&mut tx, Ok((Arc::clone(&store), write)), drop);
+        let write = Transaction::apply(&mut tx, Ok((Arc::clone(&store), write)), |_| Ok(()));
         let result = drop_after(round % 64, write).await.transpose()?;
         let began = changes().fetch_one(&mut *tx).await? > before;
         tx.commit().await?;

@@ -1,7 +1,6 @@
 //! Finding jobs and changing them, from any process.
 
 use std::collections::HashSet;
-use std::slice::Chunks;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -251,20 +250,19 @@ impl Client {
 
     pub(super) async fn change(&self, id: JobId, action: Action) -> Result<bool> {
         let ids = [id];
-        Ok(!self.call(|| self.store.change(&ids, &[], action)).await?.is_empty())
+        Ok(!self.call(|| self.store.change(&ids, &[], action.clone())).await?.is_empty())
     }
 
     /// Passes over the jobs whose change the store rejects. That is an error only if it changed none
     /// of any part.
     pub(super) async fn change_all(
         &self,
-        parts: Chunks<'_, JobId>,
+        parts: Vec<(&[JobId], &Action)>,
         states: &[JobState],
-        action: Action,
     ) -> Result<Vec<JobId>> {
         let (mut changed, mut rejection) = (Vec::new(), None);
-        for ids in parts {
-            let change = |part| self.call(move || self.store.change(part, states, action));
+        for (ids, action) in parts {
+            let change = |part| self.call(move || self.store.change(part, states, action.clone()));
             let sifted = sift(ids, change).await?;
             changed.extend(sifted.replies.into_iter().flatten());
             for (id, error) in sifted.rejected {
@@ -280,7 +278,7 @@ impl Client {
         let found = self.list(filter).await?;
         // Ending the newest first unblocks no job that is about to be ended, and unpins parents in time.
         let ids: Vec<_> = found.items.iter().map(JobRecord::id).collect();
-        let items = self.change_all(ids.chunks(LONGEST_BATCH), &states, action).await?;
+        let items = self.change_all(vec![(&ids, &action)], &states).await?;
         let changed: HashSet<_> = items.iter().collect();
         let passed_over = ids.into_iter().filter(|id| !changed.contains(id)).collect();
         Ok(Batch { items, passed_over, next: found.next })

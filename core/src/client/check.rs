@@ -101,6 +101,7 @@ impl Check {
 
 async fn mend(client: &Client) -> Result<Mend> {
     let run = RunRecord {
+        waits: Vec::new(),
         end: RunEnd::Failed,
         at: client.call(|| client.store.now()).await?,
         ms: None,

@@ -27,7 +27,7 @@ pub struct Client {
     pub(crate) store: Arc<dyn JobStore>,
     pub(crate) middleware: Stack,
     pub(super) gather: Arc<Gather>,
-    pub(super) keep_cancelled: Duration,
+    pub(crate) keep_cancelled: Duration,
     pub(super) max_payload: usize,
     pub(super) timeout: Duration,
     /// For the jobs that it enqueues and that name none.

@@ -13,7 +13,7 @@ use super::statement::Statement;
 use crate::error::{Error, Result};
 use crate::id::JobId;
 use crate::job::JobOptions;
-use crate::store::{Collision, JobStore, NewJob, Transaction, Write};
+use crate::store::{Collision, JobStore, NewJob, Transaction, Write, Written};
 
 const MAX_JOBS: usize = 100_000;
 
@@ -32,6 +32,20 @@ impl Client {
         jobs: impl IntoIterator<Item = impl Into<JobSpec>>,
     ) -> Enqueue<Vec<Enqueued>> {
         Enqueue::many(self.clone(), jobs.into_iter().map(Into::into))
+    }
+
+    /// The second half of an enqueue whose jobs were [prepared](Enqueue::prepared).
+    pub(crate) async fn store_prepared(&self, jobs: Vec<NewJob>) -> Result<()> {
+        let mut enqueued = Vec::from_iter(jobs.iter().map(|job| Enqueued::new(job.id)));
+        let result = store(self, jobs, &mut enqueued).await;
+        self.after_enqueue(&result, &enqueued);
+        result
+    }
+
+    fn after_enqueue(&self, result: &Result<()>, enqueued: &[Enqueued]) {
+        for middleware in self.middleware.0.iter().rev() {
+            middleware.after_enqueue(result.as_ref().map(|()| enqueued));
+        }
     }
 }
 
@@ -59,7 +73,7 @@ pub struct Enqueue<T> {
 
 impl Enqueue<Enqueued> {
     fn one(client: Client, job: JobSpec) -> Self {
-        let (reply, options) = (Enqueued::new(&job), JobOptions::new());
+        let (reply, options) = (Enqueued::new(job.id()), JobOptions::new());
         Self { client, jobs: Ok(vec![job]), options, reply, view: std::slice::from_mut }
     }
 }
@@ -72,14 +86,10 @@ impl Enqueue<Vec<Enqueued>> {
             if index < MAX_JOBS && bytes <= MAX_BYTES {
                 return Ok(job);
             }
-            Err(Error::Invalid(format!(
-                "one call enqueues at most {MAX_JOBS} jobs and {} MiB of arguments; \
-                 split the jobs over several calls",
-                MAX_BYTES >> 20
-            )))
+            Err(too_many())
         };
         let jobs: Result<Vec<_>> = jobs.enumerate().map(admit).collect();
-        let reply = jobs.iter().flatten().map(Enqueued::new).collect();
+        let reply = jobs.iter().flatten().map(|job| Enqueued::new(job.id())).collect();
         Self { client, jobs, options: JobOptions::new(), reply, view: Vec::as_mut_slice }
     }
 }
@@ -104,10 +114,17 @@ impl<T: Send + 'static> Enqueue<T> {
         let jobs = jobs.and_then(|jobs| prepare(&client, jobs, &options));
         let replacing = jobs.as_deref().map(replacing).unwrap_or_default();
         let prepared = jobs.and_then(|jobs| Ok((client.store_as()?, Write::Enqueue(jobs))));
-        tx.apply(prepared, move |collisions| {
-            note_collisions(view(&mut reply), &collisions, &replacing);
-            reply
+        tx.apply(prepared, move |written| {
+            if let Written::Enqueued(collisions) = written {
+                note_collisions(view(&mut reply), &collisions, &replacing);
+            }
+            Ok(reply)
         })
+    }
+
+    /// The jobs, after the client's middleware and its checks.
+    pub(crate) fn prepared(self) -> Result<Vec<NewJob>> {
+        prepare(&self.client, self.jobs?, &self.options)
     }
 
     /// Gives the enqueue as one SQL statement with one parameter, to run in a transaction of any driver.
@@ -137,19 +154,29 @@ impl<T: Send + 'static> IntoFuture for Enqueue<T> {
                 store(&client, prepare(&client, jobs?, &options)?, view(&mut reply)).await
             };
             let result = stored.await;
-            for middleware in client.middleware.0.iter().rev() {
-                middleware.after_enqueue(result.as_ref().map(|()| &*view(&mut reply)));
-            }
+            client.after_enqueue(&result, view(&mut reply));
             result.map(|()| reply)
         })
     }
 }
 
+fn too_many() -> Error {
+    Error::Invalid(format!(
+        "one call enqueues at most {MAX_JOBS} jobs and {} MiB of arguments; \
+         split the jobs over several calls",
+        MAX_BYTES >> 20
+    ))
+}
+
 fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result<Vec<NewJob>> {
-    let (mut jobs, mut parents) = (Vec::with_capacity(specs.len()), 0);
+    let (mut jobs, mut parents, mut bytes) = (Vec::with_capacity(specs.len()), 0, 0);
     let overrides = *options != JobOptions::new();
     for spec in specs {
         let job = if overrides { spec.options(options.clone()) } else { spec }.into_job(client)?;
+        bytes += job.args_bytes();
+        if bytes > MAX_BYTES {
+            return Err(too_many());
+        }
         parents += count_parents(&job);
         if parents > MAX_JOBS {
             let message =
@@ -196,7 +223,7 @@ async fn store(client: &Client, jobs: Vec<NewJob>, enqueued: &mut [Enqueued]) ->
     }
 
     let micros: usize =
-        jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args.len() / 5).sum();
+        jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args_bytes() / 5).sum();
     let jobs = Arc::<[NewJob]>::from(jobs);
     // A retry goes alone, or it could meet its first try in one call.
     let tried = AtomicBool::new(false);

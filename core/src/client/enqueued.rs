@@ -1,4 +1,3 @@
-use super::spec::JobSpec;
 use crate::id::JobId;
 
 /// What an enqueue did with one job.
@@ -10,8 +9,8 @@ pub struct Enqueued {
 }
 
 impl Enqueued {
-    pub(super) fn new(job: &JobSpec) -> Self {
-        Self { id: job.id(), duplicate: false, replaced: None }
+    pub(super) fn new(id: JobId) -> Self {
+        Self { id, duplicate: false, replaced: None }
     }
 
     /// The id of the stored job: the new one or, for a duplicate, the one that was there.

@@ -14,7 +14,8 @@ use crate::run::Context;
 #[async_trait]
 pub trait Middleware: Send + Sync + 'static {
     /// Looks at or changes a job before it is stored. An error refuses the whole enqueue, as
-    /// [`Error::Refused`]. For a periodic job this is called once, when it is scheduled.
+    /// [`Error::Refused`]. For a periodic job this is called once, when it is scheduled. For a
+    /// follow-up it is called once, when its job is enqueued, and the id that it sees is not the one that will be stored.
     fn before_enqueue(&self, job: &mut JobSpec) -> Result<(), BoxError> {
         let _ = job;
         Ok(())
@@ -27,7 +28,7 @@ pub trait Middleware: Send + Sync + 'static {
     }
 
     /// Runs in place of the handler, inside the run's span, and awaits `inner` to go on to it. What
-    /// it returns is the run's result, and it is cancelled and dropped as a handler is.
+    /// it returns is the run's result, and it is cancelled, parked and dropped as a handler is.
     async fn around_run(&self, ctx: &Context, inner: Inner<'_>) -> Result<(), BoxError> {
         let _ = ctx;
         inner.await

@@ -68,7 +68,7 @@ pub struct JobRecord {
     job: StoredJob,
     history: Vec<RunRecord>,
     metadata: BTreeMap<String, String>,
-    saved: Saved,
+    pub(super) saved: Saved,
 }
 
 impl JobRecord {
@@ -203,6 +203,16 @@ impl JobRecord {
         &self.job.parents
     }
 
+    /// The job that it is a [child](crate::Context::child) of.
+    pub fn caller(&self) -> Option<JobId> {
+        self.job.caller
+    }
+
+    /// The kind of its [follow-up](crate::JobOptions::on_failure).
+    pub fn follow_up(&self) -> Option<&str> {
+        self.job.follow_up.as_ref().map(|follow_up| follow_up.kind.as_str())
+    }
+
     /// What it waits for, while it is waiting.
     pub fn waiting_for(&self) -> Option<WaitingFor> {
         self.job.waiting_for
@@ -218,7 +228,7 @@ impl JobRecord {
         self.saved.value.as_deref().map(RawValue::get)
     }
 
-    /// The [steps](crate::Context::step) that it has passed, by name, with their results as JSON.
+    /// The [steps](crate::Context::step) that it has finished, in that order: their names, and their results as JSON.
     pub fn steps(&self) -> impl Iterator<Item = (&str, &str)> {
         self.saved.steps.iter().map(|(name, result)| (name.as_str(), result.get()))
     }

@@ -9,6 +9,8 @@ use super::connection::Client;
 use super::record::JobRecord;
 use crate::error::{Error, Result};
 use crate::id::JobId;
+use crate::job::{RetryFrom, Saved};
+use crate::json::not_json;
 use crate::state::JobState;
 use crate::store::Action;
 
@@ -37,22 +39,33 @@ impl Retried {
 }
 
 impl Client {
-    /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history and
-    /// checkpoint, and goes to the back of its key's line.
+    /// Gives a failed or cancelled job a full set of attempts, starting now. It keeps its history, checkpoint
+    /// and steps, and goes to the back of its key's line.
     ///
     /// Returns `false` if the job is missing or in another state, if it was
     /// [replaced](crate::Unique::replace), if another job holds its unique key, if a parent would
     /// cancel it, or if its [time to start by](crate::JobOptions::start_by) has passed. After a lost connection, `false` can also mean that the call's own first try worked.
     ///
-    /// Fails with [`Error::ParentGone`] if a parent has been deleted or pruned. If the future is
-    /// dropped, the job may still be retried.
+    /// Fails with [`Error::ParentGone`] if a parent has been deleted or pruned. A job's
+    /// [follow-up](crate::JobOptions::on_failure) may undo its steps, so a job that has both is an [`Error::Invalid`]: use
+    /// [`retry_from`](Self::retry_from). If the future is dropped, the job may still be retried.
     pub async fn retry(&self, id: JobId) -> Result<bool> {
+        self.retry_one(id, None).await
+    }
+
+    /// As [`retry`](Self::retry), but the job may forget some or all of its steps, and so do them again. A step
+    /// that the job has not come to is an [`Error::Invalid`].
+    pub async fn retry_from(&self, id: JobId, from: RetryFrom) -> Result<bool> {
+        self.retry_one(id, Some(&from)).await
+    }
+
+    async fn retry_one(&self, id: JobId, from: Option<&RetryFrom>) -> Result<bool> {
         let job = self.job(id).await?.filter(JobRecord::is_undone);
         let Some(job) = job else { return Ok(false) };
         let gone = self.parents_gone(std::slice::from_ref(&job)).await?;
         match job.parents().iter().find(|parent| gone.contains(parent)) {
             Some(&parent) => Err(Error::ParentGone { job: id, parent }),
-            None => self.change(id, Action::Retry).await,
+            None => self.change(id, action(&job, from)?).await,
         }
     }
 
@@ -66,6 +79,15 @@ impl Client {
     /// It holds the ids of the jobs that match. If it fails or is dropped, the older ones may have
     /// been retried; call it again for the rest.
     pub async fn retry_many(&self, filter: Filter) -> Result<Retried> {
+        self.retry_all(filter, None).await
+    }
+
+    /// As [`retry_many`](Self::retry_many), with each job retried as by [`retry_from`](Self::retry_from).
+    pub async fn retry_many_from(&self, filter: Filter, from: RetryFrom) -> Result<Retried> {
+        self.retry_all(filter, Some(&from)).await
+    }
+
+    async fn retry_all(&self, filter: Filter, from: Option<&RetryFrom>) -> Result<Retried> {
         filter.check()?;
         let limit = filter.limit.unwrap_or(usize::MAX);
         let Some(filter) = filter.narrowed_to(&JobState::UNDONE) else {
@@ -73,7 +95,7 @@ impl Client {
         };
         let states = filter.query.states.clone();
 
-        // Each with whether it may be retried. Stores list the newest first.
+        // Each with its action, if it may be retried. Stores list the newest first.
         let (mut found, mut page) = (Vec::new(), Some(filter.limit(LONGEST_BATCH)));
         while let Some(filter) = page {
             let batch = self.list(filter.clone()).await?;
@@ -81,17 +103,24 @@ impl Client {
             let may = |job: &JobRecord| {
                 job.is_undone() && !job.parents().iter().any(|id| gone.contains(id))
             };
-            found.extend(batch.items().iter().map(|job| (job.id(), may(job))));
+            let action = |job| action(job, from).ok().filter(|_| may(job));
+            found.extend(batch.items().iter().map(|job| (job.id(), action(job))));
             page = batch.next().map(|id| filter.before(id));
         }
         found.reverse();
         found.truncate(limit);
 
-        let allowed: Vec<_> = found.iter().filter(|(_, may)| *may).map(|(id, _)| *id).collect();
-        let ids = self.change_all(allowed.chunks(CHANGE_BATCH), &states, Action::Retry).await?;
+        let all: Vec<_> = found.iter().map(|(id, _)| *id).collect();
+        let (mut parts, mut rest) = (Vec::new(), all.as_slice());
+        for alike in found.chunk_by(|a, b| a.1 == b.1) {
+            let ids = rest.split_off(..alike.len()).unwrap_or_default();
+            if let [(_, Some(action)), ..] = alike {
+                parts.extend(ids.chunks(CHANGE_BATCH).map(|ids| (ids, action)));
+            }
+        }
+        let ids = self.change_all(parts, &states).await?;
         let changed: HashSet<_> = ids.iter().collect();
-        let passed_over =
-            found.into_iter().map(|(id, _)| id).filter(|id| !changed.contains(id)).collect();
+        let passed_over = all.into_iter().filter(|id| !changed.contains(id)).collect();
         Ok(Retried { ids, passed_over })
     }
 
@@ -106,4 +135,25 @@ impl Client {
         let looks = stream::iter(unseen).map(look).buffer_unordered(8);
         looks.try_filter_map(|gone| std::future::ready(Ok(gone))).try_collect().await
     }
+}
+
+/// The entry that a retry adds says what the job is to forget. So nothing is read and written back.
+fn action(job: &JobRecord, from: Option<&RetryFrom>) -> Result<Action> {
+    let from = match (from, job.follow_up()) {
+        (None, Some(kind)) if job.saved.has_work() => {
+            return Err(Error::Invalid(format!(
+                "the follow-up {kind:?} may have undone the steps of job {}; say whether to retry it \
+                 from the start, from a step, or from where it stopped",
+                job.id()
+            )));
+        }
+        (from, _) => from.unwrap_or(&RetryFrom::WhereItStopped),
+    };
+    match from {
+        RetryFrom::WhereItStopped if job.saved.forgiven.is_none() => return Ok(Action::Retry),
+        RetryFrom::Step(name) => job.saved.check_retry_from(name)?,
+        _ => {}
+    }
+    let entry = serde_json::to_string(&Saved { retry: Some(from.clone()), ..Saved::default() });
+    entry.map(Action::RetryWith).map_err(|error| not_json("the retry", error))
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::id::JobId;
 use crate::job::{Due, Key, Rule, StoredOptions, Ticks, Timing};
 use crate::json::not_json;
-use crate::store::{Firing, NewJob, Schedule, UniqueKey};
+use crate::store::{Firing, FollowUp, NewJob, Schedule, UniqueKey};
 use crate::text::{named, unreadable};
 use crate::time::{LAST_TIME, UnixMs, millis, system_time};
 
@@ -32,6 +32,22 @@ struct Template {
     options: StoredOptions,
     unique: Option<UniqueTemplate>,
     key: Option<KeyTemplate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    follow_up: Option<FollowUpTemplate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct FollowUpTemplate(#[serde(with = "FollowUpFields")] FollowUp);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FollowUp")]
+struct FollowUpFields {
+    queue: String,
+    kind: String,
+    args: String,
+    options: Option<String>,
+    priority: i16,
+    never_ahead: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,7 +86,7 @@ impl Client {
         if matches!(job.start_by, Some(Due::At(_))) {
             return refuse("a periodic job cannot have start_by; use start_within".to_owned());
         }
-        if !fits(timing.catch_up.into(), &job.args) {
+        if !fits(timing.catch_up.into(), job.args_bytes()) {
             return refuse(
                 "catch_up must be from 1 to 1000 ticks, and 64 MiB of arguments".to_owned(),
             );
@@ -136,6 +152,7 @@ fn encode(
                 UniqueTemplate { digest: key, window_ms: ms(window), keep_replaced_ms: ms(replace) }
             }),
             key: job.key.map(|Key { name, limit }| KeyTemplate { name, limit }),
+            follow_up: job.follow_up.map(|follow_up| FollowUpTemplate(*follow_up)),
         };
     let (timing, template) =
         (serde_json::to_string(&timing.rule)?, serde_json::to_string(&template)?);
@@ -175,11 +192,14 @@ pub(crate) fn firing(schedule: Schedule, working_since: UnixMs, now: UnixMs) -> 
             unique,
             parents: None,
             key: key.map(|KeyTemplate { name, limit }| Key { name, limit }),
+            caller: None,
+            follow_up: template.follow_up.clone().map(|follow_up| follow_up.0.into()),
         }
     };
     let mut due = ticks.latest(schedule.next_at, working_since, template.catch_up.into());
     let mut next = if due.is_empty() { Some(schedule.next_at) } else { ticks.after(working_since) };
-    while let Some(tick) = next.filter(|&tick| tick <= now && fits(due.len() + 1, &template.args)) {
+    let bytes = template.args.len() + template.follow_up.as_ref().map_or(0, |it| it.0.args.len());
+    while let Some(tick) = next.filter(|&tick| tick <= now && fits(due.len() + 1, bytes)) {
         due.push(tick);
         next = ticks.after(tick);
     }
@@ -209,8 +229,8 @@ fn decode(schedule: &Schedule) -> Result<(Rule, Ticks, Template), String> {
 }
 
 /// Whether one firing can hold this many jobs.
-fn fits(jobs: usize, args: &str) -> bool {
-    (1..=1000).contains(&jobs) && jobs * args.len() <= 64 << 20
+fn fits(jobs: usize, args_bytes: usize) -> bool {
+    (1..=1000).contains(&jobs) && jobs * args_bytes <= 64 << 20
 }
 
 /// A schedule as it stood when it was read.

@@ -61,6 +61,11 @@ macro_rules! shortcuts {
             self.options($crate::job::JobOptions::new().key(name, limit))
         }
 
+        /// See [`JobOptions::on_failure`].
+        pub fn on_failure(self, follow_up: impl $crate::job::Job) -> Self {
+            self.options($crate::job::JobOptions::new().on_failure(follow_up))
+        }
+
         /// See [`JobOptions::after`].
         pub fn after(self, parents: impl IntoIterator<Item = $crate::id::JobId>) -> Self {
             self.options($crate::job::JobOptions::new().after(parents))
@@ -68,4 +73,4 @@ macro_rules! shortcuts {
     };
 }
 
-pub(super) use shortcuts;
+pub(crate) use shortcuts;

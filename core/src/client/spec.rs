@@ -3,7 +3,7 @@ use std::sync::OnceLock;
 
 use super::shortcuts::shortcuts;
 use crate::id::JobId;
-use crate::job::{Job, JobOptions};
+use crate::job::{FollowUpSpec, Job, JobOptions, encode};
 use crate::json;
 
 /// A job of any kind, with options of its own. Every [`Job`] converts into one.
@@ -62,6 +62,16 @@ impl JobSpec {
         *self.id.get_or_init(JobId::generate)
     }
 
+    /// For a job whose id has not been asked for.
+    pub(crate) fn with_id(self, id: JobId) -> Self {
+        Self { id: id.into(), ..self }
+    }
+
+    pub(super) fn of_follow_up(FollowUpSpec { kind, args, options }: &FollowUpSpec) -> Self {
+        let args = args.clone().map_err(serde::ser::Error::custom);
+        Self { id: OnceLock::new(), kind: Cow::Borrowed(kind), args, options: options.clone() }
+    }
+
     /// Its kind.
     pub fn kind(&self) -> &str {
         &self.kind
@@ -85,11 +95,7 @@ impl JobSpec {
 
 impl<J: Job> From<J> for JobSpec {
     fn from(job: J) -> Self {
-        // Some values encode but never decode, such as very deep nesting. The caller can
-        // act on that; a worker could only fail the job again and again.
-        let args =
-            json::write(&job).and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
-        let options = job.own_options().or(J::options());
+        let (args, options) = encode(&job);
         Self { id: OnceLock::new(), kind: Cow::Borrowed(J::KIND), args, options }
     }
 }

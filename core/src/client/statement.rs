@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::id::JobId;
 use crate::job::{Due, StoredOptions};
 use crate::json::not_json;
-use crate::store::NewJob;
+use crate::store::{FollowUp, NewJob};
 use crate::time::millis;
 
 /// The most bytes of JSON that a store takes in one statement.
@@ -85,6 +85,8 @@ struct Fields<'a> {
     #[serde(flatten)]
     parents: Option<ParentFields<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    on_failure: Option<FollowUpFields<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     keep_cancelled_ms: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_payload: Option<usize>,
@@ -125,6 +127,24 @@ struct ParentFields<'a> {
     run_anyway: bool,
 }
 
+#[derive(Serialize)]
+struct FollowUpFields<'a> {
+    kind: &'a str,
+    args: &'a RawValue,
+    queue: &'a str,
+    priority: i16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    options: Option<&'a RawValue>,
+}
+
+impl<'a> FollowUpFields<'a> {
+    fn of(follow_up: &'a FollowUp) -> serde_json::Result<Self> {
+        let FollowUp { queue, kind, args, options, priority, never_ahead: _ } = follow_up;
+        let options = options.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(Self { kind, args: serde_json::from_str(args)?, queue, priority: *priority, options })
+    }
+}
+
 impl<'a> Fields<'a> {
     fn of(job: &'a NewJob, max_payload: usize) -> serde_json::Result<Self> {
         // A store works out `never_ahead` from the other fields.
@@ -158,8 +178,9 @@ impl<'a> Fields<'a> {
                 after: &parents.ids,
                 run_anyway: parents.cancel.is_none(),
             }),
+            on_failure: job.follow_up.as_deref().map(FollowUpFields::of).transpose()?,
             keep_cancelled_ms: keep.or(unique.and_then(|unique| unique.replace)).map(millis),
-            max_payload: (args.len() > DEFAULT_PAYLOAD).then_some(max_payload),
+            max_payload: (job.args_bytes() > DEFAULT_PAYLOAD).then_some(max_payload),
         })
     }
 }

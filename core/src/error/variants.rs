@@ -1,7 +1,7 @@
 use std::fmt::Display;
 
 use super::any::BoxError;
-use super::intent::Interrupted;
+use super::intent::{Interrupted, Permanent};
 use crate::id::JobId;
 use crate::state::JobState;
 
@@ -109,6 +109,51 @@ pub enum Error {
         state: JobState,
         /// Its last error, or why it was cancelled.
         reason: String,
+    },
+
+    /// A [child](crate::Context::child) did not complete. Another attempt would find the same, so if a handler
+    /// returns this, its job fails at once.
+    #[error("child {id} is {state}: {reason}")]
+    #[non_exhaustive]
+    Child {
+        /// The child.
+        id: JobId,
+        /// Failed or cancelled. One that was deleted, or left out as a duplicate, counts as cancelled.
+        state: JobState,
+        /// Its last error, or why it was cancelled.
+        reason: String,
+        /// Says how to run it again.
+        source: Permanent,
+    },
+
+    /// A message was not sent, because no job of this kind holds that unique key.
+    #[error(
+        "no {0:?} job holds that unique key, so the message was not sent; the job may have ended, \
+         or may have another tenant"
+    )]
+    NoHolder(String),
+
+    /// A message was not sent, because its job is final.
+    #[error("job {id} is {state}, so the message was not sent")]
+    #[non_exhaustive]
+    Ended {
+        /// The job.
+        id: JobId,
+        /// Its state.
+        state: JobState,
+    },
+
+    /// A message was not sent, because its job has been sent all that a job takes.
+    #[error(
+        "the mailbox of job {id} is full, so the message was not sent; a job takes {limit} messages \
+         in its life, so let it pass its work on to a new job before that"
+    )]
+    #[non_exhaustive]
+    MailboxFull {
+        /// The job.
+        id: JobId,
+        /// How many messages a job takes.
+        limit: usize,
     },
 
     /// A [middleware](crate::Middleware) refused a job. Nothing was stored.

@@ -25,6 +25,8 @@ pub enum RunEnd {
     TimedOut,
     /// The handler asked to run again later.
     Snoozed,
+    /// The handler came to a [wait](crate::Context::sleep), and gave up its slot.
+    Parked,
     /// A stop, a lost lease or the failure of its whole batch cut the run short.
     Interrupted,
     /// The job was cancelled while it ran.
@@ -41,6 +43,7 @@ impl RunEnd {
             Self::Failed => "failed",
             Self::TimedOut => "timed_out",
             Self::Snoozed => "snoozed",
+            Self::Parked => "parked",
             Self::Interrupted => "interrupted",
             Self::Cancelled => "cancelled",
             Self::Crashed => "crashed",
@@ -60,6 +63,9 @@ pub struct RunRecord {
     pub(crate) error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
+    /// The first few of the waits that it was parked in, by their steps' names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) waits: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) advanced: bool,
 }
@@ -173,6 +179,7 @@ mod tests {
             worker: "host:1".into(),
             error,
             reason: None,
+            waits: Vec::new(),
             advanced: false,
         }
     }

@@ -2,6 +2,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::options::JobOptions;
+use crate::json;
 
 /// A kind of job. A value of the type is one job's arguments, stored as JSON.
 ///
@@ -52,4 +53,12 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     fn own_options(&self) -> JobOptions {
         JobOptions::new()
     }
+}
+
+/// A job's arguments as they are stored, and its options.
+pub(crate) fn encode<J: Job>(job: &J) -> (serde_json::Result<String>, JobOptions) {
+    // Some values encode but never decode, such as very deep nesting. The caller can
+    // act on that; a worker could only fail the job again and again.
+    let args = json::write(job).and_then(|json| serde_json::from_str::<J>(&json).map(|_| json));
+    (args, job.own_options().or(J::options()))
 }

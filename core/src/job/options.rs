@@ -1,12 +1,15 @@
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::backoff::Backoff;
+use super::kind::{Job, encode};
 use super::place::{Due, Key};
 use super::policy::{RunPolicy, StoredOptions};
 use super::unique::Unique;
 use crate::check::{check_duration, check_name};
 use crate::error::{Error, Result};
 use crate::id::JobId;
+use crate::json;
 use crate::time::{FOREVER, LAST_TIME, millis, unix_ms};
 
 /// Where and when a job runs, and how often it is tried.
@@ -27,7 +30,16 @@ pub struct JobOptions {
     pub(crate) key: Option<Key>,
     pub(crate) parents: Vec<JobId>,
     pub(crate) run_anyway: bool,
+    pub(crate) follow_up: Option<Arc<FollowUpSpec>>,
     pub(crate) stored: StoredOptions,
+}
+
+/// A follow-up as it was given, before middleware and checks.
+#[derive(Debug, PartialEq)]
+pub(crate) struct FollowUpSpec {
+    pub(crate) kind: &'static str,
+    pub(crate) args: Result<String, String>,
+    pub(crate) options: JobOptions,
 }
 
 impl JobOptions {
@@ -95,8 +107,8 @@ impl JobOptions {
         self
     }
 
-    /// How many runs may fail before the job does. Stops, crashes and snoozes use no attempt.
-    /// Default: 20.
+    /// How many runs may fail before the job does. Stops, crashes, snoozes and waits use no attempt, and
+    /// each [step](crate::Context::step) that finishes gives the used ones back. Default: 20.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.stored.policy.max_attempts = Some(attempts);
         self
@@ -179,6 +191,19 @@ impl JobOptions {
         self
     }
 
+    /// Gives it a *follow-up*: a job that becomes ready in the very commit in which this one fails for good,
+    /// is cancelled or replaced, or is deleted unfinished. A stop never sets it off. Its handler can read the
+    /// [`failure`](crate::Context::failure), with the steps that were finished. Default: none.
+    ///
+    /// If this job is retried and fails again, it gets another. A follow-up has this job's tenant. One whose own
+    /// options have another tenant, a key, a unique key, parents, a start time, a time to start by or a follow-up is refused.
+    pub fn on_failure<J: Job>(mut self, follow_up: J) -> Self {
+        let (args, options) = encode(&follow_up);
+        let args = args.map_err(|error| json::explain(&error));
+        self.follow_up = Some(Arc::new(FollowUpSpec { kind: J::KIND, args, options }));
+        self
+    }
+
     /// Adds text that travels with the job, for [`Context::metadata`](crate::Context::metadata):
     /// at most 8 KiB in all. A value named `traceparent` also goes on the run's span.
     pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
@@ -200,6 +225,7 @@ impl JobOptions {
             key: self.key.or(fallback.key),
             parents: fallback.parents,
             run_anyway: self.run_anyway || fallback.run_anyway,
+            follow_up: self.follow_up.or(fallback.follow_up),
             stored: StoredOptions {
                 policy: self.stored.policy.or(fallback.stored.policy),
                 ..fallback.stored

@@ -1,23 +1,55 @@
-//! What a job keeps in its journal: one checkpoint, the results of its named steps, and its progress.
+//! What a job keeps in its journal: one checkpoint, its steps and waits, and its progress.
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::progress::Progress;
+use super::wait::StoredWait;
+use crate::error::{Error, Result};
 
-/// What an entry is taken to cost a store beyond its text, in bytes.
-const ENTRY_COST: usize = 64;
+/// Where a [retried](crate::Client::retry_from) job goes on. The messages that it has received stay used up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RetryFrom {
+    /// It forgets its checkpoint and all its steps, so it waits again and enqueues new children.
+    Start,
+    /// It forgets this step, those that finished after it, any wait that was not over, and its checkpoint.
+    Step(String),
+    /// It keeps everything.
+    WhereItStopped,
+}
 
 /// The stored form of an entry, and also of what all the entries come to. An entry overrides the
-/// checkpoint, the steps and the progress that it names, and leaves the rest.
+/// parts that it names, and leaves the rest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Saved {
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    /// Only in the entry that an operator's retry adds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) retry: Option<RetryFrom>,
+    #[serde(deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
     pub(crate) value: Option<Box<RawValue>>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) steps: BTreeMap<String, Box<RawValue>>,
+    /// Goes with `value`: how often its run had called `receive` with each name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) receives: BTreeMap<String, u32>,
+    /// In the order in which they finished.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub(crate) steps: IndexMap<String, Box<RawValue>>,
+    /// How many of the first steps are in no known order. Format 1 wrote them all as one entry, by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) unordered: Option<usize>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) waits: BTreeMap<String, StoredWait>,
+    /// How many messages of each name have been received.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) taken: BTreeMap<String, u32>,
+    /// The attempts that were used before the latest step finished, which count no longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) forgiven: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Progress>,
 }
@@ -27,18 +59,72 @@ fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Box<RawValue>
 }
 
 impl Saved {
-    pub(crate) fn read(entries: &[String]) -> serde_json::Result<Self> {
+    /// Each text has any number of entries.
+    pub(crate) fn read(texts: &[String]) -> serde_json::Result<Self> {
         let mut saved = Self::default();
-        for entry in entries {
-            saved.add(serde_json::from_str(entry)?);
+        for text in texts {
+            for entry in serde_json::Deserializer::from_str(text).into_iter() {
+                saved.add(entry?);
+            }
         }
         Ok(saved)
     }
 
-    fn add(&mut self, entry: Self) {
-        self.value = entry.value.or(self.value.take());
-        self.steps.extend(entry.steps);
-        self.progress = entry.progress.or(self.progress.take());
+    pub(super) fn add(&mut self, entry: Self) {
+        let Self { retry, value, receives, steps, unordered, waits, taken, forgiven, progress } =
+            entry;
+        if let Some(from) = retry {
+            self.go_back(&from);
+        }
+        if value.is_some() {
+            (self.value, self.receives) = (value, receives);
+        }
+        self.unordered = unordered.or((steps.len() > 1).then_some(steps.len())).or(self.unordered);
+        self.steps.extend(steps);
+        self.waits.extend(waits);
+        self.taken.extend(taken);
+        self.forgiven = forgiven.or(self.forgiven);
+        self.progress = progress.or(self.progress.take());
+    }
+
+    /// As one entry.
+    pub(super) fn write_whole(&mut self) -> serde_json::Result<String> {
+        self.unordered = (self.steps.len() > 1).then_some(self.unordered.unwrap_or(0));
+        serde_json::to_string(self)
+    }
+
+    fn go_back(&mut self, from: &RetryFrom) {
+        self.forgiven = None;
+        let kept = match from {
+            RetryFrom::Start => 0,
+            RetryFrom::Step(name) => self.steps.get_index_of(name).unwrap_or(self.steps.len()),
+            RetryFrom::WhereItStopped => return,
+        };
+        self.steps.truncate(kept);
+        self.waits.retain(|name, _| self.steps.contains_key(name));
+        (self.value, self.receives, self.progress) = Default::default();
+        self.unordered.take_if(|_| kept == 0);
+    }
+
+    /// Says why a retry cannot go on from this step, if it cannot.
+    pub(crate) fn check_retry_from(&self, step: &str) -> Result<()> {
+        let fault = match self.steps.get_index_of(step) {
+            Some(index) if Some(index) < self.unordered => {
+                "an earlier release saved it in no order"
+            }
+            None if !self.waits.contains_key(step) => "it has finished no step of that name",
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(format!(
+            "the job cannot go on from step {step:?}, since {fault}; name another, or retry it from \
+             the start or from where it stopped"
+        )))
+    }
+
+    /// The waits stay, since their messages and children cannot be had again.
+    pub(super) fn forget_work(&mut self) {
+        self.steps.retain(|name, _| self.waits.contains_key(name));
+        (self.value, self.receives, self.progress, self.unordered) = Default::default();
     }
 
     /// The result of a step, or else the checkpoint.
@@ -47,7 +133,7 @@ impl Saved {
     }
 
     /// What a later run would go on from, each by its name for [`get`](Self::get).
-    fn work(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
+    pub(super) fn work(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
         let steps = self.steps.iter().map(|(name, result)| (Some(&**name), result.get()));
         self.value.iter().map(|value| (None, value.get())).chain(steps)
     }
@@ -57,110 +143,44 @@ impl Saved {
     }
 }
 
-/// A run's copy of its job's journal. It decides what to write, so that a save costs the same on
-/// average however many came before it, and the journal stays within twice the size that it needs.
-#[derive(Debug, Default)]
-pub(crate) struct Journal {
-    saved: Saved,
-    work_bytes: usize,
-    /// What the store's entries cost it.
-    stored_bytes: usize,
-}
-
-impl Journal {
-    pub(crate) fn read(entries: &[String]) -> serde_json::Result<Self> {
-        let saved = Saved::read(entries)?;
-        let stored_bytes = entries.iter().map(|entry| entry.len() + ENTRY_COST).sum();
-        Ok(Self { work_bytes: saved.work().map(bytes).sum(), stored_bytes, saved })
-    }
-
-    pub(crate) fn saved(&self) -> &Saved {
-        &self.saved
-    }
-
-    /// Whether adding the entry would change the checkpoint or a step.
-    pub(crate) fn changes_work(&self, entry: &Saved) -> bool {
-        entry.work().any(|(step, json)| self.saved.get(step).map(RawValue::get) != Some(json))
-    }
-
-    /// The size that the checkpoint and the steps would have with the entry added.
-    pub(crate) fn work_bytes_with(&self, entry: &Saved) -> usize {
-        let old = |(step, _)| Some(bytes((step, self.saved.get(step)?.get())));
-        self.work_bytes + entry.work().map(bytes).sum::<usize>()
-            - entry.work().filter_map(old).sum::<usize>()
-    }
-
-    /// Adds an entry. Returns the text to store, and whether that replaces all the earlier ones, as
-    /// it always does with `whole`.
-    pub(crate) fn add(&mut self, entry: Saved, whole: bool) -> serde_json::Result<(String, bool)> {
-        let text = serde_json::to_string(&entry)?;
-        self.work_bytes = self.work_bytes_with(&entry);
-        self.saved.add(entry);
-        self.stored_bytes += text.len() + ENTRY_COST;
-        let needed = self.work_bytes + (self.saved.steps.len() + 1) * ENTRY_COST;
-        if !whole && self.stored_bytes < 2 * needed {
-            return Ok((text, false));
-        }
-        let text = serde_json::to_string(&self.saved)?;
-        self.stored_bytes = text.len() + ENTRY_COST;
-        Ok((text, true))
-    }
-}
-
-fn bytes((step, json): (Option<&str>, &str)) -> usize {
-    step.map_or(0, |name| name.len() + r#""":,"#.len()) + json.len()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Adds each entry as a store would, and returns the journal and all the bytes written.
-    fn store(entries: impl Iterator<Item = String>) -> (Vec<String>, usize) {
-        let (mut journal, mut stored, mut written) = (Journal::default(), Vec::new(), 0);
-        for entry in entries {
-            let (text, replaces) =
-                journal.add(serde_json::from_str(&entry).unwrap(), false).unwrap();
-            written += text.len();
-            stored.retain(|_| !replaces);
-            stored.push(text);
-        }
-        let read = Journal::read(&stored).unwrap();
-        let json = |journal: &Journal| serde_json::to_string(&journal.saved).unwrap();
-        assert_eq!(json(&read), json(&journal));
-        assert_eq!(read.work_bytes, journal.work_bytes);
-        (stored, written)
-    }
-
-    fn step(number: usize) -> String {
-        format!(r#"{{"steps":{{"step {number}":{number}}}}}"#)
-    }
-
-    #[test]
-    fn a_step_writes_only_itself() {
-        let steps = || (0..2000).map(step);
-        assert_eq!(store(steps()).0, Vec::from_iter(steps()));
-    }
-
-    #[test]
-    fn a_checkpoint_that_is_saved_again_and_again_leaves_little() {
-        let (stored, _) = store((0..2000).map(|number| format!(r#"{{"value":{number}}}"#)));
-        assert_eq!(stored, [r#"{"value":1999}"#]);
-    }
-
-    #[test]
-    fn progress_beside_steps_neither_piles_up_nor_rewrites_them_each_time() {
-        let progress = |done| format!(r#"{{"progress":{{"done":{done},"total":9}}}}"#);
-        let entries = || (0..500).map(step).chain((0..20_000).map(progress));
-        let (stored, written) = store(entries());
-        assert!(stored.len() < 1000, "{}", stored.len());
-        assert!(written < 2 * entries().map(|entry| entry.len()).sum::<usize>(), "{written}");
+    fn read<const N: usize>(entries: [&str; N]) -> Saved {
+        Saved::read(&entries.map(String::from)).unwrap()
     }
 
     #[test]
     fn a_null_checkpoint_overrides_an_earlier_one() {
-        let entries = [r#"{"value":1,"steps":{"a":[]}}"#, r#"{"value":null}"#].map(String::from);
-        let saved = Saved::read(&entries).unwrap();
+        let saved = read([r#"{"value":1,"steps":{"a":[]}}"#, r#"{"value":null}"#]);
         assert_eq!(Vec::from_iter(saved.work()), [(None, "null"), (Some("a"), "[]")]);
+    }
+
+    #[test]
+    fn a_retry_from_a_step_goes_by_the_order_in_which_they_finished() {
+        let whole = read([
+            r#"{"steps":{"z":1},"waits":{"z":{"sleep":{"until":1}}},"taken":{"paid":1}}"#,
+            r#"{"steps":{"m":2},"forgiven":2,"value":3}"#,
+            r#"{"steps":{"a":3},"waits":{"open":{"sleep":{"until":1}}}}"#,
+        ])
+        .write_whole()
+        .unwrap();
+        read([&whole]).check_retry_from("m").unwrap();
+        assert_eq!(
+            read([&whole, r#"{"retry":{"step":"m"}}"#]).write_whole().unwrap(),
+            r#"{"steps":{"z":1},"waits":{"z":{"sleep":{"until":1}}},"taken":{"paid":1}}"#
+        );
+    }
+
+    #[test]
+    fn the_steps_of_format_1_have_no_order_but_later_ones_do() {
+        let whole =
+            read([r#"{"steps":{"a":1,"b":2}}"#, r#"{"steps":{"c":3}}"#]).write_whole().unwrap();
+        let saved = read([&whole]);
+        assert_eq!(
+            ["a", "b", "c"].map(|step| saved.check_retry_from(step).is_ok()),
+            [false, false, true]
+        );
     }
 }

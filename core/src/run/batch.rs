@@ -54,7 +54,8 @@ impl Run {
     }
 
     pub(crate) fn join_gathering(&self) {
-        self.state.lock().part = Part::Gathering;
+        let mut state = self.state.lock();
+        (state.part, state.batched) = (Part::Gathering, true);
     }
 
     /// Does nothing if its batch has started.

@@ -23,7 +23,7 @@ impl Context {
         &self,
         work: impl FnOnce(&Context) -> T + Send + 'static,
     ) -> Result<T> {
-        let (busy, ctx) = (self.0.hold()?, self.clone());
+        let (_working, busy, ctx) = (self.working(), self.0.hold()?, self.clone());
         let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
         let (sender, result) = oneshot::channel();
         crate::thread::spawn("winddown-job", move || {

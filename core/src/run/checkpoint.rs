@@ -9,8 +9,8 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::context::Context;
 use super::state::{Message, Save};
+use super::waits::{check_step_name, other_sort};
 use super::work::describe;
-use crate::check::check_name;
 use crate::error::{BoxError, Error, Result, boxed};
 use crate::job::Saved;
 use crate::json::{self, not_json};
@@ -54,9 +54,9 @@ impl Context {
     }
 
     /// Forgets the checkpoint and all the steps, as when the file that they describe is on another
-    /// host. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
+    /// host. Its [waits](Self::sleep) stay, with their messages and children. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
     pub async fn discard_checkpoint(&self) -> Result<()> {
-        let _waiting = self.waiting_for_store();
+        let _in_flight = (self.working(), self.waiting_for_store());
         self.save(None).await
     }
 
@@ -68,7 +68,7 @@ impl Context {
     /// [`Error::Step`]. Saving, and its cancel safety, are as in
     /// [`save_checkpoint`](Self::save_checkpoint).
     ///
-    /// A step that has finished is not run again. A saved result that no longer decodes is kept, and
+    /// A step that has finished is not run again, and gives the job back the attempts that it has used. A saved result that no longer decodes is kept, and
     /// is an [`Error::Invalid`]. A result that cannot be saved fails the job, unless this run
     /// completes.
     pub async fn step<T, E>(
@@ -81,19 +81,22 @@ impl Context {
         E: Into<BoxError> + 'static,
     {
         let checkpoints = &self.0.checkpoints;
-        check_name("step name", name)?;
+        check_step_name(name)?;
         if checkpoints.state.lock().steps_passed.contains(name) {
             let message = format!("this run has already passed step {name:?}; rename one of them");
             return Err(Error::Invalid(message));
         }
         let pass = || checkpoints.state.lock().steps_passed.insert(name.to_owned());
-        if let Some(value) = checkpoints.load(Some(name))? {
+        if checkpoints.journal()?.saved().waits.contains_key(name) {
+            return Err(other_sort(name));
+        } else if let Some(value) = checkpoints.load(Some(name))? {
             pass();
             return Ok(value);
         }
-        self.check()?;
+        let _working = self.working();
+        self.take_turn().await?;
         let failed = |error: E| Error::Step { name: name.to_owned(), source: boxed(error) };
-        let value = work.await.map_err(failed)?;
+        let value = self.as_step(work).await.map_err(failed)?;
         let saved = self.save_work(Some(name.to_owned()), json::write_raw(&value)).await;
         pass();
         saved.map(|()| value)
@@ -105,10 +108,13 @@ impl Context {
         step: Option<String>,
         value: serde_json::Result<Box<RawValue>>,
     ) -> Result<()> {
-        let _waiting = self.waiting_for_store();
+        let _in_flight = (self.working(), self.waiting_for_store());
         let entry = |value| match &step {
             Some(name) => Saved { steps: [(name.clone(), value)].into(), ..Saved::default() },
-            None => Saved { value: Some(value), ..Saved::default() },
+            None => {
+                let receives = self.0.checkpoints.state.lock().receives.clone();
+                Saved { value: Some(value), receives, ..Saved::default() }
+            }
         };
         let saved = match value {
             Ok(value) => self.save(Some(entry(value))).await,
@@ -124,7 +130,7 @@ impl Context {
         saved
     }
 
-    /// Adds an entry to the journal, or with `None` empties it.
+    /// Adds an entry to the journal, or with `None` discards its work.
     pub(super) async fn save(&self, entry: Option<Saved>) -> Result<()> {
         let (run, checkpoints) = (&self.0, &self.0.checkpoints);
         let saving = Arc::clone(checkpoints.saving.get_or_init(|| Arc::new(Semaphore::new(1))));
@@ -132,7 +138,17 @@ impl Context {
         let permit = Arc::new(saving.acquire_owned().await.map_err(|_closed| Error::Stale)?);
 
         let discarded = entry.is_none() && checkpoints.discard();
-        let (entry, whole) = (entry.unwrap_or_default(), checkpoints.state.lock().in_doubt);
+        let mut entry = entry.unwrap_or_default();
+        // Reading it decides whether the run continues.
+        drop(checkpoints.journal()?);
+        let (whole, continues) = {
+            let state = checkpoints.state.lock();
+            (state.in_doubt, state.continues)
+        };
+        // Doing old steps over again gives nothing back, or a job could fail for ever.
+        if continues && !entry.steps.is_empty() {
+            entry.forgiven = Some(run.attempt() - 1).filter(|&used| used > 0);
+        }
         let (adds_work, (text, replaces)) = {
             let mut journal = checkpoints.journal()?;
             let (adds_work, bytes) =
@@ -142,11 +158,8 @@ impl Context {
             }
             (adds_work, journal.add(entry, whole).map_err(|e| not_json("the checkpoint", e))?)
         };
-        let advanced = {
-            let mut state = checkpoints.state.lock();
-            state.in_doubt = true;
-            state.continues && adds_work
-        };
+        checkpoints.state.lock().in_doubt = true;
+        let advanced = continues && adds_work;
         run.state.lock().advanced |= advanced;
 
         let entry = Entry { job: run.claim.job, token: run.claim.token, text, replaces, advanced };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::time::FOREVER;
+use crate::time::{FOREVER, millis};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
@@ -13,6 +13,8 @@ pub(crate) enum Clock {
     Test {
         skipped: watch::Receiver<Duration>,
         before: Duration,
+        /// Whether the store's clock skips too, as only one in memory can.
+        store_skips: bool,
     },
 }
 
@@ -25,13 +27,23 @@ pub(super) struct Moment {
 }
 
 impl Clock {
-    pub(crate) fn test(skipped: watch::Receiver<Duration>) -> Self {
+    pub(crate) fn test(skipped: watch::Receiver<Duration>, store_skips: bool) -> Self {
         let before = *skipped.borrow();
-        Self::Test { skipped, before }
+        Self::Test { skipped, before, store_skips }
     }
 
     pub(crate) fn now(&self) -> Instant {
         self.moment().clock
+    }
+
+    /// How many milliseconds the time of waits is ahead of the store's.
+    pub(super) fn store_lead(&self) -> i64 {
+        match self {
+            Self::Test { skipped, store_skips: false, .. } => {
+                millis(FOREVER.min(*skipped.borrow()))
+            }
+            _ => 0,
+        }
     }
 
     /// This clock's time for a time of the system's, given that it shows `now`.
@@ -44,7 +56,9 @@ impl Clock {
 
     pub(super) fn moment(&self) -> Moment {
         let system = Instant::now();
-        let Self::Test { skipped, before } = self else { return Moment { clock: system, system } };
+        let Self::Test { skipped, before, .. } = self else {
+            return Moment { clock: system, system };
+        };
         // This is past every limit, and an `Instant` can still hold it.
         let lead = skipped.borrow().saturating_sub(*before).min(FOREVER * 2);
         Moment { clock: tokio::time::Instant::now().into_std() + lead, system }

@@ -53,14 +53,14 @@ impl Context {
         named(&self.0.tenant)
     }
 
-    /// Which attempt this is, from 1. It repeats after a stop, a crash or a snooze.
+    /// Which attempt this is, from 1. It repeats after a stop, a crash, a snooze or a wait.
     pub fn attempt(&self) -> u32 {
         self.0.attempt()
     }
 
-    /// The attempt whose failure fails the job.
+    /// The attempt whose failure fails the job. It moves on when a [step](Self::step) gives attempts back.
     pub fn max_attempts(&self) -> u32 {
-        self.0.options.policy.max_attempts()
+        self.0.options.policy.max_attempts().saturating_add(self.0.forgiven())
     }
 
     /// One value of the job's [metadata](crate::JobOptions::metadata).
@@ -187,7 +187,7 @@ impl Context {
                 self.0.state.lock().completed_in_tx = true;
                 Ok((store, Write::Settle(self.0.settlement(End::Completed { output }))))
             }),
-            drop,
+            |_| Ok(()),
         )
     }
 }

@@ -7,9 +7,9 @@ use crate::job::history::{self, BATCH_FAILED};
 use crate::job::{Retention, RunEnd, RunPolicy, RunRecord};
 use crate::state::JobState;
 use crate::stop::Fate;
-use crate::store::{Claim, Next, Settlement, Tally};
+use crate::store::{Claim, Mark, Next, Settlement, Tally};
 use crate::text::clean;
-use crate::time::FOREVER;
+use crate::time::{FOREVER, UnixMs};
 
 /// Crashes in a row that make a job a suspect. A worker holds one suspect at a time, so the job
 /// that kills it reaches the crash limit while its neighbours stop at this many.
@@ -61,6 +61,12 @@ pub(crate) enum End {
         delay: Duration,
         reason: Option<String>,
     },
+    Parked {
+        until: UnixMs,
+        marks: Vec<Mark>,
+        /// For its history.
+        waits: Vec<String>,
+    },
     Interrupted(CancelReason),
     Shortage {
         error: String,
@@ -84,6 +90,8 @@ pub(crate) struct Ended<'a> {
     pub(crate) duration: Option<Duration>,
     /// Whether its checkpoint advanced.
     pub(crate) advanced: bool,
+    /// The attempts that its steps have given back.
+    pub(crate) forgiven: u32,
     pub(crate) end: End,
 }
 
@@ -103,6 +111,7 @@ impl End {
             Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
+            Self::Parked { .. } => Fate::Parked,
             Self::Interrupted(_) | Self::Shortage { .. } | Self::BatchFailed { .. } => {
                 Fate::Interrupted
             }
@@ -139,6 +148,7 @@ impl End {
                 (RunEnd::Interrupted, Some(clean(format_args!("{BATCH_FAILED}{once}: {error}"))))
             }
             Self::Snoozed { .. } => (RunEnd::Snoozed, None),
+            Self::Parked { .. } => (RunEnd::Parked, None),
             Self::Interrupted(CancelReason::LeaseLost) => {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
             }
@@ -171,6 +181,10 @@ impl Ended<'_> {
                     worker,
                     error,
                     reason: self.end.snooze_reason(),
+                    waits: match &self.end {
+                        End::Parked { waits, .. } => waits.clone(),
+                        _ => Vec::new(),
+                    },
                     advanced: self.advanced,
                 };
                 history::append(claim.history.as_deref(), &run)
@@ -206,13 +220,14 @@ impl Ended<'_> {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
             }
-            End::Snoozed { .. } | End::Unstarted | End::TooLate => {}
+            End::Snoozed { .. } | End::Parked { .. } | End::Unstarted | End::TooLate => {}
         }
         tally
     }
 
     fn next(self, tally: Tally, retention: Retention) -> Next {
-        let (attempts, streak) = (tally.attempts.unsigned_abs(), tally.crash_streak.unsigned_abs());
+        let attempts = tally.attempts.unsigned_abs().saturating_sub(self.forgiven);
+        let streak = tally.crash_streak.unsigned_abs();
         let failed = Next::Finish { state: JobState::Failed, output: None, keep: retention.failed };
         match self.end {
             End::Completed { output } => {
@@ -233,6 +248,7 @@ impl Ended<'_> {
                 Next::Schedule(self.policy.backoff().after(attempts))
             }
             End::Snoozed { delay, .. } | End::Shortage { delay, .. } => Next::Schedule(delay),
+            End::Parked { until, marks, .. } => Next::Park { until, marks },
             End::Crashed if streak >= self.policy.max_crashes() => failed,
             End::Crashed | End::Interrupted(_) | End::BatchFailed { .. } => Next::Requeue,
         }

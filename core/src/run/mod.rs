@@ -7,23 +7,30 @@ mod census;
 mod checkpoint;
 #[cfg(unix)]
 mod child;
+mod children;
 mod clock;
 mod context;
 mod end;
 mod events;
+mod failure;
 #[cfg(unix)]
 mod guard;
 mod hold;
+mod look;
+mod parking;
 mod progress;
 mod result;
 #[cfg(unix)]
 mod session;
 mod shortage;
 mod state;
+mod waiting;
+mod waits;
 mod work;
 
 #[cfg(unix)]
 pub use self::child::Child;
+pub use self::children::{ChildJob, ChildJobs};
 pub(crate) use self::clock::Clock;
 pub use self::context::Context;
 pub use self::end::Retry;
@@ -32,6 +39,8 @@ pub(crate) use self::end::{
 };
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
+pub use self::failure::Failure;
 pub(crate) use self::hold::Holds;
 pub(crate) use self::result::{Output, RetryPolicy};
 pub(crate) use self::state::{Busy, Link, Message, Run, RunKey, Save};
+pub use self::waiting::Received;

@@ -29,8 +29,12 @@ impl fmt::Debug for RetryPolicy {
 
 impl Run {
     /// Records the handler's result. The reason for cancelling at this moment decides what an error
-    /// means.
-    pub(crate) fn returned(self: &Arc<Self>, result: Output, policy: Option<&RetryPolicy>) {
+    /// means. Returns for how long the handler asks to hold its tenant.
+    pub(crate) fn returned(
+        self: &Arc<Self>,
+        result: Output,
+        policy: Option<&RetryPolicy>,
+    ) -> Option<Duration> {
         let (end, hold) = match result {
             Ok(output) => (End::Completed { output }, None),
             Err(error) => {
@@ -40,8 +44,15 @@ impl Run {
                 self.judge(&*error, reason, policy.filter(|_| part != Part::InCompany))
             }
         };
+        self.set_end(end, hold);
+        hold
+    }
+
+    /// For a handler whose future is gone.
+    pub(crate) fn set_end(&self, end: End, hold: Option<Duration>) {
         let mut state = self.state.lock();
         (state.returned, state.hold) = (Some(end), hold);
+        state.waits.close();
         state.reason.get_or_insert(CancelReason::Returned);
         drop(state);
         self.on_cancel.notify_waiters();

@@ -12,6 +12,7 @@ use super::events::Publisher;
 use super::hold::Holds;
 #[cfg(unix)]
 use super::session::Sessions;
+use super::waits::Waits;
 use super::work::Checkpoints;
 use crate::client::Client;
 use crate::error::{CancelReason, Interrupted, Result};
@@ -93,6 +94,9 @@ pub(super) struct State {
     pub(super) drop_at: Option<Moment>,
     pub(super) returned: Option<End>,
     pub(super) part: Part,
+    /// Whether its handler takes batches, even of one job.
+    pub(super) batched: bool,
+    pub(super) waits: Waits,
     /// For how long the handler has asked to hold its tenant, unless another run has done that.
     pub(super) hold: Option<Duration>,
     /// Whether a run of this worker has held its tenant since it got its slot.
@@ -287,7 +291,17 @@ impl Run {
         let (duration, advanced) = (state.started_at.map(|at| at.system.elapsed()), state.advanced);
         drop(state);
         let (claim, policy, worker) = (&self.claim, self.options.policy, &self.link.worker_name);
-        Ended { claim, policy, worker, duration, advanced, end }.settlement(self.link.retention)
+        let forgiven = if matches!(end, End::Completed { .. }) { 0 } else { self.forgiven() };
+        Ended { claim, policy, worker, duration, advanced, forgiven, end }
+            .settlement(self.link.retention)
+    }
+
+    /// The attempts that the job's steps have given back.
+    pub(super) fn forgiven(&self) -> u32 {
+        let used = self.claim.tally.attempts.unsigned_abs();
+        // A journal that cannot be read gives none back.
+        let journal = (used > 0).then(|| self.checkpoints.journal().ok()).flatten();
+        journal.and_then(|journal| journal.saved().forgiven).unwrap_or(0).min(used)
     }
 
     /// Whether the handler has left its completion to a transaction of its own.

@@ -30,6 +30,10 @@ pub(super) struct State {
     /// is no advance, and must not let a job that kills its worker escape the crash limit.
     pub(super) continues: bool,
     pub(super) steps_passed: BTreeSet<String>,
+    /// How often this run has called `receive` with each name.
+    pub(super) receives: BTreeMap<String, u32>,
+    /// The same for the run that saved the checkpoint, once this one has read that.
+    receives_before: Option<BTreeMap<String, u32>>,
     /// Why finished work is not in `journal`: by its step's name, or `None` for the checkpoint.
     pub(super) unsaved: BTreeMap<Option<String>, String>,
 }
@@ -64,17 +68,45 @@ impl Checkpoints {
             Err(_) if step.is_none() && json.get() == "null" => return Ok(None),
             value => value.map_err(|error| not_decoded(&describe(step), error))?,
         };
-        self.state.lock().continues = true;
+        let before = step.is_none().then(|| self.journal().map(|it| it.saved().receives.clone()));
+        let (before, mut state) = (before.transpose()?, self.state.lock());
+        state.continues = true;
+        state.receives_before = state.receives_before.take().or(before);
         Ok(Some(value))
     }
 
-    /// Forgets all that was saved, even if it does not decode. Returns whether there was any work.
+    /// Which call of `receive` with this name it is. A run that goes on from a checkpoint may or may not have
+    /// skipped the calls before that, so it could be given a message twice or never.
+    pub(super) fn count_receive(&self, name: &str) -> Result<u32> {
+        let mut state = self.state.lock();
+        let call =
+            *state.receives.entry(name.to_owned()).and_modify(|calls| *calls += 1).or_insert(1);
+        if state.receives_before.as_ref().and_then(|before| before.get(name)) >= Some(&call) {
+            return Err(Error::Invalid(format!(
+                "the job received {name:?} before its checkpoint, so it is not clear which message \
+                 this call means; call receive_any, with a step name of its own for each message"
+            )));
+        }
+        Ok(call)
+    }
+
+    /// Forgets all that was saved but the waits, even if it does not decode. Returns whether there was any work.
     pub(super) fn discard(&self) -> bool {
         let had_work = self.journal().map_or(true, |journal| journal.saved().has_work());
         let mut state = self.state.lock();
-        let continues = state.continues && !had_work;
-        let journal = Some(Journal::default());
-        *state = State { journal, in_doubt: true, continues, ..State::default() };
+        let State { journal, continues, mut steps_passed, receives, .. } =
+            std::mem::take(&mut *state);
+        let journal = journal.unwrap_or_default().without_work();
+        steps_passed.retain(|name| journal.saved().waits.contains_key(name));
+        let (journal, continues) = (Some(journal), continues && !had_work);
+        *state = State {
+            journal,
+            in_doubt: true,
+            continues,
+            steps_passed,
+            receives,
+            ..State::default()
+        };
         had_work
     }
 }

@@ -45,6 +45,8 @@ pub enum Fate {
     Failed,
     /// Its handler asked to run again later.
     Snoozed,
+    /// Its handler came to a [wait](crate::Context::sleep), and the job waits in the store.
+    Parked,
     /// It gave way, or its future was dropped. It goes back to the queue for free.
     Interrupted,
     /// It was blocking a thread, which may still be running. It goes back to the queue for free.
@@ -62,6 +64,7 @@ impl Fate {
             Self::Completed => "completed",
             Self::Failed => "failed",
             Self::Snoozed => "snoozed",
+            Self::Parked => "parked",
             Self::Interrupted => "interrupted",
             Self::Abandoned => "abandoned",
             Self::Unstarted => "unstarted",

@@ -131,15 +131,15 @@ pub struct Page {
 }
 
 /// What to do to a job.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Ends a waiting, scheduled or ready job as cancelled, with
     /// [`CancelCause::Requested`](crate::CancelCause::Requested).
     ///
     /// A running job only gets that cause, unless it has been [replaced](super::UniqueKey::replace).
     /// The first request counts as a change. The job gives up its unique key, unless that has a window.
-    /// Its worker's heartbeats then list it, and a settlement that would requeue or schedule it ends
-    /// it as cancelled instead. A settlement that finishes it removes this cause.
+    /// Its worker's heartbeats then list it, and a settlement that would requeue, schedule or park it
+    /// ends it as cancelled instead. A settlement that finishes it removes this cause.
     Cancel {
         /// How long until the cancelled job may be pruned.
         keep: Duration,
@@ -149,15 +149,17 @@ pub enum Action {
     /// counts as completed.
     ///
     /// Its attempts and crash streak return to 0, and it is no suspect and has no cause. Its other
-    /// counts, history and journal stay. It takes back its unique key, unless that has a window.
+    /// counts, history, journal and mailbox stay. It takes back its unique key, unless that has a window.
     /// The action does not apply if another job holds that key, if a parent would cancel it, or if its
     /// [`start_by`](super::NewJob::start_by) has come.
     /// Dependants that its earlier end has yet to unblock are unblocked by that end, and not by the next.
     Retry,
+    /// As [`Retry`](Self::Retry). If that applies, this text is also added to the job's journal as an [entry](super::Entry).
+    RetryWith(String),
     /// Sets the due time of a waiting, scheduled or ready job.
     Reschedule(Due),
-    /// Removes a job that is neither running nor [pinned](super::Parents). For its key and its
-    /// dependants, one that was not final ends as if it were cancelled. It applies to a
+    /// Removes a job that is neither running nor [pinned](super::Parents). For its key, its
+    /// dependants, its caller, its children and its follow-up, one that was not final ends as if it were cancelled. It applies to a
     /// [damaged](StoredJob::damage) job too.
     Delete,
 }

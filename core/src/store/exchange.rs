@@ -3,8 +3,10 @@ use std::time::Duration;
 use bon::Builder;
 
 use super::job::{ClaimedJob, Tally, Token};
+use super::mail::Mark;
 use crate::id::JobId;
 use crate::state::JobState;
+use crate::time::UnixMs;
 
 /// What a worker saves and asks for in one round trip.
 ///
@@ -125,6 +127,16 @@ pub enum Next {
     Requeue,
     /// Due after this delay, which may be zero.
     Schedule(Duration),
+    /// Scheduled, but *woken* as soon as its mailbox has a message beyond one of the marks, which may be at once.
+    /// It is then due, if it was not yet, and the workers of its queue are woken too.
+    ///
+    /// No order of this settlement and a message may lose that. The marks last until the job is next claimed, or ends.
+    Park {
+        /// When it is due if no message comes.
+        until: UnixMs,
+        /// At most 1,000, with distinct names.
+        marks: Vec<Mark>,
+    },
     /// Final.
     Finish {
         /// Completed or failed.

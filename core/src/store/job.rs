@@ -3,6 +3,7 @@ use std::time::Duration;
 use bon::Builder;
 
 use super::admission::{Parents, UniqueKey};
+use super::mail::{Caller, FollowUp};
 use crate::id::{JobId, WorkerId};
 use crate::job::{Due, Key};
 use crate::state::{CancelCause, JobState, WaitingFor};
@@ -48,12 +49,25 @@ pub struct NewJob {
     pub parents: Option<Parents>,
     /// The line that it then waits in.
     pub key: Option<Key>,
+    /// The job that it is a child of.
+    pub caller: Option<Box<Caller>>,
+    /// What follows if it does not complete.
+    pub follow_up: Option<Box<FollowUp>>,
 }
 
 impl NewJob {
-    /// Whether it has no unique key, parents or key, so that nothing can keep it out or waiting.
+    /// Whether it has no unique key, parents, key, caller or follow-up, and so no bearing on another job.
     pub fn is_plain(&self) -> bool {
-        self.unique.is_none() && self.parents.is_none() && self.key.is_none()
+        self.unique.is_none()
+            && self.parents.is_none()
+            && self.key.is_none()
+            && self.caller.is_none()
+            && self.follow_up.is_none()
+    }
+
+    /// The size of its arguments, with those of its follow-up.
+    pub(crate) fn args_bytes(&self) -> usize {
+        self.args.len() + self.follow_up.as_ref().map_or(0, |follow_up| follow_up.args.len())
     }
 
     /// Whether the two differ only in their ids, arguments and tenants, and so can be written together.
@@ -72,11 +86,14 @@ impl NewJob {
             unique,
             parents,
             key,
+            caller,
+            follow_up,
         } = other;
         (&self.priority, &self.due, &self.queue, &self.kind) == (priority, due, queue, kind)
             && (&self.options, &self.never_ahead) == (options, never_ahead)
             && self.start_by == *start_by
             && (&self.unique, &self.parents, &self.key) == (unique, parents, key)
+            && (&self.caller, &self.follow_up) == (caller, follow_up)
     }
 }
 
@@ -193,6 +210,10 @@ pub struct StoredJob {
     pub key: Option<Key>,
     /// The parents that it was enqueued with, in that order, whether or not they are still stored.
     pub parents: Vec<JobId>,
+    /// The job that it was enqueued as a child of, whether or not that is still stored.
+    pub caller: Option<JobId>,
+    /// Its follow-up.
+    pub follow_up: Option<Box<FollowUp>>,
     /// What it waits for, while it is waiting.
     pub waiting_for: Option<WaitingFor>,
     /// Why it was cancelled or, while it is running, why it will not start again.
@@ -206,7 +227,8 @@ impl StoredJob {
     /// The size of its texts, by which a [page](super::AdminStore::list) is cut short.
     pub fn text_bytes(&self) -> usize {
         let texts = [&self.options, &self.output, &self.history].into_iter().flatten();
-        texts.chain(&self.journal).chain([&self.args]).map(String::len).sum()
+        let own: usize = texts.chain(&self.journal).chain([&self.args]).map(String::len).sum();
+        own + self.follow_up.as_deref().map_or(0, FollowUp::text_bytes)
     }
 }
 

@@ -14,13 +14,15 @@
 //!    once it holds no job.
 //! 4. **A write about a run needs that run's [`Token`].** It is applied only while the job is
 //!    running under that token, and is otherwise refused as stale.
-//! 5. **Text is opaque.** Arguments, options, [entries](Entry), outputs and histories are JSON, stored
+//! 5. **Text is opaque.** Arguments, options, [entries](Entry), messages, outputs and histories are JSON, stored
 //!    and returned byte for byte. Names are 1 to 128 bytes of UTF-8 with no control characters.
 //! 6. **Work is bounded.** A claim costs the same however many jobs it cannot take, a heartbeat the
-//!    same however many jobs the worker holds, and an entry the same however many came before it.
+//!    same however many jobs the worker holds, and an entry or a message the same however many
+//!    came before it.
 //! 7. **Every end of a job goes through one routine**, be it a settlement, a cancel, a replacement
 //!    or a delete. It frees the job's [unique key](UniqueKey) and its place under its [`Key`], and
 //!    *unblocks* the [dependants](Parents) and the line that waited for it, which may end more jobs.
+//!    It also reports to the job's [`Caller`], cancels its children, and makes its [`FollowUp`].
 //!    An unblocked job wakes the workers of its queue. It keeps its due time, unless it has a key.
 //! 8. **Unblocking is bounded, and always gets done.** A call does at least the first 1,000 steps of
 //!    what it sets off, except inside the application's transaction or behind a lock that one holds.
@@ -52,6 +54,7 @@ mod check;
 mod exchange;
 mod flush;
 mod job;
+mod mail;
 mod migration;
 mod schedule;
 mod tenant;
@@ -69,12 +72,16 @@ pub(crate) use self::flush::flushes;
 pub use self::job::{
     Claim, ClaimedJob, Count, NewJob, REMEMBERED, StoredJob, Tally, Token, read_state,
 };
+pub use self::mail::{
+    Address, Caller, Delivery, FollowUp, MAILBOX_LIMIT, Mailbox, Mark, Message, Report,
+    StoredMessage,
+};
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
 pub use self::schedule::{Firing, Schedule};
 pub use self::tenant::{AHEAD_WAIT, StoredTenant, TenantSetting};
 pub use self::throughput::Throughput;
 pub use self::traits::{JobStore, WorkerStore};
-pub use self::transaction::{Transaction, Write};
+pub use self::transaction::{Transaction, Write, Written};
 pub use self::worker::{Audit, Expired, Heartbeat, Orphan, StoredWorker, WorkerInfo};
 pub use crate::job::{Due, Key};
 pub use crate::time::{UnixMs, millis};

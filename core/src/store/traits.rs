@@ -9,6 +9,7 @@ use super::admin::AdminStore;
 use super::admission::Collision;
 use super::exchange::{Exchange, Refusals, Reply, Settlement};
 use super::job::{Count, NewJob, StoredJob};
+use super::mail::{Delivery, Mailbox, Mark, Message};
 use super::schedule::{Firing, Schedule};
 use super::throughput::Throughput;
 use super::worker::{Audit, Expired, Heartbeat, Orphan, WorkerInfo};
@@ -29,8 +30,8 @@ pub trait JobStore: AdminStore + Any + Debug {
     /// A parent that is not stored is an
     /// [`Error::UnknownParent`](crate::Error::UnknownParent).
     ///
-    /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments and
-    /// 100,000 parents.
+    /// There are at most 100,000 jobs, with distinct ids, and in all at most 64 MiB of arguments, with
+    /// those of their follow-ups, and 100,000 parents.
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>>;
 
     /// The SQL by which an application's own driver enqueues, if the store takes SQL. Its one parameter
@@ -44,6 +45,17 @@ pub trait JobStore: AdminStore + Any + Debug {
 
     /// Reads one job. A scheduled job that is due reads as ready.
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>>;
+
+    /// Adds a message to a job's mailbox, which may [wake](super::Next::Park) the job. It never changes
+    /// the state of a job that is not parked.
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery>;
+
+    /// Reads the first `limit` (0 to 1,000) messages beyond each of at most 1,000 marks with distinct names.
+    /// It stops after the message that takes their texts to 8 MiB, and leaves out only later arrivals.
+    ///
+    /// It counts the messages with those names, or with no marks, those of every name. The messages
+    /// that it does not return cost it nothing. A job that is not stored has an empty mailbox.
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox>;
 
     /// Counts the jobs of each queue in each state, in any order and without zeros. A scheduled job
     /// that is due counts as ready.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -112,10 +113,16 @@ impl Handler {
                     }
                     call(args, ctx.clone()).await.map(|json| output = json)
                 };
-                let result = ctx.workers_client().middleware.around_run(&ctx, handler).await;
+                let result = {
+                    let handler = pin!(ctx.workers_client().middleware.around_run(&ctx, handler));
+                    ctx.unless_parked(handler).await
+                };
+                let result = match result {
+                    Ok(result) => result.map(|()| output),
+                    Err(end) => return run.set_end(end, None),
+                };
                 // This runs the application's code too: its error's text, and its retry policy.
-                run.returned(result.map(|()| output), retry_policy.as_ref());
-                if let Some(time) = run.asked_hold() {
+                if let Some(time) = run.returned(result, retry_policy.as_ref()) {
                     // Boxed, so that it does not make the task of every other job larger.
                     Box::pin(run.hold_tenant(time)).await;
                 }

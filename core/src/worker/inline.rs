@@ -37,6 +37,8 @@ pub struct Inline {
     number: i64,
     /// How far the test has put the time ahead of tokio's.
     skipped: watch::Receiver<Duration>,
+    /// Whether that moves the store's clock too.
+    store_skips: bool,
 }
 
 impl Inline {
@@ -45,6 +47,7 @@ impl Inline {
         builder: WorkerBuilder,
         queue: &Client,
         skipped: watch::Receiver<Duration>,
+        store_skips: bool,
     ) -> Result<Self> {
         let (worker, store) = (builder.build()?, &queue.store);
         let own = worker.unstarted.filter(|(client, _)| Arc::ptr_eq(&client.store, store));
@@ -54,7 +57,16 @@ impl Inline {
         };
         let (info, policy) = (settings.info(), worker.policy.unwrap_or_default());
         let (id, store) = (info.id, store.join(Arc::new(info)).await?);
-        Ok(Self { client, settings: Arc::new(settings), policy, id, store, number: 0, skipped })
+        Ok(Self {
+            client,
+            settings: Arc::new(settings),
+            policy,
+            id,
+            store,
+            number: 0,
+            skipped,
+            store_skips,
+        })
     }
 
     /// The id under which it joined.
@@ -138,7 +150,7 @@ impl Inline {
     ) -> Result<()> {
         // Each run has a stop of its own, so that the worker can go on after interrupting one.
         let shared = Arc::new(Shared::new(self.policy, Log::off()));
-        let clock = Clock::test(self.skipped.clone());
+        let clock = Clock::test(self.skipped.clone(), self.store_skips);
         let (mut runs, mut inbox) = self.start(job, &shared, &clock);
         let mut task = runs.executor.take().map_or_else(Fuse::terminated, FutureExt::fuse);
         // Starts the handler, so that nothing below can come before that.

@@ -94,7 +94,7 @@ pub(super) async fn hand_back(
 
 fn settlement(control: &Control, claim: &Claim, worker: &str, end: End) -> Settlement {
     let policy = control.settings.policy(claim);
-    Ended { claim, policy, worker, duration: None, advanced: false, end }
+    Ended { forgiven: 0, claim, policy, worker, duration: None, advanced: false, end }
         .settlement(control.settings.retention)
 }
 

@@ -73,6 +73,7 @@ fn describe(run: &RunRecord) -> (&'static str, &'static str, &'static str) {
         RunEnd::Completed => ("completed", "Completed", ""),
         RunEnd::Failed => ("failed", "Failed", "It used an attempt."),
         RunEnd::TimedOut => ("failed", "Timed out", "It used an attempt."),
+        RunEnd::Parked => ("scheduled", "Parked", "The handler came to a wait."),
         RunEnd::Snoozed => ("scheduled", "Snoozed", "The handler asked to run again later."),
         RunEnd::Interrupted => (
             "interrupted",

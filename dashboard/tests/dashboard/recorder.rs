@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use winddown_core::store::{
-    Action, AdminStore, Checked, Collision, Count, JobStore, Kinds, Mend, NewJob, Page, Query,
-    QueueSetting, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs,
-    WorkerInfo, WorkerStore,
+    Action, AdminStore, Checked, Collision, Count, Delivery, JobStore, Kinds, Mailbox, Mark, Mend,
+    Message, NewJob, Page, Query, QueueSetting, Schedule, StoredJob, StoredQueue, StoredTenant,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId, async_trait};
 
@@ -59,6 +59,14 @@ impl JobStore for Recorder {
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         self.store.job(id).await
+    }
+
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        self.store.send(message).await
+    }
+
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        self.store.mailbox(job, marks, limit).await
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use winddown_core::store::{
-    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
-    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
-    Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo,
-    WorkerStore,
+    Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
+    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
+    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -79,6 +79,14 @@ impl JobStore for FaultyStore {
         self.store.job(id).await
     }
 
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        self.store.send(message).await
+    }
+
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        self.store.mailbox(job, marks, limit).await
+    }
+
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
         self.store.counts(queues).await
     }
@@ -113,7 +121,8 @@ impl AdminStore for FaultyStore {
         action: Action,
     ) -> Result<Vec<JobId>> {
         if let Fault::Action(change) = self.fault {
-            self.store.with(|state, _| jobs.iter().for_each(|job| change(state, *job, action)));
+            self.store
+                .with(|state, _| jobs.iter().for_each(|job| change(state, *job, action.clone())));
         }
         let states = if let Fault::NoGuard = self.fault { &[] } else { states };
         self.store.change(jobs, states, action).await

@@ -9,10 +9,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
-    Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Exchange, Expired, Firing,
-    Heartbeat, JobStore, Kinds, Mend, NewJob, Next, Orphan, Page, Query, QueueSetting, Refusals,
-    Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput,
-    UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Delivery, Exchange, Expired,
+    Firing, Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page,
+    Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
@@ -143,7 +143,7 @@ fn exchange_bytes(exchange: &Exchange) -> usize {
     let histories = exchange.settlements.iter().flat_map(|settlement| &settlement.history);
     let outputs = exchange.settlements.iter().filter_map(|settlement| match &settlement.next {
         Next::Finish { output, .. } => output.as_ref(),
-        Next::Requeue | Next::Schedule(_) => None,
+        Next::Requeue | Next::Schedule(_) | Next::Park { .. } => None,
     });
     entries.chain(histories).chain(outputs).map(String::len).sum()
 }
@@ -169,6 +169,15 @@ impl JobStore for LinkedStore {
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         self.0.carry(|store| async move { store.job(id).await }).await
+    }
+
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        self.0.carry(|store| async move { store.send(message).await }).await
+    }
+
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        let marks = marks.to_vec();
+        self.0.carry(|store| async move { store.mailbox(job, &marks, limit).await }).await
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

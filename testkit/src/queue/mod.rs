@@ -76,7 +76,9 @@ impl TestQueue {
     /// Fails as [`WorkerBuilder::build`] does, or if it was not begun with a [`client`](Self::client)
     /// of this queue.
     pub async fn worker(&self, builder: WorkerBuilder) -> Result<TestWorker> {
-        let inline = Inline::join(builder, &self.client, self.skipped.subscribe()).await?;
+        let (skipped, in_memory) =
+            (self.skipped.subscribe(), matches!(self.store, Store::Memory(_)));
+        let inline = Inline::join(builder, &self.client, skipped, in_memory).await?;
         Ok(TestWorker::new(self.clone(), inline))
     }
 
@@ -107,7 +109,7 @@ impl TestQueue {
         SystemTime::UNIX_EPOCH + Duration::from_millis(store.with(|_, now| now.unsigned_abs()))
     }
 
-    /// Jumps ahead, for delays, backoff, rates, schedules and the timeouts of a run that is under
+    /// Jumps ahead, for delays, waits, backoff, rates, schedules and the timeouts of a run that is under
     /// way. It runs nothing, and does not move tokio's clock.
     ///
     /// A real store's clock cannot be moved. There, the next call of this queue or its worker brings the

@@ -18,9 +18,12 @@ impl State {
         let changed = jobs.iter().copied().filter(|id| {
             let state = self.jobs.get(id).map(|job| job.state(now));
             state.is_some_and(|state| states.is_empty() || states.contains(&state))
-                && match action {
-                    Action::Cancel { keep } => self.request_cancel(*id, keep, now),
-                    Action::Retry => self.retry(*id, now),
+                && match &action {
+                    Action::Cancel { keep } => {
+                        self.request_cancel(*id, CancelCause::Requested, *keep, now)
+                    }
+                    Action::Retry => self.retry(*id, None, now),
+                    Action::RetryWith(entry) => self.retry(*id, Some(entry), now),
                     Action::Reschedule(due) => self.reschedule(*id, due.resolve(now)),
                     Action::Delete => self.delete(*id, now),
                 }
@@ -28,13 +31,19 @@ impl State {
         changed.collect()
     }
 
-    fn request_cancel(&mut self, id: JobId, keep: Duration, now: UnixMs) -> bool {
+    pub(super) fn request_cancel(
+        &mut self,
+        id: JobId,
+        cause: CancelCause,
+        keep: Duration,
+        now: UnixMs,
+    ) -> bool {
         let Some(job) = self.jobs.get_mut(&id) else { return false };
         if job.is_pending() {
-            self.cancel(id, CancelCause::Requested, keep, now);
+            self.cancel(id, cause, keep, now);
         } else if job.held.is_some() && !job.cancel_requested {
             job.cancel_requested = true;
-            job.stored.cancel_cause.get_or_insert(CancelCause::Requested);
+            job.stored.cancel_cause.get_or_insert(cause);
             job.keep_after_cancel = Some(keep);
             self.free_unique_key(id);
         } else {
@@ -43,7 +52,7 @@ impl State {
         true
     }
 
-    fn retry(&mut self, id: JobId, now: UnixMs) -> bool {
+    fn retry(&mut self, id: JobId, entry: Option<&String>, now: UnixMs) -> bool {
         let Some(job) = self.jobs.get(&id) else { return false };
         let unique = job.unique.clone().filter(|unique| unique.window.is_none());
         if !matches!(job.stored.state, JobState::Failed | JobState::Cancelled)
@@ -57,6 +66,7 @@ impl State {
             self.take_unique_key(&unique, id, now);
         }
         self.jobs.entry(id).and_modify(|job| {
+            job.stored.journal.extend(entry.cloned());
             job.suspect = false;
             job.keep_until = None;
             job.stored.due_at = now;

@@ -1,16 +1,20 @@
 //! A job's way in: past its unique key, and then its parents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use winddown_core::store::{Collision, NewJob, StoredJob, Tally, UnixMs};
+use winddown_core::store::{Collision, NewJob, Report, StoredJob, Tally, UnixMs};
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
 
-use super::state::{Job, State, after};
+use super::state::{Job, Mail, State, after};
 
 impl State {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
-        let jobs: Vec<_> = jobs.iter().filter(|job| !self.removed.contains_key(&job.id)).collect();
+        let is_gone = |job: &NewJob| {
+            self.removed.contains_key(&job.id)
+                || self.has_reported(job) && !self.jobs.contains_key(&job.id)
+        };
+        let jobs: Vec<_> = jobs.iter().filter(|job| !is_gone(job)).collect();
         if let Some(parent) = self.unknown_parent(&jobs) {
             return Err(Error::unknown_parent(parent));
         }
@@ -34,7 +38,7 @@ impl State {
     }
 
     /// Returns the holder that the job replaced, or was left out for.
-    fn add(&mut self, new: &NewJob, now: UnixMs) -> Option<JobId> {
+    pub(super) fn add(&mut self, new: &NewJob, now: UnixMs) -> Option<JobId> {
         if let Some(job) = self.jobs.get(&new.id) {
             return job.replaced;
         }
@@ -49,7 +53,14 @@ impl State {
                 (job.latest_due, job.stored.due_at) = (Some(latest), job.stored.due_at.min(latest));
             }
             match (holder, unique.replace) {
-                (Some(holder), None) => return Some(holder),
+                (Some(holder), None) => {
+                    if let Some(caller) = &new.caller {
+                        let (state, cause) = (JobState::Cancelled, CancelCause::Replaced(holder));
+                        let report = Report { job: new.id, state, cancel_cause: Some(cause) };
+                        self.report(caller, report, None, now);
+                    }
+                    return Some(holder);
+                }
                 (Some(holder), Some(keep)) => {
                     job.replaced = self.replace(holder, new.id, keep, now).then_some(holder);
                 }
@@ -59,7 +70,11 @@ impl State {
         }
         let replaced = job.replaced;
         self.jobs.insert(new.id, job);
-        self.admit(new.id, now);
+        if new.caller.as_ref().is_some_and(|caller| self.tie(new.id, caller, now)) {
+            self.pin_parents(new.id);
+        } else {
+            self.admit(new.id, now);
+        }
         replaced
     }
 
@@ -76,12 +91,16 @@ impl State {
         pending
     }
 
-    /// Makes a job that is new or retried wait for its parents, and then for its key.
-    pub(super) fn admit(&mut self, id: JobId, now: UnixMs) {
-        let Some(job) = self.jobs.get(&id) else { return };
-        for parent in &job.stored.parents {
+    fn pin_parents(&mut self, id: JobId) {
+        for parent in self.jobs.get(&id).iter().flat_map(|job| &job.stored.parents) {
             self.dependants.entry(*parent).or_default().insert(id);
         }
+    }
+
+    /// Makes a job that is new or retried wait for its parents, and then for its key.
+    pub(super) fn admit(&mut self, id: JobId, now: UnixMs) {
+        self.pin_parents(id);
+        let Some(job) = self.jobs.get(&id) else { return };
         if let Some((parent, keep)) = self.cancelling_parent(job).zip(job.keep_after_parent) {
             return self.cancel(id, CancelCause::Parent(parent), keep, now);
         }
@@ -132,6 +151,8 @@ impl Job {
             worker: None,
             key: new.key.clone(),
             parents: new.parents.as_ref().map(|parents| parents.ids.clone()).unwrap_or_default(),
+            caller: new.caller.as_ref().map(|caller| caller.job),
+            follow_up: new.follow_up.clone(),
             waiting_for: None,
             cancel_cause: None,
             damage: None,
@@ -149,6 +170,9 @@ impl Job {
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
             cancel_requested: false,
             keep_after_cancel: None,
+            caller: new.caller.clone(),
+            children: BTreeMap::new(),
+            mail: Mail::default(),
         }
     }
 }

@@ -27,7 +27,7 @@ impl State {
         late.len()
     }
 
-    /// Makes a job final, and with it the dependants that this cancels, nearest first.
+    /// Makes a job final, and with it the dependants and children that this cancels, nearest first.
     pub(super) fn end(&mut self, id: JobId, state: JobState, keep: Duration, now: UnixMs) {
         self.make_final(id, state, keep, now);
         self.tell_dependants(id, state, now);
@@ -50,6 +50,18 @@ impl State {
                     self.join_line(id, now);
                 }
             }
+            let children = self.jobs.get_mut(&parent).map(|job| std::mem::take(&mut job.children));
+            for (id, keep) in children.unwrap_or_default() {
+                let cause = CancelCause::Caller(parent);
+                match self.jobs.get_mut(&id).filter(|job| job.is_pending()) {
+                    Some(job) => {
+                        job.stored.cancel_cause = Some(cause);
+                        self.make_final(id, JobState::Cancelled, keep, now);
+                        ended.push_back((id, JobState::Cancelled));
+                    }
+                    None => drop(self.request_cancel(id, cause, keep, now)),
+                }
+            }
         }
     }
 
@@ -65,6 +77,7 @@ impl State {
         }
         self.free_unique_key(id);
         self.leave_line(id, now);
+        self.report_end(id, now);
     }
 
     fn unpin_parents(&mut self, id: JobId) {

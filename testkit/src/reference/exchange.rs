@@ -107,6 +107,11 @@ impl State {
                     job.stored.due_at = after(now, *delay);
                     None
                 }
+                (Next::Park { until, marks }, None) => {
+                    (job.stored.due_at, job.mail.marks) = (*until, marks.clone());
+                    self.wake(settlement.job, now);
+                    None
+                }
             };
             let frees_room = self.limits(&queue).is_some_and(|limits| limits.concurrency.is_some())
                 || self.tenant(&queue, &tenant).limits.concurrency.is_some();
@@ -150,6 +155,7 @@ impl State {
                 let Some(job) = job.filter(|job| !job.never_ahead || taken < *limit) else { break };
                 job.stored.state = JobState::Running;
                 job.held = Some((token, now));
+                job.mail.marks.clear();
                 bytes += job.claimed().map_or(0, |job| job.text_bytes());
                 claimed.push(job.stored.id);
                 let (tenant, priority) = (job.stored.tenant.clone(), job.stored.priority);

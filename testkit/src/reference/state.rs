@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use winddown_core::store::{
-    Claim, ClaimedJob, Refusals, Schedule, StoredJob, StoredWorker, Throughput, Token, UniqueKey,
-    UnixMs, millis,
+    Caller, Claim, ClaimedJob, Mark, Refusals, Schedule, StoredJob, StoredMessage, StoredWorker,
+    Throughput, Token, UniqueKey, UnixMs, millis,
 };
 use winddown_core::{JobId, JobState, Rate, WorkerId};
 
@@ -55,6 +55,24 @@ pub(crate) struct Job {
     pub(crate) cancel_requested: bool,
     /// How long it is kept if it is running, has a cause, and ends as cancelled.
     pub(crate) keep_after_cancel: Option<Duration>,
+    /// Until its first end.
+    pub(crate) caller: Option<Box<Caller>>,
+    /// The children that its end cancels, and how long each is then kept.
+    pub(crate) children: BTreeMap<JobId, Duration>,
+    pub(crate) mail: Mail,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mail {
+    pub(crate) messages: Vec<StoredMessage>,
+    /// How many there are of each name.
+    pub(crate) counts: BTreeMap<String, u32>,
+    /// The names and keys of those that were sent.
+    pub(crate) keys: BTreeSet<(String, String)>,
+    /// The children that have reported.
+    pub(crate) reported: BTreeSet<JobId>,
+    /// Those of its last settlement, if that parked it.
+    pub(crate) marks: Vec<Mark>,
 }
 
 #[derive(Clone, Debug)]

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use tokio::sync::watch;
 use winddown_core::store::{
-    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
-    JobStore, Kinds, Mend, NewJob, Orphan, Page, Query, QueueSetting, Refusals, Reply, Schedule,
-    Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo,
-    WorkerStore, millis,
+    Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
+    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
+    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
+    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -78,6 +78,14 @@ impl JobStore for MemoryStore {
 
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         Ok(self.with(|state, now| state.job(id, now)))
+    }
+
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        Ok(self.with(|state, now| state.send(&message, now)))
+    }
+
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        Ok(self.with(|state, now| state.mailbox(job, marks, limit, now)))
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

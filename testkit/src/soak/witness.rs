@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Action, AdminStore, Audit, Checked, Collision, Count, Exchange, Expired, Firing, Heartbeat,
-    JobStore, Kinds, Mend, NewJob, Next, Orphan, Page, Query, QueueSetting, Refusals, Reply,
-    Schedule, Settlement, StoredJob, StoredQueue, StoredTenant, StoredWorker, TenantSetting,
-    Throughput, Token, UnixMs, WorkerInfo, WorkerStore,
+    Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
+    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page, Query,
+    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
+    StoredWorker, TenantSetting, Throughput, Token, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -54,6 +54,8 @@ pass_on! {
     }
     enqueue(jobs: Arc<[NewJob]>) -> Result<Vec<Collision>>;
     job(id: JobId) -> Result<Option<StoredJob>>;
+    send(message: Arc<Message>) -> Result<Delivery>;
+    mailbox(job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox>;
     counts(queues: &[String]) -> Result<Vec<Count>>;
 }
 

@@ -166,7 +166,7 @@ impl Reporter {
             Fate::Completed => |ends| &mut ends.completed,
             Fate::Failed => |ends| &mut ends.failed,
             Fate::Interrupted | Fate::Abandoned => |ends| &mut ends.interrupted,
-            Fate::Snoozed | Fate::Unstarted | Fate::Cancelled => return,
+            Fate::Snoozed | Fate::Parked | Fate::Unstarted | Fate::Cancelled => return,
         };
         let queues = &mut self.ends;
         let index = queues.iter().position(|ends| ends.queue == queue).unwrap_or_else(|| {

@@ -32,7 +32,7 @@ async fn in_each_state(
     for id in store.one_in_each_state(&worker).await? {
         let before = store.read(id).await?;
         let expected = outcome(before.state);
-        assert_eq!(store.try_to(action, id).await?, expected.is_some(), "{before:?}");
+        assert_eq!(store.try_to(action.clone(), id).await?, expected.is_some(), "{before:?}");
         match expected {
             Some(state) => assert_eq!(store.job(id).await?.map(|job| job.state), state),
             None => assert_eq!(store.read(id).await?, before),
@@ -103,7 +103,7 @@ async fn missing_jobs_are_passed_over_in_a_full_batch(fixture: &Fixture) -> Resu
     let stored = store.add(jobs(BATCH - 1)).await?;
     let asked = [&[JobId::generate()], &stored[..]].concat();
     for action in [Action::Reschedule(Due::At(5)), CANCEL, Action::Retry, Action::Delete] {
-        assert_eq!(sorted(store.change(&asked, &[], action).await?), stored, "{action:?}");
+        assert_eq!(sorted(store.change(&asked, &[], action.clone()).await?), stored, "{action:?}");
     }
     assert_eq!(store.counts(&[]).await?, []);
     Ok(())

@@ -54,6 +54,8 @@ async fn a_job_reads_back_as_it_was_given(fixture: &Fixture) -> Result<()> {
         worker: None,
         key: None,
         parents: Vec::new(),
+        caller: None,
+        follow_up: None,
         waiting_for: None,
         cancel_cause: None,
     };

@@ -2,6 +2,7 @@
 
 mod actions;
 mod cancelling;
+mod children;
 mod claim;
 mod concurrency;
 mod damage;
@@ -9,6 +10,7 @@ mod delays;
 mod enqueue;
 mod fans;
 mod fencing;
+mod follow_ups;
 mod footprint;
 mod journal;
 mod keys;
@@ -17,10 +19,12 @@ mod lease;
 mod leave;
 mod link;
 mod listing;
+mod mail;
 mod model;
 mod numbering;
 mod parents;
 mod parents_and_keys;
+mod parking;
 mod prune;
 mod queues;
 mod rates;
@@ -47,6 +51,7 @@ pub(super) fn all() -> Vec<Case> {
     [
         actions::CASES,
         cancelling::CASES,
+        children::CASES,
         claim::CASES,
         concurrency::CASES,
         damage::CASES,
@@ -54,6 +59,7 @@ pub(super) fn all() -> Vec<Case> {
         enqueue::CASES,
         fans::CASES,
         fencing::CASES,
+        follow_ups::CASES,
         footprint::CASES,
         journal::CASES,
         keys::CASES,
@@ -62,8 +68,10 @@ pub(super) fn all() -> Vec<Case> {
         leave::CASES,
         link::CASES,
         listing::CASES,
+        mail::CASES,
         model::CASES,
         numbering::CASES,
+        parking::CASES,
         parents::CASES,
         parents_and_keys::CASES,
         prune::CASES,

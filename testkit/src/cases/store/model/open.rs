@@ -12,7 +12,9 @@ pub(super) fn is_left_open(call: &Call, before: &State, now: UnixMs) -> bool {
         Call::Change { jobs, action: Action::Retry, .. } => {
             return jobs.iter().any(|id| retry_is_left_open(*id, before, now));
         }
-        Call::Change { jobs, states, action } => _ = after.change(jobs, states, *action, now),
+        Call::Change { jobs, states, action } => {
+            _ = after.change(jobs, states, action.clone(), now)
+        }
         Call::Enqueue(jobs) => _ = after.enqueue(jobs, now),
         Call::Fire { firing, .. } => _ = after.fire(firing, now),
         Call::Exchange { by, exchange } => _ = after.exchange(*by, exchange, now),

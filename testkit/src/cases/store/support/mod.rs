@@ -2,6 +2,7 @@
 
 mod endings;
 mod fleet;
+mod mail;
 mod related;
 mod steering;
 mod tenants;
@@ -20,7 +21,9 @@ pub(crate) use winddown_core::JobState::{
 pub(crate) use winddown_core::store::*;
 pub(crate) use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor, WorkerId};
 
-pub(crate) use self::{endings::*, fleet::*, related::*, steering::*, tenants::*, waking::*};
+pub(crate) use self::{
+    endings::*, fleet::*, mail::*, related::*, steering::*, tenants::*, waking::*,
+};
 pub(crate) use crate::backend::Fixture;
 pub(crate) use crate::cases::rig::{ms, soon, until};
 

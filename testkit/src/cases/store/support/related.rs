@@ -50,6 +50,23 @@ pub(crate) trait With: Sized {
         self.with(|job| job.key = Some(Key { name: name.into(), limit }))
     }
 
+    /// Its report is named [`REPORTS`], and its caller's end cancels it.
+    fn child_of(self, job: JobId) -> NewJob {
+        let caller = Caller::builder().job(job).name(REPORTS).cancel(HOUR).build();
+        self.with(|job| job.caller = Some(caller.into()))
+    }
+
+    /// Follows [`child_of`](Self::child_of).
+    fn detached(self) -> NewJob {
+        self.with(|job| job.caller.iter_mut().for_each(|caller| caller.cancel = None))
+    }
+
+    /// With a follow-up in [`QUEUE`].
+    fn followed_up(self) -> NewJob {
+        let follow_up = FollowUp::builder().queue(QUEUE).kind(KIND).args("[]").build();
+        self.with(|job| job.follow_up = Some(follow_up.into()))
+    }
+
     /// Cancelled unless they all complete.
     fn after(self, parents: &[JobId]) -> NewJob {
         self.after_or(parents, Some(HOUR))

@@ -21,14 +21,18 @@ pub(crate) fn firing(schedule: &Schedule, next_at: UnixMs, jobs: Vec<NewJob>) ->
 impl Store {
     /// Whether the action changed the job.
     pub(crate) async fn try_to(&self, action: Action, id: JobId) -> Result<bool> {
-        let changed = self.change(&[id], &[], action).await?;
+        let changed = self.change(&[id], &[], action.clone()).await?;
         ensure!(changed.is_empty() || changed == [id], "{action:?} of {id} changed {changed:?}");
         Ok(!changed.is_empty())
     }
 
     /// Takes an action that must apply.
     pub(crate) async fn must(&self, action: Action, id: JobId) -> Result<()> {
-        ensure!(self.try_to(action, id).await?, "{action:?} passed over {:?}", self.job(id).await?);
+        ensure!(
+            self.try_to(action.clone(), id).await?,
+            "{action:?} passed over {:?}",
+            self.job(id).await?
+        );
         Ok(())
     }
 

@@ -167,8 +167,8 @@ impl<'a> Round<'a> {
                 )?;
             }
             Call::Change { jobs, states, action } => {
-                let expected = self.model.change(jobs, states, *action, self.now);
-                let got = self.store.change(jobs, states, *action).await?;
+                let expected = self.model.change(jobs, states, action.clone(), self.now);
+                let got = self.store.change(jobs, states, action.clone()).await?;
                 same("the jobs changed", sorted(got), sorted(expected))?;
             }
             Call::List(query) => self.compare_listing(query).await?,

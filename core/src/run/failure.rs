@@ -1,0 +1,92 @@
+//! What a follow-up knows of the job that it follows.
+
+use serde::de::DeserializeOwned;
+
+use super::context::Context;
+use crate::error::{Error, Result};
+use crate::id::JobId;
+use crate::job::{Saved, history};
+use crate::state::{CancelCause, JobState};
+use crate::store::{FollowUp, Mark, Report, StoredMessage};
+use crate::text::{clean, unreadable};
+
+impl Context {
+    /// For a [follow-up](crate::JobOptions::on_failure), the job that it follows, as that stood when it ended. No later retry,
+    /// delete or prune changes it. Gives `None` in any other job. It waits out a store outage. Cancel safe.
+    pub async fn failure(&self) -> Result<Option<Failure>> {
+        let _waiting = self.waiting_for_store();
+        let marks =
+            [FollowUp::FAILURE, FollowUp::JOURNAL].map(|name| Mark { name: name.into(), count: 0 });
+        let mut messages = self.read_mailbox(&marks, 1).await?.messages.into_iter();
+        let Some(StoredMessage { report: Some(report), text, .. }) = messages.next() else {
+            return Ok(None);
+        };
+        let journal = Vec::from_iter(messages.filter_map(|message| message.text));
+        let saved = Saved::read(&journal).map_err(|error| unreadable("journal", error));
+        Ok(Some(Failure { report, reason: reason(report, text.as_deref()), saved }))
+    }
+}
+
+/// Why a job did not complete.
+pub(super) fn reason(report: Report, history: Option<&str>) -> String {
+    match (report.cancel_cause, report.state) {
+        (Some(cause), _) => cause.to_string(),
+        (None, JobState::Cancelled) => "it was deleted".to_owned(),
+        (None, _) => {
+            history::last_error(&history::runs(history)).unwrap_or("it left no error").to_owned()
+        }
+    }
+}
+
+/// The end of a job that did not complete. See [`Context::failure`].
+#[derive(Clone, Debug)]
+pub struct Failure {
+    report: Report,
+    reason: String,
+    /// A follow-up that only alerts must run even if the journal is what was wrong.
+    saved: Result<Saved, String>,
+}
+
+impl Failure {
+    /// The job.
+    pub fn id(&self) -> JobId {
+        self.report.job
+    }
+
+    /// Failed or cancelled. A job that was deleted counts as cancelled.
+    pub fn state(&self) -> JobState {
+        self.report.state
+    }
+
+    /// Why it was cancelled, unless it was deleted.
+    pub fn cancel_cause(&self) -> Option<CancelCause> {
+        self.report.cancel_cause
+    }
+
+    /// Its last error, or why it was cancelled, in words.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// The result of a [step](Context::step), or `None` if the job had not finished it. A step that was cut short may still
+    /// have had its effect. Fails with [`Error::Invalid`] if the result is no `T`, or the job was damaged.
+    pub fn step<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let result = self.saved()?.get(Some(name)).map(|json| serde_json::from_str(json.get()));
+        result.transpose().map_err(|error| {
+            Error::Invalid(clean(format_args!(
+                "the result of step {name:?} does not decode; deploy a type that reads it: {error}"
+            )))
+        })
+    }
+
+    /// The steps that it had finished, in that order: their names, and their results as JSON. Fails with
+    /// [`Error::Invalid`] if the job was damaged.
+    pub fn steps(&self) -> Result<impl Iterator<Item = (&str, &str)>> {
+        Ok(self.saved()?.steps.iter().map(|(name, result)| (name.as_str(), result.get())))
+    }
+
+    fn saved(&self) -> Result<&Saved> {
+        let damaged = |damage| Error::Invalid(format!("job {} was damaged: {damage}", self.id()));
+        self.saved.as_ref().map_err(damaged)
+    }
+}

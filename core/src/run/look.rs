@@ -1,0 +1,184 @@
+//! The store's part in a run's waits: whether one is over, and what it came to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::context::Context;
+use super::end::End;
+use super::waits::{Answer, Ask, Wait};
+use crate::error::{Error, Result, describe};
+use crate::job::{Receipt, Saved, StoredWait, message_name};
+use crate::json::not_json;
+use crate::retry::Pauses;
+use crate::store::{Mailbox, Mark, StoredMessage};
+use crate::time::{FOREVER, UnixMs, millis};
+
+/// How many of the waits that a run is parked in are named in its job's history.
+const MOST_NAMED: usize = 20;
+
+impl Context {
+    /// Makes a call until the store takes it or refuses it for what it holds. An outage is no fault of the job's.
+    pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let (mut pauses, mut told) = (Pauses::new(), false);
+        loop {
+            match call().await {
+                Err(error @ (Error::Unavailable { .. } | Error::Store { rejected: false, .. })) => {
+                    if !std::mem::replace(&mut told, true) {
+                        tracing::warn!(error = describe(&error), "the job waits for the store");
+                    }
+                }
+                result => return result,
+            }
+            tokio::time::sleep(pauses.next()).await;
+        }
+    }
+
+    pub(super) async fn read_mailbox(&self, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        let client = self.workers_client();
+        let read = || async {
+            if marks.is_empty() {
+                let now = client.store.now().await?;
+                return Ok(Mailbox { now, counts: Vec::new(), messages: Vec::new() });
+            }
+            client.store.mailbox(self.id(), marks, limit).await
+        };
+        self.patiently(|| client.call(read)).await
+    }
+
+    /// The answer to a wait that is over.
+    pub(super) async fn replay(&self, wait: &Wait) -> Answer {
+        self.0.checkpoints.state.lock().continues = true;
+        let Ask::Children(brood) = wait.ask else { return Ok(Vec::new()) };
+        let _waiting = self.waiting_for_store();
+        let (mut reports, mut mark) = (Vec::new(), [Mark { name: brood.report_name(), count: 0 }]);
+        while mark[0].count < brood.count {
+            let read = self.read_mailbox(&mark, 1000).await?.messages;
+            // Only damage takes a report away. The child then gets a value that says so.
+            mark[0].count +=
+                u32::try_from(read.len()).ok().filter(|&read| read > 0).unwrap_or(brood.count);
+            reports.extend(read);
+        }
+        Ok(reports)
+    }
+
+    /// Saves the start of each new wait, and the end of the first that is over. If none is, returns the
+    /// end that would park the run, and how long it is until one will be.
+    pub(super) async fn look(&self, open: &[Arc<Wait>]) -> Result<Option<(End, Duration)>> {
+        // While a step is in flight, the progress timeout is about that step.
+        let is_idle = self.0.state.lock().waits.working == 0;
+        let _waiting = is_idle.then(|| self.waiting_for_store());
+        let marks = marks(open, self.0.checkpoints.journal()?.saved());
+        let mailbox = self.read_mailbox(&marks, 1).await?;
+        let (lead, looked_at) = (self.0.link.clock.store_lead(), self.0.link.clock.now());
+        let now = mailbox.now + lead;
+
+        let mut entry = Saved::default();
+        let (mut until, mut first_over) = (now + millis(FOREVER), None);
+        {
+            let journal = self.0.checkpoints.journal()?;
+            for wait in open {
+                let ends_at = begin(wait, journal.saved(), &mut entry, now);
+                until = until.min(ends_at);
+                let message =
+                    first_message(wait, &mailbox.messages).filter(|it| it.arrived_at <= ends_at);
+                let over_at =
+                    message.map(|it| it.arrived_at).or((ends_at <= now).then_some(ends_at));
+                if let Some(at) =
+                    over_at.filter(|&at| first_over.is_none_or(|(first, _, _)| at < first))
+                {
+                    first_over = Some((at, wait, message));
+                }
+            }
+        }
+        let is_over = first_over.is_some();
+        if let Some((_, wait, message)) =
+            first_over.filter(|it| self.0.state.lock().waits.is_open(it.1))
+        {
+            finish(wait, message, self.0.checkpoints.journal()?.saved(), &mut entry)?;
+        }
+        if entry.has_work() || !entry.waits.is_empty() {
+            self.save(Some(entry)).await?;
+        }
+        let left = Duration::from_millis(until.abs_diff(now))
+            .saturating_sub(self.0.link.clock.now() - looked_at);
+        let waits = open.iter().take(MOST_NAMED).map(|wait| wait.name.clone()).collect();
+        Ok((!is_over).then_some((End::Parked { until: until - lead, marks, waits }, left)))
+    }
+}
+
+/// The places in the mailbox beyond which a message would end one of these waits.
+fn marks(open: &[Arc<Wait>], saved: &Saved) -> Vec<Mark> {
+    let mut marks = BTreeMap::new();
+    for wait in open {
+        match &wait.ask {
+            Ask::Message { names, .. } => {
+                let taken = |name| saved.taken.get(name).copied().unwrap_or(0);
+                marks.extend(names.iter().map(|name| (message_name(name), taken(name))));
+            }
+            Ask::Children(brood) => {
+                marks.extend([(brood.report_name(), brood.count.saturating_sub(1))])
+            }
+            Ask::Sleep(_) | Ask::Turn => {}
+        }
+    }
+    marks.into_iter().map(|(name, count)| Mark { name, count }).collect()
+}
+
+fn first_message<'a>(wait: &Wait, messages: &'a [StoredMessage]) -> Option<&'a StoredMessage> {
+    let names = match &wait.ask {
+        Ask::Message { names, .. } => names.iter().map(|name| message_name(name)).collect(),
+        Ask::Children(brood) => vec![brood.report_name()],
+        Ask::Sleep(_) | Ask::Turn => Vec::new(),
+    };
+    messages.iter().find(|message| names.contains(&message.name))
+}
+
+/// Adds the wait to `entry` if it is new, and returns when it ends at the latest. New code does not move that time.
+fn begin(wait: &Wait, saved: &Saved, entry: &mut Saved, now: UnixMs) -> UnixMs {
+    let stored = saved.waits.get(&wait.name);
+    let until = |time: &Duration| match stored {
+        Some(StoredWait::Sleep { until } | StoredWait::Message { until, .. }) => *until,
+        _ => now + millis(FOREVER.min(*time)),
+    };
+    let (new, until) = match &wait.ask {
+        Ask::Sleep(time) => (StoredWait::Sleep { until: until(time) }, until(time)),
+        Ask::Message { names, timeout } => {
+            (StoredWait::Message { names: names.clone(), until: until(timeout) }, until(timeout))
+        }
+        Ask::Children(_) | Ask::Turn => return UnixMs::MAX,
+    };
+    if stored != Some(&new) {
+        entry.waits.insert(wait.name.clone(), new);
+    }
+    until
+}
+
+/// Adds the wait's step to `entry`. The message or the timeout is its result, so no later run can see the other.
+fn finish(
+    wait: &Wait,
+    message: Option<&StoredMessage>,
+    saved: &Saved,
+    entry: &mut Saved,
+) -> Result<()> {
+    let mut result = Ok(RawValue::NULL.to_owned());
+    if let (Ask::Message { names, .. }, Some(StoredMessage { name: stored, text, .. })) =
+        (&wait.ask, message)
+        && let Some(name) = names.iter().find(|name| message_name(name) == *stored)
+    {
+        entry
+            .taken
+            .insert(name.clone(), saved.taken.get(name).map_or(1, |taken| taken.saturating_add(1)));
+        let message = RawValue::from_string(text.clone().unwrap_or_default());
+        result = message.and_then(|message| to_raw_value(&Receipt { name: name.clone(), message }));
+    }
+    entry
+        .steps
+        .insert(wait.name.clone(), result.map_err(|error| not_json("the stored message", error))?);
+    Ok(())
+}

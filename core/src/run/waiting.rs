@@ -1,0 +1,114 @@
+//! Waiting for a time or a message.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::context::Context;
+use super::waits::{Ask, check_step_name, other_sort};
+use crate::check::check_name;
+use crate::error::{Error, Result};
+use crate::job::{Receipt, StoredWait};
+use crate::text::clean;
+
+impl Context {
+    /// Waits until `time` has passed since the job first came here, by the store's clock. It is cut to 100 years.
+    ///
+    /// This is a *wait*, as are [`receive`](Self::receive) and [`child`](Self::child). When a handler only waits, with no
+    /// step in flight, its future is dropped and the job is *parked*: it holds no slot or memory, uses no attempt, and outlives
+    /// any deploy. When the wait is over, the handler runs again from its start, and passes the steps and waits that it has
+    /// finished. So put everything that must not happen twice into a [`step`](Self::step).
+    ///
+    /// A wait is a step too, and needs a name of its own. It waits out a store outage, and does not return if the run is
+    /// cancelled. It is an [`Error::Invalid`] inside a step, in a batch, and in an
+    /// [at-most-once](crate::JobOptions::at_most_once) job.
+    ///
+    /// # Cancel safety
+    ///
+    /// It may be dropped. Of the waits in a `select!`, the one that won in an earlier run wins again.
+    pub async fn sleep(&self, name: &str, time: Duration) -> Result<()> {
+        check_step_name(name)?;
+        match self.begin_wait(name)? {
+            None | Some(StoredWait::Sleep { .. }) => {
+                self.wait(name, Ask::Sleep(time)).await.map(drop)
+            }
+            Some(_) => Err(other_sort(name)),
+        }
+    }
+
+    /// [Waits](Self::sleep) for the next message with this name that was [sent](crate::Client::send) to the job,
+    /// however early. Gives `None` if none has arrived once `timeout` has passed. A later one stays for the next call.
+    ///
+    /// The first call with a name is the step of that name, the second is `name #2`, and so on. So a loop that goes on from a
+    /// [checkpoint](Self::checkpoint) is refused, and must use [`receive_any`](Self::receive_any). A message that does not decode
+    /// is kept in the step, and is an [`Error::Invalid`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If it loses a `select!` to another wait, it takes no message. If it loses to anything else, it may take one.
+    pub async fn receive<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<Option<T>> {
+        check_name("message's name", name)?;
+        let step = match self.0.checkpoints.count_receive(name)? {
+            1 => name.to_owned(),
+            call => format!("{name} #{call}"),
+        };
+        let received = self.receive_as(&step, vec![name.to_owned()], timeout).await?;
+        received.map(|message| message.decode()).transpose()
+    }
+
+    /// As [`receive`](Self::receive), for the first message that has any of these names, and as the step `step`.
+    pub async fn receive_any(
+        &self,
+        step: &str,
+        names: &[&str],
+        timeout: Duration,
+    ) -> Result<Option<Received>> {
+        check_step_name(step)?;
+        if names.is_empty() {
+            return Err(Error::Invalid(format!(
+                "step {step:?} names no message; name one, or sleep"
+            )));
+        }
+        names.iter().try_for_each(|name| check_name("message's name", name))?;
+        self.receive_as(step, names.iter().map(|&name| name.to_owned()).collect(), timeout).await
+    }
+
+    async fn receive_as(
+        &self,
+        step: &str,
+        names: Vec<String>,
+        timeout: Duration,
+    ) -> Result<Option<Received>> {
+        let (None | Some(StoredWait::Message { .. })) = self.begin_wait(step)? else {
+            return Err(other_sort(step));
+        };
+        self.wait(step, Ask::Message { names, timeout }).await?;
+        Ok(self.0.checkpoints.load::<Option<Receipt>>(Some(step))?.flatten().map(Received))
+    }
+}
+
+/// A message that [`Context::receive_any`] has taken.
+#[derive(Clone, Debug)]
+pub struct Received(Receipt);
+
+impl Received {
+    /// The name that it was sent with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its value. Fails with [`Error::Invalid`] if that is no `T`.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(self.0.message.get()).map_err(|error| {
+            Error::Invalid(clean(format_args!(
+                "the message {:?} does not decode; deploy a type that reads it, or retry the job from \
+                 that step to take the next: {error}",
+                self.name()
+            )))
+        })
+    }
+}
