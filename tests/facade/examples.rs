@@ -85,6 +85,23 @@ async fn minimal_puts_its_job_back_and_takes_it_up_again() -> Result<()> {
 }
 
 #[tokio::test]
+async fn order_charges_each_once_across_a_deploy_and_refunds_those_that_fail() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (status, text) = Example::start("order", folder.path(), &[])?.end().await?;
+    let expected = [
+        (": charged", 3),
+        ("the same callback again", 1),
+        ("charge 1: 1999 cents, sent as parcel 1", 1),
+        ("charge 2: refunded, since failed permanently: it was not paid in time", 1),
+        ("charge 3: refunded, since child", 1),
+        ("refunded", 2),
+    ];
+    let found = expected.map(|(part, _)| (part, text.matches(part).count()));
+    assert!(status.success() && found == expected, "{text}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn two_phase_finishes_the_short_job_and_cancels_the_long_one() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (status, text) = Example::start("two_phase", folder.path(), &[])?.end().await?;

@@ -81,6 +81,34 @@ macro_rules! tests {
         }
 
         #[tokio::test]
+        async fn a_message_arrives_only_by_a_commit_and_jumps_end_waits() -> Result<()> {
+            let (_database, url) = database()?;
+            let (queue, _, pool) = set_up(&url).await?;
+            let handler = async |_: Credit, ctx: Context| {
+                let amount = ctx.receive::<u32>("amount", HOUR * 72).await?;
+                ctx.sleep("cool off", HOUR).await?;
+                anyhow::Ok(amount.unwrap_or(0))
+            };
+            let client = queue.client();
+            let mut worker = queue.worker(Worker::builder(client.clone()).handle(handler)).await?;
+            let id = worker.run(Credit::Commit).await?.id();
+
+            let mut tx = winddown::begin(&pool).await?;
+            client.send(id, "amount", &1).tx(&mut tx).await?;
+            tx.rollback().await?;
+            assert!(worker.drain_for(HOUR * 71).await?.is_empty());
+
+            let mut tx = winddown::begin(&pool).await?;
+            let unknown = client.send(winddown::JobId::generate(), "amount", &2).tx(&mut tx).await;
+            assert!(matches!(unknown, Err(winddown::Error::NotFound(_))));
+            assert_eq!(client.send(id, "amount", &3).tx(&mut tx).await?.id(), id);
+            tx.commit().await?;
+            let runs = worker.drain_for(HOUR * 2).await?;
+            assert_eq!(Vec::from_iter(runs.iter().map(|job| job.output())), [None, Some("3")]);
+            Ok(())
+        }
+
+        #[tokio::test]
         async fn running_one_job_leaves_the_others_as_they_were() -> Result<()> {
             let (_database, url) = database()?;
             let (queue, mut worker, pool) = set_up(&url).await?;

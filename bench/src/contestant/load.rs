@@ -18,7 +18,7 @@ const BULK: u64 = 1000;
 /// Calls in each second, if one is.
 const PACE: u64 = 100;
 const HELD: &str = "held";
-const LATER: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const LATER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Load {
@@ -31,6 +31,9 @@ pub(crate) struct Load {
     /// Whether it sleeps for 0 to 2 ms, and has an output of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) busy: bool,
+    /// Whether it waits for a message that never comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) parks: bool,
 }
 
 impl Job for Load {
@@ -49,6 +52,8 @@ enum Sort {
     Unknown,
     /// Of a tenant that is held.
     Held,
+    /// Ready, until a worker has run it once.
+    Parked,
 }
 
 impl FromStr for Sort {
@@ -61,7 +66,10 @@ impl FromStr for Sort {
             "waiting" => Self::Waiting,
             "unknown" => Self::Unknown,
             "held" => Self::Held,
-            _ => bail!("{name:?} is not a sort; use ready, future, waiting, unknown or held"),
+            "parked" => Self::Parked,
+            _ => {
+                bail!("{name:?} is not a sort; use ready, future, waiting, unknown, held or parked")
+            }
         })
     }
 }
@@ -81,7 +89,7 @@ impl Template {
     fn batch(&self, numbers: std::ops::Range<u64>) -> Vec<JobSpec> {
         let mut jobs = Vec::new();
         let options = match self.sort {
-            Sort::Ready | Sort::Unknown => JobOptions::new(),
+            Sort::Ready | Sort::Unknown | Sort::Parked => JobOptions::new(),
             Sort::Held => JobOptions::new().tenant(HELD),
             Sort::Future => JobOptions::new().delay(LATER),
             Sort::Waiting => {
@@ -96,7 +104,10 @@ impl Template {
     fn job(&self, n: u64) -> JobSpec {
         let job = match self.sort {
             Sort::Unknown => JobSpec::raw("unknown", format!(r#"{{"n":{n}}}"#)),
-            _ => Load { n, ms: self.ms, padding: self.padding.clone(), busy: self.busy }.into(),
+            sort => {
+                let (padding, parks) = (self.padding.clone(), sort == Sort::Parked);
+                Load { n, ms: self.ms, padding, busy: self.busy, parks }.into()
+            }
         };
         let job = job.queue(queue_name(n % self.queues));
         let Some(tenants) = self.tenants else { return job };
@@ -112,7 +123,7 @@ pub(crate) fn queue_name(index: u64) -> String {
 /// | Option | Default | Sets |
 /// |---|---|---|
 /// | `jobs` | | how many |
-/// | `sort` | `ready` | or `future`, `waiting`, `unknown` or `held`, which no worker can take |
+/// | `sort` | `ready` | or `future`, `waiting`, `unknown` or `held`, which no worker can take; or `parked`, which waits for a message |
 /// | `queues` | 1 | how many queues take turns |
 /// | `tenants` | none | how many tenants the jobs have |
 /// | `stretch` | 1 | how many jobs in a row have one tenant; with 0, each has a random one |

@@ -13,12 +13,13 @@
 //! | `latency URL N` | trickles to a worker in this process | as `trickle` and `work` |
 //! | `work URL MODE GRACE_MS` | works until a signal | `ready`; `start`, `cancelled` or `finish`, with `N ATTEMPT US` |
 //!
-//! The flat-cost benchmarks use three more, which the peers do not have.
+//! The flat-cost benchmarks use four more, which the peers do not have.
 //!
 //! | Subcommand | Does | Prints |
 //! |---|---|---|
 //! | `load URL NAME=VALUE...` | enqueues in bulk, as [`load::run`] says | `done COUNT SECONDS` |
 //! | `serve URL NAME=VALUE...` | works from SIGUSR1 to SIGTERM, as [`serve::run`] says | `ready`, `progress COUNT US`, `start N ATTEMPT US`, `done COUNT SECONDS` |
+//! | `wake URL N` | wakes parked jobs of a `serve`, which prints `run` and `received` | `enqueued` and `sent`, with `N 0 US` |
 //! | `relay PORT DELAY_US` | stands before a server on loopback, and delays its replies | `listening PORT`, `requests COUNT` |
 
 mod jobs;
@@ -27,6 +28,7 @@ mod options;
 mod produce;
 mod relay;
 mod serve;
+mod wake;
 
 use std::time::{Duration, Instant};
 
@@ -67,6 +69,7 @@ async fn main() -> Result<()> {
             work(client, mode.parse()?, Duration::from_millis(grace.parse()?)).await?;
         }
         ("load", options) => load::run(&client, Options::parse(options)?).await?,
+        ("wake", [n]) => wake::run(&client, n.parse()?).await?,
         ("serve", options) => serve::run(client, Options::parse(options)?).await?,
         _ => bail!("unknown subcommand, or the wrong arguments for it"),
     }

@@ -11,8 +11,9 @@ use winddown::{Client, Context, Worker};
 
 use crate::done;
 use crate::jobs::{SLOTS, now_us};
-use crate::load::{Load, queue_name};
+use crate::load::{LATER, Load, queue_name};
 use crate::options::Options;
+use crate::wake::listen;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -26,9 +27,13 @@ static LAST_START_US: AtomicU64 = AtomicU64::new(0);
 /// | `queues` | 1 | how many it works |
 /// | `concurrency` | 50 | in each queue |
 /// | `keep_ms` | winddown's | how long completed jobs are kept |
+/// | `listen` | 0 | with 1, it also runs the jobs of `wake` |
 pub(crate) async fn run(client: Client, mut options: Options<'_>) -> Result<()> {
     let slots = options.take("concurrency")?.unwrap_or(SLOTS);
     let mut worker = Worker::builder(client).handle(handle);
+    if options.take("listen")? == Some(1_u8) {
+        worker = worker.handle(listen);
+    }
     for index in 0..options.take("queues")?.unwrap_or(1) {
         worker = worker.queue(queue_name(index), slots);
     }
@@ -60,6 +65,10 @@ async fn handle(job: Load, ctx: Context) -> Result<Option<u64>> {
     if let Some(ms) = job.ms {
         println!("start {} {} {now}", job.n, ctx.attempt());
         sleep(Duration::from_millis(ms)).await;
+    }
+    if job.parks {
+        // Boxed, so that it does not make the other jobs larger.
+        Box::pin(ctx.receive::<()>("never", LATER)).await?;
     }
     if job.busy && !job.n.is_multiple_of(3) {
         sleep(Duration::from_millis(job.n % 3)).await;

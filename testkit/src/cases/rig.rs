@@ -194,6 +194,17 @@ impl Rig {
         soon("a job to start", next).await?.context("the rig holds a sender")
     }
 
+    /// Makes the next run that starts do as `handler` does.
+    pub(crate) async fn play<F>(&self, handler: impl FnOnce(Context) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        let run = self.started().await?;
+        let order = handler(run.ctx.clone());
+        run.then(order);
+        Ok(())
+    }
+
     pub(crate) async fn started_many(&self, count: usize) -> Result<Vec<Started>> {
         let mut runs = Vec::new();
         for _ in 0..count {

@@ -4,12 +4,14 @@ mod ahead;
 mod batches;
 mod blame;
 mod blocking;
+mod callers;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
 mod damage;
 mod done;
 mod failures;
+mod follow_ups;
 mod gathering;
 mod growth;
 mod hooks;
@@ -19,6 +21,7 @@ mod lateness;
 mod limits;
 mod links;
 mod management;
+mod messages;
 mod outages;
 mod periodic;
 mod retrying;
@@ -27,6 +30,7 @@ mod stop;
 mod tenants;
 mod timed;
 mod unique;
+mod waiting;
 mod why;
 
 use super::Case;
@@ -37,12 +41,14 @@ pub(super) fn all() -> Vec<Case> {
         batches::CASES,
         blame::CASES,
         blocking::CASES,
+        callers::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
         damage::CASES,
         done::CASES,
         failures::CASES,
+        follow_ups::CASES,
         gathering::CASES,
         growth::CASES,
         hooks::CASES,
@@ -52,6 +58,7 @@ pub(super) fn all() -> Vec<Case> {
         limits::CASES,
         links::CASES,
         management::CASES,
+        messages::CASES,
         outages::CASES,
         periodic::CASES,
         retrying::CASES,
@@ -61,6 +68,7 @@ pub(super) fn all() -> Vec<Case> {
         timed::stop::CASES,
         timed::throughput::CASES,
         unique::CASES,
+        waiting::CASES,
         why::CASES,
     ]
     .concat()
