@@ -126,7 +126,9 @@ pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result
         head.extend([step, first.suspect.into()]);
         head.extend(&span(duration).to_be_bytes()[2..]);
         head.extend(record::tally(first.tally));
-        let jobs: Vec<_> = group.iter().map(|settlement| *settlement.job.as_bytes()).collect();
+        let mut jobs: Vec<_> = group.iter().map(|settlement| *settlement.job.as_bytes()).collect();
+        // Turns take jobs out of the order of their ids, in which the server's memory mostly has them.
+        jobs.sort_unstable();
         call.arg(head).arg(jobs.as_flattened());
         call.arg(record::optional(first.history.as_deref())).arg(record::optional(output));
     }

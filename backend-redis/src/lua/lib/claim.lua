@@ -36,6 +36,7 @@ end
 local function take_plain(want, kinds, limit, ahead, claimed)
   local queue, before, allowed = want.queue, #claimed.ids, tenant_room(want.queue, '')
   limit, ahead = math.min(limit, allowed), math.min(ahead, allowed - limit)
+  claimed.tenants[before + 1] = ''
   local more = take(queue, kinds, limit, false, claimed) == limit
   while more and ahead > 0 do
     local step = math.min(ahead, STEP)
@@ -80,11 +81,11 @@ local function claim(wants, kinds, wants_suspect, held, hold, claimed)
       if not has_taken then take_plain(want, kinds, limit, ahead, claimed) end
     end
     if #ids > before and settings(queue).jobs then rates.log(queue, settings(queue), #ids - before, now) end
-    local holds, values = {}, { [''] = hold .. queue }
+    local holds, plain, value = {}, hold .. queue, nil
     for n = 1, #ids - before do
-      local tenant = owners[before + n] or ''
-      if not values[tenant] then values[tenant] = values[''] .. '\t' .. tenant end
-      holds[2 * n - 1], holds[2 * n] = ids[before + n], values[tenant]
+      local tenant = owners[before + n]
+      if tenant then value = tenant == '' and plain or plain .. '\t' .. tenant end
+      holds[2 * n - 1], holds[2 * n] = ids[before + n], value
     end
     apply('HSET', held, holds, NEW)
   end

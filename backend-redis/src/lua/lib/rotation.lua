@@ -8,7 +8,7 @@
 -- large claim touches few lanes. The seats' lead is a debt, since `present` does not pass those left out.
 local CROWD = 100
 -- Among more than a crowd, the largest claim has this many seats, and each takes a stint of jobs in a row.
-local FEW = 25
+local FEW = 20
 
 -- How many more closed or empty lanes this script may meet, how many more kinds it may look up for seats, and
 -- how many more lanes may join those.
@@ -39,7 +39,7 @@ local function start_rotation(queue, kinds, total)
   local marks, current, present = {}, nil, 0
   local page_size, contenders = math.ceil(math.min(total, CROWD) / math.max(#named_sources, 1)) + 1, 0
   ---@type Rotation
-  local rotation = { seats = {}, rooms = {}, given = {}, members = {}, cursors = {}, presents = {} }
+  local rotation = { seats = {}, rooms = {}, given = {} }
   local rooms = rotation.rooms
 
   -- Gives a source the priority of its next lane.
@@ -141,17 +141,18 @@ local function start_rotation(queue, kinds, total)
   for _, source in ipairs(rooms[''] > 0 and plain_sources or {}) do advance_plain(source) end
   local named, plain = first_of(named_sources), first_of(plain_sources)
 
-  -- Moves a cursor to its lane's next job. Each page is twice as long as the last.
+  -- Moves a cursor on by some of the jobs that it has read. When it needs more, it reads as many again.
   ---@param cursor LaneCursor
-  local function advance_job(cursor)
-    local at = cursor.at + 1
-    if at > cursor.size then
-      local from = cursor.member and '(' .. cursor.member or '[' .. cursor.prefix
-      cursor.size, at = cursor.member and 2 * cursor.size or cursor.size, 1
-      local to = '[' .. cursor.prefix .. END
-      cursor.page = call('ZRANGE', cursor.source.key, from, to, 'BYLEX', 'LIMIT', '0', digits(cursor.size))
+  ---@param jobs integer
+  local function advance_jobs(cursor, jobs)
+    local members, at = cursor.members, cursor.at + jobs
+    if at == cursor.asked then
+      local from, to = '(' .. members[at], '[' .. cursor.prefix .. END
+      local page = call('ZRANGE', cursor.source.key, from, to, 'BYLEX', 'LIMIT', '0', digits(at))
+      for n = 1, #page do members[at + n] = page[n] end
+      cursor.asked = 2 * at
     end
-    local member = cursor.page[at]
+    local member = members[at + 1]
     cursor.at, cursor.member = at, member
     if member and not cursor.seat.is_single then
       cursor[1], cursor[2], cursor[3], cursor[4] = unpack_bytes('>I6I6I6I4', sub(END .. member, -22))
@@ -168,8 +169,8 @@ local function start_rotation(queue, kinds, total)
     seat.is_single, joins = not seat.cursors[1], joins - 1
     seat.cursors[#seat.cursors + 1] = {
       seat = seat, source = source, lane = tenant .. '\t' .. priority .. source.kind, turn = turn, entry = entry,
-      prefix = entry and priority .. tenant .. '\t' or priority, at = 0, size = 0, left = 0,
-      page = nil, member = nil, -- These make room, since a table is slow to grow.
+      prefix = entry and priority .. tenant .. '\t' or priority, at = 0, asked = 0, taken = 0,
+      members = nil, member = nil, -- These make room, since a table is slow to grow.
     }
   end
 
@@ -228,8 +229,11 @@ local function start_rotation(queue, kinds, total)
     share = math.max(share, seat.stint)
     local cursors, size = seat.cursors, math.ceil(math.min(share, rooms[tenant]) / #seat.cursors) + 1
     for at = rooms[tenant] > 0 and #cursors or 0, 1, -1 do
-      cursors[at].at, cursors[at].size = size, size
-      advance_job(cursors[at])
+      local cursor = cursors[at]
+      local from, to = '[' .. cursor.prefix, '[' .. cursor.prefix .. END
+      cursor.members = call('ZRANGE', cursor.source.key, from, to, 'BYLEX', 'LIMIT', '0', digits(size))
+      cursor.asked = size
+      advance_jobs(cursor, 0)
       if not seat.is_single then sink(cursors, at) end
     end
     if cursors[1].member then return seat end
@@ -281,18 +285,15 @@ local function start_rotation(queue, kinds, total)
     return nil, 0, 0
   end
 
-  -- Plans up to `jobs` more jobs. For each, the lists get its member, its cursor, and `present` as it is once
-  -- the job is claimed. Returns their ids. Most of a claim's time goes here, so the usual job takes no call.
+  -- Plans up to `jobs` more jobs, as runs of jobs in a row from one lane.
   ---@param jobs number
-  ---@return string[]
+  ---@return Plan
   function rotation.plan(jobs)
-    local members, cursors, presents = rotation.members, rotation.cursors, rotation.presents
-    local ids, before, bar = {}, #members, -1
-    for n = 1, jobs do
+    local ids, cursors, sizes, presents, planned, run, bar = {}, {}, {}, {}, 0, 0, -1
+    while planned < jobs do
       ---@type Seat?
       local seat = ring[head]
       if staying then
-        if seat and seat.turn < cap then cap = seat.turn end
         seat, staying = staying, nil
       elseif seat and seat.turn < bar then
         head = head + 1
@@ -300,35 +301,34 @@ local function start_rotation(queue, kinds, total)
         seat, bar, cap = next_seat()
       end
       if not seat then break end
-      local cursor, turn, at = seat.cursors[1], seat.turn, before + n
-      if turn <= present then
-        turn = present
-      elseif cap > present then
-        present = turn < cap and turn or cap
-      end
-      local member, room = cursor.member --[[@as string]], rooms[seat.tenant] - 1
-      seat.start, turn = seat.start or turn, turn + seat.stride
-      seat.turn, rooms[seat.tenant], cursor.left = turn, room, cursor.left + 1
-      ids[n], members[at], cursors[at], presents[at] = sub(member, -16), member, cursor, present
+      local cursor, room, size = seat.cursors[1], rooms[seat.tenant], 1
+      local members, at = cursor.members, cursor.at
+      if seat.stint > 1 and seat.is_single then size = math.min(seat.stint, room, jobs - planned, #members - at) end
+      for n = 1, size do ids[planned + n] = sub(members[at + n], -16) end
 
-      local following = seat.is_single and cursor.page[cursor.at + 1]
-      if following then
-        cursor.at, cursor.member = cursor.at + 1, following
-      else
-        advance_job(cursor)
-        sink(seat.cursors, 1)
-        following = seat.cursors[1].member
-      end
-      if not following or room == 0 then
+      local first = seat.turn > present and seat.turn or present
+      local turn = first + size * seat.stride
+      -- `present` follows the turns that are taken, but passes no tenant that is waiting.
+      local reached, waiting = turn - seat.stride, ring[head]
+      if reached > cap then reached = cap end
+      if waiting and reached > waiting.turn then reached = waiting.turn end
+      if reached > present then present = reached end
+      seat.start, seat.turn, rooms[seat.tenant] = seat.start or first, turn, room - size
+      planned, run = planned + size, run + 1
+      cursors[run], sizes[run], presents[run] = cursor, size, present
+
+      advance_jobs(cursor, size)
+      if not seat.is_single then sink(seat.cursors, 1) end
+      if not seat.cursors[1].member or room == size then
         bar = -1
-      elseif seat.stint > 1 then
-        staying, seat.stint = seat, seat.stint - 1
+      elseif seat.stint > size then
+        staying, seat.stint = seat, seat.stint - size
       else
         if head > tail or ring[tail].turn <= turn then ring[tail + 1] = seat else cut_in(seat) end
-        tail = tail + 1
+        seat.stint, tail = 1, tail + 1
       end
     end
-    return ids
+    return { ids = ids, cursors = cursors, sizes = sizes, presents = presents }
   end
 
   return rotation

@@ -139,19 +139,19 @@ end
 local function collect(queue, ids, free, shelf_of, claimed)
   local records, passed, started, sizes, timed = fetch('jobs', ids), 0, {}, {}, {}
   local all_ids, all_records, all_args, all_journals = claimed.ids, claimed.records, claimed.args, claimed.journals
-  ---@type string|false|nil, integer?, boolean?, boolean?
-  local record, size, has_deadline, never_ahead
-  local args, journals, offset, at, barred, byte = {}, {}, 0, #all_ids, {}, string.byte
+  ---@type string|false|nil, string?, integer?, boolean?, boolean?
+  local record, tail, size, has_deadline, never_ahead
+  local args, journals, offset, at, byte = {}, {}, 0, #all_ids, string.byte
   for n = 1, #ids do
     if records[n] ~= record then
       record = records[n]
       -- Records mostly differ only in their times, so each tail is read once.
-      local tail = record and byte(record, 9) == OPEN and sub(record, NEVER_AHEAD) or ''
-      if not sizes[tail] then
-        sizes[tail], timed[tail] = open_size(record)
-        if byte(tail) == 1 then barred[tail] = true end
+      local bytes = record and byte(record, 9) == OPEN and sub(record, NEVER_AHEAD) or ''
+      if bytes ~= tail then
+        tail = bytes
+        if not sizes[tail] then sizes[tail], timed[tail] = open_size(record) end
+        size, has_deadline, never_ahead = sizes[tail], timed[tail], byte(tail) == 1
       end
-      size, has_deadline, never_ahead = sizes[tail], timed[tail], barred[tail]
     end
     if claimed.bytes >= claimed.most_bytes or never_ahead and size and n > free then break end
     if size and #ids[n] == 16 then

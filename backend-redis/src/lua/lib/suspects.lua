@@ -54,7 +54,7 @@ on_first_use(suspects, function()
     if collect(queue, { best.id }, free, function() return shelf end, claimed) == 0 then return 0, true end
     apply('ZREM', best.cursor.key, { best.member })
     unlist_if_empty(queue, shelf)
-    claimed.tenants[before + 1] = claimed.ids[before + 1] and best.tenant
+    claimed.tenants[before + 1] = best.tenant
     count_claims(want, best.tenant, #claimed.ids - before)
     return #claimed.ids - before, false
   end

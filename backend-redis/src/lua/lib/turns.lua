@@ -70,7 +70,7 @@ on_first_use(turns, function()
       local final = seat.taken > 0 and seat.start + seat.taken * seat.stride
       if tenant ~= '' and rotation.rooms[tenant] == 0 then jobs, reopens = tenant_room(queue, tenant) end
       for _, cursor in ipairs(seat.cursors) do
-        local is_empty = cursor.page and not cursor.member and cursor.left == 0
+        local is_empty = cursor.members and not cursor.member and cursor.taken == cursor.at
         if cursor.entry and (is_empty or jobs == 0 or final) then add(leaving, cursor.entry) end
         if is_empty then
           add(emptied, cursor.lane)
@@ -91,6 +91,51 @@ on_first_use(turns, function()
     send_batches()
   end
 
+  -- Claims the jobs of a plan as far as `collect` goes, and returns how many it passed.
+  ---@param queue string
+  ---@param plan Plan
+  ---@param free number
+  ---@param claimed Claimed
+  ---@param presents table<string, number> By priority. They move on with the jobs that are passed.
+  ---@return integer
+  local function follow(queue, plan, free, claimed, presents)
+    local ids, cursors, sizes, at = plan.ids, plan.cursors, plan.sizes, #claimed.ids + 1
+    ---@param n integer
+    ---@return string
+    local function shelf_of(n)
+      local run = 1
+      while n > sizes[run] do n, run = n - sizes[run], run + 1 end
+      return cursors[run].source.shelf
+    end
+    local passed, done = collect(queue, ids, free, shelf_of, claimed), 0
+    for run = 1, #cursors do
+      if done == passed then break end
+      local cursor, size, present = cursors[run], sizes[run], plan.presents[run]
+      local seat = cursor.seat
+      if size > passed - done then
+        size = passed - done
+        present = math.min(present, seat.start + (seat.taken + size - 1) * seat.stride)
+      end
+      local jobs = size
+      for n = 1, claimed.has_dropped and size or 0 do
+        if claimed.ids[at + n - 1 - (size - jobs)] ~= ids[done + n] then jobs = jobs - 1 end
+      end
+      cursor.taken, seat.taken, seat.jobs = cursor.taken + size, seat.taken + size, seat.jobs + jobs
+      claimed.tenants[at], presents[seat.priority], at, done = seat.tenant, present, at + jobs, done + size
+    end
+    return passed
+  end
+
+  -- Takes the jobs that were passed off a lane.
+  ---@param cursor LaneCursor
+  local function leave_lane(cursor)
+    local members, key = cursor.members, cursor.source.key
+    -- A few are not worth a command of their own.
+    if cursor.taken <= 4 then return add_all(batch('ZREM', key, UNSCORED), members, 1, cursor.taken) end
+    for n = #members, cursor.taken + 1, -1 do members[n] = nil end
+    remove_stretch(key, members)
+  end
+
   -- Moves the jobs whose turns come first to `claimed`. Those that are cut off take no turn. It does nothing,
   -- and says so, if these kinds have no open lane of a named tenant.
   ---@param want Want
@@ -102,46 +147,22 @@ on_first_use(turns, function()
   function turns.take(want, kinds, limit, ahead, claimed)
     local rotation = start_rotation(want.queue, kinds, limit + ahead)
     if not rotation then return false end
-    local queue, at, passed, reached = want.queue, #claimed.ids + 1, 0, {}
-    local members, cursors, presents = rotation.members, rotation.cursors, rotation.presents
-    ---@param n integer
-    ---@return string
-    local function shelf_of(n) return cursors[passed + n].source.shelf end
     -- A few jobs show whether these are claimed ahead at all.
-    local first = math.min(ahead, 8)
-    for _, step in ipairs({ limit + first, ahead - first }) do
-      local ids = rotation.plan(step)
-      local some = collect(queue, ids, limit - passed, shelf_of, claimed)
-      for n = 1, some do
-        local cursor = cursors[passed + n]
-        local seat = cursor.seat
-        local taken = cursor.taken or {}
-        cursor.taken, taken[#taken + 1], reached[seat.priority] = taken, members[passed + n], presents[passed + n]
-        cursor.left, seat.taken = cursor.left - 1, seat.taken + 1
-        if claimed.ids[at] == ids[n] then
-          claimed.tenants[at], seat.jobs, at = seat.tenant, seat.jobs + 1, at + 1
-        end
-      end
-      passed = passed + some
-      if some < step then break end
+    local queue, first, presents, used = want.queue, math.min(ahead, 8), {}, {}
+    local passed = follow(queue, rotation.plan(limit + first), limit, claimed, presents)
+    if passed == limit + first and ahead > first then
+      follow(queue, rotation.plan(ahead - first), 0, claimed, presents)
     end
-    local used = {}
     for _, seat in ipairs(rotation.seats) do
       for _, cursor in ipairs(seat.cursors) do
-        local taken, source = cursor.taken or {}, cursor.source
-        -- A few are not worth a command of their own.
-        if #taken > 4 then
-          remove_stretch(source.key, taken)
-        elseif taken[1] then
-          add_all(batch('ZREM', source.key, UNSCORED), taken, 1, #taken)
-        end
-        used[source.shelf] = true
+        if cursor.taken > 0 then leave_lane(cursor) end
+        used[cursor.source.shelf] = true
       end
       count_claims(want, seat.tenant, seat.jobs)
     end
     send_batches()
     for shelf in pairs(used) do unlist_if_empty(queue, shelf) end
-    write_lanes(queue, rotation, reached)
+    write_lanes(queue, rotation, presents)
     claimed.is_behind = claimed.is_behind or rotation.is_behind
     return true
   end

@@ -152,20 +152,22 @@ local function complete_alike(job, keep, ids, stored, first, last)
   local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
   local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
   -- Records mostly differ only in their times, which are in the head, or their tenants, which are in the tail.
-  -- So each head, and each tail from byte 38 on, is read once.
-  ---@type table<string, string>, table<string, Tail>, string|false|nil, string, Tail
-  local heads, tails, old, new, tail = {}, {}, nil, '', nil -- luacheck: ignore 331
+  -- So a head is read only when it changes, and each tail from byte 38 on is read once.
+  ---@type table<string, Tail>, string|false|nil, string, string?, string|false, Tail
+  local tails, old, new, start, head, tail = {}, nil, '', nil, false, nil -- luacheck: ignore 331
   for n = first, last do
     if stored[n] ~= old then
       old = stored[n]
-      local start, bytes = sub(old or '', 1, NEVER_AHEAD - 1), sub(old or '', NEVER_AHEAD)
-      local head = heads[start] or string.byte(start, 9) == OPEN and sub(start, 1, 8) .. middle .. sub(start, 32)
+      local front, bytes = sub(old or '', 1, NEVER_AHEAD - 1), sub(old or '', NEVER_AHEAD)
+      if front ~= start then
+        start, head = front, string.byte(front, 9) == OPEN and sub(front, 1, 8) .. middle .. sub(front, 32)
+      end
       tail = head and (tails[bytes] or read_tail(bytes, job.history)) --[[@as Tail]]
       if not tail then
         last = n - 1
         break
       end
-      heads[start], tails[bytes], new = head, tail, head .. tail.bytes
+      tails[bytes], new = tail, head .. tail.bytes
     end
     local at = 2 * (n - first) + 1
     local r, e = records.size + at, expiry.size + at
