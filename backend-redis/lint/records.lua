@@ -82,7 +82,7 @@
 ---@field journals (Fetched|false)[]
 ---@field bytes number
 ---@field most_bytes number
----@field tenants table<integer, string> By position, for the jobs that may have one.
+---@field tenants table<integer, string> By position, the tenant of the jobs from there on.
 ---@field has_dropped? boolean
 ---@field is_behind? boolean
 
@@ -166,11 +166,10 @@
 ---@field turn number
 ---@field entry? string
 ---@field prefix string
----@field taken? string[] The members that leave the shelf.
----@field page? string[]
----@field at integer
----@field size number
----@field left integer How many of its jobs are planned and not claimed.
+---@field members? string[] Those that have been read.
+---@field asked integer How many have been asked for.
+---@field at integer How many are planned.
+---@field taken integer How many leave the shelf.
 ---@field member? string
 ---@field [integer] integer
 
@@ -178,9 +177,12 @@
 ---@field seats Seat[]
 ---@field rooms table<string, number> By tenant, how many more jobs may be planned.
 ---@field given table<string, number> The first turns of lanes with no tenant.
----@field members string[]
----@field cursors LaneCursor[]
----@field presents number[]
 ---@field largest? { field: string, priority: string, jobs: number, kinds: string }
----@field plan? fun(jobs: number): string[]
+---@field plan? fun(jobs: number): Plan
 ---@field is_behind? boolean
+
+---@class Plan
+---@field ids string[]
+---@field cursors LaneCursor[] This and the rest are by run.
+---@field sizes integer[]
+---@field presents number[] `present` as it is once the run is claimed.

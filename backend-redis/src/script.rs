@@ -105,8 +105,9 @@ pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
 pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "rates",
-        "queues", "writes", "shelves", "rotation", "turns", "suspects", "claim", "workers"
+        "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "records", "ending",
+        "rates", "queues", "writes", "shelves", "rotation", "turns", "suspects", "claim",
+        "workers"
     ],
     "exchange"
 );

@@ -60,3 +60,4 @@ return atomically(function()
 
   return { live and 1 or 0, stale, next_due, hold, table.concat(ids), claimed.records, claimed.args, claimed.journals }
 end)
+end)() -- See nest.lua.

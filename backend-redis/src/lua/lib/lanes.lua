@@ -12,16 +12,22 @@
 
 local TENANTS, ROUND = '\ttenants', 2 ^ 20
 
+---@type table<table, fun()>
+local definitions = {}
+local UNDEFINED = {
+  __index = function(functions, name)
+    setmetatable(functions, nil)
+    definitions[functions]()
+    return functions[name]
+  end,
+}
+
 -- A script defines its functions anew each time it runs. This leaves a table of them empty until one is asked
 -- for, so that plain jobs do not pay for them.
 ---@param functions table
 ---@param define fun()
 local function on_first_use(functions, define)
-  setmetatable(functions, { __index = function(_, name)
-    setmetatable(functions, nil)
-    define()
-    return functions[name]
-  end })
+  definitions[setmetatable(functions, UNDEFINED)] = define
 end
 
 local lanes = {}

@@ -8,6 +8,7 @@
 -- large claim touches few lanes. The seats' lead is a debt, since `present` does not pass those left out.
 local CROWD = 100
 -- Among more than a crowd, the largest claim has this many seats, and each takes a stint of jobs in a row.
+-- One tenant may gain two stints on another, and the contract allows it a tenth of that claim.
 local FEW = 20
 
 -- How many more closed or empty lanes this script may meet, how many more kinds it may look up for seats, and

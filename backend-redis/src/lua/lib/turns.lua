@@ -117,8 +117,11 @@ on_first_use(turns, function()
         present = math.min(present, seat.start + (seat.taken + size - 1) * seat.stride)
       end
       local jobs = size
-      for n = 1, claimed.has_dropped and size or 0 do
-        if claimed.ids[at + n - 1 - (size - jobs)] ~= ids[done + n] then jobs = jobs - 1 end
+      if claimed.has_dropped then
+        jobs = 0
+        for n = done + 1, done + size do
+          if claimed.ids[at + jobs] == ids[n] then jobs = jobs + 1 end
+        end
       end
       cursor.taken, seat.taken, seat.jobs = cursor.taken + size, seat.taken + size, seat.jobs + jobs
       claimed.tenants[at], presents[seat.priority], at, done = seat.tenant, present, at + jobs, done + size

@@ -152,7 +152,7 @@ local function complete_alike(job, keep, ids, stored, first, last)
   local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
   local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
   -- Records mostly differ only in their times, which are in the head, or their tenants, which are in the tail.
-  -- So a head is read only when it changes, and each tail from byte 38 on is read once.
+  -- The ids are in order, so equal heads come in a row. Each tail, from byte 38 on, is read once.
   ---@type table<string, Tail>, string|false|nil, string, string?, string|false, Tail
   local tails, old, new, start, head, tail = {}, nil, '', nil, false, nil -- luacheck: ignore 331
   for n = first, last do
