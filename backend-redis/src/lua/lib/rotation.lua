@@ -146,7 +146,7 @@ local function start_rotation(queue, kinds, total)
   ---@param cursor LaneCursor
   ---@param jobs integer
   local function advance_jobs(cursor, jobs)
-    local members, at = cursor.members, cursor.at + jobs
+    local members, at = cursor.members --[=[@as string[]]=], cursor.at + jobs
     if at == cursor.asked then
       local from, to = '(' .. members[at], '[' .. cursor.prefix .. END
       local page = call('ZRANGE', cursor.source.key, from, to, 'BYLEX', 'LIMIT', '0', digits(at))
@@ -303,7 +303,7 @@ local function start_rotation(queue, kinds, total)
       end
       if not seat then break end
       local cursor, room, size = seat.cursors[1], rooms[seat.tenant], 1
-      local members, at = cursor.members, cursor.at
+      local members, at = cursor.members --[=[@as string[]]=], cursor.at
       if seat.stint > 1 and seat.is_single then size = math.min(seat.stint, room, jobs - planned, #members - at) end
       for n = 1, size do ids[planned + n] = sub(members[at + n], -16) end
 

@@ -132,11 +132,14 @@ on_first_use(turns, function()
   -- Takes the jobs that were passed off a lane.
   ---@param cursor LaneCursor
   local function leave_lane(cursor)
-    local members, key = cursor.members, cursor.source.key
+    local members, key = cursor.members --[=[@as string[]]=], cursor.source.key
     -- A few are not worth a command of their own.
-    if cursor.taken <= 4 then return add_all(batch('ZREM', key, UNSCORED), members, 1, cursor.taken) end
-    for n = #members, cursor.taken + 1, -1 do members[n] = nil end
-    remove_stretch(key, members)
+    if cursor.taken > 4 then
+      for n = #members, cursor.taken + 1, -1 do members[n] = nil end
+      remove_stretch(key, members)
+    else
+      add_all(batch('ZREM', key, UNSCORED), members, 1, cursor.taken)
+    end
   end
 
   -- Moves the jobs whose turns come first to `claimed`. Those that are cut off take no turn. It does nothing,
