@@ -156,6 +156,7 @@ DECLARE
     reach bigint := most;
     heads record;
     tids tid[];
+    has_all boolean;
     locked record;
 BEGIN
     -- All at once: first as they are, and then passing over those that others are claiming.
@@ -174,7 +175,13 @@ BEGIN
             )
             FOR NO KEY UPDATE SKIP LOCKED
         );
-        IF tids = ARRAY(SELECT unnest(heads.tids) ORDER BY 1) THEN
+        -- To sort them takes a statement, which costs more than to compare a few with each other.
+        IF most <= 32 THEN
+            has_all := tids @> heads.tids;
+        ELSE
+            has_all := tids = ARRAY(SELECT unnest(heads.tids) ORDER BY 1);
+        END IF;
+        IF has_all THEN
             RETURN (heads.tids, room - heads.bytes, false);
         END IF;
     END LOOP;
@@ -332,6 +339,7 @@ DECLARE
     previous exchanges;
     applied record;
     has_settings boolean := EXISTS (SELECT FROM queue_settings WHERE name = ANY (queues));
+    first_due bigint;
     heeded text[] := '{}';
     rated text[] := '{}';
     asked bigint[] := aheads;
@@ -469,17 +477,25 @@ BEGIN
             EXCEPT SELECT name FROM queue_settings WHERE name = ANY (queues) AND paused
         );
     END IF;
-    next_due := least(next_due, (
-        -- A due job that a transaction has locked could not be made ready, and may stay so a while.
+    first_due := (
+        SELECT due_at FROM unnest(queues) AS wanted (name), LATERAL (
+            SELECT greatest(due_at, 0) AS due_at FROM jobs
+            WHERE state = 'scheduled' AND queue = wanted.name ORDER BY jobs.due_at LIMIT 1
+        ) AS head
+        ORDER BY due_at LIMIT 1
+    );
+    -- A due job that a transaction has locked could not be made ready, and may stay so a while.
+    IF first_due <= present THEN
         SELECT min(CASE
-            WHEN head.due_at > present OR present IS NULL THEN head.due_at
+            WHEN head.due_at > present THEN head.due_at
             WHEN (SELECT true FROM jobs WHERE id = head.id FOR NO KEY UPDATE SKIP LOCKED)
                 THEN head.due_at
             ELSE now_ms() + pause_when_locked()
-        END) FROM unnest(queues) AS wanted (name), LATERAL (
+        END) INTO first_due FROM unnest(queues) AS wanted (name), LATERAL (
             SELECT id, greatest(due_at, 0) AS due_at FROM jobs
             WHERE state = 'scheduled' AND queue = wanted.name ORDER BY jobs.due_at LIMIT 1
-        ) AS head
-    ) - now_ms());
+        ) AS head;
+    END IF;
+    next_due := least(next_due, first_due - now_ms());
     RETURN NEXT;
 END $$;
