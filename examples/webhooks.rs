@@ -131,16 +131,20 @@ async fn main() -> Result<()> {
     client.limit_rate(QUEUE, Some(Rate::per_second(20))).await?;
     client.limit_tenant_concurrency(QUEUE, Some(2)).await?;
 
-    let mut jobs = Vec::new();
+    let (mut jobs, mut awaited) = (Vec::new(), Vec::new());
     for (customer, events, in_order) in
         [("noisy", 40, false), ("busy", 10, false), ("flaky", 4, true), ("picky", 4, true)]
     {
-        let job = |event| JobSpec::from(Deliver { customer: customer.into(), event, in_order });
-        jobs.extend((1..=events).map(job));
+        for event in 1..=events {
+            let job = JobSpec::from(Deliver { customer: customer.into(), event, in_order });
+            // The busy customer's would take an hour.
+            if customer != "busy" {
+                awaited.push(job.id());
+            }
+            jobs.push(job);
+        }
     }
-    // The busy customer's would take an hour.
-    let others = jobs.iter().filter(|job| job.tenant_name() != Some("busy"));
-    let summary = JobSpec::from(Summarise).after(others.map(JobSpec::id));
+    let summary = JobSpec::from(Summarise).after(awaited);
     let id = summary.id();
     client.enqueue_many(jobs.into_iter().chain([summary])).await?;
 

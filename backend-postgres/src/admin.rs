@@ -69,9 +69,16 @@ impl AdminStore for PostgresStore {
         Ok(Kinds { names: get(row, "names")?, complete: get(row, "complete")? })
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
+        let (limit, depth) = (encode::limit(limit), i64::try_from(depth).unwrap_or(i64::MAX));
         let query = || {
-            self.shared.statements.tenants.query().bind(queue).bind(from).bind(encode::limit(limit))
+            self.shared.statements.tenants.query().bind(queue).bind(from).bind(limit).bind(depth)
         };
         self.read(query).await?.iter().map(decode::tenant).collect()
     }

@@ -1,15 +1,15 @@
 //! Where a store's own connections lead, and which of several hosts or addresses each one takes.
 
 use std::net::IpAddr;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Executor, PgPool, Postgres, Row};
+use winddown_core::store::first_to_succeed;
 use winddown_core::{Error, Result};
 
 use crate::endpoint::Endpoint;
@@ -138,36 +138,23 @@ impl Source {
                 let latest = Latest { host: number, address, read_only: false };
                 opened.map_err(failed).inspect(|_| *self.latest.lock() = latest)
             };
-            first_to_succeed(addresses.into_iter().map(try_address).collect()).await
+            first_open(addresses.into_iter().map(try_address).collect()).await
         };
         let mut numbers: Vec<_> = (0..hosts.endpoints.len()).collect();
         numbers.sort_by_key(|number| *number != latest.host);
-        first_to_succeed(numbers.into_iter().map(try_host).collect()).await
+        first_open(numbers.into_iter().map(try_host).collect()).await
     }
 }
 
-/// Starts each try when the one before it has failed or had its head start. As in libpq, none is
-/// started after an error that someone must act on, such as a wrong password.
-async fn first_to_succeed<T>(mut tries: Vec<impl Future<Output = Result<T>>>) -> Result<T> {
-    let (mut running, mut errors) = (FuturesUnordered::new(), Vec::new());
-    tries.reverse();
-    loop {
-        running.extend(tries.pop());
-        tokio::select! {
-            biased;
-            result = running.next() => match result {
-                Some(Ok(value)) => return Ok(value),
-                Some(Err(error)) => {
-                    if !matches!(error, Error::Unavailable { .. }) {
-                        tries.clear();
-                    }
-                    errors.push(error);
-                }
-                None => return Err(error::of_all(errors)),
-            },
-            () = tokio::time::sleep(HEAD_START), if !tries.is_empty() => {}
-        }
-    }
+/// As in libpq, no try is started after an error that someone must act on, such as a wrong password.
+async fn first_open<T>(tries: Vec<impl Future<Output = Result<T>>>) -> Result<T> {
+    let mut errors = Vec::new();
+    let search = first_to_succeed(tries, HEAD_START, |error| {
+        let may_pass = matches!(error, Error::Unavailable { .. });
+        errors.push(error);
+        if may_pass { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    search.await.ok_or_else(|| error::of_all(errors))
 }
 
 /// sqlx's `Debug` would show the password.

@@ -69,8 +69,14 @@ impl AdminStore for RedisStore {
         survey::queues(&self.link, names).await
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        survey::tenants(&self.link, queue, from, limit).await
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
+        survey::tenants(&self.link, queue, from, limit, depth).await
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

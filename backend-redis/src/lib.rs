@@ -30,7 +30,6 @@ mod error;
 mod link;
 mod lookout;
 mod migration;
-mod race;
 mod record;
 mod replica;
 mod script;

@@ -177,7 +177,8 @@ pub(crate) static CHANGE: Script = script!(
     "change"
 );
 pub(crate) static QUEUES: Script = script!(["undo", "jobs", "settings", "survey"], "queues");
-pub(crate) static TENANTS: Script = script!(["undo", "jobs", "settings"], "tenants");
+pub(crate) static TENANTS: Script =
+    script!(["undo", "jobs", "settings", "lanes", "tenants", "rates", "queues"], "tenants");
 pub(crate) static KINDS: Script = script!([], "kinds");
 pub(crate) static CONFIGURE: Script = script!(
     ["undo", "jobs", "settings", "lanes", "tenants", "rates", "queues", "configuring"],

@@ -2,12 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, ToSocketAddrs, lookup_host};
+use winddown_core::store::first_to_succeed;
 
-use crate::race;
+/// How long a node or an address may be silent before the next is tried as well.
+pub(crate) const HEAD_START: Duration = Duration::from_millis(150);
 
 /// Keeps gateways from forgetting an idle connection.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -15,7 +18,11 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 pub(crate) async fn open(host: impl ToSocketAddrs) -> io::Result<TcpStream> {
     let attempts = lookup_host(host).await?.map(TcpStream::connect::<SocketAddr>).collect();
     let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
-    let socket = race::first(attempts, |error| failure = error).await.ok_or(failure)?;
+    let search = first_to_succeed(attempts, HEAD_START, |error| {
+        failure = error;
+        ControlFlow::Continue(())
+    });
+    let socket = search.await.ok_or(failure)?;
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
     Ok(socket)

@@ -94,6 +94,7 @@ pub(crate) async fn tenants(
     queue: &str,
     from: &str,
     limit: usize,
+    depth: u64,
 ) -> Result<Vec<StoredTenant>> {
     let (mut tenants, mut from) = (Vec::new(), Bytes::from(from));
     // A tenant that had only a hold stays listed until it is pruned, so one page may not do.
@@ -107,7 +108,7 @@ pub(crate) async fn tenants(
             from = [&row.0[..], b"\0"].concat();
             let tenant = tenant(row);
             if tenant != StoredTenant::unused(&tenant.name) {
-                tenants.push(tenant);
+                tenants.push(StoredTenant { backlog: tenant.backlog.min(depth), ..tenant });
             }
         }
         if is_last || tenants.len() >= limit {

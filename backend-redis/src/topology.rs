@@ -4,17 +4,19 @@
 //! it is only asked where to connect.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Value, cmd};
+use winddown_core::store::first_to_succeed;
 use winddown_core::{Error, Result};
 
 use crate::connection::{Connection, Listener};
 use crate::dial::Dialler;
-use crate::race;
 use crate::sentinel::Sentinel;
 use crate::settings::{Address, Login, Settings, Topology};
+use crate::socket::HEAD_START;
 
 /// A store's settings, and the way to reach it.
 pub(crate) struct Server {
@@ -46,10 +48,11 @@ impl Server {
         let attempts =
             nodes.iter().map(|node| self.connect_through(node, &login, listener)).collect();
         let mut failure = None;
-        let search = race::first(attempts, |error| {
+        let search = first_to_succeed(attempts, HEAD_START, |error| {
             if failure.as_ref().is_none_or(|told| weight(&error) > weight(told)) {
                 failure = Some(error);
             }
+            ControlFlow::Continue(())
         });
         let found = self.dialler.in_time(async { Ok(search.await) }).await;
         match (found, failure) {

@@ -36,7 +36,8 @@ impl Wake {
         let subscriber = Subscriber { server, channels, hint: hint.clone() };
         let task = match subscriber.subscribe().await {
             Err(error) if error::caused_by(&error, error::lacks_subscriptions) => {
-                tracing::warn!(%error, "Redis has no sharded pub/sub, so this worker polls for jobs");
+                // This is the worker's thread, which a log that blocks would hold up.
+                tracing::debug!(%error, "Redis has no sharded pub/sub, so this worker polls for jobs");
                 None
             }
             connection => Some(Task::spawn(subscriber.maintain(connection?))),

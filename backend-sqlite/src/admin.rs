@@ -70,11 +70,17 @@ impl AdminStore for SqliteStore {
         self.reader.read(move |connection| queues::list(connection, &names)).await
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
         self.admit_for_read().await?;
         let (queue, from) = (queue.to_owned(), from.to_owned());
         // It counts jobs, and so must not hold up other reads.
-        self.scanner().await?.read(move |own| tenants::list(own, &queue, &from, limit)).await
+        self.scanner().await?.read(move |own| tenants::list(own, &queue, &from, limit, depth)).await
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

@@ -23,6 +23,7 @@ pub(crate) fn list(
     queue: &str,
     from: &str,
     limit: usize,
+    depth: u64,
 ) -> Outcome<Vec<StoredTenant>> {
     let (snapshot, now) = (connection.transaction()?, now());
     let values = params![queue, from, now];
@@ -35,7 +36,10 @@ pub(crate) fn list(
     ] {
         names.append(&mut first_names(&snapshot, sql, values, limit)?);
     }
-    names.into_iter().take(limit).map(|name| read(&snapshot, queue, &name, now)).collect()
+    if from.is_empty() && limits::running(&snapshot, queue, Some(""))? > 0 {
+        names.insert(String::new());
+    }
+    names.into_iter().take(limit).map(|name| read(&snapshot, queue, &name, depth, now)).collect()
 }
 
 /// Leaves out a name that is not UTF-8, since no page could go on from it.
@@ -53,13 +57,21 @@ fn first_names(
     Ok(names)
 }
 
-fn read(connection: &Connection, queue: &str, name: &str, now: UnixMs) -> Outcome<StoredTenant> {
+fn read(
+    connection: &Connection,
+    queue: &str,
+    name: &str,
+    depth: u64,
+    now: UnixMs,
+) -> Outcome<StoredTenant> {
     let mut tenant = settings(connection, queue, name, now)?;
     if !name.is_empty() {
-        let count = connection.first(include_str!("sql/tenants/backlog.sql"), [queue, name])?;
+        let most = i64::try_from(depth).unwrap_or(i64::MAX);
+        let count =
+            connection.first(include_str!("sql/tenants/backlog.sql"), (queue, name, most))?;
         tenant.backlog = count.map_or(0, |(jobs,): (i64,)| jobs.unsigned_abs());
-        tenant.running = limits::running(connection, queue, Some(name))?.unsigned_abs();
     }
+    tenant.running = limits::running(connection, queue, Some(name))?.unsigned_abs();
     Ok(tenant)
 }
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args, value_parser};
+use anyhow::{Context, Result};
+use clap::{ArgGroup, Args};
+use winddown::store::TenantSetting;
 use winddown::{Client, Counts, Filter, Rate, Tenant};
 
 use crate::exit;
@@ -76,14 +77,13 @@ pub(crate) struct Limit {
     #[arg(long, conflicts_with_all = ["one_tenant", "weight"])]
     each_tenant: bool,
     /// The most jobs that may run at once, or "none"
-    #[arg(long, value_name = "N", value_parser = |text: &str| setting(text, concurrency))]
+    #[arg(long, value_name = "N", value_parser = |text: &str| setting(text, |jobs| Ok(jobs.parse::<u32>()?)))]
     concurrency: Option<Setting<u32>>,
     /// The most jobs that may start in a span of time, such as 50/s or 1000/15m, or "none"
     #[arg(long, value_name = "N/D", value_parser = |text: &str| setting(text, rate))]
     rate: Option<Setting<Rate>>,
     /// One tenant's share of the queue's starts, from 1 to 1000; it is 1 until it is set
     #[arg(long, value_name = "N", requires = "one_tenant")]
-    #[arg(value_parser = value_parser!(u32).range(1..=1000))]
     weight: Option<u32>,
 }
 
@@ -94,12 +94,6 @@ fn setting<T>(text: &str, parse: fn(&str) -> Result<T>) -> Result<Setting<T>> {
     (text != "none").then(|| parse(text)).transpose()
 }
 
-fn concurrency(text: &str) -> Result<u32> {
-    let jobs = text.parse()?;
-    ensure!(jobs > 0, "it must be at least 1; to run nothing, use `winddown pause`");
-    Ok(jobs)
-}
-
 fn rate(text: &str) -> Result<Rate> {
     let (jobs, period) = text.split_once('/').context("write it like 50/s or 1000/15m")?;
     let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
@@ -108,6 +102,13 @@ fn rate(text: &str) -> Result<Rate> {
 
 impl Limit {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        // A bad setting must leave all the others unset.
+        let settings = [
+            self.rate.map(TenantSetting::Rate),
+            self.concurrency.map(TenantSetting::Concurrency),
+            self.weight.map(TenantSetting::Weight),
+        ];
+        settings.into_iter().flatten().try_for_each(TenantSetting::check)?;
         let (client, mut done) = (store.open().await?, Vec::new());
         self.set(&client, &mut done).await.map_err(|error| match done.as_slice() {
             [] => error.into(),
@@ -116,8 +117,6 @@ impl Limit {
         self.subject.show(&client, out).await
     }
 
-    /// A bad setting must leave all the others unset. So the rate, which only the client can judge,
-    /// comes first. The rest were judged as they were parsed.
     async fn set(&self, client: &Client, done: &mut Vec<&str>) -> winddown::Result<()> {
         let (queue, tenant) = (&self.subject.queue, self.subject.tenant(client));
         if let Some(rate) = self.rate {

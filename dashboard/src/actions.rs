@@ -98,20 +98,21 @@ pub(crate) async fn queue(
 }
 
 pub(crate) async fn tenant(
-    State(Dashboard { client, tenants, .. }): State<Dashboard>,
+    State(Dashboard { client, .. }): State<Dashboard>,
     frame: Frame,
     Path(on): Path<OnQueue>,
     RawQuery(place): RawQuery,
     Form(NamedTenant { queue, tenant }): Form<NamedTenant>,
 ) -> Response {
-    let name = Some(tenant.as_str()).filter(|name| !name.is_empty());
-    let tenant = name.map_or_else(|| client.no_tenant(&queue), |name| client.tenant(&queue, name));
-    let (changed, paused) = match on.action {
-        QueueAction::Pause => (tenant.pause().await, true),
-        QueueAction::Resume => (tenant.resume().await, false),
+    let tenant = match tenant.as_str() {
+        "" => client.no_tenant(&queue),
+        name => client.tenant(&queue, name),
     };
-    let noted = changed.map(|()| tenants.paused(&queue, name, paused));
-    go(&frame, noted.map(|()| back("tenants", place)))
+    let changed = match on.action {
+        QueueAction::Pause => tenant.pause().await,
+        QueueAction::Resume => tenant.resume().await,
+    };
+    go(&frame, changed.map(|()| back("tenants", place)))
 }
 
 pub(crate) async fn remove_schedule(

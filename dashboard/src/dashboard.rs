@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use winddown_core::{Client, Counts, QueueRecord};
+use winddown_core::{Client, Counts, QueueRecord, Tenants};
 
 use crate::chart::{self, Charts};
 use crate::counts::{SharedCounts, Snapshot};
 use crate::shared::{Latest, Shared};
-use crate::tenants::{Reading, SharedTenants};
+use crate::tenants::SharedTenants;
 
 /// How many of a queue's deepest backlogs are kept, and how many of its held or paused tenants.
 const MOST_TENANTS: usize = 50;
@@ -25,7 +25,7 @@ pub struct Dashboard {
     pub(crate) counts: Arc<SharedCounts>,
     queues: Arc<Shared<Vec<QueueRecord>>>,
     charts: Arc<Shared<Charts>>,
-    pub(crate) tenants: Arc<SharedTenants>,
+    tenants: Arc<SharedTenants>,
 }
 
 impl Dashboard {
@@ -52,7 +52,7 @@ impl Dashboard {
         self.queues.get_or_wait(async move { client.queues_with(&Counts::default()).await }).await
     }
 
-    pub(crate) async fn tenants(&self, queue: &str) -> Reading {
+    pub(crate) async fn tenants(&self, queue: &str) -> Latest<Tenants> {
         let (client, name) = (self.client.clone(), queue.to_owned());
         self.tenants.get(queue, async move { client.tenants(&name, MOST_TENANTS).await }).await
     }

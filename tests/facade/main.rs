@@ -12,6 +12,8 @@ mod http;
 #[cfg(all(unix, feature = "postgres", feature = "sqlx-sqlite"))]
 mod languages;
 #[cfg(feature = "sqlite")]
+mod logs;
+#[cfg(feature = "sqlite")]
 mod metrics;
 #[cfg(all(unix, feature = "sqlite"))]
 mod pipeline;

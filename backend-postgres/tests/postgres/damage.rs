@@ -129,7 +129,7 @@ impl Scene {
         let store = &self.store;
         store.list(Arc::new(Query::builder().limit(100).build())).await?;
         tokio::try_join!(store.counts(&[]), store.queues(&[]), store.workers())?;
-        store.tenants("default", "", 10).await?;
+        store.tenants("default", "", 10, u64::MAX).await?;
         Ok(store.kinds("default").await.map(drop)?)
     }
 

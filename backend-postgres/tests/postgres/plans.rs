@@ -170,7 +170,7 @@ const TURNS: &str = r#"
     SELECT id FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{20}', '{0}', '{}',
         '{work}', true, 4194304, 0, 0)
     WHERE id IS NOT NULL;
-    SELECT FROM winddown.read_tenants('default', '', 2);
+    SELECT FROM winddown.read_tenants('default', '', 2, 1000000);
     SELECT FROM winddown.list_jobs(NULL, NULL, NULL, 'a', '{}', NULL, 10);
     SELECT FROM winddown.exchange(:me, 2, '{}', ARRAY(
         SELECT (id, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)::winddown.settlement

@@ -255,7 +255,7 @@ async fn no_race_strands_a_job_or_exceeds_a_limit() -> Result<()> {
         until("every job", async || {
             number += 2;
             let held = claim(&*worker, number, 3).await?;
-            let running = store.tenants("default", "", 9).await?;
+            let running = store.tenants("default", "", 9, u64::MAX).await?;
             assert!(running.iter().all(|tenant| tenant.running <= 2), "{running:?}");
             let reply = worker
                 .exchange(settling(number + 1, held.iter().map(completion).collect()))

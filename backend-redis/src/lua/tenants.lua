@@ -5,6 +5,9 @@ local limit, subjects = ARGV[3], {}
 ---@type any[]
 local rows = limit and call('ZRANGE', 'tenants:' .. ARGV[1], '[' .. ARGV[2], '+', 'BYLEX', 'LIMIT', 0, limit)
   or { ARGV[2] }
+-- The jobs with no tenant are listed only for their settings. Those that run are what named tenants leave over.
+local plain = limit and ARGV[2] == '' and running_in(ARGV[1]) - tenants.running(ARGV[1]) or 0
+if plain > 0 and rows[1] ~= '' then table.insert(rows, 1, '') end
 for n, name in ipairs(rows) do subjects[n] = ARGV[1] .. '\t' .. name end
 preload_settings(subjects)
 local unfinished, running = limit and fetch('unfinished', subjects) or {}, limit and fetch('running', subjects) or {}
@@ -15,4 +18,5 @@ for n, subject in ipairs(subjects) do
     set.concurrency or false, set.jobs or false, set.period or false, read_count(unfinished[n]), read_count(running[n]),
   }
 end
+if plain > 0 then rows[1][9] = plain end
 return rows

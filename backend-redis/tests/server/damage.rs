@@ -136,7 +136,7 @@ async fn read_everything(store: &RedisStore, worker: &dyn WorkerStore) -> Result
     store.counts(&[]).await?;
     store.queues(&[]).await?;
     store.kinds("default").await?;
-    store.tenants("default", "", 10).await?;
+    store.tenants("default", "", 10, u64::MAX).await?;
     store.workers().await?;
     store.schedules(None, 10).await?;
     store.throughput(0).await?;
@@ -181,7 +181,7 @@ async fn recover(store: &RedisStore, worker: &dyn WorkerStore) -> Result<()> {
         ensure!(job.state.is_final(), "{job:?}");
         *listed.entry(job.state).or_default() += 1;
     }
-    let tenants = store.tenants("default", "", 10).await?;
+    let tenants = store.tenants("default", "", 10, u64::MAX).await?;
     ensure!(tenants.is_empty(), "{tenants:?}");
     let counted = counts(store).await?;
     ensure!(counted == listed, "it counts {counted:?} and lists {listed:?}");

@@ -132,8 +132,11 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     store.enqueue(["held", "open", "open"].map(urgent).into()).await?;
     let of_open = worker.exchange(claiming(2)).await?.claimed.remove(0).claim;
     assert_eq!(
-        (store.tenants("default", "", 9).await?.len(), worker.cancel_late(PATIENCE, 9).await?),
-        (2, 0)
+        (
+            store.tenants("default", "", 9, u64::MAX).await?.len(),
+            worker.cancel_late(PATIENCE, 9).await?
+        ),
+        (3, 0)
     );
     seen.extend(sorts_of_key(&redis)?);
     let documented = documented_sorts();

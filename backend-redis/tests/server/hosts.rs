@@ -49,8 +49,8 @@ async fn workers_poll_a_server_that_has_no_sharded_pub_sub() -> Result<()> {
     let front = front.await?;
     for url in [&redis.url(), &front.url] {
         let store = RedisStore::connect(url).await?;
-        let logged = logged(join(&store)).await?;
-        assert!(logged.contains("WARN") && logged.contains("poll"), "{logged}");
+        // A worker joins on its own thread, which logs nothing above the debug level.
+        assert_eq!(logged(join(&store)).await?, "");
         let client = Client::new(store);
         let worker = worker(&client).poll_interval(Duration::from_millis(20));
         let worker = worker.build()?.start().await?;

@@ -133,7 +133,7 @@ async fn many_tenants_are_read_closed_and_opened_a_part_at_a_time() -> Result<()
     let all = Count { queue: "default".into(), state: Ready, jobs: 2 * MANY as u64 };
     assert_eq!(store.counts(&[]).await?, [all]);
     assert_eq!(store.kinds("default").await?.names, ["raw"]);
-    assert_eq!(store.tenants("default", "t05", 1000).await?.len(), 1000);
+    assert_eq!(store.tenants("default", "t05", 1000, u64::MAX).await?.len(), 1000);
     store.configure("default", QueueSetting::TenantRate(Some(Rate::new(1, 10 * PATIENCE)))).await?;
     cutter.cut_at(2100)?;
     assert_eq!(store.queues(&[]).await?[0].oldest_ready, Some(1));

@@ -99,7 +99,10 @@ impl Scene {
         }
         store.list(Arc::new(Query::builder().key("k").limit(100).build())).await?;
         store.list(Arc::new(Query::builder().tenant("t").limit(100).build())).await?;
-        tokio::try_join!(store.tenants("default", "", 10), worker.cancel_late(PATIENCE, 10))?;
+        tokio::try_join!(
+            store.tenants("default", "", 10, u64::MAX),
+            worker.cancel_late(PATIENCE, 10)
+        )?;
         tokio::try_join!(store.counts(&[]), store.queues(&[]), store.kinds("default"))?;
         tokio::try_join!(store.workers(), store.schedules(None, 10), store.throughput(0))?;
         tokio::try_join!(worker.heartbeat(0), worker.audit(&[]), worker.due_schedules(None, 9, 9))?;

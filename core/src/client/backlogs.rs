@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::time::SystemTime;
 
+use futures_util::{StreamExt, TryStreamExt};
+
 use super::connection::Client;
 use super::tenant::Tenant;
 use crate::check::check_name;
 use crate::error::Result;
 use crate::job::Rate;
-use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
+use crate::state::JobState::{Ready, Scheduled, Waiting};
 use crate::store::{StoredQueue, StoredTenant};
 use crate::text::named;
 use crate::time::system_time;
@@ -19,8 +21,10 @@ impl Client {
     /// Looks at each tenant of a queue that has a setting or a job that is not final, and keeps the
     /// first `limit` of each list. The jobs with no tenant count as one.
     ///
-    /// Tenants are read a thousand at a time, so their counts may be of different moments. On the SQL
-    /// backends the cost grows with the number of jobs, as that of [`counts`](Self::counts) does. Cancel safe.
+    /// Tenants are read a thousand at a time, so their counts may be of different moments. The backlog
+    /// of the jobs with no tenant is what the others leave of the queue's, so it is an estimate while their
+    /// jobs come and go. On the SQL backends the cost grows with the number of jobs, as that of
+    /// [`counts`](Self::counts) does. Cancel safe.
     pub async fn tenants(&self, queue: &str, limit: usize) -> Result<Tenants> {
         check_name("queue name", queue)?;
         let (defaults, mut tenants) = (self.stored_queue(queue).await?, Tenants::default());
@@ -32,57 +36,81 @@ impl Client {
         Ok(tenants)
     }
 
+    /// These tenants of a queue with their settings as they are now, and their counts as they were. It
+    /// makes one small read for each, and counts no jobs. Cancel safe.
+    pub async fn tenants_with(
+        &self,
+        queue: &str,
+        counted: Vec<TenantRecord>,
+    ) -> Result<Vec<TenantRecord>> {
+        check_name("queue name", queue)?;
+        let defaults = &self.stored_queue(queue).await?;
+        let read = |TenantRecord(StoredTenant { name, backlog, running, .. })| async move {
+            let settings = self.call(|| self.store.tenant_settings(queue, &name)).await?;
+            Ok(TenantRecord::new(StoredTenant { backlog, running, ..settings }, defaults))
+        };
+        futures_util::stream::iter(counted).map(read).buffered(8).try_collect().await
+    }
+
     /// Visits a queue's named tenants, and returns the one for the jobs with none. A store does not
-    /// count those, so they are what is left of the queue's.
+    /// count their backlog, so that is what is left of the queue's.
     async fn walk(&self, queue: &str, mut visit: impl FnMut(StoredTenant)) -> Result<StoredTenant> {
         let (mut unnamed, mut from) = (StoredTenant::unused(""), Some(String::new()));
-        // Workers move these both ways meanwhile, so only what both counts leave over is believed.
-        let (before, mut backlog, mut running) = (self.named_counts(&[queue]).await?, 0, 0);
+        let (before, mut named) = (self.backlog(queue).await?, 0);
         while let Some(first) = from {
             let page;
-            (page, from) = self.tenant_page(queue, &first).await?;
+            (page, from) = self.tenant_page(queue, &first, u64::MAX).await?;
             for tenant in page {
-                (backlog, running) = (backlog + tenant.backlog, running + tenant.running);
+                named += tenant.backlog;
                 if tenant.name.is_empty() { unnamed = tenant } else { visit(tenant) }
             }
         }
-        let after = self.named_counts(&[queue]).await?;
-        let least = |states: &[_]| {
-            let [before, after] = [&before, &after].map(|counts| {
-                states.iter().map(|&state| counts.in_queue(queue, state)).sum::<u64>()
-            });
-            before.min(after)
-        };
-        unnamed.backlog = least(&[Waiting, Scheduled, Ready]).saturating_sub(backlog);
-        unnamed.running = least(&[Running]).saturating_sub(running);
+        // Named tenants' jobs may have started meanwhile, so only what a second count leaves too is believed.
+        if before > named {
+            unnamed.backlog = before.min(self.backlog(queue).await?).saturating_sub(named);
+        }
         Ok(unnamed)
     }
 
-    /// Some tenants, and where the next page begins.
+    async fn backlog(&self, queue: &str) -> Result<u64> {
+        let counts = self.named_counts(&[queue]).await?;
+        Ok([Waiting, Scheduled, Ready].into_iter().map(|state| counts.in_queue(queue, state)).sum())
+    }
+
+    /// Some tenants, with their backlogs counted up to `depth`, and where the next page begins.
     pub(super) async fn tenant_page(
         &self,
         queue: &str,
         from: &str,
+        depth: u64,
     ) -> Result<(Vec<StoredTenant>, Option<String>)> {
-        let page = self.survey(|| self.store.tenants(queue, from, PAGE)).await?;
+        let page = self.survey(|| self.store.tenants(queue, from, PAGE, depth)).await?;
         // No name has a character below the space, so this is the next that there can be.
         let next = page.get(PAGE - 1).map(|last| format!("{} ", last.name));
         Ok((page, next))
     }
+
+    /// One tenant, with its backlog counted up to `depth`.
+    pub(super) async fn stored_tenant(
+        &self,
+        queue: &str,
+        name: &str,
+        depth: u64,
+    ) -> Result<StoredTenant> {
+        let first = self.survey(|| self.store.tenants(queue, name, 1, depth)).await?.pop();
+        Ok(first.filter(|tenant| tenant.name == name).unwrap_or(StoredTenant::unused(name)))
+    }
 }
 
 impl Tenant<'_> {
-    /// Reads its settings and counts its jobs. For the jobs with no tenant, that costs as
-    /// [`Client::tenants`] does. Cancel safe.
+    /// Reads its settings and counts its jobs. The backlog of the jobs with no tenant is found as
+    /// [`Client::tenants`] finds it, at the same cost. Cancel safe.
     pub async fn read(self) -> Result<TenantRecord> {
         let Self { client, queue, .. } = self;
         check_name("queue name", queue)?;
         let tenant = match self.stored_name()? {
             "" => client.walk(queue, drop).await?,
-            name => {
-                let first = client.survey(|| client.store.tenants(queue, name, 1)).await?.pop();
-                first.filter(|tenant| tenant.name == name).unwrap_or(StoredTenant::unused(name))
-            }
+            name => client.stored_tenant(queue, name, u64::MAX).await?,
         };
         Ok(TenantRecord::new(tenant, &client.stored_queue(queue).await?))
     }

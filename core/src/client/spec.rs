@@ -77,11 +77,6 @@ impl JobSpec {
         &self.kind
     }
 
-    /// Its [tenant](JobOptions::tenant). Middleware also sees one that it inherits.
-    pub fn tenant_name(&self) -> Option<&str> {
-        self.options.tenant.as_ref()?.as_deref()
-    }
-
     /// Its arguments as JSON, or `None` if they cannot be stored.
     pub fn args(&self) -> Option<&str> {
         self.args.as_deref().ok()

@@ -54,10 +54,6 @@ impl<'a> Tenant<'a> {
     /// Sets its share of the queue's starts, from 1 to 1,000. While both have work, a tenant of
     /// weight 3 starts three jobs for each job of a tenant of weight 1. Default: 1.
     pub async fn set_weight(self, weight: u32) -> Result<()> {
-        if !(1..=1000).contains(&weight) {
-            let message = "a weight must be from 1 to 1000; to run nothing, pause the tenant";
-            return Err(Error::Invalid(message.to_owned()));
-        }
         self.set(TenantSetting::Weight(weight)).await
     }
 
@@ -65,19 +61,18 @@ impl<'a> Tenant<'a> {
     /// retry does not count; a dead worker's does until it is rescued. With `None`, the default, it has
     /// [the queue's limit for each tenant](Client::limit_tenant_concurrency).
     pub async fn limit_concurrency(self, jobs: Option<u32>) -> Result<()> {
-        self.set(TenantSetting::Concurrency(checked_limit(jobs)?)).await
+        self.set(TenantSetting::Concurrency(jobs)).await
     }
 
     /// Sets how fast all workers together may start its jobs. Every claim counts, a retry too. With
     /// `None`, the default, it has [the queue's limit for each tenant](Client::limit_tenant_rate).
     pub async fn limit_rate(self, rate: Option<Rate>) -> Result<()> {
-        self.set(TenantSetting::Rate(checked_rate(rate)?)).await
+        self.set(TenantSetting::Rate(rate)).await
     }
 
     /// Stops all workers from claiming its jobs for this long, which is 31 days at most. A hold that
     /// ends later stays. A handler does the same by returning [`Hold`](crate::Hold).
     pub async fn hold(self, time: Duration) -> Result<()> {
-        check_hold(time)?;
         self.set(TenantSetting::Hold(Due::After(time))).await
     }
 
@@ -96,8 +91,25 @@ impl<'a> Tenant<'a> {
     }
 
     async fn set(self, setting: TenantSetting) -> Result<()> {
+        setting.check()?;
         let setting = QueueSetting::Tenant(self.stored_name()?.to_owned(), setting);
         self.client.configure(self.queue, setting).await
+    }
+}
+
+impl TenantSetting {
+    /// Fails with [`Error::Invalid`] if a client would refuse it. A queue's limits have the same rules.
+    /// This lets a caller judge several settings before it changes one.
+    pub fn check(self) -> Result<()> {
+        match self {
+            Self::Weight(1..=1000) | Self::Paused(_) | Self::Hold(Due::At(_)) => Ok(()),
+            Self::Weight(_) => Err(Error::Invalid(
+                "a weight must be from 1 to 1000; to run nothing, pause the tenant".to_owned(),
+            )),
+            Self::Hold(Due::After(time)) => check_hold(time),
+            Self::Concurrency(jobs) => checked_limit(jobs).map(drop),
+            Self::Rate(rate) => checked_rate(rate).map(drop),
+        }
     }
 }
 

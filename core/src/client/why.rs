@@ -18,7 +18,6 @@ use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
 use crate::state::WaitingFor;
 use crate::stop::Phase;
 use crate::store::{Query, StoredQueue, StoredTenant};
-use crate::time::system_time;
 
 /// The most pages that one search reads, each of bounded cost.
 const PAGES: usize = 8;
@@ -34,11 +33,11 @@ impl Client {
     pub async fn why(&self, id: JobId) -> Result<Vec<Reason>> {
         let job = self.job(id).await?.ok_or(Error::NotFound(id))?;
         let damage = job.damage().map(|problem| Reason::Damaged { problem: problem.to_owned() });
-        let mut reasons = Vec::from_iter(damage);
+        let (mut reasons, now) = (Vec::from_iter(damage), self.now().await?);
         match job.state() {
             Running => reasons.extend(holder(&job, &self.workers().await?)),
             Waiting => reasons.push(self.why_waiting(&job).await?),
-            Scheduled => reasons.push(self.why_scheduled(&job).await?),
+            Scheduled => reasons.push(why_scheduled(&job, now)),
             Ready => {}
             state => reasons.push(Reason::Final { state, cause: job.cause() }),
         }
@@ -49,8 +48,10 @@ impl Client {
         let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
         let held = self.running_in(&queue, ready).await?;
         let name = job.tenant().unwrap_or_default();
-        let tenant = self.call(|| self.store.tenant_settings(&queue.name, name)).await?;
-        let now = self.now().await?;
+        let mut tenant = self.call(|| self.store.tenant_settings(&queue.name, name)).await?;
+        if ready && tenant.concurrency.or(queue.tenant_concurrency).is_some() {
+            tenant = self.stored_tenant(&queue.name, name, 1).await?;
+        }
         reasons.extend(closed(&TenantRecord::new(tenant, &queue), &held.jobs, ready, now));
         reasons.extend(obstacles(&queue, &kinds, &workers, &held.jobs, ready));
         Ok(or_none(reasons, held.complete))
@@ -115,18 +116,6 @@ impl Client {
         })
     }
 
-    async fn why_scheduled(&self, job: &JobRecord) -> Result<Reason> {
-        let now = system_time(self.call(|| self.store.now()).await?);
-        let until = job.due_at();
-        let left = until.duration_since(now).unwrap_or(Duration::ZERO);
-        Ok(match job.history().last().map(|run| run.end()) {
-            Some(RunEnd::Failed | RunEnd::TimedOut) if job.attempts() > 0 => {
-                Reason::Backoff { until, left, attempt: job.attempts(), error: job.cause() }
-            }
-            _ => Reason::Delay { until, left },
-        })
-    }
-
     /// The queue's running jobs. They pass by themselves, so they matter only to jobs that are `ready` now.
     async fn running_in(&self, queue: &StoredQueue, ready: bool) -> Result<Search> {
         match ready {
@@ -146,8 +135,8 @@ impl Client {
         for _ in 0..PAGES {
             let Some(first) = from.take() else { break };
             let mut page;
-            (page, from) = self.tenant_page(&queue.name, &first).await?;
-            // A store does not count the jobs with no tenant, and lists them only for their own settings.
+            (page, from) = self.tenant_page(&queue.name, &first, 1).await?;
+            // A store does not count the backlog of the jobs with no tenant, so they may always have one.
             page.retain(|tenant| tenant.backlog > 0 || tenant.name.is_empty());
             if first.is_empty() && page.first().is_none_or(|tenant| !tenant.name.is_empty()) {
                 page.push(StoredTenant::unused(""));
@@ -198,6 +187,17 @@ struct Found {
     worker: Option<WorkerId>,
 }
 
+fn why_scheduled(job: &JobRecord, now: SystemTime) -> Reason {
+    let until = job.due_at();
+    let left = until.duration_since(now).unwrap_or(Duration::ZERO);
+    match job.history().last().map(|run| run.end()) {
+        Some(RunEnd::Failed | RunEnd::TimedOut) if job.attempts() > 0 => {
+            Reason::Backoff { until, left, attempt: job.attempts(), error: job.cause() }
+        }
+        _ => Reason::Delay { until, left },
+    }
+}
+
 fn running(queue: Option<&str>) -> Query {
     Query::builder().maybe_queue(queue).states(vec![Running]).limit(1000).build()
 }
@@ -218,8 +218,8 @@ fn or_none(mut reasons: Vec<Reason>, complete: bool) -> Vec<Reason> {
 fn closed(record: &TenantRecord, held: &[Found], ready: bool, now: SystemTime) -> Vec<Reason> {
     let tenant = || record.name().map(str::to_owned);
     let own = held.iter().filter(|job| job.tenant == record.name().unwrap_or_default());
-    let running = record.running().max(own.clone().count() as u64);
-    let reached = record.concurrency_limit().filter(|&limit| ready && running >= limit.into());
+    let reached =
+        record.concurrency_limit().filter(|&limit| ready && record.running() >= limit.into());
     let reasons = [
         record.is_paused().then(|| Reason::TenantPaused { tenant: tenant() }),
         record.held_until().map(|until| {

@@ -47,10 +47,17 @@ pub trait AdminStore: Send + Sync {
     /// The kinds of a queue's jobs that read as ready. The cost does not grow with the number of jobs.
     async fn kinds(&self, queue: &str) -> Result<Kinds>;
 
-    /// Up to `limit` (1 to 1,000) tenants of a queue that have a setting, or a name and a job that is not
-    /// final. They come in the order of their names' bytes, from the first that is not before `from`.
-    /// The cost grows at most with those tenants' jobs that are not final.
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>>;
+    /// Up to `limit` (1 to 1,000) tenants of a queue that have a setting, a running job, or a name and a
+    /// backlog. They come in the order of their names' bytes, from the first that is not before `from`.
+    /// A backlog is counted up to `depth`, which is at least 1. The cost grows at most with the jobs that
+    /// are counted and the queue's running jobs.
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>>;
 
     /// One tenant's settings, even if it has none. Its jobs are not counted, so both counts are 0.
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant>;

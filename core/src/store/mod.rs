@@ -56,6 +56,7 @@ mod flush;
 mod job;
 mod mail;
 mod migration;
+mod race;
 mod schedule;
 mod tenant;
 mod throughput;
@@ -77,6 +78,7 @@ pub use self::mail::{
     StoredMessage,
 };
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
+pub use self::race::first_to_succeed;
 pub use self::schedule::{Firing, Schedule};
 pub use self::tenant::{AHEAD_WAIT, StoredTenant, TenantSetting};
 pub use self::throughput::Throughput;

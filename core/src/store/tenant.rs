@@ -56,7 +56,7 @@ pub struct StoredTenant {
     /// How many of its jobs are waiting, scheduled or ready. It is 0 for the empty name, since
     /// counting those would slow plain jobs.
     pub backlog: u64,
-    /// How many of its jobs are running. It is 0 for the empty name too.
+    /// How many of its jobs are running, also for the empty name.
     pub running: u64,
 }
 

@@ -10,7 +10,6 @@ use winddown_core::{Counts, QueueRecord, Result, TenantRecord, Tenants};
 use crate::dashboard::Dashboard;
 use crate::page::Frame;
 use crate::shared::Latest;
-use crate::tenants::Reading;
 use crate::text::{Moment, cut, number, span};
 
 #[derive(Default, Deserialize)]
@@ -26,17 +25,10 @@ struct Page<'a> {
     queue: &'a str,
     settings: Option<QueueRecord>,
     latest: Latest<Tenants>,
-    rows: Vec<Row>,
+    rows: Vec<TenantRecord>,
     /// How many tenants are held or paused, but not on the page.
     more_held: u64,
     now: SystemTime,
-}
-
-/// A tenant as it was read, and how it stands now.
-struct Row {
-    tenant: TenantRecord,
-    paused: bool,
-    held_until: Option<SystemTime>,
 }
 
 pub(crate) async fn show(
@@ -53,23 +45,11 @@ pub(crate) async fn show(
 async fn read<'a>(dashboard: &Dashboard, frame: &'a Frame, queue: &'a str) -> Result<Page<'a>> {
     // First, so that a store that is out of reach fails the page before any other wait.
     let settings = dashboard.client.named_queues(&[queue], &Counts::default()).await?.pop();
-    let reading = dashboard.tenants(queue).await;
-    let (tenants, now) = (&reading.latest.value, dashboard.client.now().await?);
+    let latest = dashboard.tenants(queue).await;
+    let (tenants, now) = (&latest.value, dashboard.client.now().await?);
     let (both, mut listed) = (tenants.deepest().iter().chain(tenants.held()), HashSet::new());
-    let once = both.filter(|tenant| listed.insert(tenant.name()));
-    let rows = once.map(|tenant| Row::new(tenant, &reading, now)).collect();
+    let counted = both.filter(|tenant| listed.insert(tenant.name())).cloned().collect();
+    let rows = dashboard.client.tenants_with(queue, counted).await?;
     let more_held = tenants.total_held().saturating_sub(tenants.held().len() as u64);
-    Ok(Page { frame, queue, settings, latest: reading.latest, rows, more_held, now })
-}
-
-impl Row {
-    fn new(tenant: &TenantRecord, reading: &Reading, now: SystemTime) -> Self {
-        let pauses = reading.pauses(tenant.name());
-        Self {
-            paused: pauses.last().copied().unwrap_or(tenant.is_paused()),
-            // A resume ends a hold too.
-            held_until: tenant.held_until().filter(|&end| end > now && !pauses.contains(&false)),
-            tenant: tenant.clone(),
-        }
-    }
+    Ok(Page { frame, queue, settings, latest, rows, more_held, now })
 }

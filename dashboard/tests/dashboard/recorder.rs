@@ -104,12 +104,18 @@ impl AdminStore for Recorder {
         self.store.kinds(queue).await
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
         // `why` reads tenants too, so only the queue that a test keeps for this counts.
         if queue == SHARED_QUEUE {
             self.note(Read::Tenants(from.into())).await;
         }
-        self.store.tenants(queue, from, limit).await
+        self.store.tenants(queue, from, limit, depth).await
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

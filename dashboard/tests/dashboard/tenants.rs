@@ -110,7 +110,8 @@ async fn one_reading_of_many_tenants_serves_every_view_and_shows_an_action_at_on
     until(page, |page| page.contains("51 of 1,500 tenants")).await?;
     assert!(page()?.contains("held, ends"));
 
-    // No later reading ends, so the page can know of these only from the actions.
+    // No later count ends, so the page can know of these only from the tenants' settings.
+    site.client.tenant(SHARED_QUEUE, "t0008").pause().await?;
     for (action, tenant, status) in
         [("resume", "t1499", 303), ("pause", "t0007", 303), ("pause", "a\nb", 400)]
     {
@@ -120,7 +121,12 @@ async fn one_reading_of_many_tenants_serves_every_view_and_shows_an_action_at_on
     }
     for _ in 0..5 {
         let page = page()?;
-        assert!(page.contains(r#"t0007</a> <span class="pill interrupted">"#), "{page}");
+        for name in ["t0007", "t0008"] {
+            assert!(
+                page.contains(&format!(r#"{name}</a> <span class="pill interrupted">"#)),
+                "{page}"
+            );
+        }
         assert!(!page.contains("held, ends") && page.len() < 100_000, "{page}");
     }
     assert!((1..=2).contains(&recorder.times(&Read::Tenants(String::new()))));

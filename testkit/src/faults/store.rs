@@ -128,8 +128,14 @@ impl AdminStore for FaultyStore {
         self.store.change(jobs, states, action).await
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        self.store.tenants(queue, from, limit).await
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
+        self.store.tenants(queue, from, limit, depth).await
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

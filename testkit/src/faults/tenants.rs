@@ -48,6 +48,16 @@ faults! {
         })
     });
 
+    a_job_that_a_stop_put_back_waits_for_the_backlog: [
+        "worker::tenants::a_new_tenants_job_starts_within_three_of_a_backlog_also_after_a_stop",
+    ] => Fault::Exchange(|state, worker, exchange, now| {
+        state.exchange_favouring(worker, exchange, now, &mut |state, queue| {
+            let (put_back, rest): (Vec<_>, Vec<_>) =
+                state.ready(queue, now).into_iter().partition(|job| job.stored.tally.interruptions > 0);
+            put_back.first().and(rest.first()).map(|job| job.stored.tenant.clone())
+        })
+    });
+
     each_claim_starts_the_turns_again: ["store::turns::workers_take_turns_together", TURNS]
     => Fault::Exchange(|state, worker, exchange, now| {
         state.turns.clear();

@@ -231,9 +231,15 @@ impl AdminStore for LinkedStore {
         self.0.carry(|store| async move { store.check(from.as_deref(), mend.as_ref()).await }).await
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
         let (queue, from) = (queue.to_owned(), from.to_owned());
-        self.0.carry(|store| async move { store.tenants(&queue, &from, limit).await }).await
+        self.0.carry(|store| async move { store.tenants(&queue, &from, limit, depth).await }).await
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

@@ -134,8 +134,16 @@ impl AdminStore for MemoryStore {
         Ok(Checked { damage: self.with(|state, now| state.check(mend, now)), next: None })
     }
 
-    async fn tenants(&self, queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>> {
-        Ok(self.with(|state, now| state.stored_tenants(queue, from, limit, now)))
+    async fn tenants(
+        &self,
+        queue: &str,
+        from: &str,
+        limit: usize,
+        depth: u64,
+    ) -> Result<Vec<StoredTenant>> {
+        let mut tenants = self.with(|state, now| state.stored_tenants(queue, from, limit, now));
+        tenants.iter_mut().for_each(|tenant| tenant.backlog = tenant.backlog.min(depth));
+        Ok(tenants)
     }
 
     async fn tenant_settings(&self, queue: &str, name: &str) -> Result<StoredTenant> {

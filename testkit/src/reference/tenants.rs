@@ -94,11 +94,9 @@ impl State {
         }
         for job in self.jobs.values().filter(|job| job.stored.queue == queue) {
             let name = &job.stored.tenant;
-            if !name.is_empty() {
-                let tenant = all.entry(name).or_insert_with(|| StoredTenant::unused(name));
-                tenant.backlog += u64::from(job.is_pending());
-                tenant.running += u64::from(job.held.is_some());
-            }
+            let tenant = all.entry(name).or_insert_with(|| StoredTenant::unused(name));
+            tenant.backlog += u64::from(job.is_pending() && !name.is_empty());
+            tenant.running += u64::from(job.held.is_some());
         }
         let used = all.into_values().filter(|tenant| *tenant != StoredTenant::unused(&tenant.name));
         used.filter(|tenant| *tenant.name >= *from).take(limit).collect()

@@ -78,7 +78,7 @@ pass_on! {
     change(jobs: &[JobId], states: &[JobState], action: Action) -> Result<Vec<JobId>>;
     queues(names: &[String]) -> Result<Vec<StoredQueue>>;
     kinds(queue: &str) -> Result<Kinds>;
-    tenants(queue: &str, from: &str, limit: usize) -> Result<Vec<StoredTenant>>;
+    tenants(queue: &str, from: &str, limit: usize, depth: u64) -> Result<Vec<StoredTenant>>;
     check(from: Option<&str>, mend: Option<&Mend>) -> Result<Checked>;
     workers() -> Result<Vec<StoredWorker>>;
     request_stop(worker: WorkerId) -> Result<bool>;

@@ -1,1 +1,1 @@
-SELECT *, (SELECT $4 AND {schema}.is_behind()) AS behind FROM {schema}.read_tenants($1, $2, $3)
+SELECT *, (SELECT $5 AND {schema}.is_behind()) AS behind FROM {schema}.read_tenants($1, $2, $3, $4)

@@ -170,7 +170,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION {schema}.read_tenants(queue_name text, first text, most bigint) RETURNS TABLE (
+CREATE FUNCTION {schema}.read_tenants(queue_name text, first text, most bigint, depth bigint) RETURNS TABLE (
     name text, weight integer, paused boolean, held_until bigint, concurrency bigint, rate_jobs bigint,
     rate_period bigint, backlog bigint, running bigint
 ) LANGUAGE plpgsql STABLE {settings} AS $$
@@ -178,16 +178,19 @@ CREATE FUNCTION {schema}.read_tenants(queue_name text, first text, most bigint) 
 DECLARE
     present bigint := now_ms();
     pending CONSTANT text[] := '{waiting, scheduled, ready}';
-    runs jsonb := count_running(queue_name) - '';
+    runs jsonb := count_running(queue_name);
 BEGIN
     RETURN QUERY
     SELECT page.name, least(greatest(weight, 1), 1000), coalesce(paused, false),
         CASE WHEN held_until > present THEN held_until END, concurrency, rate_jobs, rate_period,
         (
-            SELECT sum((
-                SELECT count(*) FROM jobs
-                WHERE in_backlog(tenant, state) AND queue = queue_name AND state = wanted AND tenant = page.name
-            ))::bigint FROM unnest(pending) AS wanted
+            SELECT least(depth, sum((
+                SELECT count(*) FROM (
+                    SELECT FROM jobs
+                    WHERE in_backlog(tenant, state) AND queue = queue_name AND state = wanted AND tenant = page.name
+                    LIMIT depth
+                ) AS counted
+            )))::bigint FROM unnest(pending) AS wanted
         ),
         coalesce((runs -> page.name)::bigint, 0)
     FROM (

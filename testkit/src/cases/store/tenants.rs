@@ -5,13 +5,15 @@ use super::support::*;
 cases! {
     a_tenants_settings_are_read_back,
     a_tenants_jobs_are_counted_until_they_are_final,
+    a_backlog_is_counted_only_to_the_depth_that_is_asked,
+    the_running_jobs_with_no_tenant_are_counted,
     tenants_are_read_in_pages_by_their_names_bytes,
     a_listing_finds_a_tenants_jobs_in_every_state,
     a_queues_backlog_includes_its_tenants_jobs,
 }
 
 async fn all(store: &Store) -> Result<Vec<StoredTenant>> {
-    Ok(store.tenants(QUEUE, "", BATCH).await?)
+    Ok(store.tenants(QUEUE, "", BATCH, u64::MAX).await?)
 }
 
 async fn a_tenants_settings_are_read_back(fixture: &Fixture) -> Result<()> {
@@ -25,7 +27,7 @@ async fn a_tenants_settings_are_read_back(fixture: &Fixture) -> Result<()> {
             let listed = Some(expected.clone()).filter(|it| *it != StoredTenant::unused(name));
             assert_eq!(all(&store).await?, Vec::from_iter(listed));
             assert_eq!(store.tenant_settings(QUEUE, name).await?, expected);
-            assert_eq!(store.tenants(OTHER_QUEUE, "", BATCH).await?, []);
+            assert_eq!(store.tenants(OTHER_QUEUE, "", BATCH, u64::MAX).await?, []);
             assert_eq!(store.queues(&[]).await?, []);
             anyhow::Ok(())
         };
@@ -89,6 +91,38 @@ async fn a_tenants_jobs_are_counted_until_they_are_final(fixture: &Fixture) -> R
     Ok(())
 }
 
+async fn a_backlog_is_counted_only_to_the_depth_that_is_asked(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    in_each_state(&store, &store.worker().await?, "a").await?;
+    store.add_for("a", 4).await?;
+    for (depth, backlog) in [(1, 1), (3, 3), (7, 7), (8, 7)] {
+        let expected = StoredTenant { backlog, running: 1, ..StoredTenant::unused("a") };
+        assert_eq!(store.tenants(QUEUE, "", BATCH, depth).await?, [expected]);
+    }
+    Ok(())
+}
+
+async fn the_running_jobs_with_no_tenant_are_counted(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    store.add_for(NO_TENANT, 3).await?;
+    store.add_for("a", 2).await?;
+    store.add_one(job().later()).await?;
+    let claimed = worker.get_in_steps(5, 5).await?;
+    let running = |name, running| StoredTenant { running, ..StoredTenant::unused(name) };
+    assert_eq!(all(&store).await?, [running(NO_TENANT, 3), running("a", 2)]);
+    assert_eq!(store.tenants(QUEUE, "", 1, 1).await?, [running(NO_TENANT, 3)]);
+    assert_eq!(store.tenants(QUEUE, " ", 1, 1).await?, [running("a", 2)]);
+    assert_eq!(store.tenants(OTHER_QUEUE, "", 1, 1).await?, []);
+    store.set_for(NO_TENANT, TenantSetting::Weight(2)).await?;
+    let weighted = |jobs| StoredTenant { weight: 2, ..running(NO_TENANT, jobs) };
+    assert_eq!(all(&store).await?, [weighted(3), running("a", 2)]);
+    assert_eq!(store.tenant_settings(QUEUE, NO_TENANT).await?, weighted(0));
+    worker.end(claimed.iter().map(|job| complete(&job.claim))).await?;
+    assert_eq!(all(&store).await?, [weighted(0)]);
+    Ok(())
+}
+
 async fn tenants_are_read_in_pages_by_their_names_bytes(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let names = [NO_TENANT, " ", "B", "a", "a ", "a b", "ab", "z", "é"];
@@ -104,7 +138,7 @@ async fn tenants_are_read_in_pages_by_their_names_bytes(fixture: &Fixture) -> Re
         store.set_for(name, TenantSetting::Hold(Due::At(1))).await?;
     }
     for (from, first) in [("", 0), (" ", 1), ("A", 2), ("a ", 4), ("y", 7), ("é ", 9)] {
-        let page = store.tenants(QUEUE, from, 3).await?;
+        let page = store.tenants(QUEUE, from, 3, u64::MAX).await?;
         let page = Vec::from_iter(page.iter().map(|tenant| &*tenant.name));
         assert_eq!(page, names[first..names.len().min(first + 3)]);
     }

@@ -62,7 +62,7 @@ async fn turned_slow(rig: &Rig) -> Result<JobId> {
 }
 
 /// A worker that is held up claims nothing ahead, so a case goes on until it has seen one do so.
-async fn until_seen(round: impl AsyncFn() -> Result<bool>) -> Result<()> {
+pub(super) async fn until_seen(round: impl AsyncFn() -> Result<bool>) -> Result<()> {
     for _ in 0..100 {
         if round().await? {
             return Ok(());

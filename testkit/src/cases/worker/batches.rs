@@ -7,15 +7,17 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled};
 use winddown_core::{
-    BatchItem, BoxError, Client, Context, Event, Fate, Handle, Hold, Inner, Job, JobId, JobOptions,
-    JobSpec, Middleware, Permanent, RunEnd, Snooze, Worker, WorkerBuilder,
+    BatchItem, BoxError, CancelReason, Client, Context, Event, Fate, Handle, Hold, Inner, Job,
+    JobId, JobOptions, JobSpec, Middleware, Permanent, RunEnd, Snooze, Worker, WorkerBuilder,
 };
 
 use super::blame::with_past;
 use crate::backend::Fixture;
 use crate::cases::rig::{
-    AGES, Probe, Rig, STALL, ends, expect, last_error, ms, patient, policy, soon, told, until,
+    AGES, Probe, Rig, SHORT_LEASE, STALL, ends, expect, last_error, ms, patient, policy, soon,
+    told, until,
 };
+use crate::link::Link;
 
 cases![
     each_job_has_its_own_result_and_none_waits_for_the_rest,
@@ -24,6 +26,7 @@ cases![
     a_stop_waits_for_the_code_after_the_last_result,
     the_last_result_survives_a_stop_that_drops_the_handler,
     a_stop_hands_back_a_gathering_unstarted,
+    a_lost_lease_keeps_the_results_and_returns_the_rest_for_free,
     a_job_that_is_cancelled_in_a_gathering_stays_out_of_the_batch,
     waiting_neither_times_a_job_out_nor_makes_it_late,
     a_late_job_does_not_reach_the_handler,
@@ -240,6 +243,32 @@ async fn a_stop_hands_back_a_gathering_unstarted(fixture: &Fixture) -> Result<()
         let job = rig.job(id).await?;
         ensure!(job.history().is_empty(), "{job:?}");
         expect(&job, Ready, [0, 0, 0])?;
+    }
+    Ok(())
+}
+
+async fn a_lost_lease_keeps_the_results_and_returns_the_rest_for_free(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, link) = (Rig::new(fixture).await?, Link::new(fixture).await?);
+    let [done, left @ ..] = enqueue::<3>(&rig, one_attempt()).await?;
+    let (builder, mut calls) = worker(&Client::from(link.store.clone()), 3, AGES);
+    let _worker = builder.lease(SHORT_LEASE).build()?.start().await?;
+    let mut call = calls.of(&[0, 1, 2]).await?;
+    link.cut();
+    call.items[0].complete(String::new());
+    soon("the handler to be dropped", call.order.closed()).await?;
+    for item in &call.items[1..] {
+        ensure!(item.ctx.check().is_err_and(|error| error.reason() == CancelReason::LeaseLost));
+    }
+    link.heal();
+    expect(&rig.reaches(done, Completed).await?, Completed, [1, 0, 0])?;
+
+    // They are still fit for a batch.
+    rig.enqueue(3).await?;
+    calls.of(&[1, 2, 3]).await?.complete();
+    for id in left {
+        expect(&rig.reaches(id, Completed).await?, Completed, [1, 1, 0])?;
     }
     Ok(())
 }

@@ -4,19 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use winddown_core::JobState::{Completed, Failed, Ready, Running};
+use winddown_core::store::{Exchange, Want, WorkerInfo};
 use winddown_core::{
     Context, Error, Filter, Hold, Job, JobId, JobOptions, JobSpec, Rate, Reason, RunEnd,
-    TenantRecord, Timing, Unique,
+    TenantRecord, Timing, Unique, Worker, WorkerId,
 };
 
+use super::ahead::until_seen;
 use crate::backend::Fixture;
 use crate::cases::rig::{AGES, Probe, Rig, ends, expect, last_error, ms, until};
 
 cases![
     a_new_tenants_job_starts_within_three_of_a_backlog_also_after_a_stop,
+    a_new_tenants_job_passes_the_jobs_that_were_claimed_ahead,
     a_ninth_key_does_not_wait_for_the_lines_of_eight,
     options_come_from_the_call_then_the_value_then_the_kind,
     jobs_that_a_handler_enqueues_inherit_its_tenant,
@@ -28,6 +32,7 @@ cases![
     the_deepest_and_the_held_tenants_are_found_among_thousands,
     bulk_actions_touch_only_the_tenant_that_is_named,
     why_names_what_closes_a_tenant,
+    why_finds_a_tenants_concurrency_limit_among_any_number_of_running_jobs,
     why_names_a_held_tenant_before_any_number_of_rates,
 ];
 
@@ -85,6 +90,47 @@ async fn a_new_tenants_job_starts_within_three_of_a_backlog_also_after_a_stop(
     rig.client.cancel(id).await?;
     let _worker = rig.worker().concurrency(40).build()?.start().await?;
     rig.started_many(40).await.map(drop)
+}
+
+async fn a_new_tenants_job_passes_the_jobs_that_were_claimed_ahead(
+    fixture: &Fixture,
+) -> Result<()> {
+    const BACKLOG: usize = 250;
+    // The jobs are short enough to be claimed ahead, and long enough for some to wait through an exchange.
+    async fn handle(
+        Probe(number): Probe,
+        ctx: Context,
+        starts: UnboundedSender<JobId>,
+    ) -> Result<String> {
+        starts.send(ctx.id())?;
+        if number == BACKLOG - 80 {
+            ctx.client().enqueue(Probe(0)).tenant("quiet").await?;
+        }
+        tokio::time::sleep(ms(1)).await;
+        Ok(String::new())
+    }
+    let rig = Rig::new(fixture).await?;
+    let round = async || {
+        rig.client.enqueue_many((0..BACKLOG).map(Probe)).tenant("noisy").await?;
+        let (starts, mut started) = unbounded_channel();
+        let worker = Worker::builder(rig.client.clone()).lease(AGES).concurrency(1);
+        let worker = worker.handle_with(&starts, handle).build()?.start().await?;
+        until("every job", async || Ok(rig.count(Completed).await? > BACKLOG)).await?;
+        worker.stop().await;
+
+        let (mut quiet_claimed, mut passed) = (None, false);
+        while let Ok(id) = started.try_recv() {
+            let job = rig.job(id).await?;
+            let claimed = job.history().last().context("it has no run")?.started_at();
+            passed |= quiet_claimed.is_some_and(|quiet| claimed < quiet);
+            if job.tenant() == Some("quiet") {
+                quiet_claimed = Some(claimed);
+            }
+        }
+        drop(rig.client.delete_many(Filter::new().limit(1000)).await?);
+        Ok(passed)
+    };
+    until_seen(round).await.context("the new tenant's job passed none")
 }
 
 async fn a_ninth_key_does_not_wait_for_the_lines_of_eight(fixture: &Fixture) -> Result<()> {
@@ -318,6 +364,38 @@ async fn why_names_what_closes_a_tenant(fixture: &Fixture) -> Result<()> {
     ensure!(reasons[1].to_string().starts_with("tenant \"acme\" is held until 2"), "{reasons:?}");
     let expected = ["tenant_paused", "tenant_held", "tenant_rate_limit"];
     ensure!(codes(reasons) == expected && codes(client.why_queue(QUEUE).await?) == expected);
+    Ok(())
+}
+
+async fn why_finds_a_tenants_concurrency_limit_among_any_number_of_running_jobs(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (rig, store) = (Rig::new(fixture).await?, fixture.store().await?);
+    let client = &rig.client;
+    client.limit_tenant_concurrency(QUEUE, Some(1)).await?;
+    client.tenant(QUEUE, "busy").limit_concurrency(Some(2000)).await?;
+    let own = client.enqueue_many((0..2).map(Probe)).tenant("acme").await?;
+    let plain = client.enqueue_many((0..2).map(Probe)).await?;
+    // These are newer, so they fill a search for running jobs.
+    client.enqueue_many((0..1000).map(Probe)).tenant("busy").await?;
+    let info = WorkerInfo::builder().id(WorkerId::generate()).name("host:1").lease(AGES);
+    let info = info.queues(vec![QUEUE.into()]).kinds(vec![Probe::KIND.into()]).build();
+    let (worker, mut number, mut running) = (store.join(info.into()).await?, 0, 0);
+    until("all that may run", async || {
+        number += 1;
+        let wants = vec![Want::builder().queue(QUEUE).limit(1000).build()];
+        let exchange = Exchange::builder().number(number).wants(wants).build();
+        running += worker.exchange(exchange.into()).await?.claimed.len();
+        Ok(running == 1002)
+    })
+    .await?;
+    let limits = |reasons: Vec<Reason>| {
+        reasons.iter().filter(|reason| reason.code() == "tenant_concurrency_limit").count()
+    };
+    for jobs in [own, plain] {
+        ensure!(limits(client.why(jobs[1].id()).await?) == 1);
+    }
+    ensure!(limits(client.why_queue(QUEUE).await?) == 2);
     Ok(())
 }
 

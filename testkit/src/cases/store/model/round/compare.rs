@@ -70,7 +70,7 @@ impl Round<'_> {
         from: &str,
         limit: usize,
     ) -> Result<()> {
-        let got = self.store.tenants(queue, from, limit).await?;
+        let got = self.store.tenants(queue, from, limit, u64::MAX).await?;
         let mut both = [got, self.model.stored_tenants(queue, from, limit, self.now)];
         for tenant in both.iter_mut().flatten() {
             tenant.held_until = tenant.held_until.map(|time| self.blur_time(time));
