@@ -78,7 +78,8 @@ impl Rig {
         async fn refund(_: Refund, ctx: Context, log: Log) -> Result<()> {
             let Some(failure) = ctx.failure().await? else { bail!("it is no follow-up") };
             let charge = failure.step::<usize>("charge")?;
-            log.add(format!("refund {charge:?}: {}", failure.state())).await.map(drop)
+            let paid = failure.step::<u32>("paid")?;
+            log.add(format!("refund {charge:?} {paid:?}: {}", failure.state())).await.map(drop)
         }
         let (queue, log) = (TestQueue::new(), Log::default());
         let builder = Worker::builder(queue.client())
@@ -138,7 +139,7 @@ async fn a_retry_after_a_refund_must_say_where_from() -> Result<()> {
     assert_eq!(rig.after(DAY).await?.output(), Some("4"));
     assert_eq!(
         rig.log.lines(),
-        ["charge", "refund Some(1): failed", "charge", "refund Some(3): failed"]
+        ["charge", "refund Some(1) Some(0): failed", "charge", "refund Some(3) None: failed"]
     );
     Ok(())
 }
@@ -172,6 +173,82 @@ async fn the_wait_that_won_a_race_wins_in_every_later_run() -> Result<()> {
         "{:?}",
         rig.log.lines()
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_receive_that_lost_to_a_step_keeps_its_number() -> Result<()> {
+    async fn flow(ctx: Context, log: Log) -> Result<Value> {
+        tokio::select! {
+            biased;
+            _ = ctx.step("quick", log.add("quick")) => {}
+            _ = ctx.receive::<u32>("item", DAY) => bail!("the receive won"),
+        }
+        let item = ctx.receive::<u32>("item", DAY).await?;
+        ctx.sleep("again", HOUR).await?;
+        Ok(json!(item))
+    }
+    let mut rig = Rig::new(JobOptions::new(), flow).await?;
+    rig.client.send(rig.id, "item", &1).await?;
+    let job = rig.after(3 * DAY).await?;
+    assert_eq!(job.output(), Some("1"));
+    assert_eq!(Vec::from_iter(job.steps().map(|(name, _)| name)), ["quick", "item #2", "again"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_step_that_was_saved_after_it_had_lost_a_race_loses_again() -> Result<()> {
+    async fn flow(ctx: Context, log: Log) -> Result<Value> {
+        if log.lines().is_empty() {
+            ctx.sleep("first", Duration::ZERO).await?;
+            ctx.step("second", log.add("second")).await?;
+            ctx.sleep("again", HOUR).await?;
+        }
+        tokio::select! {
+            biased;
+            _ = ctx.step("second", log.add("second")) => Ok("step".into()),
+            _ = ctx.sleep("first", Duration::ZERO) => Ok("sleep".into()),
+        }
+    }
+    assert_eq!(
+        Rig::new(JobOptions::new(), flow).await?.after(DAY).await?.output(),
+        Some("\"sleep\"")
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_that_discards_its_steps_runs_out_of_attempts() -> Result<()> {
+    async fn flow(ctx: Context, log: Log) -> Result<Value> {
+        ctx.discard_checkpoint().await?;
+        ctx.sleep("once", Duration::ZERO).await?;
+        ctx.step("download", log.add("download")).await?;
+        bail!("the file is bad")
+    }
+    async fn discards_last(ctx: Context, log: Log) -> Result<Value> {
+        ctx.step("download", log.add("download")).await?;
+        ctx.discard_checkpoint().await?;
+        bail!("the file is bad")
+    }
+    let options = || JobOptions::new().max_attempts(3);
+    assert_eq!(Rig::new(options(), flow).await?.after(DAY).await?.attempts(), 3);
+    assert_eq!(Rig::new(options(), discards_last).await?.after(DAY).await?.attempts(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_receive_before_an_earlier_checkpoint_is_not_given_again() -> Result<()> {
+    async fn flow(ctx: Context, _: Log) -> Result<Value> {
+        let round: u32 = ctx.checkpoint().unwrap_or(0);
+        if round != 1 {
+            ctx.receive::<u32>("item", Duration::ZERO).await?;
+        }
+        ctx.save_checkpoint(&(round + 1)).await?;
+        ctx.sleep(&format!("round {round}"), HOUR).await?;
+        bail!("the sleep has ended")
+    }
+    let job = Rig::new(JobOptions::new(), flow).await?.after(DAY).await?;
+    assert!(job.last_error().is_some_and(|error| error.contains("receive_any")), "{job:?}");
     Ok(())
 }
 

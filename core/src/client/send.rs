@@ -113,7 +113,7 @@ pub struct Sending {
 
 impl Sending {
     /// The job gets only the first message with this name and key, which has 1 to 128 bytes. A later one
-    /// is a [duplicate](Sent::is_duplicate) and no error, even if the job has ended since. Default: none.
+    /// is a [duplicate](Sent::is_duplicate) and no error. If it is sent by id, that holds even after the job has ended. Default: none.
     pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self

@@ -33,4 +33,4 @@ pub(crate) use self::saved::Saved;
 pub use self::timing::Timing;
 pub(crate) use self::timing::{Rule, Ticks};
 pub use self::unique::Unique;
-pub(crate) use self::wait::{Brood, Receipt, StoredWait, message_name};
+pub(crate) use self::wait::{Brood, Receipt, ShortOutput, StoredWait, message_name};

@@ -192,7 +192,8 @@ impl JobOptions {
     }
 
     /// Gives it a *follow-up*: a job that becomes ready in the very commit in which this one fails for good,
-    /// is cancelled or replaced, or is deleted unfinished. A stop never sets it off. Its handler can read the
+    /// is cancelled or replaced, or is deleted unfinished. A stop sets it off only if the job may then not start again, as with
+    /// [`at_most_once`](Self::at_most_once). Its handler can read the
     /// [`failure`](crate::Context::failure), with the steps that were finished. Default: none.
     ///
     /// If this job is retried and fails again, it gets another. A follow-up has this job's tenant. One whose own

@@ -121,10 +121,12 @@ impl Saved {
         )))
     }
 
-    /// The waits stay, since their messages and children cannot be had again.
+    /// The waits stay, since their messages and children cannot be had again. The attempts that the steps gave
+    /// back count again, or a job that does them over and over could fail for ever.
     pub(super) fn forget_work(&mut self) {
         self.steps.retain(|name, _| self.waits.contains_key(name));
-        (self.value, self.receives, self.progress, self.unordered) = Default::default();
+        (self.value, self.receives, self.progress, self.unordered, self.forgiven) =
+            Default::default();
     }
 
     /// The result of a step, or else the checkpoint.

@@ -18,7 +18,7 @@ pub(crate) enum StoredWait {
 impl StoredWait {
     /// At least the size of its JSON, with what it adds to the counts of messages taken.
     pub(super) fn bytes(&self) -> usize {
-        let Self::Message { names, .. } = self else { return 100 };
+        let Self::Message { names, .. } = self else { return 120 };
         names.iter().fold(60, |bytes, name| bytes + 2 * name.len() + 12)
     }
 }
@@ -28,6 +28,8 @@ impl StoredWait {
 pub(crate) struct Brood {
     pub(crate) first: JobId,
     pub(crate) count: u32,
+    /// False if they were only started.
+    pub(crate) awaited: bool,
     /// Until this is set, a run must enqueue them again in case the last one did not.
     pub(crate) enqueued: bool,
 }
@@ -48,6 +50,13 @@ impl Brood {
 pub(crate) struct Receipt {
     pub(crate) name: String,
     pub(crate) message: Box<RawValue>,
+}
+
+/// The result of a step whose one child has completed with a short output, which spares each later run a read. That of
+/// any other step with children is `null`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ShortOutput {
+    pub(crate) output: Box<RawValue>,
 }
 
 /// A sender's name for a message, as the mailbox has it. So no sender can forge a report.

@@ -65,7 +65,7 @@ impl Context {
     ///
     /// A step that is cut short runs again from its start. No step begins once the run is cancelled.
     /// Each step of a job needs its own name, of 1 to 128 bytes. An error from `work` comes back as
-    /// [`Error::Step`]. Saving, and its cancel safety, are as in
+    /// [`Error::Step`], and is not saved, so the next run tries the step again. Saving, and its cancel safety, are as in
     /// [`save_checkpoint`](Self::save_checkpoint).
     ///
     /// A step that has finished is not run again, and gives the job back the attempts that it has used. A saved result that no longer decodes is kept, and
@@ -89,12 +89,14 @@ impl Context {
         let pass = || checkpoints.state.lock().steps_passed.insert(name.to_owned());
         if checkpoints.journal()?.saved().waits.contains_key(name) {
             return Err(other_sort(name));
-        } else if let Some(value) = checkpoints.load(Some(name))? {
+        }
+        let _working = self.working();
+        self.take_turn(name).await?;
+        if let Some(value) = checkpoints.load(Some(name))? {
             pass();
             return Ok(value);
         }
-        let _working = self.working();
-        self.take_turn().await?;
+        self.check()?;
         let failed = |error: E| Error::Step { name: name.to_owned(), source: boxed(error) };
         let value = self.as_step(work).await.map_err(failed)?;
         let saved = self.save_work(Some(name.to_owned()), json::write_raw(&value)).await;
@@ -111,10 +113,11 @@ impl Context {
         let _in_flight = (self.working(), self.waiting_for_store());
         let entry = |value| match &step {
             Some(name) => Saved { steps: [(name.clone(), value)].into(), ..Saved::default() },
-            None => {
-                let receives = self.0.checkpoints.state.lock().receives.clone();
-                Saved { value: Some(value), receives, ..Saved::default() }
-            }
+            None => Saved {
+                value: Some(value),
+                receives: self.0.checkpoints.receives(),
+                ..Saved::default()
+            },
         };
         let saved = match value {
             Ok(value) => self.save(Some(entry(value))).await,

@@ -11,14 +11,13 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::context::Context;
-use super::failure::reason;
 use super::waits::{Ask, check_step_name, other_sort};
 use crate::client::{JobSpec, shortcuts};
 use crate::error::{Error, Permanent, Result};
 use crate::id::JobId;
 use crate::job::{Brood, Job, JobOptions, Saved, StoredWait};
 use crate::state::JobState;
-use crate::store::{Caller, NewJob, StoredMessage};
+use crate::store::{Caller, NewJob, Report};
 use crate::text::clean;
 
 /// One more than an enqueue takes, so that an endless iterator is refused.
@@ -40,7 +39,8 @@ impl Context {
     }
 
     /// As [`child`](Self::child), for as many jobs as [one enqueue](crate::Client::enqueue_many) takes. It gives their results
-    /// in the same order once all have ended, and loads none of their arguments.
+    /// in the same order once all have ended, and loads none of their arguments. Results of over 256 MiB in all are an
+    /// [`Error::TooLarge`].
     ///
     /// Each run must pass the same jobs, so work the list out in a [`step`](Self::step). Another number is an [`Error::Invalid`].
     pub fn children<J: Job>(&self, name: &str, jobs: impl IntoIterator<Item = J>) -> ChildJobs<J> {
@@ -132,8 +132,13 @@ impl<J: Job> ChildJobs<J> {
         let Self { ctx, name, jobs, options, detached } = self;
         check_step_name(&name)?;
         let count = u32::try_from(jobs.len()).unwrap_or(u32::MAX);
-        let (brood, is_new) = match ctx.begin_wait(&name)? {
-            None => (Brood { first: JobId::generate_first(), count, enqueued: false }, true),
+        let (brood, is_new) = match ctx.begin_wait(&name, awaited)? {
+            None => {
+                (Brood { first: JobId::generate_first(), count, awaited, enqueued: false }, true)
+            }
+            Some(StoredWait::Children(brood)) if brood.awaited != awaited => {
+                return Err(other_sort(&name));
+            }
             Some(StoredWait::Children(brood)) if brood.count == count => (brood, false),
             Some(StoredWait::Children(Brood { count: before, .. })) => {
                 return Err(Error::Invalid(format!(
@@ -144,7 +149,7 @@ impl<J: Job> ChildJobs<J> {
             Some(_) => return Err(other_sort(&name)),
         };
         if brood.enqueued {
-            ctx.0.checkpoints.state.lock().continues = true;
+            ctx.0.checkpoints.note_replay();
             return Ok(brood);
         }
         let entry = |enqueued| {
@@ -156,7 +161,7 @@ impl<J: Job> ChildJobs<J> {
         };
         let enqueue = async {
             let _in_flight = (ctx.working(), ctx.waiting_for_store());
-            ctx.take_turn().await?;
+            ctx.take_turn(&name).await?;
             let client = ctx.client();
             let specs = (0..)
                 .zip(jobs)
@@ -195,9 +200,9 @@ impl<J: Job<Output: DeserializeOwned>> IntoFuture for ChildJobs<J> {
             let (ctx, name) = (self.ctx.clone(), self.name.clone());
             let brood = self.enqueue(true).await?;
             let mut reports = Vec::from_iter((0..brood.count).map(|_| None));
-            for message in ctx.wait(&name, Ask::Children(brood)).await? {
-                if let Some(place) = message.report.and_then(|report| brood.place_of(report.job)) {
-                    reports[place] = Some(message);
+            for (report, text) in ctx.wait(&name, Ask::Children(brood)).await? {
+                if let Some(place) = brood.place_of(report.job) {
+                    reports[place] = Some((report, text));
                 }
             }
             let results = (0..)
@@ -212,22 +217,18 @@ impl<J: Job<Output: DeserializeOwned>> IntoFuture for ChildJobs<J> {
 fn result<T: DeserializeOwned>(
     step: &str,
     id: JobId,
-    message: Option<StoredMessage>,
+    report: Option<(Report, String)>,
 ) -> Result<Result<T>> {
-    let (state, reason) = match message {
-        Some(StoredMessage { report: Some(report), text, .. })
-            if report.state == JobState::Completed =>
-        {
-            return serde_json::from_str(text.as_deref().unwrap_or("null")).map(Ok).map_err(|error| {
+    let (state, reason) = match report {
+        Some((Report { state: JobState::Completed, .. }, output)) => {
+            return serde_json::from_str(&output).map(Ok).map_err(|error| {
                 Error::Invalid(clean(format_args!(
                     "the output of child {id} does not decode; deploy a type that reads it: {error}"
                 )))
             });
         }
-        Some(StoredMessage { report: Some(report), text, .. }) => {
-            (report.state, reason(report, text.as_deref()))
-        }
-        _ => (JobState::Cancelled, "its report is missing from the store".to_owned()),
+        Some((report, reason)) => (report.state, reason),
+        None => (JobState::Cancelled, "its report is missing from the store".to_owned()),
     };
     let source = Permanent::new(format!("to run it again, retry its caller from step {step:?}"));
     Ok(Err(Error::Child { id, state, reason, source }))

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::context::Context;
 use crate::error::{Error, Result};
 use crate::id::JobId;
-use crate::job::{Saved, history};
+use crate::job::{Receipt, Saved, StoredWait, history};
 use crate::state::{CancelCause, JobState};
 use crate::store::{FollowUp, Mark, Report, StoredMessage};
 use crate::text::{clean, unreadable};
@@ -70,8 +70,18 @@ impl Failure {
 
     /// The result of a [step](Context::step), or `None` if the job had not finished it. A step that was cut short may still
     /// have had its effect. Fails with [`Error::Invalid`] if the result is no `T`, or the job was damaged.
+    ///
+    /// For a [`receive`](Context::receive) it is the message, or `None` after a timeout. For any other wait it is `()`.
     pub fn step<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let result = self.saved()?.get(Some(name)).map(|json| serde_json::from_str(json.get()));
+        let saved = self.saved()?;
+        let result = saved.get(Some(name)).and_then(|json| match saved.waits.get(name) {
+            None => Some(serde_json::from_str(json.get())),
+            Some(StoredWait::Message { .. }) => {
+                let receipt = serde_json::from_str::<Option<Receipt>>(json.get()).transpose()?;
+                Some(receipt.and_then(|receipt| serde_json::from_str(receipt.message.get())))
+            }
+            Some(_) => Some(serde_json::from_str("null")),
+        });
         result.transpose().map_err(|error| {
             Error::Invalid(clean(format_args!(
                 "the result of step {name:?} does not decode; deploy a type that reads it: {error}"

@@ -8,16 +8,24 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::context::Context;
 use super::end::End;
+use super::failure::reason;
 use super::waits::{Answer, Ask, Wait};
 use crate::error::{Error, Result, describe};
-use crate::job::{Receipt, Saved, StoredWait, message_name};
+use crate::job::{Brood, Receipt, Saved, ShortOutput, StoredWait, message_name};
 use crate::json::not_json;
 use crate::retry::Pauses;
-use crate::store::{Mailbox, Mark, StoredMessage};
+use crate::state::JobState;
+use crate::store::{Mailbox, Mark, Report, StoredMessage};
 use crate::time::{FOREVER, UnixMs, millis};
 
 /// How many of the waits that a run is parked in are named in its job's history.
 const MOST_NAMED: usize = 20;
+
+/// A worker holds all the results of one step's children at once.
+const MOST_RESULT_BYTES: usize = 256 << 20;
+
+/// The longest [`ShortOutput`].
+const SHORT: usize = 256;
 
 impl Context {
     /// Makes a call until the store takes it or refuses it for what it holds. An outage is no fault of the job's.
@@ -53,16 +61,37 @@ impl Context {
 
     /// The answer to a wait that is over.
     pub(super) async fn replay(&self, wait: &Wait) -> Answer {
-        self.0.checkpoints.state.lock().continues = true;
+        self.0.checkpoints.note_replay();
         let Ask::Children(brood) = wait.ask else { return Ok(Vec::new()) };
+        if let Some(Some(ShortOutput { output })) = self.0.checkpoints.load(Some(&wait.name))? {
+            let report =
+                Report { job: brood.first, state: JobState::Completed, cancel_cause: None };
+            return Ok(vec![(report, output.get().to_owned())]);
+        }
         let _waiting = self.waiting_for_store();
-        let (mut reports, mut mark) = (Vec::new(), [Mark { name: brood.report_name(), count: 0 }]);
+        let (mut reports, mut size) = (Vec::new(), 0);
+        let mut mark = [Mark { name: brood.report_name(), count: 0 }];
         while mark[0].count < brood.count {
             let read = self.read_mailbox(&mark, 1000).await?.messages;
             // Only damage takes a report away. The child then gets a value that says so.
-            mark[0].count +=
-                u32::try_from(read.len()).ok().filter(|&read| read > 0).unwrap_or(brood.count);
-            reports.extend(read);
+            if read.is_empty() {
+                break;
+            }
+            for StoredMessage { report, text, .. } in read {
+                mark[0].count += 1;
+                let Some(report) = report else { continue };
+                let text = match report.state {
+                    JobState::Completed => text.unwrap_or_else(|| "null".to_owned()),
+                    _ => reason(report, text.as_deref()),
+                };
+                size += text.len();
+                reports.push((report, text));
+            }
+            if size > MOST_RESULT_BYTES {
+                let what = format!("the results of the children of step {:?}", wait.name);
+                let advice = "let them keep their data elsewhere and return a reference".to_owned();
+                return Err(Error::TooLarge { what, size, limit: MOST_RESULT_BYTES, advice });
+            }
         }
         Ok(reports)
     }
@@ -176,6 +205,14 @@ fn finish(
             .insert(name.clone(), saved.taken.get(name).map_or(1, |taken| taken.saturating_add(1)));
         let message = RawValue::from_string(text.clone().unwrap_or_default());
         result = message.and_then(|message| to_raw_value(&Receipt { name: name.clone(), message }));
+    } else if let (Ask::Children(Brood { count: 1, .. }), Some(StoredMessage { report, text, .. })) =
+        (&wait.ask, message)
+        && report.is_some_and(|report| report.state == JobState::Completed)
+        && let Some(output) =
+            Some(text.as_deref().unwrap_or("null")).filter(|text| text.len() <= SHORT)
+        && let Ok(output) = RawValue::from_string(output.to_owned())
+    {
+        result = to_raw_value(&ShortOutput { output });
     }
     entry
         .steps

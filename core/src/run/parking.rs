@@ -75,10 +75,11 @@ impl Context {
         loop {
             let (open, changes) = self.settled().await;
             let answer = |wait: &Wait, answer| self.0.state.lock().waits.answer(wait, answer);
-            if let Some(wait) = self.first_over(&open) {
+            let (turns, over) = self.next_in_order(&open);
+            if !turns.is_empty() {
+                turns.into_iter().for_each(|turn| answer(turn, Ok(Vec::new())));
+            } else if let Some(wait) = over {
                 answer(wait, self.replay(wait).await);
-            } else if let Some(wait) = open.iter().find(|wait| matches!(wait.ask, Ask::Turn)) {
-                answer(wait, Ok(Vec::new()));
             } else if let Some(first) = open.first() {
                 match self.look(&open).await {
                     Ok(Some((end, left))) if self.rest(changes, left).await => return end,
@@ -91,14 +92,20 @@ impl Context {
         }
     }
 
-    /// Of the waits that are over, the one that ended first. So each run sees them end in the same order.
-    fn first_over<'a>(&self, open: &'a [Arc<Wait>]) -> Option<&'a Arc<Wait>> {
+    /// The steps that may go on, and after them the wait that ended first. So each run sees them end in the same order.
+    fn next_in_order<'a>(&self, open: &'a [Arc<Wait>]) -> (Vec<&'a Wait>, Option<&'a Wait>) {
         // No wait opens unless the journal can be read.
-        let journal = self.0.checkpoints.journal().ok()?;
-        let over = open
-            .iter()
-            .filter_map(|wait| Some((journal.saved().steps.get_index_of(&wait.name)?, wait)));
-        over.min_by_key(|(index, _)| *index).map(|(_, wait)| wait)
+        let Ok(journal) = self.0.checkpoints.journal() else { return (Vec::new(), None) };
+        let place =
+            |wait: &Wait| journal.saved().steps.get_index_of(&wait.name).unwrap_or(usize::MAX);
+        let (mut turns, waits): (Vec<_>, Vec<_>) =
+            open.iter().map(|wait| &**wait).partition(|wait| matches!(wait.ask, Ask::Turn));
+        let over = waits
+            .into_iter()
+            .min_by_key(|wait| place(wait))
+            .filter(|wait| place(wait) < usize::MAX);
+        turns.retain(|turn| over.is_none_or(|wait| place(turn) < place(wait)));
+        (turns, over)
     }
 
     /// Lets a little time pass, of the `left` until a wait is over. Returns whether to park the run.
@@ -108,7 +115,8 @@ impl Context {
             return false;
         }
         self.settled().await;
-        self.stop_if_idle(changes)
+        // A run that is cancelled may have opened a wait for children that it did not enqueue.
+        self.check().is_ok() && self.stop_if_idle(changes)
     }
 
     /// If nothing has changed and no step is in flight, lets none begin from now on.

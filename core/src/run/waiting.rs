@@ -25,10 +25,10 @@ impl Context {
     ///
     /// # Cancel safety
     ///
-    /// It may be dropped. Of the waits in a `select!`, the one that won in an earlier run wins again.
+    /// It may be dropped. In a `select!` of waits and steps, the one that won in an earlier run wins again.
     pub async fn sleep(&self, name: &str, time: Duration) -> Result<()> {
         check_step_name(name)?;
-        match self.begin_wait(name)? {
+        match self.begin_wait(name, true)? {
             None | Some(StoredWait::Sleep { .. }) => {
                 self.wait(name, Ask::Sleep(time)).await.map(drop)
             }
@@ -46,18 +46,23 @@ impl Context {
     /// # Cancel safety
     ///
     /// If it loses a `select!` to another wait, it takes no message. If it loses to anything else, it may take one.
-    pub async fn receive<T: DeserializeOwned>(
+    pub fn receive<T: DeserializeOwned>(
         &self,
         name: &str,
         timeout: Duration,
-    ) -> Result<Option<T>> {
-        check_name("message's name", name)?;
-        let step = match self.0.checkpoints.count_receive(name)? {
-            1 => name.to_owned(),
-            call => format!("{name} #{call}"),
-        };
-        let received = self.receive_as(&step, vec![name.to_owned()], timeout).await?;
-        received.map(|message| message.decode()).transpose()
+    ) -> impl Future<Output = Result<Option<T>>> + Send + use<'_, T> {
+        // Counted now, since a `select!` may poll it in one run and not in the next.
+        let call = check_name("message's name", name)
+            .and_then(|()| self.0.checkpoints.count_receive(name));
+        let name = name.to_owned();
+        async move {
+            let step = match call? {
+                1 => name.clone(),
+                call => format!("{name} #{call}"),
+            };
+            let received = self.receive_as(&step, vec![name], timeout).await?;
+            received.map(|message| message.decode()).transpose()
+        }
     }
 
     /// As [`receive`](Self::receive), for the first message that has any of these names, and as the step `step`.
@@ -83,7 +88,7 @@ impl Context {
         names: Vec<String>,
         timeout: Duration,
     ) -> Result<Option<Received>> {
-        let (None | Some(StoredWait::Message { .. })) = self.begin_wait(step)? else {
+        let (None | Some(StoredWait::Message { .. })) = self.begin_wait(step, true)? else {
             return Err(other_sort(step));
         };
         self.wait(step, Ask::Message { names, timeout }).await?;

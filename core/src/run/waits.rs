@@ -15,7 +15,7 @@ use super::state::Run;
 use crate::check::check_name;
 use crate::error::{CancelReason, Error, Interrupted, Result};
 use crate::job::{Brood, StoredWait};
-use crate::store::StoredMessage;
+use crate::store::Report;
 
 /// The most marks that a store takes in one call.
 const MOST_OPEN: usize = 1000;
@@ -33,8 +33,19 @@ pub(super) enum Ask {
         timeout: Duration,
     },
     Children(Brood),
-    /// To begin new work, once the waits that earlier runs finished have been answered.
+    /// To go on with any other step, once the waits that ended before it have been answered.
     Turn,
+}
+
+impl Ask {
+    /// How many things it waits for.
+    fn size(&self) -> usize {
+        match self {
+            Self::Message { names, .. } => names.len(),
+            Self::Sleep(_) | Self::Children(_) => 1,
+            Self::Turn => 0,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -45,8 +56,8 @@ pub(super) struct Wait {
     pub(super) ask: Ask,
 }
 
-/// The reports of its children, if it has any. Any other result is in its step.
-pub(super) type Answer = Result<Vec<StoredMessage>>;
+/// The reports of its children, each with the child's output or else why it has none. Any other result is in its step.
+pub(super) type Answer = Result<Vec<(Report, String)>>;
 
 #[derive(Debug, Default)]
 pub(super) struct Waits {
@@ -124,16 +135,17 @@ impl Context {
     }
 
     /// Checks that the run may wait here, and takes the step's name. Returns what an earlier run stored of the wait.
-    pub(super) fn begin_wait(&self, name: &str) -> Result<Option<StoredWait>> {
+    pub(super) fn begin_wait(&self, name: &str, may_park: bool) -> Result<Option<StoredWait>> {
         let refuse =
             |fault| Err(Error::Invalid(format!("the job cannot wait at {name:?}: {fault}")));
-        if self.0.options.policy.at_most_once() {
+        if may_park && self.0.options.policy.at_most_once() {
             return refuse(
                 "it may start at most once, and would start again after a wait; enqueue a later job instead",
             );
-        } else if self.0.state.lock().batched {
+        } else if may_park && self.0.state.lock().batched {
             return refuse("it is handled in batches; snooze it, or give it a handler of its own");
-        } else if IN_STEP.try_get().is_ok_and(|run| run == Arc::as_ptr(&self.0).addr()) {
+        } else if may_park && IN_STEP.try_get().is_ok_and(|run| run == Arc::as_ptr(&self.0).addr())
+        {
             return refuse(
                 "it is inside a step, which would run again after the wait; move the wait out",
             );
@@ -154,13 +166,8 @@ impl Context {
         let (reply, answer) = oneshot::channel();
         let _opened = {
             let waits = &mut self.0.state.lock().waits;
-            let size = |ask: &Ask| match ask {
-                Ask::Message { names, .. } => names.len(),
-                ask => usize::from(!matches!(ask, Ask::Turn)),
-            };
-            if waits.open.values().map(|(wait, _)| size(&wait.ask)).sum::<usize>() + size(&ask)
-                > MOST_OPEN
-            {
+            let open = || waits.open.values().map(|(wait, _)| wait.ask.size()).sum::<usize>();
+            if ask.size() > 0 && open() + ask.size() > MOST_OPEN {
                 return Err(Error::Invalid(format!(
                     "a job waits for at most {MOST_OPEN} things at once; for many children, call children once"
                 )));
@@ -177,14 +184,14 @@ impl Context {
         answer.await.map_err(|_closed| left_behind())?
     }
 
-    /// Comes before work that no run has finished. If it races with a wait that an earlier run saw win, the
-    /// wait must win again before the work can begin.
-    pub(super) async fn take_turn(&self) -> Result<()> {
+    /// Comes before a step that is no wait. If that races with a wait which an earlier run saw win, the
+    /// wait must win again.
+    pub(super) async fn take_turn(&self, step: &str) -> Result<()> {
         if !self.0.checkpoints.journal()?.saved().waits.is_empty() {
             // Boxed, so that it does not make every step larger.
-            Box::pin(self.until_cancelled(self.wait("", Ask::Turn))).await??;
+            Box::pin(self.until_cancelled(self.wait(step, Ask::Turn))).await??;
         }
-        Ok(self.check()?)
+        Ok(())
     }
 }
 

@@ -29,9 +29,11 @@ pub(super) struct State {
     /// Whether this run goes on from where the last one got to. Saving the same work over again
     /// is no advance, and must not let a job that kills its worker escape the crash limit.
     pub(super) continues: bool,
+    /// Whether it has discarded work, after which it cannot continue.
+    started_over: bool,
     pub(super) steps_passed: BTreeSet<String>,
     /// How often this run has called `receive` with each name.
-    pub(super) receives: BTreeMap<String, u32>,
+    receives: BTreeMap<String, u32>,
     /// The same for the run that saved the checkpoint, once this one has read that.
     receives_before: Option<BTreeMap<String, u32>>,
     /// Why finished work is not in `journal`: by its step's name, or `None` for the checkpoint.
@@ -70,23 +72,38 @@ impl Checkpoints {
         };
         let before = step.is_none().then(|| self.journal().map(|it| it.saved().receives.clone()));
         let (before, mut state) = (before.transpose()?, self.state.lock());
-        state.continues = true;
+        state.continues = !state.started_over;
         state.receives_before = state.receives_before.take().or(before);
         Ok(Some(value))
+    }
+
+    /// For a run that passes a wait of an earlier one.
+    pub(super) fn note_replay(&self) {
+        let mut state = self.state.lock();
+        state.continues = !state.started_over;
+    }
+
+    /// How often `receive` has been called with each name, by this run or before the checkpoint that it goes on from.
+    pub(super) fn receives(&self) -> BTreeMap<String, u32> {
+        let state = self.state.lock();
+        let mut calls = state.receives_before.clone().unwrap_or_default();
+        // `count_receive` has refused any count of this run's that is lower.
+        calls.extend(state.receives.iter().map(|(name, &calls)| (name.clone(), calls)));
+        calls
     }
 
     /// Which call of `receive` with this name it is. A run that goes on from a checkpoint may or may not have
     /// skipped the calls before that, so it could be given a message twice or never.
     pub(super) fn count_receive(&self, name: &str) -> Result<u32> {
         let mut state = self.state.lock();
-        let call =
-            *state.receives.entry(name.to_owned()).and_modify(|calls| *calls += 1).or_insert(1);
+        let call = state.receives.get(name).map_or(1, |calls| calls.saturating_add(1));
         if state.receives_before.as_ref().and_then(|before| before.get(name)) >= Some(&call) {
             return Err(Error::Invalid(format!(
                 "the job received {name:?} before its checkpoint, so it is not clear which message \
                  this call means; call receive_any, with a step name of its own for each message"
             )));
         }
+        state.receives.insert(name.to_owned(), call);
         Ok(call)
     }
 
@@ -94,7 +111,7 @@ impl Checkpoints {
     pub(super) fn discard(&self) -> bool {
         let had_work = self.journal().map_or(true, |journal| journal.saved().has_work());
         let mut state = self.state.lock();
-        let State { journal, continues, mut steps_passed, receives, .. } =
+        let State { journal, continues, started_over, mut steps_passed, receives, .. } =
             std::mem::take(&mut *state);
         let journal = journal.unwrap_or_default().without_work();
         steps_passed.retain(|name| journal.saved().waits.contains_key(name));
@@ -103,6 +120,7 @@ impl Checkpoints {
             journal,
             in_doubt: true,
             continues,
+            started_over: started_over || had_work,
             steps_passed,
             receives,
             ..State::default()
