@@ -2,6 +2,7 @@
 
 mod admission;
 mod fields;
+mod follow_ups;
 mod refusals;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::rig::{Probe, Rig};
 use crate::backend::{Backend, Fixture};
 
 pub(super) fn all() -> Vec<Case> {
-    [admission::CASES, fields::CASES, refusals::CASES].concat()
+    [admission::CASES, fields::CASES, follow_ups::CASES, refusals::CASES].concat()
 }
 
 /// An application that has a driver of its own.

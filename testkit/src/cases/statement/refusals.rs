@@ -28,7 +28,7 @@ impl Application<'_> {
     }
 
     /// The job with these further fields is refused alone, and after a good one.
-    async fn refuses_fields(&self, fields: &str, word: &str) -> Result<()> {
+    pub(super) async fn refuses_fields(&self, fields: &str, word: &str) -> Result<()> {
         let job = format!(r#"{{"kind":"probe","args":0,{fields}}}"#);
         self.refuses(&job, word).await?;
         self.refuses(&format!(r#"[{{"kind":"probe","args":1}},{job}]"#), word).await
