@@ -37,7 +37,7 @@ impl AdminStore for SqliteStore {
         while !left.is_empty() {
             let (jobs, states, action) = (left.to_vec(), states.to_vec(), action.clone());
             let change = move |connection: &mut Connection| {
-                inbox::commit(connection, |own| own.change_some(&jobs, &states, action.clone()))
+                inbox::commit(connection, |own| own.change_some(&jobs, &states, &action))
             };
             let done = self.write_after_inbox(change).await?;
             changed.extend(left.iter().zip(&done).filter_map(|(job, done)| done.then_some(*job)));

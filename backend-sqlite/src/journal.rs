@@ -5,7 +5,7 @@ use winddown_core::store::Entry;
 
 use crate::cells::Maybe;
 use crate::fault::Outcome;
-use crate::statements::{Statements, integer};
+use crate::statements::{Driver, Statements, integer};
 
 /// Returns false if the entry is stale.
 pub(crate) fn append(connection: &Connection, entry: &Entry) -> Outcome<bool> {
@@ -23,6 +23,14 @@ pub(crate) fn append(connection: &Connection, entry: &Entry) -> Outcome<bool> {
     connection.run(add, (seq, number, text))?;
     connection.run(include_str!("sql/count_entry.sql"), (seq, number, advanced))?;
     Ok(true)
+}
+
+/// Adds an entry for the job with this `seq`, which no worker holds.
+pub(crate) fn add(connection: &dyn Driver, seq: i64, text: &str) -> Outcome<()> {
+    // CAST keeps a damaged count in range.
+    let count = "UPDATE winddown_jobs SET entries = CAST(entries + 1 AS INTEGER) WHERE seq = ?1";
+    connection.run(count, [seq])?;
+    connection.run(include_str!("sql/add_entry.sql"), (seq, text)).map(drop)
 }
 
 /// The entries of the job with this `seq`, or `None` unless they are all there.

@@ -35,7 +35,7 @@ pub(crate) fn connection(settings: &SqliteBuilder) -> Outcome<Connection> {
     #[allow(unused_mut, reason = "only some of the supported rusqlite versions need it")]
     let mut connection = Connection::open_with_flags(&settings.path, flags)?;
     connection.busy_handler(Some(wait_for_lock))?;
-    connection.set_prepared_statement_cache_capacity(192);
+    connection.set_prepared_statement_cache_capacity(256);
     // Some pragmas read the file, which a neighbour locks whole while it switches to WAL or closes.
     patiently(|| configure(&connection, settings.synchronous))?;
     Ok(connection)

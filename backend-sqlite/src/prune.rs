@@ -14,7 +14,7 @@ use crate::clock::now;
 use crate::fault::{Fault, Outcome};
 use crate::locking::MOST_ROWS;
 use crate::statements::{Statements, integer};
-use crate::{inbox, removed, tenants, watch};
+use crate::{inbox, mailbox, removed, tenants, watch};
 
 /// The most batches that one prune tries. It takes more than one only after a rejection.
 const TRIES: usize = 40;
@@ -51,8 +51,8 @@ struct Expired {
 
 impl Pruner {
     pub(crate) fn prune(&mut self, connection: &mut Connection, limit: usize) -> Outcome<usize> {
-        let windows = forget(connection, limit)?;
         let jobs = self.prune_jobs(connection, limit)?;
+        let windows = forget(connection, limit)?;
         // Only once it has caught up, so that no number of rejections keeps it from the other jobs.
         self.passed.take_if(|(_, again_at)| jobs < limit && *again_at <= Instant::now());
         let caught_up = tenants::prune(connection)?;
@@ -146,15 +146,18 @@ impl Batch {
     }
 }
 
-/// Deletes windows and remembered ids whose time has passed. Returns the number of windows, or
-/// `limit` if the inbox has yet to be emptied: a job there may be a duplicate within one of them.
+/// Deletes windows and remembered ids whose time has passed, and the messages of removed jobs. Returns
+/// the number of windows, or `limit` if messages are left or the inbox has yet to be emptied: a job
+/// there may be a duplicate within one of the windows.
 fn forget(connection: &mut Connection, limit: usize) -> Outcome<usize> {
     if !connection.any(include_str!("sql/any_to_forget.sql"), [now()])? {
         return Ok(0);
     }
     let windows = inbox::write(connection, |connection, now| {
         connection.run(include_str!("sql/forget_removed.sql"), [now, MOST_ROWS])?;
-        connection.run(include_str!("sql/prune_windows.sql"), [now, integer(limit)])
+        let windows =
+            connection.run(include_str!("sql/prune_windows.sql"), [now, integer(limit)])?;
+        Ok(if mailbox::delete_old(connection)? { limit } else { windows })
     })?;
     Ok(windows.unwrap_or(limit))
 }

@@ -8,7 +8,7 @@ use winddown_core::{CancelCause, JobId, JobState, Rate, WaitingFor, WorkerId};
 
 use crate::cells::{Cells, Lossy};
 use crate::fault::Outcome;
-use crate::journal;
+use crate::{follow_ups, journal};
 
 /// The stored form of any id.
 pub(crate) type Id = [u8; 16];
@@ -37,27 +37,37 @@ pub(crate) fn rate((jobs, period): (i64, i64)) -> Rate {
     Rate::new(count(jobs), duration(period))
 }
 
+/// From the columns `cancel_cause` and `cancelled_by`, unless they are damaged.
+pub(crate) fn cancel_cause(cause: &str, by: Option<Id>) -> Option<CancelCause> {
+    match (cause, by.map(JobId::from_bytes)) {
+        ("requested", None) => Some(CancelCause::Requested),
+        ("replaced" | "requested", Some(job)) => Some(CancelCause::Replaced(job)),
+        ("parent", Some(job)) => Some(CancelCause::Parent(job)),
+        ("caller", Some(job)) => Some(CancelCause::Caller(job)),
+        ("too_late", None) => Some(CancelCause::TooLate),
+        _ => None,
+    }
+}
+
 pub(crate) fn stored_job(connection: &Connection, id: JobId, row: &Row<'_>) -> Outcome<StoredJob> {
     let mut cells = Cells::of(row);
     let (state, unknown) = read_state(&row.get::<_, Lossy>(9)?.0);
     cells.damage = unknown.or(row.get::<_, Option<Lossy>>(24)?.map(|Lossy(problem)| problem));
     let waiting_for = if cells.get(20) { WaitingFor::Key } else { WaitingFor::Parents };
-    let cancelled_by = cells.get::<Option<Id>>(22).map(JobId::from_bytes);
-    let cancel_cause = match (cells.get::<Option<String>>(21).as_deref(), cancelled_by) {
-        (None, _) => None,
-        (Some("requested"), None) => Some(CancelCause::Requested),
-        (Some("replaced" | "requested"), Some(job)) => Some(CancelCause::Replaced(job)),
-        (Some("parent"), Some(job)) => Some(CancelCause::Parent(job)),
-        (Some("too_late"), None) => Some(CancelCause::TooLate),
-        (Some(_), _) => {
-            cells.note("its cancel_cause cannot be read".to_owned());
-            None
-        }
-    };
+    let (cause, cancelled_by) = (cells.get::<Option<String>>(21), cells.get(22));
+    let cancel_cause = cause.as_ref().and_then(|cause| cancel_cause(cause, cancelled_by));
+    if cause.is_some() && cancel_cause.is_none() {
+        cells.note("its cancel_cause cannot be read".to_owned());
+    }
+    let has_follow_up = cells.get(28);
+    let follow_up = if has_follow_up { follow_ups::read(connection, id)? } else { None };
+    if has_follow_up && follow_up.is_none() {
+        cells.note("its follow-up is missing or cannot be read".to_owned());
+    }
     let key = cells.get::<Option<String>>(17);
     Ok(StoredJob {
-        caller: None, // _stub
-        follow_up: None,
+        caller: cells.get::<Option<Id>>(27).map(JobId::from_bytes),
+        follow_up: follow_up.map(Box::new),
         tenant: cells.get::<Option<_>>(25).unwrap_or_default(),
         start_by: cells.get(26),
         id,

@@ -73,8 +73,9 @@ CREATE TABLE winddown_jobs (
     retries           INTEGER NOT NULL DEFAULT 0,
     -- Set by a prune that finds it pinned, so that later ones need not look at it.
     pinned            INTEGER NOT NULL DEFAULT 0,
-    -- Why it was or is to be cancelled: 'requested', 'replaced', 'parent' or 'too_late'; and by which
-    -- job. A job that was both replaced and cancelled while it ran has 'requested' and the job.
+    -- Why it was or is to be cancelled: 'requested', 'replaced', 'parent', 'caller' or 'too_late';
+    -- and by which job. One that was both replaced and cancelled while it ran has 'requested' and the
+    -- job that replaced it.
     cancel_cause      TEXT,
     cancelled_by      BLOB,
     -- How long to keep it: set while it runs and has a cause; and if a parent may cancel it.
@@ -103,7 +104,14 @@ CREATE TABLE winddown_jobs (
     -- From this time on it is cancelled as late.
     start_by          INTEGER,
     -- If its unique key has a longest wait: the latest due time of the job that replaces it.
-    latest_due        INTEGER
+    latest_due        INTEGER,
+    -- The job that it was enqueued as a child of.
+    caller            BLOB,
+    has_follow_up     INTEGER NOT NULL DEFAULT 0,
+    -- Set for good by its first message, mark or child. Until then nothing looks for those.
+    has_mailbox       INTEGER NOT NULL DEFAULT 0,
+    -- How many of its messages count against the mailbox's limit.
+    messages_sent     INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- A plain job is in exactly one of these. A claim reads only the kinds that its worker can take.
@@ -116,7 +124,7 @@ CREATE INDEX winddown_final ON winddown_jobs (expires_at) WHERE expires_at IS NO
 -- A plain job that completes is never in these.
 CREATE INDEX winddown_line ON winddown_jobs (key, place) WHERE place IS NOT NULL;
 CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
-    WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested';
+    WHERE keep_after_cancel IS NOT NULL AND (cancel_cause = 'requested' OR cancel_cause = 'caller');
 CREATE INDEX winddown_by_key ON winddown_jobs (key, id) WHERE key IS NOT NULL;
 CREATE INDEX winddown_by_state ON winddown_jobs (state, id)
     WHERE state = 'waiting' OR state = 'failed' OR state = 'cancelled';
@@ -181,12 +189,77 @@ CREATE TABLE winddown_pins (
 
 CREATE INDEX winddown_pinned ON winddown_pins (parent);
 
+-- The job that is made each time that this one fails or is cancelled.
+CREATE TABLE winddown_follow_ups (
+    job         BLOB    NOT NULL PRIMARY KEY,
+    queue       TEXT    NOT NULL,
+    kind        TEXT    NOT NULL,
+    priority    INTEGER NOT NULL,
+    never_ahead INTEGER NOT NULL,
+    options     TEXT,
+    args        TEXT    NOT NULL
+) STRICT;
+
+-- Every job's mailbox. `number` gives the order of arrival.
+CREATE TABLE winddown_messages (
+    number       INTEGER PRIMARY KEY,
+    job          BLOB    NOT NULL,
+    name         TEXT    NOT NULL,
+    -- From 1, among the job's messages with this name. So the highest is their count.
+    position     INTEGER NOT NULL,
+    arrived_at   INTEGER NOT NULL,
+    -- Only for a message that was sent.
+    key          TEXT,
+    -- Only for a report: which job ended, and how.
+    reporter     BLOB,
+    state        TEXT,
+    cancel_cause TEXT,
+    cancelled_by BLOB,
+    text         TEXT
+) STRICT;
+
+CREATE INDEX winddown_positions ON winddown_messages (job, name, position);
+CREATE INDEX winddown_sent ON winddown_messages (job, name, key) WHERE key IS NOT NULL;
+CREATE INDEX winddown_reports ON winddown_messages (job, reporter) WHERE reporter IS NOT NULL;
+
+-- The removed jobs whose messages are still to be deleted, which takes many steps if they are many.
+CREATE TABLE winddown_old_mailboxes (
+    job BLOB NOT NULL PRIMARY KEY
+) STRICT, WITHOUT ROWID;
+
+-- A message whose position is above `count` wakes the job. A claim leaves these rows, which mean
+-- nothing while the job runs, and its next settlement deletes them.
+CREATE TABLE winddown_marks (
+    job   BLOB    NOT NULL,
+    name  TEXT    NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (job, name)
+) STRICT, WITHOUT ROWID;
+
+-- The children that have yet to report.
+CREATE TABLE winddown_children (
+    child   BLOB NOT NULL PRIMARY KEY,
+    caller  BLOB NOT NULL,
+    -- The name of its report.
+    name    TEXT NOT NULL,
+    -- While its caller's end would cancel it: how long it is then kept, and the caller's `retries` at
+    -- its enqueue.
+    keep    INTEGER,
+    retries INTEGER
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_callers ON winddown_children (caller, retries, child) WHERE retries IS NOT NULL;
+
 -- When a final job is deleted, what is kept for it goes too, and its parents are unpinned.
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
-WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
+WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL
+  OR old.has_follow_up OR old.has_mailbox BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;
     DELETE FROM winddown_journal WHERE unlikely(job = old.seq);
     DELETE FROM winddown_pins WHERE dependant = old.id;
+    DELETE FROM winddown_follow_ups WHERE old.has_follow_up AND job = old.id;
+    DELETE FROM winddown_marks WHERE old.has_mailbox AND job = old.id;
+    INSERT INTO winddown_old_mailboxes SELECT old.id WHERE old.has_mailbox ON CONFLICT DO NOTHING;
 END;
 
 CREATE TRIGGER winddown_unpin AFTER DELETE ON winddown_pins BEGIN
@@ -221,13 +294,15 @@ CREATE TABLE winddown_inbox (
 
 CREATE INDEX winddown_arrivals ON winddown_inbox (seq) WHERE problem IS NULL;
 
--- The unblocks that a call had no steps left for: a key's line, or the dependants of a parent.
+-- The unblocks that a call had no steps left for: a key's line, the dependants of a parent, the
+-- children of a caller or, with no `retries`, the waking of that caller.
 CREATE TABLE winddown_unblocks (
     seq       INTEGER PRIMARY KEY,
     key       TEXT UNIQUE,
     parent    BLOB,
     retries   INTEGER,
-    completed INTEGER
+    completed INTEGER,
+    caller    BLOB
 ) STRICT;
 
 -- The queues and the tenants that have a setting or recent claims.

@@ -7,7 +7,8 @@ use rusqlite::Connection;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::timeout;
 use winddown_core::store::{
-    Collision, Count, JobStore, NewJob, StoredJob, UnixMs, WorkerInfo, WorkerStore,
+    Collision, Count, Delivery, JobStore, Mailbox, Mark, Message, NewJob, StoredJob, UnixMs,
+    WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, Result};
 
@@ -19,7 +20,7 @@ use crate::gate::Gate;
 use crate::settings::SqliteBuilder;
 use crate::transition::Transition;
 use crate::worker::SqliteWorker;
-use crate::{exit, format, inbox, jobs, migrate};
+use crate::{exit, format, inbox, jobs, mailbox, migrate};
 
 /// How many batches of the inbox a read has admitted first, and how long it waits for the write lock.
 const BATCHES_FOR_READ: usize = 10;
@@ -172,20 +173,21 @@ impl JobStore for SqliteStore {
         self.reader.read(move |connection| jobs::read(connection, id, now())).await
     }
 
-    async fn send(
-        &self,
-        _stub: Arc<winddown_core::store::Message>,
-    ) -> Result<winddown_core::store::Delivery> {
-        Ok(winddown_core::store::Delivery::Unknown)
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        let enqueued = self.enqueued.clone();
+        let send = move |connection: &mut _| {
+            let sent = inbox::commit(connection, |own| Ok((own.send(&message)?, own.wakes())))?;
+            if let Some((_, true)) = sent {
+                enqueued.send_replace(());
+            }
+            Ok(sent.map(|(delivery, _)| delivery))
+        };
+        self.write_after_inbox(send).await
     }
 
-    async fn mailbox(
-        &self,
-        _stub: JobId,
-        _: &[winddown_core::store::Mark],
-        _: usize,
-    ) -> Result<winddown_core::store::Mailbox> {
-        Err(winddown_core::Error::Stale)
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        let marks = marks.to_vec();
+        self.reader.read(move |connection| mailbox::read(connection, job, &marks, limit)).await
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

@@ -101,7 +101,7 @@ fn make(connection: &dyn Driver, write: &Write) -> Outcome<Written> {
     format::require_usable(connection)?;
     Transition::run(connection, now(), |transition| match write {
         Write::Enqueue(new) => transition.enqueue(new).map(Written::Enqueued),
-        Write::Send(_stub) => Err(Error::Stale.into()),
+        Write::Send(message) => transition.send(message).map(Written::Sent),
         Write::Settle(settlement) if transition.settle(settlement)? => Ok(Written::Settled),
         Write::Settle(_) => Err(Error::Stale.into()),
     })

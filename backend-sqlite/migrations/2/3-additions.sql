@@ -1,7 +1,7 @@
 UPDATE winddown_migration SET obstacles = (SELECT count(*) FROM winddown_obstacles);
 
 CREATE INDEX winddown_cancelling ON winddown_jobs (worker)
-    WHERE keep_after_cancel IS NOT NULL AND cancel_cause = 'requested';
+    WHERE keep_after_cancel IS NOT NULL AND (cancel_cause = 'requested' OR cancel_cause = 'caller');
 
 CREATE INDEX winddown_long_jobs ON winddown_long_args (job);
 
@@ -43,11 +43,64 @@ CREATE INDEX winddown_holds ON winddown_queue_settings (held_until) WHERE held_u
 CREATE INDEX winddown_tenant_claims ON winddown_recent_claims (expires_at)
     WHERE instr(queue, char(10));
 
+CREATE TABLE winddown_follow_ups (
+    job         BLOB    NOT NULL PRIMARY KEY,
+    queue       TEXT    NOT NULL,
+    kind        TEXT    NOT NULL,
+    priority    INTEGER NOT NULL,
+    never_ahead INTEGER NOT NULL,
+    options     TEXT,
+    args        TEXT    NOT NULL
+) STRICT;
+
+CREATE TABLE winddown_messages (
+    number       INTEGER PRIMARY KEY,
+    job          BLOB    NOT NULL,
+    name         TEXT    NOT NULL,
+    position     INTEGER NOT NULL,
+    arrived_at   INTEGER NOT NULL,
+    key          TEXT,
+    reporter     BLOB,
+    state        TEXT,
+    cancel_cause TEXT,
+    cancelled_by BLOB,
+    text         TEXT
+) STRICT;
+
+CREATE INDEX winddown_positions ON winddown_messages (job, name, position);
+CREATE INDEX winddown_sent ON winddown_messages (job, name, key) WHERE key IS NOT NULL;
+CREATE INDEX winddown_reports ON winddown_messages (job, reporter) WHERE reporter IS NOT NULL;
+
+CREATE TABLE winddown_old_mailboxes (
+    job BLOB NOT NULL PRIMARY KEY
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE winddown_marks (
+    job   BLOB    NOT NULL,
+    name  TEXT    NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (job, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE winddown_children (
+    child   BLOB NOT NULL PRIMARY KEY,
+    caller  BLOB NOT NULL,
+    name    TEXT NOT NULL,
+    keep    INTEGER,
+    retries INTEGER
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX winddown_callers ON winddown_children (caller, retries, child) WHERE retries IS NOT NULL;
+
 CREATE TRIGGER winddown_forget_job AFTER DELETE ON winddown_jobs
-WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL BEGIN
+WHEN old.args = '"winddown_long_args"' OR old.entries > 0 OR old.parents IS NOT NULL
+  OR old.has_follow_up OR old.has_mailbox BEGIN
     DELETE FROM winddown_long_args WHERE job = old.seq;
     DELETE FROM winddown_journal WHERE unlikely(job = old.seq);
     DELETE FROM winddown_pins WHERE dependant = old.id;
+    DELETE FROM winddown_follow_ups WHERE old.has_follow_up AND job = old.id;
+    DELETE FROM winddown_marks WHERE old.has_mailbox AND job = old.id;
+    INSERT INTO winddown_old_mailboxes SELECT old.id WHERE old.has_mailbox ON CONFLICT DO NOTHING;
 END;
 
 CREATE TRIGGER winddown_unpin AFTER DELETE ON winddown_pins BEGIN

@@ -41,7 +41,13 @@ CREATE VIEW winddown_enqueue_fields (path, type, least, most, role) AS VALUES
     ('after',               'uuids',   NULL,  NULL,            NULL),
     ('run_anyway',          'boolean', NULL,  NULL,            NULL),
     ('keep_cancelled_ms',   'integer', 0,     3153600000000,   NULL),
-    ('max_payload',         'integer', 1,     67108864,        NULL);
+    ('max_payload',         'integer', 1,     67108864,        NULL),
+    ('on_failure',          'object',  NULL,  NULL,            NULL),
+    ('on_failure.kind',     'name',    1,     128,             'needed'),
+    ('on_failure.args',     'json',    NULL,  NULL,            'needed'),
+    ('on_failure.queue',    'name',    1,     128,             NULL),
+    ('on_failure.priority', 'integer', -1000, 1000,            NULL),
+    ('on_failure.options',  'options', NULL,  NULL,            NULL);
 
 CREATE VIEW winddown_enqueue (jobs) AS SELECT NULL WHERE false;
 
@@ -112,7 +118,8 @@ CREATE TRIGGER winddown_enqueue_check INSTEAD OF INSERT ON winddown_enqueue_job 
                    '\udc', char(2)), '\udd', char(2)), '\ude', char(2)), '\udf', char(2)) AS marked
         FROM winddown_enqueue_fields
         WHERE instr(lower(new.scanned), '\ud')
-          AND (type = 'name' OR type = 'text' OR type = 'json' OR type = 'strings')
+          AND (type = 'name' OR type = 'text' OR type = 'json' OR type = 'strings'
+               OR type = 'options')
           AND instr(lower(json_extract(new.scanned, '$.' || path, '$.none')), '\ud')
         -- This keeps SQLite from working out `marked` once for each use.
         LIMIT -1
@@ -170,7 +177,7 @@ CREATE TRIGGER winddown_enqueue_check INSTEAD OF INSERT ON winddown_enqueue_job 
             SELECT key AS path, type, iif(key = 'args', NULL, value) AS value
             FROM json_each(new.scanned)
             UNION ALL
-            SELECT a.key || '.' || b.key, b.type, b.value
+            SELECT a.key || '.' || b.key, b.type, iif(b.key = 'args', NULL, b.value)
             FROM json_each(new.scanned) a
             CROSS JOIN json_each(iif(
                 a.type = 'object' AND a.key NOT IN ('args', 'metadata') AND length(a.key) < 60,
@@ -183,8 +190,7 @@ CREATE TRIGGER winddown_enqueue_check INSTEAD OF INSERT ON winddown_enqueue_job 
 
     SELECT json_extract('{}', new.label || path || ' is missing') FROM winddown_enqueue_fields
     WHERE role = 'needed' AND CASE
-        WHEN type = 'json' THEN json_type(new.job, '$.' || path) IS NULL
-        WHEN json_type(new.job, '$.' || path) <> 'null' THEN false
+        WHEN json_type(new.job, '$.' || path) <> iif(type = 'json', '', 'null') THEN false
         WHEN NOT instr(path, '.') THEN true
         ELSE json_type(new.job, '$.' || substr(path, 1, instr(path, '.') - 1)) = 'object' END;
 
@@ -201,24 +207,35 @@ CREATE TRIGGER winddown_enqueue_check INSTEAD OF INSERT ON winddown_enqueue_job 
             + (json_type(new.job, '$.unique.by_args') IS 'true')
             + (json_type(new.job, '$.unique.digest') IS 'text')
             THEN 'unique must have exactly one of key, by_args and digest'
-        -- With two paths, `json_extract` gives an array that has the value as it was written.
-        WHEN length(CAST(json_extract(new.job, '$.args', '$.none') AS BLOB)) - length('[,null]')
-            > coalesce(json_extract(new.job, '$.max_payload'), 1048576)
-            THEN printf('args must be at most %d bytes, unless you raise max_payload',
-                        coalesce(json_extract(new.job, '$.max_payload'), 1048576))
-        WHEN EXISTS (SELECT 1 FROM json_tree(new.job) WHERE atom IN (9e999, -9e999))
-            THEN 'args has a number that does not fit a 64-bit float'
+    END);
+
+    -- The fields that hold any JSON. With two paths, `json_extract` gives an array that has the value
+    -- as it was written.
+    SELECT json_extract('{}', new.label || path || CASE
+        WHEN length(CAST(listed AS BLOB)) - length('[,null]') > most
+            THEN printf(' must be at most %d bytes', most)
+                 || iif(path GLOB '*args', ', unless you raise max_payload', '')
+        WHEN EXISTS (SELECT 1 FROM json_tree(listed) WHERE atom IN (9e999, -9e999))
+            THEN ' has a number that does not fit a 64-bit float'
         -- Only a text with enough brackets, and a value that is long enough, can be too deep.
-        WHEN length(new.job) - length(replace(replace(new.job, '[', ''), '{', '')) > 128 AND EXISTS (
+        WHEN length(listed) - length(replace(replace(listed, '[', ''), '{', '')) > 128 AND EXISTS (
             WITH RECURSIVE nested (value, depth) AS (
-                SELECT new.job, 0
+                SELECT listed, 0
                 UNION ALL
                 SELECT part.value, depth + 1 FROM nested CROSS JOIN json_each(nested.value) part
                 WHERE part.type IN ('array', 'object') AND length(part.value) >= 2 * (128 - depth)
             )
             SELECT 1 FROM nested WHERE depth = 128
-        ) THEN 'args must be nested less than 128 deep'
-    END);
+        ) THEN ' must be nested less than 128 deep'
+    END)
+    FROM (
+        SELECT column1 AS path, json_extract(new.job, '$.' || column1, '$.none') AS listed,
+               coalesce(column2, json_extract(new.job, '$.max_payload'), 1048576) AS most
+        FROM (VALUES ('args', NULL), ('on_failure.args', NULL), ('on_failure.options', 65536))
+        WHERE json_type(new.job, '$.' || column1) IS NOT NULL
+        -- This keeps SQLite from working out `listed` once for each use.
+        LIMIT -1
+    );
 
     -- Each pair of hexadecimal digits picks its byte out of all 256.
     INSERT INTO winddown_enqueue_row (job, label, now, last_seq, args, keep, ids) VALUES (
@@ -278,7 +295,7 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
 
     INSERT INTO winddown_jobs (
         id, queue, kind, tenant, priority, state, created_at, due_at, start_by, key, key_limit,
-        parents, keep_after_parent, never_ahead, options, args
+        parents, keep_after_parent, never_ahead, has_follow_up, options, args
     ) VALUES (
         substr(new.ids, 1, 16),
         coalesce(json_extract(new.job, '$.queue'), 'default'),
@@ -303,6 +320,7 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
         iif(length(new.ids) > 16 AND json_extract(new.job, '$.run_anyway') IS NOT 1, new.keep, NULL),
         json_extract(new.job, '$.at_most_once') IS 1 OR json_extract(new.job, '$.max_crashes') IS 1
             OR json_extract(new.job, '$.unique.replace') IS 1,
+        json_type(new.job, '$.on_failure') IS 'object',
         -- serde_json would not read -0 as a whole number.
         (SELECT '{' || group_concat('"' || path || '":' || CASE type
                     WHEN 'boolean' THEN json_type(new.job, '$.' || path)
@@ -322,4 +340,16 @@ WHEN NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = substr(new.ids, 1, 16))
     REPLACE INTO winddown_long_args (job, args)
     SELECT seq, new.args FROM winddown_jobs
     WHERE id = substr(new.ids, 1, 16) AND args = '"winddown_long_args"';
+
+    REPLACE INTO winddown_follow_ups (job, queue, kind, priority, never_ahead, options, args)
+    SELECT substr(new.ids, 1, 16),
+           coalesce(json_extract(new.job, '$.on_failure.queue'), 'default'),
+           json_extract(new.job, '$.on_failure.kind'),
+           coalesce(json_extract(new.job, '$.on_failure.priority'), 0),
+           json_extract(new.job, '$.on_failure.options.at_most_once') IS 1
+               OR json_extract(new.job, '$.on_failure.options.max_crashes') IS 1,
+           json_extract(new.job, '$.on_failure.options'),
+           (SELECT substr(listed, 2, length(listed) - length('[,null]'))
+            FROM (SELECT json_extract(new.job, '$.on_failure.args', '$.none') AS listed))
+    WHERE json_type(new.job, '$.on_failure') = 'object';
 END;

@@ -78,10 +78,11 @@ DROP TABLE winddown_view_columns;
 -- Some tools go on after an error. For those, these undo it all if a check has failed, or the
 -- columns or the jobs could not be changed. So nothing that changes the store may come after them.
 INSERT OR ROLLBACK INTO winddown_migration (whole)
-SELECT EXISTS (SELECT 1 FROM winddown_migration WHERE obstacles = 0) AND 11 = (
+SELECT EXISTS (SELECT 1 FROM winddown_migration WHERE obstacles = 0) AND 15 = (
     SELECT count(*) FROM pragma_table_info('winddown_jobs')
     WHERE name IN ('expires_at', 'retries', 'cancel_cause', 'cancelled_by', 'keep_after_cancel',
-                   'key', 'tenant', 'never_ahead', 'entries', 'start_by', 'latest_due')
+                   'key', 'tenant', 'never_ahead', 'entries', 'start_by', 'latest_due', 'caller',
+                   'has_follow_up', 'has_mailbox', 'messages_sent')
 );
 -- Apart, because it would not compile if the columns had not been renamed.
 INSERT OR ROLLBACK INTO winddown_migration (whole)

@@ -18,7 +18,7 @@ use crate::database::{write, write_again};
 use crate::fault::{Fault, Outcome};
 use crate::statements::{Driver, Statements, Tuple};
 use crate::transition::Transition;
-use crate::{jobs, watch};
+use crate::{jobs, mailbox, watch};
 
 /// A step ends once it reaches any of these. The time is for rows that are costly to judge.
 const MOST_ROWS: usize = 5000;
@@ -168,7 +168,11 @@ impl Step<'_> {
             (Cure::Admit, Some(id)) => return transition.admit_again(id, mend),
             (Cure::Close, Some(id)) => transition.close(id, mend)?,
             (Cure::Resume, Some(id)) => transition.resume(id)?,
-            (Cure::Fail | Cure::Admit | Cure::Close | Cure::Resume, None) => return Ok(false),
+            (Cure::Renumber, _) => mailbox::renumber(self.connection, row.param())?,
+            (Cure::Report, _) => transition.report_lost(row, job)?,
+            (Cure::CancelChild, Some(id)) => transition.cancel_lost(id)?,
+            (Cure::Wake, Some(id)) => transition.wake_parked(id)?,
+            (_, None) => return Ok(false),
         }
         Ok(true)
     }

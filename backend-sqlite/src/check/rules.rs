@@ -1,5 +1,7 @@
 //! What a check looks for, and how it mends each thing.
 
+use crate::mailbox;
+
 pub(super) struct Rule {
     /// Reads one table in the order of a unique key, from `?1` on or, if that is null, from the start.
     /// For each row it gives the first column of that key, the id of the job concerned, and whether the
@@ -25,6 +27,14 @@ pub(super) enum Cure {
     Reopen,
     /// Does so for the job's key.
     ReopenItsKey,
+    /// Gives the job's messages their positions afresh.
+    Renumber,
+    /// Makes the child's report.
+    Report,
+    /// Does to the child what its caller's end would have.
+    CancelChild,
+    /// Wakes the parked job.
+    Wake,
 }
 
 /// A mend may leave damage only for the rules after its own.
@@ -61,6 +71,44 @@ pub(super) const RULES: &[Rule] = &[
         find: include_str!("../sql/check/entries.sql"),
         problem: "its journal has more entries than it counts",
         cure: Cure::Run(&[include_str!("../sql/mend/entries.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/follow_ups.sql"),
+        problem: "a follow-up is kept for the id {}, and no job has it",
+        cure: Cure::Run(&[
+            "UPDATE winddown_jobs SET has_follow_up = 1 WHERE id = ?1",
+            include_str!("../sql/mend/follow_ups.sql"),
+        ]),
+    },
+    Rule {
+        find: include_str!("../sql/check/has_mailbox.sql"),
+        problem: "it has messages, marks or children, and its row does not say so",
+        cure: Cure::Run(&["UPDATE winddown_jobs SET has_mailbox = 1 WHERE id = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/messages.sql"),
+        problem: "messages are kept for the id {}, which no job has",
+        cure: Cure::Run(&[mailbox::DELETE]),
+    },
+    Rule {
+        find: include_str!("../sql/check/positions.sql"),
+        problem: "the positions of its messages do not match their count",
+        cure: Cure::Renumber,
+    },
+    Rule {
+        find: include_str!("../sql/check/reports.sql"),
+        problem: "a report in its mailbox cannot be read",
+        cure: Cure::Run(&[include_str!("../sql/mend/reports.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/messages_sent.sql"),
+        problem: "it has the wrong count of messages sent",
+        cure: Cure::Run(&[include_str!("../sql/mend/messages_sent.sql")]),
+    },
+    Rule {
+        find: include_str!("../sql/check/caller.sql"),
+        problem: "it is a child, and its row does not name its caller",
+        cure: Cure::Run(&[include_str!("../sql/mend/caller.sql")]),
     },
     Rule {
         find: include_str!("../sql/check/inbox.sql"),
@@ -106,6 +154,26 @@ pub(super) const RULES: &[Rule] = &[
         find: include_str!("../sql/check/waits_for_nothing.sql"),
         problem: "it is waiting, but for no parent and in no line",
         cure: Cure::Resume,
+    },
+    Rule {
+        find: include_str!("../sql/check/lost_child.sql"),
+        problem: "it is a child that is final or not stored, and has not reported",
+        cure: Cure::Report,
+    },
+    Rule {
+        find: include_str!("../sql/check/lost_caller.sql"),
+        problem: "its caller has ended or is not stored, and has not cancelled it",
+        cure: Cure::CancelChild,
+    },
+    Rule {
+        find: include_str!("../sql/check/marks.sql"),
+        problem: "it has marks, and is not a job that could be parked",
+        cure: Cure::Run(&["DELETE FROM winddown_marks WHERE job = ?1"]),
+    },
+    Rule {
+        find: include_str!("../sql/check/not_woken.sql"),
+        problem: "it is parked, and has a message that should have woken it",
+        cure: Cure::Wake,
     },
     Rule {
         find: include_str!("../sql/check/pins.sql"),

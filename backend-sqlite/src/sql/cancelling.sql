@@ -1,4 +1,5 @@
 SELECT id FROM winddown_jobs INDEXED BY winddown_cancelling
-WHERE worker = ?1 AND keep_after_cancel IS NOT NULL AND cancel_cause = 'requested'
+WHERE worker = ?1
+  AND keep_after_cancel IS NOT NULL AND (cancel_cause = 'requested' OR cancel_cause = 'caller')
   AND length(id) = 16
 LIMIT 1000

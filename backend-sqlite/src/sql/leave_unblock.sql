@@ -1,2 +1,2 @@
-INSERT INTO winddown_unblocks (key, parent, retries, completed) VALUES (?1, ?2, ?3, ?4)
+INSERT INTO winddown_unblocks (key, parent, retries, completed, caller) VALUES (?1, ?2, ?3, ?4, ?5)
 ON CONFLICT (key) DO NOTHING

@@ -1,1 +1,1 @@
-SELECT seq, key, parent, retries, completed FROM winddown_unblocks ORDER BY seq LIMIT 1
+SELECT seq, key, parent, retries, completed, caller FROM winddown_unblocks ORDER BY seq LIMIT 1

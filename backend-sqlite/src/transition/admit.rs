@@ -1,4 +1,4 @@
-//! Letting a job in, when it is enqueued or retried: its unique key, its parents, and then its key.
+//! Letting a job in, when it is enqueued or retried: its unique key, its caller, its parents, and then its key.
 
 use winddown_core::store::{Collision, Key, NewJob, UniqueKey, UnixMs, millis, read_state};
 use winddown_core::{Error, JobId, JobState};
@@ -11,7 +11,7 @@ use crate::fault::Outcome;
 use crate::params::params;
 use crate::rows::{self, Id};
 use crate::statements::Statements;
-use crate::{lanes, long_args, removed};
+use crate::{follow_ups, lanes, long_args, removed};
 
 /// A parent that is stored.
 struct Parent {
@@ -77,13 +77,19 @@ impl Transition<'_> {
         {
             return Ok(replaced.map(JobId::from_bytes));
         }
+        if self.has_reported(job)? {
+            return Ok(None);
+        }
         let contest = match &job.unique {
             Some(unique) => self.contest(job.id, unique, self.now, window_start)?,
             None => Contest::Won { replaced: None, latest_due: None },
         };
         match contest {
-            // An unknown parent is refused even in a job that is left out.
-            Contest::Lost { holder } => self.parents(job).map(|_| Some(holder)),
+            Contest::Lost { holder } => {
+                // An unknown parent is refused even in a job that is left out.
+                self.parents(job)?;
+                self.report_duplicate(job, holder).map(|()| Some(holder))
+            }
             Contest::Won { replaced, latest_due } => {
                 self.insert(job, replaced, latest_due).map(|()| replaced)
             }
@@ -129,7 +135,11 @@ impl Transition<'_> {
     ) -> Outcome<()> {
         let parents = self.parents(job)?;
         let keep_after_parent = job.parents.as_ref().and_then(|parents| parents.cancel).map(millis);
-        let cancelled = parents.iter().find(|parent| parent.cancels()).zip(keep_after_parent);
+        let by_caller =
+            job.caller.as_ref().map_or(Ok(None), |caller| self.add_child(job.id, caller))?;
+        let by_parent = parents.iter().find(|parent| parent.cancels());
+        let cancelled =
+            by_caller.or(by_parent.map(|parent| Cause::Parent(parent.id)).zip(keep_after_parent));
         let due_at = job.due.resolve(self.now).min(latest_due.unwrap_or(UnixMs::MAX));
         self.tie(job.id, &parents)?;
         let (state, place) = match cancelled {
@@ -157,10 +167,15 @@ impl Transition<'_> {
             job.tenant,
             job.start_by.map(|time| time.resolve(self.now)),
             latest_due,
+            job.caller.as_ref().map(|caller| caller.job.as_bytes()),
+            job.follow_up.is_some(),
         ];
         let insert =
             || self.connection.run(include_str!("../sql/insert_job.sql"), values).map(drop);
         long_args::store_with(self.connection, std::slice::from_ref(job), insert)?;
+        if let Some(follow_up) = &job.follow_up {
+            follow_ups::store(self.connection, job.id, follow_up)?;
+        }
         if state == JobState::Ready && !job.tenant.is_empty() {
             lanes::add(
                 self.connection,
@@ -168,10 +183,10 @@ impl Transition<'_> {
                 [&*job.tenant],
             )?;
         }
-        if let Some((parent, keep)) = cancelled
+        if let Some((cause, keep)) = cancelled
             && let Some(job) = Standing::read(self.connection, job.id)?
         {
-            self.cancel(&job, Cause::Parent(parent.id), keep)?;
+            self.cancel(&job, cause, keep)?;
         }
         Ok(())
     }
@@ -271,7 +286,7 @@ impl Transition<'_> {
         Ok(found.map(|(Lossy(state), retries)| Parent { id, state: read_state(&state).0, retries }))
     }
 
-    fn holder(&self, key: &str, at: UnixMs) -> Outcome<Option<JobId>> {
+    pub(super) fn holder(&self, key: &str, at: UnixMs) -> Outcome<Option<JobId>> {
         let holder = self.connection.first(include_str!("../sql/unique_holder.sql"), (key, at))?;
         Ok(holder.map(|(id,)| JobId::from_bytes(id)))
     }

@@ -20,16 +20,18 @@ pub(super) enum Cause {
     Replaced(JobId),
     Parent(JobId),
     TooLate,
+    Caller(JobId),
 }
 
 impl Cause {
     /// Its `cancel_cause` and `cancelled_by`.
-    fn columns(&self) -> (&str, Option<&Id>) {
+    pub(super) fn columns(&self) -> (&str, Option<&Id>) {
         match self {
             Self::Requested => ("requested", None),
             Self::Replaced(by) => ("replaced", Some(by.as_bytes())),
             Self::Parent(by) => ("parent", Some(by.as_bytes())),
             Self::TooLate => ("too_late", None),
+            Self::Caller(by) => ("caller", Some(by.as_bytes())),
         }
     }
 }
@@ -59,7 +61,7 @@ impl Transition<'_> {
             (None, Next::Finish { state, output, keep }) => {
                 (*state, job.due_at, Some(self.after(*keep)), output.as_ref())
             }
-            (None, Next::Park { until, marks: _stub }) => (JobState::Scheduled, *until, None, None),
+            (None, Next::Park { until, .. }) => (JobState::Scheduled, *until, None, None),
             (None, Next::Requeue) => (JobState::Ready, job.due_at, None, None),
             (None, Next::Schedule(delay)) => (JobState::Scheduled, self.after(*delay), None, None),
         };
@@ -85,9 +87,32 @@ impl Transition<'_> {
         self.wake |= job.limited || !state.is_final();
         if state.is_final() {
             self.ended(&job, state)?;
-            self.unblock()?;
+            return self.unblock().map(|()| true);
+        }
+        if job.has_mailbox {
+            self.clear_marks(job.id)?;
+        }
+        if let Next::Park { marks, .. } = next {
+            self.park(&job, marks)?;
         }
         Ok(true)
+    }
+
+    /// Cancels a job at once or, if it is running, when its run ends. Returns whether that changed it.
+    pub(super) fn request_cancel(
+        &mut self,
+        job: &Standing,
+        cause: Cause,
+        keep: i64,
+    ) -> Outcome<bool> {
+        if job.is_pending() {
+            self.cancel(job, cause, keep).map(|()| true)
+        } else if job.state == JobState::Running {
+            self.free_unique_key(job)?;
+            self.cancel_later(job, cause, keep)
+        } else {
+            Ok(false)
+        }
     }
 
     /// Cancels a job that is neither running nor final, and keeps it for `keep` milliseconds.
@@ -109,7 +134,7 @@ impl Transition<'_> {
     /// Deletes a job that is not running, unless it is pinned. Returns whether it did.
     pub(super) fn delete(&mut self, job: &Standing) -> Outcome<bool> {
         if job.is_pending() || job.astray {
-            self.let_go(job, false)?;
+            self.let_go(job, JobState::Cancelled)?;
         } else if self.connection.any(include_str!("../sql/is_pinned.sql"), [job.seq])? {
             return Ok(false);
         }
@@ -119,12 +144,12 @@ impl Transition<'_> {
 
     /// Its id is not remembered, since a job that the client finds to be a duplicate leaves no trace.
     pub(super) fn remove_duplicate(&mut self, job: &Standing) -> Outcome<()> {
-        self.let_go(job, false)?;
+        self.let_go(job, JobState::Cancelled)?;
         self.remove_row(job)
     }
 
     fn remove_row(&mut self, job: &Standing) -> Outcome<()> {
-        // A trigger removes its journal, its long arguments and its pins.
+        // A trigger removes what is kept for it, and lists its mailbox as old.
         if self.connection.run("DELETE FROM winddown_jobs WHERE seq = ?1", [job.seq])? == 0 {
             return Err(Fault::Ignored);
         }
@@ -134,7 +159,7 @@ impl Transition<'_> {
     }
 
     /// Does nothing if the key has a window, or another job has taken it over.
-    pub(super) fn free_unique_key(&self, job: &Standing) -> Outcome<()> {
+    fn free_unique_key(&self, job: &Standing) -> Outcome<()> {
         let Some(key) = &job.unique_key else { return Ok(()) };
         let free = "DELETE FROM winddown_unique_keys WHERE key = ?1 AND holder = ?2";
         self.connection.run(free, (key, job.id.as_bytes())).map(drop)
@@ -142,16 +167,16 @@ impl Transition<'_> {
 
     /// For a job that is kept, as it stood before its end.
     pub(super) fn ended(&mut self, job: &Standing, state: JobState) -> Outcome<()> {
-        let completed = state == JobState::Completed;
-        if job.has_parents && !completed {
+        if job.has_parents && state != JobState::Completed {
             self.connection.run(include_str!("../sql/add_pins.sql"), [job.id.as_bytes()])?;
         }
-        self.let_go(job, completed)
+        self.let_go(job, state)
     }
 
-    /// Every end comes here. Frees what the job held, and notes the unblocks that this sets off.
-    fn let_go(&mut self, job: &Standing, completed: bool) -> Outcome<()> {
-        let id = job.id.as_bytes();
+    /// Every end comes here. Frees what the job held, makes its follow-up and its report, and notes the
+    /// unblocks that this sets off.
+    fn let_go(&mut self, job: &Standing, state: JobState) -> Outcome<()> {
+        let (id, completed) = (job.id.as_bytes(), state == JobState::Completed);
         self.free_unique_key(job)?;
         self.leave_lane(job)?;
         if job.astray || job.state == JobState::Waiting && !job.in_line {
@@ -167,7 +192,7 @@ impl Transition<'_> {
             }
             // The next in line may have a higher limit than the one that has left it.
             if in_progress || job.in_line {
-                self.unblocks.push_back(Unblock::Line(key.name.clone()));
+                self.unblocks.push_front(Unblock::Line(key.name.clone()));
             }
         }
         if job.has_parents {
@@ -183,6 +208,19 @@ impl Transition<'_> {
                 completed,
                 from: Vec::new(),
             });
+        }
+        if job.has_children {
+            let (caller, retries) = (job.id, job.retries);
+            self.unblocks.push_back(Unblock::Children { caller, retries, from: Vec::new() });
+        }
+        if job.has_mailbox {
+            self.clear_marks(job.id)?;
+        }
+        if job.has_follow_up && !completed {
+            self.follow_up(job, state)?;
+        }
+        if job.has_caller {
+            self.report_end(job.id, state)?;
         }
         Ok(())
     }

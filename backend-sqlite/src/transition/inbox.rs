@@ -155,6 +155,8 @@ impl Transition<'_> {
             };
             match self.contest(job.id, &unique, job.created_at, job.created_at)? {
                 Contest::Lost { holder } => {
+                    // The client would not have stored it, so it has not failed.
+                    job.has_follow_up = false;
                     match duplicate {
                         Duplicate::Remove => self.remove_duplicate(&job)?,
                         Duplicate::Cancel => {

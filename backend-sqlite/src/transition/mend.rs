@@ -43,6 +43,23 @@ impl Transition<'_> {
         self.unblock()
     }
 
+    /// Makes the report of a child that is final or, as if it had been deleted, of one that is not stored.
+    pub(crate) fn report_lost(&mut self, row: &Stored, id: Option<JobId>) -> Outcome<()> {
+        let Some(id) = id else {
+            let forget = "DELETE FROM winddown_children WHERE child = ?1";
+            return self.connection.run(forget, [row.param()]).map(drop);
+        };
+        let job = Standing::read(self.connection, id)?;
+        self.report_end(id, job.map_or(JobState::Cancelled, |job| job.state))?;
+        self.unblock()
+    }
+
+    /// Cancels a child that its caller's end has missed.
+    pub(crate) fn cancel_lost(&mut self, id: JobId) -> Outcome<()> {
+        self.cancel_child(id.as_bytes())?;
+        self.unblock()
+    }
+
     /// Puts a key's count right, and moves its line.
     pub(crate) fn reopen(&mut self, key: &Stored) -> Outcome<()> {
         self.recount(key.param())?;

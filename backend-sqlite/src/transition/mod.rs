@@ -4,8 +4,10 @@ mod admit;
 mod end;
 mod inbox;
 mod keys;
+mod mail;
 mod mend;
 mod plain;
+mod reports;
 mod standing;
 mod unblock;
 
@@ -24,7 +26,7 @@ use crate::database::{write, write_again};
 use crate::fault::{Fault, Outcome};
 use crate::locking::MOST_ROWS;
 use crate::statements::{Driver, Statements};
-use crate::{lanes, watch};
+use crate::{journal, lanes, mailbox, watch};
 
 /// How many waiting jobs one call may unblock. The rest are left to workers' exchanges.
 const STEPS: usize = 2000;
@@ -94,6 +96,11 @@ impl<'a> Transition<'a> {
         }
     }
 
+    /// Whether the changes so far give workers something to look for, other than a new row.
+    pub(crate) fn wakes(&self) -> bool {
+        self.wake
+    }
+
     /// From here on, unblocks are only stored.
     pub(crate) fn leave_unblocks(&mut self) {
         self.steps = 0;
@@ -127,37 +134,44 @@ impl<'a> Transition<'a> {
         &mut self,
         jobs: &[JobId],
         states: &[JobState],
-        action: Action,
+        action: &Action,
     ) -> Outcome<Vec<bool>> {
-        let (mut changed, mut rows) = (Vec::new(), 0);
+        let (mut changed, mut rows, mut has_mail) = (Vec::new(), 0, false);
         for id in jobs {
             let job = Standing::read(self.connection, *id)?;
             rows += job.as_ref().map_or(0, |job| job.rows);
-            changed.push(job.map_or(Ok(false), |job| self.change(job, states, action.clone()))?);
+            has_mail |= job.as_ref().is_some_and(|job| job.has_mailbox);
+            changed.push(job.map_or(Ok(false), |job| self.change(job, states, action))?);
             if rows >= MOST_ROWS {
                 break;
             }
         }
+        if has_mail && *action == Action::Delete {
+            mailbox::delete_old(self.connection)?;
+        }
         Ok(changed)
     }
 
-    fn change(&mut self, job: Standing, states: &[JobState], action: Action) -> Outcome<bool> {
+    fn change(&mut self, job: Standing, states: &[JobState], action: &Action) -> Outcome<bool> {
         let state =
             if job.state == JobState::Scheduled { self.state_at(job.due_at) } else { job.state };
         if !states.is_empty() && !states.contains(&state) {
             return Ok(false);
         }
         match action {
-            Action::RetryWith(_stub) => return Ok(false),
-            Action::Cancel { keep } if job.is_pending() => {
-                self.cancel(&job, end::Cause::Requested, millis(keep))?;
+            Action::Cancel { keep } => {
+                if !self.request_cancel(&job, end::Cause::Requested, millis(*keep))? {
+                    return Ok(false);
+                }
             }
-            Action::Cancel { keep } if state == JobState::Running => {
-                self.free_unique_key(&job)?;
-                return self.cancel_later(&job, end::Cause::Requested, millis(keep));
-            }
-            Action::Retry if matches!(state, JobState::Failed | JobState::Cancelled) => {
-                return self.retry(&job);
+            Action::Retry | Action::RetryWith(_)
+                if matches!(state, JobState::Failed | JobState::Cancelled) =>
+            {
+                let retried = self.retry(&job)?;
+                if retried && let Action::RetryWith(entry) = action {
+                    journal::add(self.connection, job.seq, entry)?;
+                }
+                return Ok(retried);
             }
             Action::Reschedule(due) if job.is_pending() => {
                 let due_at = due.resolve(self.now);
@@ -173,7 +187,7 @@ impl<'a> Transition<'a> {
                     return Ok(false);
                 }
             }
-            Action::Cancel { .. } | Action::Retry | Action::Reschedule(_) | Action::Delete => {
+            Action::Retry | Action::RetryWith(_) | Action::Reschedule(_) | Action::Delete => {
                 return Ok(false);
             }
         }

@@ -34,6 +34,12 @@ pub(super) struct Standing {
     pub(super) has_tenant: bool,
     pub(super) start_by: Option<UnixMs>,
     pub(super) latest_due: Option<UnixMs>,
+    pub(super) has_caller: bool,
+    pub(super) has_follow_up: bool,
+    pub(super) has_mailbox: bool,
+    pub(super) messages_sent: i64,
+    /// Whether its end has a child to cancel.
+    pub(super) has_children: bool,
 }
 
 impl Standing {
@@ -71,6 +77,11 @@ impl Standing {
             has_tenant: row.get(19)?,
             start_by: row.get(20)?,
             latest_due: row.get(21)?,
+            has_caller: row.get(22)?,
+            has_follow_up: row.get(23)?,
+            has_mailbox: row.get(24)?,
+            messages_sent: row.get(25)?,
+            has_children: row.get(26)?,
         })
     }
 

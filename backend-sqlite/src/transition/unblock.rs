@@ -1,4 +1,4 @@
-//! Unblocking, in bounded steps, the jobs that waited for one that has ended.
+//! Unblocking, in bounded steps, the jobs that waited for one that has ended, and cancelling its children.
 
 use std::sync::Once;
 
@@ -18,7 +18,7 @@ use crate::statements::{Driver, Statements, integer};
 /// How many stored unblocks one exchange tries in transactions of their own.
 const MOST_APART: usize = 8;
 
-/// Waiting jobs that may be able to go on.
+/// Jobs that the end of another may change.
 #[derive(Clone)]
 pub(super) enum Unblock {
     /// The line of this key.
@@ -32,30 +32,48 @@ pub(super) enum Unblock {
         /// The changes to those with lower ids were rejected in this call. It is not stored.
         from: Vec<u8>,
     },
+    /// Those that this end of a caller cancels. The fields are as for dependants.
+    Children { caller: JobId, retries: i64, from: Vec<u8> },
+    /// A parked caller that could not be woken together with a report.
+    Wake(JobId),
 }
 
 impl Unblock {
     pub(super) fn store(&self, connection: &dyn Driver) -> Outcome<()> {
         let values = match self {
-            Self::Line(key) => (Some(key), None, None, None),
+            Self::Line(key) => (Some(key), None, None, None, None),
             Self::Dependants { parent, retries, completed, .. } => {
-                (None, Some(parent.as_bytes()), Some(retries), Some(completed))
+                (None, Some(parent.as_bytes()), Some(retries), Some(completed), None)
             }
+            Self::Children { caller, retries, .. } => {
+                (None, None, Some(retries), None, Some(caller.as_bytes()))
+            }
+            Self::Wake(caller) => (None, None, None, None, Some(caller.as_bytes())),
         };
         connection.run(include_str!("../sql/leave_unblock.sql"), values).map(drop)
     }
 
     /// Takes the oldest one out of the store. A damaged one comes back as the line of no key.
     fn take(connection: &dyn Driver) -> Outcome<Option<Self>> {
-        let oldest: Option<(i64, _, _, _, _)> =
+        let oldest: Option<(i64, _, _, _, _, _)> =
             connection.first(include_str!("../sql/oldest_unblock.sql"), [])?;
-        let Some((seq, Maybe(key), Maybe(parent), retries, completed)) = oldest else {
+        let Some((seq, Maybe(key), Maybe(parent), retries, completed, Maybe(caller))) = oldest
+        else {
             return Ok(None);
         };
-        let unblock = match (parent.map(JobId::from_bytes), retries, completed) {
-            (Some(parent), Some(retries), Some(completed)) => {
+        let unblock = match (
+            parent.map(JobId::from_bytes),
+            caller.map(JobId::from_bytes),
+            retries,
+            completed,
+        ) {
+            (Some(parent), _, Some(retries), Some(completed)) => {
                 Self::Dependants { parent, retries, completed, from: Vec::new() }
             }
+            (_, Some(caller), Some(retries), _) => {
+                Self::Children { caller, retries, from: Vec::new() }
+            }
+            (_, Some(caller), None, _) => Self::Wake(caller),
             _ => Self::Line(key.unwrap_or_default()),
         };
         connection.run("DELETE FROM winddown_unblocks WHERE seq = ?1", [seq])?;
@@ -152,23 +170,28 @@ impl Transition<'_> {
     /// Changes the next job of the first unblock, or ends that unblock if it has none.
     fn step(&mut self) -> Outcome<()> {
         let Some(unblock) = self.unblocks.pop_front() else { return Ok(()) };
-        let stepped = match &unblock {
-            Unblock::Line(key) => self.let_through(key)?,
-            Unblock::Dependants { parent, retries, completed, from } => {
-                match self.next_dependant(*parent, *retries, from)? {
-                    Some(id) => self.tell_dependant(id, *parent, *completed).map(|()| true)?,
-                    None if from.is_empty() => false,
-                    None => {
-                        self.rejected.push(unblock);
-                        return Ok(());
-                    }
+        let stepped = match (&unblock, self.next_job(&unblock)?) {
+            (Unblock::Line(key), _) => self.let_through(key)?,
+            (Unblock::Wake(caller), _) => self.wake_parked(*caller).map(|()| false)?,
+            (Unblock::Dependants { parent, completed, .. }, Some(id)) => {
+                self.tell_dependant(id, *parent, *completed).map(|()| true)?
+            }
+            (Unblock::Children { .. }, Some(id)) => self.cancel_child(&id).map(|()| true)?,
+            (Unblock::Dependants { from, .. } | Unblock::Children { from, .. }, None) => {
+                if !from.is_empty() {
+                    self.rejected.push(unblock);
+                    return Ok(());
                 }
+                false
             }
         };
         self.advanced = true;
         if stepped {
             self.steps = self.steps.saturating_sub(1);
-            self.unblocks.push_front(unblock);
+            // The line that a child has left moves before the next child is cancelled.
+            let line_first = matches!(unblock, Unblock::Children { .. })
+                && matches!(self.unblocks.front(), Some(Unblock::Line(_)));
+            self.unblocks.insert(line_first.into(), unblock);
         }
         Ok(())
     }
@@ -177,8 +200,8 @@ impl Transition<'_> {
     fn step_over(&mut self) -> Outcome<()> {
         self.steps = self.steps.saturating_sub(1);
         let Some(mut unblock) = self.unblocks.pop_front() else { return Ok(()) };
-        if let Unblock::Dependants { parent, retries, from, .. } = &mut unblock
-            && let Some(id) = self.next_dependant(*parent, *retries, from)?
+        if let Some(id) = self.next_job(&unblock)?
+            && let Unblock::Dependants { from, .. } | Unblock::Children { from, .. } = &mut unblock
         {
             // The lowest value that is above the id.
             *from = [id, vec![0]].concat();
@@ -189,10 +212,18 @@ impl Transition<'_> {
         Ok(())
     }
 
-    fn next_dependant(&self, parent: JobId, retries: i64, from: &[u8]) -> Outcome<Option<Vec<u8>>> {
-        let values = (parent.as_bytes(), retries, from);
-        let next = self.connection.first(include_str!("../sql/next_dependant.sql"), values)?;
-        Ok(next.map(|(id,)| id))
+    /// The id of the next dependant or child, if the unblock is of those.
+    fn next_job(&self, unblock: &Unblock) -> Outcome<Option<Vec<u8>>> {
+        let (read, job, retries, from) = match unblock {
+            Unblock::Dependants { parent, retries, from, .. } => {
+                (include_str!("../sql/next_dependant.sql"), parent, retries, from)
+            }
+            Unblock::Children { caller, retries, from } => {
+                (include_str!("../sql/mail/next_child.sql"), caller, retries, from)
+            }
+            Unblock::Line(_) | Unblock::Wake(_) => return Ok(None),
+        };
+        Ok(self.connection.first(read, (job.as_bytes(), retries, from))?.map(|(id,)| id))
     }
 
     /// Tells a dependant of its parent's end.
