@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use winddown_core::store::{
-    Action, AdminStore, Claim, Damage, Entry, Exchange, Expired, JobStore, Key, Mend, NewJob,
-    Parents, Query, QueueSetting, Schedule, TenantSetting, Throughput, UniqueKey, WorkerStore,
+    Action, AdminStore, Claim, Due, Entry, Exchange, Expired, JobStore, Key, NewJob, Parents,
+    Query, QueueSetting, Schedule, TenantSetting, Throughput, UniqueKey, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_sqlite::{SqliteStore, Synchronous};
 
-use crate::support::{PATIENCE, Queue, claim, claims, complete, job, join, open};
+use crate::support::{
+    PATIENCE, Queue, check, child, claim, claims, complete, follow_up, job, join, mark, message,
+    open,
+};
 
 /// A store with something in every table. Each job's arguments say what it is.
 struct Scene {
@@ -20,6 +23,7 @@ struct Scene {
     store: SqliteStore,
     worker: Box<dyn WorkerStore>,
     held: Vec<Claim>,
+    parked: JobId,
 }
 
 impl Scene {
@@ -69,9 +73,9 @@ impl Scene {
         queue.execute(
             "UPDATE winddown_jobs SET state = 'scheduled' WHERE args = 'scheduled';
              INSERT INTO winddown_removed VALUES (zeroblob(16), 0);
-             INSERT INTO winddown_unblocks VALUES (1, NULL, zeroblob(16), 0, 0)",
+             INSERT INTO winddown_unblocks VALUES (1, NULL, zeroblob(16), 0, 0, NULL)",
         )?;
-        Ok(Self { queue, store, worker, held })
+        Ok(Self { queue, store, worker, held, parked: JobId::generate() })
     }
 
     /// From here on, claims take turns.
@@ -85,6 +89,38 @@ impl Scene {
             .await?;
         let own = job(|job| (job.tenant, job.args) = ("t".into(), "in lane".into()));
         Ok(store.enqueue([own].into()).await.map(drop)?)
+    }
+
+    /// Adds a job with messages, a report and a follow-up, which is parked until its last child ends.
+    async fn add_waits(&self) -> Result<()> {
+        let (store, id) = (&self.store, self.parked);
+        let parked = job(|job| {
+            (job.id, job.args, job.due) = (id, "parked".into(), Due::After(PATIENCE * 100));
+            job.follow_up = follow_up("refund");
+        });
+        let ended = child(id, "reported");
+        let last = NewJob { follow_up: follow_up("refund"), ..child(id, "child") };
+        store.enqueue([parked].into()).await?;
+        store.enqueue([ended.clone(), last].into()).await?;
+        store.change(&[ended.id], &[], Action::Cancel { keep: Duration::ZERO }).await?;
+        tokio::try_join!(store.send(message(id)), store.send(message(id)))?;
+        self.queue.execute(
+            "INSERT INTO winddown_marks SELECT id, 'children', 1 FROM winddown_jobs WHERE args = 'parked';
+             INSERT INTO winddown_old_mailboxes VALUES (zeroblob(16))",
+        )
+    }
+
+    /// Uses the job that [`add_waits`](Self::add_waits) has added in every way.
+    async fn use_waits(&self) -> Result<()> {
+        let (store, id) = (&self.store, self.parked);
+        store.send(message(id)).await?;
+        store.mailbox(id, &[], 0).await?;
+        store.mailbox(id, &[mark("paid", 0), mark("children", 0)], 9).await?;
+        store.enqueue([child(id, "late")].into()).await?;
+        for action in [Action::Cancel { keep: Duration::ZERO }, Action::RetryWith("1".into())] {
+            store.change(&[id], &[], action).await?;
+        }
+        Ok(())
     }
 
     fn harm(&self, sql: &str) -> Result<()> {
@@ -126,20 +162,6 @@ impl Scene {
     }
 }
 
-async fn check(store: &SqliteStore, mend: bool) -> Result<Vec<Damage>> {
-    let mend = mend.then(|| Mend { history: "[]".into(), keep: PATIENCE });
-    let (mut found, mut from) = (Vec::new(), None);
-    for _ in 0..100 {
-        let step = store.check(from.as_deref(), mend.as_ref()).await?;
-        found.extend(step.damage);
-        from = step.next;
-        if from.is_none() {
-            return Ok(found);
-        }
-    }
-    anyhow::bail!("the check does not end")
-}
-
 #[tokio::test]
 async fn no_value_in_any_column_fails_a_call_or_outlasts_a_mend() -> Result<()> {
     let columns =
@@ -170,13 +192,21 @@ async fn no_value_in_any_column_fails_a_call_or_outlasts_a_mend() -> Result<()> 
     let again = harms.iter().filter(|harm| words.split(' ').any(|word| harm.contains(word)));
     let plain = harms.iter().filter(|harm| !harm.contains("_lanes") && !harm.contains("_turns"));
     for (harm, turns) in plain.map(|harm| (harm, false)).chain(again.map(|harm| (harm, true))) {
+        let words = "follow_up mailbox messages marks children caller retries history entries";
+        let waits = words.split(' ').any(|word| harm.contains(word));
         let survive = async {
             let mut scene = Scene::new().await?;
             if turns {
                 scene.add_tenant().await?;
             }
+            if waits {
+                scene.add_waits().await?;
+            }
             scene.harm(harm)?;
             scene.look().await?;
+            if waits {
+                scene.use_waits().await?;
+            }
             scene.drain(3).await?;
             check(&scene.store, true).await?;
             scene.drain(6).await?;
@@ -233,10 +263,27 @@ async fn each_sort_of_damage_is_found_and_after_its_mend_all_jobs_end() -> Resul
         ("UPDATE winddown_lanes SET turn = 1 << 40", "has a turn that does not fit"),
         ("DELETE FROM winddown_turns", "has a turn that does not fit"),
         ("UPDATE winddown_queue_settings SET claims = 100", "wrong count of recent claims"),
+        ("DELETE FROM winddown_jobs WHERE args = 'child'", "has not reported"),
+        (&set("child", "state = 'completed', expires_at = 0"), "has not reported"),
+        (&set("child", "state = 'failed'"), "has no time to be pruned"),
+        (&set("child", "caller = NULL"), "does not name its caller"),
+        (&set("child", "has_follow_up = 0"), "a follow-up is kept"),
+        ("DELETE FROM winddown_jobs WHERE args = 'parked'", "has not cancelled it"),
+        (&set("parked", "state = 'failed', expires_at = 0"), "it has marks"),
+        (&set("parked", "has_mailbox = 0"), "its row does not say so"),
+        (&set("parked", "messages_sent = 1000"), "wrong count of messages sent"),
+        ("UPDATE winddown_marks SET count = 0", "should have woken it"),
+        ("DELETE FROM winddown_follow_ups", "its follow-up is missing"),
+        ("UPDATE winddown_follow_ups SET job = randomblob(16)", "a follow-up is kept"),
+        ("UPDATE winddown_messages SET job = x'01' WHERE name = 'paid'", "messages are kept"),
+        ("UPDATE winddown_messages SET position = 1", "do not match their count"),
+        ("DELETE FROM winddown_messages WHERE name = 'paid' AND position = 1", "do not match"),
+        ("UPDATE winddown_messages SET state = 'ready' WHERE name = 'children'", "a report in its"),
     ];
     for (harm, problem) in cases {
         let mut scene = Scene::new().await?;
         scene.add_tenant().await?;
+        scene.add_waits().await?;
         assert_eq!(check(&scene.store, false).await?, []);
         scene.harm(harm)?;
         for mend in [false, true] {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use winddown_core::{Context, Enqueue};
+use winddown_core::{Context, Enqueue, Sending, Sent};
 use winddown_sqlite::rusqlite;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +82,14 @@ impl App {
             Self::Rusqlite(connection) => jobs.tx(&*connection),
             #[cfg(feature = "sqlx")]
             Self::Sqlx(connection) => jobs.tx(connection).await,
+        }
+    }
+
+    pub(crate) async fn send(&mut self, message: Sending) -> winddown_core::Result<Sent> {
+        match self {
+            Self::Rusqlite(connection) => message.tx(&*connection),
+            #[cfg(feature = "sqlx")]
+            Self::Sqlx(connection) => message.tx(connection).await,
         }
     }
 

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use winddown_core::store::{AdminStore, Damage, Firing, JobStore, Key, Mend, Next, Schedule};
+use winddown_core::store::{AdminStore, Firing, JobStore, Key, Next, Schedule};
 use winddown_core::{CancelCause, JobId, JobState, Reason};
-use winddown_sqlite::SqliteStore;
 
 use crate::support::{
-    ENQUEUE, PATIENCE, Pay, Queue, REJECT_STATEMENT, REJECT_TRANSACTION, claim, claims, complete,
+    ENQUEUE, Pay, Queue, REJECT_STATEMENT, REJECT_TRANSACTION, check, claim, claims, complete,
     guard, job, join, next, open, pay,
 };
 
@@ -23,17 +22,6 @@ const JOBS: &str =
 fn commit(queue: &Queue, number: u32, fields: &str) -> Result<JobId> {
     let id = JobId::generate();
     queue.enqueue(&pay(number, &format!(r#""id":"{id}",{fields}"#))).map(|()| id)
-}
-
-async fn check(store: &SqliteStore, mend: bool) -> Result<Vec<Damage>> {
-    let mend = mend.then(|| Mend { history: "[]".into(), keep: PATIENCE });
-    let mut step = store.check(None, mend.as_ref()).await?;
-    let mut found = step.damage;
-    while let Some(from) = step.next {
-        step = store.check(Some(&from), mend.as_ref()).await?;
-        found.extend(step.damage);
-    }
-    Ok(found)
 }
 
 #[tokio::test]

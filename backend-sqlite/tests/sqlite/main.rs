@@ -34,3 +34,5 @@ mod tenants;
 // Tells clippy that its functions are tests, though a macro calls them.
 #[cfg(test)]
 mod transactions;
+#[cfg(test)]
+mod waits;

@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use winddown_core::store::{
-    Claim, Exchange, JobStore, NewJob, Next, Reply, Settlement, Want, WorkerInfo, WorkerStore,
+    Address, AdminStore, Caller, Claim, Damage, Exchange, FollowUp, JobStore, Mark, Mend, Message,
+    NewJob, Next, Reply, Settlement, Want, WorkerInfo, WorkerStore,
 };
 use winddown_core::{
     Client, Context, Job, JobId, JobRecord, JobState, StopPolicy, Worker, WorkerBuilder, WorkerId,
@@ -139,6 +140,40 @@ pub(crate) fn job(edit: impl FnOnce(&mut NewJob)) -> NewJob {
         NewJob::builder().id(JobId::generate()).queue("default").kind("pay").args("1").build();
     edit(&mut job);
     job
+}
+
+/// A child that its caller's end cancels, and whose report is named `children`.
+pub(crate) fn child(caller: JobId, args: &str) -> NewJob {
+    let caller = Caller::builder().job(caller).name("children").cancel(PATIENCE).build();
+    job(|job| (job.caller, job.args) = (Some(Box::new(caller)), args.to_owned()))
+}
+
+pub(crate) fn follow_up(args: &str) -> Option<Box<FollowUp>> {
+    Some(Box::new(FollowUp::builder().queue("default").kind("pay").args(args).build()))
+}
+
+pub(crate) fn mark(name: &str, count: u32) -> Mark {
+    Mark { name: name.into(), count }
+}
+
+/// Named `paid`, with a key of its own.
+pub(crate) fn message(job: JobId) -> Arc<Message> {
+    let message = Message::builder().to(Address::Job(job)).name("paid").text("1");
+    Arc::new(message.key(JobId::generate().to_string()).build())
+}
+
+pub(crate) async fn check(store: &SqliteStore, mend: bool) -> Result<Vec<Damage>> {
+    let mend = mend.then(|| Mend { history: "[]".into(), keep: PATIENCE });
+    let (mut found, mut from) = (Vec::new(), None);
+    for _ in 0..100 {
+        let step = store.check(from.as_deref(), mend.as_ref()).await?;
+        found.extend(step.damage);
+        from = step.next;
+        if from.is_none() {
+            return Ok(found);
+        }
+    }
+    anyhow::bail!("the check does not end")
 }
 
 pub(crate) fn claims(reply: Reply) -> Vec<Claim> {
