@@ -46,7 +46,7 @@ impl AdminStore for PostgresStore {
                 let query = (self.shared.statements.change.query())
                     .bind(rest.iter().copied().map(Uuid::from).bind_iter())
                     .bind(states.iter().map(|state| state.as_str()).bind_iter());
-                encode::action(query, action.clone()).bind(encode::millis(wait))
+                encode::action(query, &action).bind(encode::millis(wait))
             };
             let rows = self.lane.run(&self.connections, query).await?;
             let row = decode::last(&rows)?;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use sqlx::postgres::PgRow;
 use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
-    Audit, Checked, Claim, ClaimedJob, Count, Damage, Heartbeat, Key, Orphan, Page, Refusals,
-    Reply, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Tally, Token, UnixMs,
-    WorkerInfo, read_state,
+    Audit, Checked, Claim, ClaimedJob, Count, Damage, FollowUp, Heartbeat, Key, Orphan, Page,
+    Refusals, Reply, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Tally, Token,
+    UnixMs, WorkerInfo, read_state,
 };
 use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
@@ -70,8 +70,6 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
     let waiting_for = if in_line { WaitingFor::Key } else { WaitingFor::Parents };
     let key = get::<Option<String>>(row, "key")?.zip(limit(row, "key_limit")?);
     Ok(StoredJob {
-        caller: None, // _stub
-        follow_up: None,
         id: get::<Uuid>(row, "id")?.into(),
         queue: get(row, "queue")?,
         kind: get(row, "kind")?,
@@ -91,6 +89,8 @@ pub(crate) fn job(row: &PgRow) -> Result<StoredJob> {
         worker: get::<Option<Uuid>>(row, "worker")?.map(Into::into),
         key: key.map(|(name, limit)| Key { name, limit }),
         parents: harm.part(ids(row, "parents").ok(), "its list of parents cannot be read"),
+        caller: get::<Option<Uuid>>(row, "caller")?.map(Into::into),
+        follow_up: harm.part(follow_up(row)?, "its follow-up is missing"),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: harm.part(cancel_cause(row)?, "its cause of cancelling cannot be read"),
         damage: harm.0,
@@ -276,8 +276,23 @@ fn tally(row: &PgRow, first: usize) -> Result<Tally> {
     })
 }
 
+/// `None` if it is missing, and `Some(None)` if the job has none.
+fn follow_up(row: &PgRow) -> Result<Option<Option<Box<FollowUp>>>> {
+    let Some(kind) = get(row, "follow_up_kind")? else {
+        return Ok((get::<Option<bool>>(row, "followed_up")? != Some(true)).then_some(None));
+    };
+    Ok(Some(Some(Box::new(FollowUp {
+        queue: get(row, "follow_up_queue")?,
+        kind,
+        args: get(row, "follow_up_args")?,
+        options: get(row, "follow_up_options")?,
+        priority: get(row, "follow_up_priority")?,
+        never_ahead: get(row, "follow_up_never_ahead")?,
+    }))))
+}
+
 /// `None` if it cannot be read, and `Some(None)` if the job has none.
-fn cancel_cause(row: &PgRow) -> Result<Option<Option<CancelCause>>> {
+pub(crate) fn cancel_cause(row: &PgRow) -> Result<Option<Option<CancelCause>>> {
     let other = get::<Option<Uuid>>(row, "cancelled_by")?.map(JobId::from);
     Ok(match (get(row, "cancel_cause")?, other) {
         (None, _) => Some(None),
@@ -285,6 +300,7 @@ fn cancel_cause(row: &PgRow) -> Result<Option<Option<CancelCause>>> {
         (Some("too_late"), _) => Some(Some(CancelCause::TooLate)),
         (Some("replaced"), Some(job)) => Some(Some(CancelCause::Replaced(job))),
         (Some("parent"), Some(job)) => Some(Some(CancelCause::Parent(job))),
+        (Some("caller"), Some(job)) => Some(Some(CancelCause::Caller(job))),
         _ => None,
     })
 }

@@ -1,10 +1,12 @@
 //! Batches as arguments: one array for each field, in the order that the SQL takes them.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    self, Action, Due, Entry, NewJob, Next, Parents, QueueSetting, Settlement, TenantSetting, Want,
+    self, Action, Due, Entry, Mark, NewJob, Next, Parents, QueueSetting, Settlement, TenantSetting,
+    Want,
 };
 use winddown_core::{JobState, Rate};
 
@@ -43,7 +45,7 @@ fn sparse<T>(values: impl Iterator<Item = Option<T>>) -> Vec<Option<T>> {
     values
 }
 
-/// Jobs without their unique keys, keys and parents.
+/// Jobs without their unique keys, keys, parents, callers and follow-ups.
 pub(crate) fn plain_jobs(query: Query, jobs: &[NewJob]) -> Query {
     let start_by = jobs.iter().map(|job| job.start_by.map(due).unwrap_or_default());
     let due = jobs.iter().map(|job| due(job.due));
@@ -66,6 +68,8 @@ pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
     let unique = || jobs.iter().map(|job| job.unique.as_ref());
     let keys = || jobs.iter().map(|job| job.key.as_ref());
     let parents = || jobs.iter().map(|job| job.parents.as_ref());
+    let callers = || jobs.iter().map(|job| job.caller.as_deref());
+    let follow_ups = || jobs.iter().map(|job| job.follow_up.as_deref());
     plain_jobs(query, jobs)
         .bind(unique().map(|unique| Some(unique?.key.as_str())).bind_iter())
         .bind(unique().map(|unique| unique?.window.map(millis)).bind_iter())
@@ -75,6 +79,15 @@ pub(crate) fn jobs(query: Query, jobs: &[NewJob]) -> Query {
         .bind(keys().map(|key| Some(i64::from(key?.limit))).bind_iter())
         .bind(parents().map(|parents| parents.map(array_literal)).bind_iter())
         .bind(parents().map(|parents| parents?.cancel.map(millis)).bind_iter())
+        .bind(sparse(callers().map(|caller| Some(Uuid::from(caller?.job)))))
+        .bind(sparse(callers().map(|caller| Some(caller?.name.as_str()))))
+        .bind(sparse(callers().map(|caller| caller?.cancel.map(millis))))
+        .bind(sparse(follow_ups().map(|job| Some(job?.queue.as_str()))))
+        .bind(sparse(follow_ups().map(|job| Some(job?.kind.as_str()))))
+        .bind(sparse(follow_ups().map(|job| Some(job?.args.as_str()))))
+        .bind(sparse(follow_ups().map(|job| job?.options.as_deref())))
+        .bind(sparse(follow_ups().map(|job| Some(job?.priority))))
+        .bind(sparse(follow_ups().map(|job| Some(job?.never_ahead))))
 }
 
 /// As text, because an array cannot hold arrays of different lengths.
@@ -83,15 +96,23 @@ fn array_literal(parents: &Parents) -> String {
     format!("{{{}}}", ids.join(","))
 }
 
-pub(crate) fn action(query: Query, action: Action) -> Query {
-    let (name, (time, span)) = match action {
+/// As JSON. A name has no control characters, so only two need an escape.
+fn marks_object(marks: &[Mark]) -> String {
+    let field = |Mark { name, count }: &Mark| {
+        format!("\"{}\":{count}", name.replace('\\', r"\\").replace('"', "\\\""))
+    };
+    format!("{{{}}}", Vec::from_iter(marks.iter().map(field)).join(","))
+}
+
+pub(crate) fn action(query: Query, action: &Action) -> Query {
+    let (name, (time, span)) = match *action {
         Action::Cancel { keep } => ("cancel", (None, Some(millis(keep)))),
-        Action::RetryWith(_stub) => ("retry", (None, None)),
-        Action::Retry => ("retry", (None, None)),
+        Action::Retry | Action::RetryWith(_) => ("retry", (None, None)),
         Action::Reschedule(to) => ("reschedule", due(to)),
         Action::Delete => ("delete", (None, None)),
     };
-    query.bind(name).bind(time).bind(span)
+    let entry = if let Action::RetryWith(entry) = action { Some(entry) } else { None };
+    query.bind(name).bind(time).bind(span).bind(entry)
 }
 
 /// The call that changes a setting. Each has a name, an amount and a period.
@@ -166,15 +187,16 @@ pub(crate) fn settlements<'a>(
     all: impl IntoIterator<Item = &'a Settlement>,
 ) -> Query {
     let all: Vec<_> = all.into_iter().collect();
-    let next = || all.iter().map(|one| Destination::from(&one.next));
+    let destinations: Vec<_> = all.iter().map(|one| Destination::from(&one.next)).collect();
+    let next = || destinations.iter();
     query
         .bind(all.iter().map(|one| Uuid::from(one.job)).bind_iter())
         .bind(all.iter().map(|one| Uuid::from(one.token.worker)).bind_iter())
         .bind(all.iter().map(|one| one.token.exchange).bind_iter())
-        .bind(next().map(|next| next.state.as_str()).bind_iter())
+        .bind(next().map(|next| next.state).bind_iter())
         .bind(next().map(|next| next.delay).bind_iter())
         .bind(next().map(|next| next.keep).bind_iter())
-        .bind(next().map(|next| next.output).bind_iter())
+        .bind(next().map(|next| next.output.as_deref()).bind_iter())
         .bind(all.iter().map(|one| one.tally.attempts).bind_iter())
         .bind(all.iter().map(|one| one.tally.interruptions).bind_iter())
         .bind(all.iter().map(|one| one.tally.crashes).bind_iter())
@@ -183,29 +205,34 @@ pub(crate) fn settlements<'a>(
         .bind(all.iter().map(|one| one.history.as_deref()).bind_iter())
 }
 
-/// A [`Next`] as columns.
+/// A [`Next`] as columns. `sql/v2/runs.sql` says what they hold for a park.
 struct Destination<'a> {
-    state: JobState,
+    state: &'static str,
     delay: Option<i64>,
     keep: Option<i64>,
-    output: Option<&'a str>,
+    output: Option<Cow<'a, str>>,
 }
 
 impl<'a> From<&'a Next> for Destination<'a> {
     fn from(next: &'a Next) -> Self {
-        let ready = Self { state: JobState::Ready, delay: None, keep: None, output: None };
+        let ready = Self { state: JobState::Ready.as_str(), delay: None, keep: None, output: None };
         match next {
-            Next::Park { until: _stub, .. } => ready,
+            Next::Park { until, marks } => Self {
+                state: "parked",
+                delay: Some(*until),
+                keep: None,
+                output: (!marks.is_empty()).then(|| marks_object(marks).into()),
+            },
             Next::Requeue => ready,
             Next::Schedule(Duration::ZERO) => Self { delay: Some(0), ..ready },
             Next::Schedule(delay) => {
-                Self { state: JobState::Scheduled, delay: Some(millis(*delay)), ..ready }
+                Self { state: JobState::Scheduled.as_str(), delay: Some(millis(*delay)), ..ready }
             }
             Next::Finish { state, output, keep } => Self {
-                state: *state,
+                state: state.as_str(),
                 delay: None,
                 keep: Some(millis(*keep)),
-                output: output.as_deref(),
+                output: output.as_deref().map(Cow::from),
             },
         }
     }

@@ -14,7 +14,7 @@ use crate::sql::{Query, Statements};
 /// Whose transaction a write is made in.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
-    /// It waits about this long for a lock on a unique key, a parent or a holder.
+    /// It waits about this long for a lock on a unique key or another job.
     Store { wait: Duration },
     /// It may stay open for any time, so it must take no lock that workers wait for. How it
     /// commits is the application's choice.

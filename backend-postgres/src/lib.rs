@@ -10,8 +10,8 @@
 //! # }
 //! ```
 //!
-//! A `&mut sqlx::Transaction` can carry an enqueue, or a job's completion, so that it commits
-//! with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
+//! A `&mut sqlx::Transaction` can carry an enqueue, a message or a job's completion, so that it
+//! commits with the application's own writes. So can a `&mut PgConnection` that is in a transaction.
 //!
 //! The default feature `tls` turns on sqlx's rustls, with ring and the system's roots. Without it,
 //! connections have whatever TLS the application has chosen for sqlx, and a file in `sslrootcert`
@@ -30,6 +30,7 @@ mod hints;
 mod idle;
 mod lane;
 mod libpq;
+mod mail;
 mod migrate;
 mod options;
 mod password_file;

@@ -5,7 +5,8 @@ use async_trait::async_trait;
 use sqlx::postgres::PgRow;
 use tokio::sync::watch;
 use winddown_core::store::{
-    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
+    Collision, Count, Delivery, JobStore, Mailbox, Mark, Message, NewJob, StoredJob, WorkerInfo,
+    WorkerStore,
 };
 use winddown_core::{JobId, Result};
 
@@ -22,7 +23,7 @@ use crate::source::{Origin, Source};
 use crate::sql::{Query, Statements};
 use crate::uuid::Uuid;
 use crate::worker::Worker;
-use crate::{decode, migrate};
+use crate::{decode, mail, migrate};
 
 /// A job store in a PostgreSQL schema.
 ///
@@ -78,23 +79,31 @@ impl PostgresStore {
     /// The statement gets one more argument. If that is true, its column `behind` says whether any
     /// are stored. They are run in a commit of their own, or workers would wait for a long read.
     pub(crate) async fn read(&self, query: impl Fn() -> Query) -> Result<Vec<PgRow>> {
+        self.read_after(|| self.shared.statements.catch_up.query(), query).await
+    }
+
+    /// As [`read`](Self::read), with the statement that catches up.
+    async fn read_after(
+        &self,
+        catch_up: impl Fn() -> Query,
+        query: impl Fn() -> Query,
+    ) -> Result<Vec<PgRow>> {
         let rows = self.connections.run(query().bind(true)).await?;
         let behind = |row| decode::get(row, "behind");
         if !rows.iter().map(behind).collect::<Result<Vec<bool>>>()?.contains(&true) {
             return Ok(rows);
         }
         drop(rows);
-        if let Err(error) = self.catch_up().await {
+        if let Err(error) = self.catch_up(catch_up).await {
             tracing::warn!(%error, "could not unblock jobs before a read, so they read as waiting");
         }
         self.connections.run(query().bind(false)).await
     }
 
-    async fn catch_up(&self) -> Result<()> {
-        let statement = &self.shared.statements.catch_up;
-        let mut rows = self.connections.run(statement.query()).await?;
+    async fn catch_up(&self, query: impl Fn() -> Query) -> Result<()> {
+        let mut rows = self.connections.run(query()).await?;
         if rows.is_empty() {
-            rows = self.connections.run_read_committed(statement.query()).await?;
+            rows = self.connections.run_read_committed(query()).await?;
         }
         self.wake(decode::woken(decode::last(&rows)?)?.iter().map(String::as_str).collect()).await;
         Ok(())
@@ -133,20 +142,19 @@ impl JobStore for PostgresStore {
         self.read(query).await?.first().map(decode::job).transpose()
     }
 
-    async fn send(
-        &self,
-        _stub: Arc<winddown_core::store::Message>,
-    ) -> Result<winddown_core::store::Delivery> {
-        Ok(winddown_core::store::Delivery::Unknown)
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        let query = |wait| mail::send(&self.shared.statements, &message, Owner::Store { wait });
+        let rows = self.lane.run(&self.connections, query).await?;
+        let row = decode::last(&rows)?;
+        self.wake(decode::woken(row)?.iter().map(String::as_str).collect()).await;
+        mail::delivery(row)
     }
 
-    async fn mailbox(
-        &self,
-        _stub: JobId,
-        _: &[winddown_core::store::Mark],
-        _: usize,
-    ) -> Result<winddown_core::store::Mailbox> {
-        Err(winddown_core::Error::Stale)
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        let statements = &self.shared.statements;
+        let query = || mail::read(statements, job, marks, limit);
+        let collect = || statements.collect.query().bind(Uuid::from(job));
+        mail::mailbox(&self.read_after(collect, query).await?)
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

@@ -10,7 +10,7 @@ use crate::decode::{self, get};
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::sql::Query;
 use crate::store::PostgresStore;
-use crate::{encode, error};
+use crate::{encode, error, mail};
 
 /// The transaction must be on the store's database. After an error it can only roll back, and
 /// that includes [`Error::Stale`].
@@ -56,7 +56,13 @@ async fn apply(
             store.hints.add(enqueued.transaction, enqueued.queues(&jobs));
             Ok(Written::Enqueued(enqueued.collisions))
         }
-        Write::Send(_stub) => Err(Error::Stale),
+        Write::Send(message) => {
+            let query = mail::send(statements, &message, Owner::Application);
+            let rows = run(connection, query).await?;
+            let row = decode::last(&rows)?;
+            store.hints.add(get(row, 0)?, decode::woken(row)?.iter().map(String::as_str));
+            mail::delivery(row).map(Written::Sent)
+        }
         Write::Settle(settlement) => {
             let query = statements.settle_in_transaction.query();
             let rows = run(connection, encode::settlements(query, &[settlement])).await?;

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sqlx::Executor;
 use winddown_core::store::{
-    Action, AdminStore, Entry, Exchange, Expired, JobStore, Query, QueueSetting, TenantSetting,
-    WorkerStore, Write,
+    Action, AdminStore, Entry, Exchange, Expired, JobStore, Mark, NewJob, Query, QueueSetting,
+    TenantSetting, WorkerStore, Write,
 };
 use winddown_core::{JobId, JobState, Rate};
 use winddown_postgres::PostgresStore;
@@ -62,6 +62,30 @@ const HARMS: &[(&str, &str)] = &[
     ("UPDATE tenant_settings SET weight = 0, concurrency = -9223372036854775808", "limit below 1"),
     ("DELETE FROM tenant_jobs", "not listed"),
     ("DELETE FROM jobs WHERE id = :head", "listed under the tenant 'a'"),
+];
+
+/// The same for what [`Scene::add_caller`] adds. Only the caller has marks.
+const HARMS_TO_MAIL: &[(&str, &str)] = &[
+    ("DELETE FROM messages WHERE reporter IS NOT NULL", "mailbox is missing"),
+    ("UPDATE jobs SET message_count = NULL", "wrong count of its messages"),
+    ("UPDATE jobs SET sent_count = 1000 WHERE marks IS NOT NULL", "wrong count of its messages"),
+    ("UPDATE jobs SET marks = '[1]' WHERE marks IS NOT NULL", "marks cannot be read"),
+    (r#"UPDATE jobs SET marks = '{"a": [1]}' WHERE marks IS NOT NULL"#, "marks cannot be read"),
+    (r#"UPDATE jobs SET marks = '{"a": 0}' WHERE marks IS NOT NULL"#, "should have woken it"),
+    ("DELETE FROM follow_ups", "follow-up is missing"),
+    ("UPDATE jobs SET followed_up = NULL", "would never be made"),
+    ("DELETE FROM children", "lost its record"),
+    ("DELETE FROM jobs WHERE caller IS NOT NULL", "has not reported"),
+    ("UPDATE jobs SET caller = NULL", "would not be reported"),
+    ("UPDATE children SET retries = 3", "never cancel it"),
+    ("DELETE FROM jobs WHERE marks IS NOT NULL", "never cancel it"),
+    ("DELETE FROM jobs WHERE marks IS NOT NULL", "mailbox is left"),
+    ("DELETE FROM jobs WHERE marks IS NOT NULL", "follow-up is left"),
+    ("UPDATE messages SET state = NULL", "no final state"),
+    (
+        "INSERT INTO post (job, name) VALUES (:done, 'a'), (gen_random_uuid(), 'a')",
+        "never be delivered",
+    ),
 ];
 
 /// Changes that hold nothing up, and that a check need not report.
@@ -119,6 +143,17 @@ impl Scene {
         Ok(Self { store, jobs, database })
     }
 
+    /// Adds a job that has a follow-up, a message and a report, and is parked for its second child.
+    async fn add_caller(&self) -> Result<()> {
+        let (store, worker) = (&self.store, join(&self.store).await?);
+        let caller = add(store, followed_up(NewJob { priority: 9, ..job() })).await?;
+        let run = claim(&*worker, 1, 1).await?.remove(0);
+        worker.exchange(settling(2, vec![park(&run, "children", 1)])).await?;
+        store.send(message(caller, "1").into()).await?;
+        store.change(&[add(store, child_of(caller)).await?], &[], Action::Delete).await?;
+        add(store, child_of(caller)).await.map(drop)
+    }
+
     async fn harm(&self, sql: &str) -> Result<()> {
         let named = |sql: String, (name, id): &(&str, JobId)| sql.replace(name, &format!("'{id}'"));
         let sql = self.jobs.iter().fold(sql.to_owned(), named);
@@ -127,7 +162,10 @@ impl Scene {
 
     async fn read_everything(&self) -> Result<()> {
         let store = &self.store;
-        store.list(Arc::new(Query::builder().limit(100).build())).await?;
+        let marks = ["a", "children"].map(|name| Mark { name: name.into(), count: 0 });
+        for job in store.list(Arc::new(Query::builder().limit(100).build())).await?.jobs {
+            store.mailbox(job.id, &marks, 9).await?;
+        }
         tokio::try_join!(store.counts(&[]), store.queues(&[]), store.workers())?;
         store.tenants("default", "", 10, u64::MAX).await?;
         Ok(store.kinds("default").await.map(drop)?)
@@ -166,6 +204,9 @@ async fn after_each<'a>(
 ) -> Result<()> {
     let one = async |(sql, problem): (&str, &str)| {
         let scene = Scene::new().await?;
+        if HARMS_TO_MAIL.contains(&(sql, problem)) {
+            scene.add_caller().await?;
+        }
         scene.harm(sql).await?;
         test(&scene, problem).await.with_context(|| format!("after {sql}"))
     };
@@ -184,7 +225,7 @@ async fn each_harm_is_found_and_mended() -> Result<()> {
         ensure!(left.is_empty(), "left {left:?}");
         scene.check_that_all_ends().await
     };
-    after_each(HARMS.iter().copied(), test).await
+    after_each(HARMS.iter().chain(HARMS_TO_MAIL).copied(), test).await
 }
 
 #[tokio::test]
@@ -195,7 +236,8 @@ async fn no_harm_fails_a_call_or_outlasts_a_later_mend() -> Result<()> {
         check(&scene.store, true).await?;
         scene.check_that_all_ends().await
     };
-    after_each(HARMS.iter().copied().chain(HARMLESS.iter().map(|sql| (*sql, ""))), test).await
+    let harms = HARMS.iter().chain(HARMS_TO_MAIL).copied();
+    after_each(harms.chain(HARMLESS.iter().map(|sql| (*sql, ""))), test).await
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ const BATCH: i64 = 100;
 /// How many rows and index entries the transaction has read, of the tables that grow with jobs.
 const READ: &str = "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class \
                     WHERE relnamespace = 'winddown'::regnamespace \
-                    AND relname ~ '^(jobs|long_args|journal|pins|tenant_|lanes|recent_claims)'";
+                    AND relname ~ '^(jobs|long_args|journal|pins|tenant_|lanes|recent_claims|mess|post|child|follow)'";
 
 /// Claims a batch, adds an entry to each job, and finishes it; then looks for orphans, and prunes.
 const CYCLE: &str = "
@@ -114,9 +114,11 @@ const FEATURES: &str = "
     SELECT FROM winddown.configure_queue('default', 'concurrency', 1000, NULL);
     SELECT FROM winddown.admit(ARRAY[
         (:parent, 'default', 'work', '{}', NULL, 9, NULL, 0, NULL, :me::text, NULL, NULL,
-            'line', 1000, NULL, NULL, NULL, NULL, NULL, NULL),
+            'line', 1000, NULL, NULL, NULL, NULL, NULL, NULL,
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
         (gen_random_uuid(), 'default', 'work', '{}', NULL, 0, NULL, 0, NULL, NULL, NULL, NULL,
-            'long', 1, ARRAY[:parent], 0, NULL, NULL, NULL, NULL)
+            'long', 1, ARRAY[:parent], 0, NULL, NULL, NULL, NULL,
+            NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)
     ]::winddown.given_job[], 50, false);
     SELECT FROM winddown.exchange(:me, 1, '{}', '{}', '{default}', '{1}', '{0}', '{}',
         '{work}', true, 4194304, 0, 0);
@@ -129,8 +131,8 @@ const FEATURES: &str = "
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]
             ::winddown.settlement[],
         '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
-    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL, 50);
-    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL, 50)";
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'retry', NULL, NULL, NULL, 50);
+    SELECT FROM winddown.change_jobs(ARRAY[:parent], '{}', 'delete', NULL, NULL, NULL, 50)";
 
 #[tokio::test]
 async fn keys_dependants_and_listings_read_no_unrelated_rows() -> Result<()> {
@@ -215,5 +217,64 @@ async fn closed_tenants_and_their_jobs_cost_a_claim_nothing() -> Result<()> {
             assert!((10..700).contains(&(after - before)), "round {round}: {}", after - before);
         }
     }
+    Ok(())
+}
+
+/// Parks a job for 100 children, which end together; then sends to it, reads that, and cancels it.
+const MAIL: &str = r#"
+    INSERT INTO winddown.workers VALUES (:me, '', '{}', '{}', '', 0, 0, 0, 0, false, false, 2);
+    INSERT INTO winddown.exchanges VALUES (:me);
+    UPDATE winddown.jobs SET state = 'running', worker = :me, exchange = 0 WHERE id = :caller;
+    SELECT FROM winddown.admit(ARRAY(
+        SELECT json_populate_record(NULL::winddown.given_job, json_build_object(
+            'id', gen_random_uuid(), 'queue', :me, 'kind', 'work', 'args', 0, 'priority', 0, 'delay', 0,
+            'caller', :caller, 'report_name', 'children', 'keep_after_caller', 0
+        )) FROM generate_series(1, 101)
+    ), 50, false);
+    CREATE TEMP TABLE claimed ON COMMIT DROP AS
+    SELECT id FROM winddown.exchange(:me, 1, '{}',
+        ARRAY[(:caller, :me, 0, 'parked', 1e15, NULL, '{"a": 1e6}', 1, 0, 0, 0, false, NULL)]
+            ::winddown.settlement[],
+        ARRAY[:me::text], '{100}', '{0}', '{}', '{work}', true, 4194304, 0, 0)
+    WHERE id IS NOT NULL;
+    SELECT FROM winddown.exchange(:me, 2, '{}', ARRAY(
+        SELECT (id, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)::winddown.settlement
+        FROM claimed
+    ), '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
+    SELECT FROM winddown.send(:caller, NULL, 'a', :me::text, '1', 1000, 50);
+    SELECT FROM winddown.read_mailbox(:caller, '{a,children}', '{0,50}', 1);
+    SELECT FROM winddown.read_mailbox(:caller, '{}', '{}', 1);
+    SELECT FROM winddown.change_jobs(ARRAY[:caller], '{}', 'cancel', NULL, 0, NULL, 50);
+    SELECT FROM winddown.change_jobs(ARRAY[:caller], '{}', 'retry', NULL, NULL, NULL, 50)"#;
+
+#[tokio::test]
+async fn mail_and_children_read_no_earlier_messages_or_other_children() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let earlier = "INSERT INTO winddown.messages (job, name, position, number, arrived_at, digest) \
+                   SELECT :caller, 'children', n + 1000, n, 0, n FROM generate_series(1, 5000) AS n; \
+                   INSERT INTO winddown.children \
+                   SELECT gen_random_uuid(), :caller, 'detached', NULL, 0 FROM generate_series(1, 5000); \
+                   INSERT INTO winddown.post (job, name, digest) \
+                   SELECT gen_random_uuid(), 'a', n FROM generate_series(1, 5000) AS n";
+    let mut connection = database.connection().await?;
+    for (round, history) in ["", earlier, &format!("{earlier}; ANALYZE")].into_iter().enumerate() {
+        // With the plans that were made for empty tables, and with new ones.
+        for connection in [&mut connection, &mut database.connection().await?] {
+            // A new one each time, or it would have dead entries for as long as other tests keep them.
+            let caller = format!("'{}'::uuid", enqueue(&store).await?);
+            connection.execute(AssertSqlSafe(history.replace(":caller", &caller))).await?;
+            let me = format!("'{}'::uuid", winddown_core::WorkerId::generate());
+            let sql = MAIL.replace(":me", &me).replace(":caller", &caller);
+            let mut cycle = connection.begin().await?;
+            let before: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            cycle.execute(AssertSqlSafe(sql)).await?;
+            let after: i64 = sqlx::query_scalar(READ).fetch_one(&mut *cycle).await?;
+            cycle.commit().await?;
+            let read = after - before;
+            assert!((BATCH..40 * BATCH).contains(&read), "round {round}: {read}");
+        }
+    }
+    assert_eq!(database.count("winddown.messages WHERE reporter IS NOT NULL").await?, 6 * 101);
     Ok(())
 }

@@ -11,9 +11,9 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use url::Url;
 use winddown_core::store::{
-    AdminStore, Claim, Collision, Damage, Exchange, JobStore, Key, Mend, NewJob, Next, Parents,
-    QueueSetting, Settlement, TenantSetting, Transaction, UniqueKey, Want, WorkerInfo, WorkerStore,
-    Write,
+    Address, AdminStore, Caller, Claim, Collision, Damage, Exchange, FollowUp, JobStore, Key, Mark,
+    Mend, Message, NewJob, Next, Parents, QueueSetting, Settlement, TenantSetting, Transaction,
+    UniqueKey, Want, WorkerInfo, WorkerStore, Write,
 };
 use winddown_core::{Job, JobId, JobState, StopPolicy, WorkerId};
 use winddown_postgres::PostgresStore;
@@ -77,9 +77,11 @@ impl Database {
         Ok(listener)
     }
 
-    /// Checks that nothing is left of keys, dependants and unblocks.
+    /// Checks that nothing is left of keys, dependants, children and unblocks.
     pub(crate) async fn check_tidy(&self) -> Result<()> {
-        for table in ["keys", "waits", "pins", "unblocks", "replacements", "hints"] {
+        let tables =
+            ["keys", "waits", "pins", "unblocks", "replacements", "hints", "post", "children"];
+        for table in tables {
             ensure!(self.count(&format!("winddown.{table}")).await? == 0, "{table} has rows");
         }
         Ok(())
@@ -223,6 +225,28 @@ pub(crate) fn dependant(parents: &[JobId]) -> NewJob {
     let mut job = job();
     job.parents = Some(Parents::builder().ids(parents.to_vec()).cancel(HOUR).build());
     job
+}
+
+/// A child that its caller's end cancels, and whose report is named `children`.
+pub(crate) fn child_of(caller: JobId) -> NewJob {
+    let caller = Caller::builder().job(caller).name("children").cancel(HOUR).build();
+    NewJob { caller: Some(caller.into()), ..job() }
+}
+
+pub(crate) fn followed_up(job: NewJob) -> NewJob {
+    let follow_up = FollowUp::builder().queue("default").kind("work").args("7").build();
+    NewJob { follow_up: Some(follow_up.into()), ..job }
+}
+
+/// A message named `a`, whose text is its key.
+pub(crate) fn message(job: JobId, key: &str) -> Message {
+    Message::builder().to(Address::Job(job)).name("a").key(key).text(key).build()
+}
+
+/// Parks a job until it has more than `count` messages of this name.
+pub(crate) fn park(claim: &Claim, name: &str, count: u32) -> Settlement {
+    let next = Next::Park { until: i64::MAX, marks: vec![Mark { name: name.into(), count }] };
+    Settlement::builder().job(claim.job).token(claim.token).next(next).build()
 }
 
 pub(crate) async fn add(store: &PostgresStore, job: NewJob) -> Result<JobId> {

@@ -1,67 +1,12 @@
 //! Jobs that wait, while transactions that concern them are open.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use anyhow::Result;
 use sqlx::Executor;
-use winddown_core::store::{Action, AdminStore, Claim, JobStore, Refusals, WorkerStore, Write};
-use winddown_core::{Error, JobId, JobState};
-use winddown_postgres::PostgresStore;
+use winddown_core::store::{Action, AdminStore, JobStore, Write};
+use winddown_core::{Error, JobState};
 
+use crate::scene::Scene;
 use crate::support::*;
-
-/// A store with one worker, whose exchanges it numbers.
-struct Scene {
-    store: PostgresStore,
-    worker: Arc<dyn WorkerStore>,
-    number: i64,
-    database: Database,
-}
-
-impl Scene {
-    async fn new() -> Result<Self> {
-        let database = Database::new().await?;
-        let store = database.store().await?;
-        Ok(Self { worker: join(&store).await?, store, number: 0, database })
-    }
-
-    async fn claim(&mut self) -> Result<Vec<Claim>> {
-        self.number += 1;
-        soon("a claim", claim(&*self.worker, self.number, 10)).await?
-    }
-
-    async fn claim_ids(&mut self) -> Result<Vec<JobId>> {
-        Ok(self.claim().await?.iter().map(|claim| claim.job).collect())
-    }
-
-    /// Enqueues a plain job and claims it.
-    async fn running(&mut self) -> Result<Claim> {
-        enqueue(&self.store).await?;
-        Ok(self.claim().await?.remove(0))
-    }
-
-    /// Ends a run, so that it may be pruned at once.
-    async fn end(&mut self, claim: &Claim, state: JobState) -> Result<()> {
-        self.number += 1;
-        let exchange = settling(self.number, vec![finish(claim, state, Duration::ZERO)]);
-        let reply = soon("a settlement", self.worker.exchange(exchange)).await??;
-        assert_eq!(reply.refusals, Refusals::default());
-        Ok(())
-    }
-
-    /// Makes a write in a new transaction, and leaves that open.
-    async fn open(&self, change: Write) -> Result<sqlx::PgConnection> {
-        let mut tx = self.database.begin().await?;
-        soon("the write", write(&self.store, &mut tx, change)).await??;
-        Ok(tx)
-    }
-
-    async fn prune(&self) -> Result<i64> {
-        soon("the prune", self.worker.prune(100)).await??;
-        self.database.count("winddown.jobs").await
-    }
-}
 
 #[tokio::test]
 async fn a_parent_may_end_while_its_dependants_transaction_is_open() -> Result<()> {

@@ -1,1 +1,1 @@
-SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $21, $22, $23, $24)
+SELECT *, {synchronous} FROM {schema}.fire({new_jobs}, $30, $31, $32, $33)

@@ -34,8 +34,9 @@ BEGIN
     RETURN targets;
 END $$;
 
--- Admits a failed or cancelled job again. Returns its unblocks, or null if it may not be.
-CREATE FUNCTION {schema}.retry(job {schema}.jobs) RETURNS {schema}.unblock[]
+-- Admits a failed or cancelled job again, and adds the entry if there is one. Returns its unblocks, or
+-- null if it may not be.
+CREATE FUNCTION {schema}.retry(job {schema}.jobs, new_entry text) RETURNS {schema}.unblock[]
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     present bigint := now_ms();
@@ -54,8 +55,13 @@ BEGIN
     UPDATE unique_keys SET holder = job.id, expires_at = NULL WHERE key = job.unique_key;
     UPDATE jobs SET state = 'waiting', due_at = present, finished_at = NULL, expires_at = NULL,
         attempts = 0, crash_streak = 0, suspect = false, output = NULL, parents_left = NULL,
-        cancel_cause = NULL, cancelled_by = NULL, retries = coalesce(retries, 0) + 1
+        cancel_cause = NULL, cancelled_by = NULL, retries = coalesce(retries, 0) + 1, marks = NULL,
+        entries = CASE WHEN new_entry IS NULL THEN entries ELSE greatest(entries, 0) + 1 END
     WHERE id = job.id;
+    IF new_entry IS NOT NULL THEN
+        INSERT INTO journal VALUES (job.id, greatest(job.entries, 0) + 1, new_entry)
+        ON CONFLICT ON CONSTRAINT journal_pkey DO UPDATE SET entry = excluded.entry;
+    END IF;
     admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
     RETURN made || admitted.made || looks(admitted.awaited);
 END $$;
@@ -67,7 +73,7 @@ DECLARE
     made unblock[] := '{}';
 BEGIN
     IF is_pending(job.state) OR job.finished_at IS NULL THEN
-        made := cancel(job.id, 'requested', NULL, 0);
+        made := cancel(job.id, NULL, NULL, 0);
         job.state := 'cancelled';
     END IF;
     -- A stored unblock that is only to look at it will find nothing.
@@ -80,7 +86,7 @@ END $$;
 
 -- span is the time to keep for a cancel, and for a reschedule the delay, unless it has a due_time.
 CREATE FUNCTION {schema}.change_jobs(
-    ids uuid[], states text[], action text, due_time bigint, span bigint, lock_wait bigint,
+    ids uuid[], states text[], action text, due_time bigint, span bigint, new_entry text, lock_wait bigint,
     OUT changed uuid[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
@@ -92,6 +98,7 @@ DECLARE
     job jobs;
     new_state text;
     made unblock[];
+    deliveries unblock[] := '{}';
 BEGIN
     changed := '{}';
     woken := '{}';
@@ -104,13 +111,8 @@ BEGIN
             PERFORM move_args(ARRAY[job_id]);
         END IF;
         made := NULL;
-        IF action = 'cancel' AND is_pending(job.state) THEN
-            made := cancel(job_id, 'requested', NULL, span);
-        ELSIF action = 'cancel' AND job.state = 'running' AND job.cancelling IS NULL THEN
-            UPDATE jobs SET cancel_cause = coalesce(cancel_cause, 'requested'), cancelling = worker,
-                keep_after_cancel = span
-            WHERE id = job_id;
-            made := '{}';
+        IF action = 'cancel' THEN
+            made := request_cancel(job_id, 'requested', NULL, span);
         ELSIF action = 'reschedule' AND is_pending(job.state) THEN
             due_time := coalesce(due_time, present + span);
             UPDATE jobs SET due_at = due_time,
@@ -125,7 +127,7 @@ BEGIN
             END IF;
             made := '{}';
         ELSIF action = 'retry' AND job.state IN ('failed', 'cancelled') THEN
-            made := retry(job);
+            made := retry(job, new_entry);
         ELSIF action = 'delete' AND job.state <> 'running'
             AND (job.finished_at IS NULL OR NOT is_pinned(job_id, job.state))
         THEN
@@ -137,9 +139,15 @@ BEGIN
         IF action IN ('reschedule', 'retry') THEN
             woken := with_queues(woken, ARRAY[job.queue::text]);
         END IF;
+        -- Siblings report together, unless the action is for their caller too.
+        IF job.caller <> ALL (locked) AND delivery(job.caller) = ANY (made) THEN
+            made := array_remove(made, delivery(job.caller));
+            deliveries := deliveries || delivery(job.caller);
+        END IF;
         SELECT done.budget, done.woken INTO budget, woken
         FROM sift_unblocks(made, budget, woken) AS done;
     END LOOP;
+    woken := (sift_unblocks(deliveries, budget, woken)).woken;
 
     -- Those that were made only to be locked.
     DELETE FROM unique_keys WHERE key = ANY (their_keys) AND coalesce(expires_at = 0, false);
@@ -156,7 +164,7 @@ BEGIN
         SELECT count(*) FROM (
             SELECT sum(parts) OVER (ORDER BY number) - parts AS earlier
             FROM unnest(ids) WITH ORDINALITY AS given (job_id, number), coalesce(
-                (SELECT count_parts(state, entries, parents) FROM jobs WHERE id = job_id), 0
+                (SELECT count_parts(state, entries, message_count, parents) FROM jobs WHERE id = job_id), 0
             ) AS parts
         ) AS summed WHERE earlier < most_parts()
     );

@@ -3,7 +3,10 @@ CREATE TYPE {schema}.given_job AS (
     due_time bigint, delay bigint, never_ahead boolean,
     unique_key text, unique_window bigint, keep_replaced bigint,
     key text, key_limit bigint, parents uuid[], keep_after_parent bigint,
-    tenant text, start_time bigint, start_span bigint, max_wait bigint
+    tenant text, start_time bigint, start_span bigint, max_wait bigint,
+    caller uuid, report_name text, keep_after_caller bigint,
+    follow_up_queue text, follow_up_kind text, follow_up_args text, follow_up_options text,
+    follow_up_priority smallint, follow_up_never_ahead boolean
 );
 
 -- Locks unique keys, in an order that two calls agree on. One that is new gets a lapsed window.
@@ -87,6 +90,16 @@ BEGIN
     END IF;
 END $$;
 
+-- It overwrites what a job of the same id may have left, if that was removed outside winddown.
+CREATE FUNCTION {schema}.store_follow_up(given {schema}.given_job) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM follow_ups WHERE job = given.id;
+    INSERT INTO follow_ups VALUES (
+        given.id, given.follow_up_queue, given.follow_up_kind, given.follow_up_priority,
+        given.follow_up_never_ahead IS TRUE, given.follow_up_options, given.follow_up_args
+    );
+END $$;
+
 -- Stores jobs one by one. The collisions are the pairs of collided and holders. It fails after
 -- waiting lock_wait milliseconds for a lock; that is null in an application's transaction. For
 -- ticks, a unique key's window begins when the job was due.
@@ -115,12 +128,21 @@ DECLARE
     made unblock[] := '{}';
     one unblock;
     ended unblock[];
+    -- Those of the job's caller, if that is to cancel it. -1 if the caller has ended already.
+    caller_retries integer;
 BEGIN
     collided := '{}';
     holders := '{}';
     woken := '{}';
     IF NOT in_application THEN
         PERFORM set_config('lock_timeout', lock_wait::text, true);
+    END IF;
+    -- A child that is left out needs neither its unique key nor its parents.
+    IF EXISTS (SELECT FROM unnest(new_jobs) WHERE caller IS NOT NULL AND num_nonnulls(unique_key, parents) > 0) THEN
+        new_jobs := ARRAY(
+            SELECT given FROM unnest(new_jobs) AS given
+            WHERE caller IS NULL OR (SELECT true FROM jobs WHERE id = given.id) OR NOT has_reported(id, caller)
+        );
     END IF;
     SELECT array_agg(unique_key), array_agg(unique_key) FILTER (WHERE keep_replaced IS NOT NULL)
     INTO names, replacing FROM unnest(new_jobs) AS given
@@ -152,11 +174,18 @@ BEGIN
         SELECT replaced INTO other FROM jobs WHERE id = job.id
         UNION ALL SELECT NULL FROM removed WHERE id = job.id;
         is_new := NOT FOUND;
+        IF is_new AND job.caller IS NOT NULL THEN
+            is_new := NOT has_reported(job.id, job.caller);
+        END IF;
         latest := present + job.max_wait;
         IF is_new AND job.unique_key IS NOT NULL THEN
             other := holder_of(job.unique_key, present);
             IF other IS NOT NULL AND job.keep_replaced IS NULL THEN
                 is_new := false;
+                IF job.caller IS NOT NULL THEN
+                    one := post_report(job.caller, job.report_name, job.id, 'cancelled', 'replaced', other, NULL);
+                    made := made || one;
+                END IF;
             ELSIF other IS NOT NULL THEN
                 ended := NULL;
                 IF joined <> '{}' THEN
@@ -197,19 +226,27 @@ BEGIN
                 expires_at = least(present, CASE WHEN ticks THEN due END) + job.unique_window
             WHERE key = job.unique_key;
         END IF;
+        caller_retries := 0;
+        IF job.keep_after_caller IS NOT NULL THEN
+            caller_retries := coalesce(
+                (SELECT coalesce(retries, 0) FROM jobs WHERE id = job.caller AND finished_at IS NULL), -1
+            );
+        END IF;
         INSERT INTO jobs (
             id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at, due_at,
             state, place,
-            unique_key, replaced, key, key_limit, parents, keep_after_parent, tenant, start_by, latest_due
+            unique_key, replaced, key, key_limit, parents, keep_after_parent, tenant, start_by, latest_due,
+            caller, followed_up
         ) VALUES (
             job.id, job.queue, job.kind, args_in_row(job.args), bytes_apart(job.args), job.options,
             job.priority, job.never_ahead, present, due,
-            CASE WHEN job.key IS NULL AND job.parents IS NULL
+            CASE WHEN job.key IS NULL AND job.parents IS NULL AND caller_retries >= 0
                 THEN state_when_due(due) ELSE 'waiting' END,
             CASE WHEN job.key IS NOT NULL AND job.parents IS NULL THEN nextval('places') END,
             CASE WHEN job.unique_window IS NULL THEN job.unique_key END,
             other, job.key, job.key_limit, job.parents, job.keep_after_parent,
-            coalesce(job.tenant, ''), coalesce(job.start_time, present + job.start_span), latest
+            coalesce(job.tenant, ''), coalesce(job.start_time, present + job.start_span), latest,
+            job.caller, nullif(job.follow_up_kind IS NOT NULL, false)
         ) ON CONFLICT (id) DO NOTHING;
         CONTINUE WHEN NOT FOUND;
 
@@ -219,7 +256,23 @@ BEGIN
             INSERT INTO long_args VALUES (job.id, job.args)
             ON CONFLICT ON CONSTRAINT long_args_pkey DO UPDATE SET args = excluded.args;
         END IF;
-        IF job.parents IS NOT NULL THEN
+        IF job.follow_up_kind IS NOT NULL THEN
+            PERFORM store_follow_up(job);
+        END IF;
+        IF job.caller IS NOT NULL THEN
+            INSERT INTO children VALUES (job.id, job.caller, job.report_name, job.keep_after_caller, caller_retries)
+            ON CONFLICT (child) DO UPDATE
+            SET caller = excluded.caller, name = excluded.name, keep = excluded.keep, retries = excluded.retries;
+            IF job.keep_after_caller IS NOT NULL AND caller_retries >= 0 THEN
+                unended := unended || job.caller;
+            END IF;
+        END IF;
+        IF caller_retries < 0 THEN
+            INSERT INTO pins (parent, dependant) SELECT unnest(job.parents), job.id ON CONFLICT DO NOTHING;
+            FOREACH one IN ARRAY cancel(job.id, 'caller', job.caller, job.keep_after_caller) LOOP
+                made := made || one;
+            END LOOP;
+        ELSIF job.parents IS NOT NULL THEN
             admitted := wait_for_parents(job.id, job.parents, job.keep_after_parent);
             FOREACH other IN ARRAY admitted.awaited LOOP
                 unended := unended || other;

@@ -46,8 +46,8 @@ BEGIN
     DELETE FROM long_args WHERE job = ANY (ARRAY(SELECT id FROM gone));
 END $$;
 
--- Stores jobs that have no unique key, parents or key. longest is the length of the longest
--- arguments.
+-- Stores jobs that have no unique key, parents, key, caller or follow-up. longest is the length of
+-- the longest arguments.
 CREATE FUNCTION {schema}.enqueue_plain(
     ids uuid[], queues text[], kinds text[], all_args text[], all_options text[],
     priorities smallint[], due_times bigint[], delays bigint[], never_aheads boolean[],

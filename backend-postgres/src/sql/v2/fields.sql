@@ -37,6 +37,12 @@ RETURN (
         ('key.limit',           'integer',  1,     1000000,         false, NULL),
         ('after',               'ids',      NULL,  100000,          false, NULL),
         ('run_anyway',          'boolean',  NULL,  NULL,            false, NULL),
+        ('on_failure',          'object',   NULL,  NULL,            false, '{kind, args}'),
+        ('on_failure.kind',     'name',     1,     128,             false, NULL),
+        ('on_failure.args',     'json',     NULL,  NULL,            false, NULL),
+        ('on_failure.queue',    'name',     1,     128,             false, NULL),
+        ('on_failure.priority', 'integer',  -1000, 1000,            false, NULL),
+        ('on_failure.options',  'options',  NULL,  65536,           false, NULL),
         ('keep_cancelled_ms',   'integer',  0,     3153600000000,   false, NULL),
         ('max_payload',         'integer',  1,     67108864,        false, NULL)
     ) AS rule (path, type, least, most, option, needs)
@@ -98,6 +104,11 @@ BEGIN
                 'has a number that does not fit a 64-bit float; write it as a string');
         END IF;
         RETURN unmasked(raw);
+    WHEN 'options' THEN
+        IF found_type = 'object' AND octet_length(unmasked(raw)) <= (rule -> 'most')::integer THEN
+            RETURN unmasked(raw);
+        END IF;
+        wanted := format('an object of at most %s bytes', rule -> 'most');
     WHEN 'integer' THEN
         IF octet_length(raw) <= 18 AND ltrim(raw, '-0123456789') = '' THEN
             IF raw::bigint BETWEEN (rule -> 'least')::bigint AND (rule -> 'most')::bigint THEN
@@ -212,6 +223,23 @@ BEGIN
     options := '{' || options || '}';
 END $$;
 
+-- Checks the size of arguments. The space between tokens does not count. Removing it is slow, so it
+-- stays if it fits.
+CREATE FUNCTION {schema}.fitted_args(index bigint, path text, args text, most_bytes integer) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF octet_length(args) > most_bytes THEN
+        args := unmasked(regexp_replace(masked(args), '("[^"]*")|[[:space:]]+', E'\\1', 'g'));
+    END IF;
+    IF octet_length(args) > most_bytes THEN
+        PERFORM refuse_field(index, path, format(
+            'has %s bytes, and the limit is %s; keep large data elsewhere, or raise "max_payload"',
+            octet_length(args), most_bytes
+        ));
+    END IF;
+    RETURN args;
+END $$;
+
 -- Makes the job that the client would make of these fields.
 CREATE FUNCTION {schema}.job_from_json(index bigint, object json, OUT job {schema}.given_job)
 LANGUAGE plpgsql AS $$
@@ -221,28 +249,20 @@ DECLARE
     most_bytes integer := coalesce((given ->> 'max_payload')::integer, 1048576);
     keep bigint := coalesce((given ->> 'keep_cancelled_ms')::bigint, 1209600000);
     by_args boolean := nullif((given ->> 'unique.by_args')::boolean, false);
+    its_options json;
 BEGIN
     job.id := coalesce((given ->> 'id')::uuid, new_job_id());
     job.queue := coalesce(given ->> 'queue', 'default');
     job.kind := given ->> 'kind';
     job.tenant := given ->> 'tenant';
-    job.args := given ->> 'args';
+    job.args := fitted_args(index, 'args', given ->> 'args', most_bytes);
     job.options := checked.options;
     job.priority := coalesce((given ->> 'priority')::smallint, 0::smallint);
     job.due_time := (given ->> 'start_at_ms')::bigint;
     job.delay := coalesce((given ->> 'delay_ms')::bigint, 0);
     job.start_time := (given ->> 'start_by_ms')::bigint;
     job.start_span := (given ->> 'start_within_ms')::bigint;
-    -- The space between tokens does not count. Removing it is slow, so it stays if it fits.
-    IF octet_length(job.args) > most_bytes THEN
-        job.args := unmasked(regexp_replace(masked(job.args), '("[^"]*")|[[:space:]]+', E'\\1', 'g'));
-    END IF;
-    IF octet_length(job.args) > most_bytes THEN
-        PERFORM refuse_field(index, 'args', format(
-            'has %s bytes, and the limit is %s; keep large data elsewhere, or raise "max_payload"',
-            octet_length(job.args), most_bytes
-        ));
-    ELSIF given ?& '{start_at_ms, delay_ms}' THEN
+    IF given ?& '{start_at_ms, delay_ms}' THEN
         PERFORM refuse_field(index, 'start_at_ms', 'comes with "delay_ms"; give only one of them');
     ELSIF given ?& '{start_by_ms, start_within_ms}' THEN
         PERFORM refuse_field(index, 'start_by_ms', 'comes with "start_within_ms"; give only one of them');
@@ -272,6 +292,16 @@ BEGIN
     IF given ->> 'after' IS NOT NULL THEN
         job.parents := (given ->> 'after')::uuid[];
         job.keep_after_parent := CASE given ->> 'run_anyway' WHEN 'true' THEN NULL ELSE keep END;
+    END IF;
+    IF given ? 'on_failure' THEN
+        job.follow_up_queue := coalesce(given ->> 'on_failure.queue', 'default');
+        job.follow_up_kind := given ->> 'on_failure.kind';
+        job.follow_up_args := fitted_args(index, 'on_failure.args', given ->> 'on_failure.args', most_bytes);
+        job.follow_up_options := given ->> 'on_failure.options';
+        job.follow_up_priority := coalesce((given ->> 'on_failure.priority')::smallint, 0::smallint);
+        its_options := masked(job.follow_up_options)::json;
+        job.follow_up_never_ahead := (its_options -> 'at_most_once')::text = 'true'
+            OR (its_options -> 'max_crashes')::text = '1';
     END IF;
     IF given ->> 'at_most_once' = 'true' OR given ->> 'max_crashes' = '1' OR job.keep_replaced IS NOT NULL
     THEN

@@ -38,9 +38,9 @@ RETURN coalesce(args_bytes, octet_length(args))::bigint + coalesce(octet_length(
     + coalesce(octet_length(history), 0);
 
 -- How many rows of other tables go when a job is removed.
-CREATE FUNCTION {schema}.count_parts(state text, entries integer, parents uuid[]) RETURNS bigint
-LANGUAGE sql IMMUTABLE
-RETURN greatest(entries, 0)::bigint
+CREATE FUNCTION {schema}.count_parts(state text, entries integer, messages integer, parents uuid[])
+RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN greatest(entries, 0)::bigint + greatest(messages, 0)
     + CASE state WHEN 'completed' THEN 0 ELSE coalesce(cardinality(parents), 0) END;
 
 -- A call that goes through many jobs ends with the one that brings their parts to this number.
@@ -113,7 +113,8 @@ BEGIN
         SELECT bool_and(has_table_privilege(name, needed))
         FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed, unnest(ARRAY[
             'jobs', 'long_args', 'journal', 'removed', 'unique_keys', 'keys', 'waits', 'pins', 'unblocks',
-            'tenant_jobs', 'tenant_settings', 'arrivals', 'lanes', 'rounds'
+            'tenant_jobs', 'tenant_settings', 'arrivals', 'lanes', 'rounds', 'follow_ups', 'messages', 'post',
+            'children'
         ]) AS name
     );
 END $$;

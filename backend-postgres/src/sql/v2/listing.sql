@@ -4,7 +4,9 @@ CREATE TYPE {schema}.stored_job AS (
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
     created_at bigint, due_at bigint, finished_at bigint, journal text[], output text, history text,
     worker uuid, key text, key_limit bigint, place bigint, parents uuid[],
-    cancel_cause text, cancelled_by uuid, tenant text, start_by bigint
+    cancel_cause text, cancelled_by uuid, tenant text, start_by bigint, caller uuid, followed_up boolean,
+    follow_up_queue text, follow_up_kind text, follow_up_args text, follow_up_options text,
+    follow_up_priority smallint, follow_up_never_ahead boolean
 );
 
 -- It is stable, so it reads the other tables in the snapshot that the row came from.
@@ -12,12 +14,16 @@ CREATE FUNCTION {schema}.as_stored(given {schema}.jobs, present bigint) RETURNS 
 LANGUAGE plpgsql STABLE {settings} AS $$
 DECLARE
     texts text[];
+    follow_up follow_ups;
 BEGIN
     IF given.args_bytes IS NOT NULL THEN
         given.args := (SELECT args FROM long_args WHERE job = given.id);
     END IF;
     IF given.entries IS NOT NULL THEN
         texts := journal_of(given.id, given.entries);
+    END IF;
+    IF given.followed_up THEN
+        SELECT * INTO follow_up FROM follow_ups WHERE job = given.id;
     END IF;
     IF is_known(given.state) THEN
         given.state := state_at(given.state, given.due_at, present);
@@ -27,7 +33,9 @@ BEGIN
         given.attempts, given.interruptions, given.crashes, given.crash_streak,
         given.created_at, given.due_at, given.finished_at, texts, given.output, given.history,
         given.worker, given.key, given.key_limit, given.place, given.parents,
-        given.cancel_cause, given.cancelled_by, given.tenant, given.start_by
+        given.cancel_cause, given.cancelled_by, given.tenant, given.start_by, given.caller, given.followed_up,
+        follow_up.queue, follow_up.kind, follow_up.args, follow_up.options, follow_up.priority,
+        follow_up.never_ahead
     )::stored_job;
 END $$;
 
@@ -134,6 +142,7 @@ BEGIN
             most := most - 1;
             bytes := bytes + text_bytes(NULL, coalesce(job.args, ''), job.options, job.history)
                 + coalesce(octet_length(job.output), 0)
+                + text_bytes(NULL, coalesce(job.follow_up_args, ''), job.follow_up_options, NULL)
                 + coalesce(octet_length(array_to_string(job.journal, '')), 0);
         END IF;
         passed := job_id;

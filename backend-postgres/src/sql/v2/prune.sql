@@ -41,17 +41,20 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
 END $$;
 
 -- Deletes locked jobs that are final, with their rows in other tables, and remembers the ids
--- of those that are under ten minutes old. Returns the unblocks that let their parents be pruned.
+-- of those that are under ten minutes old. Returns the unblocks that let their parents be pruned,
+-- and those that delete the rest of a very large mailbox.
 CREATE FUNCTION {schema}.delete_jobs(tids tid[]) RETURNS {schema}.unblock[]
 LANGUAGE plpgsql {settings} AS $$
 DECLARE
     remembered CONSTANT bigint := 600000;
     present bigint := now_ms();
     made unblock[];
+    followed uuid[];
+    with_mail uuid[];
 BEGIN
     WITH gone AS (
         DELETE FROM jobs WHERE ctid = ANY (tids)
-        RETURNING id, created_at, state, parents, args_bytes, entries, tenant
+        RETURNING id, created_at, state, parents, args_bytes, entries, tenant, followed_up, message_count
     ), unlisted AS (
         DELETE FROM tenant_jobs WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM tenant_jobs WHERE tenant = gone.tenant AND job = gone.id)
@@ -70,7 +73,17 @@ BEGIN
     SELECT ARRAY(
         SELECT unnest(unpin(id, parents)) FROM gone
         WHERE parents IS NOT NULL AND state <> 'completed'
-    ) INTO made;
+    ), array_agg(id) FILTER (WHERE followed_up), array_agg(id) FILTER (WHERE message_count IS NOT NULL)
+    INTO made, followed, with_mail FROM gone;
+    IF followed IS NOT NULL THEN
+        DELETE FROM follow_ups WHERE job = ANY (followed);
+    END IF;
+    IF with_mail IS NOT NULL AND delete_messages(with_mail, most_parts()) = most_parts() THEN
+        made := made || ARRAY(
+            SELECT delivery(id) FROM unnest(with_mail) AS id
+            WHERE (SELECT true FROM messages WHERE job = id LIMIT 1)
+        );
+    END IF;
     RETURN made;
 END $$;
 
@@ -93,7 +106,7 @@ BEGIN
     SELECT coalesce(array_agg(tid) FILTER (WHERE fits), '{}'), NOT bool_and(fits) INTO tids, cut
     FROM (
         SELECT tid, sum(parts) OVER (ROWS UNBOUNDED PRECEDING) - parts < most_parts() AS fits FROM (
-            SELECT ctid AS tid, count_parts(state, entries, parents) AS parts FROM jobs
+            SELECT ctid AS tid, count_parts(state, entries, message_count, parents) AS parts FROM jobs
             WHERE expires_at <= present AND id NOT IN (SELECT unnest(spared))
             ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
         ) AS expired

@@ -5,7 +5,7 @@
 CREATE FUNCTION {schema}.checked_tables()
 RETURNS TABLE (number integer, name text, key text[], job text, parts text)
 LANGUAGE sql IMMUTABLE AS $$ VALUES
-    (1, 'jobs', '{id}'::text[], 'id', 'count_parts(state, entries, parents)'),
+    (1, 'jobs', '{id}'::text[], 'id', 'count_parts(state, entries, message_count, parents)'),
     (2, 'long_args', '{job}', 'job', '0'),
     (3, 'journal', '{job, number}', 'job', '0'),
     (4, 'unique_keys', '{key}', 'holder', '0'),
@@ -16,7 +16,11 @@ LANGUAGE sql IMMUTABLE AS $$ VALUES
     (9, 'tenant_settings', '{queue, tenant}', 'NULL', '0'),
     (10, 'lanes', '{queue, tenant, priority, kind}', 'NULL', '0'),
     (11, 'tenant_jobs', '{tenant, job}', 'job', '0'),
-    (12, 'workers', '{id}', 'NULL', '0')
+    (12, 'follow_ups', '{job}', 'job', '0'),
+    (13, 'children', '{child}', 'child', '0'),
+    (14, 'messages', '{job, name, position}', 'job', '0'),
+    (15, 'post', '{job, number}', 'job', '0'),
+    (16, 'workers', '{id}', 'NULL', '0')
 $$;
 
 -- The rules, in the order of their mends.
@@ -39,13 +43,44 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$is_unfinished(state) AND entries IS NOT NULL
             AND entries <> (SELECT count(*) FROM journal WHERE job = it.id AND number <= it.entries)$$,
         $$SELECT fail_damaged(id, $2, $3) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'a part of its mailbox is missing',
+        $$is_unfinished(state) AND message_count > 0
+            AND message_count > (SELECT count(*) FROM messages WHERE job = it.id)$$,
+        $$SELECT fail_damaged(id, $2, $3) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it has a wrong count of its messages',
+        $$(
+            SELECT (count(*), count(*) FILTER (WHERE key IS NOT NULL AND reporter IS NULL))
+                    <> (coalesce(it.message_count, 0), coalesce(it.sent_count, 0))
+                AND NOT (is_unfinished(it.state) AND count(*) < coalesce(it.message_count, 0))
+            FROM messages WHERE job = it.id
+        )$$,
+        $$UPDATE jobs SET (message_count, sent_count) = (
+            SELECT count(*), count(*) FILTER (WHERE key IS NOT NULL AND reporter IS NULL)
+            FROM messages WHERE job = jobs.id
+        ) WHERE ctid = $1$$),
+    ('jobs', 'it is parked, but its marks cannot be read',
+        $$coalesce(state = 'scheduled', false)
+            AND (jsonb_typeof(marks) <> 'object' OR marks @? 'strict $.* ? (@.type() != "number")')$$,
+        $$SELECT wake(id), store_unblocks(ARRAY[wake_up(id)]) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'it is parked, but has a message that should have woken it',
+        $$coalesce(state = 'scheduled', false) AND marks IS NOT NULL AND is_beyond(id, marks)$$,
+        $$SELECT wake(id), store_unblocks(ARRAY[wake_up(id)]) FROM jobs WHERE ctid = $1$$),
+    ('jobs', 'its follow-up is missing',
+        $$followed_up AND (SELECT true FROM follow_ups WHERE job = it.id) IS NULL$$,
+        $$UPDATE jobs SET followed_up = NULL WHERE ctid = $1$$),
+    ('jobs', 'it is a child that has lost its record, so its caller will never have its report',
+        $$caller IS NOT NULL AND (SELECT true FROM children WHERE child = it.id) IS NULL
+            -- It may have ended before its caller was stored.
+            AND (SELECT is_unfinished(state) AND created_at < it.created_at FROM jobs WHERE id = it.caller)
+            AND NOT has_reported(id, caller)$$,
+        $$SELECT fail_caller(id, caller, $2, $3) FROM jobs WHERE ctid = $1$$),
     ('jobs', 'its list of parents cannot be read',
         $$parents IS NOT NULL AND parents <> array_remove(ARRAY(SELECT unnest(parents)), NULL)$$,
         $$UPDATE jobs SET parents = array_remove(ARRAY(SELECT unnest(parents)), NULL)
             WHERE ctid = $1$$),
     ('jobs', 'its cause of cancelling cannot be read',
         $$cancel_cause NOT IN ('requested', 'too_late')
-            AND (cancel_cause NOT IN ('replaced', 'parent') OR cancelled_by IS NULL)$$,
+            AND (cancel_cause NOT IN ('replaced', 'parent', 'caller') OR cancelled_by IS NULL)$$,
         $$UPDATE jobs SET cancel_cause = CASE WHEN state = 'cancelled' OR keep_after_cancel IS NOT NULL
             THEN 'requested' END WHERE ctid = $1$$),
     ('jobs', 'a count of its runs is negative',
@@ -138,14 +173,40 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
             IS NOT TRUE$$,
         $$DELETE FROM waits WHERE ctid = $1$$),
     ('waits', 'it waits for the parent %L, which is not stored or will never unblock it',
-        $$(
-            SELECT awaited AND finished_at IS NULL AND coalesce(retries, 0) = it.retries
-            FROM jobs WHERE id = it.parent
-        ) IS NOT TRUE AND (SELECT true FROM unblocks WHERE parent = it.parent LIMIT 1) IS NULL$$,
+        $$NOT will_tell(parent, retries)$$,
         $$SELECT remind_parent(waits) FROM waits WHERE ctid = $1$$),
     ('pins', 'it is not stored or has completed, but still pins the parent %L',
         $$coalesce((SELECT state = 'completed' FROM jobs WHERE id = it.dependant), true)$$,
         $$SELECT store_unblocks(unpin(dependant, ARRAY[parent])) FROM pins WHERE ctid = $1$$),
+
+    ('follow_ups', 'it is not stored, but its follow-up is left',
+        $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
+        $$DELETE FROM follow_ups WHERE ctid = $1$$),
+    ('follow_ups', 'it has a follow-up that would never be made',
+        $$(SELECT followed_up IS NOT TRUE FROM jobs WHERE id = it.job)$$,
+        $$UPDATE jobs SET followed_up = true WHERE id = (SELECT job FROM follow_ups WHERE ctid = $1)$$),
+    ('children', 'it has ended or is not stored, but has not reported to its caller',
+        $$(SELECT finished_at IS NULL FROM jobs WHERE id = it.child) IS NOT TRUE$$,
+        $$SELECT store_unblocks(report(child)) FROM children WHERE ctid = $1$$),
+    ('children', 'it is a child whose end would not be reported',
+        $$(SELECT caller IS DISTINCT FROM it.caller FROM jobs WHERE id = it.child)$$,
+        $$UPDATE jobs SET caller = tie.caller FROM children AS tie WHERE tie.ctid = $1 AND id = tie.child$$),
+    ('children', 'its caller is not stored or will never cancel it',
+        $$keep IS NOT NULL AND NOT will_tell(caller, retries)$$,
+        $$WITH mended AS (
+            UPDATE children
+            SET retries = least(retries, (SELECT coalesce(retries, 0) FROM jobs WHERE id = children.caller))
+            WHERE ctid = $1 RETURNING caller
+        ) SELECT store_unblocks(looks(ARRAY[caller])) FROM mended$$),
+    ('messages', 'it is not stored, but a message of its mailbox is left',
+        $$(SELECT true FROM jobs WHERE id = it.job) IS NULL AND NOT will_deliver(job)$$,
+        $$DELETE FROM messages WHERE ctid = $1$$),
+    ('messages', 'a report in its mailbox has no final state',
+        $$reporter IS NOT NULL AND coalesce(state, '') NOT IN ('completed', 'failed', 'cancelled')$$,
+        $$UPDATE messages SET state = 'failed' WHERE ctid = $1$$),
+    ('post', 'a message for it would never be delivered',
+        $$NOT will_deliver(job)$$,
+        $$SELECT store_unblocks(ARRAY[delivery(job)]) FROM post WHERE ctid = $1$$),
 
     ('keys', 'the key %L has a wrong count of jobs in progress',
         $$in_progress IS DISTINCT FROM nullif(true_count(name), 0)$$,
@@ -181,6 +242,20 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
             OR (SELECT true FROM settlings WHERE worker = it.id) IS NULL$$,
         $$SELECT complete_record(id) FROM workers WHERE ctid = $1$$)
 $rules$;
+
+-- Whether the end that follows this many retries of a job will reach its dependants and children.
+CREATE FUNCTION {schema}.will_tell(job_id uuid, its_retries integer) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT awaited AND finished_at IS NULL AND coalesce(retries, 0) = its_retries FROM jobs WHERE id = job_id
+    ) IS TRUE OR EXISTS (SELECT FROM unblocks WHERE parent = job_id AND state IS DISTINCT FROM 'post');
+END $$;
+
+CREATE FUNCTION {schema}.will_deliver(job_id uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM unblocks WHERE parent = job_id AND state = 'post');
+END $$;
 
 -- An object whose keys are what the arrivals with this event name: lanes if it is 'ready', and otherwise
 -- tenants. As a subquery, it is made once for each statement. Null if there are too many to read at
@@ -240,6 +315,19 @@ BEGIN
     IF FOUND THEN
         PERFORM store_unblocks(end_job(job_id, 'failed', NULL, NULL, keep));
     END IF;
+END $$;
+
+-- Fails a caller whose child cannot report, since the report's name is lost. The locked child then
+-- forgets it, or a retry of the caller would count as damaged too.
+CREATE FUNCTION {schema}.fail_caller(child uuid, caller_id uuid, new_history text, keep bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM jobs WHERE id = caller_id AND is_unfinished(state) FOR NO KEY UPDATE;
+    IF FOUND THEN
+        PERFORM fail_damaged(caller_id, new_history, keep);
+    END IF;
+    UPDATE jobs SET caller = NULL
+    WHERE id = child AND (SELECT NOT is_unfinished(state) FROM jobs WHERE id = caller_id);
 END $$;
 
 -- Adds the missing rows of a worker's record. A live worker then finds them behind, and joins again.

@@ -5,6 +5,8 @@ CREATE TYPE {schema}.entry AS (
 );
 
 -- Only a job that is scheduled has a delay, and only one that is final has a time to be kept.
+-- A park has the state 'parked', its due time for a delay, and its marks for an output. Fields of its
+-- own would cost every settlement, and keep a process of format 1 from getting its refusal.
 CREATE TYPE {schema}.settlement AS (
     job uuid, worker uuid, exchange bigint, state text, delay bigint, keep bigint, output text,
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
@@ -128,7 +130,8 @@ BEGIN
             SELECT array_agg(tid), array_agg(id) INTO tids, finished FROM (
                 SELECT ctid AS tid, id FROM jobs WHERE id = ANY (ids) AND coalesce(
                     worker = given.worker AND exchange = given.exchange AND cancel_cause IS NULL
-                        AND key IS NULL AND parents IS NULL AND awaited IS NULL
+                        AND key IS NULL AND parents IS NULL AND awaited IS NULL AND caller IS NULL
+                        AND (followed_up IS NULL OR given.state = 'completed')
                         AND queue <> ALL (limited),
                     false
                 )
@@ -172,6 +175,7 @@ DECLARE
     ended uuid[];
     limiting boolean := limits_tenants();
     noted tid[];
+    with_mail uuid[];
 BEGIN
     SELECT * INTO tids, stale, locked
     FROM lock_runs(ARRAY(SELECT (job, worker, exchange)::run FROM unnest(settlements)));
@@ -179,9 +183,12 @@ BEGIN
     WITH settled AS (
         UPDATE jobs SET
             state = CASE WHEN ends_cancelled(keep_after_cancel, cancel_cause, given.state)
-                THEN 'cancelled' ELSE given.state END,
-            due_at = CASE WHEN given.delay IS NOT NULL AND keep_after_cancel IS NULL
-                THEN present + given.delay ELSE jobs.due_at END,
+                THEN 'cancelled'
+                WHEN given.state <> 'parked' THEN given.state
+                WHEN given.delay > present THEN 'scheduled' ELSE 'ready' END,
+            due_at = CASE WHEN given.delay IS NULL OR keep_after_cancel IS NOT NULL THEN jobs.due_at
+                WHEN given.state = 'parked' THEN given.delay ELSE present + given.delay END,
+            marks = CASE WHEN given.state = 'parked' AND keep_after_cancel IS NULL THEN given.output::jsonb END,
             finished_at = CASE WHEN coalesce(given.keep, keep_after_cancel) IS NOT NULL
                 THEN present END,
             expires_at = present
@@ -190,7 +197,7 @@ BEGIN
             cancel_cause = CASE WHEN ends_cancelled(keep_after_cancel, cancel_cause, given.state)
                 THEN cancel_cause END,
             output = CASE WHEN NOT ends_cancelled(keep_after_cancel, cancel_cause, given.state)
-                THEN given.output END,
+                AND given.state <> 'parked' THEN given.output END,
             cancelling = NULL, keep_after_cancel = NULL,
             claimed_at = NULL, worker = NULL, exchange = NULL,
             attempts = given.attempts, interruptions = given.interruptions,
@@ -199,7 +206,9 @@ BEGIN
         FROM unnest(tids, settlements) WITH ORDINALITY AS given (tid)
         WHERE jobs.ctid = given.tid
         RETURNING jobs.id, jobs.queue, given.ordinality, jobs.finished_at IS NOT NULL AS final,
-            key IS NOT NULL OR parents IS NOT NULL OR awaited AS entangled,
+            key IS NOT NULL OR parents IS NOT NULL OR awaited OR caller IS NOT NULL
+                OR followed_up AND jobs.state <> 'completed' AS entangled,
+            marks IS NOT NULL AND message_count IS NOT NULL AS may_wake,
             jobs.ctid AS tid, jobs.state, tenant
     )
     SELECT
@@ -209,10 +218,14 @@ BEGIN
                 OR (SELECT concurrency FROM queue_settings WHERE name = queue) IS NOT NULL
         ),
         ARRAY(SELECT id FROM settled WHERE final AND entangled ORDER BY ordinality),
-        ARRAY(SELECT tid FROM settled WHERE limiting OR state = 'ready' AND tenant <> '')
-    INTO woken, ended, noted;
+        ARRAY(SELECT tid FROM settled WHERE limiting OR state = 'ready' AND tenant <> ''),
+        ARRAY(SELECT id FROM settled WHERE may_wake)
+    INTO woken, ended, noted, with_mail;
     IF noted <> '{}' THEN
         woken := woken || after_runs(noted, limiting);
+    END IF;
+    IF with_mail <> '{}' THEN
+        PERFORM wake(id) FROM jobs WHERE id = ANY (with_mail) AND is_beyond(id, marks);
     END IF;
 
     -- All together, so that they share one subtransaction.
@@ -291,7 +304,8 @@ DECLARE
     job record;
     woken text[];
 BEGIN
-    SELECT queue::text, key IS NOT NULL OR awaited AS unblocks INTO job FROM jobs
+    SELECT queue::text, key IS NOT NULL OR awaited OR caller IS NOT NULL OR followed_up AS unblocks
+    INTO job FROM jobs
     WHERE id = run.job AND coalesce(worker = run.worker AND exchange = run.exchange, false)
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN

@@ -99,7 +99,7 @@ BEGIN
             SELECT job_from_json(ordinality - 1, value) FROM json_array_elements(whole) WITH ORDINALITY
         );
     END IF;
-    SELECT bool_and(num_nonnulls(unique_key, key, parents) = 0), bool_or(parents IS NOT NULL),
+    SELECT bool_and(num_nonnulls(unique_key, key, parents, follow_up_kind) = 0), bool_or(parents IS NOT NULL),
         array_agg(DISTINCT queue COLLATE "C")
     INTO plain, has_parents, queues FROM unnest(new_jobs);
     IF has_parents OR cardinality(new_jobs) > 1 THEN

@@ -58,11 +58,11 @@ CREATE TABLE {schema}.jobs (
     parents_left integer,
     -- Set if a parent's failure cancels it.
     keep_after_parent bigint,
-    -- Whether its end must look for dependants.
+    -- Whether its end must look for dependants and children.
     awaited boolean,
     -- How often it has been admitted again.
     retries integer,
-    -- 'requested', 'too_late', 'replaced' or 'parent'; and the other job, for the last two.
+    -- 'requested', 'too_late', 'replaced', 'parent' or 'caller'; and the other job, for the last three.
     cancel_cause text,
     cancelled_by uuid,
     -- Set while it is running and its cancel has been requested: the worker to tell.
@@ -80,7 +80,17 @@ CREATE TABLE {schema}.jobs (
     latest_due bigint,
 
     -- Empty for none.
-    tenant {schema}.job_tenant NOT NULL DEFAULT ''
+    tenant {schema}.job_tenant NOT NULL DEFAULT '',
+
+    caller uuid,
+    -- True if it has a row in follow_ups.
+    followed_up boolean,
+    -- How many messages its mailbox has, and how many of them came from senders.
+    message_count integer,
+    sent_count integer,
+    -- The count of each mark of its last park, by name. They are in force while it is scheduled or
+    -- ready: any other way back to those states clears them, so that a claim need not.
+    marks jsonb
 ) WITH (
     -- Every job leaves dead entries at the head of an index, where claims start. Truncating would
     -- lock the table.
@@ -188,6 +198,65 @@ CREATE TABLE {schema}.pins (
     ended boolean NOT NULL DEFAULT false,
     PRIMARY KEY (parent, dependant)
 ) WITH (vacuum_truncate = off);
+
+-- The job that the store makes if this one does not complete.
+CREATE TABLE {schema}.follow_ups (
+    job uuid PRIMARY KEY,
+    queue {schema}.job_name NOT NULL,
+    kind {schema}.job_name NOT NULL,
+    priority {schema}.job_priority NOT NULL,
+    never_ahead boolean NOT NULL,
+    options text,
+    args text NOT NULL
+) WITH (vacuum_truncate = off);
+
+-- The mailboxes. position counts from 1 within a name, so the last is also the name's count. number
+-- counts across the names. A report has a reporter and a state, and a child's has its id for a key.
+CREATE TABLE {schema}.messages (
+    job uuid,
+    name text COLLATE "C",
+    position integer,
+    number integer NOT NULL,
+    arrived_at bigint NOT NULL,
+    -- See key_digest. An index of the columns themselves would give the planner a choice.
+    digest bigint,
+    key text COLLATE "C",
+    reporter uuid,
+    state text,
+    cancel_cause text,
+    cancelled_by uuid,
+    text text,
+    PRIMARY KEY (job, name, position)
+) WITH (vacuum_truncate = off);
+CREATE INDEX messages_by_key ON {schema}.messages (digest);
+
+-- The messages that have yet to be delivered. No key is unique here, so adding one never waits.
+CREATE TABLE {schema}.post (
+    job uuid,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    name text COLLATE "C" NOT NULL,
+    posted_at bigint NOT NULL DEFAULT {schema}.now_ms(),
+    digest bigint,
+    key text COLLATE "C",
+    reporter uuid,
+    state text,
+    cancel_cause text,
+    cancelled_by uuid,
+    text text,
+    PRIMARY KEY (job, number)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX post_by_key ON {schema}.post (digest);
+
+-- The children that have yet to report, under this name. keep is set until the caller cancels the child,
+-- by the end that follows this many of its retries. A row is changed only under the lock on its child.
+CREATE TABLE {schema}.children (
+    child uuid PRIMARY KEY,
+    caller uuid NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    keep bigint,
+    retries integer NOT NULL
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX children_to_cancel ON {schema}.children (caller, retries, child) WHERE keep IS NOT NULL;
 
 -- The unblocks that a call could not do itself. Adding one never waits for a lock. The type
 -- `unblock` says what the columns mean.

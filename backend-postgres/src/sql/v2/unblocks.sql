@@ -7,13 +7,16 @@
 --    out or it is rejected. Exchanges resume what is stored, and so do reads.
 -- 4. A parent's end cannot see a dependant that is not committed. So a new dependant makes an
 --    unblock that locks the parent: either the parent has ended, or its end will see the dependant.
+--    A new child does the same with its caller.
 
--- Something to do for the jobs that wait. There are three sorts:
+-- Something to do for the jobs that wait. There are five sorts, in which parent is any job:
 --
 -- 1. key: move its line, with one job fewer in progress if freed. state is 'enqueued' if an
 --    enqueue made it, and the jobs that it lets through then keep their due times.
--- 2. parent, retries and state: tell its dependants of that end.
--- 3. parent alone: look at it, because it has gained or lost a dependant.
+-- 2. parent, retries and a final state: tell its dependants of that end, and cancel its children.
+-- 3. parent alone: look at it, because it has gained or lost a dependant, or gained a child.
+-- 4. parent and 'post': deliver its post. See mail.sql.
+-- 5. parent and 'ready': wake the workers of its queue.
 CREATE TYPE {schema}.unblock AS (
     key text COLLATE "C", freed boolean, parent uuid, retries integer, state text
 );
@@ -51,13 +54,21 @@ DECLARE
     job record;
     made unblock[] := '{}';
 BEGIN
-    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left INTO job
-    FROM jobs WHERE id = job_id;
+    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left, caller, followed_up
+    INTO job FROM jobs WHERE id = job_id;
     IF job.key IS NOT NULL THEN
         made := made || (job.key, was_in_progress, NULL, NULL, NULL)::unblock;
     END IF;
-    IF job.awaited OR EXISTS (SELECT FROM waits WHERE parent = job_id) THEN
+    IF job.awaited OR EXISTS (SELECT FROM waits WHERE parent = job_id)
+        OR EXISTS (SELECT FROM children WHERE caller = job_id AND keep IS NOT NULL)
+    THEN
         made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
+    END IF;
+    IF job.followed_up AND job.state <> 'completed' THEN
+        made := made || make_follow_up(job_id);
+    END IF;
+    IF job.caller IS NOT NULL THEN
+        made := made || report(job_id);
     END IF;
     IF job.parents_left > 0 THEN
         DELETE FROM waits WHERE parent = ANY (job.parents) AND dependant = job_id;
@@ -118,6 +129,19 @@ END $$;
 CREATE FUNCTION {schema}.cancel(job_id uuid, cause text, other uuid, keep bigint)
 RETURNS {schema}.unblock[] LANGUAGE sql
 RETURN {schema}.end_job(job_id, 'cancelled', cause, other, keep);
+
+-- Cancels a locked job, or has its worker do that. Returns its unblocks, or null if nothing has changed.
+CREATE FUNCTION {schema}.request_cancel(job_id uuid, cause text, other uuid, keep bigint)
+RETURNS {schema}.unblock[] LANGUAGE plpgsql AS $$
+BEGIN
+    IF is_pending((SELECT state FROM jobs WHERE id = job_id)) THEN
+        RETURN cancel(job_id, cause, other, keep);
+    END IF;
+    UPDATE jobs SET cancel_cause = coalesce(cancel_cause, cause), cancelling = worker, keep_after_cancel = keep,
+        cancelled_by = CASE WHEN cancel_cause IS NULL THEN other ELSE cancelled_by END
+    WHERE id = job_id AND coalesce(state = 'running' AND cancelling IS NULL, false);
+    RETURN CASE WHEN FOUND THEN '{}'::unblock[] END;
+END $$;
 
 -- Puts a locked job, which waits for no parent, at the back of its key's line. One that has no key
 -- goes straight through. at_once is false if it has had to wait for its parents.
@@ -257,8 +281,11 @@ BEGIN
     SELECT state, awaited, finished_at, expires_at, coalesce(retries, 0) AS retries INTO job
     FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
-        -- If it was deleted, that made an unblock of its own.
         done := NOT EXISTS (SELECT FROM jobs WHERE id = job_id);
+        -- Its removal had to wait for a new dependant, and made an unblock for it. A child holds no such lock.
+        IF done AND EXISTS (SELECT FROM children WHERE caller = job_id AND keep IS NOT NULL) THEN
+            made := made || (NULL, NULL, job_id, 2147483647, 'cancelled')::unblock;
+        END IF;
         RETURN;
     END IF;
     done := true;
@@ -279,6 +306,9 @@ END $$;
 
 -- Runs unblocks, and then those that they make, and stores what is left. blocked is how many were
 -- left because of locks.
+--
+-- Deliveries come last, so that a caller gets all its reports at once. They have a budget of their own,
+-- as large, so that the reports of what the first has ended are not left over.
 CREATE FUNCTION {schema}.run_unblocks(
     pending {schema}.unblock[], INOUT budget integer, INOUT woken text[], OUT blocked integer
 ) LANGUAGE plpgsql {settings} AS $$
@@ -288,6 +318,11 @@ DECLARE
     one unblock;
     made unblock[];
     done boolean;
+    told boolean;
+    addressees uuid[] := '{}';
+    addressee uuid;
+    allowed integer;
+    room integer;
 BEGIN
     blocked := 0;
     IF NOT sees_commits() THEN
@@ -296,16 +331,26 @@ BEGIN
     IF budget > 0 AND pending <> '{}' AND NOT pg_try_advisory_xact_lock(unblock_lock()) THEN
         budget := CASE WHEN await_unblock_lock() THEN budget ELSE 0 END;
     END IF;
-    WHILE budget > 0 AND pending[taken + 1] IS DISTINCT FROM NULL LOOP
+    allowed := budget;
+    WHILE pending[taken + 1] IS DISTINCT FROM NULL LOOP
         taken := taken + 1;
         one := pending[taken];
         made := '{}';
-        IF one.key IS NOT NULL THEN
+        done := true;
+        IF one.state = 'post' THEN
+            addressees := addressees || one.parent;
+        ELSIF one.state = 'ready' AND allowed > 0 THEN
+            woken := with_queues(woken, ARRAY(SELECT queue::text FROM jobs WHERE id = one.parent));
+        ELSIF budget <= 0 THEN
+            done := false;
+        ELSIF one.key IS NOT NULL THEN
             SELECT * INTO budget, woken, done
             FROM move_line(one.key, one.freed, one.state IS NOT NULL, budget, woken);
             one.freed := false;
         ELSIF one.state IS NOT NULL THEN
-            SELECT * INTO budget, woken, made, done FROM tell_dependants(one, budget, woken);
+            SELECT * INTO budget, woken, made, told FROM tell_dependants(one, budget, woken);
+            SELECT rest.budget, rest.made, told AND rest.done INTO budget, made, done
+            FROM cancel_children(one, budget, made) AS rest;
         ELSE
             SELECT * INTO made, done FROM look_at_parent(one.parent);
             budget := budget - done::integer;
@@ -319,7 +364,22 @@ BEGIN
         END LOOP;
     END LOOP;
 
-    left_over := left_over || pending[taken + 1:];
+    IF addressees <> '{}' THEN
+        room := allowed;
+        FOR addressee IN SELECT id FROM unnest(addressees) WITH ORDINALITY AS named (id, number)
+            GROUP BY id ORDER BY min(number)
+        LOOP
+            done := false;
+            IF room > 0 THEN
+                SELECT * INTO room, woken, done FROM deliver(addressee, room, woken);
+            END IF;
+            IF NOT done THEN
+                left_over := left_over || delivery(addressee);
+                blocked := blocked + (room > 0)::integer;
+            END IF;
+        END LOOP;
+        budget := budget - (allowed - room);
+    END IF;
     IF left_over <> '{}' THEN
         INSERT INTO unblocks (key, freed, parent, retries, state) SELECT * FROM unnest(left_over);
     END IF;

@@ -7,6 +7,8 @@ ALTER TABLE {schema}.jobs ADD args_bytes integer, ADD entries integer, ADD never
 CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C";
 ALTER TABLE {schema}.jobs ADD start_by bigint, ADD latest_due bigint,
     ADD tenant {schema}.job_tenant NOT NULL DEFAULT '';
+ALTER TABLE {schema}.jobs ADD caller uuid, ADD followed_up boolean, ADD message_count integer,
+    ADD sent_count integer, ADD marks jsonb;
 ALTER DOMAIN {schema}.job_tenant
     ADD CONSTRAINT tenant_is_a_name_of_at_most_128_bytes CHECK (octet_length(VALUE) <= 128 AND VALUE <> chr(1));
 ALTER TABLE {schema}.pins RENAME parked TO overdue;
@@ -141,6 +143,58 @@ CREATE TABLE {schema}.descriptions (
     details text NOT NULL
 ) WITH (vacuum_truncate = off);
 
+CREATE TABLE {schema}.follow_ups (
+    job uuid PRIMARY KEY,
+    queue {schema}.job_name NOT NULL,
+    kind {schema}.job_name NOT NULL,
+    priority {schema}.job_priority NOT NULL,
+    never_ahead boolean NOT NULL,
+    options text,
+    args text NOT NULL
+) WITH (vacuum_truncate = off);
+
+CREATE TABLE {schema}.messages (
+    job uuid,
+    name text COLLATE "C",
+    position integer,
+    number integer NOT NULL,
+    arrived_at bigint NOT NULL,
+    digest bigint,
+    key text COLLATE "C",
+    reporter uuid,
+    state text,
+    cancel_cause text,
+    cancelled_by uuid,
+    text text,
+    PRIMARY KEY (job, name, position)
+) WITH (vacuum_truncate = off);
+CREATE INDEX messages_by_key ON {schema}.messages (digest);
+
+CREATE TABLE {schema}.post (
+    job uuid,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    name text COLLATE "C" NOT NULL,
+    posted_at bigint NOT NULL DEFAULT {schema}.now_ms(),
+    digest bigint,
+    key text COLLATE "C",
+    reporter uuid,
+    state text,
+    cancel_cause text,
+    cancelled_by uuid,
+    text text,
+    PRIMARY KEY (job, number)
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX post_by_key ON {schema}.post (digest);
+
+CREATE TABLE {schema}.children (
+    child uuid PRIMARY KEY,
+    caller uuid NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    keep bigint,
+    retries integer NOT NULL
+) WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+CREATE INDEX children_to_cancel ON {schema}.children (caller, retries, child) WHERE keep IS NOT NULL;
+
 CREATE TABLE {schema}.unblocks (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     key text COLLATE "C",
@@ -169,7 +223,8 @@ BEGIN
     LOOP
         EXECUTE format(
             'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks, '
-                'tenant_jobs, tenant_settings, lanes, rounds, arrivals, claim_orders TO %s',
+                'tenant_jobs, tenant_settings, lanes, rounds, arrivals, claim_orders, '
+                'follow_ups, messages, post, children TO %s',
             held.privilege_type, held.role
         );
     END LOOP;
