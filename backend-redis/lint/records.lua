@@ -45,6 +45,14 @@
 ---@field keep_after_cancel? number
 ---@field life? number
 ---@field latest? number
+---@field mail? boolean
+---@field parked? boolean
+---@field marks? table<string, number> Its marks, once they have been read.
+---@field has_children? boolean
+---@field has_follow_up? boolean
+---@field caller? string
+---@field report_name? string
+---@field keep_after_caller? number
 ---@field damage? string
 ---@field stateless? boolean
 
@@ -58,6 +66,17 @@
 ---@field joined_parents string
 ---@field parents string[]
 ---@field keep_after_parent? number
+---@field caller? string
+---@field report_name? string
+---@field keep_after_caller? number
+---@field follow_up? string
+
+---@class Mailbox
+---@field key string
+---@field size integer Above the number of every message.
+---@field names number
+---@field counts table<string, number> This and `numbers` are by name, for those that have been read.
+---@field numbers table<string, number?>
 
 ---@class Group
 ---@field at integer

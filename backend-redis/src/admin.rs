@@ -45,7 +45,7 @@ impl AdminStore for RedisStore {
             call.arg(encode::ids(left)).arg(encode::states(states));
             match action {
                 Action::Cancel { keep } => call.arg("cancel").arg(encode::span(keep)),
-                Action::RetryWith(ref _stub) => call.arg("retry"),
+                Action::RetryWith(ref entry) => call.arg("retry").arg(entry),
                 Action::Retry => call.arg("retry"),
                 Action::Reschedule(due) => encode::due(call.arg("reschedule"), due),
                 Action::Delete => call.arg("delete"),

@@ -31,7 +31,7 @@ pub(crate) type RawJob = (
     u32,
     Bytes,
     bool,
-    (Bytes, Option<String>),
+    (Bytes, Option<String>, Option<Bytes>, Option<Bytes>),
 );
 pub(crate) type RawWorker = (Bytes, Bytes, u64, Bytes, Bytes, Bytes, UnixMs, UnixMs, u8, u64, bool);
 pub(crate) type RawHeartbeat = (bool, UnixMs, Vec<Bytes>, bool, Option<String>);
@@ -44,7 +44,7 @@ pub(crate) fn line(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace(|c: char| c.is_ascii_control(), "\u{fffd}")
 }
 
-fn text(bytes: &[u8]) -> String {
+pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
@@ -56,13 +56,11 @@ fn worker_id(bytes: &[u8]) -> Option<WorkerId> {
 pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
     let (job, record, args, journal, output, state, worker, key, limit, parents, pending, ending) =
         raw;
-    let ((cause, damage), (state, unknown)) = (ending, read_state(&state));
+    let ((cause, damage, caller, follow_up), (state, unknown)) = (ending, read_state(&state));
     let mut texts = Texts { damage: damage.or(unknown) };
     let record = Record::read(&record, &mut texts)?;
     let waiting_for = if pending { WaitingFor::Parents } else { WaitingFor::Key };
     Ok(StoredJob {
-        caller: None, // _stub
-        follow_up: None,
         tenant: record.tenant,
         start_by: record.start_by,
         id: id(&job)?,
@@ -82,18 +80,21 @@ pub(crate) fn job(raw: RawJob) -> Result<StoredJob> {
         worker: worker.as_deref().and_then(worker_id),
         key: key.map(|name| Key { name: texts.required("key", Some(name)), limit }),
         parents: ids(&parents).collect(),
+        caller: caller.as_deref().map(id).transpose()?,
+        follow_up: follow_up.and_then(|bytes| texts.follow_up(&bytes)).map(Box::new),
         waiting_for: (state == JobState::Waiting).then_some(waiting_for),
         cancel_cause: cancel_cause(&cause)?,
         damage: texts.damage,
     })
 }
 
-fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
+pub(crate) fn cancel_cause(bytes: &[u8]) -> Result<Option<CancelCause>> {
     Ok(match bytes {
         [b'r'] => Some(CancelCause::Requested),
         [b'l'] => Some(CancelCause::TooLate),
         [b'u' | b'r', job @ ..] => Some(CancelCause::Replaced(id(job)?)),
         [b'p', job @ ..] => Some(CancelCause::Parent(id(job)?)),
+        [b'a', job @ ..] => Some(CancelCause::Caller(id(job)?)),
         [] => None,
         _ => return Err(damaged("a job has an unknown cause of cancelling")),
     })
@@ -220,7 +221,7 @@ pub(crate) fn refusals(stale: &[u8]) -> Refusals {
     Refusals { stale: ids(stale).collect(), locked: Vec::new() }
 }
 
-fn id(bytes: &[u8]) -> Result<JobId> {
+pub(crate) fn id(bytes: &[u8]) -> Result<JobId> {
     Reader(bytes).array().map(JobId::from_bytes)
 }
 

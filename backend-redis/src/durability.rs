@@ -1,4 +1,4 @@
-//! Makes the writes that promise a job: on a server that will keep them, and on its replica.
+//! Makes the writes that promise a job or a message: on a server that will keep them, and on its replica.
 //!
 //! The script itself looks at the server, in `lua/lib/gate.lua`. That costs no round trip, and a
 //! refused call has written nothing.
@@ -21,6 +21,7 @@ const TRUST: Duration = Duration::from_millis(10);
 /// What a write adds.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Adds {
+    /// Or a message, which is kept as safe as a job.
     Jobs,
     /// A risky server takes it, because a program that sets its schedules as it starts must still
     /// be able to drain that server. The ticks are refused instead.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use winddown_core::store::{Due, Entry, NewJob, Next, Settlement, Token, millis};
+use winddown_core::store::{Caller, Due, Entry, NewJob, Next, Settlement, Token, millis};
 use winddown_core::{Error, JobId, JobState, Result};
 
 use crate::link::Call;
-use crate::record;
+use crate::{mail, record};
 
 /// The most milliseconds that fit in 6 bytes: about 8,900 years.
 const LONGEST: i64 = (1 << 48) - 1;
@@ -52,7 +52,7 @@ pub(crate) fn jobs(call: &mut Call, jobs: &[NewJob]) -> Result<()> {
             labels(call.arg(1), first, group)?;
         } else {
             labels(call.arg(2), first, group)?;
-            rules(call, first);
+            rules(call, first)?;
         }
         for job in group {
             call.arg(&job.id.as_bytes()[..]).arg(&job.args);
@@ -82,7 +82,7 @@ fn labels(call: &mut Call, first: &NewJob, group: &[NewJob]) -> Result<()> {
 }
 
 /// All of a job's rules, with an empty value for each that is not set.
-fn rules(call: &mut Call, job: &NewJob) {
+fn rules(call: &mut Call, job: &NewJob) -> Result<()> {
     let (unique, key, parents) = (job.unique.as_ref(), job.key.as_ref(), job.parents.as_ref());
     let time = |time: Option<Duration>| time.map(|time| span(time).to_string()).unwrap_or_default();
     call.arg(unique.map_or("", |unique| &unique.key))
@@ -93,6 +93,14 @@ fn rules(call: &mut Call, job: &NewJob) {
         .arg(parents.map(|parents| ids(&parents.ids)).unwrap_or_default())
         .arg(time(parents.and_then(|parents| parents.cancel)))
         .arg(time(unique.and_then(|unique| unique.max_wait)));
+    match job.caller.as_deref() {
+        Some(Caller { job, name, cancel }) => {
+            call.arg(&job.as_bytes()[..]).arg(mail::name(name)?).arg(time(*cancel))
+        }
+        None => call.arg(("", "", "")),
+    };
+    call.arg(job.follow_up.as_deref().map(record::follow_up).transpose()?.unwrap_or_default());
+    Ok(())
 }
 
 /// Starts a group of writes' first value: the worker as 36 characters, and the exchange.
@@ -110,27 +118,31 @@ pub(crate) fn entries(call: &mut Call, entries: &[Entry]) {
 }
 
 /// Each group is its head with the step, the suspect flag, a span and the tally; its jobs; its
-/// history; and its output.
+/// history; and its output. For parked jobs the span is their due time, and their marks stand for the output.
 pub(crate) fn settlements(call: &mut Call, settlements: &[Settlement]) -> Result<()> {
     let groups: Vec<_> = settlements.chunk_by(Settlement::is_like).collect();
     call.arg(groups.len());
     for group in groups {
         let first = &group[0];
-        let (step, duration, output) = match &first.next {
-            Next::Park { until: _stub, .. } => (b'r', Duration::ZERO, None),
-            Next::Requeue => (b'r', Duration::ZERO, None),
-            Next::Schedule(delay) => (b's', *delay, None),
-            Next::Finish { state, output, keep } => (stage(*state)?, *keep, output.as_deref()),
+        let (step, time, text) = match &first.next {
+            Next::Requeue => (b'r', 0, Vec::new()),
+            Next::Schedule(delay) => (b's', span(*delay), Vec::new()),
+            Next::Park { until, marks } => {
+                (b'p', (*until).clamp(0, LONGEST), mail::marks(marks)?.into_bytes())
+            }
+            Next::Finish { state, output, keep } => {
+                (stage(*state)?, span(*keep), record::optional(output.as_deref()))
+            }
         };
         let mut head = head(first.token);
         head.extend([step, first.suspect.into()]);
-        head.extend(&span(duration).to_be_bytes()[2..]);
+        head.extend(&time.to_be_bytes()[2..]);
         head.extend(record::tally(first.tally));
         let mut jobs: Vec<_> = group.iter().map(|settlement| *settlement.job.as_bytes()).collect();
         // Turns take jobs out of the order of their ids, in which the server's memory mostly has them.
         jobs.sort_unstable();
         call.arg(head).arg(jobs.as_flattened());
-        call.arg(record::optional(first.history.as_deref())).arg(record::optional(output));
+        call.arg(record::optional(first.history.as_deref())).arg(text);
     }
     Ok(())
 }

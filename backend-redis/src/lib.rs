@@ -29,6 +29,7 @@ mod encode;
 mod error;
 mod link;
 mod lookout;
+mod mail;
 mod migration;
 mod record;
 mod replica;

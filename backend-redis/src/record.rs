@@ -18,7 +18,7 @@
 //!
 //! Optional text, here and elsewhere, is empty when absent and otherwise follows a `=`.
 
-use winddown_core::store::{NewJob, Tally, UnixMs};
+use winddown_core::store::{FollowUp, NewJob, Tally, UnixMs};
 use winddown_core::{Error, Result};
 
 use crate::error::damaged;
@@ -120,6 +120,14 @@ impl Texts {
         bytes.split_first().map(|(_, rest)| self.read(part, rest))
     }
 
+    pub(crate) fn follow_up(&mut self, bytes: &[u8]) -> Option<FollowUp> {
+        let follow_up = read_follow_up(bytes, self).ok();
+        if follow_up.is_none() {
+            self.damage.get_or_insert_with(|| "its follow-up is missing or damaged".into());
+        }
+        follow_up
+    }
+
     pub(crate) fn journal(&mut self, entries: Vec<Option<Vec<u8>>>) -> Vec<String> {
         entries.into_iter().map(|entry| self.required("journal", entry)).collect()
     }
@@ -140,13 +148,37 @@ pub(crate) fn tally(tally: Tally) -> impl Iterator<Item = u8> {
 
 /// A new job's record from byte 38 to its links, with only the kind in its label.
 pub(crate) fn ending(job: &NewJob) -> Result<Vec<u8>> {
-    let options = optional(job.options.as_deref());
+    names(job.never_ahead, &job.queue, &job.kind, job.options.as_deref())
+}
+
+/// A value of `follow_ups`: the priority, what [`ending`] gives for a job, and the arguments.
+pub(crate) fn follow_up(follow_up: &FollowUp) -> Result<Vec<u8>> {
+    let FollowUp { queue, kind, args, options, never_ahead, .. } = follow_up;
+    let names = names(*never_ahead, queue, kind, options.as_deref())?;
+    Ok([&priority(follow_up.priority)[..], &names, args.as_bytes()].concat())
+}
+
+fn read_follow_up(bytes: &[u8], texts: &mut Texts) -> Result<FollowUp> {
+    let mut reader = Reader(bytes);
+    let priority = i16::MAX.wrapping_sub_unsigned(u16::from_be_bytes(reader.array()?));
+    let [never_ahead, queue] = reader.array()?;
+    let queue = texts.read("follow-up", reader.take(queue.into())?);
+    let kind = u16::from_be_bytes(reader.array()?);
+    let kind = texts.read("follow-up", reader.take(kind.into())?);
+    let options = u32::from_be_bytes(reader.array()?);
+    let options = texts.optional("follow-up", reader.take(options as usize)?);
+    let args = texts.read("follow-up", reader.0);
+    Ok(FollowUp { queue, kind, args, options, priority, never_ahead: never_ahead == 1 })
+}
+
+fn names(never_ahead: bool, queue: &str, kind: &str, options: Option<&str>) -> Result<Vec<u8>> {
+    let options = optional(options);
     let too_long = |_| Error::Invalid("a job's queue, kind or options are too long".into());
     let parts: [&[u8]; 6] = [
-        &[job.never_ahead.into(), u8::try_from(job.queue.len()).map_err(too_long)?],
-        job.queue.as_bytes(),
-        &u16::try_from(job.kind.len()).map_err(too_long)?.to_be_bytes(),
-        job.kind.as_bytes(),
+        &[never_ahead.into(), u8::try_from(queue.len()).map_err(too_long)?],
+        queue.as_bytes(),
+        &u16::try_from(kind.len()).map_err(too_long)?.to_be_bytes(),
+        kind.as_bytes(),
         &u32::try_from(options.len()).map_err(too_long)?.to_be_bytes(),
         &options,
     ];

@@ -40,7 +40,7 @@ macro_rules! script {
     ($flags:literal, [$($library:literal),*], $name:literal) => {
         unguarded!($flags, ["format" $(, $library)*], $name)
     };
-    // A full server runs every script that adds no job, so that it can be drained.
+    // A full server runs every script that adds no job and sends no message, so that it can be drained.
     ([$($library:literal),*], $name:literal) => {
         script!(" flags=allow-oom", [$($library),*], $name)
     };
@@ -53,12 +53,15 @@ pub(crate) static ENQUEUE: Script = script!(
         "gate",
         "undo",
         "jobs",
+        "journal",
         "settings",
         "lanes",
         "tenants",
         "records",
         "places",
+        "mail",
         "ending",
+        "reports",
         "admission",
         "groups",
         "enqueue"
@@ -74,12 +77,15 @@ pub(crate) static FIRE: Script = script!(
         "gate",
         "undo",
         "jobs",
+        "journal",
         "settings",
         "lanes",
         "tenants",
         "records",
         "places",
+        "mail",
         "ending",
+        "reports",
         "admission",
         "groups",
         "enqueue",
@@ -90,12 +96,34 @@ pub(crate) static FIRE: Script = script!(
 pub(crate) static SERVER: Script = unguarded!(" flags=allow-oom", ["durability"], "server");
 pub(crate) static MIGRATE: Script = unguarded!(
     "",
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending"],
+    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "ending"],
     "migrate"
 );
 pub(crate) static JOB: Script = script!(
     ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading"],
     "job"
+);
+pub(crate) static SEND: Script = script!(
+    "",
+    [
+        "durability",
+        "gate",
+        "undo",
+        "jobs",
+        "settings",
+        "lanes",
+        "tenants",
+        "records",
+        "places",
+        "mail",
+        "ending",
+        "admission"
+    ],
+    "send"
+);
+pub(crate) static MAILBOX: Script = script!(
+    ["undo", "jobs", "settings", "lanes", "tenants", "records", "places", "mail"],
+    "mailbox"
 );
 pub(crate) static COUNTS: Script = script!(["undo", "jobs", "survey"], "counts");
 pub(crate) static FIELDS: Script = script!([], "fields");
@@ -105,9 +133,9 @@ pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
 pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
     [
-        "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "records", "ending",
-        "rates", "queues", "writes", "shelves", "rotation", "turns", "suspects", "claim",
-        "workers"
+        "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "records", "places",
+        "mail", "ending", "reports", "rates", "queues", "writes", "shelves", "rotation", "turns",
+        "suspects", "claim", "workers"
     ],
     "exchange"
 );
@@ -127,7 +155,10 @@ pub(crate) static RESCUE: Script = script!(
     "rescue"
 );
 pub(crate) static SETTLE: Script = script!(
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "ending", "writes"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "mail",
+        "ending", "reports", "writes"
+    ],
     "settle"
 );
 pub(crate) static PRUNE: Script = script!(
@@ -139,6 +170,7 @@ pub(crate) static PRUNE: Script = script!(
         "lanes",
         "tenants",
         "records",
+        "places",
         "ending",
         "pins",
         "removal",
@@ -149,7 +181,10 @@ pub(crate) static PRUNE: Script = script!(
     "prune"
 );
 pub(crate) static CANCEL_LATE: Script = script!(
-    ["undo", "jobs", "settings", "lanes", "tenants", "records", "places", "ending"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "mail",
+        "ending", "reports"
+    ],
     "cancel_late"
 );
 
@@ -168,7 +203,9 @@ pub(crate) static CHANGE: Script = script!(
         "tenants",
         "records",
         "places",
+        "mail",
         "ending",
+        "reports",
         "admission",
         "pins",
         "removal",
@@ -202,7 +239,9 @@ pub(crate) static CHECK: Script = script!(
         "tenants",
         "records",
         "places",
+        "mail",
         "ending",
+        "reports",
         "admission",
         "pins",
         "removal",
@@ -212,6 +251,7 @@ pub(crate) static CHECK: Script = script!(
         "findings",
         "walk",
         "tenant_rules",
+        "mail_rules",
         "job_rules",
         "key_rules"
     ],

@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Collision, Count, JobStore, NewJob, StoredJob, WorkerInfo, WorkerStore,
+    Collision, Count, Delivery, JobStore, Mailbox, Mark, Message, NewJob, StoredJob, WorkerInfo,
+    WorkerStore,
 };
 use winddown_core::{Error, JobId, Result};
 
@@ -13,14 +14,14 @@ use crate::lookout::Lookout;
 use crate::settings::Settings;
 use crate::topology::Server;
 use crate::worker::RedisWorker;
-use crate::{connect, decode, encode, migration, script, survey};
+use crate::{connect, decode, encode, mail, migration, script, survey};
 
 /// Jobs kept in Redis 7 or later, or in Valkey.
 ///
 /// An enqueue fails with [`Error::Store`], and stores nothing, while the server says that it evicts
 /// keys or that it has neither an append-only file nor a replica. Where there is a replica, an
 /// enqueue returns once the replica has the job, or fails with [`Error::Unavailable`].
-/// [`accept_data_loss`](crate::RedisBuilder::accept_data_loss) turns both off.
+/// [`accept_data_loss`](crate::RedisBuilder::accept_data_loss) turns both off. The same holds for a message.
 ///
 /// It has one connection for each runtime that calls it, and a second if it waits for a replica. It
 /// replaces any that fails, falls silent or leads to a demoted primary. Clones share them, and they
@@ -88,20 +89,15 @@ impl JobStore for RedisStore {
         raw.map(decode::job).transpose()
     }
 
-    async fn send(
-        &self,
-        _stub: Arc<winddown_core::store::Message>,
-    ) -> Result<winddown_core::store::Delivery> {
-        Ok(winddown_core::store::Delivery::Unknown)
+    async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
+        if let Some(lookout) = &self.lookout {
+            lookout.admit(&self.link).await?;
+        }
+        mail::send(&self.writer, &message).await
     }
 
-    async fn mailbox(
-        &self,
-        _stub: JobId,
-        _: &[winddown_core::store::Mark],
-        _: usize,
-    ) -> Result<winddown_core::store::Mailbox> {
-        Err(winddown_core::Error::Stale)
+    async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
+        mail::read(&self.link, job, marks, limit).await
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {

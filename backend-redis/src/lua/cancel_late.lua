@@ -7,7 +7,7 @@ return atomically(function()
   preload(ids)
   for _, id in ipairs(ids) do
     local job = find(id)
-    if job and job.start_by and job.start_by <= now and (job.stage == 'w' or select(2, locate(job))) then
+    if job and job.start_by and job.start_by <= now and (job.stage == 'w' or select(2, places.locate(job))) then
       late[#late + 1] = job
     else
       -- Only damage leaves such a member, which must not keep others out of reach.
@@ -15,7 +15,7 @@ return atomically(function()
     end
   end
   for _, job in ipairs(late) do
-    if withdraw(job) then
+    if places.withdraw(job) then
       cancel(job, 'l', ARGV[1] + 0)
       unblock()
     end

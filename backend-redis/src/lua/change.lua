@@ -9,33 +9,25 @@ local requested = {}
 ---@param keep string
 ---@return boolean changed
 function actions.cancel(job, keep)
-  if withdraw(job) then
-    cancel(job, 'r', tonumber(keep) --[[@as number]])
-  elseif job.stage == 'o' and not is_requested(job) then
-    job.cause = 'r' .. sub(job.cause or '', 2)
-    job.keep_after_cancel, requested[#requested + 1] = tonumber(keep), job.id
-    free_unique(job)
-    mark_dirty(job)
-  else
-    return false
-  end
-  return true
+  return request_cancel(job, 'r', keep + 0, requested)
 end
 
--- Whether a job's end has dependants yet to be told, or a stored unblock. Either belongs to that end, so
--- those that wait for the next must wait for another life.
+-- Whether a job's end has dependants or children yet to be told, or a stored unblock. Either belongs to that
+-- end, so those that wait for the next must wait for another life.
 ---@param job Job
+---@param set string
+---@param sort string The first letter of that set's unblock.
 ---@return boolean
-local function is_still_telling(job)
-  if not job.awaited then return false end
+local function is_still_telling(job, set, sort)
   local untold = waiting_for(job.life)
-  return call('ZCOUNT', own('dependants', job.id), untold, untold) > 0
-    or call('ZSCORE', 'unblocks', 'x' .. job.id .. (job.life or '')) ~= false
+  return call('ZCOUNT', own(set, job.id), untold, untold) > 0
+    or call('ZSCORE', 'unblocks', sort .. job.id .. (job.life or '')) ~= false
 end
 
 ---@param job Job
+---@param entry? string
 ---@return boolean changed
-function actions.retry(job)
+function actions.retry(job, entry)
   if job.stage ~= 'f' and job.stage ~= 'x' then return false end
   if job.start_by and job.start_by <= now then return false end
   -- No worker would take a job that has lost its kind, and none may run one without its parents.
@@ -49,7 +41,12 @@ function actions.retry(job)
   if cancelling_parent(job, parents) then return false end
 
   if takes_unique then take_unique(job) end
-  if is_still_telling(job) then job.life = (job.life or 0) + 1 end
+  if job.awaited and is_still_telling(job, 'dependants', 'x')
+    or job.has_children and is_still_telling(job, 'children', 'a') then
+    job.life = (job.life or 0) + 1
+  end
+  local length = entry and read_length(id, call('HGET', 'journals', id))
+  if entry and length then write_entry(id, length + 1, entry) end
   add(batch('ZREM', 'expiry'), id)
   discard('outputs', id)
   job.tally = NO_COUNT .. sub(job.tally, 5, 12) .. NO_COUNT
@@ -64,7 +61,7 @@ end
 ---@param time string
 ---@return boolean changed
 function actions.reschedule(job, how, time)
-  local pending, place = withdraw(job)
+  local pending, place = places.withdraw(job)
   if not pending then return false end
   set_due(job, resolve(how, time))
   if place then put_in_queue(job, place) end
@@ -78,8 +75,9 @@ function actions.delete(job)
     local dependant = pinned_by(job)
     if dependant == nil then return nil end
     if dependant then return false end
-  elseif job.stage == 'd' or withdraw(job) then
-    cancel(job, 'r', 0)
+  elseif job.stage == 'd' or places.withdraw(job) then
+    job.cause = nil
+    finalise(job, 'x', 0)
   else
     return false
   end
@@ -108,10 +106,7 @@ return atomically(function()
     end
     done = n
   end
-  local workers = workers_of(requested)
-  for _, id in ipairs(requested) do
-    if workers[id] then add(batch('SADD', 'cancels:' .. workers[id]), id) end
-  end
+  places.tell_workers(requested)
   if ARGV[3] == 'delete' then unenrol(changed) end
   unblock_and_send()
   return { done, table.concat(changed) }

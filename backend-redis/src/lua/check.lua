@@ -8,7 +8,7 @@
 local WALK = {
   { 'leases' }, { 'gone' }, { 'queues' }, { 'counts' }, { 'keyed', 'jobs' }, { 'slots' }, { 'unfinished' }, { 'jobs' },
   { 'running' }, { 'index' }, { 'deadlines' }, { 'expiry' }, { 'unique' }, { 'schedules' }, { 'schedules', 'ticks' },
-  { 'texts', 'args' }, { 'texts', 'outputs' },
+  { 'texts', 'args' }, { 'texts', 'outputs' }, { 'texts', 'follow_ups' }, { 'marks' },
   { 'texts', 'parents' }, { 'texts', 'journals' }, { 'tallies', 'counts' }, { 'ids' },
 }
 
@@ -18,7 +18,8 @@ local WALK = {
 ---@return boolean
 local function scan(task)
   local command, look, prepare = unpack(rules[task.rule])
-  local page = call(command, task.name, task.cursor or '0', 'COUNT', task.rule == 'texts' and 10 or 100)
+  local has_texts = task.rule == 'texts' or task.rule == 'mail'
+  local page = call(command, task.name, task.cursor or '0', 'COUNT', has_texts and 10 or 100)
   local members, values, step = {}, {}, command == 'SSCAN' and 1 or 2
   for n = 1, #page[2] / step do members[n], values[n] = page[2][(n - 1) * step + 1], page[2][n * step] end
   if prepare then prepare(members) end
@@ -92,15 +93,17 @@ local function count_tenant(task)
   end)
 end
 
--- Tallies the jobs that share the next stem. Unlike a scan, this order meets no job twice.
+-- Tallies the jobs that share the next stem, or a page of a large fan-out. Unlike a scan, this order meets
+-- no job twice.
 ---@param task Task
 ---@return boolean
 local function tally_stem(task)
   local first = call('ZRANGE', 'ids', task.cursor and '(' .. task.cursor or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
   if not first then return true end
-  local stem, ids, met = sub(first, 1, STEM), {}, {}
-  local members = #first >= 16 and call('ZRANGE', 'ids', '[' .. first, '[' .. stem .. AFTER_STEM, 'BYLEX') or {}
-  task.cursor = members[1] and stem .. AFTER_STEM or first
+  local stem, ids, met, PAGE = sub(first, 1, STEM), {}, {}, 1000
+  local last = stem .. AFTER_STEM
+  local members = #first >= 16 and call('ZRANGE', 'ids', '[' .. first, '[' .. last, 'BYLEX', 'LIMIT', 0, PAGE) or {}
+  task.cursor = members[PAGE] or members[1] and last or first
   for _, member in ipairs(members[1] and members or { first }) do
     if #member % 16 ~= 0 or member == '' then stray(false, 'the list of ids is damaged', 'ZREM', 'ids', member) end
     for _, id in ipairs(#member % 16 == 0 and split_ids(member) or {}) do
@@ -114,10 +117,12 @@ local function tally_stem(task)
       report(id, 'it is in the list of ids, but is not stored', function()
         unenrol({ id })
         forget_dependants(id)
+        discard(own('mail', id))
         if call('EXISTS', own('pinned', id)) == 1 then apply('SADD', 'unpinning', { id }) end
       end)
     elseif job.stored_stage then
       tally(job.stage .. job.queue, id)
+      mail_rules.walk(job)
     end
   end
   effort = effort - #ids / 2

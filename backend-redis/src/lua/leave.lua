@@ -4,11 +4,11 @@ local worker, held = ARGV[1], 'held:' .. ARGV[1]
 -- For a worker that damage has taken off both lists. A check may have given its jobs to others since.
 local function give_up_lost_jobs()
   local ids, lost = call('HKEYS', held), {}
-  local others = workers_of(ids)
+  local others = places.workers_of(ids)
   preload(ids)
   for _, id in ipairs(ids) do
     local job = find(id)
-    if others[id] or job and locate(job) ~= 'running' then lost[#lost + 1] = id end
+    if others[id] or job and places.locate(job) ~= 'running' then lost[#lost + 1] = id end
   end
   apply('HDEL', held, lost)
 end

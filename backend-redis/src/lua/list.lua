@@ -24,7 +24,7 @@ end
 ---@return string[]?
 local function running()
   local ids, total = {}, 0
-  for _, worker in ipairs(all_workers()) do
+  for _, worker in ipairs(places.all_workers()) do
     local held = 'held:' .. worker
     total = total + call('HLEN', held)
     if total > RUNNING then return nil end
@@ -120,7 +120,7 @@ local function text_bytes(job, row)
     bytes = bytes + math.max(size - 1, 0)
   end
   for _, entry in ipairs(row[4] --[[@as Fetched]]) do bytes = bytes + #(entry or '') end
-  return bytes + #row[10]
+  return bytes + #row[10] + #(row[12][4] or '')
 end
 
 local prefix = tenant ~= '' and tenants.prefix(tenant) or key ~= '' and key_prefix(key)

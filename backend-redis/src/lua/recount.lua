@@ -12,7 +12,7 @@ local RUNNING = 20000
 ---@return table<string, integer>|false
 local function count_running()
   local running, total = {}, 0
-  for _, worker in ipairs(all_workers()) do
+  for _, worker in ipairs(places.all_workers()) do
     total = total + call('HLEN', 'held:' .. worker)
     if total > RUNNING then return false end
     for _, record in ipairs(fetch('jobs', call('HKEYS', 'held:' .. worker))) do

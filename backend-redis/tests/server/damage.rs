@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use redis::cmd;
-use winddown_core::JobState::{self, Completed, Failed, Running};
+use winddown_core::JobState::{self, Completed, Failed, Running, Scheduled};
 use winddown_core::store::{
     Action, AdminStore, Claim, Due, Entry, Expired, JobStore, NewJob, Next, QueueSetting,
     TenantSetting, Throughput, WorkerStore,
@@ -16,6 +16,7 @@ use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
 use crate::features::{after, firing, job_with, save, schedule};
+use crate::mail::{REPORTS, child_of, followed_up, message, parking};
 use crate::raw::{Backup, contents};
 use crate::support::{PATIENCE, ask, connection, enqueue, join, new_job, tell};
 use crate::work::{
@@ -92,6 +93,25 @@ async fn sample_of_tenants(store: &RedisStore) -> Result<Vec<Claim>> {
     Ok(held)
 }
 
+/// The same for the keys of jobs that wait.
+async fn sample_of_waits(store: &RedisStore) -> Result<Vec<Claim>> {
+    let worker = join(store).await?;
+    let callers = [followed_up(new_job()), new_job()];
+    store.enqueue(callers.clone().into()).await?;
+    let [parked, running] = callers.map(|job| job.id);
+    let children = [child_of(parked, None), followed_up(child_of(parked, Some(PATIENCE)))];
+    store
+        .enqueue(children.into_iter().chain([child_of(running, Some(PATIENCE))]).collect())
+        .await?;
+    let held = claim(&*worker, 1, 4).await?;
+    let ends = [parking(&held[0], REPORTS, 1), finishing(&held[2], Completed, PATIENCE)];
+    worker.settle(ends.into()).await?;
+    for key in ["1", "2"] {
+        store.send(message(parked, "a", key)).await?;
+    }
+    Ok(vec![held[1].clone(), held[3].clone()])
+}
+
 /// Every way to remove or spoil one key, field or member, or to add one that does not belong.
 fn harms(redis: &Redis) -> Result<Vec<redis::Cmd>> {
     let mut harms = Vec::new();
@@ -131,6 +151,9 @@ fn harms(redis: &Redis) -> Result<Vec<redis::Cmd>> {
 async fn read_everything(store: &RedisStore, worker: &dyn WorkerStore) -> Result<()> {
     for job in list(store, &[]).await? {
         store.job(job.id).await?;
+        let mut marks = store.mailbox(job.id, &[], 0).await?.counts;
+        marks.iter_mut().for_each(|mark| mark.count = 0);
+        store.mailbox(job.id, &marks, 1000).await?;
     }
     list(store, &[Running, Failed]).await?;
     store.counts(&[]).await?;
@@ -148,6 +171,9 @@ async fn work(store: &RedisStore, worker: &dyn WorkerStore, held: &[Claim]) -> R
     worker.heartbeat(0).await?;
     worker.fire(firing()).await?;
     worker.cancel_late(PATIENCE, 10).await?;
+    for job in list(store, &[Scheduled]).await? {
+        store.send(message(job.id, "a", "3")).await?;
+    }
     let ends = held[1..].iter().map(|claim| finishing(claim, Completed, PATIENCE));
     worker.exchange(exchange(3, ends.collect(), 2)).await?;
     worker.audit(&[held[0].job]).await?;
@@ -236,6 +262,16 @@ async fn no_damage_to_tenants_fails_a_read_or_outlasts_a_mend() -> Result<()> {
 #[tokio::test]
 async fn no_damage_to_tenants_fails_a_worker() -> Result<()> {
     try_every_harm(sample_of_tenants, true).await
+}
+
+#[tokio::test]
+async fn no_damage_to_waits_fails_a_read_or_outlasts_a_mend() -> Result<()> {
+    try_every_harm(sample_of_waits, false).await
+}
+
+#[tokio::test]
+async fn no_damage_to_waits_fails_a_worker() -> Result<()> {
+    try_every_harm(sample_of_waits, true).await
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
 use crate::access::documented_acl;
+use crate::mail::{child_of, followed_up, message, parking};
 use crate::support::{
     PATIENCE, ask, claiming, completing, join, new_job, port, refusal, state, tell, until,
 };
@@ -138,6 +139,12 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
         ),
         (3, 0)
     );
+    store.enqueue([followed_up(job_with(|job| job.priority = 2))].into()).await?;
+    let caller = worker.exchange(claiming(3)).await?.claimed.remove(0).claim;
+    store.enqueue([child_of(caller.job, None)].into()).await?;
+    worker.settle([parking(&caller, "a", 1)].into()).await?;
+    store.send(message(caller.job, "a", "1")).await?;
+    assert_eq!(store.mailbox(caller.job, &[], 0).await?.counts.len(), 1);
     seen.extend(sorts_of_key(&redis)?);
     let documented = documented_sorts();
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
@@ -146,8 +153,10 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
         ["gone", "journals", "migration", "outputs", "removed", "throughput"]
     );
 
-    worker.exchange(completing(3, &claim)).await?;
-    worker.exchange(completing(4, &of_open)).await?;
+    worker.exchange(completing(4, &claim)).await?;
+    worker.exchange(completing(5, &of_open)).await?;
+    // This makes its follow-up, which is then deleted with the rest.
+    store.change(&[caller.job], &[], Action::Delete).await?;
     delete_all(&store).await?;
     store.configure("default", for_tenant("held", TenantSetting::Paused(false))).await?;
     store.configure("default", QueueSetting::Concurrency(None)).await?;

@@ -19,6 +19,7 @@ mod front;
 mod hosts;
 mod keys;
 mod load;
+mod mail;
 mod migration;
 mod raw;
 mod reading;

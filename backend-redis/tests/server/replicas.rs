@@ -13,6 +13,7 @@ use crate::access::documented_acl;
 use crate::failover::until_replicated;
 use crate::features::{firing, job_with, schedule};
 use crate::load::Nap;
+use crate::mail::message;
 use crate::risks::warnings;
 use crate::support::{
     PATIENCE, ask, enqueue, join, new_job, port, refusal, state, tell, until, until_it_says,
@@ -71,6 +72,25 @@ async fn every_acknowledged_job_is_on_the_replica_that_is_promoted() -> Result<(
     }
     let promoted = Client::new(replica.promote().await?);
     assert_eq!(promoted.counts().await?.total(JobState::Ready), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_is_acknowledged_only_once_the_replica_has_it() -> Result<()> {
+    let primary = primary()?;
+    let replica = Replica::of(&primary).await?;
+    let store = RedisStore::connect(&primary.url()).await?;
+    let new = new_job();
+    let job = new.id;
+    until("it is stored", async || Ok(store.enqueue([new.clone()].into()).await.is_ok())).await?;
+    until("it is confirmed", async || Ok(store.send(message(job, "a", "1")).await.is_ok())).await?;
+
+    replica.link.silence();
+    // The second finds that the primary has the message.
+    for _ in 0..2 {
+        refusal(store.send(message(job, "a", "2")).await, UNCONFIRMED)?;
+    }
+    assert_eq!(replica.promote().await?.mailbox(job, &[], 0).await?.counts[0].count, 1);
     Ok(())
 }
 

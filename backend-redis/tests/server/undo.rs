@@ -18,8 +18,11 @@ use crate::access::documented_acl;
 use crate::cutter::Cutter;
 use crate::features::{after, firing, job_with, save, schedule};
 use crate::load::{Nap, worker};
+use crate::mail::{REPORTS, child_of, followed_up, message, parking};
 use crate::raw::{contents, differences};
-use crate::support::{PATIENCE, ask, enqueue, join, new_job, port, refusal, tell, until};
+use crate::support::{
+    PATIENCE, ask, connection, enqueue, join, new_job, port, refusal, tell, until,
+};
 use crate::work::{
     check, drain, ending, exchange, finishing, for_tenant, keyed, list, mend, of_tenant, unique,
 };
@@ -140,6 +143,66 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
         let expected: &[&str] = if job.id == plain[5].id { &["4"] } else { &["2", "3"] };
         assert!(job.journal.is_empty() || job.journal == expected, "{job:?}");
     }
+    assert_eq!(check(store, None).await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_script_can_be_cut_short_among_jobs_that_wait() -> Result<()> {
+    let cutter = &Cutter::start().await?;
+    let (store, no_time) = (&cutter.store, Duration::ZERO);
+    let worker = join(store).await?;
+    let change = async |job, action: Action| {
+        let changed = cut(cutter, async || store.change(&[job], &[], action.clone()).await).await?;
+        ensure!(changed == [job]);
+        Ok(())
+    };
+    let callers: Arc<[_]> =
+        [followed_up(of_tenant("acme")), unique("1", None, None), new_job()].into();
+    cut(cutter, async || store.enqueue(callers.clone()).await).await?;
+    let [first, second, third] = [0, 1, 2].map(|n| callers[n].id);
+    let children: Arc<[_]> = Arc::new([
+        followed_up(child_of(first, Some(no_time))),
+        child_of(first, Some(no_time)),
+        NewJob { due: Due::After(PATIENCE), ..child_of(first, Some(no_time)) },
+        NewJob { unique: callers[1].unique.clone(), ..child_of(first, None) },
+        child_of(new_job().id, Some(no_time)),
+        child_of(third, None),
+    ]);
+    cut(cutter, async || store.enqueue(children.clone()).await).await?;
+    let claimed = worker.exchange(exchange(1, vec![], 100)).await?.claimed;
+    let held = |id| &claimed.iter().find(|claimed| claimed.claim.job == id).unwrap().claim;
+    worker.exchange(save(2, &claimed)).await?;
+    let ends = vec![
+        parking(held(first), REPORTS, 1),
+        parking(held(second), "a", 1),
+        parking(held(third), REPORTS, 0),
+        finishing(held(children[0].id), Failed, no_time),
+    ];
+    let ends = exchange(3, ends, 0);
+    cut(cutter, async || worker.exchange(ends.clone()).await).await?;
+    for key in ["1", "2"] {
+        cut(cutter, async || store.send(message(second, "a", key)).await).await?;
+    }
+    change(first, Action::Cancel { keep: no_time }).await?;
+    change(first, Action::RetryWith("3".into())).await?;
+    change(first, Action::Delete).await?;
+    let ends = exchange(4, vec![ending(held(children[1].id), Next::Requeue)], 0);
+    cut(cutter, async || worker.exchange(ends.clone()).await).await?;
+    assert_eq!(cut(cutter, async || worker.prune(10).await).await?, 4);
+    assert_eq!(check(store, None).await?, []);
+
+    let lost = ("{winddown}:jobs", &children[5].id.as_bytes()[..]);
+    redis::cmd("HDEL").arg(lost).exec(&mut connection(&cutter.redis)?)?;
+    let mut from = None;
+    loop {
+        from = cut(cutter, async || store.check(from.as_deref(), Some(&mend())).await).await?.next;
+        if from.is_none() {
+            break;
+        }
+    }
+    // Two jobs were woken, and three are follow-ups.
+    assert_eq!(drain(store).await?.len(), 5);
     assert_eq!(check(store, None).await?, []);
     Ok(())
 }

@@ -1,12 +1,15 @@
 -- The end of a job, and the unblocking that it sets off.
 --
--- An end leaves unblocks: 'k' and a key whose line may move, or 'c' or 'x' and a parent that did or
--- did not complete, with its `life` if it has one. A script does its own while it has steps, and leaves
--- the rest in the key `unblocks` for the exchanges that follow.
+-- An end leaves unblocks: 'k' and a key whose line may move; 'c' or 'x' and a parent that did or
+-- did not complete; or 'a' and a caller. A job's `life` follows, if it has one. A script does its own while it
+-- has steps, and leaves the rest in the key `unblocks` for the exchanges that follow.
 
--- A step tells one dependant of one parent's end, or lets one job out of a line.
+-- A step tells one dependant of one parent's end, cancels one child, or lets one job out of a line.
 local STEPS = 2000
 local steps, unblocks, next_unblock = STEPS, {}, 1
+
+-- reports.lua fills this, in the scripts that end jobs.
+local reports = {}
 
 -- A job is in each parent's set of dependants with one of these scores: it waits for that parent; it
 -- does not; or it is known to have failed or been cancelled. See pins.lua for when it leaves the set.
@@ -73,7 +76,8 @@ end
 ---@param job Job
 ---@param stage Stage
 ---@param keep number
-local function finalise(job, stage, keep)
+---@param output? string Optional text.
+local function finalise(job, stage, keep, output)
   local id, key = job.id, job.key
   free_unique(job)
   if key and (job.stage == 'o' or job.stage == 'd') then
@@ -89,6 +93,7 @@ local function finalise(job, stage, keep)
   job.stage, job.ended, job.keep_after_cancel = stage, stamp, nil
   mark_dirty(job)
   add(batch('ZADD', 'expiry', NEW), digits(now + keep), id)
+  if job.report_name or job.has_children or job.has_follow_up or job.parked then reports.follow_end(job, output) end
 end
 
 ---@param job Job
@@ -97,6 +102,27 @@ end
 local function cancel(job, cause, keep)
   job.cause = cause
   finalise(job, 'x', keep)
+end
+
+-- Cancels a waiting, scheduled or ready job. One that is running only gets the cause, and is added to `running`
+-- for `places.tell_workers`.
+---@param job Job
+---@param cause string
+---@param keep number
+---@param running string[]
+---@return boolean changed
+local function request_cancel(job, cause, keep, running)
+  if places.withdraw(job) then
+    cancel(job, cause, keep)
+  elseif job.stage == 'o' and not is_requested(job) then
+    job.cause = job.cause and 'r' .. sub(job.cause, 2) or cause
+    job.keep_after_cancel, running[#running + 1] = keep, job.id
+    free_unique(job)
+    mark_dirty(job)
+  else
+    return false
+  end
+  return true
 end
 
 -- Lets a job through if its key has room for it, and says whether it did. One that has waited becomes due
@@ -142,16 +168,27 @@ local function move_line(key)
   end
 end
 
+-- The members of a set that wait for one life of a job to end, as many as there are steps for.
+---@param name string
+---@param life? number
+---@return string[] members
+---@return boolean are_all
+local function take_steps(name, life)
+  local score = waiting_for(life)
+  local members = call('ZRANGE', name, score, score, 'BYSCORE', 'LIMIT', 0, steps + 1)
+  local are_all = #members <= steps
+  if not are_all then members[#members] = nil end
+  steps = steps - #members
+  return members, are_all
+end
+
 ---@param parent string
 ---@param life? number
 ---@param completed boolean
 ---@return boolean done
 local function tell_dependants(parent, life, completed)
-  local name, score, told = own('dependants', parent), waiting_for(life), {}
-  local ids = call('ZRANGE', name, score, score, 'BYSCORE', 'LIMIT', 0, steps + 1)
-  local done = #ids <= steps
-  if not done then ids[#ids] = nil end
-  steps = steps - #ids
+  local name, told = own('dependants', parent), {}
+  local ids, done = take_steps(name, life)
   preload(ids)
   for n, id in ipairs(ids) do
     local job = find(id)
@@ -177,7 +214,10 @@ end
 local function perform(work)
   local sort, subject = sub(work, 1, 1), sub(work, 2)
   if sort == 'k' then return move_line(subject) end
-  return #subject < 16 or tell_dependants(sub(subject, 1, 16), whole(sub(subject, 17), 1), sort == 'c')
+  if #subject < 16 then return true end
+  local id, life = sub(subject, 1, 16), whole(sub(subject, 17), 1)
+  if sort == 'a' then return reports.cancel_children(id, life) end
+  return tell_dependants(id, life, sort == 'c')
 end
 
 -- Does this script's unblocks, and those that they leave, as far as its steps go.

@@ -22,6 +22,24 @@ local function unknown_parent(groups, stored)
   end
 end
 
+-- What `already_stored` says, with the children that have reported counted as removed.
+---@param groups Group[]
+---@param ids string[]
+---@return Fetched
+local function stored_or_reported(groups, ids)
+  local stored, reported = already_stored(ids), {}
+  for _, group in ipairs(groups) do
+    local caller, fields = group.rules and group.rules.caller and find(group.rules.caller), {}
+    if caller and caller.mail then
+      for i = group.first, group.last, 2 do fields[#fields + 1] = 'r' .. ARGV[i] end
+      for n, found in ipairs(fetch(own('mail', caller.id), fields)) do reported[group.before + n] = found and '' end
+    end
+  end
+  if not next(reported) then return stored end
+  for n = 1, #ids do reported[n] = stored[n] or reported[n] or false end
+  return reported
+end
+
 -- Returns a function that gives the record and tenant of a group's next job; their time to start by; and
 -- their due time.
 ---@param group Group
@@ -85,7 +103,7 @@ end
 ---@return boolean
 local function replace(holder, by, keep)
   if not holder then return false end
-  if withdraw(holder) then
+  if places.withdraw(holder) then
     cancel(holder, 'u' .. by, keep)
     unblock()
     return true
@@ -105,7 +123,10 @@ end
 ---@return string?
 local function add_ruled(id, args, record, rules)
   local holder, replaced = rules.unique and unique_holder(rules.unique), nil
-  if holder and not rules.replace then return holder end
+  if holder and not rules.replace then
+    if rules.caller then reports.deliver(rules.caller, rules.report_name, id .. 'xu' .. holder, '') end
+    return holder
+  end
   if holder and replace(find(holder), id, rules.replace) then replaced = holder end
 
   local job = parse(id, record)
@@ -126,10 +147,19 @@ local function add_ruled(id, args, record, rules)
     add(batch('HSET', 'parents', NEW), id, rules.joined_parents)
     preload(rules.parents)
   end
-  local cancelling = cancelling_parent(job, rules.parents)
+  if rules.follow_up then
+    job.has_follow_up = true
+    add(batch('HSET', 'follow_ups', NEW), id, rules.follow_up)
+  end
+  job.caller, job.report_name, job.keep_after_caller = rules.caller, rules.report_name, rules.keep_after_caller
+  local caller = job.caller and find(job.caller)
+  local is_unwanted = job.keep_after_caller and (not caller or FINAL[caller.stage])
+  if caller and not is_unwanted then reports.tie(job, caller) end
+  local cancelling = is_unwanted and job.caller or cancelling_parent(job, rules.parents)
   if cancelling then
     for _, parent in ipairs(rules.parents) do tie(job, find(parent) --[[@as Job]], ENDED) end
-    cancel(job, 'p' .. cancelling, job.keep_after_parent)
+    local keep = is_unwanted and job.keep_after_caller or job.keep_after_parent
+    cancel(job, (is_unwanted and 'a' or 'p') .. cancelling, keep --[[@as number]])
   else
     admit(job, rules.parents)
   end
@@ -143,7 +173,7 @@ end
 ---@return [string|false, string]
 local function enqueue(at, are_ticks)
   local groups, ids, has_parents = read_groups(at)
-  local stored = already_stored(ids)
+  local stored = stored_or_reported(groups, ids)
   local unknown = has_parents and unknown_parent(groups, stored)
   if unknown then return { unknown, '' } end
 

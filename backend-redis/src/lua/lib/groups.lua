@@ -19,6 +19,10 @@ local function read_rules(at)
     parents = split_ids(ARGV[at + 5]),
     keep_after_parent = tonumber(ARGV[at + 6]),
     max_wait = tonumber(ARGV[at + 7]),
+    caller = ARGV[at + 8] ~= '' and ARGV[at + 8] or nil,
+    report_name = ARGV[at + 9] ~= '' and ARGV[at + 9] or nil,
+    keep_after_caller = tonumber(ARGV[at + 10]),
+    follow_up = ARGV[at + 11] ~= '' and ARGV[at + 11] or nil,
   }
 end
 
@@ -32,7 +36,7 @@ local function read_groups(at)
   local groups, ids, total, has_parents = {}, {}, 0, false
   while at <= #ARGV do
     local rules = ARGV[at + 5] == '2' and read_rules(at + 9)
-    local first = at + (rules and 17 or ARGV[at + 5] == '1' and 9 or 6)
+    local first = at + (rules and 21 or ARGV[at + 5] == '1' and 9 or 6)
     local last = first + 2 * ARGV[at + 4] - 2
     groups[#groups + 1] = { at = at, before = total, first = first, last = last, rules = rules }
     has_parents = has_parents or rules and #rules.parents > 0

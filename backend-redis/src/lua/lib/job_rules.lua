@@ -22,7 +22,8 @@ end
 ---@param job Job
 function job_rules.listed(job)
   local stem = sub(job.id, 1, STEM)
-  local members = call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')
+  local members = job.caller and call('ZSCORE', 'ids', job.id) and { job.id }
+    or call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')
   effort = effort - #members / 20
   if not string.find(table.concat(members), job.id, 1, true) then
     report(job.id, 'it is missing from the list of ids', function() apply('ZADD', 'ids', { '0', job.id }) end)
@@ -57,7 +58,7 @@ end
 
 ---@param job Job
 function job_rules.fail(job)
-  withdraw(job)
+  places.withdraw(job)
   apply('ZREM', 'expiry', { job.id })
   job.history, job.cause, job.damage, job.stateless = ARGV[1], nil, nil, nil
   finalise(job, 'f', ARGV[2] + 0)
@@ -76,7 +77,7 @@ end
 ---@param job Job
 ---@param is_held fun(id: string): boolean
 function job_rules.open(job, is_held)
-  local _, place, key, _, lane = locate(job)
+  local _, place, key, _, lane = places.locate(job)
   local shelves, shelf = 'lanes:' .. job.queue, place and lanes.find(place, job.rank)
   if lane then tenant_rules.lane_of(job, lane) end
   if place then tenant_rules.deadline_of(job) end
@@ -155,6 +156,7 @@ function job_rules.check(job, is_held)
   elseif damage then
     return report(job.id, damage, not (job.stage == 'o' and is_held(job.id)) and function() job_rules.fail(job) end)
   end
+  mail_rules.job(job)
   if job.stage == 'w' then tenant_rules.deadline_of(job) end
   if job.stage == 'o' then
     job_rules.open(job, is_held)

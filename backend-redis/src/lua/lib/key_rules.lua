@@ -35,7 +35,7 @@ rules.leases, rules.gone = { 'ZSCAN', check_worker }, { 'SSCAN', check_worker }
 
 rules.held = { 'HSCAN', function(id, hold, task)
   local job = find(id)
-  if job and locate(job) == 'running' then return end
+  if job and places.locate(job) == 'running' then return end
   report(id, 'a worker holds it, but it is missing, damaged or not running', function()
     drop_hold(task.subject, id, hold)
   end)
@@ -107,7 +107,7 @@ local page_ids, holders = {}, nil
 ---@param id string
 ---@return boolean
 local function is_held(id)
-  holders = holders or workers_of(page_ids)
+  holders = holders or places.workers_of(page_ids)
   return holders[id] ~= nil
 end
 

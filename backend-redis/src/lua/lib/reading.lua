@@ -1,35 +1,26 @@
--- Describes jobs, and finds the workers that hold them.
+-- Describes jobs.
 
----@return string[]
-local function all_workers()
-  local workers = call('ZRANGE', 'leases', 0, -1)
-  for _, worker in ipairs(call('SMEMBERS', 'gone')) do workers[#workers + 1] = worker end
-  return workers
+local PARENTS_LOST = 'its list of parents is missing or damaged'
+
+-- The ids of a job's parents, joined, or nil if they are lost.
+---@param job Job
+---@return string?
+local function parents_of(job)
+  if not job.pending then return '' end
+  local joined = call('HGET', 'parents', job.id)
+  return joined and #joined > 0 and #joined % 16 == 0 and joined or nil
 end
 
--- The workers of these running jobs, by id. Asking each worker spares every claim and settlement
--- the upkeep of an index.
----@param ids string[]
----@return table<string, string>
-local function workers_of(ids)
-  local found = {}
-  if #ids == 0 then return found end
-  for _, worker in ipairs(all_workers()) do
-    if #ids == 1 and found[ids[1]] then break end
-    local held = 'held:' .. worker
-    if #ids > 1 and call('HLEN', held) <= #ids then
-      for _, id in ipairs(call('HKEYS', held)) do found[id] = worker end
-    else
-      for n, hold in ipairs(fetch(held, ids)) do
-        if hold then found[ids[n]] = worker end
-      end
-    end
-  end
-  return found
+-- The state that a job reads as.
+---@param job Job
+---@return string
+local function state_of(job)
+  return job.stateless and 'failed' or (places.locate(job))
 end
 
 -- A job's id, record, arguments, journal, output and state; its worker, for the caller to fill
--- in; its key and limit; its parents, joined; whether it waits for them; and its cause with its damage.
+-- in; its key and limit; its parents, joined; whether it waits for them; and its cause, damage, caller and
+-- follow-up, which is empty if it is lost.
 ---@param job Job
 ---@param state string
 ---@return Description
@@ -41,7 +32,10 @@ local function describe(job, state)
     read_journals({ id })[1] or {}, call('HGET', 'outputs', id), state,
     false, job.key or false, job.limit or 0,
     parents or '', (job.pending or 0) > 0 and 1 or 0,
-    { job.cause or '', job.damage or not parents and PARENTS_LOST or false },
+    {
+      job.cause or '', job.damage or not parents and PARENTS_LOST or false,
+      job.caller or false, job.has_follow_up and (call('HGET', 'follow_ups', id) or '') or false,
+    },
   }
 end
 
@@ -52,7 +46,7 @@ local function fill_in_workers(rows)
   for _, row in ipairs(rows) do
     if row[6] == 'running' then running[#running + 1] = row[1] end
   end
-  local workers = workers_of(running)
+  local workers = places.workers_of(running)
   for _, row in ipairs(rows) do row[7] = workers[row[1]] or false end
   return rows
 end

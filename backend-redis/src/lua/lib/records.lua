@@ -7,11 +7,17 @@
 --   pending              if it has parents, how many of them it still waits for
 --   keep_after_parent    how long it is kept if a parent cancels it; without this, none does
 --   awaited              whether it has ever had a dependant
---   cause                'r' requested, 'l' late, or 'u' replaced or 'p' parent and then that job's id;
+--   cause                'r' requested, 'l' late, or 'u' replaced, 'p' parent or 'a' caller and then that job's id;
 --                        one that was both replaced and cancelled while it ran has 'r' and the id
 --   keep_after_cancel    how long it is kept if it is running, has a cause, and ends as cancelled
 --   life                 how often it was retried before the unblock of its end was done
 --   latest               its latest due time, which a job that replaces it takes over
+--   mail, parked         whether it has a mailbox, and marks
+--   has_children         whether it has ever had a child
+--   has_follow_up        whether it has a follow-up
+--   caller               the job that it was enqueued as a child of
+--   report_name          the name of its report, until it has reported
+--   keep_after_caller    until then, how long it is kept if its caller's end cancels it; without this, that does not
 --
 -- A record that is damaged still reads as a job, which has `damage`. One whose stage is unknown also
 -- has `stateless`, and gets the stage that the rest of the store gives it.
@@ -28,6 +34,14 @@ local OPEN = 111
 
 -- The stages that `index` lists. Those of a plain job that goes well are left out, for speed.
 local INDEXED = { w = true, f = true, x = true }
+
+-- The name of a key that belongs to one job.
+---@param name string
+---@param id string
+---@return string
+local function own(name, id)
+  return string.format('%s:%08x%08x%08x%08x', name, unpack_bytes('>I4I4I4I4', id))
+end
 
 -- A record for a job whose own cannot be read.
 ---@param queue string
@@ -52,11 +66,21 @@ local function set_links(job, decoded, ...)
     and (pending == nil or whole(pending, 0) == pending)
     and (after_parent == nil or whole(after_parent, 0))
     and (cause == nil or cause == 'r' or cause == 'l'
-      or type(cause) == 'string' and #cause == 17 and string.find(cause, '^[rup]'))
+      or type(cause) == 'string' and #cause == 17 and string.find(cause, '^[rupa]'))
     and (after_cancel == nil or whole(after_cancel, 0))
     and (life == nil or whole(life, 1))
     and (latest == nil or whole(latest, 0, LATEST) == latest)
   if not sound then return false end
+  if select('#', ...) > 12 then
+    local mail, parked, has_children, has_follow_up, caller, report_name, after_caller = select(13, ...)
+    sound = select('#', ...) == 19
+      and (caller == nil or type(caller) == 'string' and #caller == 16)
+      and (report_name == nil or caller and type(report_name) == 'string')
+      and (after_caller == nil or report_name and whole(after_caller, 0) == after_caller)
+    if not sound then return false end
+    job.mail, job.parked, job.has_children, job.has_follow_up = mail, parked, has_children, has_follow_up
+    job.caller, job.report_name, job.keep_after_caller = caller, report_name, after_caller
+  end
   job.unique, job.windowed, job.replaced, job.key, job.limit = unique, windowed, replaced, key, key and limit
   job.pending, job.keep_after_parent, job.awaited = pending, after_parent, awaited
   job.cause, job.keep_after_cancel, job.life, job.latest = cause, after_cancel, life, latest
@@ -111,25 +135,36 @@ local function parse(id, record, spare)
   elseif stage ~= 'o' and not STATES[stage] then
     stage, job.stateless, job.damage = infer_stage(job), true, 'its state is unknown'
   end
+  if job.damage and #id == 16 then
+    -- Its links may be lost, and to add one must not write over the damage.
+    job.mail = call('EXISTS', own('mail', id)) == 1 or nil
+    job.parked = call('HEXISTS', 'marks', id) == 1 or nil
+    job.has_children = call('EXISTS', own('children', id)) == 1 or nil
+    job.has_follow_up = call('HEXISTS', 'follow_ups', id) == 1 or nil
+  end
   job.stage, job.stored_stage = stage, stage
   return job
 end
 
--- Whether someone has asked to cancel it.
+-- Whether someone, or the end of its caller, has asked to cancel it.
 ---@param job Job
 ---@return boolean
 local function is_requested(job)
-  return sub(job.cause or '', 1, 1) == 'r'
+  return job.cause ~= nil and string.find(job.cause, '^[ra]') ~= nil
 end
 
 ---@param job Job
 ---@return string
 local function record_of(job)
-  local links = '\0\0'
-  if job.unique or job.key or job.pending or job.awaited or job.cause then
+  local links, has_mail_links = '\0\0', job.mail or job.parked or job.has_children or job.has_follow_up or job.caller
+  if job.unique or job.key or job.pending or job.awaited or job.cause or has_mail_links then
     links = cmsgpack.pack(job.unique, job.windowed, job.replaced, job.key, job.limit, job.pending,
       job.keep_after_parent, job.awaited, job.cause, job.keep_after_cancel)
-    if job.life or job.latest then links = links .. cmsgpack.pack(job.life, job.latest) end
+    if job.life or job.latest or has_mail_links then links = links .. cmsgpack.pack(job.life, job.latest) end
+    if has_mail_links then
+      links = links .. cmsgpack.pack(job.mail, job.parked, job.has_children, job.has_follow_up, job.caller,
+        job.report_name, job.keep_after_caller)
+    end
     links = struct.pack('>I2', #links) .. links
   end
   return job.rank .. job.stage .. job.ended .. job.tally .. job.fixed .. links .. job.history
@@ -198,14 +233,6 @@ end
 ---@return string
 local function key_prefix(key)
   return 'k' .. key .. '\t'
-end
-
--- The name of a key that belongs to one job.
----@param name string
----@param id string
----@return string
-local function own(name, id)
-  return string.format('%s:%08x%08x%08x%08x', name, unpack_bytes('>I4I4I4I4', id))
 end
 
 ---@param job Job

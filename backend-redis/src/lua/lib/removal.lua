@@ -1,5 +1,9 @@
 -- Removes final jobs that have been stored as such, all but their members of `expiry`.
 
+-- The ids that `forget` has taken out of `ids`. A child has a member of its own, and its stem may have very many.
+---@type table<string, true>
+local unenrolled = {}
+
 -- Removes what there is of a job besides its record and texts.
 ---@param job Job
 local function forget(job)
@@ -9,6 +13,13 @@ local function forget(job)
   if job.key then add(batch('ZREM', 'index'), key_prefix(job.key) .. id) end
   if job.tenant ~= '' then add(batch('ZREM', 'index'), tenants.prefix(job.tenant) .. id) end
   if job.pending or job.damage then discard('parents', id) end
+  if job.mail then discard(own('mail', id)) end
+  if job.parked then discard('marks', id) end
+  if job.has_follow_up then discard('follow_ups', id) end
+  if job.caller then
+    add(batch('ZREM', 'ids'), id)
+    unenrolled[id] = true
+  end
   review_pins(job)
   if job.awaited then forget_dependants(id) end
   loaded[id] = false
@@ -18,7 +29,9 @@ end
 ---@param ids string[]
 local function unenrol(ids)
   local erased, stems, old, new = {}, {}, {}, {}
-  for _, id in ipairs(ids) do erased[id], stems[sub(id, 1, STEM)] = true, true end
+  for _, id in ipairs(ids) do
+    if not unenrolled[id] then erased[id], stems[sub(id, 1, STEM)] = true, true end
+  end
   for stem in pairs(stems) do
     for _, member in ipairs(call('ZRANGE', 'ids', '[' .. stem, '[' .. stem .. AFTER_STEM, 'BYLEX')) do
       local kept = {}

@@ -67,7 +67,7 @@ function tenant_rules.running()
   if total == 0 and call('EXISTS', 'unfinished') == 0 or total > MOST then return true end
   for _, field in ipairs(call('HKEYS', 'running')) do held[field] = 0 end
   total = 0
-  for _, worker in ipairs(all_workers()) do
+  for _, worker in ipairs(places.all_workers()) do
     total = total + call('HLEN', 'held:' .. worker)
     if total > MOST then return true end
     for _, hold in ipairs(fetch('held:' .. worker, call('HKEYS', 'held:' .. worker))) do
@@ -133,7 +133,7 @@ end }
 
 rules.deadlines = { 'ZSCAN', function(id)
   local job = find(id)
-  if job and job.start_by and (job.stage == 'w' or select(2, locate(job))) then return end
+  if job and job.start_by and (job.stage == 'w' or select(2, places.locate(job))) then return end
   stray(id, 'it is to be cancelled when late, but is missing or does not wait', 'ZREM', 'deadlines', id)
 end, preload }
 

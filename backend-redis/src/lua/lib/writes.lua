@@ -65,7 +65,8 @@ end
 ---@param spare? table
 ---@return Job?
 local function running_job(id, record, i, hold, stale, spare)
-  local job = record and parse(id, record, spare)
+  -- An earlier settlement may have changed it: that of its child, or of its caller.
+  local job = record and (loaded[id] or parse(id, record, spare))
   if job and job.stage == 'o' then return job end
   stale[#stale + 1] = id
   drop_hold(sub(ARGV[i], 1, 36), id, hold)
@@ -113,15 +114,17 @@ local function settle_one(job, i)
   job.tally, job.history = tally, ARGV[i + 2]
   if is_requested(job) then apply('SREM', 'cancels:' .. sub(ARGV[i], 1, 36), { id }) end
   free_room(job.queue, job.tenant, 1)
+  if job.parked then mail.drop_marks(job) end
   -- A job that was replaced must not fail, since that would invite a retry of what is out of date.
-  if step == 'c' or step == 'f' and (job.cause or 'r') == 'r' then
+  if step == 'c' or step == 'f' and (not job.cause or job.cause == 'r' or sub(job.cause, 1, 1) == 'a') then
     if ARGV[i + 3] ~= '' then add(batch('HSET', 'outputs', NEW), id, ARGV[i + 3]) end
     job.cause = nil
-    finalise(job, step, span)
+    finalise(job, step, span, ARGV[i + 3])
   elseif job.cause then
     finalise(job, 'x', job.keep_after_cancel or span)
   else
     if step == 's' then set_due(job, resolve('after', span)) end
+    if step == 'p' then mail.park(job, resolve('at', span), ARGV[i + 3]) end
     put_in_queue(job, place_of(job, suspect == 1), step == 'r' and now)
     deadlines[id] = job.start_by
   end
@@ -140,7 +143,7 @@ local function read_tail(bytes, history)
 end
 
 -- Does to more jobs what has been done to one that completed with no links and no output. It stops before
--- one that is not open or has links, and returns the position of the last that it did.
+-- one that is not open, has links or may have changed, and returns the position of the last that it did.
 ---@param job Job
 ---@param keep number
 ---@param ids string[]
@@ -156,8 +159,8 @@ local function complete_alike(job, keep, ids, stored, first, last)
   ---@type table<string, Tail>, string|false|nil, string, string?, string|false, Tail
   local tails, old, new, start, head, tail = {}, nil, '', nil, false, nil -- luacheck: ignore 331
   for n = first, last do
-    if stored[n] ~= old then
-      old = stored[n]
+    if stored[n] ~= old or loaded[ids[n]] then
+      old = not loaded[ids[n]] and stored[n]
       local front, bytes = sub(old or '', 1, NEVER_AHEAD - 1), sub(old or '', NEVER_AHEAD)
       if front ~= start then
         start, head = front, string.byte(front, 9) == OPEN and sub(front, 1, 8) .. middle .. sub(front, 32)
@@ -202,6 +205,7 @@ local function settle(at, stale)
     local job = running_job(ids[n], records[n], i, holds[ids[n]], stale, spare)
     local keep = job and settle_one(job, i) or 0
     if job == spare then batch_record(spare) else unblock() end
+    spare.parked = nil
     if job == spare and spare.stage == 'c' and ARGV[i + 3] == '' then
       group_end = math.max(group_end, n)
       while positions[group_end + 1] == i do group_end = group_end + 1 end
