@@ -25,9 +25,9 @@ mod worker;
 pub use async_trait::async_trait;
 
 pub use crate::client::{
-    Batch, Check, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec, Middleware,
-    QueueRecord, Reason, Recipient, Retried, ScheduleRecord, Sending, Sent, Statement, Tenant,
-    TenantRecord, Tenants, ThroughputRecord, WorkerRecord,
+    Batch, Check, Children, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec,
+    MailboxRecord, Middleware, NotRetried, QueueRecord, Reason, Recipient, Retried, ScheduleRecord,
+    Sending, Sent, Statement, Tenant, TenantRecord, Tenants, ThroughputRecord, Wait, WorkerRecord,
 };
 pub use crate::error::{
     BoxError, CancelReason, Error, Hold, Interrupted, Permanent, Result, Snooze,

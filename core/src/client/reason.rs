@@ -1,6 +1,5 @@
-//! The answers of [`Client::why`](crate::Client::why), and their words.
+//! The answers of [`Client::why`](crate::Client::why).
 
-use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
 use crate::id::JobId;
@@ -81,6 +80,90 @@ pub enum Reason {
         attempt: u32,
         /// Its error.
         error: Option<String>,
+    },
+    /// The job is parked in a [sleep](crate::Context::sleep).
+    #[non_exhaustive]
+    Sleep {
+        /// The wait's name.
+        step: String,
+        /// When it [ends](crate::Wait::until), by the store's clock.
+        until: Option<SystemTime>,
+        /// How long that is from now.
+        left: Option<Duration>,
+    },
+    /// The job is parked until it is sent a [message](crate::Context::receive).
+    #[non_exhaustive]
+    Message {
+        /// The wait's name.
+        step: String,
+        /// The names that it takes.
+        names: Vec<String>,
+        /// When it [times out](crate::Wait::until), by the store's clock.
+        until: Option<SystemTime>,
+        /// How long that is from now.
+        left: Option<Duration>,
+    },
+    /// The job is parked until its [children](crate::Context::children) have ended.
+    #[non_exhaustive]
+    Children {
+        /// The wait's name.
+        step: String,
+        /// How many have ended.
+        ended: u32,
+        /// How many there are.
+        total: u32,
+        /// Those found unfinished.
+        jobs: Vec<JobId>,
+    },
+    /// A child that the job waits for is held up, or one that such a child waits for.
+    #[non_exhaustive]
+    Child {
+        /// The child.
+        child: JobId,
+        /// Its own reason.
+        reason: Box<Reason>,
+        /// The child, and then the jobs that its reason names.
+        jobs: Vec<JobId>,
+    },
+    /// The wait that the job was parked in is over, and it has not run since.
+    #[non_exhaustive]
+    Woken {
+        /// The wait's name.
+        step: String,
+    },
+    /// The job has been sent messages that it has not received.
+    #[non_exhaustive]
+    Unread {
+        /// Their name.
+        name: String,
+        /// How many they are.
+        count: u32,
+        /// Whether it is parked for a message of another name, as it is after a sender's misspelling.
+        passed_over: bool,
+    },
+    /// The job is a child.
+    #[non_exhaustive]
+    Caller {
+        /// Its caller.
+        caller: JobId,
+        /// Whether the caller's end has cancelled it.
+        cancelled: bool,
+    },
+    /// The job is a [follow-up](crate::JobOptions::on_failure).
+    #[non_exhaustive]
+    Follows {
+        /// The job that it follows.
+        job: JobId,
+        /// How that ended.
+        state: JobState,
+        /// Its last error, or why it was cancelled.
+        cause: String,
+    },
+    /// The job's end has set off its follow-up.
+    #[non_exhaustive]
+    FollowUp {
+        /// The follow-up's kind.
+        kind: String,
     },
     /// The queue is paused.
     #[non_exhaustive]
@@ -196,6 +279,15 @@ impl Reason {
             Self::KeyLimit { .. } => "key_limit",
             Self::Delay { .. } => "delay",
             Self::Backoff { .. } => "backoff",
+            Self::Sleep { .. } => "sleep",
+            Self::Message { .. } => "message",
+            Self::Children { .. } => "children",
+            Self::Child { .. } => "child",
+            Self::Woken { .. } => "woken",
+            Self::Unread { .. } => "unread",
+            Self::Caller { .. } => "caller",
+            Self::Follows { .. } => "follows",
+            Self::FollowUp { .. } => "follow_up",
             Self::Paused { .. } => "paused",
             Self::ConcurrencyLimit { .. } => "concurrency_limit",
             Self::RateLimit { .. } => "rate_limit",
@@ -221,121 +313,24 @@ impl Reason {
             | Self::KeyLimit { jobs, .. }
             | Self::ConcurrencyLimit { jobs, .. }
             | Self::TenantConcurrencyLimit { jobs, .. }
+            | Self::Children { jobs, .. }
+            | Self::Child { jobs, .. }
             | Self::NothingReady { jobs } => jobs,
+            Self::Caller { caller: job, .. } | Self::Follows { job, .. } => {
+                std::slice::from_ref(job)
+            }
             _ => &[],
         }
     }
-}
 
-impl Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The last line of an error is the one that a program's output ends on.
-        let quoting = |error: &Option<String>| {
-            let line = error.as_deref().and_then(|error| error.trim_end().lines().last());
-            line.map(|line| format!(": {line}")).unwrap_or_default()
-        };
-        let naming = |lead: &str| {
-            let ids: Vec<_> = self.jobs().iter().map(JobId::to_string).collect();
-            if ids.is_empty() { String::new() } else { format!("; {lead} {}", ids.join(", ")) }
-        };
-        match self {
-            Self::Final { state, cause } => write!(f, "it has ended as {state}{}", quoting(cause)),
-            Self::Running { worker } => write!(f, "it is running now, on worker {worker}"),
-            Self::AwaitingRescue { worker } => write!(
-                f,
-                "{} has died or lost its lease; its jobs come back once a live worker rescues them",
-                worker.as_ref().map_or("its worker".to_owned(), |name| format!("worker {name}"))
-            ),
-            Self::Parents { total: 1, .. } => {
-                write!(f, "it waits for its parent{}", naming("not yet ended:"))
-            }
-            Self::Parents { total, .. } => {
-                write!(f, "it waits for its {total} parents{}", naming("not yet ended:"))
-            }
-            Self::ParentGone { parent } => write!(
-                f,
-                "its parent {parent} is not stored; after a delete, a running worker soon unblocks \
-                 it; if none does, run `winddown check`"
-            ),
-            Self::KeyLimit { key, limit, .. } => write!(
-                f,
-                "it waits in line under key {key:?}, which allows {limit} at a time{}",
-                naming("held by")
-            ),
-            Self::Delay { until, left } => write!(f, "it is not due until {}", when(*until, *left)),
-            Self::Backoff { until, left, attempt, error } => write!(
-                f,
-                "it is backing off until {}, since attempt {attempt} failed{}",
-                when(*until, *left),
-                quoting(error)
-            ),
-            Self::Paused { queue } => write!(f, "queue {queue:?} is paused"),
-            Self::ConcurrencyLimit { limit, .. } => {
-                write!(f, "the queue is at its concurrency limit of {limit}{}", naming("held by"))
-            }
-            Self::RateLimit { rate } => write!(
-                f,
-                "the queue's rate limit lets only {} start in any {:?}",
-                rate.jobs(),
-                rate.period()
-            ),
-            Self::TenantPaused { tenant } => write!(f, "{} is paused", whose(tenant)),
-            Self::TenantHeld { tenant, until, left } => {
-                write!(f, "{} is held until {}", whose(tenant), when(*until, *left))
-            }
-            Self::TenantConcurrencyLimit { tenant, limit, .. } => {
-                write!(
-                    f,
-                    "{} is at its concurrency limit of {limit}{}",
-                    whose(tenant),
-                    naming("running:")
-                )
-            }
-            Self::TenantRateLimit { tenant, rate } => write!(
-                f,
-                "the rate limit of {} lets only {} start in any {:?}",
-                whose(tenant),
-                rate.jobs(),
-                rate.period()
-            ),
-            Self::NoWorker { queue, kind: None } => {
-                write!(f, "no live worker works queue {queue:?}")
-            }
-            Self::NoWorker { queue, kind: Some(kind) } => {
-                write!(f, "no live worker of queue {queue:?} has a handler for kind {kind:?}")
-            }
-            Self::WorkersStopping { kind } => {
-                write!(f, "every worker that could run kind {kind:?} is stopping")
-            }
-            Self::WorkersBusy { kind, slots } => write!(
-                f,
-                "every worker that could run kind {kind:?} is busy, with {slots} of {slots} slots in use"
-            ),
-            Self::NothingReady { .. } => {
-                write!(f, "the queue has no ready job{}", naming("waiting or scheduled:"))
-            }
-            Self::Damaged { problem } => {
-                write!(f, "it is damaged: {problem}; run `winddown check`")
-            }
-            Self::WorkerTrouble { worker, trouble } => {
-                write!(f, "worker {worker} has trouble: {}", trouble.replace('\n', " "))
-            }
-            Self::Unknown => {
-                f.write_str("no reason was found, but the search gave up among too many jobs")
-            }
-            Self::InLine => f.write_str("nothing holds it up; ready jobs start in order"),
-        }
+    /// Whether it only tells of the job's messages or of its ties to other jobs, and is no cause of its state.
+    pub fn is_background(&self) -> bool {
+        matches!(
+            self,
+            Self::Unread { passed_over: false, .. }
+                | Self::Caller { cancelled: false, .. }
+                | Self::Follows { .. }
+                | Self::FollowUp { .. }
+        )
     }
-}
-
-fn whose(tenant: &Option<String>) -> String {
-    let unnamed = "the group of jobs with no tenant".to_owned();
-    tenant.as_ref().map_or(unnamed, |name| format!("tenant {name:?}"))
-}
-
-/// Such as `2027-01-02T03:04:05Z (in 1h 2m 3s)`.
-fn when(time: SystemTime, left: Duration) -> String {
-    let time = jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX);
-    let seconds = i64::try_from(left.as_millis().div_ceil(1000)).unwrap_or(i64::MAX);
-    format!("{time:.0} (in {:#})", jiff::SignedDuration::from_secs(seconds))
 }

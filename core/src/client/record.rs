@@ -259,7 +259,7 @@ impl JobRecord {
         system_time(self.job.created_at)
     }
 
-    /// When it was, or will be, due.
+    /// When it was, or will be, due. For a parked job that is the latest time, [if it has one](Self::has_due_time).
     pub fn due_at(&self) -> SystemTime {
         system_time(self.job.due_at)
     }

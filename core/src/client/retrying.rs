@@ -44,7 +44,8 @@ impl Client {
     ///
     /// Returns `false` if the job is missing or in another state, if it was
     /// [replaced](crate::Unique::replace), if another job holds its unique key, if a parent would
-    /// cancel it, or if its [time to start by](crate::JobOptions::start_by) has passed. After a lost connection, `false` can also mean that the call's own first try worked.
+    /// cancel it, or if its [time to start by](crate::JobOptions::start_by) has passed. [`JobRecord::why_not_retried`]
+    /// says which. After a lost connection, `false` can also mean that the call's own first try worked.
     ///
     /// Fails with [`Error::ParentGone`] if a parent has been deleted or pruned. A job's
     /// [follow-up](crate::JobOptions::on_failure) may undo its steps, so a job that has both is an [`Error::Invalid`]: use

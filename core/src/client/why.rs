@@ -10,6 +10,7 @@ use super::connection::Client;
 use super::fleet::WorkerRecord;
 use super::reason::{NAMED, Reason};
 use super::record::JobRecord;
+use super::why_parked::{of_child, ties};
 use crate::check::check_name;
 use crate::error::{Error, Result};
 use crate::id::{JobId, WorkerId};
@@ -25,36 +26,25 @@ const PAGES: usize = 8;
 /// The most parents that are read.
 const PARENTS: usize = 200;
 
+/// How far it goes from a job to its child, and to that one's child.
+const GENERATIONS: usize = 3;
+
 /// An answer is pieced together from a bounded number of reads, however many jobs are stored. So it
 /// can be a moment out of date, and among very many jobs it may not find those that it would name.
 impl Client {
-    /// Says why a job is not running: at least one reason, the job's own first and then its
-    /// tenant's and its queue's. Fails with [`Error::NotFound`] if there is no such job. Cancel safe.
+    /// Says why a job is not running: at least one reason. The job's own come first, then its tenant's and its
+    /// queue's, its unread messages and its ties to other jobs, and last what holds up one child that it waits for.
+    /// Fails with [`Error::NotFound`] if there is no such job. Cancel safe.
     pub async fn why(&self, id: JobId) -> Result<Vec<Reason>> {
         let job = self.job(id).await?.ok_or(Error::NotFound(id))?;
-        let damage = job.damage().map(|problem| Reason::Damaged { problem: problem.to_owned() });
-        let (mut reasons, now) = (Vec::from_iter(damage), self.now().await?);
-        match job.state() {
-            Running => reasons.extend(holder(&job, &self.workers().await?)),
-            Waiting => reasons.push(self.why_waiting(&job).await?),
-            Scheduled => reasons.push(why_scheduled(&job, now)),
-            Ready => {}
-            state => reasons.push(Reason::Final { state, cause: job.cause() }),
+        let Answer { mut reasons, mut child } = self.why_job(&job).await?;
+        for _ in 0..GENERATIONS {
+            let Some(job) = child else { break };
+            let answer = self.why_job(&job).await?;
+            reasons.extend(answer.reasons.into_iter().filter_map(|it| of_child(&job, it)));
+            child = answer.child;
         }
-        if !matches!(job.state(), Waiting | Scheduled | Ready) {
-            return Ok(reasons);
-        }
-        let (queue, workers) = (self.stored_queue(job.queue()).await?, self.workers().await?);
-        let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
-        let held = self.running_in(&queue, ready).await?;
-        let name = job.tenant().unwrap_or_default();
-        let mut tenant = self.call(|| self.store.tenant_settings(&queue.name, name)).await?;
-        if ready && tenant.concurrency.or(queue.tenant_concurrency).is_some() {
-            tenant = self.stored_tenant(&queue.name, name, 1).await?;
-        }
-        reasons.extend(closed(&TenantRecord::new(tenant, &queue), &held.jobs, ready, now));
-        reasons.extend(obstacles(&queue, &kinds, &workers, &held.jobs, ready));
-        Ok(or_none(reasons, held.complete))
+        Ok(reasons)
     }
 
     /// Says why a queue's jobs are not running: at least one reason. Cancel safe.
@@ -79,6 +69,48 @@ impl Client {
         let names = dead.map(|worker| Some(worker.name().to_owned())).take(NAMED);
         reasons.extend(names.map(|worker| Reason::AwaitingRescue { worker }));
         Ok(or_none(reasons, complete && held.complete && kinds.complete))
+    }
+
+    async fn why_job(&self, job: &JobRecord) -> Result<Answer> {
+        let (mailbox, now) = (self.mailbox(job).await?, self.now().await?);
+        let damage = job.damage().map(|problem| Reason::Damaged { problem: problem.to_owned() });
+        let (mut reasons, mut child) = (Vec::from_iter(damage), None);
+        match job.state() {
+            Running => reasons.extend(holder(job, &self.workers().await?)),
+            Waiting => reasons.push(self.why_waiting(job).await?),
+            Scheduled | Ready => {
+                let own = self.why_not_due(job, &mailbox, now).await?;
+                reasons.extend(own.reasons);
+                child = own.child;
+            }
+            state => reasons.push(Reason::Final { state, cause: job.cause() }),
+        }
+        if matches!(job.state(), Waiting | Scheduled | Ready) {
+            let complete = self.why_unclaimed(job, now, &mut reasons).await?;
+            reasons = or_none(reasons, complete);
+        }
+        reasons.extend(ties(job, &mailbox, &reasons));
+        Ok(Answer { reasons, child })
+    }
+
+    /// Adds the reasons of its tenant and its queue, and returns whether it saw all the running jobs.
+    async fn why_unclaimed(
+        &self,
+        job: &JobRecord,
+        now: SystemTime,
+        reasons: &mut Vec<Reason>,
+    ) -> Result<bool> {
+        let (queue, workers) = (self.stored_queue(job.queue()).await?, self.workers().await?);
+        let (kinds, ready) = ([job.kind().to_owned()], job.state() == Ready);
+        let held = self.running_in(&queue, ready).await?;
+        let name = job.tenant().unwrap_or_default();
+        let mut tenant = self.call(|| self.store.tenant_settings(&queue.name, name)).await?;
+        if ready && tenant.concurrency.or(queue.tenant_concurrency).is_some() {
+            tenant = self.stored_tenant(&queue.name, name, 1).await?;
+        }
+        reasons.extend(closed(&TenantRecord::new(tenant, &queue), &held.jobs, ready, now));
+        reasons.extend(obstacles(&queue, &kinds, &workers, &held.jobs, ready));
+        Ok(held.complete)
     }
 
     async fn why_waiting(&self, job: &JobRecord) -> Result<Reason> {
@@ -173,6 +205,13 @@ impl Client {
     }
 }
 
+#[derive(Default)]
+pub(super) struct Answer {
+    pub(super) reasons: Vec<Reason>,
+    /// The one to look at next, of the children that the job waits for.
+    pub(super) child: Option<JobRecord>,
+}
+
 struct Search {
     jobs: Vec<Found>,
     /// Whether there is no other match.
@@ -187,7 +226,7 @@ struct Found {
     worker: Option<WorkerId>,
 }
 
-fn why_scheduled(job: &JobRecord, now: SystemTime) -> Reason {
+pub(super) fn why_scheduled(job: &JobRecord, now: SystemTime) -> Reason {
     let until = job.due_at();
     let left = until.duration_since(now).unwrap_or(Duration::ZERO);
     match job.history().last().map(|run| run.end()) {
@@ -208,7 +247,7 @@ fn named<'a>(jobs: impl IntoIterator<Item = &'a Found>) -> Vec<JobId> {
 
 /// Only a complete search may say that there is no reason.
 fn or_none(mut reasons: Vec<Reason>, complete: bool) -> Vec<Reason> {
-    if reasons.is_empty() {
+    if matches!(reasons[..], [] | [Reason::Woken { .. }]) {
         reasons.push(if complete { Reason::InLine } else { Reason::Unknown });
     }
     reasons

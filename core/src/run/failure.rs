@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::id::JobId;
 use crate::job::{Receipt, Saved, StoredWait, history};
 use crate::state::{CancelCause, JobState};
-use crate::store::{FollowUp, Mark, Report, StoredMessage};
+use crate::store::{FollowUp, Mailbox, Mark, Report, StoredMessage};
 use crate::text::{clean, unreadable};
 
 impl Context {
@@ -15,15 +15,7 @@ impl Context {
     /// delete or prune changes it. Gives `None` in any other job. It waits out a store outage. Cancel safe.
     pub async fn failure(&self) -> Result<Option<Failure>> {
         let _waiting = self.waiting_for_store();
-        let marks =
-            [FollowUp::FAILURE, FollowUp::JOURNAL].map(|name| Mark { name: name.into(), count: 0 });
-        let mut messages = self.read_mailbox(&marks, 1).await?.messages.into_iter();
-        let Some(StoredMessage { report: Some(report), text, .. }) = messages.next() else {
-            return Ok(None);
-        };
-        let journal = Vec::from_iter(messages.filter_map(|message| message.text));
-        let saved = Saved::read(&journal).map_err(|error| unreadable("journal", error));
-        Ok(Some(Failure { report, reason: reason(report, text.as_deref()), saved }))
+        Ok(Failure::read(self.read_mailbox(&Failure::marks(), 1).await?))
     }
 }
 
@@ -48,6 +40,22 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Where a follow-up's mailbox has it.
+    pub(crate) fn marks() -> [Mark; 2] {
+        [FollowUp::FAILURE, FollowUp::JOURNAL].map(|name| Mark { name: name.into(), count: 0 })
+    }
+
+    /// From the first message beyond each of its [`marks`](Self::marks).
+    pub(crate) fn read(mailbox: Mailbox) -> Option<Self> {
+        let mut messages = mailbox.messages.into_iter();
+        let Some(StoredMessage { report: Some(report), text, .. }) = messages.next() else {
+            return None;
+        };
+        let journal = Vec::from_iter(messages.filter_map(|message| message.text));
+        let saved = Saved::read(&journal).map_err(|error| unreadable("journal", error));
+        Some(Self { report, reason: reason(report, text.as_deref()), saved })
+    }
+
     /// The job.
     pub fn id(&self) -> JobId {
         self.report.job
