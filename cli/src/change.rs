@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use clap::Args;
 use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled, Waiting};
-use winddown::{Client, Error, Filter, JobId, JobRecord, JobState};
+use winddown::{Client, Error, Filter, JobId, JobRecord, JobState, RetryFrom};
 
 use crate::exit::{self, Code};
 use crate::jobs::{BATCH, Matching};
@@ -14,19 +14,22 @@ use crate::output::{Output, note};
 use crate::store::Store;
 use crate::text::{count, join};
 
+/// What core's refusal of a plain retry asks for, in the command's words.
+const FROM_FLAGS: &str = "--from-start, --from-step NAME or --from-where-it-stopped";
+
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Action {
+pub(crate) enum Action<'a> {
     Cancel,
-    Retry,
+    Retry(Option<&'a RetryFrom>),
     Reschedule(SystemTime),
     Delete,
 }
 
-impl Action {
+impl Action<'_> {
     fn done(self) -> &'static str {
         match self {
             Self::Cancel => "cancelled",
-            Self::Retry => "retried",
+            Self::Retry(_) => "retried",
             Self::Reschedule(_) => "rescheduled",
             Self::Delete => "deleted",
         }
@@ -35,10 +38,14 @@ impl Action {
     fn states(self) -> &'static [JobState] {
         match self {
             Self::Cancel => &[Waiting, Scheduled, Ready, Running],
-            Self::Retry => &[Failed, Cancelled],
+            Self::Retry(_) => &[Failed, Cancelled],
             Self::Reschedule(_) => &[Waiting, Scheduled, Ready],
             Self::Delete => &[Waiting, Scheduled, Ready, Completed, Failed, Cancelled],
         }
+    }
+
+    fn is_retry(self) -> bool {
+        matches!(self, Self::Retry(_))
     }
 
     fn rule(self) -> String {
@@ -48,7 +55,8 @@ impl Action {
     async fn one(self, client: &Client, id: JobId) -> winddown::Result<bool> {
         match self {
             Self::Cancel => client.cancel(id).await,
-            Self::Retry => client.retry(id).await,
+            Self::Retry(None) => client.retry(id).await,
+            Self::Retry(Some(from)) => client.retry_from(id, from.clone()).await,
             Self::Reschedule(time) => client.reschedule(id, time).await,
             Self::Delete => client.delete(id).await,
         }
@@ -63,11 +71,41 @@ impl Action {
         let batch = match self {
             Self::Cancel => client.cancel_many(filter.limit(BATCH)).await?,
             // With a limit it would leave out the newest.
-            Self::Retry => return Ok((client.retry_many(filter).await?.ids().to_vec(), None)),
+            Self::Retry(from) => {
+                let retried = match from {
+                    None => client.retry_many(filter).await?,
+                    Some(from) => client.retry_many_from(filter, from.clone()).await?,
+                };
+                return Ok((retried.ids().to_vec(), None));
+            }
             Self::Reschedule(time) => client.reschedule_many(filter.limit(BATCH), time).await?,
             Self::Delete => client.delete_many(filter.limit(BATCH)).await?,
         };
         Ok((batch.items().to_vec(), batch.next()))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Retry {
+    /// Forget the checkpoint and all steps, so that they are done again
+    #[arg(long, group = "from")]
+    from_start: bool,
+    /// Forget the checkpoint, this step and those that finished after it
+    #[arg(long, group = "from", value_name = "NAME")]
+    from_step: Option<String>,
+    /// Keep them all; this is the default, unless a follow-up may have undone them
+    #[arg(long, group = "from")]
+    from_where_it_stopped: bool,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Retry {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let from = (self.from_step.map(RetryFrom::Step))
+            .or(self.from_start.then_some(RetryFrom::Start))
+            .or(self.from_where_it_stopped.then_some(RetryFrom::WhereItStopped));
+        self.targets.run(Action::Retry(from.as_ref()), store, out).await
     }
 }
 
@@ -107,7 +145,7 @@ pub(crate) struct Targets {
 impl Targets {
     pub(crate) async fn run(
         mut self,
-        action: Action,
+        action: Action<'_>,
         store: &Store,
         out: &mut Output,
     ) -> Result<()> {
@@ -121,7 +159,7 @@ impl Targets {
         }
         if states.is_empty() {
             // A cancelled job was called off on purpose, or has been replaced.
-            states.extend(if action == Action::Retry { &[Failed] } else { action.states() });
+            states.extend(if action.is_retry() { &[Failed] } else { action.states() });
         }
 
         let (client, dry_run) = (store.open().await?, self.dry_run);
@@ -141,7 +179,7 @@ impl Targets {
 
 struct Change<'a> {
     client: Client,
-    action: Action,
+    action: Action<'a>,
     dry_run: bool,
     out: &'a mut Output,
     changed: u64,
@@ -156,55 +194,51 @@ impl Change<'_> {
             ids.sort_by(|a, b| b.cmp(a));
         }
         for id in ids {
-            let changed =
-                if self.dry_run { Ok(false) } else { self.action.one(&self.client, id).await };
-            if let Err(error @ Error::ParentGone { .. }) = changed {
-                refusals.push((Code::WrongState, error.to_string()));
-                continue;
+            match self.one(id).await? {
+                Some(refusal) => refusals.push(refusal),
+                None => self.record(&[id])?,
             }
-            if changed? {
-                self.record(&[id])?;
-                continue;
-            }
-            let job = self.client.job(id).await?;
-            let damaged = job.as_ref().is_some_and(|job| job.damage().is_some());
-            let late = match job.as_ref().and_then(JobRecord::start_by) {
-                Some(time) if self.action == Action::Retry => time <= self.client.now().await?,
-                _ => false,
-            };
-            let fault = match job.as_ref().map(JobRecord::state) {
-                None => {
-                    refusals.push((Code::NotFound, Error::NotFound(id).to_string()));
-                    continue;
-                }
-                Some(state) if !self.action.states().contains(&state) => {
-                    format!("is {state}, and {}", self.action.rule())
-                }
-                Some(_) if late => {
-                    "cannot be retried: its time to start by has passed; enqueue a new job"
-                        .to_owned()
-                }
-                Some(_) if self.dry_run => {
-                    self.record(&[id])?;
-                    continue;
-                }
-                Some(_) if self.action == Action::Retry && damaged => {
-                    "is damaged; run `winddown check --mend` first, or delete it".to_owned()
-                }
-                Some(_) if self.action == Action::Retry => {
-                    "has a parent to retry first, was replaced, or another job holds its unique key"
-                        .to_owned()
-                }
-                Some(state) if self.action == Action::Delete && state.is_final() => {
-                    "is a parent that another job still needs; delete that job first".to_owned()
-                }
-                Some(Running) => "is already being cancelled".to_owned(),
-                Some(state) => format!("has just become {state}; try again"),
-            };
-            refusals.push((Code::WrongState, format!("job {id} {fault}")));
         }
         let (codes, messages): (Vec<_>, Vec<_>) = refusals.into_iter().unzip();
         codes.into_iter().min().map_or(Ok(()), |code| Err(code.because(messages.join("\n"))))
+    }
+
+    /// Changes a job, or says why not.
+    async fn one(&self, id: JobId) -> Result<Option<(Code, String)>> {
+        let refuse = |message| Ok(Some((Code::WrongState, message)));
+        let changed =
+            if self.dry_run { Ok(false) } else { self.action.one(&self.client, id).await };
+        match (changed, self.action) {
+            (Ok(true), _) => return Ok(None),
+            (Ok(false), _) => {}
+            (Err(error @ Error::ParentGone { .. }), _) => return refuse(error.to_string()),
+            (Err(Error::Invalid(fault)), Action::Retry(None)) => {
+                return refuse(format!("{fault}, with {FROM_FLAGS}"));
+            }
+            (Err(Error::Invalid(fault)), Action::Retry(Some(_))) => {
+                return refuse(format!("job {id} was not retried: {fault}"));
+            }
+            (Err(error), _) => return Err(error.into()),
+        }
+        let Some(job) = self.client.job(id).await? else {
+            return Ok(Some((Code::NotFound, Error::NotFound(id).to_string())));
+        };
+        let fault = match job.state() {
+            _ if self.action.is_retry() => match job.why_not_retried(self.client.now().await?) {
+                why if self.dry_run && !why.is_certain() => return Ok(None),
+                why => format!("cannot be retried: {why}"),
+            },
+            state if !self.action.states().contains(&state) => {
+                format!("is {state}, and {}", self.action.rule())
+            }
+            _ if self.dry_run => return Ok(None),
+            state if self.action == Action::Delete && state.is_final() => {
+                "is a parent that another job still needs; delete that job first".to_owned()
+            }
+            Running => "is already being cancelled".to_owned(),
+            state => format!("has just become {state}; try again"),
+        };
+        refuse(format!("job {id} {fault}"))
     }
 
     /// Finds the jobs a batch at a time, keeping only each batch's range of ids, and then changes
@@ -212,10 +246,12 @@ impl Change<'_> {
     async fn by_filter(&mut self, filter: Filter) -> Result<()> {
         self.out.start_progress(None)?;
         let (mut ranges, mut found, mut page) = (Vec::new(), 0, Some(filter.clone().limit(BATCH)));
+        let mut has_follow_up = false;
         while let Some(range) = page {
             let batch = self.client.list(range.clone()).await?;
             let ids: Vec<_> = batch.items().iter().map(JobRecord::id).collect();
             ranges.extend(ids.first().zip(ids.last()).map(|(&newest, &oldest)| (newest, oldest)));
+            has_follow_up |= batch.items().iter().any(|job| job.follow_up().is_some());
             found += ids.len() as u64;
             self.out.progress(found, format!("found {}", count(found, "job")));
             if self.dry_run {
@@ -228,7 +264,7 @@ impl Change<'_> {
         }
 
         // Parents must be retried before their dependants, and a key's line keeps its order.
-        if self.action == Action::Retry {
+        if self.action.is_retry() {
             ranges.reverse();
         }
         self.out.start_progress(Some(found))?;
@@ -256,6 +292,9 @@ impl Change<'_> {
         if self.changed < found {
             let passed = count(found - self.changed, "matching job");
             note(format!("passed over {passed}; give the id of one to see why"));
+            if has_follow_up && self.action == Action::Retry(None) {
+                note(format!("a job that has a follow-up and finished steps needs {FROM_FLAGS}"));
+            }
         }
         Ok(())
     }
@@ -274,7 +313,7 @@ impl Change<'_> {
         let (jobs, done) = (count(self.changed, "job"), self.action.done());
         match self.action {
             // Only the store can say which of them it would pass over.
-            Action::Retry | Action::Delete if self.dry_run => {
+            Action::Retry(_) | Action::Delete if self.dry_run => {
                 format!("at most {jobs} would be {done}")
             }
             _ if self.dry_run => format!("{jobs} would be {done}"),

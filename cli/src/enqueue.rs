@@ -83,13 +83,23 @@ fn time(text: &str) -> Result<SystemTime> {
 }
 
 /// Not left to clap, which would take an empty variable for an empty name.
-fn inherited_tenant() -> Result<Option<String>> {
+pub(crate) fn inherited_tenant() -> Result<Option<String>> {
     match env::var(TENANT_VARIABLE) {
         Err(VarError::NotUnicode(_)) => {
             Err(Code::Usage.because(format!("{TENANT_VARIABLE} is not UTF-8; mend or unset it")))
         }
         name => Ok(name.ok().filter(|name| !name.is_empty())),
     }
+}
+
+/// Checks JSON from the command line. `what` and `is` begin the error.
+pub(crate) fn check_json(what: &str, is: &str, json: &str) -> Result<()> {
+    let Some(fault) = JobSpec::raw("", json).args_error() else { return Ok(()) };
+    let example = r#"'{"path": "a.png"}' or '"text"'"#;
+    Err(Code::Usage.because(match lines::is_json(json) {
+        true => format!("{what} cannot be stored: {fault}"),
+        false => format!("{what} {is} not JSON: {fault}; use quotes like {example}"),
+    }))
 }
 
 impl Enqueue {
@@ -115,15 +125,8 @@ impl Enqueue {
             return result.map_err(|error| exit::after(&error, &tally.account()));
         }
         // Before connecting, so that a slip of the shell's quoting creates no database.
-        let job = self.job(&self.args);
-        if let Some(fault) = job.args_error() {
-            let example = r#"'{"path": "a.png"}' or '"text"'"#;
-            return Err(Code::Usage.because(match lines::is_json(&self.args) {
-                true => format!("the arguments cannot be stored: {fault}"),
-                false => format!("the arguments are not JSON: {fault}; quote them like {example}"),
-            }));
-        }
-        let job = store.open_or_create().await?.enqueue(job).await?;
+        check_json("the arguments", "are", &self.args)?;
+        let job = store.open_or_create().await?.enqueue(self.job(&self.args)).await?;
         if job.is_duplicate() {
             note("an unfinished job holds that unique key, so nothing was stored");
         }

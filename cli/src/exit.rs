@@ -31,7 +31,10 @@ impl Code {
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(Error::Invalid(_) | Error::TooLarge { .. }) => Self::Usage,
-            Some(Error::NotFound(_) | Error::UnknownParent { .. }) => Self::NotFound,
+            Some(Error::NotFound(_) | Error::NoHolder(_) | Error::UnknownParent { .. }) => {
+                Self::NotFound
+            }
+            Some(Error::Ended { .. } | Error::MailboxFull { .. }) => Self::WrongState,
             Some(Error::Unavailable { .. }) => Self::Unavailable,
             _ => error.downcast_ref::<Failure>().map_or(Self::Failed, |failure| failure.code),
         }

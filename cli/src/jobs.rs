@@ -1,17 +1,18 @@
-//! `list`, `show` and `why`.
+//! `list` and `why`.
 
 use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use winddown::{Error, Filter, JobId, JobRecord, JobState, Reason, RunRecord};
+use winddown::{Client, Error, Filter, JobId, JobRecord, JobState, MailboxRecord, Wait};
 
+use crate::exit::Code;
 use crate::json;
 use crate::output::{Output, note};
 use crate::store::Store;
 use crate::table::Table;
-use crate::text::{excerpt, join, moment, relative, span, timestamp};
+use crate::text::{excerpt, join, relative};
 
 /// The most jobs that the client takes in one call.
 pub(crate) const BATCH: usize = 1000;
@@ -67,6 +68,12 @@ pub(crate) struct List {
     /// Start below this id
     #[arg(long, value_name = "ID")]
     before: Option<JobId>,
+    /// Only the children of this job
+    #[arg(long, value_name = "ID")]
+    caller: Option<JobId>,
+    /// Only the children of this step of the caller
+    #[arg(long, value_name = "NAME", requires = "caller")]
+    step: Option<String>,
     #[command(flatten)]
     matching: Matching,
 }
@@ -74,6 +81,12 @@ pub(crate) struct List {
 impl List {
     pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
         let (client, filter) = (store.open().await?, self.matching.filter());
+        let filter = self.before.into_iter().fold(filter, Filter::before);
+        // The last is listed first.
+        let mut parts = match self.caller {
+            Some(caller) => of_children(&client, caller, self.step.as_deref(), &filter).await?,
+            None => vec![filter],
+        };
         let mut table =
             Table::new(["id", "state", "queue", "tenant", "kind", "attempts", "created", "detail"]);
         let limit = match self.limit {
@@ -82,25 +95,32 @@ impl List {
             None if self.all || out.json => usize::MAX,
             None => 50,
         };
-        let (mut before, mut listed) = (self.before, 0);
-        loop {
-            let page = before.into_iter().fold(filter.clone(), Filter::before);
-            let batch = client.list(page.limit(BATCH.min(limit - listed))).await?;
+        let (mut before, mut listed) = (None, 0);
+        while let Some(part) = parts.pop_if(|_| listed < limit && !out.is_closed()) {
+            let batch = client.list(part.clone().limit(BATCH.min(limit - listed))).await?;
+            let mut jobs = Vec::new();
+            for job in batch.items() {
+                // A call for every job would make a long list of plain ones slow.
+                let waits = !job.waits().is_empty() || !job.children().is_empty();
+                jobs.push((job, if waits { Some(client.mailbox(job).await?) } else { None }));
+            }
             if out.json {
-                out.items(batch.items().iter().map(json::job))?;
+                out.items(jobs.iter().map(|(job, mailbox)| json::job(job, mailbox.as_ref())))?;
             } else {
                 let now = client.now().await?;
-                table.print(out, batch.items().iter().map(|job| row(job, now)))?;
+                table.print(
+                    out,
+                    jobs.iter().map(|(job, mailbox)| row(job, mailbox.as_ref(), now)),
+                )?;
             }
-            (before, listed) = (batch.next(), listed + batch.items().len());
-            if before.is_none() || listed == limit || out.is_closed() {
-                break;
-            }
+            parts.extend(batch.next().map(|id| part.before(id)));
+            before = batch.next().or(batch.items().last().map(JobRecord::id));
+            listed += jobs.len();
         }
         if out.json {
             out.end_array()?;
         }
-        match before {
+        match before.filter(|_| !parts.is_empty()) {
             _ if listed == 0 && !out.json => note("no job matches"),
             Some(id) if !out.is_closed() => note(format!("for more, use --all or --before {id}")),
             _ => {}
@@ -109,9 +129,44 @@ impl List {
     }
 }
 
-fn row(job: &JobRecord, now: SystemTime) -> [String; 8] {
+/// The filter, narrowed to each step that has children, oldest first.
+async fn of_children(
+    client: &Client,
+    caller: JobId,
+    step: Option<&str>,
+    filter: &Filter,
+) -> Result<Vec<Filter>> {
+    let mut steps = client.job(caller).await?.ok_or(Error::NotFound(caller))?.children();
+    if let Some(step) = step {
+        steps.retain(|children| children.step() == step);
+        if steps.is_empty() {
+            let advice = "`winddown show` names the steps that have some";
+            return Err(Code::Usage
+                .because(format!("job {caller} has no children in step {step:?}; {advice}")));
+        }
+    }
+    Ok(steps.iter().map(|children| filter.clone().children(children)).collect())
+}
+
+/// What a parked job waits for, in few words.
+fn waits(job: &JobRecord, mailbox: &MailboxRecord, now: SystemTime) -> Option<String> {
+    let words = |wait: &Wait| match (wait, wait.until()) {
+        (Wait::Children(children), _) if children.count() > 1 => {
+            format!("{wait} ({} of {} ended)", mailbox.ended(children), children.count())
+        }
+        (Wait::Sleep { .. }, Some(until)) => format!("{wait} {}", relative(until, now)),
+        _ => wait.to_string(),
+    };
+    let waits = join(job.waits().iter().map(words));
+    let unread = join(mailbox.unread().map(|(name, _)| format!("{name:?}")));
+    let unread = if unread.is_empty() { unread } else { format!("; unread: {}", excerpt(&unread)) };
+    (!waits.is_empty()).then(|| format!("waits for {}{unread}", excerpt(&waits)))
+}
+
+fn row(job: &JobRecord, mailbox: Option<&MailboxRecord>, now: SystemTime) -> [String; 8] {
     let error = job.last_error().and_then(|error| error.trim_end().lines().last());
     let damage = job.damage().map(|damage| format!("damaged: {damage}"));
+    let waits = mailbox.filter(|_| damage.is_none()).and_then(|mailbox| waits(job, mailbox, now));
     [
         job.id().to_string(),
         job.state().to_string(),
@@ -120,91 +175,8 @@ fn row(job: &JobRecord, now: SystemTime) -> [String; 8] {
         job.kind().to_owned(),
         job.attempts().to_string(),
         relative(job.created_at(), now),
-        excerpt(damage.as_deref().or(error).unwrap_or(job.args())),
+        waits.unwrap_or_else(|| excerpt(damage.as_deref().or(error).unwrap_or(job.args()))),
     ]
-}
-
-#[derive(Args)]
-pub(crate) struct Show {
-    /// The job
-    id: JobId,
-}
-
-impl Show {
-    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
-        let client = store.open().await?;
-        let job = client.job(self.id).await?.ok_or(Error::NotFound(self.id))?;
-        if out.json {
-            return out.values([json::job(&job)]);
-        }
-        let reasons = if job.state().is_final() { Vec::new() } else { client.why(self.id).await? };
-        Table::default().print(out, fields(&job, &reasons, client.now().await?))?;
-        if !job.history().is_empty() {
-            out.lines([""])?;
-        }
-        let runs = job.history().iter().flat_map(run_rows);
-        Table::new(["started", "took", "end", "worker", "error or reason"]).print(out, runs)
-    }
-}
-
-fn fields(job: &JobRecord, reasons: &[Reason], now: SystemTime) -> Vec<[String; 2]> {
-    let mut rows = Vec::new();
-    let mut add = |name: &str, value: Option<String>| {
-        rows.extend(value.map(|value| [name.to_owned(), value]));
-    };
-    add("id", Some(job.id().to_string()));
-    add("kind", Some(job.kind().to_owned()));
-    add("queue", Some(job.queue().to_owned()));
-    add("tenant", job.tenant().map(str::to_owned));
-    add("state", Some(job.state().to_string()));
-    add("damage", job.damage().map(str::to_owned));
-    reasons.iter().for_each(|reason| add("why", Some(reason.to_string())));
-    add("cause", job.cancel_cause().map(|cause| cause.to_string()));
-    add("priority", Some(job.priority().to_string()));
-    add("attempts", Some(job.attempts().to_string()));
-    add("interruptions", Some(job.interruptions().to_string()));
-    add("crashes", Some(job.crashes().to_string()));
-    add("created", Some(moment(job.created_at(), now)));
-    add("due", Some(moment(job.due_at(), now)));
-    add("start by", job.start_by().map(|time| moment(time, now)));
-    add("finished", job.finished_at().map(|time| moment(time, now)));
-    add(
-        "key",
-        job.key().zip(job.key_limit()).map(|(name, limit)| format!("{name} (limit {limit})")),
-    );
-    add("parents", (!job.parents().is_empty()).then(|| join(job.parents())));
-    add("progress", job.progress().map(|at| format!("{} of {}", at.done(), at.total())));
-    for (name, value) in job.all_metadata() {
-        add("metadata", Some(format!("{name}: {value}")));
-    }
-    add("args", Some(job.args().to_owned()));
-    add("checkpoint", job.checkpoint().map(str::to_owned));
-    for (name, result) in job.steps() {
-        add("step", Some(format!("{name}: {result}")));
-    }
-    add("output", job.output().map(str::to_owned));
-    rows
-}
-
-/// A run's row, and one more for each further line of its error or its reason to snooze.
-fn run_rows(run: &RunRecord) -> Vec<[String; 5]> {
-    let mut cells = [
-        timestamp(run.started_at()),
-        run.duration().map(span).unwrap_or_default(),
-        run.end().as_str().replace('_', " "),
-        run.worker_name().to_owned(),
-    ];
-    let row = |line: &str| {
-        let [started, took, end, worker] = std::mem::take(&mut cells);
-        [started, took, end, worker, line.replace('\t', "    ")]
-    };
-    run.error()
-        .or(run.snooze_reason())
-        .unwrap_or_default()
-        .trim_end()
-        .split('\n')
-        .map(row)
-        .collect()
 }
 
 #[derive(Args)]

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use winddown::{
-    CancelCause, Damage, JobRecord, JobState, QueueRecord, Rate, Reason, RunRecord, ScheduleRecord,
-    TenantRecord, Tenants, WorkerRecord,
+    CancelCause, Children, Damage, Failure, JobRecord, JobState, MailboxRecord, QueueRecord, Rate,
+    Reason, RunRecord, ScheduleRecord, TenantRecord, Tenants, Wait, WorkerRecord,
 };
 
 use crate::text::timestamp;
@@ -37,7 +37,8 @@ pub(crate) struct Object<'a> {
     stored: BTreeMap<&'static str, Option<Stored<'a>>>,
 }
 
-pub(crate) fn job(job: &JobRecord) -> Object<'_> {
+/// Only a job that has no children may come without its mailbox.
+pub(crate) fn job<'a>(job: &'a JobRecord, mailbox: Option<&MailboxRecord>) -> Object<'a> {
     let fields = json!({
         "id": job.id(),
         "kind": job.kind(),
@@ -51,7 +52,7 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "last_error": job.last_error(),
         "history": job.history().iter().map(run).collect::<Value>(),
         "created_at": timestamp(job.created_at()),
-        "due_at": timestamp(job.due_at()),
+        "due_at": job.has_due_time().then(|| timestamp(job.due_at())),
         "start_by": job.start_by().map(timestamp),
         "finished_at": job.finished_at().map(timestamp),
         "worker_id": job.worker().map(|id| id.to_string()),
@@ -62,6 +63,12 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
         "progress": job.progress().map(|at| json!({"done": at.done(), "total": at.total()})),
         "metadata": BTreeMap::from_iter(job.all_metadata()),
         "damage": job.damage(),
+        "step_order": job.steps().map(|(name, _)| name).collect::<Value>(),
+        "waits": job.waits().iter().map(wait).collect::<Value>(),
+        "children": job.children().iter().map(|it| children(it, mailbox)).collect::<Value>(),
+        "caller": job.caller(),
+        "follow_up": job.follow_up(),
+        "mailbox": mailbox.map(self::mailbox),
     });
     let texts =
         [("args", Some(job.args())), ("output", job.output()), ("checkpoint", job.checkpoint())];
@@ -71,11 +78,40 @@ pub(crate) fn job(job: &JobRecord) -> Object<'_> {
     Object { fields, stored }
 }
 
+fn wait(wait: &Wait) -> Value {
+    let (code, names) = match wait {
+        Wait::Sleep { .. } => ("sleep", None),
+        Wait::Message { names, .. } => ("message", Some(names)),
+        Wait::Children(_) => ("children", None),
+        _ => ("unknown", None),
+    };
+    json!({"code": code, "step": wait.step(), "names": names, "until": wait.until().map(timestamp)})
+}
+
+fn children(children: &Children, mailbox: Option<&MailboxRecord>) -> Value {
+    json!({
+        "step": children.step(),
+        "first": children.first(),
+        "total": children.count(),
+        "ended": mailbox.map(|mailbox| mailbox.ended(children)),
+    })
+}
+
+fn mailbox(mailbox: &MailboxRecord) -> Value {
+    let follows =
+        |it: &Failure| json!({"job": it.id(), "state": it.state().as_str(), "text": it.reason()});
+    json!({
+        "unread": BTreeMap::from_iter(mailbox.unread()),
+        "follows": mailbox.failure().map(follows),
+    })
+}
+
 fn cancel_cause(cause: CancelCause) -> Value {
     let (code, job) = match cause {
         CancelCause::Requested => ("requested", None),
         CancelCause::Replaced(job) => ("replaced", Some(job)),
         CancelCause::Parent(job) => ("parent", Some(job)),
+        CancelCause::Caller(job) => ("caller", Some(job)),
         CancelCause::TooLate => ("too_late", None),
         _ => ("unknown", None),
     };
@@ -104,7 +140,12 @@ pub(crate) fn reason(reason: &Reason) -> Value {
         | Reason::TenantConcurrencyLimit { tenant, .. }
         | Reason::TenantRateLimit { tenant, .. } => (tenant.as_deref(), None),
         Reason::Delay { until, .. } | Reason::Backoff { until, .. } => (None, Some(*until)),
+        Reason::Sleep { until, .. } | Reason::Message { until, .. } => (None, *until),
         _ => (None, None),
+    };
+    let of_child = match reason {
+        Reason::Child { reason, .. } => Some(self::reason(reason)),
+        _ => None,
     };
     json!({
         "code": reason.code(),
@@ -112,6 +153,7 @@ pub(crate) fn reason(reason: &Reason) -> Value {
         "jobs": reason.jobs(),
         "tenant": tenant,
         "until": until.map(timestamp),
+        "reason": of_child,
     })
 }
 

@@ -41,15 +41,19 @@ pub(crate) struct Lines {
     pub(crate) read: mpsc::Receiver<Result<Line>>,
 }
 
+/// A file, or standard input for `-`. Also gives the size of a regular file.
+pub(crate) fn input(path: &Path) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
+    if path == "-" {
+        return Ok((Box::new(io::stdin()), None));
+    }
+    let unreadable = |error| Code::Usage.because(format!("could not open {path:?}: {error}"));
+    let file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+    Ok((Box::new(file), size))
+}
+
 pub(crate) fn open(path: &Path) -> Result<Lines> {
-    let (input, size): (Box<dyn Read + Send>, _) = if path == "-" {
-        (Box::new(io::stdin()), None)
-    } else {
-        let unreadable = |error| Code::Usage.because(format!("could not open {path:?}: {error}"));
-        let file = File::open(path).map_err(unreadable)?;
-        let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
-        (Box::new(file), size)
-    };
+    let (input, size) = input(path)?;
     let (lines, read) = mpsc::channel(2 * BATCH);
     let runtime = tokio::runtime::Handle::current();
     // Not one of tokio's blocking threads, which the exit would wait for while stdin stays open.

@@ -18,7 +18,9 @@ mod program;
 mod queues;
 #[cfg(unix)]
 mod secrets;
+mod send;
 mod settings;
+mod show;
 mod store;
 mod table;
 mod tenants;
@@ -42,7 +44,7 @@ Exit codes:
   1   failed
   2   the command or its input is wrong
   3   there is no such job, parent, worker or schedule
-  4   the job's state does not allow the change
+  4   the job's state does not allow the change or the message
   5   the store did not answer; a later try may work
   75  the stop of `work` or `dashboard` was unclean";
 
@@ -66,6 +68,8 @@ struct Cli {
 enum Command {
     /// Store a job, or one for each line of a file, and print the ids
     Enqueue(enqueue::Enqueue),
+    /// Send a message to a job, and print the job's id
+    Send(send::Message),
     #[cfg(unix)]
     Work(work::Work),
     /// Count the jobs of each queue
@@ -74,8 +78,8 @@ enum Command {
     Tenants(tenants::List),
     /// List jobs, newest first
     List(jobs::List),
-    /// Show one job, with its history
-    Show(jobs::Show),
+    /// Show one job, with its waits, steps, children and history
+    Show(show::Show),
     /// Say why a job, or a queue's jobs, are not running
     Why(jobs::Why),
     /// Cancel jobs that have not ended
@@ -83,7 +87,7 @@ enum Command {
     /// Give failed or cancelled jobs a full set of attempts
     ///
     /// A filter with no --state takes only the failed ones.
-    Retry(change::Targets),
+    Retry(change::Retry),
     /// Make jobs due now, or later, whatever their delay or backoff
     Reschedule(change::Reschedule),
     /// Remove jobs that are not running
@@ -143,6 +147,7 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
     let (store, out) = (&Store::new(url), &mut Output::new(json));
     match command {
         Command::Enqueue(enqueue) => enqueue.run(store, out).await,
+        Command::Send(message) => message.run(store, out).await,
         #[cfg(unix)]
         Command::Work(work) => work.run(store).await,
         Command::Stats(stats) => stats.run(store, out).await,
@@ -151,7 +156,7 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Show(show) => show.run(store, out).await,
         Command::Why(why) => why.run(store, out).await,
         Command::Cancel(targets) => targets.run(Action::Cancel, store, out).await,
-        Command::Retry(targets) => targets.run(Action::Retry, store, out).await,
+        Command::Retry(retry) => retry.run(store, out).await,
         Command::Reschedule(reschedule) => reschedule.run(store, out).await,
         Command::Delete(targets) => targets.run(Action::Delete, store, out).await,
         Command::Pause(subject) => subject.pause(true, store, out).await,

@@ -31,6 +31,7 @@ mod output;
 mod passwords;
 mod printing;
 mod programs;
+mod sending;
 mod shortages;
 mod stopping;
 mod support;
@@ -39,6 +40,7 @@ mod tenants;
 mod timed;
 mod tls;
 mod upgrade;
+mod waiting;
 mod whole_file;
 #[cfg(target_os = "linux")]
 mod workers_folder;

@@ -135,15 +135,7 @@ fn assert_whole(queue: &Queue, before: &[Value]) {
     let after = after.as_array().unwrap();
     assert_eq!((before.len(), after.len()), (5 * EACH_SORT + 2, 5 * EACH_SORT + 2));
     for (before, after) in before.iter().zip(after) {
-        // The old command does not print these fields.
-        let mut before = before.clone();
-        for field in ["damage", "tenant", "start_by"] {
-            before[field] = Value::Null;
-        }
-        for run in before["history"].as_array_mut().unwrap() {
-            run["snooze_reason"] = Value::Null;
-        }
-        assert_eq!(&before, after);
+        assert_eq!(&without_new_fields(after, before), before);
     }
     assert_eq!(queue.json("check").as_array().map(Vec::len), Some(0));
     assert_eq!(queue.json("enqueue k --unique u")["duplicate"], true);
@@ -153,6 +145,21 @@ fn assert_whole(queue: &Queue, before: &[Value]) {
     let mut ran = work_all(queue, &["default"], 3 * EACH_SORT + 1);
     ran.retain(|id| in_line.binary_search(&&**id).is_ok());
     assert_eq!(ran, in_line);
+}
+
+/// Leaves out the fields that the old command does not print, if they are empty.
+fn without_new_fields(new: &Value, old: &Value) -> Value {
+    match new {
+        Value::Object(fields) => {
+            let is_empty = |value: &Value| value.is_null() || *value == Value::Array(Vec::new());
+            let kept = fields.iter().filter(|(name, it)| old.get(name).is_some() || !is_empty(it));
+            kept.map(|(name, value)| (name, without_new_fields(value, &old[name]))).collect()
+        }
+        Value::Array(items) => {
+            (0..).zip(items).map(|(at, item)| without_new_fields(item, &old[at])).collect()
+        }
+        _ => new.clone(),
+    }
 }
 
 /// Works this many jobs, and returns their ids in the order in which they ran.
