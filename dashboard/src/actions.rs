@@ -1,10 +1,11 @@
 //! The buttons. Each answers with a redirect, so that reloading repeats nothing.
 
 use axum::Form;
+use axum::extract::rejection::FormRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
-use winddown_core::{Error, JobId, JobRecord, Result};
+use winddown_core::{Error, JobId, JobRecord, Result, RetryFrom};
 
 use crate::dashboard::Dashboard;
 use crate::page::Frame;
@@ -22,6 +23,22 @@ enum JobAction {
     Retry,
     Cancel,
     Delete,
+}
+
+/// Where a retry goes on. The job's other buttons share its form, so `step` may come alone.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Choice {
+    from: Option<Place>,
+    step: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Place {
+    Start,
+    Step,
+    WhereItStopped,
 }
 
 #[derive(Deserialize)]
@@ -60,11 +77,6 @@ pub(crate) fn notice(key: &str) -> Option<&'static str> {
         "retried" => "The job has a full set of attempts again.",
         "cancelled" => "The job was cancelled. If it was running, its handler is told to end.",
         "deleted" => "The job was deleted.",
-        "not-retried" => {
-            "The job was not retried. It must be failed or cancelled but not replaced, no other job \
-             may hold its unique key, and a parent that did not complete must be retried first."
-        }
-        "late" => "The job was not retried: its time to start by has passed. Enqueue a new one.",
         "not-cancelled" => "The job was not cancelled: it had ended, or had been told to already.",
         "not-deleted" => {
             "The job was not deleted. If it is running, cancel it first. If it is a parent that \
@@ -78,8 +90,20 @@ pub(crate) async fn job(
     State(dashboard): State<Dashboard>,
     frame: Frame,
     Path(on): Path<OnJob>,
+    choice: Result<Form<Choice>, FormRejection>,
 ) -> Response {
-    let changed = async { change(&dashboard, on.job.parse()?, on.action).await };
+    let Choice { from, step } = match choice {
+        Ok(Form(choice)) => choice,
+        // A program may post no body.
+        Err(FormRejection::InvalidFormContentType(_)) => Choice::default(),
+        Err(rejection) => return rejection.into_response(),
+    };
+    let from = from.map(|place| match place {
+        Place::Start => RetryFrom::Start,
+        Place::Step => RetryFrom::Step(step),
+        Place::WhereItStopped => RetryFrom::WhereItStopped,
+    });
+    let changed = async { change(&dashboard, on.job.parse()?, on.action, from).await };
     go(&frame, changed.await)
 }
 
@@ -130,20 +154,21 @@ fn back(list: &str, place: Option<String>) -> String {
 }
 
 /// Returns the page to go to.
-async fn change(dashboard: &Dashboard, id: JobId, action: JobAction) -> Result<String> {
+async fn change(
+    dashboard: &Dashboard,
+    id: JobId,
+    action: JobAction,
+    from: Option<RetryFrom>,
+) -> Result<String> {
     let Dashboard { client, counts, .. } = dashboard;
     let before = client.job(id).await?.ok_or(Error::NotFound(id))?;
-    let (changed, word) = match action {
-        JobAction::Retry => (client.retry(id).await?, "retried"),
-        JobAction::Cancel => (client.cancel(id).await?, "cancelled"),
-        JobAction::Delete => (client.delete(id).await?, "deleted"),
+    let (changed, word) = match (action, from) {
+        (JobAction::Retry, None) => (client.retry(id).await?, "retried"),
+        (JobAction::Retry, Some(from)) => (client.retry_from(id, from).await?, "retried"),
+        (JobAction::Cancel, _) => (client.cancel(id).await?, "cancelled"),
+        (JobAction::Delete, _) => (client.delete(id).await?, "deleted"),
     };
     if !changed {
-        if let (JobAction::Retry, Some(time)) = (action, before.start_by())
-            && time <= client.now().await?
-        {
-            return Ok(format!("jobs/{id}?notice=late"));
-        }
         return Ok(format!("jobs/{id}?notice=not-{word}"));
     }
     let after = client.job(id).await?;

@@ -4,7 +4,9 @@ use askama::Template;
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use serde::Deserialize;
-use winddown_core::{Client, Error, JobId, JobRecord, JobState, Result, RunEnd, RunRecord};
+use winddown_core::{
+    Children, Client, Error, JobId, JobRecord, JobState, MailboxRecord, Result, RunEnd, RunRecord,
+};
 
 use super::{Why, label, short};
 use crate::actions;
@@ -16,6 +18,7 @@ use crate::text::{Moment, cut, json, number, span};
 const MOST_PARENTS: usize = 20;
 const MOST_METADATA: usize = 20;
 const MOST_STEPS: usize = 50;
+const MOST_UNREAD: usize = 20;
 
 #[derive(Deserialize)]
 pub(crate) struct Named {
@@ -32,8 +35,10 @@ pub(crate) struct Asked {
 #[template(path = "job.html")]
 struct Page<'a> {
     frame: &'a Frame,
-    notice: Option<&'static str>,
+    notice: Option<String>,
     job: JobRecord,
+    mailbox: MailboxRecord,
+    children: Vec<Children>,
     why: Vec<Why>,
     parents: Vec<Parent>,
     now: SystemTime,
@@ -56,15 +61,26 @@ pub(crate) async fn show(
 
 async fn read<'a>(client: &Client, frame: &'a Frame, id: &str, asked: &Asked) -> Result<Page<'a>> {
     let id = id.parse()?;
-    let (job, why, now) = tokio::try_join!(client.job(id), client.why(id), client.now())?;
+    let (job, mut why, now) = tokio::try_join!(client.job(id), client.why(id), client.now())?;
     let job = job.ok_or(Error::NotFound(id))?;
     let mut parents = Vec::new();
     for &id in job.parents().iter().take(MOST_PARENTS) {
         let found = client.job(id).await?.map(|job| (job.kind().to_owned(), label(&job)));
         parents.push(Parent { id, found });
     }
-    let why = if job.state() == JobState::Completed { Vec::new() } else { Why::all(&why) };
-    Ok(Page { frame, notice: actions::notice(&asked.notice), job, why, parents, now })
+    // The details have these.
+    why.retain(|reason| !reason.is_background() && job.state() != JobState::Completed);
+    let notice = match asked.notice.as_str() {
+        "not-retried" => Some(format!("The job was not retried: {}.", job.why_not_retried(now))),
+        key => actions::notice(key).map(str::to_owned),
+    };
+    let (mailbox, children) = (client.mailbox(&job).await?, job.children());
+    Ok(Page { frame, notice, job, mailbox, children, why: Why::all(&why), parents, now })
+}
+
+/// How many of the first steps a page leaves out.
+fn left_out(steps: usize) -> usize {
+    steps.saturating_sub(MOST_STEPS)
 }
 
 /// How a run's end is shown: its class in the style sheet, its name, and what it cost the job.
@@ -89,5 +105,30 @@ fn describe(run: &RunRecord) -> (&'static str, &'static str, &'static str) {
 impl Page<'_> {
     fn at(&self, time: SystemTime) -> Moment {
         Moment::new(time, self.now)
+    }
+
+    /// The latest steps, in order.
+    fn steps(&self) -> Vec<(&str, &str)> {
+        self.job.steps().skip(self.earlier_steps()).collect()
+    }
+
+    fn earlier_steps(&self) -> usize {
+        left_out(self.job.steps().count())
+    }
+
+    /// Those of the latest steps that have any, each with how many have ended and how many they are.
+    fn children(&self) -> Vec<(&Children, u64, u64)> {
+        let shown = self.children.iter().skip(self.earlier_children());
+        shown.map(|it| (it, self.mailbox.ended(it).into(), it.count().into())).collect()
+    }
+
+    fn earlier_children(&self) -> usize {
+        left_out(self.children.len())
+    }
+
+    /// Whether a retry must be told where to go on.
+    fn has_choice(&self) -> bool {
+        let may_be_undone = self.job.follow_up().is_some() && self.job.checkpoint().is_some();
+        may_be_undone || self.job.steps().next().is_some() || !self.children.is_empty()
     }
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
-use winddown_core::{Batch, Client, Filter, JobId, JobRecord, JobState, Result};
+use winddown_core::{Batch, Client, Error, Filter, JobId, JobRecord, JobState, Result};
 
 use super::{Why, label, short};
 use crate::actions;
@@ -25,6 +25,9 @@ pub(crate) struct Asked {
     kind: String,
     key: String,
     state: String,
+    /// With `step`, for the children of one step.
+    caller: String,
+    step: String,
     before: String,
     id: String,
     notice: String,
@@ -57,20 +60,20 @@ pub(crate) async fn show(
 async fn read<'a>(client: &Client, frame: &'a Frame, asked: &'a Asked) -> Result<Page<'a>> {
     let why = async {
         // It is about the whole queue, so it would mislead above a part of one.
-        let parts = [&asked.tenant, &asked.kind, &asked.key, &asked.before];
+        let parts = [&asked.tenant, &asked.kind, &asked.key, &asked.caller, &asked.before];
         let whole = parts.iter().all(|part| part.is_empty());
         match whole && !asked.queue.is_empty() && matches!(asked.state.as_str(), "" | "ready") {
             true => client.why_queue(&asked.queue).await,
             false => Ok(Vec::new()),
         }
     };
-    let listed = client.list(asked.filter()?.search_time(SEARCH_TIME));
+    let listed = client.list(asked.filter(client).await?.search_time(SEARCH_TIME));
     let (jobs, why, now) = tokio::try_join!(listed, why, client.now())?;
     Ok(Page { frame, asked, jobs, why: Why::all(&why), now })
 }
 
 impl Asked {
-    fn filter(&self) -> Result<Filter> {
+    async fn filter(&self, client: &Client) -> Result<Filter> {
         let mut filter = Filter::new().limit(PAGE_JOBS);
         if !self.queue.is_empty() {
             filter = filter.queue(&self.queue);
@@ -90,6 +93,13 @@ impl Asked {
         if !self.before.is_empty() {
             filter = filter.before(self.before.parse()?);
         }
+        if !self.caller.is_empty() {
+            let (id, step) = (self.caller.parse()?, &self.step);
+            let steps = client.job(id).await?.ok_or(Error::NotFound(id))?.children();
+            let children = steps.iter().find(|children| children.step() == step);
+            let none = || Error::Invalid(format!("job {id} has no children in step {step:?}"));
+            filter = filter.children(children.ok_or_else(none)?);
+        }
         Ok(filter)
     }
 }
@@ -99,10 +109,18 @@ impl Page<'_> {
     fn time(&self, job: &JobRecord) -> (&'static str, Moment) {
         let (verb, time) = match (job.finished_at(), job.state()) {
             (Some(time), _) => ("ended", time),
-            (None, JobState::Scheduled | JobState::Ready) => ("due", job.due_at()),
+            (None, JobState::Scheduled | JobState::Ready) if job.has_due_time() => {
+                (if job.waits().is_empty() { "due" } else { "wait ends" }, job.due_at())
+            }
             (None, _) => ("enqueued", job.created_at()),
         };
         (verb, Moment::new(time, self.now))
+    }
+
+    /// What a parked job waits for. How many children have ended would take a call for each row.
+    fn waits(&self, job: &JobRecord) -> Option<String> {
+        let waits = Vec::from_iter(job.waits().iter().map(ToString::to_string));
+        (!waits.is_empty()).then(|| cut(&waits.join(", "), 160))
     }
 
     /// Whether the search stopped before it had filled the page.

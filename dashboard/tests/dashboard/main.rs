@@ -13,3 +13,4 @@ mod pages;
 mod recorder;
 mod support;
 mod tenants;
+mod waiting;

@@ -29,7 +29,8 @@ async fn a_timeline_tells_ends_apart_and_the_job_can_be_retried_cancelled_and_de
     assert_eq!(browser.texts("#steps dt, #steps dd")?, ["count_orders", "12000"]);
 
     // The page that is being left may refresh to the new state. Only the next one has the notice.
-    browser.click("[formaction$=retry]")?;
+    browser.click("[popovertarget=retry]")?;
+    browser.click("[value=where_it_stopped]")?;
     browser.sees(".notice", "full set of attempts").await?;
     browser.sees("#why", "o live worker").await?;
     assert_eq!(site.job(id).await?.state(), JobState::Ready);
