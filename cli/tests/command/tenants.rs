@@ -187,7 +187,7 @@ fn bad_input_is_refused_and_changes_nothing() {
 }
 
 #[test]
-fn only_an_enqueue_inherits_a_tenant() {
+fn a_filter_or_a_setting_inherits_no_tenant() {
     let queue = Queue::sqlite();
     let id = queue.ok("enqueue k");
     let inside = |line| run(queue.command(line).env("WINDDOWN_TENANT", "acme"));

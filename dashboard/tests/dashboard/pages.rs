@@ -37,7 +37,7 @@ async fn a_timeline_tells_ends_apart_and_the_job_can_be_retried_cancelled_and_de
     browser.click("[formaction$=cancel]")?;
     browser.sees(".notice", "was cancelled").await?;
     browser.sees("h1 .pill", "cancelled").await?;
-    browser.click(".actions > [popovertarget]")?;
+    browser.click(".actions > [popovertarget=confirm]")?;
     browser.sees("#confirm:popover-open", "Delete this job?").await?;
     assert_eq!(site.job(id).await?.state(), JobState::Cancelled);
     // Not later, since a refresh may ask for the job just as it has gone.

@@ -245,6 +245,7 @@ async fn why_ties_a_follow_up_to_the_job_that_it_follows(fixture: &Fixture) -> R
     let follow_up = rig.started().await?;
     ensure!(codes(client.why(id).await?) == ["final", "follow_up"]);
     let reasons = client.why(follow_up.ctx.id()).await?;
-    ensure!(reasons[1].to_string().ends_with(&format!("{id}, which ended as failed: no stock")));
+    let end = format!("{id}, which ended as failed: failed permanently: no stock");
+    ensure!(reasons[1].to_string().ends_with(&end), "{reasons:?}");
     Ok(())
 }
