@@ -38,7 +38,7 @@ pub(crate) struct Message {
                   [default: WINDDOWN_TENANT, or none]")]
     #[arg(long, value_name = "NAME", requires = "holder")]
     tenant: Option<String>,
-    /// The job has no tenant, whatever WINDDOWN_TENANT says
+    /// The job has no tenant, even if one would be inherited
     #[arg(long, conflicts_with = "tenant", requires = "holder")]
     no_tenant: bool,
     /// The job gets only the first message with this name and key, so it is safe to send again
