@@ -279,7 +279,7 @@ fn tally(row: &PgRow, first: usize) -> Result<Tally> {
 /// `None` if it is missing, and `Some(None)` if the job has none.
 fn follow_up(row: &PgRow) -> Result<Option<Option<Box<FollowUp>>>> {
     let Some(kind) = get(row, "follow_up_kind")? else {
-        return Ok((get::<Option<bool>>(row, "followed_up")? != Some(true)).then_some(None));
+        return Ok((get::<Option<bool>>(row, "has_follow_up")? != Some(true)).then_some(None));
     };
     Ok(Some(Some(Box::new(FollowUp {
         queue: get(row, "follow_up_queue")?,

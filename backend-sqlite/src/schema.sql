@@ -111,7 +111,7 @@ CREATE TABLE winddown_jobs (
     -- Set for good by its first message, mark or child. Until then nothing looks for those.
     has_mailbox       INTEGER NOT NULL DEFAULT 0,
     -- How many of its messages count against the mailbox's limit.
-    messages_sent     INTEGER NOT NULL DEFAULT 0
+    sent_count        INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 -- A plain job is in exactly one of these. A claim reads only the kinds that its worker can take.

@@ -73,7 +73,7 @@ const HARMS_TO_MAIL: &[(&str, &str)] = &[
     (r#"UPDATE jobs SET marks = '{"a": [1]}' WHERE marks IS NOT NULL"#, "marks cannot be read"),
     (r#"UPDATE jobs SET marks = '{"a": 0}' WHERE marks IS NOT NULL"#, "should have woken it"),
     ("DELETE FROM follow_ups", "follow-up is missing"),
-    ("UPDATE jobs SET followed_up = NULL", "would never be made"),
+    ("UPDATE jobs SET has_follow_up = NULL", "would never be made"),
     ("DELETE FROM children", "lost its record"),
     ("DELETE FROM jobs WHERE caller IS NOT NULL", "has not reported"),
     ("UPDATE jobs SET caller = NULL", "would not be reported"),

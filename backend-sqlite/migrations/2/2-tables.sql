@@ -4,7 +4,7 @@ ALTER TABLE winddown_jobs ADD COLUMN latest_due INTEGER;
 ALTER TABLE winddown_jobs ADD COLUMN caller BLOB;
 ALTER TABLE winddown_jobs ADD COLUMN has_follow_up INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE winddown_jobs ADD COLUMN has_mailbox INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE winddown_jobs ADD COLUMN messages_sent INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE winddown_jobs ADD COLUMN sent_count INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE winddown_releases ADD COLUMN caller BLOB;
 ALTER TABLE winddown_queues ADD COLUMN tenant_concurrency INTEGER;
 ALTER TABLE winddown_queues ADD COLUMN tenant_rate_jobs INTEGER;

@@ -82,7 +82,7 @@ SELECT EXISTS (SELECT 1 FROM winddown_migration WHERE obstacles = 0) AND 15 = (
     SELECT count(*) FROM pragma_table_info('winddown_jobs')
     WHERE name IN ('expires_at', 'retries', 'cancel_cause', 'cancelled_by', 'keep_after_cancel',
                    'key', 'tenant', 'never_ahead', 'entries', 'start_by', 'latest_due', 'caller',
-                   'has_follow_up', 'has_mailbox', 'messages_sent')
+                   'has_follow_up', 'has_mailbox', 'sent_count')
 );
 -- Apart, because it would not compile if the columns had not been renamed.
 INSERT OR ROLLBACK INTO winddown_migration (whole)

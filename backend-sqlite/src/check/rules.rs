@@ -101,9 +101,9 @@ pub(super) const RULES: &[Rule] = &[
         cure: Cure::Run(&[include_str!("../sql/mend/reports.sql")]),
     },
     Rule {
-        find: include_str!("../sql/check/messages_sent.sql"),
+        find: include_str!("../sql/check/sent_count.sql"),
         problem: "it has the wrong count of messages sent",
-        cure: Cure::Run(&[include_str!("../sql/mend/messages_sent.sql")]),
+        cure: Cure::Run(&[include_str!("../sql/mend/sent_count.sql")]),
     },
     Rule {
         find: include_str!("../sql/check/caller.sql"),

@@ -11,7 +11,7 @@ SELECT seq, state, due_at, worker, coalesce(exchange, 0), retries, keep_after_ca
        expires_at IS NULL,
        max(0, min(entries, 1 << 32)) + coalesce(length(parents), 0) / 16, created_at,
        tenant IS NOT NULL, start_by, latest_due, caller IS NOT NULL, has_follow_up, has_mailbox,
-       messages_sent,
+       sent_count,
        CASE WHEN has_mailbox
        THEN EXISTS (SELECT 1 FROM winddown_children INDEXED BY winddown_callers
                     WHERE caller = j.id AND retries = j.retries) ELSE 0 END

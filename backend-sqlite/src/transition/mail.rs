@@ -34,10 +34,10 @@ impl Transition<'_> {
             return Ok(Delivery::Repeated(job.id));
         } else if job.state.is_final() {
             return Ok(Delivery::Final(job.id, job.state));
-        } else if job.messages_sent >= integer(MAILBOX_LIMIT) {
+        } else if job.sent_count >= integer(MAILBOX_LIMIT) {
             return Ok(Delivery::Full(job.id));
         }
-        let count = "UPDATE winddown_jobs SET messages_sent = messages_sent + 1 WHERE seq = ?1";
+        let count = "UPDATE winddown_jobs SET sent_count = sent_count + 1 WHERE seq = ?1";
         self.connection.run(count, [job.seq])?;
         if self.deliver(&job, name, Contents::Sent { key, text })? {
             self.wake_parked(job.id)?;

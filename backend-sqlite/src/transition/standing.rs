@@ -37,7 +37,7 @@ pub(super) struct Standing {
     pub(super) has_caller: bool,
     pub(super) has_follow_up: bool,
     pub(super) has_mailbox: bool,
-    pub(super) messages_sent: i64,
+    pub(super) sent_count: i64,
     /// Whether its end has a child to cancel.
     pub(super) has_children: bool,
 }
@@ -80,7 +80,7 @@ impl Standing {
             has_caller: row.get(22)?,
             has_follow_up: row.get(23)?,
             has_mailbox: row.get(24)?,
-            messages_sent: row.get(25)?,
+            sent_count: row.get(25)?,
             has_children: row.get(26)?,
         })
     }

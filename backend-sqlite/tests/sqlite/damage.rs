@@ -271,7 +271,7 @@ async fn each_sort_of_damage_is_found_and_after_its_mend_all_jobs_end() -> Resul
         ("DELETE FROM winddown_jobs WHERE args = 'parked'", "has not cancelled it"),
         (&set("parked", "state = 'failed', expires_at = 0"), "it has marks"),
         (&set("parked", "has_mailbox = 0"), "its row does not say so"),
-        (&set("parked", "messages_sent = 1000"), "wrong count of messages sent"),
+        (&set("parked", "sent_count = 1000"), "wrong count of messages sent"),
         ("UPDATE winddown_marks SET count = 0", "should have woken it"),
         ("DELETE FROM winddown_follow_ups", "its follow-up is missing"),
         ("UPDATE winddown_follow_ups SET job = randomblob(16)", "a follow-up is kept"),

@@ -158,6 +158,11 @@ impl JobRecord {
         JobState::UNDONE.contains(&self.state()) && !self.is_replaced()
     }
 
+    /// Whether its work is undone and still wanted. That of a child which its caller's end has cancelled is not.
+    pub(crate) fn is_owed(&self) -> bool {
+        self.is_undone() && !matches!(self.cancel_cause(), Some(CancelCause::Caller(_)))
+    }
+
     pub(crate) fn is_replaced(&self) -> bool {
         matches!(self.cancel_cause(), Some(CancelCause::Replaced(_)))
     }

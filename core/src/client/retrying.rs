@@ -32,7 +32,7 @@ impl Retried {
     }
 
     /// The failed and cancelled jobs that matched, but for which a [retry](Client::retry) would have
-    /// been refused or returned `false`.
+    /// been refused or returned `false`, and the children that their callers' ends have cancelled.
     pub fn passed_over(&self) -> &[JobId] {
         &self.passed_over
     }
@@ -74,7 +74,7 @@ impl Client {
     /// dependants and the jobs of a key keep their order. With a [limit](Filter::limit), it tries only
     /// that many of the oldest.
     ///
-    /// It passes over a job whose retry a constraint or trigger rejects, and fails for that only if
+    /// It passes over a child that its caller's end has cancelled. It also passes over a job whose retry a constraint or trigger rejects, and fails for that only if
     /// it has retried none.
     ///
     /// It holds the ids of the jobs that match. If it fails or is dropped, the older ones may have
@@ -102,7 +102,7 @@ impl Client {
             let batch = self.list(filter.clone()).await?;
             let gone = self.parents_gone(batch.items()).await?;
             let may = |job: &JobRecord| {
-                job.is_undone() && !job.parents().iter().any(|id| gone.contains(id))
+                job.is_owed() && !job.parents().iter().any(|id| gone.contains(id))
             };
             let action = |job| action(job, from).ok().filter(|_| may(job));
             found.extend(batch.items().iter().map(|job| (job.id(), action(job))));

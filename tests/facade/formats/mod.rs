@@ -116,14 +116,15 @@ async fn the_sql_backends_name_their_columns_alike() -> Result<()> {
     };
     assert_eq!(
         only(&sqlite, &postgres),
-        "jobs.pinned jobs.seq lanes.seq \
+        "jobs.has_mailbox jobs.pinned jobs.seq lanes.seq \
          queue_settings.claims queue_settings.held_until queue_settings.weight \
-         unblocks.completed unblocks.seq \
+         unblocks.caller unblocks.completed unblocks.seq \
          workers.exchange workers.renewed_at workers.stale workers.stop_requested"
     );
     assert_eq!(
         only(&postgres, &sqlite),
-        "jobs.args_bytes jobs.awaited jobs.cancelling jobs.parents_left pins.ended pins.overdue \
+        "jobs.args_bytes jobs.awaited jobs.cancelling jobs.marks jobs.message_count \
+         jobs.parents_left messages.digest pins.ended pins.overdue \
          recent_claims.tenant recent_claims.total \
          unblocks.freed unblocks.id unblocks.state workers.expires_at workers.format workers.phase"
     );

@@ -236,7 +236,7 @@ BEGIN
             id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at, due_at,
             state, place,
             unique_key, replaced, key, key_limit, parents, keep_after_parent, tenant, start_by, latest_due,
-            caller, followed_up
+            caller, has_follow_up
         ) VALUES (
             job.id, job.queue, job.kind, args_in_row(job.args), bytes_apart(job.args), job.options,
             job.priority, job.never_ahead, present, due,

@@ -16,7 +16,7 @@ BEGIN
     FOREACH job_id IN ARRAY ids LOOP
         EXIT WHEN ended >= most OR parts >= most_parts();
         SELECT must_move(args) AS moves,
-            count_parts(state, CASE WHEN followed_up THEN entries END, NULL, parents) AS parts
+            count_parts(state, CASE WHEN has_follow_up THEN entries END, NULL, parents) AS parts
         INTO job FROM jobs WHERE id = job_id AND is_pending(state) FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
         IF job.moves THEN

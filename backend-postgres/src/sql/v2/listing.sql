@@ -4,7 +4,7 @@ CREATE TYPE {schema}.stored_job AS (
     attempts integer, interruptions integer, crashes integer, crash_streak integer,
     created_at bigint, due_at bigint, finished_at bigint, journal text[], output text, history text,
     worker uuid, key text, key_limit bigint, place bigint, parents uuid[],
-    cancel_cause text, cancelled_by uuid, tenant text, start_by bigint, caller uuid, followed_up boolean,
+    cancel_cause text, cancelled_by uuid, tenant text, start_by bigint, caller uuid, has_follow_up boolean,
     follow_up_queue text, follow_up_kind text, follow_up_args text, follow_up_options text,
     follow_up_priority smallint, follow_up_never_ahead boolean
 );
@@ -22,7 +22,7 @@ BEGIN
     IF given.entries IS NOT NULL THEN
         texts := journal_of(given.id, given.entries);
     END IF;
-    IF given.followed_up THEN
+    IF given.has_follow_up THEN
         SELECT * INTO follow_up FROM follow_ups WHERE job = given.id;
     END IF;
     IF is_known(given.state) THEN
@@ -33,7 +33,7 @@ BEGIN
         given.attempts, given.interruptions, given.crashes, given.crash_streak,
         given.created_at, given.due_at, given.finished_at, texts, given.output, given.history,
         given.worker, given.key, given.key_limit, given.place, given.parents,
-        given.cancel_cause, given.cancelled_by, given.tenant, given.start_by, given.caller, given.followed_up,
+        given.cancel_cause, given.cancelled_by, given.tenant, given.start_by, given.caller, given.has_follow_up,
         follow_up.queue, follow_up.kind, follow_up.args, follow_up.options, follow_up.priority,
         follow_up.never_ahead
     )::stored_job;

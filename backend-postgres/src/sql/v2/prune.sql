@@ -54,7 +54,7 @@ DECLARE
 BEGIN
     WITH gone AS (
         DELETE FROM jobs WHERE ctid = ANY (tids)
-        RETURNING id, created_at, state, parents, args_bytes, entries, tenant, followed_up, message_count
+        RETURNING id, created_at, state, parents, args_bytes, entries, tenant, has_follow_up, message_count
     ), unlisted AS (
         DELETE FROM tenant_jobs WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM tenant_jobs WHERE tenant = gone.tenant AND job = gone.id)
@@ -73,7 +73,7 @@ BEGIN
     SELECT ARRAY(
         SELECT unnest(unpin(id, parents)) FROM gone
         WHERE parents IS NOT NULL AND state <> 'completed'
-    ), array_agg(id) FILTER (WHERE followed_up), array_agg(id) FILTER (WHERE message_count IS NOT NULL)
+    ), array_agg(id) FILTER (WHERE has_follow_up), array_agg(id) FILTER (WHERE message_count IS NOT NULL)
     INTO made, followed, with_mail FROM gone;
     IF followed IS NOT NULL THEN
         DELETE FROM follow_ups WHERE job = ANY (followed);

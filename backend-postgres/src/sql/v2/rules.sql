@@ -66,8 +66,8 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$coalesce(state = 'scheduled', false) AND marks IS NOT NULL AND is_beyond(id, marks)$$,
         $$SELECT wake(id), store_unblocks(ARRAY[wake_up(id)]) FROM jobs WHERE ctid = $1$$),
     ('jobs', 'its follow-up is missing',
-        $$followed_up AND (SELECT true FROM follow_ups WHERE job = it.id) IS NULL$$,
-        $$UPDATE jobs SET followed_up = NULL WHERE ctid = $1$$),
+        $$has_follow_up AND (SELECT true FROM follow_ups WHERE job = it.id) IS NULL$$,
+        $$UPDATE jobs SET has_follow_up = NULL WHERE ctid = $1$$),
     ('jobs', 'it is a child that has lost its record, so its caller will never have its report',
         $$caller IS NOT NULL AND (SELECT true FROM children WHERE child = it.id) IS NULL
             -- It may have ended before its caller was stored.
@@ -183,8 +183,8 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,
         $$DELETE FROM follow_ups WHERE ctid = $1$$),
     ('follow_ups', 'it has a follow-up that would never be made',
-        $$(SELECT followed_up IS NOT TRUE FROM jobs WHERE id = it.job)$$,
-        $$UPDATE jobs SET followed_up = true WHERE id = (SELECT job FROM follow_ups WHERE ctid = $1)$$),
+        $$(SELECT has_follow_up IS NOT TRUE FROM jobs WHERE id = it.job)$$,
+        $$UPDATE jobs SET has_follow_up = true WHERE id = (SELECT job FROM follow_ups WHERE ctid = $1)$$),
     ('children', 'it has ended or is not stored, but has not reported to its caller',
         $$(SELECT finished_at IS NULL FROM jobs WHERE id = it.child) IS NOT TRUE$$,
         $$SELECT store_unblocks(report(child)) FROM children WHERE ctid = $1$$),

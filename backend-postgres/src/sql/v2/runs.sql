@@ -131,7 +131,7 @@ BEGIN
                 SELECT ctid AS tid, id FROM jobs WHERE id = ANY (ids) AND coalesce(
                     worker = given.worker AND exchange = given.exchange AND cancel_cause IS NULL
                         AND key IS NULL AND parents IS NULL AND awaited IS NULL AND caller IS NULL
-                        AND (followed_up IS NULL OR given.state = 'completed')
+                        AND (has_follow_up IS NULL OR given.state = 'completed')
                         AND queue <> ALL (limited),
                     false
                 )
@@ -207,7 +207,7 @@ BEGIN
         WHERE jobs.ctid = given.tid
         RETURNING jobs.id, jobs.queue, given.ordinality, jobs.finished_at IS NOT NULL AS final,
             key IS NOT NULL OR parents IS NOT NULL OR awaited OR caller IS NOT NULL
-                OR followed_up AND jobs.state <> 'completed' AS entangled,
+                OR has_follow_up AND jobs.state <> 'completed' AS entangled,
             marks IS NOT NULL AND message_count IS NOT NULL AS may_wake,
             jobs.ctid AS tid, jobs.state, tenant
     )
@@ -304,7 +304,7 @@ DECLARE
     job record;
     woken text[];
 BEGIN
-    SELECT queue::text, key IS NOT NULL OR awaited OR caller IS NOT NULL OR followed_up AS unblocks
+    SELECT queue::text, key IS NOT NULL OR awaited OR caller IS NOT NULL OR has_follow_up AS unblocks
     INTO job FROM jobs
     WHERE id = run.job AND coalesce(worker = run.worker AND exchange = run.exchange, false)
     FOR NO KEY UPDATE;

@@ -84,7 +84,7 @@ CREATE TABLE {schema}.jobs (
 
     caller uuid,
     -- True if it has a row in follow_ups.
-    followed_up boolean,
+    has_follow_up boolean,
     -- How many messages its mailbox has, and how many of them came from senders.
     message_count integer,
     sent_count integer,

@@ -54,7 +54,7 @@ DECLARE
     job record;
     made unblock[] := '{}';
 BEGIN
-    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left, caller, followed_up
+    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left, caller, has_follow_up
     INTO job FROM jobs WHERE id = job_id;
     IF job.key IS NOT NULL THEN
         made := made || (job.key, was_in_progress, NULL, NULL, NULL)::unblock;
@@ -64,7 +64,7 @@ BEGIN
     THEN
         made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
     END IF;
-    IF job.followed_up AND job.state <> 'completed' THEN
+    IF job.has_follow_up AND job.state <> 'completed' THEN
         made := made || make_follow_up(job_id);
     END IF;
     IF job.caller IS NOT NULL THEN

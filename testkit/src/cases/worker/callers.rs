@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
 use winddown_core::JobState::{Cancelled, Completed, Failed, Scheduled};
 use winddown_core::{
@@ -24,6 +24,7 @@ cases![
     a_child_that_could_only_deadlock_is_refused,
     a_replay_with_other_children_is_refused,
     a_discard_keeps_the_children,
+    a_child_that_lost_a_race_is_no_failure_and_is_not_retried_in_bulk,
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -240,5 +241,27 @@ async fn a_discard_keeps_the_children(fixture: &Fixture) -> Result<()> {
         run.fail(Snooze::new(Duration::ZERO));
     }
     ensure!(squares(&rig).await?.len() == 1);
+    Ok(())
+}
+
+async fn a_child_that_lost_a_race_is_no_failure_and_is_not_retried_in_bulk(
+    fixture: &Fixture,
+) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    rig.enqueue(0).await?;
+    let caller = async |_: Probe, ctx: Context| {
+        tokio::select! {
+            output = ctx.child("slow", Square(1)).delay(AGES) => anyhow::bail!("{output:?}"),
+            word = ctx.receive::<String>("word", AGES) => anyhow::Ok(word?.unwrap_or_default()),
+        }
+    };
+    let worker = Worker::builder(rig.client.clone()).handle(caller).handle(square).stop_when_done();
+    let worker = worker.build()?.start().await?;
+    until("the child", async || Ok(!squares(&rig).await?.is_empty())).await?;
+    let child = &squares(&rig).await?[0];
+    rig.client.send(child.caller().context("it has no caller")?, "word", "enough").await?;
+    let report = soon("the stop", worker.stopped()).await?;
+    ensure!(report.exit_code() == 0, "{report}");
+    ensure!(rig.client.retry_many(Filter::new()).await?.passed_over() == [child.id()]);
     Ok(())
 }

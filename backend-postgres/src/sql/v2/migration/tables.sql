@@ -7,7 +7,7 @@ ALTER TABLE {schema}.jobs ADD args_bytes integer, ADD entries integer, ADD never
 CREATE DOMAIN {schema}.job_tenant AS text COLLATE "C";
 ALTER TABLE {schema}.jobs ADD start_by bigint, ADD latest_due bigint,
     ADD tenant {schema}.job_tenant NOT NULL DEFAULT '';
-ALTER TABLE {schema}.jobs ADD caller uuid, ADD followed_up boolean, ADD message_count integer,
+ALTER TABLE {schema}.jobs ADD caller uuid, ADD has_follow_up boolean, ADD message_count integer,
     ADD sent_count integer, ADD marks jsonb;
 ALTER DOMAIN {schema}.job_tenant
     ADD CONSTRAINT tenant_is_a_name_of_at_most_128_bytes CHECK (octet_length(VALUE) <= 128 AND VALUE <> chr(1));

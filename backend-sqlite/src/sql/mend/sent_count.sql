@@ -1,4 +1,4 @@
 UPDATE winddown_jobs
-SET messages_sent = iif(has_mailbox, (SELECT count(*) FROM winddown_messages INDEXED BY winddown_sent
+SET sent_count = iif(has_mailbox, (SELECT count(*) FROM winddown_messages INDEXED BY winddown_sent
                                       WHERE job = ?1 AND key IS NOT NULL), 0)
 WHERE id = ?1

@@ -1,5 +1,5 @@
 SELECT id, id,
-       messages_sent <> CASE WHEN has_mailbox THEN (
+       sent_count <> CASE WHEN has_mailbox THEN (
            SELECT count(*) FROM winddown_messages INDEXED BY winddown_sent
            WHERE job = j.id AND key IS NOT NULL
        ) ELSE 0 END
