@@ -92,7 +92,8 @@ impl State {
         else {
             return false;
         };
-        if job.is_pending() {
+        // A job whose state is unknown has never ended either.
+        if job.stored.finished_at.is_none() {
             self.end(id, JobState::Cancelled, Duration::ZERO, now);
         }
         self.remove(id);

@@ -1,12 +1,12 @@
 //! A job's way in: past its unique key, and then its parents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use winddown_core::store::{Collision, NewJob, Report, StoredJob, Tally, UnixMs};
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
 
-use super::state::{Job, Mail, State, after};
+use super::state::{AwaitedMail, Job, State, after};
 
 impl State {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
@@ -70,10 +70,12 @@ impl State {
         }
         let replaced = job.replaced;
         self.jobs.insert(new.id, job);
-        if new.caller.as_ref().is_some_and(|caller| self.tie(new.id, caller, now)) {
-            self.pin_parents(new.id);
-        } else {
-            self.admit(new.id, now);
+        match new.caller.as_ref().and_then(|caller| self.tie(new.id, caller)) {
+            Some((cause, keep)) => {
+                self.pin_parents(new.id);
+                self.cancel(new.id, cause, keep, now);
+            }
+            None => self.admit(new.id, now),
         }
         replaced
     }
@@ -170,9 +172,7 @@ impl Job {
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
             cancel_requested: false,
             keep_after_cancel: None,
-            caller: new.caller.clone(),
-            children: BTreeMap::new(),
-            mail: Mail::default(),
+            mail: AwaitedMail::default(),
         }
     }
 }

@@ -51,15 +51,22 @@ impl Backend for Memory {
                 holds,
                 lines,
                 dependants,
+                children,
+                mailboxes,
                 queues,
                 tenants,
                 turns,
                 schedules,
+                follow_up_ids: _,
                 removed: _,
                 throughput: _,
                 wake_ups: _,
             } = state;
-            let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len();
+            let ties = children.values().map(|children| 1 + children.len());
+            let mail = mailboxes.values().map(|mail| 1 + mail.messages.len());
+            let marks = jobs.values().map(|job| job.mail.marks.len());
+            let of_waits: usize = ties.chain(mail).chain(marks).sum();
+            let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len() + of_waits;
             of_jobs + workers.len() + queues.len() + tenants.len() + turns.len() + schedules.len()
         });
         Ok(entries as u64)

@@ -1,8 +1,9 @@
 //! Finding damage, and mending it. Only the suite can do any to this store.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use winddown_core::store::{Damage, Mend, UnixMs, WorkerInfo};
+use winddown_core::store::{Damage, Mend, Report, UnixMs, WorkerInfo};
 use winddown_core::{JobId, JobState};
 
 use super::state::State;
@@ -14,7 +15,7 @@ impl State {
             found.push(Damage { job: Some(job), problem: problem.to_owned(), mended });
         };
         for id in self.missing() {
-            note(id, "others wait for it, and it is not stored", mend.is_some());
+            note(id, "it is not stored, but something of it is left", mend.is_some());
             if mend.is_some() {
                 self.forget(id, now);
             }
@@ -48,12 +49,14 @@ impl State {
         found
     }
 
-    /// The jobs that are not stored, and yet hold something up.
+    /// The jobs that are not stored, and yet hold something up or have left something behind.
     fn missing(&self) -> Vec<JobId> {
         let holders = self.holds.values().filter(|hold| hold.until.is_none());
         let mut ids: Vec<_> = holders.map(|hold| hold.holder).collect();
         ids.extend(self.lines.values().flat_map(|line| &line.in_progress));
         ids.extend(self.jobs.values().flat_map(|job| &job.awaited));
+        ids.extend(self.children.values().flat_map(BTreeMap::keys));
+        ids.extend(self.children.keys().chain(self.mailboxes.keys()));
         ids.retain(|id| !self.jobs.contains_key(id));
         ids
     }
@@ -64,6 +67,12 @@ impl State {
         if let Some(key) = line.map(|(key, _)| key.clone()) {
             self.leave_line_of(&key, id, now);
         }
+        let caller = self.children.values().find_map(|children| children.get(&id));
+        if let Some(caller) = caller.cloned() {
+            let report = Report { job: id, state: JobState::Cancelled, cancel_cause: None };
+            self.report(&caller, report, None, now);
+        }
         self.tell_dependants(id, JobState::Cancelled, now);
+        self.remove(id);
     }
 }

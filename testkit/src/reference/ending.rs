@@ -50,8 +50,8 @@ impl State {
                     self.join_line(id, now);
                 }
             }
-            let children = self.jobs.get_mut(&parent).map(|job| std::mem::take(&mut job.children));
-            for (id, keep) in children.unwrap_or_default() {
+            for (id, caller) in self.children.get(&parent).cloned().unwrap_or_default() {
+                let Some(keep) = caller.cancel else { continue };
                 let cause = CancelCause::Caller(parent);
                 match self.jobs.get_mut(&id).filter(|job| job.is_pending()) {
                     Some(job) => {
@@ -72,6 +72,7 @@ impl State {
         job.stored.waiting_for = None;
         job.keep_until = Some(after(now, keep));
         job.awaited.clear();
+        job.mail.marks.clear();
         if state == JobState::Completed {
             self.unpin_parents(id);
         }
@@ -100,6 +101,8 @@ impl State {
     /// Removes a final job.
     pub(super) fn remove(&mut self, id: JobId) {
         self.unpin_parents(id);
+        self.children.remove(&id);
+        self.mailboxes.remove(&id);
         if let Some(job) = self.jobs.remove(&id) {
             self.removed.insert(id, after(job.stored.created_at, REMEMBERED));
         }

@@ -17,46 +17,49 @@ impl State {
             Address::Job(id) => Some(*id),
             Address::Holder(key) => self.holder(key, now),
         };
-        let Some(job) = id.and_then(|id| self.jobs.get_mut(&id)) else { return Delivery::Unknown };
+        let Some(job) = id.and_then(|id| self.jobs.get(&id)) else { return Delivery::Unknown };
         let (id, key) = (job.stored.id, (message.name.clone(), message.key.clone()));
-        if job.mail.keys.contains(&key) {
+        let keys = self.mailboxes.get(&id).map(|mail| &mail.keys);
+        if keys.is_some_and(|keys| keys.contains(&key)) {
             return Delivery::Repeated(id);
         } else if job.stored.state.is_final() {
             return Delivery::Final(id, job.stored.state);
-        } else if job.mail.keys.len() >= MAILBOX_LIMIT {
+        } else if keys.is_some_and(|keys| keys.len() >= MAILBOX_LIMIT) {
             return Delivery::Full(id);
         }
-        job.mail.keys.insert(key);
+        self.mailboxes.entry(id).or_default().keys.insert(key);
         let (name, text) = (message.name.clone(), Some(message.text.clone()));
         self.deliver(id, StoredMessage { name, arrived_at: now, text, report: None });
         Delivery::Delivered(id)
     }
 
+    /// The job must be stored.
     pub(super) fn deliver(&mut self, id: JobId, message: StoredMessage) {
-        let Some(Mail { messages, counts, .. }) = self.jobs.get_mut(&id).map(|job| &mut job.mail)
-        else {
-            return;
-        };
+        let Mail { messages, counts, .. } = self.mailboxes.entry(id).or_default();
         let now = message.arrived_at;
         *counts.entry(message.name.clone()).or_default() += 1;
         messages.push(message);
         self.wake(id, now);
     }
 
-    /// Makes a parked job due, if it has a message beyond a mark.
+    /// Whether the job is parked, and has a message beyond a mark.
+    pub(crate) fn is_woken(&self, id: JobId) -> bool {
+        let Some((job, mail)) = self.jobs.get(&id).zip(self.mailboxes.get(&id)) else {
+            return false;
+        };
+        job.mail.marks.iter().any(|mark| mail.counts.get(&mark.name) > Some(&mark.count))
+    }
+
     pub(super) fn wake(&mut self, id: JobId, now: UnixMs) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let Mail { marks, counts, .. } = &mut job.mail;
-        if marks.iter().any(|mark| counts.get(&mark.name) > Some(&mark.count)) {
-            marks.clear();
-            job.stored.due_at = job.stored.due_at.min(now);
+        if self.is_woken(id) {
+            self.jobs.entry(id).and_modify(|job| job.stored.due_at = job.stored.due_at.min(now));
             self.wake_ups += 1;
         }
     }
 
     pub(crate) fn mailbox(&self, id: JobId, marks: &[Mark], limit: usize, now: UnixMs) -> Mailbox {
         let mut read = Mailbox { now, counts: Vec::new(), messages: Vec::new() };
-        let Some(mail) = self.jobs.get(&id).map(|job| &job.mail) else { return read };
+        let Some(mail) = self.mailboxes.get(&id) else { return read };
         let marks: BTreeMap<_, _> = marks.iter().map(|mark| (&mark.name, mark.count)).collect();
         let counts =
             mail.counts.iter().filter(|(name, _)| marks.is_empty() || marks.contains_key(name));

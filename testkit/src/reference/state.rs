@@ -19,6 +19,12 @@ pub(crate) struct State {
     pub(crate) lines: BTreeMap<String, Line>,
     /// Each parent's dependants that are stored and have not completed.
     pub(crate) dependants: BTreeMap<JobId, BTreeSet<JobId>>,
+    /// Each stored caller's children that have yet to report.
+    pub(crate) children: BTreeMap<JobId, BTreeMap<JobId, Caller>>,
+    /// Those that have a message.
+    pub(crate) mailboxes: BTreeMap<JobId, Mail>,
+    /// The ids to give to the next follow-ups of these jobs, so that they can match a backend's.
+    pub(crate) follow_up_ids: BTreeMap<JobId, JobId>,
     /// The jobs that were removed, and until when their ids are remembered.
     pub(crate) removed: BTreeMap<JobId, UnixMs>,
     /// The queues that have a setting.
@@ -55,11 +61,13 @@ pub(crate) struct Job {
     pub(crate) cancel_requested: bool,
     /// How long it is kept if it is running, has a cause, and ends as cancelled.
     pub(crate) keep_after_cancel: Option<Duration>,
-    /// Until its first end.
-    pub(crate) caller: Option<Box<Caller>>,
-    /// The children that its end cancels, and how long each is then kept.
-    pub(crate) children: BTreeMap<JobId, Duration>,
-    pub(crate) mail: Mail,
+    pub(crate) mail: AwaitedMail,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AwaitedMail {
+    /// Those of the job's last settlement, while it is parked.
+    pub(crate) marks: Vec<Mark>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,8 +79,6 @@ pub(crate) struct Mail {
     pub(crate) keys: BTreeSet<(String, String)>,
     /// The children that have reported.
     pub(crate) reported: BTreeSet<JobId>,
-    /// Those of its last settlement, if that parked it.
-    pub(crate) marks: Vec<Mark>,
 }
 
 #[derive(Clone, Debug)]
