@@ -1,7 +1,8 @@
 //! Seeded random calls give the same results on the backend as on the reference store.
 //!
 //! The order of tenants' turns is open, so there the reference follows the backend as far as that
-//! is allowed, and `shares` checks the bounds.
+//! is allowed, and `shares` checks the bounds. It also takes the backend's ids for follow-ups, and its
+//! order for the reports of one call. A call that may have several other results is not made.
 //!
 //! `WINDDOWN_TEST_SEED` sets the first round's seed, and `WINDDOWN_TEST_ROUNDS` how many rounds
 //! there are. A round depends on its seed alone. All the rounds must fit in the time limit of
@@ -27,6 +28,8 @@ cases! {
     random_calls_on_jobs_with_time_limits_match_the_reference,
     random_management_of_tenants_matches_the_reference,
     random_claims_from_backlogs_keep_the_bounds_on_turns,
+    random_messages_to_parked_jobs_match_the_reference,
+    random_calls_on_children_and_follow_ups_match_the_reference,
 }
 
 const ROUNDS: u64 = 4;
@@ -64,6 +67,16 @@ async fn random_management_of_tenants_matches_the_reference(fixture: &Fixture) -
 
 async fn random_claims_from_backlogs_keep_the_bounds_on_turns(fixture: &Fixture) -> Result<()> {
     run(fixture, Mix::Turns).await
+}
+
+async fn random_messages_to_parked_jobs_match_the_reference(fixture: &Fixture) -> Result<()> {
+    run(fixture, Mix::Mail).await
+}
+
+async fn random_calls_on_children_and_follow_ups_match_the_reference(
+    fixture: &Fixture,
+) -> Result<()> {
+    run(fixture, Mix::Children).await
 }
 
 async fn run(fixture: &Fixture, mix: Mix) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What the mixes that are not plain add: relations between jobs, and calls that manage them.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Call, Generator, KINDS, Mix, WORKERS};
@@ -12,11 +13,14 @@ impl Generator {
         if self.mix.is_plain() {
             return;
         }
-        let odds = if self.mix.is_related() { 2 } else { 6 };
+        let odds = match self.mix {
+            Mix::Related | Mix::Late => 2,
+            Mix::Children => 4,
+            _ => 6,
+        };
         if self.one_in(4) {
-            let serial = self.rng.u16(..4);
             let unique = UniqueKey::builder()
-                .key(JobId::from_bytes(self.bytes(serial)).to_string().replace('-', ""))
+                .key(self.unique_key())
                 .maybe_window(self.one_in(5).then_some(HOUR))
                 .maybe_replace(self.rng.bool().then(|| self.keep()));
             job.unique = Some(unique.build());
@@ -35,12 +39,17 @@ impl Generator {
         }
     }
 
+    pub(super) fn unique_key(&mut self) -> String {
+        let serial = self.rng.u16(..4);
+        JobId::from_bytes(self.bytes(serial)).to_string().replace('-', "")
+    }
+
     pub(super) fn manage(&mut self, model: &State) -> Option<Call> {
         let choice = match self.mix {
             Mix::Steady | Mix::Churn | Mix::Turns => return None,
             Mix::Managed => self.rng.u8(..100),
-            Mix::Tenants => self.rng.u8(..200),
-            Mix::Related | Mix::Late => self.rng.u8(..100).checked_sub(84)?,
+            Mix::Tenants | Mix::Mail => self.rng.u8(..200),
+            Mix::Related | Mix::Late | Mix::Children => self.rng.u8(..100).checked_sub(84)?,
         };
         let worker = self.actors[self.rng.usize(..WORKERS)].info.id;
         Some(match choice {
@@ -58,6 +67,7 @@ impl Generator {
     fn change(&mut self, model: &State) -> Call {
         let action = match self.rng.u8(..9) {
             0..3 => Action::Cancel { keep: self.keep() },
+            3..5 if self.mix.has_waits() => Action::RetryWith(self.text()),
             3..6 => Action::Retry,
             6 => Action::Reschedule(Due::At(self.rng.i64(0..3))),
             7 => Action::Reschedule(Due::After(self.hours())),
@@ -65,13 +75,13 @@ impl Generator {
         };
         let (count, aimed) = (self.rng.usize(1..=3), self.rng.bool());
         let mut jobs = self.some_jobs(count, model, |state| match action {
-            Action::Retry => state.is_final(),
+            Action::Retry | Action::RetryWith(_) => state.is_final(),
             Action::Cancel { .. } => !aimed || state == Running,
             _ => true,
         });
-        if matches!(action, Action::Retry | Action::Reschedule(_)) {
+        if matches!(action, Action::Retry | Action::RetryWith(_) | Action::Reschedule(_)) {
             // They might or might not get the same due time, so their ids must not change the order.
-            jobs.sort();
+            jobs.sort_by_key(|id| self.rank(*id));
         }
         Call::Change { jobs, states: self.states(), action }
     }
@@ -115,19 +125,22 @@ impl Generator {
         (tick.id, tick.kind) = (JobId::from_bytes(self.id()), KINDS[0].into());
         self.relate(&mut tick, &[], model);
         self.give_tenant_and_times(&mut tick);
+        self.give_follow_up(&mut tick);
         (tick.parents, tick.due) = (None, Due::At(0));
         Call::Fire { by, firing: firing(read, read.next_at + 2, vec![tick]) }
     }
 
     /// Up to `count` of the newest jobs whose states fit, in any order.
-    fn some_jobs(
+    pub(super) fn some_jobs(
         &mut self,
         count: usize,
         model: &State,
         fits: impl Fn(JobState) -> bool,
     ) -> Vec<JobId> {
-        let fitting = model.jobs.values().rev().filter(|job| fits(job.stored.state));
-        let mut ids: Vec<_> = fitting.take(20).map(|job| job.stored.id).collect();
+        let fitting = model.jobs.values().filter(|job| fits(job.stored.state));
+        let mut ids: Vec<_> = fitting.map(|job| job.stored.id).collect();
+        ids.sort_by_key(|id| Reverse(self.rank(*id)));
+        ids.truncate(20);
         self.rng.shuffle(&mut ids);
         ids.truncate(count);
         ids

@@ -5,12 +5,14 @@
 
 mod features;
 mod tenants;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+pub(super) use self::waits::NAMES;
 use crate::cases::store::support::*;
 use crate::reference::State;
 
@@ -32,6 +34,10 @@ pub(super) enum Mix {
     Tenants,
     /// Tenants have backlogs, and all the workers have the same kinds.
     Turns,
+    /// As `Managed`. Jobs are often parked and sent messages, and some are children or have follow-ups.
+    Mail,
+    /// Most jobs are children, and many have follow-ups. They have tenants and times to start by.
+    Children,
 }
 
 impl Mix {
@@ -40,11 +46,15 @@ impl Mix {
     }
 
     pub(super) fn has_tenants(self) -> bool {
-        matches!(self, Self::Late | Self::Tenants | Self::Turns)
+        matches!(self, Self::Late | Self::Tenants | Self::Turns | Self::Children)
+    }
+
+    pub(super) fn has_waits(self) -> bool {
+        matches!(self, Self::Mail | Self::Children)
     }
 
     fn is_related(self) -> bool {
-        matches!(self, Self::Related | Self::Late)
+        matches!(self, Self::Related | Self::Late | Self::Children)
     }
 }
 
@@ -67,6 +77,8 @@ pub(super) enum Call {
     PutSchedule(Schedule),
     RemoveSchedule(String),
     Fire { by: WorkerId, firing: Arc<Firing> },
+    Send(Message),
+    Mailbox { job: JobId, marks: Vec<Mark>, limit: usize },
 }
 
 struct Actor {
@@ -85,6 +97,11 @@ pub(super) struct Generator {
     serial: u16,
     actors: Vec<Actor>,
     jobs: Vec<NewJob>,
+    messages: Vec<Message>,
+    /// The jobs that it has ever parked.
+    parked: Vec<JobId>,
+    /// Each follow-up so far, with the job that it follows.
+    pub(super) follow_ups: Vec<(JobId, JobId)>,
     /// Every claim so far. Most are stale.
     pub(super) claims: Vec<Claim>,
 }
@@ -92,8 +109,21 @@ pub(super) struct Generator {
 impl Generator {
     pub(super) fn new(seed: u64, mix: Mix, start: UnixMs) -> Self {
         let [prefix @ .., _, _] = *WorkerId::generate().as_bytes();
-        let (actors, jobs, claims) = Default::default();
-        Self { rng: Rng::with_seed(seed), mix, start, prefix, serial: 0, actors, jobs, claims }
+        let (actors, jobs, messages, parked, follow_ups, claims) = Default::default();
+        let rng = Rng::with_seed(seed);
+        Self {
+            rng,
+            mix,
+            start,
+            prefix,
+            serial: 0,
+            actors,
+            jobs,
+            messages,
+            parked,
+            follow_ups,
+            claims,
+        }
     }
 
     pub(super) fn prefix(&self) -> String {
@@ -106,7 +136,8 @@ impl Generator {
         if self.actors.len() < WORKERS {
             return self.join(None);
         }
-        if let Some(call) = self.manage_tenants(model).or_else(|| self.manage(model)) {
+        let call = self.use_mailbox(model).or_else(|| self.manage_tenants(model));
+        if let Some(call) = call.or_else(|| self.manage(model)) {
             return call;
         }
         loop {
@@ -194,9 +225,12 @@ impl Generator {
                 .build();
             self.relate(&mut job, &batch, model);
             self.give_tenant_and_times(&mut job);
+            self.give_caller(&mut job, &batch, model);
+            self.give_follow_up(&mut job);
             self.jobs.push(job.clone());
             batch.push(job);
         }
+        self.repeat_a_child(&mut batch, model);
         Call::Enqueue(batch.into())
     }
 
@@ -210,7 +244,7 @@ impl Generator {
                 (write.replaces, write.advanced) = (self.one_in(3), self.rng.bool());
                 exchange.entries.push(write);
             } else {
-                self.settle(&claim, &mut exchange.settlements);
+                self.settle(&claim, &mut exchange.settlements, model);
             }
         }
         for queue in self.queues() {
@@ -238,7 +272,7 @@ impl Generator {
     fn orphan_settlements(&mut self, model: &State) -> Vec<Settlement> {
         let mut settlements = Vec::new();
         for claim in self.pick(model, |claim| !model.is_live(claim.token.worker)) {
-            self.settle(&claim, &mut settlements);
+            self.settle(&claim, &mut settlements, model);
         }
         settlements
     }
@@ -261,21 +295,23 @@ impl Generator {
         picked
     }
 
-    fn settle(&mut self, claim: &Claim, settlements: &mut Vec<Settlement>) {
+    fn settle(&mut self, claim: &Claim, settlements: &mut Vec<Settlement>, model: &State) {
         let at_once = Next::Schedule(Duration::ZERO);
         // Related jobs show little until they finish.
         let choices = if self.mix.is_related() { 24 } else { 12 };
         let next = match self.rng.u8(..choices) {
             0 => Next::Schedule(self.hours()),
+            _ if self.waits() => self.wait(claim.job, model),
             // Two in one call might or might not get the same due time.
             1..3 if settlements.iter().all(|other| other.next != at_once) => at_once,
             1..8 => Next::Requeue,
-            _ => Next::Finish {
-                state: if self.rng.bool() { Completed } else { Failed },
+            _ => {
+                let state = if self.rng.bool() { Completed } else { Failed };
                 // The contract leaves open what a retry does to an output.
-                output: self.maybe_text().filter(|_| self.mix.is_plain()),
-                keep: if self.rng.bool() { Duration::ZERO } else { HOUR },
-            },
+                let output =
+                    self.maybe_text().filter(|_| self.mix.is_plain() || state == Completed);
+                Next::Finish { state, output, keep: self.keep() }
+            }
         };
         let mut end = settlement(claim, next);
         let Tally { attempts, interruptions, crashes, crash_streak, .. } = &mut end.tally;

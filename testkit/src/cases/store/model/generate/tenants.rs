@@ -58,7 +58,7 @@ impl Generator {
         let (by, queue) = (self.actors[self.rng.usize(..WORKERS)].info.id, self.queues().remove(0));
         Some(match (self.mix, self.rng.u8(..100)) {
             (Mix::Turns, 0..8) | (Mix::Tenants, 0..3) => self.backlog(&queue),
-            (Mix::Turns, 8..18) | (Mix::Tenants, 3..21) | (Mix::Late, 0..2) => {
+            (Mix::Turns, 8..18) | (Mix::Tenants, 3..21) | (Mix::Late | Mix::Children, 0..2) => {
                 Call::Configure { queue, setting: self.tenant_setting() }
             }
             (Mix::Tenants, 21..23) => {
@@ -70,7 +70,7 @@ impl Generator {
                 query.queue.take_if(|_| self.rng.bool());
                 Call::List(query)
             }
-            (Mix::Tenants, 26..28) | (Mix::Late, 26..32) if model.is_live(by) => {
+            (Mix::Tenants | Mix::Children, 26..28) | (Mix::Late, 26..32) if model.is_live(by) => {
                 Call::CancelLate { by, keep: self.keep(), limit: self.limit() }
             }
             (Mix::Tenants, 32..35) => {

@@ -2,7 +2,6 @@
 //! a choice. A choice that is not allowed is not followed, and so shows as a difference.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::{Round, compare_refusals, same, whole_hours};
 use crate::cases::store::support::*;
@@ -12,12 +11,16 @@ use crate::reference::State;
 const DOUBTFUL: UnixMs = UnixMs::MAX;
 
 impl Round<'_> {
-    pub(super) async fn exchange(&mut self, by: WorkerId, exchange: &Arc<Exchange>) -> Result<()> {
+    pub(super) async fn compare_exchange(
+        &mut self,
+        by: WorkerId,
+        exchange: &Exchange,
+        got: Reply,
+    ) -> Result<()> {
         let last = self.model.workers.get(&by).map_or(0, |record| record.number);
         let (is_new, is_late) = (exchange.number > last, exchange.number < last);
         // A backend may delete such a record sooner than the model does, and its refusals with it.
         let deletable = !self.model.is_live(by) && !self.model.holders().contains(&by);
-        let got = self.handles[&by].exchange(exchange.clone()).await?;
         if is_new {
             self.count_doubtful_claims(&got.claimed);
         }

@@ -2,6 +2,7 @@
 
 mod compare;
 mod exchange;
+mod mail;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -79,6 +80,7 @@ impl<'a> Round<'a> {
             if !self.mix.is_plain() {
                 // One call may change any job.
                 self.compare_every_job().await?;
+                self.compare_new_mail().await?;
             }
             // Counting is the dearest call, and a wrong count stays wrong.
             if number.is_multiple_of(10) {
@@ -93,6 +95,9 @@ impl<'a> Round<'a> {
         }
         for id in self.model.jobs.keys() {
             self.compare_job(*id).await?;
+            if self.mix.has_waits() {
+                self.compare_mailbox(*id, &[], 0).await?;
+            }
         }
         same("the damage", self.store.check_all(None).await?, Vec::new())?;
         self.tidy_up().await
@@ -106,8 +111,9 @@ impl<'a> Round<'a> {
     async fn make(&mut self, call: &Call) -> Result<()> {
         match call {
             Call::Enqueue(jobs) => {
-                let expected = self.model.enqueue(jobs, self.now)?;
-                same("the collisions", self.store.enqueue(jobs.clone()).await?, expected)?;
+                let got = self.store.enqueue(jobs.clone()).await?;
+                self.take_follow_up_ids(call).await?;
+                same("the collisions", got, self.model.enqueue(jobs, self.now)?)?;
             }
             Call::Join { info, replaces } => {
                 self.model.join(info, self.now);
@@ -127,7 +133,11 @@ impl<'a> Round<'a> {
                 });
                 same("the heartbeat", got, expected)?;
             }
-            Call::Exchange { by, exchange } => self.exchange(*by, exchange).await?,
+            Call::Exchange { by, exchange } => {
+                let got = self.handles[by].exchange(exchange.clone()).await?;
+                self.take_follow_up_ids(call).await?;
+                self.compare_exchange(*by, exchange, got).await?;
+            }
             Call::Leave { by, limit } => {
                 let all = self.model.leave(*by, usize::MAX);
                 compare_orphans(self.handles[by].leave(*limit).await?, all, *limit)?;
@@ -139,8 +149,9 @@ impl<'a> Round<'a> {
                 compare_orphans(got, all, *limit)?;
             }
             Call::Settle { by, settlements } => {
-                let expected = self.model.settle(settlements, self.now);
-                compare_refusals(self.handles[by].settle(settlements.clone()).await?, expected)?;
+                let got = self.handles[by].settle(settlements.clone()).await?;
+                self.take_follow_up_ids(call).await?;
+                compare_refusals(got, self.model.settle(settlements, self.now))?;
                 for settlement in settlements.iter() {
                     self.compare_job(settlement.job).await?;
                 }
@@ -159,16 +170,14 @@ impl<'a> Round<'a> {
                 }
             }
             Call::CancelLate { by, keep, limit } => {
-                let expected = self.model.cancel_late(*keep, *limit, self.now);
-                same(
-                    "the number late",
-                    self.handles[by].cancel_late(*keep, *limit).await?,
-                    expected,
-                )?;
+                let got = self.handles[by].cancel_late(*keep, *limit).await?;
+                self.take_follow_up_ids(call).await?;
+                same("the number late", got, self.model.cancel_late(*keep, *limit, self.now))?;
             }
             Call::Change { jobs, states, action } => {
-                let expected = self.model.change(jobs, states, action.clone(), self.now);
                 let got = self.store.change(jobs, states, action.clone()).await?;
+                self.take_follow_up_ids(call).await?;
+                let expected = self.model.change(jobs, states, action.clone(), self.now);
                 same("the jobs changed", sorted(got), sorted(expected))?;
             }
             Call::List(query) => self.compare_listing(query).await?,
@@ -200,9 +209,17 @@ impl<'a> Round<'a> {
                 same("whether there was one", self.store.remove_schedule(name).await?, expected)?;
             }
             Call::Fire { by, firing } => {
-                let expected = self.model.fire(firing, self.now)?;
-                same("whether it fired", self.handles[by].fire(firing.clone()).await?, expected)?;
+                let got = self.handles[by].fire(firing.clone()).await?;
+                self.take_follow_up_ids(call).await?;
+                same("whether it fired", got, self.model.fire(firing, self.now)?)?;
                 self.compare_schedules().await?;
+            }
+            Call::Send(message) => {
+                let got = self.store.offer(message).await?;
+                same("the delivery", got, self.model.send(message, self.now))?;
+            }
+            Call::Mailbox { job, marks, limit } => {
+                self.compare_mailbox(*job, marks, *limit).await?
             }
         }
         Ok(())
