@@ -6,12 +6,14 @@ use super::support::*;
 
 cases! {
     every_end_of_a_child_wakes_its_caller_with_a_report,
+    a_report_wakes_the_workers_of_the_callers_queue,
     a_report_has_the_output_or_else_the_history,
     ends_that_the_store_makes_are_reported,
     only_the_first_end_counts,
     a_child_that_has_ended_is_never_stored_again,
     every_end_of_a_caller_cancels_the_children_that_are_not_detached,
     a_cancel_reaches_running_children_and_their_children,
+    a_child_that_is_also_a_dependant_ends_once,
     a_child_of_a_caller_that_has_ended_is_cancelled_at_once,
     a_retried_caller_keeps_its_new_children,
     a_large_fan_out_wakes_its_caller_once_it_has_all_ended,
@@ -37,7 +39,7 @@ async fn every_end_of_a_child_wakes_its_caller_with_a_report(fixture: &Fixture) 
         assert_eq!(store.read(child.id).await?.caller, Some(id));
         assert_eq!(store.state(id).await?, Scheduled);
         ending.end(&store, &worker, &child, Duration::ZERO).await?;
-        worker.prune(9).await?;
+        worker.prune_all().await?;
         let reports = store.reports(id).await?;
         assert!(
             matches!(reports[..], [told] if ending.is_told_by(child.id, told)),
@@ -46,6 +48,17 @@ async fn every_end_of_a_child_wakes_its_caller_with_a_report(fixture: &Fixture) 
         assert_eq!(worker.drain(HOUR).await?, [id], "{ending:?}");
     }
     Ok(())
+}
+
+async fn a_report_wakes_the_workers_of_the_callers_queue(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    let id = caller(&store, &worker, 1).await?;
+    store.add([job().queue(LAST_QUEUE).child_of(id)]).await?;
+    let reply = worker.send(|ask| ask.wants = vec![want(LAST_QUEUE, 1)]).await?;
+    let idle =
+        Store::open(fixture).await?.worker_with(|info| info.queues = vec![QUEUE.into()]).await?;
+    wakes(&idle, worker.end(claims(&reply).iter().map(complete))).await
 }
 
 async fn a_report_has_the_output_or_else_the_history(fixture: &Fixture) -> Result<()> {
@@ -124,7 +137,7 @@ async fn a_child_that_has_ended_is_never_stored_again(fixture: &Fixture) -> Resu
     store.must(Action::Delete, ids[0]).await?;
     let worker = store.worker().await?;
     assert_eq!(worker.drain(Duration::ZERO).await?, ids[1..]);
-    worker.prune(9).await?;
+    worker.prune_all().await?;
     store.add(children).await?;
     assert_eq!(store.sorted_counts().await?, [count(QUEUE, Scheduled, 1)]);
     assert_eq!(sorted(store.reports(id).await?.iter().map(|told| told.job).collect()), ids);
@@ -187,6 +200,37 @@ async fn a_cancel_reaches_running_children_and_their_children(fixture: &Fixture)
         reports,
         [cancelled(running), report(finishing, Completed, None), cancelled(parked)]
     );
+    Ok(())
+}
+
+async fn a_child_that_is_also_a_dependant_ends_once(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [id] = store.admit([job()]).await?;
+    let child = || job().queue(LAST_QUEUE).child_of(id).followed_up();
+    let first = child();
+    let [first, on_caller, on_sibling, anyway] = store
+        .admit([
+            first.clone(),
+            child().after(&[id]),
+            child().after(&[first.id]),
+            child().after_any_end_of(&[id]),
+        ])
+        .await?;
+    store.must(CANCEL, id).await?;
+    let mut ends = Vec::new();
+    for (child, parent) in
+        [(first, None), (on_caller, Some(id)), (on_sibling, Some(first)), (anyway, None)]
+    {
+        // Where two causes apply, either may be given.
+        let cause = store.cause(child).await?;
+        let allowed = [Some(CancelCause::Caller(id)), parent.map(CancelCause::Parent)];
+        assert!(allowed.contains(&Some(cause)), "{cause:?} is none of {allowed:?}");
+        ends.push(report(child, Cancelled, Some(cause)));
+    }
+    let mut reports = store.reports(id).await?;
+    reports.sort_by_key(|told| told.job);
+    assert_eq!(reports, ends);
+    assert_eq!(store.worker().await?.drain(HOUR).await?.len(), ends.len());
     Ok(())
 }
 

@@ -14,6 +14,9 @@ cases! {
     a_job_in_an_unknown_state_reads_as_failed_and_can_be_deleted,
     a_mend_fails_a_job_in_an_unknown_state,
     a_mend_frees_what_a_removed_job_held,
+    a_mend_reports_a_removed_child_and_wakes_its_caller,
+    a_child_in_an_unknown_state_reports_when_it_is_mended_or_deleted,
+    a_removed_caller_holds_up_no_child,
     a_mend_makes_orphans_of_the_jobs_of_a_removed_worker,
     a_check_reaches_the_end_of_a_large_store,
 }
@@ -45,8 +48,14 @@ async fn a_store_in_use_is_never_reported_as_damaged(fixture: &Fixture) -> Resul
             let [parent] = store.admit([job().unique(round)]).await?;
             // Wider than one call unblocks, so that some checks meet unblocking that is half done.
             let width = if round == 0 { 2500 } else { 60 };
-            let child = |n: usize| job().after(&[parent]).key(&format!("k{}", n % 40), 2);
-            store.add(many(width, child)).await?;
+            let dependant = |n: usize| job().after(&[parent]).key(&format!("k{}", n % 40), 2);
+            store.add(many(width, dependant)).await?;
+            let callers = store.admit([job().later(), job().later()]).await?;
+            for (caller, width) in callers.into_iter().zip([if round == 1 { 1200 } else { 20 }, 20])
+            {
+                store.add(many(width, |_| job().child_of(caller))).await?;
+            }
+            store.must(if round % 2 == 0 { CANCEL } else { Action::Delete }, callers[0]).await?;
             worker.drain(Duration::ZERO).await?;
             worker.prune_all().await?;
         }
@@ -167,6 +176,65 @@ async fn a_mend_frees_what_a_removed_job_held(fixture: &Fixture) -> Result<()> {
     assert_eq!(store.cause(needy).await?, CancelCause::Parent(removed));
     let expected = [count(QUEUE, Completed, 3), count(QUEUE, Cancelled, 1)];
     assert_eq!(store.sorted_counts().await?, expected);
+    assert_eq!(store.check_all(None).await?, []);
+    Ok(())
+}
+
+async fn a_mend_reports_a_removed_child_and_wakes_its_caller(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [claim]) = store.busy_worker().await?;
+    let child = || job().later().child_of(claim.job);
+    let removed = [child(), child().detached()];
+    let [tied, detached, kept] =
+        store.admit([removed[0].clone(), removed[1].clone(), child()]).await?;
+    worker.end([park(&claim, [mark(REPORTS, 1)])]).await?;
+    for id in [tied, detached] {
+        fixture.backend.harm(Harm::RemoveJob(id)).await?;
+    }
+    find_and_mend(&store).await?;
+    worker.unblock_all().await?;
+    let mut reports = store.reports(claim.job).await?;
+    reports.sort_by_key(|told| told.job);
+    assert_eq!(reports, [tied, detached].map(|id| report(id, Cancelled, None)));
+    assert_eq!(ids(&worker.claim(9).await?), [claim.job]);
+    // The caller's replay does not bring them back.
+    store.add(removed).await?;
+    assert_eq!(store.listed(|_| {}).await?, [kept, claim.job]);
+    assert_eq!(store.check_all(None).await?, []);
+    Ok(())
+}
+
+async fn a_child_in_an_unknown_state_reports_when_it_is_mended_or_deleted(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [id] = store.admit([job().later()]).await?;
+    let [deleted, mended] =
+        store.admit([job().child_of(id), job().child_of(id).followed_up()]).await?;
+    for child in [deleted, mended] {
+        fixture.backend.harm(Harm::UnknownState(child)).await?;
+    }
+    store.must(Action::Delete, deleted).await?;
+    assert_eq!(store.reports(id).await?, [report(deleted, Cancelled, None)]);
+    find_and_mend(&store).await?;
+    let follow_ups = store.worker().await?.drain(HOUR).await?;
+    assert_eq!(follow_ups.len(), 1);
+    assert_eq!(store.reports(id).await?[1..], [report(mended, Failed, None)]);
+    assert_eq!(store.texts(id, &[mark(REPORTS, 1)], 9).await?, [mend().history]);
+    assert_eq!(store.check_all(None).await?, []);
+    Ok(())
+}
+
+async fn a_removed_caller_holds_up_no_child(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let [id] = store.admit([job().later()]).await?;
+    let children = store.admit([job().child_of(id), job().child_of(id).detached()]).await?;
+    store.tell(id, "a", "1").await?;
+    fixture.backend.harm(Harm::RemoveJob(id)).await?;
+    assert_eq!(store.offer(&message(id, "a", "2")).await?, Delivery::Unknown);
+    assert_eq!(store.worker().await?.drain(HOUR).await?, children);
+    store.check_all(Some(&mend())).await?;
+    assert_eq!(store.mailbox(id, &[], 0).await?.counts, []);
     assert_eq!(store.check_all(None).await?, []);
     Ok(())
 }

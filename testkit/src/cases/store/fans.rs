@@ -7,6 +7,7 @@ cases! {
     any_workers_exchanges_finish_a_fan_out,
     a_wide_cancel_is_finished_though_the_parent_was_deleted,
     a_cancel_reaches_the_end_of_a_long_chain,
+    a_cancel_reaches_the_end_of_a_deep_chain_of_callers,
     a_parent_is_not_deleted_amid_its_fan_out,
     a_parent_that_is_retried_amid_its_cancel_still_cancels_every_dependant,
     concurrent_workers_unblock_each_job_once,
@@ -81,6 +82,21 @@ async fn a_cancel_reaches_the_end_of_a_long_chain(fixture: &Fixture) -> Result<(
     store.worker().await?.unblock_all().await?;
     assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, LONG)]);
     assert_eq!(store.cause(chain[LONG - 1]).await?, CancelCause::Parent(chain[LONG - 2]));
+    Ok(())
+}
+
+async fn a_cancel_reaches_the_end_of_a_deep_chain_of_callers(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let mut chain = vec![store.add_one(job()).await?];
+    for index in 1..WIDE {
+        chain.push(store.add_one(job().child_of(chain[index - 1])).await?);
+    }
+    store.must(CANCEL, chain[0]).await?;
+    store.worker().await?.unblock_all().await?;
+    assert_eq!(store.counts(&[]).await?, [count(QUEUE, Cancelled, WIDE)]);
+    let (caller, last) = (chain[WIDE - 2], chain[WIDE - 1]);
+    let cause = Some(CancelCause::Caller(caller));
+    assert_eq!(store.reports(caller).await?, [report(last, Cancelled, cause)]);
     Ok(())
 }
 

@@ -45,7 +45,7 @@ async fn every_end_but_a_completion_makes_one_follow_up(fixture: &Fixture) -> Re
         store.add([job.clone()]).await?;
         ending.end(&store, &worker, &job, Duration::ZERO).await?;
         let ready = store.list_all(query(|query| query.states = vec![Ready])).await?;
-        worker.prune(9).await?;
+        worker.prune_all().await?;
         let told = failures(&store, &worker).await?;
         let expected = usize::from(ending != Ending::Complete);
         assert_eq!((ready.len(), told.len()), (expected, expected), "{ending:?}");

@@ -1,4 +1,5 @@
-//! Nothing is left of unique keys, keys, parents, tenants, settings or schedules once they are done with.
+//! Nothing is left of unique keys, keys, parents, mailboxes, children, follow-ups, tenants, settings or
+//! schedules once they are done with.
 
 use std::time::Duration;
 
@@ -12,6 +13,12 @@ cases! {
     nothing_is_left_of_a_journal_or_of_long_arguments,
     nothing_is_left_of_a_dependant_that_failed,
     nothing_is_left_of_an_unblocking_that_took_many_calls,
+    nothing_is_left_of_a_mailbox_however_its_job_ends,
+    nothing_is_left_of_a_parked_job_or_its_marks,
+    marks_do_not_pile_up_while_their_job_lives,
+    nothing_is_left_of_children_however_they_or_their_caller_end,
+    nothing_is_left_of_children_that_took_many_calls_to_cancel,
+    nothing_is_left_of_a_follow_up_whether_or_not_it_is_made,
     nothing_is_left_of_settings_that_were_taken_back,
     nothing_is_left_of_a_tenant_however_its_job_ends,
     nothing_is_left_of_a_tenants_hold_rate_or_settings,
@@ -108,6 +115,114 @@ async fn nothing_is_left_of_an_unblocking_that_took_many_calls(fixture: &Fixture
         let width = [2, 1200][round];
         store.add(many(width, |_| job().after_or(&[parent], Some(NO_TIME)))).await?;
         store.must(Action::Delete, parent).await
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_mailbox_however_its_job_ends(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, round| {
+        let name = round.to_string();
+        for ending in Ending::ALL {
+            let doomed = job().unique(1).queue(LAST_QUEUE);
+            store.add([doomed.clone()]).await?;
+            store.tell(doomed.id, &name, &"1".repeat(5000)).await?;
+            ending.end(store, worker, &doomed, NO_TIME).await?;
+            store.offer(&message(doomed.id, &name, "1")).await?;
+        }
+        store.offer(&message(JobId::generate(), &name, "1")).await.map(drop)
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_parked_job_or_its_marks(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, round| {
+        let name = round.to_string();
+        store.add([job(), job(), job(), job(), job().unique(1)]).await?;
+        let held @ [woken, due, cancelled, deleted, _] = &worker.take().await?;
+        worker.end(held.iter().map(|claim| park(claim, [mark(&name, 0), mark("a", 1)]))).await?;
+        store.tell(woken.job, &name, "1").await?;
+        store.must(Action::Reschedule(Due::At(1)), due.job).await?;
+        store.must(Action::Cancel { keep: NO_TIME }, cancelled.job).await?;
+        store.must(Action::Delete, deleted.job).await?;
+        store.add([job().unique(1).replacing(NO_TIME)]).await.map(drop)
+    })
+    .await
+}
+
+async fn marks_do_not_pile_up_while_their_job_lives(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (worker, [mut claim]) = store.busy_worker().await?;
+    let mut footprints = Vec::new();
+    for name in ["a", "b", "c"] {
+        let next = Next::Park { until: 1, marks: vec![mark(name, 0)] };
+        worker.end([settlement(&claim, next)]).await?;
+        [claim] = worker.take().await?;
+        footprints.push(fixture.backend.footprint().await?);
+    }
+    assert_eq!(footprints[2], footprints[1]);
+    Ok(())
+}
+
+/// A child that is kept for no time if its caller's end cancels it.
+fn brief_child(id: JobId) -> NewJob {
+    let caller = Caller::builder().job(id).name(id.to_string()).cancel(NO_TIME).build();
+    job().with(|job| job.caller = Some(caller.into()))
+}
+
+async fn nothing_is_left_of_children_however_they_or_their_caller_end(
+    fixture: &Fixture,
+) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, _| {
+        for ending in Ending::ALL {
+            let caller = job().unique(1).queue(LAST_QUEUE).priority(-1);
+            store.add([caller.clone()]).await?;
+            let child = || brief_child(caller.id);
+            store.add([child(), child().detached()]).await?;
+            let running = worker.take::<2>().await?;
+            let first = child().unique(2).queue(LAST_QUEUE);
+            store.add([first.clone(), child().unique(2), child(), child().detached()]).await?;
+            ending.end(store, worker, &first, NO_TIME).await?;
+            ending.end(store, worker, &caller, NO_TIME).await?;
+            store.add([child()]).await?;
+            // The other children outlive their caller.
+            worker.prune_all().await?;
+            store.add([child(), child().detached().unique(3), child().unique(3)]).await?;
+            worker.end(running.iter().map(requeue)).await?;
+            worker.drain(NO_TIME).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn nothing_is_left_of_children_that_took_many_calls_to_cancel(
+    fixture: &Fixture,
+) -> Result<()> {
+    leaves_nothing(fixture, async |store, _, round| {
+        let [caller] = store.admit([job()]).await?;
+        store.add(many([2, 1200][round], |_| brief_child(caller))).await?;
+        store.must(Action::Delete, caller).await
+    })
+    .await
+}
+
+async fn nothing_is_left_of_a_follow_up_whether_or_not_it_is_made(fixture: &Fixture) -> Result<()> {
+    leaves_nothing(fixture, async |store, worker, _| {
+        let follow_up = FollowUp::builder().queue(QUEUE).kind(KIND).args("1".repeat(5000)).build();
+        let doomed = || {
+            job()
+                .unique(1)
+                .queue(LAST_QUEUE)
+                .with(|job| job.follow_up = Some(follow_up.clone().into()))
+        };
+        for ending in Ending::ALL {
+            let stored = doomed();
+            store.add([stored.clone(), doomed()]).await?;
+            store.must(CANCEL, stored.id).await?;
+            store.must(Action::RetryWith("1".into()), stored.id).await?;
+            ending.end(store, worker, &stored, NO_TIME).await?;
+        }
+        Ok(())
     })
     .await
 }

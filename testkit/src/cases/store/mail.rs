@@ -102,6 +102,15 @@ async fn a_unique_key_names_its_present_holder(fixture: &Fixture) -> Result<()> 
     assert_eq!(to(2).await?, Final(windowed, Cancelled));
     store.must(Action::Delete, windowed).await?;
     assert_eq!(to(2).await?, Unknown);
+
+    let worker = store.worker().await?;
+    let [running, _] =
+        store.admit([job().unique(3), job().later().unique(4).window(ms(5))]).await?;
+    worker.take::<1>().await?;
+    assert_eq!(to(3).await?, Delivered(running));
+    store.must(CANCEL, running).await?;
+    worker.let_pass(ms(5)).await?;
+    assert_eq!([to(3).await?, to(4).await?], [Unknown; 2]);
     Ok(())
 }
 
@@ -161,7 +170,7 @@ async fn senders_at_once_lose_nothing_and_double_nothing(fixture: &Fixture) -> R
         let mut delivered = 0;
         for (number, message) in shared.iter().enumerate() {
             delivered += usize::from(store.offer(message).await? == Delivered(id));
-            store.tell(id, "own", &format!("{sender}{number:02}")).await?;
+            store.tell(id, "own", &format!("{}{number:02}", sender + 1)).await?;
         }
         anyhow::Ok(delivered)
     };
@@ -170,7 +179,7 @@ async fn senders_at_once_lose_nothing_and_double_nothing(fixture: &Fixture) -> R
     let texts = stores[0].texts(id, &[mark("shared", 0)], BATCH).await?;
     assert_eq!(texts, Vec::from_iter(shared.iter().map(|message| message.text.clone())));
     let own = stores[0].texts(id, &[mark("own", 0)], BATCH).await?;
-    for sender in ['0', '1', '2', '3'] {
+    for sender in ['1', '2', '3', '4'] {
         let texts = Vec::from_iter(own.iter().filter(|text| text.starts_with(sender)));
         assert!(texts.len() == 25 && texts.is_sorted(), "{texts:?}");
     }
@@ -188,7 +197,7 @@ async fn a_mailbox_outlasts_a_retry_and_goes_with_its_job(fixture: &Fixture) -> 
         assert_eq!(store.texts(id, &[mark("a", 0)], 9).await?, ["1"]);
         if pruned {
             worker.drain(ms(0)).await?;
-            assert_eq!(worker.prune(9).await?, 1);
+            worker.prune_all().await?;
         } else {
             store.must(Action::Delete, id).await?;
         }
