@@ -18,6 +18,7 @@ mod contract;
 mod features;
 mod store;
 mod tenants;
+mod waits;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

@@ -26,6 +26,8 @@ pub(super) enum Fault {
     NewJob(fn(&mut State, &mut NewJob)),
     /// For each settlement, whether it comes in an exchange or not.
     Settlement(fn(&mut State, &mut Settlement)),
+    Send(fn(&mut State, &mut Message, UnixMs) -> Delivery),
+    Mailbox(fn(&State, JobId, &[Mark], usize, UnixMs) -> Mailbox),
     Join(fn(&mut WorkerInfo)),
     Exchange(fn(&mut State, WorkerId, &mut Exchange, UnixMs) -> Reply),
     Heartbeat(fn(&mut State, WorkerId, u8, UnixMs) -> Heartbeat),
@@ -35,6 +37,9 @@ pub(super) enum Fault {
     CancelLate(fn(&mut State, Duration, usize, UnixMs) -> usize),
     /// For each job that an action is asked for.
     Action(fn(&mut State, JobId, Action)),
+    /// For each job that an action has changed, afterwards.
+    Changed(fn(&mut State, JobId, Action)),
+    Check(fn(&mut State)),
     Query(fn(&mut Query)),
     Setting(fn(&mut State, &str, QueueSetting)),
     PutSchedule(fn(&mut State, &Schedule)),
@@ -80,11 +85,13 @@ impl JobStore for FaultyStore {
     }
 
     async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
-        self.store.send(message).await
+        let Fault::Send(call) = self.fault else { return self.store.send(message).await };
+        Ok(self.store.with(|state, now| call(state, &mut Arc::unwrap_or_clone(message), now)))
     }
 
     async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox> {
-        self.store.mailbox(job, marks, limit).await
+        let call = if let Fault::Mailbox(call) = self.fault { call } else { State::mailbox };
+        Ok(self.store.with(|state, now| call(state, job, marks, limit, now)))
     }
 
     async fn counts(&self, queues: &[String]) -> Result<Vec<Count>> {
@@ -125,7 +132,13 @@ impl AdminStore for FaultyStore {
                 .with(|state, _| jobs.iter().for_each(|job| change(state, *job, action.clone())));
         }
         let states = if let Fault::NoGuard = self.fault { &[] } else { states };
-        self.store.change(jobs, states, action).await
+        let changed = self.store.change(jobs, states, action.clone()).await?;
+        if let Fault::Changed(change) = self.fault {
+            self.store.with(|state, _| {
+                changed.iter().for_each(|job| change(state, *job, action.clone()))
+            });
+        }
+        Ok(changed)
     }
 
     async fn tenants(
@@ -169,6 +182,9 @@ impl AdminStore for FaultyStore {
     }
 
     async fn check(&self, from: Option<&str>, mend: Option<&Mend>) -> Result<Checked> {
+        if let Fault::Check(change) = self.fault {
+            self.store.with(|state, _| change(state));
+        }
         self.store.check(from, mend).await
     }
 
