@@ -3,6 +3,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// How many of a UUIDv7's last bits are random.
+const RANDOM_BITS: u32 = 32;
+
 /// A job's identity: a UUID made by the client, so that a retried enqueue makes no second job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(Uuid);
@@ -13,19 +16,24 @@ impl JobId {
         Self(Uuid::now_v7())
     }
 
-    /// The first of up to 2³¹ ids [in a row](Self::plus), among which no other id falls.
+    /// The first of up to 2¹⁷ ids [in a row](Self::plus). They differ where a process's own ids count up, since a store may
+    /// rely on that, and come after those of the same millisecond, so that none falls among them.
     pub(crate) fn generate_first() -> Self {
-        // The last 32 bits are random. Those before them tell one process's ids apart.
-        Self(Uuid::from_u128(Uuid::now_v7().as_u128() & !(1 << 31)))
+        let id = Uuid::now_v7().as_u128();
+        // The count has 42 bits, and starts each millisecond with the highest clear. Its lowest 30 follow the variant.
+        let (highest, lowest) = (1 << 75, ((1 << 30) - 1) << RANDOM_BITS);
+        Self(Uuid::from_u128((id & !lowest) | highest | (((id & lowest) << 17) & lowest)))
     }
 
     pub(crate) fn plus(self, places: u32) -> Self {
-        Self(Uuid::from_u128(self.0.as_u128().saturating_add(places.into())))
+        Self(Uuid::from_u128(self.0.as_u128().saturating_add(u128::from(places) << RANDOM_BITS)))
     }
 
     /// How many places this id is after `first`.
     pub(crate) fn place(self, first: Self) -> Option<u32> {
-        self.0.as_u128().checked_sub(first.0.as_u128())?.try_into().ok()
+        let place =
+            (self.0.as_u128().checked_sub(first.0.as_u128())? >> RANDOM_BITS).try_into().ok()?;
+        (first.plus(place) == self).then_some(place)
     }
 
     /// The id with these bytes.
@@ -69,5 +77,20 @@ impl WorkerId {
 impl fmt::Display for WorkerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_in_a_row_are_uuids_with_no_other_among_them() {
+        let first = JobId::generate_first();
+        let (others, last) = ([JobId::generate(), JobId::generate_first()], first.plus(100_000));
+        assert!(others.iter().all(|id| !(first..=last).contains(id) && id.place(first).is_none()));
+        assert_eq!((last.place(first), last.0.get_version_num()), (Some(100_000), 7));
+        assert_eq!(last.0.get_variant(), uuid::Variant::RFC4122);
+        assert_ne!(first.as_bytes()[..11], first.plus(256).as_bytes()[..11]);
     }
 }

@@ -93,7 +93,7 @@ local function count_tenant(task)
   end)
 end
 
--- Tallies the jobs that share the next stem, or a page of a large fan-out. Unlike a scan, this order meets
+-- Tallies the jobs that share the next stem, or a page of them if they are many. Unlike a scan, this order meets
 -- no job twice.
 ---@param task Task
 ---@return boolean

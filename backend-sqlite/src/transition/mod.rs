@@ -141,8 +141,10 @@ impl<'a> Transition<'a> {
             let job = Standing::read(self.connection, *id)?;
             rows += job.as_ref().map_or(0, |job| job.rows);
             has_mail |= job.as_ref().is_some_and(|job| job.has_mailbox);
+            let follows = job.as_ref().is_some_and(|job| job.has_follow_up);
             changed.push(job.map_or(Ok(false), |job| self.change(job, states, action))?);
-            if rows >= MOST_ROWS {
+            // Long follow-ups use up the steps.
+            if rows >= MOST_ROWS || follows && self.steps == 0 {
                 break;
             }
         }

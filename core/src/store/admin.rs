@@ -167,7 +167,7 @@ pub enum Action {
     Reschedule(Due),
     /// Removes a job that is neither running nor [pinned](super::Parents). For its key, its
     /// dependants, its caller, its children and its follow-up, one that was not final ends as if it were cancelled. It applies to a
-    /// [damaged](StoredJob::damage) job too.
+    /// [damaged](StoredJob::damage) job too, and one whose state is unknown counts as not final.
     Delete,
 }
 

@@ -22,6 +22,8 @@ pub struct Damage {
 /// | a job's state is unknown, or it is unfinished and cannot be read whole | it ends as failed, unless a worker holds it |
 /// | a running job has no worker | it becomes the [orphan](super::Orphan) of a worker that was stopping |
 /// | a job waits for a parent that is not stored | it is unblocked as if that parent had been deleted |
+/// | a child that has yet to report is not stored | it reports as if it had been deleted, and has no follow-up |
+/// | a caller is not stored | its children may be cancelled as if it had been deleted |
 /// | a key or a unique key is held by a job that has no right to it | it is freed, and its line goes on |
 /// | a count or an index is wrong, or a part of a removed job is left | it is put right |
 #[derive(Clone, Debug, PartialEq)]

@@ -130,7 +130,8 @@ pub enum Next {
     /// Scheduled, but *woken* as soon as its mailbox has a message beyond one of the marks, which may be at once.
     /// It is then due, if it was not yet, and the workers of its queue are woken too.
     ///
-    /// No order of this settlement and a message may lose that. The marks last until the job is next claimed, or ends.
+    /// No order of this settlement and a message may lose that. The marks last until the job is next claimed, or ends,
+    /// though a store may drop them once they have woken it.
     Park {
         /// When it is due if no message comes.
         until: UnixMs,

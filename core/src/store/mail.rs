@@ -63,11 +63,11 @@ pub struct Mark {
 /// What was [read](super::JobStore::mailbox) from a mailbox.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mailbox {
-    /// The store's time, from before the messages were read.
+    /// A time of the store's from before the messages were read, and before any that is still on its way arrived.
     pub now: UnixMs,
     /// How many messages there are of each name, in any order and without zeros.
     pub counts: Vec<Mark>,
-    /// In the order of their arrival, which never changes.
+    /// In the order of their arrival, which never changes. The reports that one call makes may arrive in any order.
     pub messages: Vec<StoredMessage>,
 }
 
@@ -101,7 +101,7 @@ pub struct Report {
 /// unblocking, and no retry, delete or prune of the child can lose or change it. A child that is left out for the holder of
 /// its unique key reports that it was cancelled as [replaced](CancelCause::Replaced) by that holder.
 ///
-/// While its caller is stored, a child that has ended or been left out is left out of every later
+/// While its caller is stored, a child that has ended or been left out, and is not stored, is left out of every later
 /// enqueue, with no collision, even if its id is no longer [remembered](super::REMEMBERED).
 #[derive(Clone, Debug, PartialEq, Builder)]
 #[builder(on(String, into))]
@@ -115,7 +115,8 @@ pub struct Caller {
     /// and spares the children that are enqueued after a retry of the caller.
     ///
     /// If the caller is final or not stored, the child is cancelled at its enqueue, once it is past its
-    /// unique key, and before its parents are looked at.
+    /// unique key, and before its parents are looked at. If one call ends both the caller and a parent that cancels the
+    /// child, either may be the cause.
     pub cancel: Option<Duration>,
 }
 

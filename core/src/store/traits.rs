@@ -54,7 +54,7 @@ pub trait JobStore: AdminStore + Any + Debug {
     /// It stops after the message that takes their texts to 8 MiB, and leaves out only later arrivals.
     ///
     /// It counts the messages with those names, or with no marks, those of every name. The messages
-    /// that it does not return cost it nothing. A job that is not stored has an empty mailbox.
+    /// before a mark, or past its `limit`, cost it nothing. A job that is not stored has an empty mailbox.
     async fn mailbox(&self, job: JobId, marks: &[Mark], limit: usize) -> Result<Mailbox>;
 
     /// Counts the jobs of each queue in each state, in any order and without zeros. A scheduled job

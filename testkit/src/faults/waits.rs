@@ -25,13 +25,13 @@ fn drop_follow_up(state: &mut State, id: JobId) {
 fn keep_marks(state: &mut State, worker: WorkerId, ask: &mut Exchange, now: UnixMs) -> Reply {
     for end in &mut ask.settlements {
         if let (Next::Park { marks, .. }, Some(job)) = (&mut end.next, state.jobs.get(&end.job)) {
-            marks.extend(job.mail.marks.clone());
+            marks.extend(job.marks.clone());
         }
     }
     let before = state.jobs.clone();
     let reply = state.exchange(worker, ask, now);
     for (id, old) in before.into_iter().filter(|(_, job)| job.held.is_none()) {
-        state.jobs.entry(id).and_modify(|job| job.mail.marks = old.mail.marks);
+        state.jobs.entry(id).and_modify(|job| job.marks = old.marks);
     }
     reply
 }
@@ -164,7 +164,7 @@ faults! {
     ] => Fault::Exchange(keep_marks);
 
     a_reschedule_drops_the_marks: ["store::parking::marks_do_not_outlast_a_claim_or_an_end"]
-    => Fault::Changed(|state, id, _| _ = state.jobs.entry(id).and_modify(|job| job.mail.marks.clear()));
+    => Fault::Changed(|state, id, _| _ = state.jobs.entry(id).and_modify(|job| job.marks.clear()));
 
     a_message_puts_a_due_job_back: ["store::parking::its_time_wakes_it_too", MAIL]
     => Fault::Send(|state, message, now| {

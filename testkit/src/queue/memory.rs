@@ -32,7 +32,7 @@ pub(super) fn claim(store: &MemoryStore, worker: WorkerId, id: JobId) -> Option<
         job.stored.state = JobState::Running;
         job.stored.due_at = job.stored.due_at.min(now);
         job.held = Some((Token { worker, exchange: 0 }, now));
-        job.mail.marks.clear();
+        job.marks.clear();
         job.claimed()
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use winddown_core::store::{Collision, NewJob, Report, StoredJob, Tally, UnixMs};
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor};
 
-use super::state::{AwaitedMail, Job, State, after};
+use super::state::{Job, State, after};
 
 impl State {
     pub(crate) fn enqueue(&mut self, jobs: &[NewJob], now: UnixMs) -> Result<Vec<Collision>> {
@@ -172,7 +172,7 @@ impl Job {
             keep_after_parent: new.parents.as_ref().and_then(|parents| parents.cancel),
             cancel_requested: false,
             keep_after_cancel: None,
-            mail: AwaitedMail::default(),
+            marks: Vec::new(),
         }
     }
 }

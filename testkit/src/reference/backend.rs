@@ -64,7 +64,7 @@ impl Backend for Memory {
             } = state;
             let ties = children.values().map(|children| 1 + children.len());
             let mail = mailboxes.values().map(|mail| 1 + mail.messages.len());
-            let marks = jobs.values().map(|job| job.mail.marks.len());
+            let marks = jobs.values().map(|job| job.marks.len());
             let of_waits: usize = ties.chain(mail).chain(marks).sum();
             let of_jobs = jobs.len() + holds.len() + lines.len() + dependants.len() + of_waits;
             of_jobs + workers.len() + queues.len() + tenants.len() + turns.len() + schedules.len()

@@ -72,7 +72,7 @@ impl State {
         job.stored.waiting_for = None;
         job.keep_until = Some(after(now, keep));
         job.awaited.clear();
-        job.mail.marks.clear();
+        job.marks.clear();
         if state == JobState::Completed {
             self.unpin_parents(id);
         }

@@ -108,7 +108,7 @@ impl State {
                     None
                 }
                 (Next::Park { until, marks }, None) => {
-                    (job.stored.due_at, job.mail.marks) = (*until, marks.clone());
+                    (job.stored.due_at, job.marks) = (*until, marks.clone());
                     self.wake(settlement.job, now);
                     None
                 }
@@ -155,7 +155,7 @@ impl State {
                 let Some(job) = job.filter(|job| !job.never_ahead || taken < *limit) else { break };
                 job.stored.state = JobState::Running;
                 job.held = Some((token, now));
-                job.mail.marks.clear();
+                job.marks.clear();
                 bytes += job.claimed().map_or(0, |job| job.text_bytes());
                 claimed.push(job.stored.id);
                 let (tenant, priority) = (job.stored.tenant.clone(), job.stored.priority);

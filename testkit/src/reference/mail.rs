@@ -47,7 +47,7 @@ impl State {
         let Some((job, mail)) = self.jobs.get(&id).zip(self.mailboxes.get(&id)) else {
             return false;
         };
-        job.mail.marks.iter().any(|mark| mail.counts.get(&mark.name) > Some(&mark.count))
+        job.marks.iter().any(|mark| mail.counts.get(&mark.name) > Some(&mark.count))
     }
 
     pub(super) fn wake(&mut self, id: JobId, now: UnixMs) {

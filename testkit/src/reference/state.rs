@@ -61,11 +61,6 @@ pub(crate) struct Job {
     pub(crate) cancel_requested: bool,
     /// How long it is kept if it is running, has a cause, and ends as cancelled.
     pub(crate) keep_after_cancel: Option<Duration>,
-    pub(crate) mail: AwaitedMail,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct AwaitedMail {
     /// Those of the job's last settlement, while it is parked.
     pub(crate) marks: Vec<Mark>,
 }

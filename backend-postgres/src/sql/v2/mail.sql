@@ -120,8 +120,20 @@ BEGIN
         IF NOT FOUND THEN
             RETURN;
         END IF;
-        tids := ARRAY(SELECT ctid FROM post WHERE job = job_id ORDER BY number LIMIT budget);
+        tids := ARRAY(
+            SELECT tid FROM (
+                SELECT tid, sum(bytes) OVER (ORDER BY number ROWS UNBOUNDED PRECEDING) - bytes AS earlier
+                FROM (
+                    SELECT ctid AS tid, number, coalesce(octet_length(text), 0) AS bytes FROM post
+                    WHERE job = job_id ORDER BY number LIMIT budget
+                ) AS head
+            ) AS summed WHERE earlier < 32 << 20
+        );
         PERFORM move_post(job_id, tids, addressee.earlier);
+        -- Long texts use up the budget too.
+        IF EXISTS (SELECT FROM post WHERE job = job_id) THEN
+            budget := cardinality(tids);
+        END IF;
         IF addressee.state IN ('scheduled', 'ready') AND is_beyond(job_id, addressee.marks) THEN
             PERFORM wake(job_id);
             addressee.state := 'ready';
@@ -144,7 +156,12 @@ CREATE FUNCTION {schema}.collect(job_id uuid) RETURNS text[]
 LANGUAGE plpgsql {settings} SET lock_timeout = '250ms' AS $$
 BEGIN
     PERFORM lock_briefly(ARRAY(SELECT id FROM jobs WHERE id = job_id));
-    RETURN (SELECT done.woken FROM jobs, deliver(id, full_budget(), '{}') AS done WHERE id = job_id);
+    -- A claim may have passed over the lock.
+    RETURN (
+        SELECT done.woken
+        FROM jobs, deliver(id, full_budget(), CASE state WHEN 'ready' THEN ARRAY[queue::text] ELSE '{}' END) AS done
+        WHERE id = job_id
+    );
 END $$;
 
 -- Sends a message to a job, or if job_id is null, to the holder of a unique key. lock_wait is as for `admit`.
@@ -259,5 +276,7 @@ RETURNS TABLE (
 ) LANGUAGE plpgsql {settings} AS $$
 BEGIN
     present := now_ms();
+    -- A wait must not time out over a message that came in time, and is yet to be delivered.
+    present := least(present, (SELECT posted_at - 1 FROM post WHERE job = job_id ORDER BY number LIMIT 1));
     RETURN QUERY SELECT *, present FROM mailbox(job_id, mark_names, mark_counts, most);
 END $$;

@@ -63,11 +63,17 @@ BEGIN
         UPDATE children SET keep = NULL WHERE child = tie.child;
         CONTINUE WHEN NOT FOUND;
 
-        budget := budget - 1;
+        budget := budget - steps_to_cancel(tie.child);
         FOREACH one IN ARRAY coalesce(request_cancel(tie.child, 'caller', ended.parent, tie.keep), '{}') LOOP
             made := made || one;
         END LOOP;
     END LOOP;
+END $$;
+
+-- What a job's cancel takes from a budget. Its follow-up gets a copy of its journal.
+CREATE FUNCTION {schema}.steps_to_cancel(job_id uuid) RETURNS integer LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN 1 + coalesce((SELECT greatest(entries, 0) / 7 FROM jobs WHERE id = job_id AND has_follow_up), 0);
 END $$;
 
 -- The unblock that wakes the workers of a job's queue.

@@ -254,6 +254,7 @@ BEGIN
 
         budget := budget - 1;
         IF NOT wait.completed AND job.keep_after_parent IS NOT NULL AND job.state = 'waiting' THEN
+            budget := budget + 1 - steps_to_cancel(wait.dependant);
             further := cancel(wait.dependant, 'parent', ended.parent, job.keep_after_parent);
         ELSIF job.parents_left = 1 THEN
             joined := join_line(wait.dependant, false);

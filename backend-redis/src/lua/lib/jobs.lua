@@ -174,7 +174,7 @@ end
 
 -- Listings walk `ids`, whose members are ids joined, so that a bulk enqueue adds few. A member's ids
 -- share a stem: their first 11 bytes, which up to 256 that one process made in a row have in common.
--- All the children of one fan-out have the same stem, and each has a member of its own.
+-- A child has a member of its own.
 local STEM, AFTER_STEM = 11, string.rep('\255', 17)
 
 -- The time that 'after' or 'at' and a number stand for.

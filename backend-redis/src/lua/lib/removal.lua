@@ -1,6 +1,6 @@
 -- Removes final jobs that have been stored as such, all but their members of `expiry`.
 
--- The ids that `forget` has taken out of `ids`. A child has a member of its own, and its stem may have very many.
+-- The ids that `forget` has taken out of `ids`. A child has a member of its own, so its stem need not be read.
 ---@type table<string, true>
 local unenrolled = {}
 

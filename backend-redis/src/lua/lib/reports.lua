@@ -7,6 +7,9 @@
 -- A value of `follow_ups` is a priority, a record from byte 38 to the links, and the arguments.
 
 on_first_use(reports, function()
+  -- How many more bytes this script may copy for follow-ups before it leaves the unblocking to another.
+  local room = 2 ^ 26
+
   -- Enters a child among those of its caller.
   ---@param job Job
   ---@param caller Job
@@ -45,12 +48,16 @@ on_first_use(reports, function()
   ---@return boolean done
   function reports.cancel_children(caller, life)
     send_batches()
-    local name, ids, told, running = own('children', caller), {}, {}, {}
+    local name, ids, running = own('children', caller), {}, {}
     local members, done = take_steps(name, life)
-    for n, member in ipairs(members) do ids[n], told[2 * n - 1], told[2 * n] = sub(member, 1, 16), TOLD, member end
-    apply('ZADD', name, told)
+    for n, member in ipairs(members) do ids[n] = sub(member, 1, 16) end
     preload(ids)
-    for _, id in ipairs(ids) do
+    for n, id in ipairs(ids) do
+      if room <= 0 then
+        done, steps = false, 0
+        break
+      end
+      apply('ZADD', name, { TOLD, members[n] })
       local job = find(id)
       if job and job.caller == caller and job.keep_after_caller then
         request_cancel(job, 'a' .. caller, job.keep_after_caller, running)
@@ -101,9 +108,11 @@ on_first_use(reports, function()
     if job.tenant ~= '' then add(batch('ZADD', 'index', NEW), '0', tenants.prefix(job.tenant) .. job.id) end
     local entries, report, history = {}, reports.of(ended)
     for _, entry in ipairs(read_journals({ ended.id })[1] or {}) do entries[#entries + 1] = entry or nil end
+    local journal = table.concat(entries, '\n')
+    room = room - #record - #(args or '') - #journal
     put_in_queue(job, place_of(job))
     mail.deliver(job, 'failure', history, report)
-    if entries[1] then mail.deliver(job, 'journal', '=' .. table.concat(entries, '\n'), '') end
+    if entries[1] then mail.deliver(job, 'journal', '=' .. journal, '') end
   end
 
   -- For a job that has just become final.
