@@ -52,6 +52,16 @@ pub(super) enum Rule {
     Parents,
     /// Every job ends, and gives up its place under its key.
     NotStranded,
+    /// Every run gets the same result from a step or a wait, and none begins a step that was saved.
+    Replay,
+    /// Only a job that waits is parked, and no sleep or timeout ends early.
+    Waits,
+    /// An acknowledged message is received once and in order, unless its job is cancelled or deleted first.
+    Messages,
+    /// A flow has one child in each place, gets that child's value, and stops it by its own end.
+    Children,
+    /// A job that did not complete has one follow-up, which sees its steps. No other job has one.
+    FollowUp,
     /// A worker with no fault of its own is charged no crash, and loses no result.
     LiveWorker,
     /// A worker on a narrow link holds few jobs that it has not started.
@@ -83,6 +93,9 @@ impl Violation {
             lines.extend(evidence.cancels.get(&job).map(|cancel| format!("{cancel:?}")));
             lines.extend(evidence.claims.of(job).iter().map(|claim| format!("{claim:?}")));
             lines.extend(evidence.runs_of(job).iter().map(|run| format!("{run:?}")));
+            let flow = evidence.flows.values().find(|flow| flow.job == job);
+            lines.extend(flow.map(|flow| format!("{flow:?}")));
+            lines.extend(evidence.notes_of(job).0.iter().map(|note| format!("{note:?}")));
             processes.extend(evidence.runs_of(job).iter().map(|run| run.id.0));
         }
         for (number, life) in evidence.lives.iter().filter(|(n, _)| processes.contains(n)) {
@@ -105,6 +118,7 @@ pub(super) fn all(evidence: &Evidence) -> Vec<Violation> {
     }
     checker.overlaps();
     checker.features();
+    checker.flows();
     checker.tenants();
     checker.trouble();
     for (&process, life) in &evidence.lives {
@@ -134,6 +148,7 @@ macro_rules! require {
 
 // After the macro, which they use.
 mod features;
+mod flows;
 pub(super) mod tenants;
 mod trouble;
 
@@ -150,7 +165,8 @@ impl Checker<'_> {
         );
         for &job in acknowledged.iter().chain(runs.keys()).collect::<BTreeSet<_>>() {
             self.job = Some(job);
-            require!(self, OneFinalState, stored.contains_key(&job), "the job is not in the store");
+            let known = stored.contains_key(&job) || self.evidence.is_deleted(job);
+            require!(self, OneFinalState, known, "the job is not in the store");
         }
         let mut numbers = BTreeMap::new();
         let numbered = |job: &Stored| !job.task.uses.periodic && !job.task.uses.child;
@@ -296,7 +312,9 @@ impl Checker<'_> {
             let hidden = !reported.saved && report.exit_code == 0;
             require!(self, TrueReport, !hidden, "a clean stop left {reported:?}");
             let stored = self.evidence.stored.get(&reported.job);
-            let kept = !reported.saved || stored.is_some_and(|job| has(job, life.pid, reported));
+            let kept = !reported.saved
+                || self.evidence.is_deleted(reported.job)
+                || stored.is_some_and(|job| has(job, life.pid, reported));
             require!(self, TrueReport, kept, "the store does not have {reported:?}");
         }
         let Some(stopping) = life.stopping else { return };
@@ -328,6 +346,7 @@ fn has(stored: &Stored, pid: u32, reported: &Reported) -> bool {
             | ("Failed", Some(RunEnd::Failed | RunEnd::TimedOut))
             | ("Cancelled", Some(RunEnd::Cancelled))
             | ("Snoozed", Some(RunEnd::Snoozed))
+            | ("Parked", Some(RunEnd::Parked))
             | ("Interrupted" | "Abandoned", Some(RunEnd::Interrupted))
     )
 }

@@ -9,6 +9,7 @@ use winddown_core::{CancelCause, JobId, JobRecord, JobState, RunEnd, RunRecord};
 
 use super::claims::{Claim, Claims};
 use super::clock::{Clock, Time, micros};
+use super::notes::{Enqueued, Note, Notes};
 use super::plan::{CATCH_UP, INTERVAL, TICK};
 use super::records::{Event, Outcome, Report, RunId, Task, Uses};
 use super::tenant::{HOLD, Tenant};
@@ -35,6 +36,9 @@ pub(super) struct Evidence {
     pub(super) ticks: Range<Time>,
     /// The jobs that were kept out, or kept waiting, after all the others had ended.
     pub(super) refused: Vec<Uses>,
+    /// By their numbers.
+    pub(super) flows: BTreeMap<usize, Enqueued>,
+    pub(super) notes: BTreeMap<JobId, Notes>,
     pub(super) claims: Claims,
     pub(super) closures: Vec<Closure>,
     pub(super) holdings: Vec<Holding>,
@@ -199,6 +203,10 @@ impl Evidence {
                 Event::Saved { run, step, sent } => {
                     runs.get_mut(&run).context("a step has no run")?.1.saved.push((step, sent));
                 }
+                Event::Note { run, fact } => {
+                    let (job, _) = runs.get(&run).context("a note has no run")?;
+                    self.notes.entry(*job).or_default().0.push(Note { at, run, fact });
+                }
                 Event::End { run, outcome } => {
                     let (_, run) = runs.get_mut(&run).context("an end has no run")?;
                     (run.end, run.outcome) = (at, Some(outcome));
@@ -232,6 +240,17 @@ impl Evidence {
 
     pub(super) fn runs_of(&self, job: JobId) -> &[Run] {
         self.runs.get(&job).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn notes_of(&self, job: JobId) -> &Notes {
+        static NONE: Notes = Notes(Vec::new());
+        self.notes.get(&job).unwrap_or(&NONE)
+    }
+
+    /// Whether the job is not in the store, because the operator deleted it.
+    pub(super) fn is_deleted(&self, job: JobId) -> bool {
+        !self.stored.contains_key(&job)
+            && self.flows.values().any(|flow| flow.job == job && flow.deleted.is_some())
     }
 
     pub(super) fn parents_of(&self, job: JobId) -> &[JobId] {
@@ -318,6 +337,8 @@ impl Stored {
     pub(super) fn new(record: &JobRecord, clock: Clock) -> Result<Self> {
         let step =
             |(name, run): (&str, &str)| anyhow::Ok((name.parse()?, serde_json::from_str(run)?));
+        // The notes have the results of the waits.
+        let steps = record.steps().filter(|(name, _)| !name.starts_with(char::is_alphabetic));
         Ok(Self {
             task: serde_json::from_str(record.args())?,
             queue: record.queue().to_owned(),
@@ -332,7 +353,7 @@ impl Stored {
                 .map(serde_json::from_str)
                 .transpose()
                 .context("an output that the store should reject is stored")?,
-            steps: record.steps().map(step).collect::<Result<_>>()?,
+            steps: steps.map(step).collect::<Result<_>>()?,
             history: record
                 .history()
                 .iter()

@@ -8,8 +8,10 @@ use winddown_core::{CancelCause, JobState, RunEnd};
 use super::check::DEADLINE;
 use super::check::tenants::{MOST_LEAD, contests, over_cap, over_pace};
 use super::evidence::{Closure, Evidence, Run, Stored};
+use super::notes::Answer;
 use super::plan::{CAPPED, PACED, limit};
-use super::records::{Behaviour, Outcome};
+use super::records::{Behaviour, Fact, Outcome, Value};
+use super::script::Point;
 use super::tenant::Tenant;
 
 pub(super) fn describe(evidence: &Evidence) -> String {
@@ -62,6 +64,7 @@ pub(super) fn describe(evidence: &Evidence) -> String {
             fates.to_lowercase(),
         ),
         features(evidence),
+        flows(evidence),
         tenants(evidence),
         trouble(evidence),
     ]
@@ -124,6 +127,64 @@ fn features(evidence: &Evidence) -> String {
     .join("\n")
 }
 
+/// Whether any flow was parked, and any ended by itself. Otherwise the rules for flows prove nothing.
+pub(super) fn flows_ran(evidence: &Evidence) -> bool {
+    let flows = || evidence.flows.values().filter_map(|flow| evidence.stored.get(&flow.job));
+    flows().flat_map(|job| &job.history).any(|past| past.end == RunEnd::Parked)
+        && flows().any(|job| matches!(job.state, JobState::Completed | JobState::Failed))
+}
+
+fn flows(evidence: &Evidence) -> String {
+    let Evidence { flows, stored, .. } = evidence;
+    let jobs = || flows.values().map(|flow| stored.get(&flow.job));
+    let ends = jobs().flatten().flat_map(|job| &job.history).map(|past| past.end.as_str());
+    let (mut passed, mut replays) = (Vec::new(), 0);
+    for flow in flows.values() {
+        let notes = evidence.notes_of(flow.job);
+        let results = notes.results();
+        let given = notes.0.iter().filter(|note| matches!(note.fact, Fact::Gave(..)));
+        replays += given.count() - results.len();
+        passed.extend(results.into_iter().map(|(point, (_, value))| match (point, value) {
+            (_, Value::Message(Some(sent))) if flow.acknowledged(*sent) < notes.began(point) => {
+                "messages sent early"
+            }
+            (_, Value::Message(Some(_))) => "messages waited for",
+            (Point::Message(..), _) => "timeouts",
+            (Point::Step(_), _) => "steps",
+            (Point::Sleep(_), _) => "sleeps",
+            (Point::Children(_), _) => "waits for children",
+        }));
+    }
+    let answers = flows.values().flat_map(|flow| &flow.sendings).map(|it| match it.answer {
+        Answer::Delivered => "delivered",
+        Answer::Duplicate if it.repeat => "repeated",
+        Answer::Duplicate => "delivered by an earlier try",
+        Answer::Refused => "too late",
+    });
+    let children = stored.values().filter_map(|job| match (job.task.behaviour, job.cause) {
+        (_, Some(CancelCause::Caller(_))) => Some("cancelled by their caller's end"),
+        (Behaviour::Child(..), _) => Some(job.state.as_str()),
+        _ => None,
+    });
+    let follows = |job: &&Stored| matches!(job.task.behaviour, Behaviour::FollowUp(_));
+    [
+        format!(
+            "flows: {}: {}; their runs: {}",
+            flows.len(),
+            tally(jobs().map(|job| job.map_or("deleted", |job| job.state.as_str()))),
+            tally(ends),
+        ),
+        format!("flows passed: {}; {replays} results were replayed", tally(passed.into_iter())),
+        format!("messages: {}", tally(answers)),
+        format!(
+            "children: {}; follow-ups: {}",
+            tally(children),
+            stored.values().filter(follows).count(),
+        ),
+    ]
+    .join("\n")
+}
+
 fn tenants(evidence: &Evidence) -> String {
     let Evidence { closures, stored, .. } = evidence;
     let jobs = |wanted: &dyn Fn(&Stored) -> bool| stored.values().filter(|job| wanted(job)).count();
@@ -155,7 +216,7 @@ fn tenants(evidence: &Evidence) -> String {
         format!(
             "tenants' jobs: {}, {} inherited; {} claims, {} with the reply lost",
             jobs(&|job| job.task.uses.tenant.is_some()),
-            jobs(&|job| job.task.uses.child),
+            jobs(&|job| job.task.uses.child && job.tenant.is_some()),
             claims().count(),
             claims().filter(|(_, claim)| claim.reply.is_none()).count(),
         ),

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
-use winddown_core::{Client, JobId, JobOptions, JobSpec, Result, Timing};
+use winddown_core::{Backoff, Client, JobId, JobOptions, JobSpec, Result, Timing};
 
 use super::clock::{micros, now};
-use super::plan::{BULKY, BULKY_SLOTS, CAPPED, INTERVAL, KEYS, PACED, SCHEDULE, UNIQUE_KEYS};
+use super::plan::{BULKY, BULKY_SLOTS, CAPPED, INTERVAL, KEYS, PACED, Plan, SCHEDULE, UNIQUE_KEYS};
 use super::records::{Behaviour, Task, Uses};
+use super::script::Flow;
 use super::sort::Sorts;
 use super::tenant::Tenant;
 
@@ -121,6 +122,17 @@ pub(super) fn draw_for(tenant: Tenant, first: usize, rng: &mut Rng) -> Vec<Drawn
         Drawn { task, parents: Vec::new(), spec: task.spec(JobOptions::new()) }
     };
     (first..first + size).map(job).collect()
+}
+
+/// About one flow a second has a tenant, which that tenant's rate can bear.
+pub(super) fn draw_flow(number: usize, flow: Flow, plan: Plan, rng: &mut Rng) -> Drawn {
+    let tenant = rng.choice([Tenant::Usual, Tenant::Capped]);
+    let tenant = tenant.filter(|_| rng.u32(..plan.flows_per_second) == 0);
+    let (behaviour, uses) = (Behaviour::Flow(flow), Uses { tenant, ..Uses::default() });
+    let longest = if rng.bool() { 30 } else { 350 };
+    let task = Task { number, behaviour, millis: rng.u64(..longest), ..Task::quick(uses) };
+    let options = JobOptions::new().backoff(Backoff::fixed(Duration::from_millis(rng.u64(..100))));
+    Drawn { task, parents: Vec::new(), spec: task.spec(options) }
 }
 
 /// Jobs for a fault to hit. There are too many for the other workers to take them all at once.

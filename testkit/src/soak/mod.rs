@@ -2,9 +2,10 @@
 //! compares what they logged with what the store holds.
 //!
 //! `schedule` draws the faults and `drive` inflicts them, on each `process`. Inside one, `worker`
-//! runs each `task` of the `mix` and writes a `log`, to which a `witness` adds the `claims`.
-//! `inspect` reads the store, and `evidence` gathers it all for `check`. Beneath them all are the
-//! `plan`, each `sort` of fault, each `tenant`, the `clock` and the `records`.
+//! runs each `task` of the `mix`, of which some are a `flow`. A run's `guard` writes its `notes` to a
+//! `log`, to which a `witness` adds the `claims`. `inspect` reads the store, and `evidence` gathers it
+//! all for `check`. Beneath them all are the `plan`, each `sort` of fault, each `tenant`, each flow's
+//! `script`, the `clock` and the `records`.
 //!
 //! A seed fixes the jobs and the faults, but not how they interleave.
 
@@ -14,13 +15,17 @@ mod clock;
 mod drive;
 mod evidence;
 mod figures;
+mod flow;
+mod guard;
 mod inspect;
 mod log;
 mod mix;
+mod notes;
 mod plan;
 mod process;
 mod records;
 mod schedule;
+mod script;
 mod sort;
 mod task;
 mod tenant;
@@ -30,7 +35,7 @@ mod worker;
 use std::env;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 pub(crate) use self::plan::Plan;
 use self::plan::{ROLE, SEED, chosen_sorts};
@@ -71,6 +76,10 @@ pub(crate) async fn run(fixture: &Fixture, plan: Plan) -> Result<String> {
         let violations = check::all(&evidence);
         let figures = figures::describe(&evidence);
         if violations.is_empty() {
+            ensure!(
+                figures::flows_ran(&evidence),
+                "{figures}\nno flow was parked, or none got to its end"
+            );
             return Ok(figures);
         }
         let texts: Vec<_> = violations.iter().map(|found| found.explain(&evidence)).collect();

@@ -92,6 +92,9 @@ pub(crate) struct Plan {
     /// The fewest jobs to have acknowledged. Enqueueing also goes on for as long as the faults do.
     pub(super) jobs: usize,
     pub(super) jobs_per_second: u32,
+    /// The same two for flows.
+    pub(super) flows: usize,
+    pub(super) flows_per_second: u32,
     /// How late a busy machine may run a thread, in the rules that involve time.
     pub(super) slack: Duration,
 }
@@ -109,6 +112,8 @@ impl Plan {
             rounds: 1,
             jobs: if light { 100 } else { 1000 },
             jobs_per_second: if light { 30 } else { 150 },
+            flows: if light { 7 } else { 30 },
+            flows_per_second: if light { 2 } else { 5 },
             slack: Duration::from_secs(1),
         })
     }
@@ -122,6 +127,8 @@ impl Plan {
             rounds: 3,
             jobs: 100_000,
             jobs_per_second: 800,
+            flows: 2000,
+            flows_per_second: 20,
             slack: Duration::from_millis(250),
         })
     }

@@ -1,5 +1,6 @@
 //! What the soak's processes send to each other, store and log.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use winddown_core::JobId;
 
 use super::clock::Time;
 use super::plan::{LEASE, LONG_LEASE};
+use super::script::{Flow, Part, Place, Point};
 use super::tenant::Tenant;
 
 /// The first line of a worker's standard input. Each later one is an order.
@@ -47,7 +49,7 @@ impl Setup {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
-    /// Tells a job from its double.
+    /// Tells a job from its double. The children and follow-ups of a flow have the flow's.
     pub(super) number: usize,
     pub(super) behaviour: Behaviour,
     /// How long a run, or each of its steps, takes.
@@ -84,6 +86,18 @@ pub(super) enum Behaviour {
     Lingers,
     /// Enqueues a child.
     Enqueues,
+    Flow(Flow),
+    /// Is a child of a flow.
+    Child(Place, Part),
+    /// Follows a flow, or the child that it has at this place.
+    FollowUp(Option<Place>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Output {
+    Run(RunId),
+    Rejected(String),
 }
 
 /// The features that a job uses, apart from its queue and its parents.
@@ -94,7 +108,7 @@ pub(super) struct Uses {
     pub(super) run_anyway: bool,
     pub(super) periodic: bool,
     pub(super) tenant: Option<Tenant>,
-    /// Whether a handler enqueued it, and left it to inherit its tenant. Each run may enqueue one.
+    /// Whether it comes from another job, and inherits its tenant. It has no number of its own.
     pub(super) child: bool,
     pub(super) start_by: Option<Time>,
 }
@@ -120,6 +134,50 @@ pub(super) enum Outcome {
     /// It returned the error of a process that has no descriptor left.
     Short,
     Dropped,
+}
+
+/// What a flow is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Message {
+    /// The flow's number.
+    pub(super) flow: usize,
+    pub(super) stage: usize,
+    pub(super) index: u8,
+}
+
+/// What a run notes on its way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Fact {
+    /// The work of a step has begun, or the run is about to ask for a wait.
+    Began(Point),
+    Gave(Point, Value),
+    Follows(Failure),
+}
+
+/// The result of a step or a wait.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Value {
+    /// The run that did it.
+    Step(RunId),
+    Slept,
+    Message(Option<Message>),
+    Children(Vec<ChildEnd>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum ChildEnd {
+    Output(Output),
+    /// The child, and the name of its state.
+    Error(JobId, String),
+}
+
+/// What a follow-up is told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub(super) job: JobId,
+    pub(super) state: String,
+    /// Their results as JSON, by name.
+    pub(super) steps: BTreeMap<String, String>,
 }
 
 /// A stop's report.
@@ -151,6 +209,10 @@ pub(super) enum Event {
         run: RunId,
         step: usize,
         sent: Time,
+    },
+    Note {
+        run: RunId,
+        fact: Fact,
     },
     End {
         run: RunId,

@@ -15,23 +15,31 @@ use winddown_core::{
 };
 
 use super::clock::{Clock, micros, now};
+use super::flow;
+use super::guard::Guard;
 use super::log::Log;
 use super::plan::{LARGE, QUEUES, limit, replaces};
-use super::records::{Behaviour, Event, Outcome, RunId, Task, Uses};
+use super::records::{Behaviour, Event, Outcome, Output, RunId, Task, Uses};
+use super::script::{FOR_EVER, Part};
 use super::sort::{Sort, Sorts};
-use super::tenant::HOLD;
+use super::tenant::{HOLD, Tenant};
 use crate::backend::Refusal;
 
 impl Job for Task {
     const KIND: &'static str = "soak";
     type Output = Output;
-}
 
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-pub(super) enum Output {
-    Run(RunId),
-    Rejected(String),
+    fn own_options(&self) -> JobOptions {
+        // The kills are no job's fault, and would make its final state a matter of luck.
+        let options = self.uses.options().max_crashes(1000);
+        self.flow_options(match self.behaviour {
+            Behaviour::FailsPermanently => options,
+            Behaviour::TimesOut => {
+                options.max_attempts(1).timeout(Duration::from_millis(self.millis + 1))
+            }
+            behaviour => options.max_attempts(behaviour.expected().1),
+        })
+    }
 }
 
 /// A large task. Its handler reads it as a task, and passes over the padding.
@@ -85,6 +93,8 @@ impl Behaviour {
             Self::AlwaysFails => (JobState::Failed, 3),
             Self::FailsPermanently | Self::TimesOut | Self::Rejected => (JobState::Failed, 1),
             Self::Lingers => (JobState::Cancelled, 1),
+            Self::Flow(flow) => flow.expected(),
+            Self::Child(_, part) => (part.state(), 1),
             _ => (JobState::Completed, 1),
         }
     }
@@ -97,6 +107,7 @@ impl Behaviour {
         match self {
             Self::Snoozes | Self::Holds => 1,
             Self::Steps => 4,
+            Self::Flow(flow) => flow.steps(),
             _ => 0,
         }
     }
@@ -146,34 +157,36 @@ impl Task {
     }
 
     pub(super) fn spec(self, options: JobOptions) -> JobSpec {
-        // The kills are no job's fault, and would make its final state a matter of luck.
-        let options = options.max_crashes(1000);
-        let options = match self.behaviour {
-            Behaviour::FailsPermanently => options,
-            Behaviour::TimesOut => {
-                options.max_attempts(1).timeout(Duration::from_millis(self.millis + 1))
-            }
-            behaviour => options.max_attempts(behaviour.expected().1),
-        };
         let spec = match self.behaviour {
             Behaviour::Large => JobSpec::from(Padded { task: self, padding: "x".repeat(LARGE) }),
             _ => JobSpec::from(self),
         };
-        spec.options(options).options(self.uses.options())
+        spec.options(options).options(self.own_options())
     }
-}
 
-/// Logs a run's start, and its end once its future and its thread have both let go.
-struct Guard {
-    log: Arc<Log>,
-    run: RunId,
-    outcome: OnceLock<Outcome>,
-}
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        let outcome = self.outcome.take().unwrap_or(Outcome::Dropped);
-        self.log.write(Event::End { run: self.run, outcome });
+    /// Adds what a flow, a child or a follow-up needs. Each has its own queue, so that wake-ups cross queues.
+    fn flow_options(self, options: JobOptions) -> JobOptions {
+        let followed = |options: JobOptions, place| {
+            let uses = Uses { tenant: self.uses.tenant, child: true, ..Uses::default() };
+            options.on_failure(Self { behaviour: Behaviour::FollowUp(place), uses, ..self })
+        };
+        let (queue, options) = match self.behaviour {
+            Behaviour::Flow(flow) => {
+                ("default", followed(options, None).max_attempts(flow.max_attempts()))
+            }
+            Behaviour::Child(place, part) => {
+                let options =
+                    if part == Part::NeverDue { options.delay(FOR_EVER) } else { options };
+                (
+                    "mail",
+                    if place.has_follow_up() { followed(options, Some(place)) } else { options },
+                )
+            }
+            Behaviour::FollowUp(_) => ("reports", options),
+            _ => return options,
+        };
+        // A flow has many runs, and would wait out a backlog before each.
+        options.queue(self.uses.tenant.map_or(queue, Tenant::queue)).priority(2)
     }
 }
 
@@ -243,16 +256,16 @@ async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> 
         Behaviour::FailsTwice if ctx.attempt() > 2 => {}
         Behaviour::FailsTwice | Behaviour::AlwaysFails | Behaviour::FailsPermanently => {
             sleep(time).await;
-            return Ok(ctx.check().map_or(Outcome::GaveWay, |()| Outcome::Failed));
+            return Ok(flow::failure(ctx));
         }
         Behaviour::TimesOut => std::future::pending().await,
         Behaviour::Snoozes => {
-            if step(0, Duration::ZERO, ctx, guard).await? {
+            if guard.step(0, Duration::ZERO, ctx).await? {
                 return Ok(Outcome::Snoozed);
             }
         }
         Behaviour::Holds => {
-            if step(0, Duration::ZERO, ctx, guard).await? {
+            if guard.step(0, Duration::ZERO, ctx).await? {
                 return Ok(Outcome::Held);
             }
         }
@@ -267,21 +280,12 @@ async fn work(task: Task, ctx: &Context, guard: &Arc<Guard>) -> Result<Outcome> 
         }
         Behaviour::Steps => {
             for number in 0..task.behaviour.steps() {
-                step(number, time, ctx, guard).await?;
+                guard.step(number, time, ctx).await?;
             }
         }
+        Behaviour::Flow(script) => return Box::pin(flow::flow(script, task, ctx, guard)).await,
+        Behaviour::Child(_, part) => return flow::child(part, time, ctx).await,
+        Behaviour::FollowUp(_) => return flow::follow_up(ctx, guard).await,
     }
     Ok(Outcome::Completed)
-}
-
-/// Returns whether this run did the step, rather than an earlier one.
-async fn step(step: usize, time: Duration, ctx: &Context, guard: &Guard) -> Result<bool> {
-    let (run, mut sent) = (guard.run, None);
-    let work = async {
-        sleep(time).await;
-        sent = Some(now());
-        anyhow::Ok(run)
-    };
-    ctx.step(&step.to_string(), work).await?;
-    Ok(sent.inspect(|&sent| guard.log.write(Event::Saved { run, step, sent })).is_some())
 }

@@ -13,6 +13,8 @@ use super::{Checker, ROUNDING, Rule, Violation};
 use crate::soak::clock::{Time, micros};
 use crate::soak::evidence::{Evidence, Run, Stored};
 use crate::soak::plan::{CAP, CAPPED, INTERVAL, PACE, PACED, limit, replaces};
+use crate::soak::records::Behaviour;
+use crate::soak::script::Part;
 
 type Jobs<'a> = Vec<(JobId, &'a Stored)>;
 
@@ -47,7 +49,15 @@ impl Checker<'_> {
         let cancel = evidence.cancels.get(&job);
         let mut called_off = cancel.and_then(|cancel| cancel.accepted);
         let earned = match stored.cause {
-            Some(CancelCause::Requested) => cancel.is_some(),
+            Some(CancelCause::Requested) => {
+                cancel.is_some()
+                    || matches!(stored.task.behaviour, Behaviour::Child(_, Part::Quits))
+            }
+            Some(CancelCause::Caller(caller)) => {
+                let own = matches!(stored.task.behaviour, Behaviour::Child(..))
+                    && evidence.flows.get(&stored.task.number).is_some_and(|it| it.job == caller);
+                own && evidence.stored.get(&caller).is_none_or(|caller| caller.state.is_final())
+            }
             Some(CancelCause::Replaced(by)) => {
                 called_off = evidence.answered(by);
                 let key = stored.task.uses.unique.filter(|&key| replaces(key));

@@ -1,6 +1,7 @@
 //! Each test spoils sound evidence in one way, and expects one rule to object.
 
 mod features;
+mod flows;
 mod tenants;
 mod trouble;
 

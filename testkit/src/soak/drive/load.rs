@@ -72,7 +72,7 @@ impl Soak<'_> {
                 evidence.duplicates += 1;
             } else if let Some(sent) = evidence.sent.get_mut(&reply.id()) {
                 (sent.answered, sent.replaced) = (Some(now()), reply.replaced());
-                if task.behaviour != Behaviour::Quick {
+                if !matches!(task.behaviour, Behaviour::Quick | Behaviour::Flow(_)) {
                     recent.push_front(reply.id());
                 }
             }

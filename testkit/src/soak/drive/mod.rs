@@ -1,7 +1,8 @@
 //! Runs a soak: the `storm`, the `fleet`'s silences and narrow links, the drain, and the clock's `steps`.
-//! The `load`, and that of the `tenants`, goes on until the drain.
+//! The `load`, with that of the `tenants` and the `flows`, goes on until the drain.
 
 mod fleet;
+mod flows;
 mod load;
 mod state;
 mod steps;
@@ -41,6 +42,7 @@ pub(super) async fn run(fixture: &Fixture, plan: Plan, folder: &Path) -> Result<
         cancels,
         soak.produce_for_tenants(rng.fork()),
         soak.pause_tenant(rng.fork()),
+        soak.produce_flows(&links, rng.fork()),
         soak.check_meanwhile()
     )?;
     drop(links);
