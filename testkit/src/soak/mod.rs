@@ -43,6 +43,8 @@ pub(crate) use self::sort::{Sort, Sorts};
 use crate::backend::{Backend, Fixture};
 
 const VIOLATIONS_SHOWN: usize = 10;
+/// Each is written with all the runs and notes of its job, and one fault can make many thousands.
+const VIOLATIONS_KEPT: usize = 500;
 
 /// Plays the role that the environment gives this process, if it gives one.
 pub(crate) fn play_role<B: Backend>() -> Option<ExitCode> {
@@ -82,11 +84,14 @@ pub(crate) async fn run(fixture: &Fixture, plan: Plan) -> Result<String> {
             );
             return Ok(figures);
         }
-        let texts: Vec<_> = violations.iter().map(|found| found.explain(&evidence)).collect();
+        let texts: Vec<_> =
+            violations.iter().take(VIOLATIONS_KEPT).map(|found| found.explain(&evidence)).collect();
         std::fs::write(folder.join("violations.txt"), texts.join("\n"))?;
         let shown = texts[..texts.len().min(VIOLATIONS_SHOWN)].join("\n");
         let rules = figures::tally(violations.iter().map(|found| format!("{:?}", found.rule)));
-        bail!("{figures}\nviolations, all in violations.txt: {rules}\n{shown}")
+        bail!(
+            "{figures}\nviolations, up to {VIOLATIONS_KEPT} of them in violations.txt: {rules}\n{shown}"
+        )
     };
     let figures = checked.await.with_context(|| {
         format!("the soak failed with {SEED}={}; its logs are in {}", plan.seed, folder.display())
