@@ -176,7 +176,15 @@ impl<J: Job> ChildJobs<J> {
             if is_new {
                 ctx.save(entry(false)).await?;
             }
-            ctx.patiently(|| client.store_prepared(jobs.clone())).await?;
+            let store = || ctx.patiently(|| client.store_prepared(jobs.clone()));
+            match store().await {
+                // A trigger may be rejecting every write for a while. An empty save waits that out.
+                Err(error) if error.is_rejection() => {
+                    ctx.save(Some(Saved::default())).await?;
+                    store().await?;
+                }
+                stored => stored?,
+            }
             ctx.save(entry(true)).await
         };
         match ctx
