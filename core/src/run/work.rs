@@ -23,7 +23,8 @@ pub(super) struct Checkpoints {
 pub(super) struct State {
     /// As they were claimed, until they have been read into `journal`.
     pub(super) entries: Vec<String>,
-    pub(super) journal: Option<Journal>,
+    /// Boxed, so that a job with no journal does not pay for its size.
+    journal: Option<Box<Journal>>,
     /// Whether the store may lack an entry of `journal`, so that the next save must write it all.
     pub(super) in_doubt: bool,
     /// Whether this run goes on from where the last one got to. Saving the same work over again
@@ -57,9 +58,9 @@ impl Checkpoints {
             let journal = Journal::read(&state.entries)
                 .map_err(|error| not_decoded("the saved progress", error))?;
             state.continues = !journal.saved().has_work();
-            (state.entries, state.journal) = (Vec::new(), Some(journal));
+            (state.entries, state.journal) = (Vec::new(), Some(Box::new(journal)));
         }
-        Ok(MutexGuard::map(state, |state| state.journal.get_or_insert_default()))
+        Ok(MutexGuard::map(state, |state| &mut **state.journal.get_or_insert_default()))
     }
 
     pub(super) fn load<T: DeserializeOwned>(&self, step: Option<&str>) -> Result<Option<T>> {
@@ -115,7 +116,7 @@ impl Checkpoints {
             std::mem::take(&mut *state);
         let journal = journal.unwrap_or_default().without_work();
         steps_passed.retain(|name| journal.saved().waits.contains_key(name));
-        let (journal, continues) = (Some(journal), continues && !had_work);
+        let (journal, continues) = (Some(Box::new(journal)), continues && !had_work);
         *state = State {
             journal,
             in_doubt: true,
