@@ -25,9 +25,10 @@ mod worker;
 pub use async_trait::async_trait;
 
 pub use crate::client::{
-    Batch, Check, Children, Client, Counts, Enqueue, Enqueued, Filter, Inner, JobRecord, JobSpec,
-    MailboxRecord, Middleware, NotRetried, QueueRecord, Reason, Recipient, Retried, ScheduleRecord,
-    Sending, Sent, Statement, Tenant, TenantRecord, Tenants, ThroughputRecord, Wait, WorkerRecord,
+    Batch, Check, Children, Client, Counts, Enqueue, Enqueued, Failure, Filter, Inner, JobRecord,
+    JobSpec, MailboxRecord, Middleware, NotRetried, QueueRecord, Reason, Recipient, Retried,
+    ScheduleRecord, Sending, Sent, Statement, Tenant, TenantRecord, Tenants, ThroughputRecord,
+    Wait, WorkerRecord,
 };
 pub use crate::error::{
     BoxError, CancelReason, Error, Hold, Interrupted, Permanent, Result, Snooze,
@@ -38,7 +39,7 @@ pub use crate::job::{
 };
 #[cfg(unix)]
 pub use crate::run::Child;
-pub use crate::run::{ChildJob, ChildJobs, Context, Event, Events, Failure, Received, Retry};
+pub use crate::run::{ChildJob, ChildJobs, Context, Event, Events, Received, Retry};
 pub use crate::state::{CancelCause, JobState, WaitingFor};
 pub use crate::stop::{
     Fate, JobReport, Phase, ServiceReport, Signal, StopCause, StopPolicy, StopReport,

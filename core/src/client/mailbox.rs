@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::connection::Client;
+use super::failure::Failure;
 use super::record::JobRecord;
 use super::waits::Children;
 use crate::error::Result;
 use crate::job::message_name;
-use crate::run::Failure;
 use crate::store::{FollowUp, Mark};
 
 impl Client {

@@ -8,8 +8,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::context::Context;
 use super::end::End;
-use super::failure::reason;
 use super::waits::{Answer, Ask, Wait};
+use crate::client::undone_reason;
 use crate::error::{Error, Result, describe};
 use crate::job::{Brood, Receipt, Saved, ShortOutput, StoredWait, message_name};
 use crate::json::not_json;
@@ -82,7 +82,7 @@ impl Context {
                 let Some(report) = report else { continue };
                 let text = match report.state {
                     JobState::Completed => text.unwrap_or_else(|| "null".to_owned()),
-                    _ => reason(report, text.as_deref()),
+                    _ => undone_reason(report, text.as_deref()),
                 };
                 size += text.len();
                 reports.push((report, text));

@@ -12,7 +12,6 @@ mod clock;
 mod context;
 mod end;
 mod events;
-mod failure;
 #[cfg(unix)]
 mod guard;
 mod hold;
@@ -39,7 +38,6 @@ pub(crate) use self::end::{
 };
 pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
-pub use self::failure::Failure;
 pub(crate) use self::hold::Holds;
 pub(crate) use self::result::{Output, RetryPolicy};
 pub(crate) use self::state::{Busy, Link, Message, Run, RunKey, Save};

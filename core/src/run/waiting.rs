@@ -1,4 +1,4 @@
-//! Waiting for a time or a message.
+//! Waiting for a time or a message, and what a follow-up finds in its mailbox.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use super::context::Context;
 use super::waits::{Ask, check_step_name, other_sort};
 use crate::check::check_name;
+use crate::client::Failure;
 use crate::error::{Error, Result};
 use crate::job::{Receipt, StoredWait};
 use crate::text::clean;
@@ -80,6 +81,13 @@ impl Context {
         }
         names.iter().try_for_each(|name| check_name("message's name", name))?;
         self.receive_as(step, names.iter().map(|&name| name.to_owned()).collect(), timeout).await
+    }
+
+    /// For a [follow-up](crate::JobOptions::on_failure), the job that it follows, as that stood when it ended. No later retry,
+    /// delete or prune changes it. Gives `None` in any other job. It waits out a store outage. Cancel safe.
+    pub async fn failure(&self) -> Result<Option<Failure>> {
+        let _waiting = self.waiting_for_store();
+        Ok(Failure::read(self.read_mailbox(&Failure::marks(), 1).await?))
     }
 
     async fn receive_as(

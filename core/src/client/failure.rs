@@ -2,7 +2,6 @@
 
 use serde::de::DeserializeOwned;
 
-use super::context::Context;
 use crate::error::{Error, Result};
 use crate::id::JobId;
 use crate::job::{Receipt, Saved, StoredWait, history};
@@ -10,17 +9,8 @@ use crate::state::{CancelCause, JobState};
 use crate::store::{FollowUp, Mailbox, Mark, Report, StoredMessage};
 use crate::text::{clean, unreadable};
 
-impl Context {
-    /// For a [follow-up](crate::JobOptions::on_failure), the job that it follows, as that stood when it ended. No later retry,
-    /// delete or prune changes it. Gives `None` in any other job. It waits out a store outage. Cancel safe.
-    pub async fn failure(&self) -> Result<Option<Failure>> {
-        let _waiting = self.waiting_for_store();
-        Ok(Failure::read(self.read_mailbox(&Failure::marks(), 1).await?))
-    }
-}
-
 /// Why a job did not complete.
-pub(super) fn reason(report: Report, history: Option<&str>) -> String {
+pub(crate) fn undone_reason(report: Report, history: Option<&str>) -> String {
     match (report.cancel_cause, report.state) {
         (Some(cause), _) => cause.to_string(),
         (None, JobState::Cancelled) => "it was deleted".to_owned(),
@@ -30,7 +20,7 @@ pub(super) fn reason(report: Report, history: Option<&str>) -> String {
     }
 }
 
-/// The end of a job that did not complete. See [`Context::failure`].
+/// The end of a job that did not complete. See [`Context::failure`](crate::Context::failure).
 #[derive(Clone, Debug)]
 pub struct Failure {
     report: Report,
@@ -53,7 +43,7 @@ impl Failure {
         };
         let journal = Vec::from_iter(messages.filter_map(|message| message.text));
         let saved = Saved::read(&journal).map_err(|error| unreadable("journal", error));
-        Some(Self { report, reason: reason(report, text.as_deref()), saved })
+        Some(Self { report, reason: undone_reason(report, text.as_deref()), saved })
     }
 
     /// The job.
@@ -76,10 +66,10 @@ impl Failure {
         &self.reason
     }
 
-    /// The result of a [step](Context::step), or `None` if the job had not finished it. A step that was cut short may still
+    /// The result of a [step](crate::Context::step), or `None` if the job had not finished it. A step that was cut short may still
     /// have had its effect. Fails with [`Error::Invalid`] if the result is no `T`, or the job was damaged.
     ///
-    /// For a [`receive`](Context::receive) it is the message, or `None` after a timeout. For any other wait it is `()`.
+    /// For a [`receive`](crate::Context::receive) it is the message, or `None` after a timeout. For any other wait it is `()`.
     pub fn step<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let saved = self.saved()?;
         let result = saved.get(Some(name)).and_then(|json| match saved.waits.get(name) {
