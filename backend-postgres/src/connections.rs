@@ -13,6 +13,8 @@ use sqlx::postgres::PgRow;
 use sqlx::{Connection, PgPool, Postgres};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinHandle};
+use tokio::time::timeout;
+use winddown_core::store::Pace;
 use winddown_core::{Error, Result};
 
 use crate::error;
@@ -30,6 +32,8 @@ const CLIENT_CONNECTIONS: usize = 8;
 const PING_LIMIT: Duration = Duration::from_millis(250);
 /// How long a worker asks a full server for no connection. Each refusal costs the server a process.
 const FULL_PAUSE: Duration = Duration::from_millis(500);
+/// The time between one set's new connections, after a burst. Each costs the server a process.
+const OPENING_GAP: Duration = Duration::from_millis(100);
 
 /// How long the server waits for a client that is not a worker. See [`Session::open`].
 pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
@@ -38,7 +42,7 @@ pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) enum Connections {
     Own(Own),
     /// The application's pool.
-    Lent(PgPool, Arc<Shared>),
+    Lent(Lent),
 }
 
 impl Connections {
@@ -50,7 +54,8 @@ impl Connections {
     ) -> Result<(Self, usize)> {
         if let Some(pool) = shared.source.trusted_pool()? {
             let most = pool.options().get_max_connections().try_into().unwrap_or(usize::MAX);
-            return Ok((Self::Lent(pool.clone(), Arc::clone(shared)), most));
+            let (pool, shared, pace) = (pool.clone(), Arc::clone(shared), Pace::new(OPENING_GAP));
+            return Ok((Self::Lent(Lent { pool, shared, pace }), most));
         }
         let most = options.connection_limit.map_or(usize::MAX, usize::from).min(CLIENT_CONNECTIONS);
         let own = Own::new(Arc::clone(shared), Purpose::Client, most, CLIENT_PATIENCE);
@@ -62,40 +67,50 @@ impl Connections {
     pub(crate) async fn run(&self, query: Query) -> Result<Vec<PgRow>> {
         match self {
             Self::Own(own) => own.run(query).await,
-            Self::Lent(pool, shared) => {
-                run_lent(pool, shared, shared.route, query).await.map_err(error::call)
-            }
+            Self::Lent(lent) => lent.run(lent.shared.route, query).await.map_err(error::call),
         }
     }
 
     /// The same, whichever isolation level a pool has. It begins a transaction, as behind a pooler.
     pub(crate) async fn run_read_committed(&self, query: Query) -> Result<Vec<PgRow>> {
-        let Self::Lent(pool, shared) = self else { return self.run(query).await };
-        run_lent(pool, shared, Route::Pooler, query).await.map_err(error::call)
+        let Self::Lent(lent) = self else { return self.run(query).await };
+        lent.run(Route::Pooler, query).await.map_err(error::call)
     }
 }
 
-async fn run_lent(
-    pool: &PgPool,
-    shared: &Shared,
-    route: Route,
-    query: Query,
-) -> sqlx::Result<Vec<PgRow>> {
-    let mut loan = Loan(None);
-    let connection = &mut **loan.0.insert(pool.acquire().await?);
-    let abandoned = &shared.abandoned;
-    // Asking costs a round trip, so it is done only for a while after a call is abandoned.
-    let mut mark = None;
-    if route == Route::Direct && abandoned.lately() {
-        mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
+#[derive(Debug)]
+pub(crate) struct Lent {
+    pool: PgPool,
+    shared: Arc<Shared>,
+    pace: Pace,
+}
+
+impl Lent {
+    async fn run(&self, route: Route, query: Query) -> sqlx::Result<Vec<PgRow>> {
+        let (pool, abandoned) = (&self.pool, &self.shared.abandoned);
+        let will_open =
+            || pool.num_idle() == 0 && pool.size() < pool.options().get_max_connections();
+        // How fast a sound pool grows is the application's affair.
+        while abandoned.lately() && will_open() {
+            if timeout(OPENING_GAP, self.pace.wait()).await.is_ok() {
+                break;
+            }
+        }
+        let mut loan = Loan(None);
+        let connection = &mut **loan.0.insert(pool.acquire().await?);
+        // Asking costs a round trip, so it is done only for a while after a call is abandoned.
+        let mut mark = None;
+        if route == Route::Direct && abandoned.lately() {
+            mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
+        }
+        let caller =
+            Caller { connection, route, mark, patience: CLIENT_PATIENCE, limit: None, abandoned };
+        let result = caller.run(query).await;
+        if error::is_answer(&result) {
+            loan.0 = None;
+        }
+        result
     }
-    let caller =
-        Caller { connection, route, mark, patience: CLIENT_PATIENCE, limit: None, abandoned };
-    let result = caller.run(query).await;
-    if error::is_answer(&result) {
-        loan.0 = None;
-    }
-    result
 }
 
 /// A connection that is closed, instead of returned to its pool, unless it is taken out first.
@@ -117,6 +132,7 @@ pub(crate) struct Own {
     patience: Duration,
     permits: Semaphore,
     idlers: Arc<Idlers>,
+    pace: Pace,
     reserve: Option<Arc<Reserve>>,
 }
 
@@ -128,7 +144,8 @@ impl Own {
         patience: Duration,
     ) -> Self {
         let idlers = Idlers::new(purpose, most, shared.room.subscribe());
-        Self { shared, patience, permits: Semaphore::new(most), idlers, reserve: None }
+        let (permits, pace) = (Semaphore::new(most), Pace::new(OPENING_GAP));
+        Self { shared, patience, permits, idlers, pace, reserve: None }
     }
 
     /// Lets calls use a worker's connection for heartbeats when the server has no other.
@@ -162,6 +179,7 @@ impl Own {
     }
 
     async fn open(&self) -> Result<Session> {
+        self.pace.wait().await;
         Session::open(&self.shared.source, self.patience).await
     }
 

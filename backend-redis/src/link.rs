@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{Arg, Cmd, FromRedisValue, RedisResult, Value};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::OnceCell;
 use winddown_core::Result;
+use winddown_core::store::Pace;
 
 use crate::connection::Connection;
 use crate::error;
@@ -16,6 +18,9 @@ use crate::topology::Server;
 
 /// The most words, its name included, that a command may have on Amazon's serverless caches.
 const MOST_WORDS: usize = 3999;
+
+/// The time between new connections, after a burst. It is short, since each read needs one while writes are refused.
+const OPENING_GAP: Duration = Duration::from_millis(10);
 
 /// A script with its arguments.
 pub(crate) struct Call {
@@ -74,11 +79,12 @@ pub(crate) struct Link {
     pub(crate) server: Arc<Server>,
     /// A connection for each runtime that calls, since one works only while its runtime runs.
     slots: Mutex<Vec<(Id, Slot)>>,
+    pace: Pace,
 }
 
 impl Link {
     pub(crate) fn new(server: Arc<Server>) -> Self {
-        Self { server, slots: Mutex::default() }
+        Self { server, slots: Mutex::default(), pace: Pace::new(OPENING_GAP) }
     }
 
     pub(crate) fn call(&self, script: &'static Script) -> Call {
@@ -89,7 +95,10 @@ impl Link {
 
     /// The calling runtime's connection, which is opened if need be.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
-        let open = || async { self.server.connect(None).await.map(Arc::new) };
+        let open = || async {
+            self.pace.wait().await;
+            self.server.connect(None).await.map(Arc::new)
+        };
         self.slot().get_or_try_init(open).await.cloned()
     }
 

@@ -1,6 +1,6 @@
 //! What becomes of the server's sessions when calls fail or are dropped.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection};
 use tokio::time::timeout;
-use winddown_core::store::{JobStore, NewJob};
+use winddown_core::store::{JobStore, NewJob, Pace};
 use winddown_core::{Error, JobId};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::Proxy;
@@ -234,4 +234,23 @@ async fn calls_that_are_dropped_behind_a_table_lock_do_not_pile_up_on_a_pool() -
         watcher.drop_once_waiting(enqueue(&store)).await?;
     }
     watcher.check_at_most(2).await
+}
+
+#[tokio::test]
+async fn calls_that_each_cost_a_connection_do_not_flood_the_server() -> Result<()> {
+    const CALLS: u32 = Pace::BURST + 20;
+    let database = Database::new().await?;
+    database.store().await?;
+    database.set("default_transaction_read_only = on").await?;
+    let pool = PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    for store in [database.store().await?, PostgresStore::builder().connect_pool(pool).await?] {
+        let began = Instant::now();
+        for _ in 0..CALLS {
+            let refused = store.enqueue([job()].into()).await;
+            assert!(matches!(refused, Err(Error::Unavailable { .. })), "{refused:?}");
+        }
+        // The first call has a connection already.
+        assert!(began.elapsed() >= Duration::from_millis(1900), "{:?}", began.elapsed());
+    }
+    Ok(())
 }

@@ -1,7 +1,9 @@
 //! Reading from a server that refuses writes.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, ensure};
-use winddown_core::store::{AdminStore, JobStore};
+use winddown_core::store::{AdminStore, JobStore, Pace};
 use winddown_core::{Client, JobId, JobState};
 use winddown_redis::RedisStore;
 use winddown_testkit::Proxy;
@@ -35,6 +37,19 @@ async fn a_server_that_lacks_replicas_or_memory_can_be_read() -> Result<()> {
         refusal(enqueue(&store).await, cause)?;
         read(&redis, id).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_that_each_cost_a_connection_do_not_flood_the_server() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    tell(&redis, "CONFIG SET min-replicas-to-write 1")?;
+    let began = Instant::now();
+    for _ in 0..Pace::BURST + 101 {
+        store.counts(&[]).await?;
+    }
+    ensure!(began.elapsed() >= Duration::from_secs(1), "{:?}", began.elapsed());
     Ok(())
 }
 

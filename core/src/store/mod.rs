@@ -56,6 +56,7 @@ mod flush;
 mod job;
 mod mail;
 mod migration;
+mod pace;
 mod race;
 mod schedule;
 mod tenant;
@@ -78,6 +79,7 @@ pub use self::mail::{
     StoredMessage,
 };
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
+pub use self::pace::Pace;
 pub use self::race::first_to_succeed;
 pub use self::schedule::{Firing, Schedule};
 pub use self::tenant::{AHEAD_WAIT, StoredTenant, TenantSetting};
