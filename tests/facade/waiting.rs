@@ -111,8 +111,8 @@ fn refunded() -> JobOptions {
 }
 
 #[tokio::test]
-async fn a_flow_of_days_runs_each_step_once_and_uses_no_attempt() -> Result<()> {
-    let mut rig = Rig::new(refunded(), order).await?;
+async fn a_flow_of_days_runs_each_step_once_and_uses_no_attempt_or_timeout() -> Result<()> {
+    let mut rig = Rig::new(refunded().timeout(HOUR / 60), order).await?;
     assert_eq!(rig.after(2 * DAY).await?.state(), JobState::Scheduled);
     rig.client.send(rig.id, "paid", &21).await?;
     assert_eq!(rig.after(HOUR / 2).await?.attempts(), 0);

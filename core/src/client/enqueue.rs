@@ -15,7 +15,7 @@ use crate::id::JobId;
 use crate::job::JobOptions;
 use crate::store::{Collision, JobStore, NewJob, Transaction, Write, Written};
 
-const MAX_JOBS: usize = 100_000;
+pub(crate) const MAX_JOBS: usize = 100_000;
 
 impl Client {
     /// Prepares to store one job. Add options if you like, and then `.await` it.
@@ -34,18 +34,39 @@ impl Client {
         Enqueue::many(self.clone(), jobs.into_iter().map(Into::into))
     }
 
-    /// The second half of an enqueue whose jobs were [prepared](Enqueue::prepared).
-    pub(crate) async fn store_prepared(&self, jobs: Vec<NewJob>) -> Result<()> {
-        let mut enqueued = Vec::from_iter(jobs.iter().map(|job| Enqueued::new(job.id)));
-        let result = store(self, jobs, &mut enqueued).await;
-        self.after_enqueue(&result, &enqueued);
-        result
+    pub(crate) async fn store_jobs(&self, jobs: &Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let micros: usize =
+            jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args_bytes() / 5).sum();
+        // A retry goes alone, or it could meet its first try in one call.
+        let tried = AtomicBool::new(false);
+        let enqueue = || async {
+            match tried.swap(true, Ordering::Relaxed) {
+                false => self.gather.enqueue(&self.store, Arc::clone(jobs), self.timeout / 2).await,
+                true => self.store.enqueue(Arc::clone(jobs)).await,
+            }
+        };
+        self.long_call(Duration::from_micros(micros as u64), enqueue).await
     }
 
-    fn after_enqueue(&self, result: &Result<()>, enqueued: &[Enqueued]) {
+    /// Puts what the store said into `enqueued`, and tells the middleware.
+    pub(crate) fn after_enqueue(
+        &self,
+        stored: Result<(Arc<[NewJob]>, Vec<Collision>)>,
+        enqueued: &mut [Enqueued],
+    ) -> Result<()> {
+        let result = stored.map(|(jobs, collisions)| {
+            if !collisions.is_empty() {
+                note_collisions(enqueued, &collisions, &replacing(&jobs));
+            }
+        });
         for middleware in self.middleware.0.iter().rev() {
-            middleware.after_enqueue(result.as_ref().map(|()| enqueued));
+            middleware.after_enqueue(result.as_ref().map(|()| &*enqueued));
         }
+        result
     }
 }
 
@@ -151,11 +172,10 @@ impl<T: Send + 'static> IntoFuture for Enqueue<T> {
         let Self { client, jobs, options, mut reply, view } = self;
         Box::pin(async move {
             let stored = async {
-                store(&client, prepare(&client, jobs?, &options)?, view(&mut reply)).await
+                let jobs = prepare(&client, jobs?, &options)?.into();
+                client.store_jobs(&jobs).await.map(|collisions| (jobs, collisions))
             };
-            let result = stored.await;
-            client.after_enqueue(&result, view(&mut reply));
-            result.map(|()| reply)
+            client.after_enqueue(stored.await, view(&mut reply)).map(|()| reply)
         })
     }
 }
@@ -213,31 +233,6 @@ fn check_parents(jobs: &[NewJob]) -> Result<()> {
                 "job {place} of this call waits for job {parent}, which {fault}"
             )));
         }
-    }
-    Ok(())
-}
-
-async fn store(client: &Client, jobs: Vec<NewJob>, enqueued: &mut [Enqueued]) -> Result<()> {
-    if jobs.is_empty() {
-        return Ok(());
-    }
-
-    let micros: usize =
-        jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args_bytes() / 5).sum();
-    let jobs = Arc::<[NewJob]>::from(jobs);
-    // A retry goes alone, or it could meet its first try in one call.
-    let tried = AtomicBool::new(false);
-    let enqueue = || async {
-        match tried.swap(true, Ordering::Relaxed) {
-            false => {
-                client.gather.enqueue(&client.store, Arc::clone(&jobs), client.timeout / 2).await
-            }
-            true => client.store.enqueue(Arc::clone(&jobs)).await,
-        }
-    };
-    let collisions = client.long_call(Duration::from_micros(micros as u64), enqueue).await?;
-    if !collisions.is_empty() {
-        note_collisions(enqueued, &collisions, &replacing(&jobs));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ pub struct Enqueued {
 }
 
 impl Enqueued {
-    pub(super) fn new(id: JobId) -> Self {
+    pub(crate) fn new(id: JobId) -> Self {
         Self { id, duplicate: false, replaced: None }
     }
 

@@ -35,6 +35,7 @@ pub use self::backlogs::{TenantRecord, Tenants};
 pub use self::check::Check;
 pub use self::connection::Client;
 pub use self::enqueue::Enqueue;
+pub(crate) use self::enqueue::MAX_JOBS;
 pub use self::enqueued::Enqueued;
 pub use self::failure::Failure;
 pub(crate) use self::failure::undone_reason;

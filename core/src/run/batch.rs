@@ -36,7 +36,7 @@ impl Part {
             (Self::Held, _) => End::Unstarted,
             (
                 Self::InCompany,
-                End::Failed { .. } | End::TimedOut | End::NoProgress | End::Shortage { .. },
+                End::Failed { .. } | End::TimedOut { .. } | End::NoProgress | End::Shortage { .. },
             ) => {
                 let error = end.describe(policy).and_then(|(_, error)| error);
                 End::BatchFailed { error: error.unwrap_or_default() }

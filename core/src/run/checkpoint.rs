@@ -1,20 +1,15 @@
 //! Saving and reading a run's checkpoint and the results of its named steps.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::sync::{Semaphore, oneshot};
 
 use super::context::Context;
-use super::state::{Message, Save};
 use super::waits::{check_step_name, other_sort};
 use super::work::describe;
 use crate::error::{BoxError, Error, Result, boxed};
 use crate::job::Saved;
 use crate::json::{self, not_json};
-use crate::store::Entry;
 
 impl Context {
     /// The value last given to [`save_checkpoint`](Self::save_checkpoint), by this run or an
@@ -91,7 +86,7 @@ impl Context {
             return Err(other_sort(name));
         }
         let _working = self.working();
-        self.take_turn(name).await?;
+        self.keep_order(name).await?;
         if let Some(value) = checkpoints.load(Some(name))? {
             pass();
             return Ok(value);
@@ -131,48 +126,5 @@ impl Context {
             Err(error) => drop(unsaved.insert(step, error.to_string())),
         }
         saved
-    }
-
-    /// Adds an entry to the journal, or with `None` discards its work.
-    pub(super) async fn save(&self, entry: Option<Saved>) -> Result<()> {
-        let (run, checkpoints) = (&self.0, &self.0.checkpoints);
-        let saving = Arc::clone(checkpoints.saving.get_or_init(|| Arc::new(Semaphore::new(1))));
-        // Shared, so that the next save waits both for the store's answer and for the end of this one.
-        let permit = Arc::new(saving.acquire_owned().await.map_err(|_closed| Error::Stale)?);
-
-        let discarded = entry.is_none() && checkpoints.discard();
-        let mut entry = entry.unwrap_or_default();
-        // Reading it decides whether the run continues.
-        drop(checkpoints.journal()?);
-        let (whole, continues) = {
-            let state = checkpoints.state.lock();
-            (state.in_doubt, state.continues)
-        };
-        // Doing old steps over again gives nothing back, or a job could fail for ever.
-        if continues && !entry.steps.is_empty() {
-            entry.forgiven = Some(run.attempt() - 1).filter(|&used| used > 0);
-        }
-        let (adds_work, (text, replaces)) = {
-            let mut journal = checkpoints.journal()?;
-            let (adds_work, bytes) =
-                (journal.changes_work(&entry), journal.work_bytes_with(&entry));
-            if adds_work {
-                self.client().check_size(|| "the checkpoint with its steps".to_owned(), bytes)?;
-            }
-            (adds_work, journal.add(entry, whole).map_err(|e| not_json("the checkpoint", e))?)
-        };
-        checkpoints.state.lock().in_doubt = true;
-        let advanced = continues && adds_work;
-        run.state.lock().advanced |= advanced;
-
-        let entry = Entry { job: run.claim.job, token: run.claim.token, text, replaces, advanced };
-        let (reply, answer) = oneshot::channel();
-        let changes_work = adds_work || discarded;
-        let save = Save { entry, changes_work, reply, _permit: Arc::clone(&permit) };
-        // A control thread that has ended, or has let go of the run, drops `reply`.
-        drop(run.link.messages.send(Message::Save(run.key, save)));
-        answer.await.unwrap_or(Err(Error::Stale))?;
-        checkpoints.state.lock().in_doubt = false;
-        Ok(())
     }
 }

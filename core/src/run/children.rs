@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -12,16 +13,13 @@ use serde_json::value::RawValue;
 
 use super::context::Context;
 use super::waits::{Ask, check_step_name, other_sort};
-use crate::client::{JobSpec, shortcuts};
+use crate::client::{Enqueued, JobSpec, MAX_JOBS, shortcuts};
 use crate::error::{Error, Permanent, Result};
 use crate::id::JobId;
 use crate::job::{Brood, Job, JobOptions, Saved, StoredWait};
 use crate::state::JobState;
 use crate::store::{Caller, NewJob, Report};
 use crate::text::clean;
-
-/// One more than an enqueue takes, so that an endless iterator is refused.
-const TOO_MANY: usize = 100_001;
 
 /// How many callers are looked at for a key that a child would wait for.
 const DEEPEST: usize = 100;
@@ -44,8 +42,9 @@ impl Context {
     ///
     /// Each run must pass the same jobs, so work the list out in a [`step`](Self::step). Another number is an [`Error::Invalid`].
     pub fn children<J: Job>(&self, name: &str, jobs: impl IntoIterator<Item = J>) -> ChildJobs<J> {
-        let (ctx, name, jobs) =
-            (self.clone(), name.to_owned(), jobs.into_iter().take(TOO_MANY).collect());
+        // One more than an enqueue takes, so that an endless iterator is refused.
+        let jobs = jobs.into_iter().take(MAX_JOBS + 1).collect();
+        let (ctx, name) = (self.clone(), name.to_owned());
         ChildJobs { ctx, name, jobs, options: JobOptions::new(), detached: false }
     }
 
@@ -161,7 +160,7 @@ impl<J: Job> ChildJobs<J> {
         };
         let enqueue = async {
             let _in_flight = (ctx.working(), ctx.waiting_for_store());
-            ctx.take_turn(&name).await?;
+            ctx.keep_order(&name).await?;
             let client = ctx.client();
             let specs = (0..)
                 .zip(jobs)
@@ -176,15 +175,10 @@ impl<J: Job> ChildJobs<J> {
             if is_new {
                 ctx.save(entry(false)).await?;
             }
-            let store = || ctx.patiently(|| client.store_prepared(jobs.clone()));
-            match store().await {
-                // A trigger may be rejecting every write for a while. An empty save waits that out.
-                Err(error) if error.is_rejection() => {
-                    ctx.save(Some(Saved::default())).await?;
-                    store().await?;
-                }
-                stored => stored?,
-            }
+            let jobs = Arc::<[NewJob]>::from(jobs);
+            let mut enqueued = Vec::from_iter(jobs.iter().map(|job| Enqueued::new(job.id)));
+            let stored = ctx.patiently(|| client.store_jobs(&jobs)).await;
+            client.after_enqueue(stored.map(|collisions| (jobs, collisions)), &mut enqueued)?;
             ctx.save(entry(true)).await
         };
         match ctx

@@ -55,7 +55,10 @@ pub(crate) enum End {
         error: String,
         retry: Retry,
     },
-    TimedOut,
+    TimedOut {
+        /// What it was waiting out then.
+        store_error: Option<String>,
+    },
     NoProgress,
     Snoozed {
         delay: Duration,
@@ -99,7 +102,7 @@ impl End {
     /// The end of a run that was cancelled and did not return `Ok`.
     pub(crate) fn cancelled(reason: CancelReason) -> Self {
         match reason {
-            CancelReason::Timeout => Self::TimedOut,
+            CancelReason::Timeout => Self::TimedOut { store_error: None },
             CancelReason::NoProgress => Self::NoProgress,
             reason => Self::Interrupted(reason),
         }
@@ -108,7 +111,9 @@ impl End {
     pub(crate) fn fate(&self) -> Fate {
         match self {
             Self::Completed { .. } => Fate::Completed,
-            Self::Failed { .. } | Self::TimedOut | Self::NoProgress | Self::Crashed => Fate::Failed,
+            Self::Failed { .. } | Self::TimedOut { .. } | Self::NoProgress | Self::Crashed => {
+                Fate::Failed
+            }
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
             Self::Parked { .. } => Fate::Parked,
@@ -130,8 +135,10 @@ impl End {
         let (end, error) = match self {
             Self::Completed { .. } => (RunEnd::Completed, None),
             Self::Failed { error, .. } => (RunEnd::Failed, Some(error.clone())),
-            Self::TimedOut => {
-                (RunEnd::TimedOut, Some(format!("timed out after {:?}", policy.timeout())))
+            Self::TimedOut { store_error } => {
+                let cause = store_error.as_ref().map(|it| format!(", waiting for the store: {it}"));
+                let (time, cause) = (policy.timeout(), cause.unwrap_or_default());
+                (RunEnd::TimedOut, Some(clean(format_args!("timed out after {time:?}{cause}"))))
             }
             Self::NoProgress => (
                 RunEnd::TimedOut,
@@ -209,7 +216,7 @@ impl Ended<'_> {
             tally.crash_streak = 0;
         }
         match self.end {
-            End::Completed { .. } | End::Failed { .. } | End::TimedOut | End::NoProgress => {
+            End::Completed { .. } | End::Failed { .. } | End::TimedOut { .. } | End::NoProgress => {
                 count(&mut tally.attempts)
             }
             End::Interrupted(CancelReason::Requested) => {}
@@ -237,14 +244,14 @@ impl Ended<'_> {
             End::Unstarted | End::Interrupted(CancelReason::Requested) => Next::Requeue,
             End::TooLate => Next::Schedule(LATE_INTERVAL),
             _ if self.policy.at_most_once() => failed,
-            End::Failed { .. } | End::TimedOut | End::NoProgress
+            End::Failed { .. } | End::TimedOut { .. } | End::NoProgress
                 if attempts >= self.policy.max_attempts() =>
             {
                 failed
             }
             End::Failed { retry: Retry::Never, .. } => failed,
             End::Failed { retry: Retry::After(delay), .. } => Next::Schedule(delay.min(FOREVER)),
-            End::Failed { .. } | End::TimedOut | End::NoProgress => {
+            End::Failed { .. } | End::TimedOut { .. } | End::NoProgress => {
                 Next::Schedule(self.policy.backoff().after(attempts))
             }
             End::Snoozed { delay, .. } | End::Shortage { delay, .. } => Next::Schedule(delay),

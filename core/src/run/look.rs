@@ -33,17 +33,27 @@ impl Context {
         &self,
         call: impl Fn() -> F,
     ) -> Result<T> {
-        let (mut pauses, mut told) = (Pauses::new(), false);
+        let note = |error| std::mem::replace(&mut self.0.state.lock().waits.store_error, error);
+        let (mut pauses, mut was_rejected) = (Pauses::new(), false);
         loop {
             match call().await {
                 Err(error @ (Error::Unavailable { .. } | Error::Store { rejected: false, .. })) => {
-                    if !std::mem::replace(&mut told, true) {
+                    if note(Some(describe(&error))).is_none() {
                         tracing::warn!(error = describe(&error), "the job waits for the store");
                     }
+                    tokio::time::sleep(pauses.next()).await;
                 }
-                result => return result,
+                // A trigger may be rejecting every write for a while. An empty save waits that out.
+                Err(error) if error.is_rejection() && !was_rejected => {
+                    note(Some(describe(&error)));
+                    self.save(Some(Saved::default())).await?;
+                    was_rejected = true;
+                }
+                result => {
+                    note(None);
+                    return result;
+                }
             }
-            tokio::time::sleep(pauses.next()).await;
         }
     }
 
@@ -153,7 +163,7 @@ fn marks(open: &[Arc<Wait>], saved: &Saved) -> Vec<Mark> {
             Ask::Children(brood) => {
                 marks.extend([(brood.report_name(), brood.count.saturating_sub(1))])
             }
-            Ask::Sleep(_) | Ask::Turn => {}
+            Ask::Sleep(_) | Ask::Step => {}
         }
     }
     marks.into_iter().map(|(name, count)| Mark { name, count }).collect()
@@ -163,7 +173,7 @@ fn first_message<'a>(wait: &Wait, messages: &'a [StoredMessage]) -> Option<&'a S
     let names = match &wait.ask {
         Ask::Message { names, .. } => names.iter().map(|name| message_name(name)).collect(),
         Ask::Children(brood) => vec![brood.report_name()],
-        Ask::Sleep(_) | Ask::Turn => Vec::new(),
+        Ask::Sleep(_) | Ask::Step => Vec::new(),
     };
     messages.iter().find(|message| names.contains(&message.name))
 }
@@ -180,7 +190,7 @@ fn begin(wait: &Wait, saved: &Saved, entry: &mut Saved, now: UnixMs) -> UnixMs {
         Ask::Message { names, timeout } => {
             (StoredWait::Message { names: names.clone(), until: until(timeout) }, until(timeout))
         }
-        Ask::Children(_) | Ask::Turn => return UnixMs::MAX,
+        Ask::Children(_) | Ask::Step => return UnixMs::MAX,
     };
     if stored != Some(&new) {
         entry.waits.insert(wait.name.clone(), new);

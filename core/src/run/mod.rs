@@ -19,6 +19,7 @@ mod look;
 mod parking;
 mod progress;
 mod result;
+mod saves;
 #[cfg(unix)]
 mod session;
 mod shortage;
@@ -40,5 +41,6 @@ pub(crate) use self::events::Publisher;
 pub use self::events::{Event, Events};
 pub(crate) use self::hold::Holds;
 pub(crate) use self::result::{Output, RetryPolicy};
-pub(crate) use self::state::{Busy, Link, Message, Run, RunKey, Save};
+pub(crate) use self::saves::Save;
+pub(crate) use self::state::{Busy, Link, Message, Run, RunKey};
 pub use self::waiting::Received;

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 use super::context::Context;
 use super::end::End;
 use super::state::Run;
-use super::waits::{Ask, Wait};
-use crate::error::CancelReason;
+use super::waits::Wait;
+use crate::error::{CancelReason, Interrupted};
 
 /// How long a run that only waits keeps its slot, in case another branch of its handler is about to begin a step.
 const MOMENT: Duration = Duration::from_millis(10);
@@ -63,7 +63,19 @@ impl Context {
         // A wait does not fail for this, or the handler could take it for the failure of a child.
         loop {
             let (open, changes) = self.settled().await;
-            if !open.is_empty() && self.stop_if_idle(changes) {
+            // A step that has finished still gives its result, unless a wait must end before it.
+            let (mut steps, over) = self.next_in_order(&open);
+            let may_go_on = !steps.is_empty();
+            if !may_go_on && over.is_some() {
+                steps.extend(open.iter().map(|wait| &**wait).filter(|wait| wait.is_step()));
+            }
+            for step in &steps {
+                let answer = may_go_on.then(Vec::new).ok_or(Interrupted::new(reason).into());
+                self.0.state.lock().waits.answer(step, answer);
+            }
+            if !steps.is_empty() {
+                continue;
+            } else if !open.is_empty() && self.stop_if_idle(changes) {
                 return End::cancelled(reason);
             }
             self.change(changes).await;
@@ -75,9 +87,9 @@ impl Context {
         loop {
             let (open, changes) = self.settled().await;
             let answer = |wait: &Wait, answer| self.0.state.lock().waits.answer(wait, answer);
-            let (turns, over) = self.next_in_order(&open);
-            if !turns.is_empty() {
-                turns.into_iter().for_each(|turn| answer(turn, Ok(Vec::new())));
+            let (steps, over) = self.next_in_order(&open);
+            if !steps.is_empty() {
+                steps.into_iter().for_each(|step| answer(step, Ok(Vec::new())));
             } else if let Some(wait) = over {
                 answer(wait, self.replay(wait).await);
             } else if let Some(first) = open.first() {
@@ -98,14 +110,14 @@ impl Context {
         let Ok(journal) = self.0.checkpoints.journal() else { return (Vec::new(), None) };
         let place =
             |wait: &Wait| journal.saved().steps.get_index_of(&wait.name).unwrap_or(usize::MAX);
-        let (mut turns, waits): (Vec<_>, Vec<_>) =
-            open.iter().map(|wait| &**wait).partition(|wait| matches!(wait.ask, Ask::Turn));
+        let (mut steps, waits): (Vec<_>, Vec<_>) =
+            open.iter().map(|wait| &**wait).partition(|wait| wait.is_step());
         let over = waits
             .into_iter()
             .min_by_key(|wait| place(wait))
             .filter(|wait| place(wait) < usize::MAX);
-        turns.retain(|turn| over.is_none_or(|wait| place(turn) < place(wait)));
-        (turns, over)
+        steps.retain(|step| over.is_none_or(|wait| place(step) < place(wait)));
+        (steps, over)
     }
 
     /// Lets a little time pass, of the `left` until a wait is over. Returns whether to park the run.

@@ -3,13 +3,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::batch::Part;
 use super::clock::{Clock, Moment};
 use super::end::{End, Ended, Retry};
 use super::events::Publisher;
 use super::hold::Holds;
+use super::saves::{Save, Saves};
 #[cfg(unix)]
 use super::session::Sessions;
 use super::waits::Waits;
@@ -19,7 +20,7 @@ use crate::error::{CancelReason, Interrupted, Result};
 use crate::id::JobId;
 use crate::job::{Progress, Retention, StoredOptions};
 use crate::stop::{Phase, StopState};
-use crate::store::{Claim, ClaimedJob, Entry, Settlement};
+use crate::store::{Claim, ClaimedJob, Settlement};
 use crate::text::{clean, named};
 use crate::time::{FOREVER, millis};
 
@@ -49,15 +50,6 @@ pub(crate) enum Message {
     /// Its future and its threads are gone.
     Idle(RunKey),
     Save(RunKey, Save),
-}
-
-#[derive(Debug)]
-pub(crate) struct Save {
-    pub(crate) entry: Entry,
-    /// Whether it changes the checkpoint or a step, and not only the progress.
-    pub(crate) changes_work: bool,
-    pub(crate) reply: oneshot::Sender<Result<()>>,
-    pub(super) _permit: Arc<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug)]
@@ -96,6 +88,7 @@ pub(super) struct State {
     pub(super) part: Part,
     /// Whether its handler takes batches, even of one job.
     pub(super) batched: bool,
+    pub(super) saves: Saves,
     pub(super) waits: Waits,
     /// For how long the handler has asked to hold its tenant, unless another run has done that.
     pub(super) hold: Option<Duration>,
@@ -259,6 +252,10 @@ impl Run {
         let reason = *state.reason.get_or_insert(CancelReason::Stop);
         let unreturned = state.started_at.map_or(End::Unstarted, |_| End::cancelled(reason));
         let end = state.returned.take().unwrap_or(unreturned);
+        let end = match end {
+            End::TimedOut { .. } => End::TimedOut { store_error: state.waits.store_error.take() },
+            end => end,
+        };
         let end = state.part.amend(end, self.options.policy);
         drop(state);
         self.on_cancel.notify_waiters();

@@ -34,7 +34,7 @@ pub(super) enum Ask {
     },
     Children(Brood),
     /// To go on with any other step, once the waits that ended before it have been answered.
-    Turn,
+    Step,
 }
 
 impl Ask {
@@ -43,7 +43,7 @@ impl Ask {
         match self {
             Self::Message { names, .. } => names.len(),
             Self::Sleep(_) | Self::Children(_) => 1,
-            Self::Turn => 0,
+            Self::Step => 0,
         }
     }
 }
@@ -54,6 +54,12 @@ pub(super) struct Wait {
     /// That of its step.
     pub(super) name: String,
     pub(super) ask: Ask,
+}
+
+impl Wait {
+    pub(super) fn is_step(&self) -> bool {
+        matches!(self.ask, Ask::Step)
+    }
 }
 
 /// The reports of its children, each with the child's output or else why it has none. Any other result is in its step.
@@ -67,6 +73,8 @@ pub(super) struct Waits {
     /// Rises when a wait opens or closes and, from the first wait on, when work begins or ends.
     pub(super) changes: u64,
     pub(super) waker: Option<Waker>,
+    /// The error of a store call that is being repeated.
+    pub(super) store_error: Option<String>,
     /// Whether the handler's future is gone, or about to be.
     closed: bool,
 }
@@ -186,10 +194,10 @@ impl Context {
 
     /// Comes before a step that is no wait. If that races with a wait which an earlier run saw win, the
     /// wait must win again.
-    pub(super) async fn take_turn(&self, step: &str) -> Result<()> {
+    pub(super) async fn keep_order(&self, step: &str) -> Result<()> {
         if !self.0.checkpoints.journal()?.saved().waits.is_empty() {
             // Boxed, so that it does not make every step larger.
-            Box::pin(self.until_cancelled(self.wait(step, Ask::Turn))).await??;
+            Box::pin(self.wait(step, Ask::Step)).await?;
         }
         Ok(())
     }

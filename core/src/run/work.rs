@@ -1,12 +1,10 @@
 //! A run's copy of its checkpoint and its steps, and what it knows of their saving.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
 use crate::job::Journal;
@@ -15,8 +13,6 @@ use crate::text::clean;
 #[derive(Debug)]
 pub(super) struct Checkpoints {
     pub(super) state: Mutex<State>,
-    /// One save at a time, so that each builds on the last. Made on first use.
-    pub(super) saving: OnceLock<Arc<Semaphore>>,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +40,7 @@ pub(super) struct State {
 impl Checkpoints {
     pub(super) fn new(entries: Vec<String>) -> Self {
         let state = State { entries, ..State::default() };
-        Self { state: Mutex::new(state), saving: OnceLock::new() }
+        Self { state: Mutex::new(state) }
     }
 
     /// Why another run would repeat work that this one has finished, if it would.
@@ -72,13 +68,14 @@ impl Checkpoints {
             value => value.map_err(|error| not_decoded(&describe(step), error))?,
         };
         let before = step.is_none().then(|| self.journal().map(|it| it.saved().receives.clone()));
-        let (before, mut state) = (before.transpose()?, self.state.lock());
-        state.continues = !state.started_over;
-        state.receives_before = state.receives_before.take().or(before);
+        if let Some(before) = before.transpose()? {
+            self.state.lock().receives_before.get_or_insert(before);
+        }
+        self.note_replay();
         Ok(Some(value))
     }
 
-    /// For a run that passes a wait of an earlier one.
+    /// For a run that takes up the work of an earlier one.
     pub(super) fn note_replay(&self) {
         let mut state = self.state.lock();
         state.continues = !state.started_over;

@@ -77,8 +77,7 @@ impl Runs {
             if result.is_ok() && save.entry.advanced {
                 self.clear_suspect(key);
             }
-            // The handler may have stopped waiting.
-            drop(save.reply.send(result));
+            save.answer(result);
         }
         for (key, settlement) in sent.settled.into_iter().zip(&exchange.settlements) {
             let (stale, finished) =

@@ -91,7 +91,7 @@ impl Runs {
             }
             (Some(Asked::Again), _) => match writes.pop() {
                 // The handler may have stopped waiting.
-                Some((_, Write::Save(save))) => drop(save.reply.send(Err(error))),
+                Some((_, Write::Save(save))) => save.answer(Err(error)),
                 Some((key, Write::Settle(settlement))) => {
                     steps.push_front(Step::Fail(key, settlement, reason))
                 }

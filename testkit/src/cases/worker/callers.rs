@@ -18,6 +18,7 @@ use crate::link::Link;
 cases![
     a_fan_out_runs_on_one_slot_and_wakes_its_caller_once,
     children_are_enqueued_once_even_if_a_stop_cuts_their_enqueue_short,
+    a_caller_reads_outputs_without_loading_its_children,
     every_end_of_a_child_is_a_value,
     a_failed_child_fails_its_caller_at_once_and_a_retry_from_its_step_runs_it_again,
     a_cancel_of_the_caller_reaches_the_children_that_are_not_detached,
@@ -61,6 +62,25 @@ async fn a_fan_out_runs_on_one_slot_and_wakes_its_caller_once(fixture: &Fixture)
     ensure!(rig.count(Completed).await? as u64 == count + 1);
     let child = &squares(&rig).await?[0];
     ensure!((child.caller(), child.tenant()) == (Some(id), Some("acme")));
+    Ok(())
+}
+
+async fn a_caller_reads_outputs_without_loading_its_children(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let caller =
+        async |ctx: Context| Ok(format!("{:?}", ctx.children("parts", [2, 3].map(Square)).await?));
+    let _callers = rig.worker().build()?.start().await?;
+    rig.play(caller).await?;
+    rig.reaches(id, Scheduled).await?;
+    let _children = Worker::builder(rig.client.clone()).handle(square).build()?.start().await?;
+    let run = rig.started().await?;
+    for child in squares(&rig).await? {
+        ensure!(rig.client.delete(child.id()).await?);
+    }
+    let order = caller(run.ctx.clone());
+    run.then(order);
+    ensure!(rig.reaches(id, Completed).await?.output_of::<Probe>()? == "[Ok(4), Ok(9)]");
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::oneshot;
 use winddown_core::JobState::{Completed, Failed, Ready, Scheduled};
 use winddown_core::{
@@ -25,6 +25,8 @@ cases![
     a_wait_beside_a_step_can_end_in_the_same_run,
     a_cancelled_run_does_not_return_from_its_wait,
     a_wait_that_is_left_unpolled_holds_up_no_other,
+    a_step_that_is_left_unpolled_holds_up_no_other_save,
+    a_cancelled_run_still_gets_its_finished_steps,
     middleware_cannot_turn_a_wait_into_a_completion,
     a_wait_outlasts_an_outage_with_no_attempt_used,
     waits_that_cannot_be_replayed_are_refused,
@@ -171,6 +173,48 @@ async fn a_wait_that_is_left_unpolled_holds_up_no_other(fixture: &Fixture) -> Re
     rig.client.send(id, "word", "hello").await?;
     rig.play(handler).await?;
     ensure!(rig.reaches(id, Completed).await?.output_of::<Probe>()? == "hello");
+    Ok(())
+}
+
+async fn a_step_that_is_left_unpolled_holds_up_no_other_save(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let _worker = rig.worker().build()?.start().await?;
+    let handler = async |ctx: Context| {
+        let part = async |n: u32| ctx.step(&n.to_string(), async { anyhow::Ok(n) }).await;
+        let (mut parts, mut sum) = (stream::iter(1..=20).map(part).buffered(8), 0);
+        while let Some(part) = parts.next().await {
+            sum += part?;
+            ctx.save_checkpoint(&sum).await?;
+        }
+        Ok(sum.to_string())
+    };
+    rig.play(handler).await?;
+    ensure!(rig.reaches(id, Completed).await?.output_of::<Probe>()? == "210");
+    Ok(())
+}
+
+async fn a_cancelled_run_still_gets_its_finished_steps(fixture: &Fixture) -> Result<()> {
+    let rig = Rig::new(fixture).await?;
+    let id = rig.enqueue(0).await?;
+    let policy = patient(Duration::ZERO).with_hard_stop_timeout(AGES);
+    let worker = rig.worker().stop_policy(policy).build()?.start().await?;
+    let charge = async |ctx: &Context, receipt: &str| {
+        ctx.step("charge", async { anyhow::Ok(receipt.to_owned()) }).await
+    };
+    rig.play(async move |ctx| {
+        ctx.sleep("nap", Duration::ZERO).await?;
+        charge(&ctx, "first").await?;
+        bail!("it went wrong")
+    })
+    .await?;
+    rig.play(async move |ctx| {
+        _ = ctx.cancelled().await;
+        Ok(charge(&ctx, "second").await?)
+    })
+    .await?;
+    soon("the stop", worker.stop()).await?;
+    ensure!(rig.reaches(id, Completed).await?.output_of::<Probe>()? == "first");
     Ok(())
 }
 
