@@ -94,7 +94,7 @@ return atomically(function()
   local changed, done = {}, 0
   preload(ids)
   for n, id in ipairs(ids) do
-    if looks <= 0 then break end
+    if looks <= 0 or copy_room <= 0 then break end
     local job = find(id)
     if job and (not states or states[state_of(job)]) then
       local has_changed = actions[ARGV[3]](job, unpack(ARGV, 4))

@@ -15,7 +15,7 @@ use winddown_redis::RedisStore;
 use winddown_testkit::servers::Redis;
 
 use crate::cutter::Cutter;
-use crate::features::job_with;
+use crate::features::{after, job_with};
 use crate::raw::contents;
 use crate::support::{PATIENCE, ask, connection, enqueue, join, new_job, refusal, state, tell};
 use crate::work::{check, claim, drain, ending, exchange, finishing, mend};
@@ -223,5 +223,31 @@ async fn a_mend_corrects_a_mailbox_and_wakes_its_job() -> Result<()> {
     assert_eq!(check(&store, Some(mend())).await?.len(), 1);
     assert_eq!(state(&store, job).await?, Some(Ready));
     assert_eq!(check(&store, None).await?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn large_follow_ups_are_made_over_several_scripts() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let store = RedisStore::connect(&redis.url()).await?;
+    let args = format!("{:?}", "x".repeat(1 << 20));
+    let follow_up = FollowUp::builder().queue("default").kind("raw").args(args).build();
+    let followed = |job| NewJob { follow_up: Some(follow_up.clone().into()), ..job };
+
+    let jobs = Vec::from_iter((0..20).map(|_| followed(new_job())));
+    let ids = Vec::from_iter(jobs.iter().map(|job| job.id));
+    store.enqueue(jobs.into()).await?;
+    // This loads the script.
+    store.change(&[JobId::generate()], &[], CANCEL).await?;
+    tell(&redis, "CONFIG RESETSTAT")?;
+    assert_eq!(store.change(&ids, &[], CANCEL).await?, ids);
+    assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
+
+    let parent = enqueue(&store).await?;
+    store.enqueue((0..20).map(|_| followed(after(vec![parent], Some(PATIENCE)))).collect()).await?;
+    store.change(&[parent], &[], CANCEL).await?;
+    assert_eq!(ask::<Vec<String>>(&redis, "KEYS *unblocks")?.len(), 1);
+    claim(&*join(&store).await?, 1, 1).await?;
+    assert_eq!(ask::<Vec<String>>(&redis, "KEYS *unblocks")?.len(), 0);
     Ok(())
 }

@@ -8,6 +8,9 @@
 local STEPS = 2000
 local steps, unblocks, next_unblock = STEPS, {}, 1
 
+-- How many more bytes this script may copy for follow-ups before it leaves further cancels to another.
+local copy_room = 2 ^ 24
+
 -- reports.lua fills this, in the scripts that end jobs.
 local reports = {}
 
@@ -191,6 +194,10 @@ local function tell_dependants(parent, life, completed)
   local ids, done = take_steps(name, life)
   preload(ids)
   for n, id in ipairs(ids) do
+    if copy_room <= 0 then
+      done, steps = false, 0
+      break
+    end
     local job = find(id)
     if job and job.stage == 'w' and not is_in_line(job) then
       if job.keep_after_parent and not completed then

@@ -7,9 +7,6 @@
 -- A value of `follow_ups` is a priority, a record from byte 38 to the links, and the arguments.
 
 on_first_use(reports, function()
-  -- How many more bytes this script may copy for follow-ups before it leaves the unblocking to another.
-  local room = 2 ^ 26
-
   -- Enters a child among those of its caller.
   ---@param job Job
   ---@param caller Job
@@ -53,7 +50,7 @@ on_first_use(reports, function()
     for n, member in ipairs(members) do ids[n] = sub(member, 1, 16) end
     preload(ids)
     for n, id in ipairs(ids) do
-      if room <= 0 then
+      if copy_room <= 0 then
         done, steps = false, 0
         break
       end
@@ -109,7 +106,7 @@ on_first_use(reports, function()
     local entries, report, history = {}, reports.of(ended)
     for _, entry in ipairs(read_journals({ ended.id })[1] or {}) do entries[#entries + 1] = entry or nil end
     local journal = table.concat(entries, '\n')
-    room = room - #record - #(args or '') - #journal
+    copy_room = copy_room - #record - #(args or '') - #journal
     put_in_queue(job, place_of(job))
     mail.deliver(job, 'failure', history, report)
     if entries[1] then mail.deliver(job, 'journal', '=' .. journal, '') end
