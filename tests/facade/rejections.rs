@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running};
+use winddown::JobState::{Cancelled, Completed, Failed, Ready, Running, Scheduled, Waiting};
 use winddown::postgres::sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use winddown::sqlite::rusqlite;
 use winddown::{
-    Client, Context, Filter, Handle, JobId, JobOptions, JobRecord, JobSpec, Reason, Timing, Worker,
-    WorkerId,
+    Client, Context, Filter, Handle, Job, JobId, JobOptions, JobRecord, JobSpec, Reason, Timing,
+    Worker, WorkerId,
 };
 use winddown_testkit::servers::Postgres;
 
@@ -44,9 +45,21 @@ on_both![
     a_bulk_change_passes_over_the_job_that_is_rejected,
     a_bulk_retry_passes_over_any_number_of_rejected_jobs,
     a_rejected_tick_holds_up_no_other_schedule,
+    a_rejected_dependant_holds_up_only_those_behind_it_in_line,
+    a_child_whose_cancel_is_rejected_holds_up_no_sibling,
+    a_rejected_child_is_its_callers_error,
     a_job_that_was_put_back_on_a_live_worker_runs_again,
     a_run_ends_when_its_worker_has_claimed_its_job_again,
 ];
+
+/// No worker runs it.
+#[derive(Serialize, Deserialize)]
+struct Part(u32);
+
+impl Job for Part {
+    const KIND: &'static str = "part";
+    type Output = ();
+}
 
 struct Store {
     client: Client,
@@ -115,7 +128,7 @@ impl Store {
         .await
     }
 
-    /// Its jobs return their arguments, and first save them if they say `save`.
+    /// Its jobs return their arguments, and first save them if they say `save`, or wait for children if `call`.
     async fn worker(&self) -> Result<Handle> {
         let (runs, gate) = (Arc::clone(&self.runs), Arc::clone(&self.gate));
         let handler = move |args: String, ctx: Context| {
@@ -127,6 +140,9 @@ impl Store {
                 }
                 if args.contains("save") {
                     ctx.save_checkpoint(&args).await?;
+                }
+                if args.contains("call") {
+                    ctx.children("parts", (0..4).map(Part)).await?;
                 }
                 anyhow::Ok(args)
             }
@@ -333,4 +349,71 @@ async fn a_run_ends_when_its_worker_has_claimed_its_job_again(store: &Store) -> 
     until(async || Ok(Arc::strong_count(&store.gate) == shares)).await?;
     store.gate.add_permits(1);
     store.completes_once(id).await
+}
+
+async fn a_rejected_dependant_holds_up_only_those_behind_it_in_line(store: &Store) -> Result<()> {
+    let parent = store.enqueue("parent").await?;
+    let dependants = [job("bad").key("line", 1), job("behind").key("line", 1), job("free")];
+    let dependants = store.client.enqueue_many(dependants).after([parent]).await?;
+    store.reject("UPDATE ON @jobs", "NEW.args LIKE '%bad%'").await?;
+    let _worker = store.worker().await?;
+    store.completes_once(dependants[2].id()).await?;
+    ensure!(store.client.job(dependants[0].id()).await?.context("gone")?.state() == Waiting);
+    store.allow().await?;
+    store.completes_once(dependants[0].id()).await?;
+    store.completes_once(dependants[1].id()).await
+}
+
+async fn a_child_whose_cancel_is_rejected_holds_up_no_sibling(store: &Store) -> Result<()> {
+    let (caller, _worker) = (store.enqueue("call").await?, store.worker().await?);
+    let count = async |state| anyhow::Ok(store.client.counts().await?.total(state));
+    until(async || Ok(count(Scheduled).await? == 1)).await?;
+    store.reject("UPDATE ON @jobs", "NEW.args = '1'").await?;
+    ensure!(store.client.cancel(caller).await?);
+    until(async || Ok(count(Cancelled).await? == 4)).await?;
+    store.allow().await?;
+    until(async || Ok(count(Cancelled).await? == 5)).await
+}
+
+async fn a_rejected_child_is_its_callers_error(store: &Store) -> Result<()> {
+    let caller = store.client.enqueue(job("call")).max_attempts(1).await?.id();
+    store.reject("INSERT ON @jobs", "NEW.args = '1'").await?;
+    let _worker = store.worker().await?;
+    let job = store.ended(caller).await?;
+    ensure!(job.history()[0].error().is_some_and(|error| error.contains(REASON)), "{job:?}");
+    ensure!(store.client.counts().await?.unfinished() == 0);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_are_tried_again_once_the_store_has_taken_a_save() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let store = Store::sqlite(&folder).await?;
+    let caller = store.client.enqueue(job("call")).max_attempts(1).await?.id();
+    // This stands for a rule that comes just after the children's ids are saved, and soon goes.
+    store.reject("INSERT ON @jobs", "(SELECT count(*) FROM @journal) = 1").await?;
+    let _worker = store.worker().await?;
+    let state = async || anyhow::Ok(store.client.job(caller).await?.context("gone")?.state());
+    until(async || Ok(!matches!(state().await?, Ready | Running))).await?;
+    ensure!(state().await? == Scheduled && store.client.counts().await?.total(Ready) == 4);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_that_times_out_while_it_waits_for_the_store_says_so() -> Result<()> {
+    let mut store = Store::postgres().await?;
+    let caller = job("call").max_attempts(1).timeout(Duration::from_secs(5));
+    let caller = store.client.enqueue(caller).await?.id();
+    let refuse = "CREATE FUNCTION @no() RETURNS trigger LANGUAGE plpgsql \
+                  AS $$ BEGIN RAISE disk_full; END $$; \
+                  CREATE TRIGGER rule BEFORE INSERT ON @jobs FOR EACH ROW EXECUTE FUNCTION @no()";
+    store.sql(refuse).await?;
+    let patient = store.client.clone();
+    store.client = patient.clone().with_timeout(Duration::from_secs(3));
+    let _worker = store.worker().await?;
+    store.client = patient;
+    let job = store.ended(caller).await?;
+    let error = job.history()[0].error().unwrap_or_default();
+    ensure!(error.starts_with("timed out after 5s, waiting for the store: "), "{job:?}");
+    Ok(())
 }

@@ -179,6 +179,21 @@ async fn a_read_finds_a_committed_message_while_others_are_unblocking() -> Resul
 }
 
 #[tokio::test]
+async fn a_read_gives_a_time_from_before_any_message_that_it_lacks() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let run = scene.running().await?;
+    let mut tx = scene.open(Write::Settle(completion(&run))).await?;
+    assert_eq!(scene.send(run.job, "1").await?, Delivered(run.job));
+    let marks = [Mark { name: "a".into(), count: 0 }];
+    let early = scene.store.mailbox(run.job, &marks, 1).await?;
+    assert_eq!(early.messages, []);
+    tx.execute("ROLLBACK").await?;
+    let late = scene.store.mailbox(run.job, &marks, 1).await?;
+    assert!(early.now < late.messages[0].arrived_at, "{early:?} and then {late:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_very_large_mailbox_is_deleted_over_several_calls() -> Result<()> {
     let mut scene = Scene::new().await?;
     let id = enqueue(&scene.store).await?;

@@ -38,8 +38,9 @@ BEGIN
 END $$;
 
 -- Cancels the children that a caller had at one of its ends, except those that are detached.
+-- With only_job, it cancels no other.
 CREATE FUNCTION {schema}.cancel_children(
-    ended {schema}.unblock, INOUT budget integer, INOUT made {schema}.unblock[], OUT done boolean
+    ended {schema}.unblock, only_job uuid, INOUT budget integer, INOUT made {schema}.unblock[], OUT done boolean
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     tie record;
@@ -50,6 +51,7 @@ BEGIN
         SELECT child, keep FROM children
         WHERE caller = ended.parent AND retries <= ended.retries AND keep IS NOT NULL ORDER BY retries, child
     LOOP
+        CONTINUE WHEN tie.child <> only_job;
         IF budget <= 0 THEN
             done := false;
             RETURN;
@@ -67,6 +69,7 @@ BEGIN
         FOREACH one IN ARRAY coalesce(request_cancel(tie.child, 'caller', ended.parent, tie.keep), '{}') LOOP
             made := made || one;
         END LOOP;
+        EXIT WHEN only_job IS NOT NULL;
     END LOOP;
 END $$;
 

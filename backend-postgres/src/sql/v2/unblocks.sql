@@ -214,8 +214,9 @@ CREATE FUNCTION {schema}.with_queues(list text[], queue text[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE RETURN CASE WHEN list @> queue THEN list ELSE list || queue END;
 
 -- Tells a parent's dependants of its end. It had failed for those that waited through a retry.
+-- With only_job, it tells no other.
 CREATE FUNCTION {schema}.tell_dependants(
-    ended {schema}.unblock, INOUT budget integer, INOUT woken text[],
+    ended {schema}.unblock, only_job uuid, INOUT budget integer, INOUT woken text[],
     OUT made {schema}.unblock[], OUT done boolean
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
@@ -233,6 +234,8 @@ BEGIN
         SELECT dependant, retries = ended.retries AND ended.state = 'completed' AS completed
         FROM waits WHERE parent = ended.parent AND retries <= ended.retries ORDER BY dependant
     LOOP
+        CONTINUE WHEN wait.dependant < only_job;
+        EXIT WHEN wait.dependant > only_job;
         IF budget <= 0 THEN
             done := false;
             RETURN;
@@ -349,9 +352,9 @@ BEGIN
             FROM move_line(one.key, one.freed, one.state IS NOT NULL, budget, woken);
             one.freed := false;
         ELSIF one.state IS NOT NULL THEN
-            SELECT * INTO budget, woken, made, told FROM tell_dependants(one, budget, woken);
+            SELECT * INTO budget, woken, made, told FROM tell_dependants(one, NULL, budget, woken);
             SELECT rest.budget, rest.made, told AND rest.done INTO budget, made, done
-            FROM cancel_children(one, budget, made) AS rest;
+            FROM cancel_children(one, NULL, budget, made) AS rest;
         ELSE
             SELECT * INTO made, done FROM look_at_parent(one.parent);
             budget := budget - done::integer;
@@ -392,6 +395,54 @@ BEGIN
     PERFORM run_unblocks(made, 0, '{}');
 END $$;
 
+-- For an end whose unblock was rejected: changes its first dependants and children one at a time, and
+-- passes over those that are rejected. Returns the unblocks that this makes.
+CREATE FUNCTION {schema}.sift_end(
+    ended {schema}.unblock, INOUT budget integer, INOUT woken text[], OUT made {schema}.unblock[]
+) LANGUAGE plpgsql {settings} AS $$
+DECLARE
+    job record;
+    told record;
+    cancelled record;
+    done boolean;
+    context text;
+    held_back text[] := '{}';
+BEGIN
+    made := '{}';
+    -- The rejection has let go of the lock.
+    IF NOT pg_try_advisory_xact_lock(unblock_lock()) THEN
+        RETURN;
+    END IF;
+    FOR job IN
+        SELECT id, (SELECT key::text FROM jobs WHERE jobs.id = first.id) AS key FROM (
+            (SELECT dependant FROM waits WHERE parent = ended.parent AND retries <= ended.retries
+                ORDER BY dependant LIMIT 50)
+            UNION (SELECT child FROM children
+                WHERE caller = ended.parent AND retries <= ended.retries AND keep IS NOT NULL
+                ORDER BY retries, child LIMIT 50)
+        ) AS first (id) ORDER BY id
+    LOOP
+        CONTINUE WHEN job.key = ANY (held_back);
+        BEGIN
+            told := tell_dependants(ended, job.id, budget, woken);
+            cancelled := cancel_children(ended, job.id, told.budget, made || told.made);
+            budget := cancelled.budget;
+            woken := told.woken;
+            made := cancelled.made;
+            done := told.done AND cancelled.done;
+        EXCEPTION WHEN OTHERS OR assert_failure THEN
+            GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+            IF NOT is_rejection(SQLSTATE, context) THEN
+                RAISE;
+            END IF;
+            done := false;
+        END;
+        IF NOT done AND job.key IS NOT NULL THEN
+            held_back := held_back || job.key;
+        END IF;
+    END LOOP;
+END $$;
+
 -- As run_unblocks, but one that the application's constraint or trigger rejects is left, as if it
 -- had met a lock. It would otherwise fail the call that set it off, or every exchange of every worker.
 CREATE FUNCTION {schema}.sift_unblocks(
@@ -422,6 +473,10 @@ BEGIN
         ELSIF half = 0 THEN
             RAISE LOG 'winddown could not unblock the jobs that wait for %: %',
                 coalesce(pending[1].key, pending[1].parent::text), SQLERRM;
+            IF pending[1].retries IS NOT NULL THEN
+                SELECT rest.budget, rest.woken, rest.made || pending INTO budget, woken, pending
+                FROM sift_end(pending[1], budget, woken) AS rest;
+            END IF;
             PERFORM store_unblocks(pending);
             blocked := 1;
         ELSE
