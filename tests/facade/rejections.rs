@@ -353,15 +353,16 @@ async fn a_run_ends_when_its_worker_has_claimed_its_job_again(store: &Store) -> 
 
 async fn a_rejected_dependant_holds_up_only_those_behind_it_in_line(store: &Store) -> Result<()> {
     let parent = store.enqueue("parent").await?;
-    let dependants = [job("bad").key("line", 1), job("behind").key("line", 1), job("free")];
+    let behind = (0..60).map(|_| job("behind").key("line", 1));
+    let dependants = [job("bad").key("line", 1)].into_iter().chain(behind).chain([job("free")]);
     let dependants = store.client.enqueue_many(dependants).after([parent]).await?;
     store.reject("UPDATE ON @jobs", "NEW.args LIKE '%bad%'").await?;
     let _worker = store.worker().await?;
-    store.completes_once(dependants[2].id()).await?;
+    store.completes_once(dependants[61].id()).await?;
     ensure!(store.client.job(dependants[0].id()).await?.context("gone")?.state() == Waiting);
     store.allow().await?;
     store.completes_once(dependants[0].id()).await?;
-    store.completes_once(dependants[1].id()).await
+    store.completes_once(dependants[60].id()).await
 }
 
 async fn a_child_whose_cancel_is_rejected_holds_up_no_sibling(store: &Store) -> Result<()> {

@@ -395,15 +395,15 @@ BEGIN
     PERFORM run_unblocks(made, 0, '{}');
 END $$;
 
--- For an end whose unblock was rejected: changes its first dependants and children one at a time, and
--- passes over those that are rejected. Returns the unblocks that this makes.
+-- For an end whose unblock was rejected: changes its dependants and children one at a time, and
+-- passes over up to 50 that are rejected. Returns the unblocks that this makes.
 CREATE FUNCTION {schema}.sift_end(
     ended {schema}.unblock, INOUT budget integer, INOUT woken text[], OUT made {schema}.unblock[]
 ) LANGUAGE plpgsql {settings} AS $$
 DECLARE
     job record;
-    told record;
-    cancelled record;
+    further unblock[];
+    rejections integer := 0;
     done boolean;
     context text;
     held_back text[] := '{}';
@@ -414,28 +414,30 @@ BEGIN
         RETURN;
     END IF;
     FOR job IN
-        SELECT id, (SELECT key::text FROM jobs WHERE jobs.id = first.id) AS key FROM (
-            (SELECT dependant FROM waits WHERE parent = ended.parent AND retries <= ended.retries
-                ORDER BY dependant LIMIT 50)
-            UNION (SELECT child FROM children
-                WHERE caller = ended.parent AND retries <= ended.retries AND keep IS NOT NULL
-                ORDER BY retries, child LIMIT 50)
-        ) AS first (id) ORDER BY id
+        SELECT id, is_child, (SELECT key::text FROM jobs WHERE jobs.id = tied.id) AS key FROM (
+            SELECT dependant, false FROM waits WHERE parent = ended.parent AND retries <= ended.retries
+            UNION ALL SELECT child, true FROM children
+            WHERE caller = ended.parent AND retries <= ended.retries AND keep IS NOT NULL
+        ) AS tied (id, is_child) ORDER BY id
     LOOP
-        CONTINUE WHEN job.key = ANY (held_back);
+        EXIT WHEN budget <= 0 OR rejections = 50;
+        CONTINUE WHEN NOT job.is_child AND job.key = ANY (held_back);
+        -- Each costs a subtransaction, and may have to step over those before it.
+        budget := budget - 5;
         BEGIN
-            told := tell_dependants(ended, job.id, budget, woken);
-            cancelled := cancel_children(ended, job.id, told.budget, made || told.made);
-            budget := cancelled.budget;
-            woken := told.woken;
-            made := cancelled.made;
-            done := told.done AND cancelled.done;
+            IF job.is_child THEN
+                SELECT * INTO budget, further, done FROM cancel_children(ended, job.id, budget, '{}');
+            ELSE
+                SELECT * INTO budget, woken, further, done FROM tell_dependants(ended, job.id, budget, woken);
+            END IF;
+            made := made || further;
         EXCEPTION WHEN OTHERS OR assert_failure THEN
             GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
             IF NOT is_rejection(SQLSTATE, context) THEN
                 RAISE;
             END IF;
             done := false;
+            rejections := rejections + 1;
         END;
         IF NOT done AND job.key IS NOT NULL THEN
             held_back := held_back || job.key;
