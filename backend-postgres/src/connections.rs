@@ -55,7 +55,15 @@ impl Connections {
         if let Some(pool) = shared.source.trusted_pool()? {
             let most = pool.options().get_max_connections().try_into().unwrap_or(usize::MAX);
             let (pool, shared, pace) = (pool.clone(), Arc::clone(shared), Pace::new(OPENING_GAP));
-            return Ok((Self::Lent(Lent { pool, shared, pace }), most));
+            return Ok((
+                Self::Lent(Lent {
+                    pool,
+                    shared,
+                    permits: Semaphore::new(most.min(Semaphore::MAX_PERMITS)),
+                    pace,
+                }),
+                most,
+            ));
         }
         let most = options.connection_limit.map_or(usize::MAX, usize::from).min(CLIENT_CONNECTIONS);
         let own = Own::new(Arc::clone(shared), Purpose::Client, most, CLIENT_PATIENCE);
@@ -82,6 +90,8 @@ impl Connections {
 pub(crate) struct Lent {
     pool: PgPool,
     shared: Arc<Shared>,
+    /// One for each of its connections. A call that waited inside the pool would open one with no regard for the pace.
+    permits: Semaphore,
     pace: Pace,
 }
 
@@ -90,6 +100,8 @@ impl Lent {
         let (pool, abandoned) = (&self.pool, &self.shared.abandoned);
         let will_open =
             || pool.num_idle() == 0 && pool.size() < pool.options().get_max_connections();
+        // Never an error, since the semaphore is never closed.
+        let _permit = self.permits.acquire().await;
         // How fast a sound pool grows is the application's affair.
         while abandoned.lately() && will_open() {
             if timeout(OPENING_GAP, self.pace.wait()).await.is_ok() {
