@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredTenant, StoredWorker, Throughput, UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Request, Schedule,
+    StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -100,9 +100,16 @@ impl AdminStore for PostgresStore {
         rows.iter().map(decode::worker).collect()
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        let query = self.shared.statements.request_stop.query().bind(Uuid::from(worker));
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        let (stop, stop_at, quiet) = request.parts();
+        let query = self.shared.statements.request.query().bind(Uuid::from(worker));
+        let query = query.bind(stop).bind(stop_at).bind(quiet);
         get(decode::last(&self.connections.run(query).await?)?, 0)
+    }
+
+    async fn stops(&self) -> Result<Vec<String>> {
+        let rows = self.connections.run(self.shared.statements.stops.query()).await?;
+        rows.iter().map(|row| get(row, 0)).collect()
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {

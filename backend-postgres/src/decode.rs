@@ -7,8 +7,8 @@ use sqlx::postgres::PgRow;
 use sqlx::{Column, ColumnIndex, Decode, Postgres, Row, Type};
 use winddown_core::store::{
     Audit, Checked, Claim, ClaimedJob, Count, Damage, FollowUp, Heartbeat, Key, Orphan, Page,
-    Refusals, Reply, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Tally, Token,
-    UnixMs, WorkerInfo, read_state,
+    Refusals, Reply, Requests, Schedule, StoredJob, StoredQueue, StoredTenant, StoredWorker, Tally,
+    Token, UnixMs, WorkerInfo, read_state,
 };
 use winddown_core::{CancelCause, JobId, JobState, Rate, Result, WaitingFor, WorkerId};
 
@@ -148,7 +148,17 @@ pub(crate) fn worker(row: &PgRow) -> Result<StoredWorker> {
         renewed_at: renewed_at(row)?.min(get(row, "present")?),
         phase: get::<i16>(row, "phase")?.try_into().unwrap_or(u8::MAX),
         jobs: get::<i64>(row, "jobs")?.unsigned_abs(),
-        stop_requested: get(row, "stop_requested")?,
+        requests: requests(row)?,
+    })
+}
+
+/// All the columns are null for a worker that has had none.
+fn requests(row: &PgRow) -> Result<Requests> {
+    Ok(Requests {
+        stop: get::<Option<_>>(row, "stop")?.unwrap_or_default(),
+        stop_at: get(row, "stop_at")?,
+        quiet: get::<Option<_>>(row, "quiet")?.unwrap_or_default(),
+        quiet_requests: get::<Option<_>>(row, "quiet_requests")?.unwrap_or_default(),
     })
 }
 
@@ -166,7 +176,7 @@ pub(crate) fn heartbeat(row: &PgRow) -> Result<Heartbeat> {
         live: get(row, "live")?,
         now: get(row, "present")?,
         cancelled: ids(row, "cancelled")?,
-        stop: get(row, "stop")?,
+        requests: requests(row)?,
         next_tick: get(row, "next_tick")?,
     })
 }

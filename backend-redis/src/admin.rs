@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredTenant, StoredWorker, TenantSetting, Throughput, UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Request, Schedule,
+    StoredQueue, StoredTenant, StoredWorker, TenantSetting, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Rate, Result, WorkerId};
 
@@ -116,8 +116,17 @@ impl AdminStore for RedisStore {
         survey::workers(&self.link).await
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        self.link.run(self.link.call(&script::REQUEST_STOP).arg(worker.to_string())).await
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        let (stop, stop_at, quiet) = request.parts();
+        let text = |number: Option<i64>| number.map(|it| it.to_string()).unwrap_or_default();
+        let mut call = self.link.call(&script::REQUEST);
+        call.arg(worker.to_string()).arg(stop).arg(text(stop_at)).arg(text(quiet.map(i64::from)));
+        self.link.run(&call).await
+    }
+
+    async fn stops(&self) -> Result<Vec<String>> {
+        let stops: Vec<decode::Bytes> = self.link.look(&self.link.call(&script::STOPS)).await?;
+        Ok(stops.iter().map(|stop| decode::text(stop)).collect())
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use winddown_core::store::{
     Audit, Claim, ClaimedJob, Collision, Heartbeat, Key, Kinds, Orphan, Page, Refusals, Reply,
-    Schedule, StoredJob, StoredWorker, Token, UnixMs, WorkerInfo, read_state,
+    Requests, Schedule, StoredJob, StoredWorker, Token, UnixMs, WorkerInfo, read_state,
 };
 use winddown_core::{CancelCause, Error, JobId, JobState, Result, WaitingFor, WorkerId};
 
@@ -33,8 +33,10 @@ pub(crate) type RawJob = (
     bool,
     (Bytes, Option<String>, Option<Bytes>, Option<Bytes>),
 );
-pub(crate) type RawWorker = (Bytes, Bytes, u64, Bytes, Bytes, Bytes, UnixMs, UnixMs, u8, u64, bool);
-pub(crate) type RawHeartbeat = (bool, UnixMs, Vec<Bytes>, bool, Option<String>);
+pub(crate) type RawWorker =
+    (Bytes, Bytes, u64, Bytes, Bytes, Bytes, UnixMs, UnixMs, u8, u64, RawRequests);
+pub(crate) type RawHeartbeat = (bool, UnixMs, Vec<Bytes>, Option<RawRequests>, Option<String>);
+type RawRequests = (bool, Option<UnixMs>, bool, i64);
 pub(crate) type RawReply =
     (bool, Bytes, Option<u64>, Bytes, Bytes, Vec<Bytes>, Vec<Option<Bytes>>, Vec<Option<Journal>>);
 pub(crate) type RawOrphans = Vec<(Bytes, Bytes, bool, UnixMs, u64, Held)>;
@@ -123,7 +125,7 @@ pub(crate) fn kinds((shelves, complete): (Vec<Bytes>, bool)) -> Kinds {
 }
 
 pub(crate) fn worker(raw: RawWorker) -> Option<StoredWorker> {
-    let (id, name, lease, queues, kinds, details, joined_at, renewed_at, phase, jobs, stop) = raw;
+    let (id, name, lease, queues, kinds, details, joined_at, renewed_at, phase, jobs, asked) = raw;
     let names = |joined: &[u8]| text(joined).split_terminator('\t').map(str::to_owned).collect();
     let info = WorkerInfo {
         id: worker_id(&id)?,
@@ -133,7 +135,11 @@ pub(crate) fn worker(raw: RawWorker) -> Option<StoredWorker> {
         kinds: names(&kinds),
         details: text(&details),
     };
-    Some(StoredWorker { info, joined_at, renewed_at, phase, jobs, stop_requested: stop })
+    Some(StoredWorker { info, joined_at, renewed_at, phase, jobs, requests: requests(asked) })
+}
+
+fn requests((stop, stop_at, quiet, quiet_requests): RawRequests) -> Requests {
+    Requests { stop, stop_at, quiet, quiet_requests }
 }
 
 /// A tick is a whole number, which only damage makes too great.
@@ -153,9 +159,10 @@ pub(crate) fn schedules(rows: Vec<(Bytes, Bytes, Bytes, String)>) -> Vec<Schedul
     rows.into_iter().map(schedule).collect()
 }
 
-pub(crate) fn heartbeat((live, now, cancelled, stop, next_tick): RawHeartbeat) -> Heartbeat {
+pub(crate) fn heartbeat((live, now, cancelled, asked, next_tick): RawHeartbeat) -> Heartbeat {
     let cancelled = cancelled.iter().flat_map(|id| ids(id)).collect();
-    Heartbeat { live, now, cancelled, stop, next_tick: next_tick.as_deref().map(tick) }
+    let requests = asked.map(requests).unwrap_or_default();
+    Heartbeat { live, now, cancelled, requests, next_tick: next_tick.as_deref().map(tick) }
 }
 
 pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {

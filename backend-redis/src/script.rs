@@ -130,7 +130,8 @@ pub(crate) static FIELDS: Script = script!([], "fields");
 
 pub(crate) static JOIN: Script = script!(["undo"], "join");
 pub(crate) static DESCRIBE: Script = script!(["undo"], "describe");
-pub(crate) static HEARTBEAT: Script = script!(["undo", "workers", "schedules"], "heartbeat");
+pub(crate) static HEARTBEAT: Script =
+    script!(["undo", "workers", "schedules", "requests"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
     [
         "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "records", "places",
@@ -221,8 +222,10 @@ pub(crate) static CONFIGURE: Script = script!(
     ["undo", "jobs", "settings", "lanes", "tenants", "rates", "queues", "configuring"],
     "configure"
 );
-pub(crate) static WORKERS: Script = script!([], "workers");
-pub(crate) static REQUEST_STOP: Script = script!(["undo"], "request_stop");
+pub(crate) static WORKERS: Script = script!(["requests"], "workers");
+pub(crate) static REQUEST: Script = script!(["undo", "requests"], "request");
+pub(crate) static ADD_STOP: Script = script!(["undo"], "add_stop");
+pub(crate) static STOPS: Script = script!([], "stops");
 pub(crate) static PUT_SCHEDULE: Script =
     script!(["durability", "gate", "undo", "schedules"], "put_schedule");
 pub(crate) static REMOVE_SCHEDULE: Script = script!(["undo", "schedules"], "remove_schedule");
@@ -233,6 +236,7 @@ pub(crate) static CHECK: Script = script!(
     [
         "undo",
         "jobs",
+        "nest",
         "journal",
         "settings",
         "lanes",

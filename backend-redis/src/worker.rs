@@ -75,14 +75,12 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, entries, settlements, wants, take_suspect, bytes } = &*exchange;
+        let Exchange { number, entries, settlements, wants, kinds, take_suspect, bytes } =
+            &*exchange;
+        let kinds = kinds.as_ref().unwrap_or(&self.kinds);
         let mut call = self.exchanges.call(&script::EXCHANGE);
         call.arg(&self.id).arg(self.acknowledged()).arg(number).arg(&number.to_be_bytes()[..]);
-        call.arg(take_suspect)
-            .arg(bytes.max(&1))
-            .arg(self.kinds.len())
-            .arg(&self.kinds)
-            .arg(wants.len());
+        call.arg(take_suspect).arg(bytes.max(&1)).arg(kinds.len()).arg(kinds).arg(wants.len());
         for want in wants {
             call.arg(&want.queue).arg(encode::limit(want.limit)).arg(encode::limit(want.ahead));
         }
@@ -123,7 +121,13 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
-        let expired = expired.map(|expired| (expired.before, encode::span(expired.longest_lease)));
+        let expired = expired.map(|Expired { before, longest_lease, dead }| {
+            (
+                before,
+                encode::span(longest_lease),
+                Vec::from_iter(dead.iter().map(ToString::to_string)),
+            )
+        });
         let mut call = self.upkeep.call(&script::RESCUE);
         decode::orphans(self.upkeep.run(call.arg(encode::limit(limit)).arg(expired)).await?)
     }
@@ -180,5 +184,9 @@ impl WorkerStore for RedisWorker {
             self.upkeep.run::<()>(&call).await?;
         }
         Ok(())
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        self.upkeep.run(self.upkeep.call(&script::ADD_STOP).arg(stop).arg(keep)).await
     }
 }

@@ -3,15 +3,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use rusqlite::Connection;
 use winddown_core::store::{
-    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Schedule, StoredQueue,
-    StoredTenant, StoredWorker, Throughput, UnixMs,
+    Action, AdminStore, Checked, Kinds, Mend, Page, Query, QueueSetting, Request, Schedule,
+    StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
 use crate::check::{self, Cursor};
 use crate::clock::now;
 use crate::lease::Leases;
-use crate::statements::Statements;
 use crate::store::SqliteStore;
 use crate::{inbox, list, queues, records, schedules, tenants};
 
@@ -106,9 +105,12 @@ impl AdminStore for SqliteStore {
         self.reader.read(move |connection| records::list(connection, &leases)).await
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        let request = "UPDATE winddown_workers SET stop_requested = 1 WHERE id = ?1 AND NOT gone";
-        self.write(move |connection, _| Ok(connection.run(request, [worker.as_bytes()])? > 0)).await
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        self.write(move |connection, _| records::request(connection, worker, request)).await
+    }
+
+    async fn stops(&self) -> Result<Vec<String>> {
+        self.reader.read(|connection| crate::stops::list(connection)).await
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use winddown_core::Error;
+use winddown_core::store::FileId;
 
 use crate::fault::Outcome;
-use crate::identity::{FileId, Identity};
+use crate::identity::Identity;
 use crate::settings::SqliteBuilder;
 use crate::{open, wal};
 

@@ -1,32 +1,10 @@
 //! Which files a store has open. Unix lets an open file be deleted or replaced, and SQLite then goes
 //! on writing to one that no one can find.
 
-use std::fs::{self, Metadata};
 use std::io::{ErrorKind, Result};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-/// Tells a file from any other that is open at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FileId(u64, u64);
-
-impl FileId {
-    #[cfg(unix)]
-    pub(crate) fn of(file: &Metadata) -> Self {
-        use std::os::unix::fs::MetadataExt;
-        Self(file.dev(), file.ino())
-    }
-
-    /// Elsewhere an open file cannot be replaced.
-    #[cfg(not(unix))]
-    pub(crate) fn of(_: &Metadata) -> Self {
-        Self(0, 0)
-    }
-
-    /// This does not open the file, since closing it would drop the locks of this process.
-    pub(crate) fn at(path: &Path) -> Result<Option<Self>> {
-        Ok(unless_missing(fs::metadata(path))?.as_ref().map(Self::of))
-    }
-}
+use winddown_core::store::FileId;
 
 /// What has become of a file.
 #[derive(Clone, Copy, PartialEq)]

@@ -11,17 +11,17 @@
 //! could set the time of the file itself. Every heartbeat removes the note, so a note is never older
 //! than the last heartbeat.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Result;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use winddown_core::WorkerId;
-use winddown_core::store::{Expired, UnixMs, millis};
+use winddown_core::store::{Expired, LockFile, Probe, UnixMs, millis};
 
 use crate::access;
 use crate::clock::{now, unix_ms};
-use crate::identity::{FileId, unless_missing};
+use crate::identity::unless_missing;
 
 /// The endings of the names that a worker has in the folder.
 const LOCK: &str = "";
@@ -40,7 +40,7 @@ pub(crate) struct Leases {
 pub(crate) struct Lease {
     leases: Leases,
     worker: WorkerId,
-    file: File,
+    lock: LockFile,
     ended: bool,
 }
 
@@ -54,8 +54,8 @@ pub(crate) struct Sign {
 
 impl Sign {
     /// Whether the worker has died, or its `lease` has `expired`.
-    pub(crate) fn is_dead(&self, lease: i64, expired: Option<Expired>) -> bool {
-        let has_ended = |Expired { before, longest_lease }| {
+    pub(crate) fn is_dead(&self, lease: i64, expired: Option<&Expired>) -> bool {
+        let has_ended = |&Expired { before, longest_lease, .. }: &Expired| {
             self.renewed_at.saturating_add(lease) < before && lease <= millis(longest_lease)
         };
         !self.alive || expired.is_some_and(has_ended)
@@ -68,39 +68,26 @@ impl Leases {
     }
 
     pub(crate) fn take(&self, worker: WorkerId, now: UnixMs) -> Result<Lease> {
-        Ok(Lease { leases: self.clone(), worker, file: self.lock(worker, 0, now)?, ended: false })
+        Ok(Lease { leases: self.clone(), worker, lock: self.lock(worker, 0, now)?, ended: false })
     }
 
-    /// The file gets its name last, because one that is not locked is a dead worker's.
-    fn lock(&self, worker: WorkerId, phase: u64, now: UnixMs) -> Result<File> {
+    fn lock(&self, worker: WorkerId, phase: u64, now: UnixMs) -> Result<LockFile> {
         let file = self.create(worker, NEW_LOCK)?;
-        file.lock()?;
         file.set_len(phase)?;
         stamp(&file, now)?;
-        fs::rename(self.path(worker, NEW_LOCK), self.path(worker, LOCK))?;
-        Ok(file)
+        LockFile::take(worker, file, &self.path(worker, NEW_LOCK), self.path(worker, LOCK))
     }
 
     pub(crate) fn read(&self, worker: WorkerId) -> Result<Sign> {
-        let path = self.path(worker, LOCK);
         let noted_at = || self.time(worker, NOTE).map(|at| at.unwrap_or(UnixMs::MAX).min(now()));
-        let Some(file) = unless_missing(File::open(&path))? else {
+        let Some(Probe { is_free, metadata }) = LockFile::probe(&self.path(worker, LOCK))? else {
             return Ok(Sign { alive: true, renewed_at: noted_at()?, phase: 0 });
         };
-        // Shared, so that two readers do not take each other for the worker.
-        let locked = match file.try_lock_shared() {
-            Ok(()) => false,
-            Err(TryLockError::WouldBlock) => true,
-            Err(TryLockError::Error(error)) => return Err(error),
-        };
-        let metadata = file.metadata()?;
-        // The worker lets go of a file that has been deleted, which may have happened just now.
-        let alive = locked || FileId::at(&path)? != Some(FileId::of(&metadata));
         let phase = metadata.len().try_into().unwrap_or(u8::MAX);
         let renewed_at = unix_ms(metadata.modified()?);
         // Otherwise the file counts, since a worker of format 1 leaves the note in place.
         let renewed_at = if renewed_at > now() { noted_at()? } else { renewed_at };
-        Ok(Sign { alive, renewed_at, phase })
+        Ok(Sign { alive: !is_free, renewed_at, phase })
     }
 
     pub(crate) fn is_missing(&self, worker: WorkerId) -> Result<bool> {
@@ -160,22 +147,21 @@ impl Leases {
 
 impl Lease {
     pub(crate) fn renew(&self, phase: u8, now: UnixMs) -> Result<()> {
-        if phase > 0 && u64::from(phase) > self.file.metadata()?.len() {
-            self.file.set_len(phase.into())?;
+        if phase > 0 && u64::from(phase) > self.lock.file().metadata()?.len() {
+            self.lock.file().set_len(phase.into())?;
         }
-        stamp(&self.file, now)?;
+        stamp(self.lock.file(), now)?;
         self.leases.delete(self.worker, NOTE)
     }
 
     pub(crate) fn renewed_at(&self) -> Result<UnixMs> {
-        self.file.metadata()?.modified().map(unix_ms)
+        self.lock.file().metadata()?.modified().map(unix_ms)
     }
 
     /// Makes the file again if it has been deleted or replaced.
     pub(crate) fn restore(&mut self, now: UnixMs) -> Result<()> {
-        let (held, path) = (self.file.metadata()?, self.leases.path(self.worker, LOCK));
-        if !self.ended && FileId::at(&path)? != Some(FileId::of(&held)) {
-            self.file = self.leases.lock(self.worker, held.len(), now)?;
+        if !self.ended && !self.lock.is_in_place()? {
+            self.lock = self.leases.lock(self.worker, self.lock.file().metadata()?.len(), now)?;
         }
         Ok(())
     }

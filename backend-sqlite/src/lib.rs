@@ -44,6 +44,7 @@ mod schedules;
 mod scripts;
 mod settings;
 mod statements;
+mod stops;
 mod store;
 mod tenants;
 mod throughput;

@@ -194,7 +194,7 @@ fn retire_dead_workers(connection: &Connection, leases: &Leases) -> Outcome<Vec<
             leases.note(id, now)?;
         }
         let sign = leases.read(id)?;
-        if sign.is_dead(lease, Some(Expired::before(now))) {
+        if sign.is_dead(lease, Some(&Expired::before(now))) {
             let mark = "UPDATE winddown_workers SET gone = 1, stopping = ?2 WHERE id = ?1";
             connection.run(mark, (id.as_bytes(), sign.phase > 0))?;
         } else {

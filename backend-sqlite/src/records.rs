@@ -5,7 +5,9 @@
 use std::collections::BTreeSet;
 
 use rusqlite::Connection;
-use winddown_core::store::{Audit, Expired, Orphan, StoredWorker, UnixMs, WorkerInfo};
+use winddown_core::store::{
+    Audit, Expired, Orphan, Request, Requests, StoredWorker, UnixMs, WorkerInfo,
+};
 use winddown_core::{JobId, WorkerId};
 
 use crate::cells::{Lossy, Maybe};
@@ -42,10 +44,25 @@ pub(crate) fn list(connection: &Connection, leases: &Leases) -> Outcome<Vec<Stor
             renewed_at: sign.renewed_at.max(now().min(joined_at)),
             phase: sign.phase,
             jobs: row.get::<_, i64>(8)?.unsigned_abs(),
-            stop_requested: row.get(7)?,
+            requests: requests((row.get(7)?, row.get(9)?, row.get(10)?, row.get(11)?)),
         })
     })?;
     workers.collect()
+}
+
+pub(crate) fn requests(columns: (bool, Option<UnixMs>, bool, i64)) -> Requests {
+    let (stop, stop_at, quiet, quiet_requests) = columns;
+    Requests { stop, stop_at, quiet, quiet_requests }
+}
+
+pub(crate) fn request(
+    connection: &Connection,
+    worker: WorkerId,
+    request: Request,
+) -> Outcome<bool> {
+    let (stop, stop_at, quiet) = request.parts();
+    let values = (worker.as_bytes(), stop, stop_at, quiet);
+    Ok(connection.run(include_str!("sql/request.sql"), values)? > 0)
 }
 
 /// The id and the lease of each live record.
@@ -59,12 +76,12 @@ pub(crate) fn live(connection: &Connection) -> Outcome<Vec<(WorkerId, i64)>> {
 pub(crate) fn dead(
     connection: &Connection,
     leases: &Leases,
-    expired: Option<Expired>,
+    expired: Option<&Expired>,
 ) -> Outcome<Vec<(WorkerId, Sign)>> {
     let mut dead = Vec::new();
     for (worker, lease) in live(connection)? {
         let sign = leases.read(worker)?;
-        if sign.is_dead(lease, expired) {
+        if sign.is_dead(lease, expired) || expired.is_some_and(|it| it.dead.contains(&worker)) {
             dead.push((worker, sign));
         }
     }

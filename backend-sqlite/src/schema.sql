@@ -41,7 +41,11 @@ CREATE TABLE winddown_workers (
     kinds          TEXT    NOT NULL,
     details        TEXT    NOT NULL,
     -- Copied from the lock file too.
-    renewed_at     INTEGER NOT NULL DEFAULT 0
+    renewed_at     INTEGER NOT NULL DEFAULT 0,
+    -- What else it has been asked to do.
+    stop_at        INTEGER,
+    quiet          INTEGER NOT NULL DEFAULT 0,
+    quiet_requests INTEGER NOT NULL DEFAULT 0
 ) STRICT, WITHOUT ROWID;
 
 -- The defaults let plain SQL enqueue with only a kind and arguments. Long texts come late, so that
@@ -419,3 +423,9 @@ CREATE TABLE winddown_throughput (
     interrupted INTEGER NOT NULL,
     PRIMARY KEY (minute, queue)
 ) STRICT, WITHOUT ROWID;
+
+-- Core's accounts of the latest stops, as JSON.
+CREATE TABLE winddown_stops (
+    number INTEGER PRIMARY KEY,
+    text   TEXT NOT NULL
+) STRICT;

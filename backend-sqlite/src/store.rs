@@ -164,6 +164,10 @@ impl JobStore for SqliteStore {
         self.write_after_inbox(insert).await
     }
 
+    fn proves_deaths(&self) -> bool {
+        true
+    }
+
     fn statement(&self) -> Option<String> {
         Some("INSERT INTO winddown_enqueue VALUES (?)".to_owned())
     }

@@ -122,10 +122,10 @@ impl WorkerStore for SqliteWorker {
             format::require_usable(connection)?;
             let now = now();
             lease.lock().renew(phase, now)?;
-            let read = "SELECT stop_requested, exchange FROM winddown_workers \
-                        WHERE id = ?1 AND NOT gone";
-            let mut record: Option<(bool, i64)> = connection.first(read, [id.as_bytes()])?;
-            if record.take_if(|(_, exchange)| *exchange < acknowledged).is_some() {
+            let read = "SELECT exchange, stop_requested, stop_at, quiet, quiet_requests \
+                        FROM winddown_workers WHERE id = ?1 AND NOT gone";
+            let mut record: Option<(i64, _, _, _, _)> = connection.first(read, [id.as_bytes()])?;
+            if record.take_if(|(exchange, ..)| *exchange < acknowledged).is_some() {
                 write(connection, |connection, now| mark_gone(connection, id, true, now))?;
             }
             let cancelled: Vec<(Id,)> = match record {
@@ -139,7 +139,11 @@ impl WorkerStore for SqliteWorker {
                 live: record.is_some(),
                 now,
                 cancelled: cancelled.into_iter().map(|(job,)| JobId::from_bytes(job)).collect(),
-                stop: record.is_some_and(|(stop, _)| stop),
+                requests: records::requests(
+                    record
+                        .map(|(_, stop, at, quiet, count)| (stop, at, quiet, count))
+                        .unwrap_or_default(),
+                ),
                 next_tick: schedules::next_tick(connection)?,
             })
         };
@@ -202,7 +206,7 @@ impl WorkerStore for SqliteWorker {
         let rescue = move |connection: &mut Connection| {
             // Mostly all are alive, which is found without the write lock.
             let any_gone = "SELECT 1 FROM winddown_workers WHERE gone";
-            if dead(connection, &leases, expired)?.is_empty()
+            if dead(connection, &leases, expired.as_ref())?.is_empty()
                 && needing_notes(connection, &leases)?.is_empty()
                 && !connection.prepare_cached(any_gone)?.exists([])?
             {
@@ -213,7 +217,7 @@ impl WorkerStore for SqliteWorker {
                 for worker in needing_notes(connection, &leases)? {
                     leases.note(worker, now)?;
                 }
-                for (worker, sign) in dead(connection, &leases, expired)? {
+                for (worker, sign) in dead(connection, &leases, expired.as_ref())? {
                     mark_gone(connection, worker, sign.phase > 0, sign.renewed_at)?;
                 }
                 collect(connection, None, limit)
@@ -275,5 +279,10 @@ impl WorkerStore for SqliteWorker {
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
         self.write(move |connection, _| crate::throughput::add(connection, &ends, oldest)).await
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        let stop = stop.to_owned();
+        self.write(move |connection, _| crate::stops::add(connection, &stop, keep)).await
     }
 }

@@ -1,8 +1,9 @@
-//! `workers`, `stop-worker`, `schedules` and `unschedule`.
+//! `workers` and the requests to one of them, `schedules` and `unschedule`.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use clap::Args;
 use winddown::{Phase, ScheduleRecord, WorkerId, WorkerRecord};
 
 use crate::exit::Code;
@@ -10,7 +11,7 @@ use crate::json;
 use crate::output::{Output, note};
 use crate::store::Store;
 use crate::table::Table;
-use crate::text::{excerpt, join, moment, relative};
+use crate::text::{excerpt, join, moment, relative, span};
 
 pub(crate) async fn workers(store: &Store, out: &mut Output) -> Result<()> {
     let client = store.open().await?;
@@ -23,15 +24,64 @@ pub(crate) async fn workers(store: &Store, out: &mut Output) -> Result<()> {
         note("no worker is running");
     }
     let now = client.now().await?;
-    let header = ["id", "name", "phase", "jobs", "seen", "queues", "kinds", "version", "trouble"];
+    let header = [
+        "id",
+        "name",
+        "phase",
+        "jobs",
+        "stop cost",
+        "seen",
+        "queues",
+        "kinds",
+        "version",
+        "trouble",
+    ];
     Table::new(header).print(out, workers.iter().map(|worker| worker_row(worker, now)))
 }
 
-pub(crate) async fn stop_worker(id: WorkerId, store: &Store, out: &mut Output) -> Result<()> {
-    if !store.open().await?.stop_worker(id).await? {
+#[derive(Args)]
+pub(crate) struct StopWorker {
+    /// The worker, as `workers` lists it
+    id: WorkerId,
+    /// Be gone by this time in UTC, such as 2030-01-01T03:00:00Z; until then, claim only what usually ends in time
+    #[arg(long, value_name = "TIME", conflicts_with = "within", value_parser = humantime::parse_rfc3339)]
+    at: Option<SystemTime>,
+    /// The same, for a time that is this long from now, such as 2m
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    within: Option<Duration>,
+}
+
+impl StopWorker {
+    pub(crate) async fn run(self, store: &Store, out: &mut Output) -> Result<()> {
+        let (Self { id, at, within }, client) = (self, store.open().await?);
+        if at.is_none() && within.is_none() {
+            return asked(client.stop_worker(id).await?, id, "to stop", out);
+        }
+        let now = client.now().await?;
+        let time = at.or_else(|| now.checked_add(within?));
+        // A mistyped date would cut every job short at once.
+        let Some(time) = time.filter(|&time| time >= now) else {
+            let message = "that time has passed, or is too far off; to stop now, give no time";
+            return Err(Code::Usage.because(message.to_owned()));
+        };
+        let what = format!("to be gone by {}", moment(time, now));
+        asked(client.stop_worker_at(id, time).await?, id, &what, out)
+    }
+}
+
+pub(crate) async fn quiet_worker(id: WorkerId, store: &Store, out: &mut Output) -> Result<()> {
+    asked(store.open().await?.quiet_worker(id).await?, id, "to be quiet", out)
+}
+
+pub(crate) async fn resume_worker(id: WorkerId, store: &Store, out: &mut Output) -> Result<()> {
+    asked(store.open().await?.resume_worker(id).await?, id, "to resume", out)
+}
+
+fn asked(is_live: bool, id: WorkerId, what: &str, out: &mut Output) -> Result<()> {
+    if !is_live {
         return Err(Code::NotFound.because(format!("there is no live worker {id}")));
     }
-    note("the worker was asked to stop; `winddown workers` shows how far it has got");
+    note(format!("the worker was asked {what}; `winddown workers` shows how far it has got"));
     if !out.json {
         return out.lines([id]);
     }
@@ -39,10 +89,15 @@ pub(crate) async fn stop_worker(id: WorkerId, store: &Store, out: &mut Output) -
     out.end_array()
 }
 
-fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 9] {
+fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 10] {
     let phase = match worker.phase() {
         _ if worker.is_overdue() => "overdue".to_owned(),
         Phase::Running if worker.is_stop_requested() => "asked to stop".to_owned(),
+        Phase::Running => {
+            let end = worker.stop_at().map(|time| format!("gone {}", relative(time, now)));
+            let phase = if worker.is_quiet() { "quiet" } else { "running" };
+            join([phase.to_owned()].into_iter().chain(end))
+        }
         phase => phase.to_string(),
     };
     let with_slots = |queue: &String| match worker.concurrency(queue) {
@@ -54,6 +109,7 @@ fn worker_row(worker: &WorkerRecord, now: SystemTime) -> [String; 9] {
         worker.name().to_owned(),
         phase,
         worker.jobs().to_string(),
+        span(worker.stop_cost()),
         relative(worker.seen_at(), now),
         join(worker.queues().iter().map(with_slots)),
         excerpt(&join(worker.kinds())),

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use winddown::{
     CancelCause, Children, Damage, Failure, JobRecord, JobState, MailboxRecord, QueueRecord, Rate,
-    Reason, RunRecord, ScheduleRecord, TenantRecord, Tenants, Wait, WorkerRecord,
+    Reason, RunRecord, ScheduleRecord, StopCost, StopRecord, TenantRecord, Tenants, Wait,
+    WorkerRecord,
 };
 
 use crate::text::timestamp;
@@ -139,7 +140,9 @@ pub(crate) fn reason(reason: &Reason) -> Value {
         Reason::TenantPaused { tenant, .. }
         | Reason::TenantConcurrencyLimit { tenant, .. }
         | Reason::TenantRateLimit { tenant, .. } => (tenant.as_deref(), None),
-        Reason::Delay { until, .. } | Reason::Backoff { until, .. } => (None, Some(*until)),
+        Reason::Delay { until, .. }
+        | Reason::Backoff { until, .. }
+        | Reason::Undecodable { until, .. } => (None, Some(*until)),
         Reason::Sleep { until, .. } | Reason::Message { until, .. } => (None, *until),
         _ => (None, None),
     };
@@ -225,7 +228,35 @@ pub(crate) fn worker(worker: &WorkerRecord) -> Value {
         "seen_at": timestamp(worker.seen_at()),
         "overdue": worker.is_overdue(),
         "stop_requested": worker.is_stop_requested(),
+        "stop_at": worker.stop_at().map(timestamp),
+        "quiet": worker.is_quiet(),
+        "stop_cost_ms": millis(worker.stop_cost()),
         "trouble": worker.trouble(),
+    })
+}
+
+pub(crate) fn stop(stop: &StopRecord) -> Value {
+    json!({
+        "worker_name": stop.worker_name,
+        "version": stop.version,
+        "cause": stop.cause,
+        "began_at": timestamp(stop.began_at),
+        "took_ms": millis(stop.took),
+        "cut_short": stop.cut_short,
+        "lost_ms": millis(stop.lost),
+    })
+}
+
+pub(crate) fn stop_cost(cost: &StopCost) -> Value {
+    json!({
+        "version": cost.version,
+        "kind": cost.kind,
+        "finished": cost.finished,
+        "gave_way": cost.gave_way,
+        "cut_short": cost.cut_short,
+        "lost_ms": millis(cost.lost),
+        "grace_needed_ms": cost.grace_needed.map(millis),
+        "needs_more": cost.needs_more,
     })
 }
 

@@ -21,6 +21,7 @@ mod secrets;
 mod send;
 mod settings;
 mod show;
+mod stops;
 mod store;
 mod table;
 mod tenants;
@@ -102,11 +103,20 @@ enum Command {
     Limit(settings::Limit),
     /// List the workers
     Workers,
-    /// Ask a worker to stop, as a first SIGTERM would
-    StopWorker {
+    /// Ask a worker to stop, as a first SIGTERM would, or to be gone by a time
+    StopWorker(fleet::StopWorker),
+    /// Ask a worker to claim nothing; its running jobs go on
+    QuietWorker {
         /// The worker, as `workers` lists it
         id: WorkerId,
     },
+    /// Ask a quiet worker to claim again
+    ResumeWorker {
+        /// The worker, as `workers` lists it
+        id: WorkerId,
+    },
+    /// Show what recent stops have cost, by version and kind
+    Stops(stops::Stops),
     /// List the periodic jobs
     Schedules,
     /// Remove a schedule; the jobs that it has enqueued stay
@@ -164,7 +174,10 @@ async fn run(Cli { url, json, command }: Cli) -> Result<()> {
         Command::Resume(subject) => subject.pause(false, store, out).await,
         Command::Limit(limit) => limit.run(store, out).await,
         Command::Workers => fleet::workers(store, out).await,
-        Command::StopWorker { id } => fleet::stop_worker(id, store, out).await,
+        Command::StopWorker(stop) => stop.run(store, out).await,
+        Command::QuietWorker { id } => fleet::quiet_worker(id, store, out).await,
+        Command::ResumeWorker { id } => fleet::resume_worker(id, store, out).await,
+        Command::Stops(stops) => stops.run(store, out).await,
         Command::Schedules => fleet::schedules(store, out).await,
         Command::Unschedule { name } => fleet::unschedule(&name, store, out).await,
         Command::Check(check) => check.run(store, out).await,

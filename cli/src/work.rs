@@ -1,6 +1,7 @@
 //! `work`: a worker whose handler is a program.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +64,9 @@ pub(crate) struct Work {
     /// How long this worker may go unheard before its jobs are given to others [default: 15s]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     lease: Option<Duration>,
+    /// Where workers on this host keep the lock files that prove a crash at once [default: in the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    lock_folder: Option<PathBuf>,
     /// The program and its arguments, which are passed as they are, with no shell
     #[arg(value_name = "PROGRAM", last = true, required = true)]
     command: Vec<OsString>,
@@ -99,6 +103,7 @@ impl Work {
         let worker = if self.stop_when_done { worker.stop_when_done() } else { worker };
         let worker = self.keep_completed.into_iter().fold(worker, WorkerBuilder::keep_completed);
         let worker = self.keep_failed.into_iter().fold(worker, WorkerBuilder::keep_failed);
+        let worker = self.lock_folder.into_iter().fold(worker, WorkerBuilder::lock_folder);
         let worker = self.lease.into_iter().fold(worker, WorkerBuilder::lease).build()?;
 
         // On a thread of its own, since a full pipe blocks whoever logs.

@@ -27,8 +27,8 @@ pub use async_trait::async_trait;
 pub use crate::client::{
     Batch, Check, Children, Client, Counts, Enqueue, Enqueued, Failure, Filter, Inner, JobRecord,
     JobSpec, MailboxRecord, Middleware, NotRetried, QueueRecord, Reason, Recipient, Retried,
-    ScheduleRecord, Sending, Sent, Statement, Tenant, TenantRecord, Tenants, ThroughputRecord,
-    Wait, WorkerRecord,
+    ScheduleRecord, Sending, Sent, Statement, StopCost, StopRecord, Stops, Tenant, TenantRecord,
+    Tenants, ThroughputRecord, Wait, WorkerRecord,
 };
 pub use crate::error::{
     BoxError, CancelReason, Error, Hold, Interrupted, Permanent, Result, Snooze,
@@ -39,6 +39,8 @@ pub use crate::job::{
 };
 #[cfg(unix)]
 pub use crate::run::Child;
+#[doc(hidden)]
+pub use crate::run::Points;
 pub use crate::run::{ChildJob, ChildJobs, Context, Event, Events, Received, Retry};
 pub use crate::state::{CancelCause, JobState, WaitingFor};
 pub use crate::stop::{
@@ -50,4 +52,4 @@ pub use crate::supervisor::{
 };
 #[doc(hidden)]
 pub use crate::worker::Inline;
-pub use crate::worker::{BatchItem, Worker, WorkerBuilder};
+pub use crate::worker::{BatchItem, Misfit, Preflight, Worker, WorkerBuilder};

@@ -29,6 +29,7 @@ impl Dashboard {
             .route("/jobs", get(pages::jobs::show))
             .route("/jobs/{job}", get(pages::job::show))
             .route("/workers", get(pages::workers::show))
+            .route("/stops", get(pages::stops::show))
             .route("/schedules", get(pages::schedules::show))
             .merge(actions);
         (access.guard(guarded, &self))

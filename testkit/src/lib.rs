@@ -37,7 +37,7 @@ pub use backend::{Backend, Harm, Refusal};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use proxy::Proxy;
-pub use queue::{TestQueue, TestWorker};
+pub use queue::{TestQueue, TestWorker, interrupt_everywhere};
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub use runner::main;

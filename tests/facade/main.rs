@@ -4,6 +4,7 @@ mod connect;
 #[cfg(all(target_os = "linux", feature = "sqlite"))]
 mod containers;
 #[cfg(all(unix, feature = "sqlite"))]
+mod deploys;
 mod examples;
 #[cfg(all(unix, feature = "postgres", feature = "redis", feature = "sqlite"))]
 mod formats;

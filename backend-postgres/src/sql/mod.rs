@@ -46,9 +46,9 @@ macro_rules! statements {
 }
 
 statements! {
-    add_throughput, admit, audit, cancel_late, catch_up, change, check, collect, configure,
+    add_stop, add_throughput, admit, audit, cancel_late, catch_up, change, check, collect, configure,
     configure_tenant, counts, describe, due_schedules, enqueue, exchange, fire, first_format, format,
     heartbeat, job, join, kinds, leave, list, mailbox, now, prune, put_schedule, queues, remove_schedule,
-    request_stop, rescue, schedules, send, send_hints, settle, settle_apart, settle_in_transaction,
-    tenant_settings, tenants, throughput, workers
+    request, rescue, schedules, send, send_hints, settle, settle_apart, settle_in_transaction,
+    stops, tenant_settings, tenants, throughput, workers
 }

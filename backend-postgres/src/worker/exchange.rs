@@ -93,6 +93,11 @@ impl Exchanges {
     ) -> Result<Reply> {
         let (began, token) =
             (Instant::now(), Token { worker: self.info.id, exchange: exchange.number });
+        // A position holds only for a claim of all the worker's kinds.
+        let has_positions = exchange.kinds.is_none();
+        if !has_positions {
+            *self.resume.lock() = Resume::default();
+        }
         let rows = self.call(exchange, settlements, began).await?;
         let summary = decode::last(&rows)?;
         self.calls.wake(summary)?;
@@ -108,7 +113,9 @@ impl Exchanges {
             let (sent, at) = decode::reply(&self.call(&repeat, &[], began).await?, token)?;
             (reply.live, reply.claimed, positions) = (sent.live, sent.claimed, at);
         }
-        self.resume.lock().note(&exchange.wants, reply.claimed.iter().zip(positions), began);
+        if has_positions {
+            self.resume.lock().note(&exchange.wants, reply.claimed.iter().zip(positions), began);
+        }
         Ok(reply)
     }
 
@@ -124,7 +131,7 @@ impl Exchanges {
         let query = encode::settlements(self.calls.shared.statements.exchange.query(), settlements);
         let query = encode::entries(query, &exchange.entries);
         let query = encode::wants(query, wants, &starts)
-            .bind(&self.info.kinds)
+            .bind(exchange.kinds.as_ref().unwrap_or(&self.info.kinds))
             .bind(exchange.take_suspect)
             .bind(Uuid::from(self.info.id))
             .bind(exchange.number)

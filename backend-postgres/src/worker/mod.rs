@@ -143,9 +143,12 @@ impl WorkerStore for Worker {
     async fn rescue(&self, expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>> {
         // This call follows each heartbeat, and no job waits for it to start.
         self.gauge.look(&self.calls).await?;
+        let Expired { before, longest_lease, dead } =
+            expired.unwrap_or(Expired::before(UnixMs::MIN));
         let query = (self.shared.statements.rescue.query())
-            .bind(expired.map(|expired| expired.before))
-            .bind(expired.map(|expired| encode::millis(expired.longest_lease)))
+            .bind(before)
+            .bind(encode::millis(longest_lease))
+            .bind(dead.into_iter().map(Uuid::from).bind_iter())
             .bind(encode::limit(limit));
         self.calls.run(query).await?.iter().map(decode::orphan).collect()
     }
@@ -212,5 +215,10 @@ impl WorkerStore for Worker {
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {
         let query = crate::throughput::encode(self.shared.statements.add_throughput.query(), &ends);
         self.calls.run(query.bind(oldest)).await.map(drop)
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        let query = self.shared.statements.add_stop.query().bind(stop).bind(encode::limit(keep));
+        self.calls.run(query).await.map(drop)
     }
 }

@@ -29,7 +29,7 @@ const CYCLE: &str = "
         ARRAY(SELECT (id, :me, 1, '1', true, true)::winddown.entry FROM claimed),
         '{}', '{}', '{}', '{}', '{}', '{}', false, 1, 0, 0);
     SELECT FROM winddown.leave_store(:me, 1000);
-    SELECT FROM winddown.begin_rescue(NULL, NULL, 1000);
+    SELECT FROM winddown.begin_rescue(NULL, NULL, '{}', 1000);
     SELECT FROM winddown.settle_apart(
         array_fill((NULL, :me, 1, 'completed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)
             ::winddown.settlement, '{51}'),

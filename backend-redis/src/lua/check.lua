@@ -147,3 +147,4 @@ return atomically(function()
   for _, row in pairs(tallies) do rows[#rows + 1] = row end
   return { findings, rows, tasks[1] and cmsgpack.pack(tasks) or false }
 end)
+end)() -- See nest.lua.

@@ -1,5 +1,5 @@
--- ARGV: limit; and perhaps the time before which a lease has expired, and the longest lease to judge.
--- Returns orphans by worker.
+-- ARGV: limit; and perhaps the time before which a lease has expired, the longest lease to judge, and
+-- workers that are dead. Returns orphans by worker.
 local WORKER_LIMIT, PAGE = 1000, 100
 
 -- Makes renewals that lie in the future, since the clock has been set back, count as made now. Says
@@ -32,6 +32,10 @@ return atomically(function()
     for _, worker in ipairs(call('ZRANGE', 'leases', '-inf', '(' .. ARGV[2], 'BYSCORE', 'LIMIT', 0, WORKER_LIMIT)) do
       if lease_of(worker) <= tonumber(ARGV[3]) then mark_gone(worker) end
     end
+  end
+  local dead = { unpack(ARGV, 4) }
+  for n, is_live in ipairs(fetch('leases', dead, 'ZMSCORE')) do
+    if is_live then mark_gone(dead[n]) end
   end
 
   local limit, found = ARGV[1] + 0, {}

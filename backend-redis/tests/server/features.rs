@@ -150,7 +150,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     assert_eq!(seen.difference(&documented).collect::<Vec<_>>(), [] as [&str; 0]);
     assert_eq!(
         documented.difference(&seen).collect::<Vec<_>>(),
-        ["gone", "journals", "migration", "outputs", "removed", "throughput"]
+        ["gone", "journals", "migration", "outputs", "removed", "stops", "throughput"]
     );
 
     worker.exchange(completing(4, &claim)).await?;

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use winddown_core::JobState::{Cancelled, Completed, Failed};
 use winddown_core::store::{
     Action, AdminStore, Due, Entry, Exchange, Expired, JobStore, NewJob, Next, QueueSetting,
-    Settlement, TenantSetting, Throughput,
+    Request, Settlement, TenantSetting, Throughput,
 };
 use winddown_core::{Client, Error, Rate};
 use winddown_redis::RedisStore;
@@ -110,12 +110,17 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
         cut(cutter, async || worker.add_throughput(ends.clone().into(), minute).await).await?;
     }
     cut(cutter, async || store.remove_schedule("tick").await).await?;
-    cut(cutter, async || store.request_stop(token.worker).await).await?;
+    for request in [Request::Stop, Request::StopAt(1), Request::Quiet(true)] {
+        cut(cutter, async || store.request(token.worker, request).await).await?;
+    }
+    for stop in ["first", "second"] {
+        cut(cutter, async || worker.add_stop(stop, 1).await).await?;
+    }
     cut(cutter, async || worker.heartbeat(1).await).await?;
     cut(cutter, async || worker.audit(&[]).await).await?;
 
     let expired = Expired::before(store.now().await? + 1_000_000);
-    let orphans = cut(cutter, async || worker.rescue(Some(expired), 2).await).await?;
+    let orphans = cut(cutter, async || worker.rescue(Some(expired.clone()), 2).await).await?;
     let back: Arc<[_]> =
         orphans.iter().map(|orphan| ending(&orphan.claim, Next::Requeue)).collect();
     cut(cutter, async || worker.settle(back.clone()).await).await?;

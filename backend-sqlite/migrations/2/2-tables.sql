@@ -12,6 +12,9 @@ ALTER TABLE winddown_queues ADD COLUMN tenant_rate_period INTEGER;
 ALTER TABLE winddown_queues ADD COLUMN weight INTEGER;
 ALTER TABLE winddown_queues ADD COLUMN held_until INTEGER;
 ALTER TABLE winddown_workers ADD COLUMN renewed_at INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE winddown_workers ADD COLUMN stop_at INTEGER;
+ALTER TABLE winddown_workers ADD COLUMN quiet INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE winddown_workers ADD COLUMN quiet_requests INTEGER NOT NULL DEFAULT 0;
 
 DROP TRIGGER winddown_forget_args;
 DROP INDEX winddown_cancelling;

@@ -112,6 +112,11 @@ CREATE TRIGGER winddown_unpin AFTER DELETE ON winddown_pins BEGIN
                       WHERE parent = old.parent);
 END;
 
+CREATE TABLE winddown_stops (
+    number INTEGER PRIMARY KEY,
+    text   TEXT NOT NULL
+) STRICT;
+
 -- These would pin parents for good. Only a delete by plain SQL leaves them.
 DELETE FROM winddown_dependencies
 WHERE NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = dependant);

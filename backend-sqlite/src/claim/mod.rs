@@ -73,6 +73,7 @@ impl<'a> Claims<'a> {
     pub(crate) fn make(&mut self, exchange: &'a Exchange) -> Outcome<()> {
         let mut take_suspect = exchange.take_suspect;
         self.bytes_left = exchange.bytes;
+        self.kinds = exchange.kinds.as_deref().unwrap_or(self.kinds);
         for Want { queue, limit, ahead } in &exchange.wants {
             // A job that is due and not yet ready may have the highest priority.
             if !self.make_due_jobs_ready(queue)? {

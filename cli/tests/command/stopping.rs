@@ -11,6 +11,7 @@ on_every_backend![
     ctrl_c_lets_the_program_finish,
     a_killed_worker_leaves_no_process_and_its_job_comes_back,
     a_cancel_ends_the_program,
+    a_worker_is_steered_and_its_stop_is_accounted_for,
 ];
 
 fn ctrl_c_lets_the_program_finish(queue: &Queue) {
@@ -30,12 +31,38 @@ fn ctrl_c_lets_the_program_finish(queue: &Queue) {
 
 fn a_killed_worker_leaves_no_process_and_its_job_comes_back(queue: &Queue) {
     let id = queue.ok("enqueue k --max-attempts 1");
-    let worker = queue.worker("--lease 5s", STUBBORN);
+    let worker = queue.worker("--lease 1h --lock-folder locks", STUBBORN);
     let pids = queue.pids();
     drop(worker);
     until_gone(&pids);
-    let _next = queue.worker("", "true");
+    let _next = queue.worker("--lock-folder locks", "true");
     assert_eq!(tally(&queue.reaches(&id, "completed")), [1, 0, 1]);
+}
+
+fn a_worker_is_steered_and_its_stop_is_accounted_for(queue: &Queue) {
+    queue.ok("enqueue k");
+    assert_eq!(queue.json("stops"), serde_json::json!([]));
+    let mut worker = queue.worker("--hard-stop-timeout 100ms", STUBBORN);
+    queue.pids();
+    let id = queue.json("workers")[0]["id"].as_str().unwrap().to_owned();
+    let shows = |words: &str| until(words, || queue.ok("workers").contains(words).then_some(()));
+    queue.ok(&format!("quiet-worker {id}"));
+    queue.ok(&format!("stop-worker {id} --within 10h"));
+    shows("quiet, gone in 9h 59m");
+    queue.ok(&format!("resume-worker {id}"));
+    shows("running, gone in");
+    until("a cost", || (queue.json("workers")[0]["stop_cost_ms"] != 0).then_some(()));
+
+    queue.run(&format!("stop-worker {id} --at 2020-01-01T00:00:00Z")).fails(2, "has passed");
+    queue.ok(&format!("stop-worker {id} --within 0s"));
+    assert_eq!(worker.exit_code(), Some(0));
+    queue.run(&format!("quiet-worker {id}")).fails(3, "no live worker");
+    let cost = &queue.json("stops")[0];
+    assert!(cost["kind"] == "k" && cost["cut_short"] == 1 && cost["needs_more"] == true, "{cost}");
+    assert!(cost["lost_ms"].as_u64() >= Some(1000), "{cost}");
+    assert!(queue.ok("stops").contains(" over "));
+    assert!(queue.ok("stops --each").contains("the time that it was to be gone by"));
+    assert_eq!(queue.json("stops --each")[0]["lost_ms"], cost["lost_ms"]);
 }
 
 fn a_cancel_ends_the_program(queue: &Queue) {

@@ -1,75 +1,20 @@
-//! Queues and workers, seen and steered from any process.
+//! Workers, seen and steered from any process.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::connection::Client;
-use super::record::{Counts, distinct};
-use crate::check::{check_duration, check_name};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::id::WorkerId;
-use crate::job::Rate;
-use crate::state::JobState;
 use crate::stop::Phase;
-use crate::store::{QueueSetting, StoredQueue, StoredWorker};
+use crate::store::{Request, StoredWorker};
 use crate::text::unreadable;
-use crate::time::{UnixMs, millis, system_time};
+use crate::time::{LAST_TIME, UnixMs, millis, system_time, unix_ms};
 
-/// A queue's settings are stored, hold for every worker at once, and stay until they are changed.
-/// If a call's future is dropped, its change may still be made.
+/// If a call's future is dropped, its request may still be made.
 impl Client {
-    /// Stops all workers from claiming from a queue. Jobs that are claimed go on, which may
-    /// include a tenth of a second of short ones that have yet to start. Enqueueing still works.
-    pub async fn pause(&self, queue: &str) -> Result<()> {
-        self.configure(queue, QueueSetting::Paused(true)).await
-    }
-
-    /// Undoes [`pause`](Self::pause).
-    pub async fn resume(&self, queue: &str) -> Result<()> {
-        self.configure(queue, QueueSetting::Paused(false)).await
-    }
-
-    /// Sets, or with `None` lifts, the most jobs of a queue that may run at once on all workers
-    /// together. A dead worker's jobs count until they are rescued. Default: none.
-    pub async fn limit_concurrency(&self, queue: &str, jobs: Option<u32>) -> Result<()> {
-        self.configure(queue, QueueSetting::Concurrency(checked_limit(jobs)?)).await
-    }
-
-    /// Sets, or with `None` lifts, how fast all workers together may claim from a queue. Every claim
-    /// counts, a retry too. Default: none.
-    pub async fn limit_rate(&self, queue: &str, rate: Option<Rate>) -> Result<()> {
-        self.configure(queue, QueueSetting::Rate(checked_rate(rate)?)).await
-    }
-
-    /// Each queue that has a job or a setting, by name. Costs as [`counts`](Self::counts) does.
-    pub async fn queues(&self) -> Result<Vec<QueueRecord>> {
-        self.queues_with(&self.counts().await?).await
-    }
-
-    /// As [`queues`](Self::queues), but with counts that were read earlier. The settings and ages are
-    /// fresh. Their cost grows with the number of queues, but not of jobs.
-    pub async fn queues_with(&self, counts: &Counts) -> Result<Vec<QueueRecord>> {
-        let stored = self.stored_queues(&[]).await?;
-        let names: BTreeSet<_> = stored.0.keys().chain(counts.0.keys()).collect();
-        Ok(names.into_iter().map(|name| QueueRecord::new(name, &stored, counts)).collect())
-    }
-
-    /// As [`queues_with`](Self::queues_with), but it reads only these queues. Each name gets a record,
-    /// in the order given, even if its queue has no job and no setting.
-    pub async fn named_queues(
-        &self,
-        names: &[impl AsRef<str>],
-        counts: &Counts,
-    ) -> Result<Vec<QueueRecord>> {
-        if names.is_empty() {
-            return Ok(Vec::new());
-        }
-        let stored = self.stored_queues(&distinct(names)).await?;
-        Ok(names.iter().map(|name| QueueRecord::new(name.as_ref(), &stored, counts)).collect())
-    }
-
     /// The workers, oldest first. A dead one is listed until another has rescued its jobs.
     pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
         // The time comes first, so that a slow reply cannot make a live worker look overdue.
@@ -90,108 +35,32 @@ impl Client {
     /// Asks a worker to stop, along with its supervisor, as a first signal would. It hears within
     /// about a second. Returns whether there is such a worker.
     pub async fn stop_worker(&self, id: WorkerId) -> Result<bool> {
-        self.call(|| self.store.request_stop(id)).await
+        self.request(id, Request::Stop).await
     }
 
-    async fn stored_queues(&self, names: &[String]) -> Result<StoredQueues> {
-        let stored = self.call(|| self.store.queues(names)).await?;
-        let by_name = stored.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
-        Ok((by_name, self.call(|| self.store.now()).await?))
+    /// As [`stop_worker`](Self::stop_worker), but to be [gone by](crate::Stopper::stop_at) a time on the store's clock.
+    pub async fn stop_worker_at(&self, id: WorkerId, time: SystemTime) -> Result<bool> {
+        self.request(id, Request::StopAt(unix_ms(time).min(LAST_TIME))).await
     }
 
-    pub(super) async fn stored_queue(&self, name: &str) -> Result<StoredQueue> {
-        let names = [name.to_owned()];
-        let queues = self.call(|| self.store.queues(&names)).await?;
-        let found = queues.into_iter().find(|queue| queue.name == name);
-        Ok(found.unwrap_or_else(|| StoredQueue::unused(name)))
+    /// Asks a worker, and the others of its supervisor, to be [quiet](crate::Stopper::quiet). It hears within about
+    /// a second, and [says so](WorkerRecord::is_quiet). Returns whether there is such a worker.
+    pub async fn quiet_worker(&self, id: WorkerId) -> Result<bool> {
+        self.request(id, Request::Quiet(true)).await
     }
 
-    pub(super) async fn configure(&self, queue: &str, setting: QueueSetting) -> Result<()> {
-        check_name("queue name", queue)?;
-        self.call(|| self.store.configure(queue, setting.clone())).await
-    }
-}
-
-/// Queues by name, and the store's time just after they were read.
-type StoredQueues = (BTreeMap<String, StoredQueue>, UnixMs);
-
-pub(super) fn checked_limit(jobs: Option<u32>) -> Result<Option<u32>> {
-    if jobs == Some(0) {
-        let message = "a concurrency limit must be at least 1; to run nothing, use a pause";
-        return Err(Error::Invalid(message.to_owned()));
-    }
-    Ok(jobs)
-}
-
-pub(super) fn checked_rate(rate: Option<Rate>) -> Result<Option<Rate>> {
-    if let Some(rate) = rate {
-        check_duration("a rate's period", rate.period(), Duration::from_millis(1))?;
-        if !(1..=100_000).contains(&rate.jobs()) {
-            return Err(Error::Invalid("a rate must allow from 1 to 100000 jobs".to_owned()));
-        }
-    }
-    Ok(rate)
-}
-
-/// A queue as it stood when it was read.
-#[derive(Clone, Debug)]
-pub struct QueueRecord {
-    queue: StoredQueue,
-    counts: BTreeMap<JobState, u64>,
-    oldest_ready: Option<Duration>,
-}
-
-impl QueueRecord {
-    fn new(name: &str, (stored, now): &StoredQueues, counts: &Counts) -> Self {
-        let queue = stored.get(name).cloned().unwrap_or_else(|| StoredQueue::unused(name));
-        let age = |due: i64| Duration::from_millis(now.saturating_sub(due).max(0).unsigned_abs());
-        let counts = counts.0.get(name).cloned().unwrap_or_default();
-        Self { oldest_ready: queue.oldest_ready.map(age), queue, counts }
+    /// Undoes [`quiet_worker`](Self::quiet_worker), or a quiet that the worker's own program has asked for.
+    pub async fn resume_worker(&self, id: WorkerId) -> Result<bool> {
+        self.request(id, Request::Quiet(false)).await
     }
 
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.queue.name
-    }
-
-    /// How many of its jobs are in this state.
-    pub fn count(&self, state: JobState) -> u64 {
-        self.counts.get(&state).copied().unwrap_or(0)
-    }
-
-    /// How long ago the oldest of its ready jobs was due.
-    pub fn oldest_ready_age(&self) -> Option<Duration> {
-        self.oldest_ready
-    }
-
-    /// Whether it is [paused](Client::pause).
-    pub fn is_paused(&self) -> bool {
-        self.queue.paused
-    }
-
-    /// Its [concurrency limit](Client::limit_concurrency).
-    pub fn concurrency_limit(&self) -> Option<u32> {
-        self.queue.concurrency
-    }
-
-    /// Its [rate limit](Client::limit_rate).
-    pub fn rate_limit(&self) -> Option<Rate> {
-        self.queue.rate
-    }
-
-    /// Its [concurrency limit for each tenant](Client::limit_tenant_concurrency).
-    pub fn tenant_concurrency_limit(&self) -> Option<u32> {
-        self.queue.tenant_concurrency
-    }
-
-    /// Its [rate limit for each tenant](Client::limit_tenant_rate).
-    pub fn tenant_rate_limit(&self) -> Option<Rate> {
-        self.queue.tenant_rate
+    async fn request(&self, id: WorkerId, request: Request) -> Result<bool> {
+        self.call(|| self.store.request(id, request)).await
     }
 }
 
 /// The stored form of what a worker tells people.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Details {
     pub(crate) host: String,
@@ -201,6 +70,14 @@ pub(crate) struct Details {
     pub(crate) concurrency: BTreeMap<String, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) trouble: Option<String>,
+    pub(crate) quiet: bool,
+    pub(crate) stop_at: Option<UnixMs>,
+    /// In seconds.
+    pub(crate) stop_cost: u64,
+    /// The kinds whose jobs it keeps failing to decode.
+    pub(crate) undecodable: Vec<String>,
+    /// The kinds that take too long for its known end.
+    pub(crate) too_long: Vec<String>,
 }
 
 /// The phases that a worker's record can show, by their numbers in the store.
@@ -289,6 +166,26 @@ impl WorkerRecord {
 
     /// Whether it has been [asked to stop](Client::stop_worker).
     pub fn is_stop_requested(&self) -> bool {
-        self.worker.stop_requested
+        self.worker.requests.stop
+    }
+
+    /// The time that it is to be [gone by](crate::Stopper::stop_at).
+    pub fn stop_at(&self) -> Option<SystemTime> {
+        self.details.stop_at.into_iter().chain(self.worker.requests.stop_at).min().map(system_time)
+    }
+
+    /// Whether it is [quiet](crate::Stopper::quiet).
+    pub fn is_quiet(&self) -> bool {
+        self.details.quiet
+    }
+
+    /// The [work that it would throw away](crate::Health::stop_cost) if its jobs were cut short now, in whole seconds.
+    /// The figure may be a few seconds old, and stands still once the worker is stopping.
+    pub fn stop_cost(&self) -> Duration {
+        Duration::from_secs(self.details.stop_cost)
+    }
+
+    pub(crate) fn details(&self) -> &Details {
+        &self.details
     }
 }

@@ -81,6 +81,18 @@ pub enum Reason {
         /// Its error.
         error: Option<String>,
     },
+    /// The last worker that had the job could not decode its arguments. It uses no attempt meanwhile.
+    #[non_exhaustive]
+    Undecodable {
+        /// That worker's host and process id.
+        worker: String,
+        /// What it said.
+        error: Option<String>,
+        /// From when such a worker fails the job, by the store's clock.
+        until: SystemTime,
+        /// How long that is from now.
+        left: Duration,
+    },
     /// The job is parked in a [sleep](crate::Context::sleep).
     #[non_exhaustive]
     Sleep {
@@ -227,7 +239,13 @@ pub enum Reason {
         /// The kind, if the queue has workers for others.
         kind: Option<String>,
     },
-    /// Every worker that could run it is stopping.
+    /// Every worker that could run it is [quiet](crate::Stopper::quiet) or stopping.
+    #[non_exhaustive]
+    WorkersQuiet {
+        /// The kind that they could run.
+        kind: String,
+    },
+    /// Every worker that could run it is stopping, or is to be [gone](crate::Stopper::stop_at) too soon for it.
     #[non_exhaustive]
     WorkersStopping {
         /// The kind that they could run.
@@ -279,6 +297,7 @@ impl Reason {
             Self::KeyLimit { .. } => "key_limit",
             Self::Delay { .. } => "delay",
             Self::Backoff { .. } => "backoff",
+            Self::Undecodable { .. } => "undecodable",
             Self::Sleep { .. } => "sleep",
             Self::Message { .. } => "message",
             Self::Children { .. } => "children",
@@ -296,6 +315,7 @@ impl Reason {
             Self::TenantConcurrencyLimit { .. } => "tenant_concurrency_limit",
             Self::TenantRateLimit { .. } => "tenant_rate_limit",
             Self::NoWorker { .. } => "no_worker",
+            Self::WorkersQuiet { .. } => "workers_quiet",
             Self::WorkersStopping { .. } => "workers_stopping",
             Self::WorkersBusy { .. } => "workers_busy",
             Self::NothingReady { .. } => "nothing_ready",

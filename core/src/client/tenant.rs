@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::connection::Client;
-use super::fleet::{checked_limit, checked_rate};
+use super::queues::{checked_limit, checked_rate};
 use crate::check::check_name;
 use crate::error::{Error, Result};
 use crate::job::{Due, Rate};

@@ -15,6 +15,7 @@ use crate::check::check_name;
 use crate::error::{Error, Result};
 use crate::id::{JobId, WorkerId};
 use crate::job::RunEnd;
+use crate::job::history::UNDECODABLE_LIMIT;
 use crate::state::JobState::{Ready, Running, Scheduled, Waiting};
 use crate::state::WaitingFor;
 use crate::stop::Phase;
@@ -78,6 +79,7 @@ impl Client {
         match job.state() {
             Running => reasons.extend(holder(job, &self.workers().await?)),
             Waiting => reasons.push(self.why_waiting(job).await?),
+            Scheduled | Ready if let Some(reason) = undecodable(job, now) => reasons.push(reason),
             Scheduled | Ready => {
                 let own = self.why_not_due(job, &mailbox, now).await?;
                 reasons.extend(own.reasons);
@@ -237,6 +239,14 @@ pub(super) fn why_scheduled(job: &JobRecord, now: SystemTime) -> Reason {
     }
 }
 
+fn undecodable(job: &JobRecord, now: SystemTime) -> Option<Reason> {
+    let run = job.history().last().filter(|run| run.end() == RunEnd::Undecodable)?;
+    let (worker, error) = (run.worker_name().to_owned(), run.error().map(str::to_owned));
+    let until = run.started_at().checked_add(UNDECODABLE_LIMIT)?;
+    let left = until.duration_since(now).unwrap_or_default();
+    Some(Reason::Undecodable { worker, error, until, left })
+}
+
 fn running(queue: Option<&str>) -> Query {
     Query::builder().maybe_queue(queue).states(vec![Running]).limit(1000).build()
 }
@@ -330,8 +340,13 @@ fn unserved(queue: &str, kind: &str, workers: &[&WorkerRecord], held: &[Found]) 
         return Some(Reason::NoWorker { queue: queue.to_owned(), kind: Some(kind) });
     }
     able.retain(|worker| worker.phase() == Phase::Running && !worker.is_stop_requested());
+    able.retain(|worker| !worker.details().too_long.contains(&kind));
     if able.is_empty() {
         return Some(Reason::WorkersStopping { kind });
+    }
+    able.retain(|worker| !worker.is_quiet());
+    if able.is_empty() {
+        return Some(Reason::WorkersQuiet { kind });
     }
     let slots_if_full = |worker: &&WorkerRecord| {
         let used = held.iter().filter(|job| job.worker == Some(worker.id())).count();

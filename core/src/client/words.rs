@@ -48,6 +48,12 @@ impl Display for Reason {
                 when(*until, *left),
                 quoting(error)
             ),
+            Self::Undecodable { worker, error, until, left } => write!(
+                f,
+                "it waits for a worker that can decode it, until {}, and then fails; {worker} could not{}",
+                when(*until, *left),
+                quoting(error)
+            ),
             Self::Sleep { step, until, left } => {
                 write!(f, "it sleeps in step {step:?}{}", limit(*until, *left))
             }
@@ -117,6 +123,9 @@ impl Display for Reason {
             }
             Self::NoWorker { queue, kind: Some(kind) } => {
                 write!(f, "no live worker of queue {queue:?} has a handler for kind {kind:?}")
+            }
+            Self::WorkersQuiet { kind } => {
+                write!(f, "every worker that could run kind {kind:?} is quiet; resume one")
             }
             Self::WorkersStopping { kind } => {
                 write!(f, "every worker that could run kind {kind:?} is stopping")

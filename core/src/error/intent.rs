@@ -107,6 +107,17 @@ impl Permanent {
     }
 }
 
+/// What a typed handler gives if its job's arguments are not of its type.
+#[derive(Debug, thiserror::Error)]
+#[error("this worker cannot decode the job's arguments: {0}")]
+pub(crate) struct Undecodable(serde_json::Error, #[source] Marker<Intent>);
+
+impl From<serde_json::Error> for Undecodable {
+    fn from(error: serde_json::Error) -> Self {
+        Self(error, Marker(Intent::Undecodable))
+    }
+}
+
 /// What an error asks of the worker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Intent {
@@ -114,6 +125,7 @@ pub(crate) enum Intent {
     Snooze(Duration),
     Hold(Duration),
     Permanent,
+    Undecodable,
 }
 
 impl Intent {
@@ -141,6 +153,7 @@ struct Marker<T>(T);
 impl fmt::Display for Marker<Intent> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
+            Intent::Undecodable => f.write_str("deploy a type that reads them"),
             Intent::Snooze(delay) => write!(f, "the job runs again in {delay:?}"),
             Intent::Hold(time) => write!(f, "the job's tenant is to wait for {time:?}"),
             Intent::GiveWay | Intent::Permanent => f.write_str("the work is unfinished"),

@@ -9,6 +9,9 @@ use crate::time::{UnixMs, system_time};
 
 const MAX_BYTES: usize = 32 * 1024;
 
+/// How long a job that no worker can decode waits for one that can. It outlasts a deploy, and its rollback.
+pub(crate) const UNDECODABLE_LIMIT: Duration = Duration::from_secs(24 * 3600);
+
 /// How the error of a run begins whose batch failed as a whole.
 pub(crate) const BATCH_FAILED: &str = "its batch failed";
 
@@ -33,6 +36,8 @@ pub enum RunEnd {
     Cancelled,
     /// The worker died.
     Crashed,
+    /// The worker could not decode the arguments. One record stands for all such runs in a row, and has the first one's time.
+    Undecodable,
 }
 
 impl RunEnd {
@@ -47,6 +52,7 @@ impl RunEnd {
             Self::Interrupted => "interrupted",
             Self::Cancelled => "cancelled",
             Self::Crashed => "crashed",
+            Self::Undecodable => "undecodable",
         }
     }
 }
@@ -138,14 +144,27 @@ pub(crate) fn follows_failed_batch(history: Option<&str>) -> bool {
     since.any(RunRecord::is_of_failed_batch)
 }
 
+/// When the job was first found undecodable, if no worker has decoded it since.
+pub(crate) fn undecodable_since(runs: &[RunRecord]) -> Option<UnixMs> {
+    runs.last().filter(|run| run.end == RunEnd::Undecodable).map(|run| run.at)
+}
+
 /// Adds a run, and drops the oldest ones that no longer fit. The latest failed attempt stays, since
 /// any number of snoozes and interruptions may follow it.
 pub(crate) fn append(history: Option<&str>, run: &RunRecord) -> Option<String> {
     // Old runs stay raw, since mostly their sizes matter. A history that is not JSON was not
     // written by winddown, and must not stop the run from being recorded.
-    let old: Vec<&RawValue> =
+    let mut old: Vec<&RawValue> =
         history.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let new = serde_json::to_string(run).ok()?;
+    let earlier = |old: &RawValue| undecodable_since(&[serde_json::from_str(old.get()).ok()?]);
+    let new = match old.last().filter(|_| run.end == RunEnd::Undecodable).and_then(|it| earlier(it))
+    {
+        Some(at) => {
+            old.pop();
+            serde_json::to_string(&RunRecord { at, ..run.clone() }).ok()?
+        }
+        None => serde_json::to_string(run).ok()?,
+    };
     let cost = |old: &RawValue| old.get().len() + ",".len();
     let mut size = old.iter().copied().map(cost).sum::<usize>() + new.len() + "[]".len();
     let failed = |old: &&RawValue| {

@@ -38,6 +38,9 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     /// characters. Keep it when you rename the type.
     const KIND: &'static str;
 
+    /// The kinds that this one was called before. Its handler runs their jobs too, and new jobs get [`KIND`](Self::KIND).
+    /// A [unique](crate::Unique) key is for one name, so a job of the new name is no duplicate of one of the old. Default: none.
+    const FORMER_KINDS: &'static [&'static str] = &[];
     /// What the handler returns. It is stored with the completed job, as JSON.
     type Output: Serialize + Send;
 

@@ -23,6 +23,7 @@ impl Context {
         &self,
         work: impl FnOnce(&Context) -> T + Send + 'static,
     ) -> Result<T> {
+        self.0.point("before a call of blocking", "").await;
         let (_working, busy, ctx) = (self.working(), self.0.hold()?, self.clone());
         let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
         let (sender, result) = oneshot::channel();
@@ -31,7 +32,9 @@ impl Context {
             // If no one waits, the result is dropped here, before the slot is given up.
             drop(sender.send(catch_unwind(AssertUnwindSafe(|| work(&ctx)))));
         })?;
-        match result.await {
+        let result = result.await;
+        self.0.point("after a call of blocking", "").await;
+        match result {
             Ok(result) => Ok(result.unwrap_or_else(|panic| resume_unwind(panic))),
             Err(_thread_gone) => Err(Interrupted::new(CancelReason::Stop).into()),
         }

@@ -1,5 +1,7 @@
 //! Saving and reading a run's checkpoint and the results of its named steps.
 
+use std::time::Instant;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -27,6 +29,7 @@ impl Context {
     /// [`Error::Invalid`]. You can then try an older type, or
     /// [start over](Self::discard_checkpoint).
     pub fn try_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.0.pass_point(Some(format_args!("as it reads its checkpoint")));
         self.0.checkpoints.load(None)
     }
 
@@ -45,14 +48,23 @@ impl Context {
         &self,
         value: &T,
     ) -> impl Future<Output = Result<()>> + Send + use<'_, T> {
-        self.save_work(None, json::write_raw(value))
+        let value = json::write_raw(value);
+        async {
+            self.0.point("before it saves a checkpoint", "").await;
+            let saved = self.save_work(None, value).await;
+            self.0.point("after it has saved a checkpoint", "").await;
+            saved
+        }
     }
 
     /// Forgets the checkpoint and all the steps, as when the file that they describe is on another
     /// host. Its [waits](Self::sleep) stay, with their messages and children. Waits, fails and cancels as [`save_checkpoint`](Self::save_checkpoint) does.
     pub async fn discard_checkpoint(&self) -> Result<()> {
+        self.0.point("before it discards its checkpoint", "").await;
         let _in_flight = (self.working(), self.waiting_for_store());
-        self.save(None).await
+        let saved = self.save(None).await;
+        self.0.point("after it has discarded its checkpoint", "").await;
+        saved
     }
 
     /// Runs `work` and saves its result under `name`, unless an earlier run did: then `work` is
@@ -62,6 +74,11 @@ impl Context {
     /// Each step of a job needs its own name, of 1 to 128 bytes. An error from `work` comes back as
     /// [`Error::Step`], and is not saved, so the next run tries the step again. Saving, and its cancel safety, are as in
     /// [`save_checkpoint`](Self::save_checkpoint).
+    ///
+    /// During a stop, or before a [known end](crate::Stopper::stop_at), a step begins only if its usual time on this
+    /// worker fits into what is left. If not, the job *gives way*: once its other steps have finished, the handler is dropped here and
+    /// the job goes back for free. A step always begins inside another, in a batch, in an at-most-once job, beside a child process, and
+    /// if the run has unsaved work that took longer than the step does.
     ///
     /// A step that has finished is not run again, and gives the job back the attempts that it has used. A saved result that no longer decodes is kept, and
     /// is an [`Error::Invalid`]. A result that cannot be saved fails the job, unless this run
@@ -77,6 +94,7 @@ impl Context {
     {
         let checkpoints = &self.0.checkpoints;
         check_step_name(name)?;
+        self.0.point("before step", name).await;
         if checkpoints.state.lock().steps_passed.contains(name) {
             let message = format!("this run has already passed step {name:?}; rename one of them");
             return Err(Error::Invalid(message));
@@ -85,17 +103,26 @@ impl Context {
         if checkpoints.journal()?.saved().waits.contains_key(name) {
             return Err(other_sort(name));
         }
-        let _working = self.working();
+        let working = self.working();
         self.keep_order(name).await?;
         if let Some(value) = checkpoints.load(Some(name))? {
             pass();
             return Ok(value);
         }
-        self.check()?;
+        self.0.check()?;
+        let began = Instant::now();
+        if !self.has_time_for(name, began) {
+            drop(working);
+            // Boxed, so that it does not make every step larger.
+            return Err(Box::pin(self.give_way(name)).await);
+        }
         let failed = |error: E| Error::Step { name: name.to_owned(), source: boxed(error) };
         let value = self.as_step(work).await.map_err(failed)?;
+        self.0.usual().inspect(|usual| usual.note_step(name, began.elapsed()));
+        self.0.point("between the work and the save of step", name).await;
         let saved = self.save_work(Some(name.to_owned()), json::write_raw(&value)).await;
         pass();
+        self.0.point("after step", name).await;
         saved.map(|()| value)
     }
 

@@ -74,27 +74,31 @@ impl Context {
     /// If the worker is short of descriptors or processes, pass the error on, and the job goes back
     /// with no attempt used. An at-most-once job cannot, so for that this waits. Cancel safe.
     pub async fn spawn_child(&self, command: &mut Command) -> Result<Child> {
+        self.0.point("before it starts a process", "").await;
         let mut pauses = Pauses::new();
         loop {
             match self.try_spawn_child(command).await {
                 Err(error) if self.0.options.policy.at_most_once() && is_shortage(&error) => {
                     tokio::time::sleep(pauses.next()).await;
-                    self.check()?;
+                    self.0.check()?;
                 }
-                child => return child,
+                child => {
+                    self.0.point("after it has started a process", "").await;
+                    return child;
+                }
             }
         }
     }
 
     async fn try_spawn_child(&self, command: &mut Command) -> Result<Child> {
-        let guard = match Guard::start().await {
+        let guard = match Guard::start(self.0.claim.token.worker).await {
             Ok(guard) => guard,
             Err(error) => {
                 self.blame_stop().await?;
                 return Err(Error::os("start /bin/sh to guard a child process", error));
             }
         };
-        self.check()?;
+        self.0.check()?;
         let program = command.as_std().get_program().to_owned();
         let (session, mut process) =
             guard.spawn(command).map_err(|error| Error::os(format!("start {program:?}"), error))?;
@@ -113,7 +117,7 @@ impl Context {
         };
         child.guard.watch(session).await;
         // A cancel that came before the session was listed has missed it.
-        self.check()?;
+        self.0.check()?;
         Ok(child)
     }
 
@@ -205,7 +209,7 @@ impl Child {
         tokio::task::yield_now().await;
         let (ctx, filters) = (&self.ctx, |since| session.filters(self.input.as_ref(), since));
         let exit = self.exit.get_or_insert_with(|| {
-            let (filtered, cancel) = (!filters(now).is_empty(), ctx.check());
+            let (filtered, cancel) = (!filters(now).is_empty(), ctx.0.check());
             // A shell dies of SIGTERM at once, and its descendants are still owed their time to tidy up.
             let owed = ctx.time_left().filter(|_| cancel.is_err()).unwrap_or_default();
             Exit { grace_ends: now + GRACE.max(owed), filtered, cancel, output_was_cut: false }
@@ -219,7 +223,7 @@ impl Child {
         }
         // With no filter, all was done before any later cancel.
         if exit.filtered {
-            exit.cancel = ctx.check();
+            exit.cancel = ctx.0.check();
         }
         if emptied { self.forget_session() } else { self.kill_session() }
     }

@@ -130,6 +130,7 @@ impl<J: Job> ChildJobs<J> {
     async fn enqueue(self, awaited: bool) -> Result<Brood> {
         let Self { ctx, name, jobs, options, detached } = self;
         check_step_name(&name)?;
+        ctx.0.point("before it enqueues the children of step", &name).await;
         let count = u32::try_from(jobs.len()).unwrap_or(u32::MAX);
         let (brood, is_new) = match ctx.begin_wait(&name, awaited)? {
             None => {
@@ -179,6 +180,7 @@ impl<J: Job> ChildJobs<J> {
             let mut enqueued = Vec::from_iter(jobs.iter().map(|job| Enqueued::new(job.id)));
             let stored = ctx.patiently(|| client.store_jobs(&jobs)).await;
             client.after_enqueue(stored.map(|collisions| (jobs, collisions)), &mut enqueued)?;
+            ctx.0.point("after it has enqueued the children of step", &name).await;
             ctx.save(entry(true)).await
         };
         match ctx
@@ -187,7 +189,7 @@ impl<J: Job> ChildJobs<J> {
             .unwrap_or_else(|interrupted| Err(interrupted.into()))
         {
             // The wait that follows ends the run.
-            Err(Error::Interrupted(_)) if awaited && ctx.check().is_err() => Ok(brood),
+            Err(Error::Interrupted(_)) if awaited && ctx.0.check().is_err() => Ok(brood),
             result => result.map(|()| brood),
         }
     }
@@ -202,7 +204,7 @@ impl<J: Job<Output: DeserializeOwned>> IntoFuture for ChildJobs<J> {
             let (ctx, name) = (self.ctx.clone(), self.name.clone());
             let brood = self.enqueue(true).await?;
             let mut reports = Vec::from_iter((0..brood.count).map(|_| None));
-            for (report, text) in ctx.wait(&name, Ask::Children(brood)).await? {
+            for (report, text) in ctx.wait_between_points(&name, Ask::Children(brood)).await? {
                 if let Some(place) = brood.place_of(report.job) {
                     reports[place] = Some((report, text));
                 }

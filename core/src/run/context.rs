@@ -77,12 +77,16 @@ impl Context {
     /// [outputs](JobRecord::output_of). Fails with [`Error::ParentGone`] if one has been deleted.
     /// Cancel safe.
     pub async fn parents(&self) -> Result<Vec<JobRecord>> {
+        self.0.point("before it reads its parents", "").await;
         let (client, id) = (self.client(), self.id());
         let job = client.job(id).await?.ok_or(Error::NotFound(id))?;
         let read = |parent| async move {
             client.job(parent).await?.ok_or(Error::ParentGone { job: id, parent })
         };
-        futures_util::stream::iter(job.parents().to_vec()).map(read).buffered(8).try_collect().await
+        let reads = futures_util::stream::iter(job.parents().to_vec()).map(read).buffered(8);
+        let parents = reads.try_collect().await;
+        self.0.point("after it has read its parents", "").await;
+        parents
     }
 
     /// The worker's client, for enqueueing further jobs. Those that name no
@@ -115,6 +119,7 @@ impl Context {
 
     /// Whether [`stopping`](Self::stopping) would resolve now.
     pub fn is_stopping(&self) -> bool {
+        self.0.pass_point(Some(format_args!("at a call of is_stopping")));
         self.0.is_stopping() || self.0.reason().is_some()
     }
 
@@ -123,7 +128,7 @@ impl Context {
     pub async fn cancelled(&self) -> Interrupted {
         loop {
             let changed = self.0.on_cancel.notified();
-            match self.check() {
+            match self.0.check() {
                 Ok(()) => changed.await,
                 Err(interrupted) => return interrupted,
             }
@@ -133,7 +138,8 @@ impl Context {
     /// Fails if [`cancelled`](Self::cancelled) would resolve now. Blocking code calls this between
     /// pieces of work.
     pub fn check(&self) -> Result<(), Interrupted> {
-        self.0.reason().map_or(Ok(()), |reason| Err(Interrupted::new(reason)))
+        self.0.pass_point(Some(format_args!("at a call of check")));
+        self.0.check()
     }
 
     /// Runs `future` until the run is cancelled, and then drops it and fails. It is as cancel safe
@@ -150,8 +156,9 @@ impl Context {
     }
 
     /// How long until the run is cancelled or, once it has been, until its future is dropped.
-    /// `None` with no timeout and no stop. A further signal or a lost lease can shorten it.
+    /// `None` with no timeout, no stop and no [known end](crate::Stopper::stop_at). A further signal or a lost lease can shorten it.
     pub fn time_left(&self) -> Option<Duration> {
+        self.0.pass_point(Some(format_args!("at a call of time_left")));
         let (run, cancel_at) = (&self.0, self.0.deadline_by(|at| at.system).map(|(at, _)| at));
         let state = run.state.lock();
         let (own, phase) = match run.reason_in(&state) {

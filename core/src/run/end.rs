@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::CancelReason;
-use crate::job::history::{self, BATCH_FAILED};
+use crate::job::history::{self, BATCH_FAILED, UNDECODABLE_LIMIT};
 use crate::job::{Retention, RunEnd, RunPolicy, RunRecord};
 use crate::state::JobState;
 use crate::stop::Fate;
@@ -79,6 +79,10 @@ pub(crate) enum End {
     BatchFailed {
         error: String,
     },
+    Undecodable {
+        error: String,
+        delay: Duration,
+    },
     Crashed,
     Unstarted,
     /// It did not start, since its time to start by had passed.
@@ -108,6 +112,20 @@ impl End {
         }
     }
 
+    /// The end of a run whose arguments did not decode. Its job comes back soon during a deploy, and seldom after that.
+    pub(super) fn undecodable(claim: &Claim, error: String) -> Self {
+        let since = history::undecodable_since(&history::runs(claim.history.as_deref()));
+        let ms = since.map_or(0, |since| claim.claimed_at.saturating_sub(since).max(0));
+        let waited = Duration::from_millis(ms.unsigned_abs());
+        if waited < UNDECODABLE_LIMIT {
+            let delay = (waited / 4).clamp(Duration::from_millis(100), Duration::from_secs(300));
+            return Self::Undecodable { error, delay };
+        }
+        let hours = UNDECODABLE_LIMIT.as_secs() / 3600;
+        let error = clean(format_args!("no worker could decode it for {hours} hours: {error}"));
+        Self::Failed { error, retry: Retry::Never }
+    }
+
     pub(crate) fn fate(&self) -> Fate {
         match self {
             Self::Completed { .. } => Fate::Completed,
@@ -117,6 +135,7 @@ impl End {
             Self::Interrupted(CancelReason::Requested) => Fate::Cancelled,
             Self::Snoozed { .. } => Fate::Snoozed,
             Self::Parked { .. } => Fate::Parked,
+            Self::Undecodable { .. } => Fate::Undecodable,
             Self::Interrupted(_) | Self::Shortage { .. } | Self::BatchFailed { .. } => {
                 Fate::Interrupted
             }
@@ -156,6 +175,7 @@ impl End {
             }
             Self::Snoozed { .. } => (RunEnd::Snoozed, None),
             Self::Parked { .. } => (RunEnd::Parked, None),
+            Self::Undecodable { error, .. } => (RunEnd::Undecodable, Some(error.clone())),
             Self::Interrupted(CancelReason::LeaseLost) => {
                 (RunEnd::Interrupted, Some("the worker lost its lease".to_owned()))
             }
@@ -227,7 +247,11 @@ impl Ended<'_> {
                 count(&mut tally.crashes);
                 count(&mut tally.crash_streak);
             }
-            End::Snoozed { .. } | End::Parked { .. } | End::Unstarted | End::TooLate => {}
+            End::Snoozed { .. }
+            | End::Parked { .. }
+            | End::Undecodable { .. }
+            | End::Unstarted
+            | End::TooLate => {}
         }
         tally
     }
@@ -243,6 +267,7 @@ impl Ended<'_> {
             // The store turns a job that was cancelled while it ran into a cancelled one.
             End::Unstarted | End::Interrupted(CancelReason::Requested) => Next::Requeue,
             End::TooLate => Next::Schedule(LATE_INTERVAL),
+            End::Undecodable { delay, .. } => Next::Schedule(delay),
             _ if self.policy.at_most_once() => failed,
             End::Failed { .. } | End::TimedOut { .. } | End::NoProgress
                 if attempts >= self.policy.max_attempts() =>

@@ -9,6 +9,8 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use uuid::Uuid;
 
 use super::session::Session;
+use crate::id::WorkerId;
+use crate::store::LockFile;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -28,10 +30,14 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub(super) async fn start() -> io::Result<Self> {
+    /// It shares the worker's lock file, so that no job is rescued before its child has been killed.
+    pub(super) async fn start(worker: WorkerId) -> io::Result<Self> {
         let (mut command, mark) = (Command::new("/bin/sh"), Uuid::new_v4().to_string());
         command.args(["-c", include_str!("guard.sh"), "winddown-guard", &mark]);
         command.env_clear().kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped());
+        if let Some(lock) = LockFile::share(worker)? {
+            command.stderr(lock);
+        }
         // In a session of its own, so that it outlives whatever kills the worker's.
         let (_, mut process) = Session::spawn(&mut command)?;
         let pipes = process.stdin.take().zip(process.stdout.take());
@@ -74,8 +80,21 @@ mod tests {
     use super::*;
 
     #[tokio::test]
+    async fn a_workers_lock_lasts_until_its_guard_has_ended() -> anyhow::Result<()> {
+        let (folder, worker) = (tempfile::tempdir()?, WorkerId::generate());
+        let (new, path) = (folder.path().join("new"), folder.path().join("lock"));
+        let lock = LockFile::take(worker, std::fs::File::create(&new)?, &new, path.clone())?;
+        let guard = Guard::start(worker).await?;
+        drop(lock);
+        assert!(LockFile::probe(&path)?.is_some_and(|found| !found.is_free));
+        drop(guard.orders);
+        let file = std::fs::File::open(&path)?;
+        Ok(tokio::task::spawn_blocking(move || file.lock()).await??)
+    }
+
+    #[tokio::test]
     async fn a_child_is_found_if_the_worker_dies_before_naming_it() -> anyhow::Result<()> {
-        let (guard, mut command) = (Guard::start().await?, Command::new("sh"));
+        let (guard, mut command) = (Guard::start(WorkerId::generate()).await?, Command::new("sh"));
         command.args(["-c", "echo; sleep 60; :"]).stdout(Stdio::piped());
         let (_, mut child) = guard.spawn(&mut command)?;
         let output = child.stdout.take().ok_or(io::Error::other("no pipe"))?;

@@ -1,4 +1,6 @@
 # Guards a child's session for winddown. See guard.rs. $1 is the mark in the child's environment.
+# Standard error is the worker's lock file, which must stay open and get no text.
+exec 3>&2 2>/dev/null
 trap 'again=y; echo T' TERM INT
 trap '' HUP PIPE
 echo
@@ -14,7 +16,6 @@ while
 do :; done
 
 trap '' TERM INT
-exec 2>/dev/null
 # Prints the ids of the processes whose file $1 matches $2.
 having() {
     # shellcheck disable=SC2013 # These paths have no spaces.

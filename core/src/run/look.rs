@@ -163,7 +163,7 @@ fn marks(open: &[Arc<Wait>], saved: &Saved) -> Vec<Mark> {
             Ask::Children(brood) => {
                 marks.extend([(brood.report_name(), brood.count.saturating_sub(1))])
             }
-            Ask::Sleep(_) | Ask::Step => {}
+            Ask::Sleep(_) | Ask::Step | Ask::GiveWay => {}
         }
     }
     marks.into_iter().map(|(name, count)| Mark { name, count }).collect()
@@ -173,7 +173,7 @@ fn first_message<'a>(wait: &Wait, messages: &'a [StoredMessage]) -> Option<&'a S
     let names = match &wait.ask {
         Ask::Message { names, .. } => names.iter().map(|name| message_name(name)).collect(),
         Ask::Children(brood) => vec![brood.report_name()],
-        Ask::Sleep(_) | Ask::Step => Vec::new(),
+        Ask::Sleep(_) | Ask::Step | Ask::GiveWay => Vec::new(),
     };
     messages.iter().find(|message| names.contains(&message.name))
 }
@@ -190,7 +190,7 @@ fn begin(wait: &Wait, saved: &Saved, entry: &mut Saved, now: UnixMs) -> UnixMs {
         Ask::Message { names, timeout } => {
             (StoredWait::Message { names: names.clone(), until: until(timeout) }, until(timeout))
         }
-        Ask::Children(_) | Ask::Step => return UnixMs::MAX,
+        Ask::Children(_) | Ask::Step | Ask::GiveWay => return UnixMs::MAX,
     };
     if stored != Some(&new) {
         entry.waits.insert(wait.name.clone(), new);

@@ -14,8 +14,9 @@ use tokio::time::timeout;
 use super::context::Context;
 use super::end::End;
 use super::state::Run;
-use super::waits::Wait;
+use super::waits::{Ask, Wait};
 use crate::error::{CancelReason, Interrupted};
+use crate::time::FOREVER;
 
 /// How long a run that only waits keeps its slot, in case another branch of its handler is about to begin a step.
 const MOMENT: Duration = Duration::from_millis(10);
@@ -33,18 +34,21 @@ impl Drop for Closing<'_> {
 }
 
 impl Context {
-    /// Polls the handler to its end, unless the run ends in a wait. The caller must then drop the handler.
+    /// Polls the handler to its end, unless the run ends in a wait or gives way. The caller must then drop the handler.
     pub(crate) fn unless_parked<F: Future>(
         &self,
         mut handler: Pin<&mut F>,
     ) -> impl Future<Output = Result<F::Output, End>> {
         let (mut closing, mut server) = (Closing(Some(&self.0)), None::<BoxFuture<'_, End>>);
         poll_fn(move |cx| {
-            if let Poll::Ready(output) = handler.as_mut().poll(cx) {
+            if self.0.is_halted() {
+                return Poll::Pending;
+            } else if let Poll::Ready(output) = handler.as_mut().poll(cx) {
                 // The run's end closes them, at no further cost.
                 closing.disarm();
                 return Poll::Ready(Ok(output));
             }
+            self.0.pass_point(None);
             let mut state = self.0.state.lock();
             state.waits.waker.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
             if state.waits.changes == 0 {
@@ -92,6 +96,10 @@ impl Context {
                 steps.into_iter().for_each(|step| answer(step, Ok(Vec::new())));
             } else if let Some(wait) = over {
                 answer(wait, self.replay(wait).await);
+            } else if open.iter().any(|wait| matches!(wait.ask, Ask::GiveWay)) {
+                if self.rest(changes, FOREVER).await {
+                    return End::Interrupted(CancelReason::Stop);
+                }
             } else if let Some(first) = open.first() {
                 match self.look(&open).await {
                     Ok(Some((end, left))) if self.rest(changes, left).await => return end,
@@ -128,7 +136,7 @@ impl Context {
         }
         self.settled().await;
         // A run that is cancelled may have opened a wait for children that it did not enqueue.
-        self.check().is_ok() && self.stop_if_idle(changes)
+        self.0.check().is_ok() && self.stop_if_idle(changes)
     }
 
     /// If nothing has changed and no step is in flight, lets none begin from now on.

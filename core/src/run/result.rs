@@ -73,6 +73,9 @@ impl Run {
             intent => (intent, None),
         };
         let end = match intent {
+            Some(Intent::Undecodable) if self.link.awaits_deploys => {
+                End::undecodable(&self.claim, describe(error))
+            }
             _ if let Some(reason) = reason => End::cancelled(reason),
             Some(Intent::GiveWay) if self.is_stopping() => End::Interrupted(CancelReason::Stop),
             Some(Intent::Snooze(delay)) => End::Snoozed { delay, reason: snooze_reason(error) },

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 
@@ -48,6 +49,9 @@ impl Save {
     pub(crate) fn answer(mut self, result: Result<()>) {
         if let Some(run) = std::mem::take(&mut self.run.0).upgrade() {
             run.checkpoints.state.lock().in_doubt = result.is_err();
+            if result.is_ok() && self.changes_work {
+                run.state.lock().saved_at = Some(Instant::now());
+            }
             run.begin_next_save();
         }
         // The handler may have stopped waiting.

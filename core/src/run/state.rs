@@ -10,9 +10,11 @@ use super::clock::{Clock, Moment};
 use super::end::{End, Ended, Retry};
 use super::events::Publisher;
 use super::hold::Holds;
+use super::points::Points;
 use super::saves::{Save, Saves};
 #[cfg(unix)]
 use super::session::Sessions;
+use super::usual::Usual;
 use super::waits::Waits;
 use super::work::Checkpoints;
 use crate::client::Client;
@@ -40,6 +42,11 @@ pub(crate) struct Link {
     /// For each queue, a permit for each slot whose run does not wait for a batch.
     pub(crate) ungathered: BTreeMap<String, Arc<Semaphore>>,
     pub(crate) holds: Holds,
+    /// Whether a job that does not decode waits for another worker. A program that works until done cannot wait a day.
+    pub(crate) awaits_deploys: bool,
+    /// By kind.
+    pub(crate) usual: foldhash::HashMap<String, Usual>,
+    pub(crate) points: Option<Arc<Points>>,
     /// Bounded by the runs: each has one save at a time under way, and goes idle once.
     pub(crate) messages: mpsc::UnboundedSender<Message>,
 }
@@ -77,6 +84,10 @@ pub(super) struct State {
     pub(super) started_at: Option<Moment>,
     /// Its last sign of progress.
     pub(super) active_at: Option<Moment>,
+    /// When the store last took a checkpoint or a step.
+    pub(super) saved_at: Option<Instant>,
+    /// When the steps that it has begun would usually have ended.
+    pub(super) steps_end_at: Option<Instant>,
     /// Checkpoints that are waiting for the store, which is no lack of progress.
     pub(super) saves_waiting: usize,
     pub(super) unsaved_progress: Option<Progress>,
@@ -308,6 +319,10 @@ impl Run {
 
     pub(super) fn reason(&self) -> Option<CancelReason> {
         self.reason_in(&self.state.lock())
+    }
+
+    pub(super) fn check(&self) -> Result<(), Interrupted> {
+        self.reason().map_or(Ok(()), |reason| Err(Interrupted::new(reason)))
     }
 
     /// The phase counts before the control thread has acted on it, because the handler may hear of

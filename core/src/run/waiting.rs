@@ -31,7 +31,7 @@ impl Context {
         check_step_name(name)?;
         match self.begin_wait(name, true)? {
             None | Some(StoredWait::Sleep { .. }) => {
-                self.wait(name, Ask::Sleep(time)).await.map(drop)
+                self.wait_between_points(name, Ask::Sleep(time)).await.map(drop)
             }
             Some(_) => Err(other_sort(name)),
         }
@@ -86,8 +86,11 @@ impl Context {
     /// For a [follow-up](crate::JobOptions::on_failure), the job that it follows, as that stood when it ended. No later retry,
     /// delete or prune changes it. Gives `None` in any other job. It waits out a store outage. Cancel safe.
     pub async fn failure(&self) -> Result<Option<Failure>> {
+        self.0.point("before it reads its failure", "").await;
         let _waiting = self.waiting_for_store();
-        Ok(Failure::read(self.read_mailbox(&Failure::marks(), 1).await?))
+        let mailbox = self.read_mailbox(&Failure::marks(), 1).await?;
+        self.0.point("after it has read its failure", "").await;
+        Ok(Failure::read(mailbox))
     }
 
     async fn receive_as(
@@ -99,7 +102,7 @@ impl Context {
         let (None | Some(StoredWait::Message { .. })) = self.begin_wait(step, true)? else {
             return Err(other_sort(step));
         };
-        self.wait(step, Ask::Message { names, timeout }).await?;
+        self.wait_between_points(step, Ask::Message { names, timeout }).await?;
         Ok(self.0.checkpoints.load::<Option<Receipt>>(Some(step))?.flatten().map(Received))
     }
 }

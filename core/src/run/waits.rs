@@ -35,6 +35,8 @@ pub(super) enum Ask {
     Children(Brood),
     /// To go on with any other step, once the waits that ended before it have been answered.
     Step,
+    /// To end the run, since there is no time for this step.
+    GiveWay,
 }
 
 impl Ask {
@@ -43,7 +45,7 @@ impl Ask {
         match self {
             Self::Message { names, .. } => names.len(),
             Self::Sleep(_) | Self::Children(_) => 1,
-            Self::Step => 0,
+            Self::Step | Self::GiveWay => 0,
         }
     }
 }
@@ -142,6 +144,10 @@ impl Context {
         IN_STEP.scope(Arc::as_ptr(&self.0).addr(), work)
     }
 
+    pub(super) fn is_in_step(&self) -> bool {
+        IN_STEP.try_get().is_ok_and(|run| run == Arc::as_ptr(&self.0).addr())
+    }
+
     /// Checks that the run may wait here, and takes the step's name. Returns what an earlier run stored of the wait.
     pub(super) fn begin_wait(&self, name: &str, may_park: bool) -> Result<Option<StoredWait>> {
         let refuse =
@@ -152,8 +158,7 @@ impl Context {
             );
         } else if may_park && self.0.state.lock().batched {
             return refuse("it is handled in batches; snooze it, or give it a handler of its own");
-        } else if may_park && IN_STEP.try_get().is_ok_and(|run| run == Arc::as_ptr(&self.0).addr())
-        {
+        } else if may_park && self.is_in_step() {
             return refuse(
                 "it is inside a step, which would run again after the wait; move the wait out",
             );
@@ -190,6 +195,14 @@ impl Context {
         };
         let left_behind = || Interrupted::new(self.0.reason().unwrap_or(CancelReason::Returned));
         answer.await.map_err(|_closed| left_behind())?
+    }
+
+    /// For a wait that the handler has asked for.
+    pub(super) async fn wait_between_points(&self, name: &str, ask: Ask) -> Answer {
+        self.0.point("before the wait", name).await;
+        let answer = self.wait(name, ask).await;
+        self.0.point("after the wait", name).await;
+        answer
     }
 
     /// Comes before a step that is no wait. If that races with a wait which an earlier run saw win, the

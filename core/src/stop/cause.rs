@@ -24,6 +24,8 @@ pub enum StopCause {
     ServiceFailed(String),
     /// A call to [`Client::stop_worker`](crate::Client::stop_worker).
     Remote,
+    /// The time to be [gone by](crate::Stopper::stop_at) drew near.
+    KnownEnd,
     /// A worker that was to [stop when done](crate::WorkerBuilder::stop_when_done) found no unfinished job.
     Done,
     /// The handle, or the future that held it, was dropped.
@@ -41,6 +43,7 @@ impl fmt::Display for StopCause {
             Self::ServiceEnded(name) => write!(f, "the end of service {name:?}"),
             Self::ServiceFailed(name) => write!(f, "the failure of service {name:?}"),
             Self::Remote => f.write_str("a request through the store"),
+            Self::KnownEnd => f.write_str("the time that it was to be gone by"),
             Self::Done => f.write_str("the end of its work"),
             Self::HandleDropped => f.write_str("its handle being dropped"),
             Self::RuntimeDropped => f.write_str("its runtime being dropped"),

@@ -7,8 +7,9 @@
 //! 3. The deadline is set when the stop begins, within the policy's total, and never moves later.
 //!    At the deadline the machine is `Stopped`.
 //! 4. Only time, or the news that all is closed, ends `Closing`. No request or signal skips it.
-//! 5. Work is cancelled before the soft limit only by a cancel, a further signal, or its own end.
+//! 5. Work is cancelled before the soft limit only by a cancel, a further signal, a known end, or its own end.
 //! 6. A request that is repeated changes nothing, and nor does a SIGTERM within a second of the last.
+//! 7. The deadline is not after a known end, unless that came too late to leave the close timeout.
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,8 @@ pub(crate) enum Event {
     Stop(StopCause),
     Cancel(StopCause),
     Signal(Signal),
+    /// The stop is to be over by this time.
+    StopAt(Instant),
     /// Every service has ended its work.
     Drained,
     /// Every service has closed.
@@ -44,6 +47,13 @@ pub(crate) struct StopMachine {
     cause: Option<StopCause>,
     signals: u8,
     last_terminate: Option<Instant>,
+    end: Option<KnownEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct KnownEnd {
+    at: Instant,
+    heard_at: Instant,
 }
 
 impl StopMachine {
@@ -56,14 +66,12 @@ impl StopMachine {
             cause: None,
             signals: 0,
             last_terminate: None,
+            end: None,
         }
     }
 
     pub(crate) fn handle(&mut self, event: Event, now: Instant) {
-        // A phase ends at its limit, not when that is noticed, or a late tick would move the deadline.
-        while let Some((next, at)) = self.next_change().filter(|&(_, at)| at <= now) {
-            self.advance(next, at);
-        }
+        self.pass_time(now);
         match event {
             Event::Ready if self.phase == Phase::Starting => {
                 self.was_ready = true;
@@ -72,6 +80,12 @@ impl StopMachine {
             Event::Stop(cause) => self.stop(cause, Phase::Draining, now),
             Event::Cancel(cause) => self.stop(cause, Phase::Cancelling, now),
             Event::Signal(signal) => self.signal(signal, now),
+            Event::StopAt(at) => {
+                if self.end.is_none_or(|known| at < known.at) {
+                    self.end = Some(KnownEnd { at, heard_at: now });
+                    self.pass_time(now);
+                }
+            }
             Event::Drained if self.phase >= Phase::Draining => self.advance(Phase::Closing, now),
             Event::Closed if self.phase >= Phase::Closing => self.advance(Phase::Stopped, now),
             Event::Ready | Event::Drained | Event::Closed | Event::Tick => {}
@@ -95,20 +109,24 @@ impl StopMachine {
         self.cause.as_ref()
     }
 
+    /// The time that the stop is to be over by.
+    pub(crate) fn known_end(&self) -> Option<Instant> {
+        self.end.map(|end| end.at)
+    }
+
     /// When the present phase runs out, if it has a limit.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.next_change().map(|(_, at)| at)
     }
 
-    /// When `phase` was entered, or will be at the latest. `None` until the stop has begun.
+    /// When `phase` was entered, or will be at the latest. `None` until the stop has begun or has a known end.
     pub(crate) fn latest_entry(&self, phase: Phase) -> Option<Instant> {
         if phase <= self.phase {
             return Some(self.entered[phase as usize]);
         }
         let (mut next, mut at) = self.next_change()?;
         while next < phase {
-            let (after, limit) = self.limit(next)?;
-            (next, at) = (after, at + limit);
+            (next, at) = self.change_from(next, at)?;
         }
         Some(at)
     }
@@ -120,6 +138,14 @@ impl StopMachine {
             self.entered[index + 1] - self.entered[index]
         } else {
             Duration::ZERO
+        }
+    }
+
+    /// A phase ends at its limit, not when that is noticed, or a late tick would move the deadline.
+    fn pass_time(&mut self, now: Instant) {
+        while let Some((next, at)) = self.next_change().filter(|&(_, at)| at <= now) {
+            // With no cause yet, nothing else has a limit.
+            self.stop(StopCause::KnownEnd, next, at);
         }
     }
 
@@ -151,18 +177,26 @@ impl StopMachine {
     }
 
     fn next_change(&self) -> Option<(Phase, Instant)> {
-        let (next, limit) = self.limit(self.phase)?;
-        Some((next, self.entered[self.phase as usize] + limit))
+        self.change_from(self.phase, self.entered[self.phase as usize])
     }
 
-    /// The phase that follows `phase` by time alone, and after how long.
-    fn limit(&self, phase: Phase) -> Option<(Phase, Duration)> {
-        match phase {
-            Phase::Draining => Some((Phase::Cancelling, self.policy.soft)),
-            Phase::Cancelling => Some((Phase::Closing, self.policy.hard)),
-            Phase::Closing => Some((Phase::Stopped, self.policy.close - self.policy.reserve())),
-            Phase::Starting | Phase::Running | Phase::Stopped => None,
-        }
+    /// The phase that follows `phase` by time alone, and when.
+    fn change_from(&self, phase: Phase, entered: Instant) -> Option<(Phase, Instant)> {
+        let StopPolicy { soft, hard, close } = self.policy;
+        // A known end that is near takes its time from the earliest phases.
+        let (next, limit, rest) = match phase {
+            Phase::Starting | Phase::Running => (Phase::Draining, None, self.policy.total()),
+            Phase::Draining => (Phase::Cancelling, Some(soft), hard + close),
+            Phase::Cancelling => (Phase::Closing, Some(hard), close),
+            Phase::Closing => {
+                return Some((Phase::Stopped, entered + close - self.policy.reserve()));
+            }
+            Phase::Stopped => return None,
+        };
+        let in_time = self.end.map(|KnownEnd { at, heard_at }| {
+            heard_at + at.saturating_duration_since(heard_at).saturating_sub(rest)
+        });
+        Some((next, limit.map(|limit| entered + limit).into_iter().chain(in_time).min()?))
     }
 }
 

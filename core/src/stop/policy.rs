@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use crate::check::check_duration;
 use crate::error::Result;
+use crate::time::FOREVER;
 
 /// The time limits of a stop. It is over by their [sum](Self::total), whatever the jobs, the
 /// services and the store do.
@@ -30,6 +31,12 @@ impl StopPolicy {
         let margin = grace / 10;
         let hard = margin.min(Duration::from_secs(2));
         Self { soft: grace - margin - hard * 3, hard, close: hard * 2 }
+    }
+
+    /// The grace period from which [`within`](Self::within) gives running jobs this long.
+    pub(crate) fn grace_for(soft: Duration) -> Duration {
+        let soft = soft.min(FOREVER);
+        (soft * 10 / 6).min((soft + Duration::from_secs(6)) * 10 / 9)
     }
 
     /// Sets how long running work may go on once a stop begins. Default: 6 seconds.
@@ -83,5 +90,8 @@ mod tests {
         assert_eq!(parts(5), [3000, 500, 1000]);
         assert_eq!(parts(10), [6000, 1000, 2000]);
         assert_eq!(parts(30), [21_000, 2000, 4000]);
+        for grace in [5, 20, 30, 600].map(Duration::from_secs) {
+            assert_eq!(StopPolicy::grace_for(StopPolicy::within(grace).soft), grace);
+        }
     }
 }

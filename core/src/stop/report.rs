@@ -55,6 +55,8 @@ pub enum Fate {
     Unstarted,
     /// It was told to end because its job had been [cancelled](crate::Client::cancel).
     Cancelled,
+    /// The worker could not decode its arguments. It goes back for free, for a worker that can.
+    Undecodable,
 }
 
 impl Fate {
@@ -69,6 +71,7 @@ impl Fate {
             Self::Abandoned => "abandoned",
             Self::Unstarted => "unstarted",
             Self::Cancelled => "cancelled",
+            Self::Undecodable => "undecodable",
         }
     }
 }

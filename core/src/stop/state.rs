@@ -18,9 +18,9 @@ impl StopState {
 
     pub(crate) fn handle(&self, event: Event) {
         self.0.send_if_modified(|machine| {
-            let before = machine.phase();
+            let before = (machine.phase(), machine.known_end());
             machine.handle(event, Instant::now());
-            machine.phase() != before
+            (machine.phase(), machine.known_end()) != before
         });
     }
 
@@ -48,6 +48,13 @@ impl StopState {
     /// Resolves in any phase after `phase`.
     pub(crate) async fn passed(&self, phase: Phase) {
         self.until(|now| now > phase).await;
+    }
+
+    /// Resolves once the phase or the known end differs from that of `seen`.
+    pub(crate) async fn changed(&self, seen: &StopMachine) {
+        let differs =
+            |now: &StopMachine| (now.phase(), now.known_end()) != (seen.phase(), seen.known_end());
+        drop(self.0.subscribe().wait_for(differs).await);
     }
 
     async fn until(&self, done: impl Fn(Phase) -> bool) {

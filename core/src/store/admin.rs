@@ -9,7 +9,7 @@ use super::job::StoredJob;
 use super::schedule::Schedule;
 use super::tenant::{StoredTenant, TenantSetting};
 use super::throughput::Throughput;
-use super::worker::StoredWorker;
+use super::worker::{Request, StoredWorker};
 use crate::error::Result;
 use crate::id::{JobId, WorkerId};
 use crate::job::{Due, Rate};
@@ -70,9 +70,12 @@ pub trait AdminStore: Send + Sync {
     /// The live records of workers, in any order.
     async fn workers(&self) -> Result<Vec<StoredWorker>>;
 
-    /// Makes a worker's heartbeats say [`stop`](super::Heartbeat::stop) from now on. Returns
-    /// whether its record is live.
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool>;
+    /// Adds to the [`requests`](super::Heartbeat::requests) that a worker's heartbeats give from now on.
+    /// Returns whether its record is live, and otherwise changes nothing.
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool>;
+
+    /// The texts that have been [added](super::WorkerStore::add_stop) and are still kept, newest first.
+    async fn stops(&self) -> Result<Vec<String>>;
 
     /// Adds a schedule, or replaces the one of that name. If the stored one has the same `timing`,
     /// its `next_at` stays, so that registering it at every start loses and doubles no tick.

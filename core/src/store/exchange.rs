@@ -26,6 +26,8 @@ pub struct Exchange {
     /// The queues to claim from, each named once.
     #[builder(default)]
     pub wants: Vec<Want>,
+    /// If set, the claims go as if the worker had only these of its kinds. It has at least one, and none twice.
+    pub kinds: Option<Vec<String>>,
     /// The claims end with the job that takes the [size](ClaimedJob::text_bytes) of them all to this
     /// many bytes or more. It is at least 1.
     #[builder(default = 4 << 20)]

@@ -54,6 +54,7 @@ mod check;
 mod exchange;
 mod flush;
 mod job;
+mod lock_file;
 mod mail;
 mod migration;
 mod pace;
@@ -74,6 +75,7 @@ pub(crate) use self::flush::flushes;
 pub use self::job::{
     Claim, ClaimedJob, Count, NewJob, REMEMBERED, StoredJob, Tally, Token, read_state,
 };
+pub use self::lock_file::{FileId, LockFile, Probe};
 pub use self::mail::{
     Address, Caller, Delivery, FollowUp, MAILBOX_LIMIT, Mailbox, Mark, Message, Report,
     StoredMessage,
@@ -86,6 +88,8 @@ pub use self::tenant::{AHEAD_WAIT, StoredTenant, TenantSetting};
 pub use self::throughput::Throughput;
 pub use self::traits::{JobStore, WorkerStore};
 pub use self::transaction::{Transaction, Write, Written};
-pub use self::worker::{Audit, Expired, Heartbeat, Orphan, StoredWorker, WorkerInfo};
+pub use self::worker::{
+    Audit, Expired, Heartbeat, Orphan, Request, Requests, StoredWorker, WorkerInfo,
+};
 pub use crate::job::{Due, Key};
 pub use crate::time::{UnixMs, millis};

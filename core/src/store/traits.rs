@@ -43,6 +43,12 @@ pub trait JobStore: AdminStore + Any + Debug {
         None
     }
 
+    /// Whether [`rescue`](WorkerStore::rescue) finds by itself that a process on this host has died. If not,
+    /// core keeps a [`LockFile`](super::LockFile) for each worker.
+    fn proves_deaths(&self) -> bool {
+        false
+    }
+
     /// Reads one job. A scheduled job that is due reads as ready.
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>>;
 
@@ -175,4 +181,9 @@ pub trait WorkerStore: Send + Sync {
     /// before `oldest`. No two entries have the same minute and queue, and none is before `oldest`.
     /// It is never repeated, and also works after [`leave`](Self::leave).
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()>;
+
+    /// Adds core's account of a stop, which differs from every other and has at most 16 KiB. Then drops all but the
+    /// latest `keep`, which is from 1 to 1,000. Calls that overlap may leave a few more. It is never repeated, and
+    /// also works after [`leave`](Self::leave).
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()>;
 }

@@ -38,8 +38,43 @@ pub struct StoredWorker {
     pub phase: u8,
     /// How many jobs it holds.
     pub jobs: u64,
-    /// Whether it has been asked to stop.
-    pub stop_requested: bool,
+    /// What it has been asked to do.
+    pub requests: Requests,
+}
+
+/// What a worker can be [asked](super::AdminStore::request) to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// To begin its stop.
+    Stop,
+    /// To be gone by this time.
+    StopAt(UnixMs),
+    /// To claim nothing, or to claim again.
+    Quiet(bool),
+}
+
+impl Request {
+    /// Whether it is a stop, the time to be gone by, and whether to be quiet.
+    pub fn parts(self) -> (bool, Option<UnixMs>, Option<bool>) {
+        match self {
+            Self::Stop => (true, None, None),
+            Self::StopAt(time) => (false, Some(time), None),
+            Self::Quiet(quiet) => (false, None, Some(quiet)),
+        }
+    }
+}
+
+/// What all the [`Request`]s to one worker come to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Requests {
+    /// Whether there has been a [`Request::Stop`].
+    pub stop: bool,
+    /// The earliest time of any [`Request::StopAt`].
+    pub stop_at: Option<UnixMs>,
+    /// What the latest [`Request::Quiet`] said.
+    pub quiet: bool,
+    /// How many of those there have been. The worker acts on each new one, since its own program can make it quiet too.
+    pub quiet_requests: i64,
 }
 
 /// The store's answer to a heartbeat.
@@ -51,8 +86,8 @@ pub struct Heartbeat {
     pub now: UnixMs,
     /// The jobs that a live worker holds and whose cancel was requested: all, or any 1,000 of them.
     pub cancelled: Vec<JobId>,
-    /// Whether a live worker has been asked to stop.
-    pub stop: bool,
+    /// What a live worker has been asked to do.
+    pub requests: Requests,
     /// The earliest `next_at` of any schedule.
     pub next_tick: Option<UnixMs>,
 }
@@ -73,19 +108,26 @@ pub struct Orphan {
 }
 
 /// Which workers a [rescue](super::WorkerStore::rescue) takes for dead.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Expired {
     /// Their leases ended before this time.
     pub before: UnixMs,
     /// Their leases are no longer than this. A worker with a longer one needs more time to come back
     /// after an outage.
     pub longest_lease: Duration,
+    /// Up to 1,000 more, whatever their leases, since core has proof of their deaths. They may be of other stores.
+    pub dead: Vec<WorkerId>,
 }
 
 impl Expired {
     /// Every worker whose lease ended before `time`.
     pub fn before(time: UnixMs) -> Self {
-        Self { before: time, longest_lease: FOREVER }
+        Self { before: time, longest_lease: FOREVER, dead: Vec::new() }
+    }
+
+    /// Only these workers.
+    pub fn only(dead: Vec<WorkerId>) -> Self {
+        Self { before: 0, longest_lease: Duration::ZERO, dead }
     }
 }
 

@@ -110,17 +110,21 @@ async fn drive(shared: &Arc<Shared>, services: Services, mode: &Mode) -> StopRep
 
 /// Ends each phase at its limit, and returns once stopped.
 async fn keep_time(shared: &Shared) {
+    let mut told = None;
     loop {
         let machine = shared.stop.machine();
         let (phase, deadline) = (machine.phase(), machine.next_deadline());
         if phase == Phase::Stopped {
             return;
         }
-        shared.log.emit(move || match machine.cause() {
-            Some(cause) => tracing::info!(%phase, %cause, "stopping"),
-            None => tracing::debug!(%phase, "supervising"),
+        let (cause, is_new) = (machine.cause().cloned(), told.replace(phase) != Some(phase));
+        let left = machine.known_end().map(|at| at.saturating_duration_since(Instant::now()));
+        shared.log.emit(move || match (cause, left) {
+            (_, Some(left)) if !is_new => tracing::info!(?left, "the end is known"),
+            (Some(cause), _) => tracing::info!(%phase, %cause, "stopping"),
+            (None, _) => tracing::debug!(%phase, "supervising"),
         });
-        let passed = shared.stop.passed(phase);
+        let passed = shared.stop.changed(&machine);
         match deadline {
             Some(deadline) => drop(timeout_at(deadline.into(), passed).await),
             None => passed.await,

@@ -2,6 +2,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Instant, SystemTime};
 
 use futures_util::future::BoxFuture;
 
@@ -9,6 +10,7 @@ use super::health::Health;
 use super::shared::Shared;
 use crate::error::{Error, Result};
 use crate::stop::{Event, Phase, StopCause, StopReport};
+use crate::time::FOREVER;
 
 /// Owns a started worker or supervisor, and has the methods of a [`Stopper`].
 ///
@@ -36,6 +38,21 @@ impl Handle {
     /// See [`Stopper::stop_and_cancel`].
     pub fn stop_and_cancel(&self) -> Stopped {
         self.0.stop_and_cancel()
+    }
+
+    /// See [`Stopper::stop_at`].
+    pub fn stop_at(&self, time: SystemTime) -> Stopped {
+        self.0.stop_at(time)
+    }
+
+    /// See [`Stopper::quiet`].
+    pub fn quiet(&self) {
+        self.0.quiet();
+    }
+
+    /// See [`Stopper::resume`].
+    pub fn resume(&self) {
+        self.0.resume();
     }
 
     /// See [`Stopper::stopped`].
@@ -81,9 +98,9 @@ impl Drop for Handle {
 
 /// Stops a worker or supervisor, from any task or thread. Dropping it does nothing.
 ///
-/// Requests only ever escalate, so repeating one is harmless, and every caller gets the same report.
+/// Requests to stop only ever escalate, so repeating one is harmless, and every caller gets the same report.
 #[derive(Clone, Debug)]
-pub struct Stopper(Arc<Shared>);
+pub struct Stopper(pub(super) Arc<Shared>);
 
 impl Stopper {
     /// Begins the stop. From this call on no job starts, and running ones have the soft stop
@@ -97,6 +114,30 @@ impl Stopper {
     pub fn stop_and_cancel(&self) -> Stopped {
         self.0.stop.handle(Event::Cancel(StopCause::Requested));
         self.stopped()
+    }
+
+    /// Has the stop over by `time`, as after the notice for a spot machine. Await the result for the report.
+    ///
+    /// Until the stop begins, workers claim only the kinds that usually end in time. It begins as late as the
+    /// [policy](crate::StopPolicy) allows. If `time` is nearer than that, running jobs get less time. The close timeout
+    /// is never cut, so a stop may outlast a `time` that is nearer still.
+    ///
+    /// The earliest of several times counts, and none can be taken back. A later change of the clock does not move it.
+    pub fn stop_at(&self, time: SystemTime) -> Stopped {
+        let left = time.duration_since(SystemTime::now()).unwrap_or_default();
+        self.0.stop.handle(Event::StopAt(Instant::now() + left.min(FOREVER)));
+        self.stopped()
+    }
+
+    /// Makes the workers claim nothing until they [`resume`](Self::resume). Their running jobs go on with no limit, and
+    /// so do their upkeep and the other services. Jobs that they have claimed and not started go back.
+    pub fn quiet(&self) {
+        self.0.quiet.send_replace(true);
+    }
+
+    /// Undoes [`quiet`](Self::quiet), or [`Client::quiet_worker`](crate::Client::quiet_worker). It does not undo a stop.
+    pub fn resume(&self) {
+        self.0.quiet.send_replace(false);
     }
 
     /// Waits for the report without asking for a stop.

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use crate::stop::Phase;
 
@@ -9,6 +10,8 @@ pub struct Health {
     pub(super) phase: Phase,
     pub(super) runtime_blocked: bool,
     pub(super) store_error: Option<String>,
+    pub(super) quiet: bool,
+    pub(super) stop_cost: Duration,
 }
 
 impl Health {
@@ -32,11 +35,25 @@ impl Health {
     pub fn store_error(&self) -> Option<&str> {
         self.store_error.as_deref()
     }
+
+    /// Whether its workers are [quiet](crate::Stopper::quiet). That does not make it unready.
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
+    /// The work that its workers would throw away if their jobs were cut short now. It is the sum, over the running
+    /// jobs, of the time since each began or last saved a checkpoint or a step. It is up to half a second old.
+    pub fn stop_cost(&self) -> Duration {
+        self.stop_cost
+    }
 }
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.phase)?;
+        if self.quiet {
+            f.write_str("; quiet")?;
+        }
         if self.runtime_blocked {
             f.write_str("; the runtime is blocked")?;
         }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
+use super::handle::Stopper;
 use super::health::Health;
 use super::shared::Shared;
 use crate::error::{BoxError, CancelReason, Interrupted};
@@ -80,6 +81,11 @@ impl ServiceContext {
         self.0.stop.phase()
     }
 
+    /// A stopper for this service's supervisor, as for passing on a notice to [be gone by](Stopper::stop_at).
+    pub fn stopper(&self) -> Stopper {
+        Stopper(Arc::clone(&self.0))
+    }
+
     /// Resolves once the stop has begun: take no new work. Cancel safe.
     ///
     /// `run` may return the value as its error, which is then not a failure.
@@ -92,7 +98,7 @@ impl ServiceContext {
         self.reached(Phase::Cancelling)
     }
 
-    /// How long until `run` is dropped at the latest, or `None` before the stop.
+    /// How long until `run` is dropped at the latest, or `None` with no stop and no [known end](Stopper::stop_at).
     pub fn time_left(&self) -> Option<Duration> {
         let closing = self.0.stop.latest_entry(Phase::Closing);
         closing.map(|at| at.saturating_duration_since(Instant::now()))

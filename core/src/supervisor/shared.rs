@@ -22,6 +22,8 @@ pub(crate) struct Shared {
     /// Workers keep this current all through the stop, so the report never has to wait for them.
     pub(crate) jobs: Mutex<BTreeMap<JobId, JobReport>>,
     pub(crate) signs: Mutex<Signs>,
+    /// Whether its workers are to claim nothing.
+    pub(crate) quiet: watch::Sender<bool>,
     pub(super) report: watch::Sender<Option<StopReport>>,
 }
 
@@ -32,6 +34,8 @@ pub(crate) struct Signs {
     pub(super) probed_at: Option<Instant>,
     /// The calls that are failing, by worker and name.
     pub(crate) failing: BTreeMap<(u64, &'static str), String>,
+    /// The work that a stop would throw away, by worker.
+    pub(crate) stop_costs: BTreeMap<u64, Duration>,
 }
 
 impl Shared {
@@ -43,6 +47,7 @@ impl Shared {
             log,
             jobs: Mutex::default(),
             signs: Mutex::default(),
+            quiet: watch::Sender::new(false),
             report: watch::Sender::new(None),
         }
     }
@@ -53,6 +58,8 @@ impl Shared {
             phase: self.stop.phase(),
             runtime_blocked: signs.probed_at.is_some_and(|at| at.elapsed() > BLOCKED_AFTER),
             store_error: signs.failing.values().next().cloned(),
+            quiet: *self.quiet.borrow(),
+            stop_cost: signs.stop_costs.values().sum(),
         }
     }
 

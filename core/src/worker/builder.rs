@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,7 @@ pub struct WorkerBuilder {
     keep_failed: Option<Duration>,
     retry_policy: Option<RetryPolicy>,
     version: String,
+    lock_folder: Option<PathBuf>,
 }
 
 impl Worker {
@@ -60,6 +62,7 @@ impl WorkerBuilder {
             keep_failed: None,
             retry_policy: None,
             version: concat!("winddown ", env!("CARGO_PKG_VERSION")).to_owned(),
+            lock_folder: None,
         }
     }
 
@@ -69,17 +72,23 @@ impl WorkerBuilder {
     /// It may return any error that is `Send + Sync`, including [`Snooze`](crate::Snooze),
     /// [`Permanent`](crate::Permanent) and [`Interrupted`](crate::Interrupted). A closure must name its
     /// error, as by ending in `anyhow::Ok(())`. A panic is a failure. Jobs of kinds that have no
-    /// handler here wait, unharmed, for a worker that has one.
+    /// handler here wait, unharmed, for a worker that has one. A job whose arguments do not decode goes back with no
+    /// attempt used, and fails if no worker has decoded it after 24 hours.
     ///
     /// For a handler that also takes your state, see [`handle_with`](Self::handle_with).
-    pub fn handle<J, F, Fut, E>(mut self, handler: F) -> Self
+    pub fn handle<J, F, Fut, E>(self, handler: F) -> Self
     where
         J: Job,
         F: Fn(J, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<J::Output, E>> + Send + 'static,
         E: Into<BoxError> + 'static,
     {
-        self.handlers.push((J::KIND.to_owned(), Handler::new(handler)));
+        self.add::<J>(Handler::new(handler))
+    }
+
+    fn add<J: Job>(mut self, handler: Handler) -> Self {
+        let kinds = J::FORMER_KINDS.iter().chain([&J::KIND]);
+        self.handlers.extend(kinds.map(|&kind| (kind.to_owned(), handler.clone())));
         self
     }
 
@@ -112,15 +121,14 @@ impl WorkerBuilder {
     ///
     /// In a batch of one, any error is the job's own. When the run of an unfinished job is dropped, as
     /// after a cancel, so is the whole handler, and the other jobs fare as after an error.
-    pub fn handle_batch<J, F, Fut, E>(mut self, max: usize, wait: Duration, handler: F) -> Self
+    pub fn handle_batch<J, F, Fut, E>(self, max: usize, wait: Duration, handler: F) -> Self
     where
         J: Job,
         F: Fn(Vec<BatchItem<J>>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError> + 'static,
     {
-        self.handlers.push((J::KIND.to_owned(), Handler::batch(Limits { max, wait }, handler)));
-        self
+        self.add::<J>(Handler::batch(Limits { max, wait }, handler))
     }
 
     /// Adds a [batch handler](Self::handle_batch) that takes a clone of `state` as its second argument.
@@ -202,6 +210,16 @@ impl WorkerBuilder {
         self
     }
 
+    /// Sets where the worker keeps the lock file that proves its death to other workers of this host and user. They
+    /// then have its jobs within 2 seconds, and not after the [lease](Self::lease). Give them all the same folder.
+    ///
+    /// If the folder cannot be written, the lease decides. On SQLite this is not used, since the lock files are beside the
+    /// database. Default: `winddown-` and the user's id, in the [temporary folder](std::env::temp_dir).
+    pub fn lock_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.lock_folder = Some(folder.into());
+        self
+    }
+
     /// Lets handlers run on through a store outage, until the store says that the lease is lost.
     /// A job may then run twice at once, so this suits long, idempotent jobs. Default: off.
     pub fn keep_running_without_lease(mut self) -> Self {
@@ -212,7 +230,7 @@ impl WorkerBuilder {
     /// Begins the stop once the worker's queues hold no unfinished job, for a program that then exits.
     /// A job that is scheduled, as for a retry, is unfinished, and so is one of a kind with no handler
     /// here. It finds out by [counting](Client::counts) through its client, up to ten times a second.
-    /// Default: off.
+    /// A job that it cannot decode uses an attempt, and does not wait for a deploy. Default: off.
     ///
     /// The worker ends as failed, with [exit code](crate::StopReport::exit_code) 1, if it is stopped
     /// sooner or if its queues then hold a failed or cancelled job. Jobs of earlier runs count too, and
@@ -294,7 +312,8 @@ impl WorkerBuilder {
         check_name("version", &self.version)?;
         let host = clean(gethostname::gethostname().display());
         let (pid, concurrency) = (std::process::id(), queues.clone());
-        let details = Details { host, pid, version: self.version, concurrency, trouble: None };
+        let details =
+            Details { host, pid, version: self.version, concurrency, ..Details::default() };
         let retry_policy = self.retry_policy;
         let settings = Settings {
             details,
@@ -303,6 +322,7 @@ impl WorkerBuilder {
             queues,
             lease,
             keep_running,
+            lock_folder: self.lock_folder,
             verdict: self.stop_when_done.then(Verdict::default),
             poll_interval,
             retention,

@@ -10,19 +10,21 @@ use tokio::time::{sleep, sleep_until};
 
 use super::lease::Lease;
 use super::observer::{Need, Observer};
+use super::proof::Proof;
 use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
 use super::state::{Control, Status};
-use super::{heartbeat, orphans, upkeep};
+use super::{heartbeat, orphans, stops, throughput, upkeep};
 use crate::client::Client;
 use crate::error::{Error, Result, describe};
+use crate::id::WorkerId;
 use crate::retry::{Pauses, no_answer, within};
 use crate::run::Publisher;
 use crate::stop::Phase;
 use crate::store::{Exchange, WorkerStore};
 use crate::supervisor::Shared;
 
-type Joined = (Box<dyn WorkerStore>, Instant);
+type Joined = (Box<dyn WorkerStore>, WorkerId, Instant);
 
 pub(super) async fn spawn(
     client: Client,
@@ -39,7 +41,9 @@ pub(super) async fn spawn(
         let (runs, inbox) =
             Runs::new(client.clone(), Arc::clone(&settings), Arc::clone(&shared), events, host);
         let (exchange_wanted, timers_changed, reconnected) = Default::default();
+        let start_proof = || Proof::start(settings.lock_folder.clone(), &shared.log);
         let control = Control {
+            proof: (!client.store.proves_deaths()).then(start_proof).flatten(),
             settings,
             shared,
             observer,
@@ -80,7 +84,7 @@ impl Control {
 
     /// Applies the runs' messages, the timers and the phases. It never waits for the store.
     async fn follow_runs(&self, mut inbox: Inbox) -> Infallible {
-        let mut messages = Vec::new();
+        let (mut messages, mut quiet) = (Vec::new(), self.shared.quiet.subscribe());
         loop {
             let (phase, timer) = {
                 let mut runs = self.runs.borrow_mut();
@@ -96,6 +100,7 @@ impl Control {
                 _ = inbox.recv_many(&mut messages, usize::MAX) => {}
                 () = self.timers_changed.notified() => {}
                 () = self.shared.stop.passed(phase) => {}
+                Ok(()) = quiet.changed() => {}
                 () = sleep_until(timer.into()) => {}
             }
         }
@@ -104,17 +109,33 @@ impl Control {
     /// Works under one id after another, until the stop. Only the first join can fail.
     async fn serve(&self) -> Result<()> {
         let mut joined = self.unless_stopping(self.first_join()).await.transpose()?;
-        while let Some((store, sent_at)) = joined {
+        while let Some((store, id, sent_at)) = joined {
+            if let Some(proof) = &self.proof {
+                self.unless_stopping(proof.hold(id)).await;
+            }
             self.update(|runs, _| runs.joined(Lease::joined(&self.settings, sent_at)));
             self.advance(Status::Joined);
-            self.work(store.as_ref()).await;
+            self.work(store.as_ref(), id).await;
+            self.proof.iter().for_each(Proof::let_go);
             self.leave(store.as_ref()).await;
-            super::throughput::add_last(self, store.as_ref()).await;
+            if let Some(limit) = self.time_to_spare() {
+                stops::add(self, store.as_ref(), id, limit).await;
+            }
+            if let Some(limit) = self.time_to_spare() {
+                throughput::add(self, store.as_ref(), limit).await;
+            }
             drop(store);
             joined = self.unless_stopping(self.insist("join", || self.join())).await;
         }
         super::done::look_last(self, &self.client).await;
         Ok(())
+    }
+
+    /// How long a last call of a stop may take: a tenth of the close timeout at most. `None` if the deadline is near.
+    fn time_to_spare(&self) -> Option<Duration> {
+        let stop = &self.shared.stop;
+        let (limit, end) = (stop.policy().reserve(), stop.latest_entry(Phase::Stopped)?);
+        (Instant::now() + limit * 3 < end).then_some(limit)
     }
 
     /// A store that is out of reach may mean a wrong URL, but a full one has only to be waited for.
@@ -137,15 +158,15 @@ impl Control {
 
     async fn join(&self) -> Result<Joined> {
         let (info, sent_at) = (Arc::new(self.settings.info()), Instant::now());
-        let store = self.client.store.join(Arc::clone(&info)).await?;
+        let (id, store) = (info.id, self.client.store.join(Arc::clone(&info)).await?);
         self.shared.log.emit(move || {
             tracing::info!(id = %info.id, queues = ?info.queues, kinds = ?info.kinds, "worker joined");
         });
-        Ok((store, sent_at))
+        Ok((store, id, sent_at))
     }
 
     /// Returns once the worker is stopping or has lost its lease, and has saved every run.
-    async fn work(&self, store: &dyn WorkerStore) {
+    async fn work(&self, store: &dyn WorkerStore, id: WorkerId) {
         let (beats, heard) = watch::channel(None);
         tokio::select! {
             biased;
@@ -153,7 +174,7 @@ impl Control {
             () = self.exchange(store) => {}
             never = heartbeat::keep(self, store, &beats) => match never {},
             never = self.follow_hints(store) => match never {},
-            never = upkeep::run(self, store, heard) => match never {},
+            never = upkeep::run(self, store, id, heard) => match never {},
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::batch::{BatchItem, Gatherings, Limits};
-use crate::error::{BoxError, Permanent, boxed, describe_panic};
+use crate::error::{BoxError, Permanent, Undecodable, boxed, describe_panic};
 use crate::job::history;
 use crate::job::{Job, JobOptions, RunEnd, RunRecord};
 use crate::json::not_json;
@@ -29,6 +29,8 @@ pub(super) struct Handler {
     pub(super) options: JobOptions,
     pub(super) typed: bool,
     pub(super) batch: Option<Limits>,
+    /// Tries a job's arguments, and runs nothing.
+    pub(super) decodes: fn(&str) -> serde_json::Result<()>,
     call: Arc<Call>,
 }
 
@@ -47,7 +49,7 @@ impl Handler {
                 ctx.encode_output(&output)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: J::options(), typed: true, batch: None, call: Arc::new(call) }
+        Self::of::<J>(None, Arc::new(call))
     }
 
     pub(super) fn batch<J, F, Fut, E>(limits: Limits, handler: F) -> Self
@@ -63,7 +65,12 @@ impl Handler {
             let (gatherings, job) = (Arc::clone(&gatherings), decode(&args));
             async move { gatherings.run(job?, ctx).await }.boxed()
         };
-        Self { options: J::options(), typed: true, batch: Some(limits), call: Arc::new(call) }
+        Self::of::<J>(Some(limits), Arc::new(call))
+    }
+
+    fn of<J: Job>(batch: Option<Limits>, call: Arc<Call>) -> Self {
+        let decodes = |args: &str| serde_json::from_str::<J>(args).map(drop);
+        Self { options: J::options(), typed: true, batch, decodes, call }
     }
 
     pub(super) fn raw<F, Fut, E>(handler: F) -> Self
@@ -81,7 +88,8 @@ impl Handler {
                 Ok(output.map_err(Permanent::new)?)
             }) as BoxFuture<'static, Output>
         };
-        Self { options: JobOptions::new(), typed: false, batch: None, call: Arc::new(call) }
+        let (options, decodes) = (JobOptions::new(), |_: &str| Ok(()));
+        Self { options, typed: false, batch: None, decodes, call: Arc::new(call) }
     }
 
     /// The run's whole task. `busy` goes last, so the control thread hears that the run is idle only
@@ -111,7 +119,9 @@ impl Handler {
                     if run.options.policy.at_most_once() && was_put_back(claim) {
                         return Err("a run was cut short, and it may start at most once".into());
                     }
-                    call(args, ctx.clone()).await.map(|json| output = json)
+                    let result = call(args, ctx.clone()).await.map(|json| output = json);
+                    run.point("after its handler has returned", "").await;
+                    result
                 };
                 let result = {
                     let handler = pin!(ctx.workers_client().middleware.around_run(&ctx, handler));
@@ -144,9 +154,8 @@ impl Handler {
 }
 
 /// Its error is not permanent: during a deploy, the next attempt may meet a worker that can.
-fn decode<J: Job>(args: &str) -> Result<J, String> {
-    serde_json::from_str(args)
-        .map_err(|error| format!("this worker cannot decode the job's arguments: {error}"))
+fn decode<J: Job>(args: &str) -> Result<J, Undecodable> {
+    Ok(serde_json::from_str(args)?)
 }
 
 /// Whether the job's last run was cut short, and was settled by a worker that did not know that the
@@ -154,7 +163,9 @@ fn decode<J: Job>(args: &str) -> Result<J, String> {
 fn was_put_back(claim: &Claim) -> bool {
     let unexplained = |run: &RunRecord| run.end == RunEnd::Interrupted && run.error.is_none();
     claim.tally.crash_streak > 0
-        || history::runs(claim.history.as_deref()).last().is_some_and(unexplained)
+        || (history::runs(claim.history.as_deref()).iter())
+            .rfind(|run| run.end != RunEnd::Undecodable)
+            .is_some_and(unexplained)
 }
 
 impl fmt::Debug for Handler {

@@ -13,8 +13,8 @@ use super::uptime::{Reading, Uptime};
 use crate::client::STORED_PHASES;
 use crate::retry::{Pauses, within};
 use crate::stop::{Event, Phase, StopCause};
-use crate::store::WorkerStore;
-use crate::time::UnixMs;
+use crate::store::{Heartbeat, Requests, WorkerStore};
+use crate::time::{FOREVER, UnixMs};
 
 /// What a heartbeat tells the upkeep.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ pub(super) async fn keep(
 ) -> Infallible {
     let (stop, lease) = (&control.shared.stop, control.settings.lease);
     let interval = (lease / 5).min(Duration::from_secs(1));
-    let (mut pauses, mut failed) = (Pauses::new(), false);
+    let (mut pauses, mut failed, mut heard) = (Pauses::new(), false, Requests::default());
     loop {
         let (sent_at, phase) = (Instant::now(), stop.phase().max(Phase::Running));
         let number = STORED_PHASES[1..].iter().map(|&stored| u8::from(stored <= phase)).sum();
@@ -61,9 +61,7 @@ pub(super) async fn keep(
             runs.set_lease(lease, now);
             runs.cancel_jobs(&beat.cancelled, now);
         });
-        if beat.stop {
-            stop.handle(Event::Stop(StopCause::Remote));
-        }
+        follow_requests(control, &beat, std::mem::replace(&mut heard, beat.requests), sent_at);
         let reading = Reading { now: beat.now, sent_at, answered_at: Instant::now() };
         beats.send_modify(|last| {
             let uptime = last.map(|last| last.uptime.extend(reading, interval, failed));
@@ -81,5 +79,20 @@ pub(super) async fn keep(
             // The store should hear at once, so that a kill from here on is no crash.
             () = stop.passed(phase) => {}
         }
+    }
+}
+
+/// Acts on what is new since the requests that were `heard` before.
+fn follow_requests(control: &Control, beat: &Heartbeat, heard: Requests, sent_at: Instant) {
+    let (shared, asked) = (&control.shared, beat.requests);
+    if asked.stop {
+        shared.stop.handle(Event::Stop(StopCause::Remote));
+    }
+    if let Some(time) = asked.stop_at.filter(|_| asked.stop_at != heard.stop_at) {
+        let left = Duration::from_millis(time.saturating_sub(beat.now).max(0).unsigned_abs());
+        shared.stop.handle(Event::StopAt(sent_at + left.min(FOREVER)));
+    }
+    if beat.live && asked.quiet_requests != heard.quiet_requests {
+        shared.quiet.send_replace(asked.quiet);
     }
 }

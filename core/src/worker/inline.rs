@@ -6,8 +6,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::Fuse;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -19,7 +20,7 @@ use crate::client::{Client, JobRecord, firing};
 use crate::error::{Error, Result};
 use crate::id::WorkerId;
 use crate::log::Log;
-use crate::run::{Clock, Publisher};
+use crate::run::{Clock, Points, Publisher};
 use crate::state::JobState;
 use crate::stop::{Event, StopCause, StopPolicy};
 use crate::store::{Claim, ClaimedJob, Exchange, Next, Reply, Settlement, Want, WorkerStore};
@@ -141,24 +142,34 @@ impl Inline {
     /// Runs a job that this worker holds, and settles it.
     ///
     /// A stop cancels the run once it has changed its checkpoint or steps `stop_after` times. With
-    /// `notice` it then has the hard stop timeout, and without it is dropped where it stands.
+    /// `notice` it then has the hard stop timeout, and without it is dropped where it stands. `points` may
+    /// bring such a stop too.
     pub async fn run(
         &mut self,
         job: ClaimedJob,
         mut stop_after: Option<usize>,
-        notice: bool,
+        mut notice: bool,
+        points: Option<Arc<Points>>,
     ) -> Result<()> {
         // Each run has a stop of its own, so that the worker can go on after interrupting one.
         let shared = Arc::new(Shared::new(self.policy, Log::off()));
         let clock = Clock::test(self.skipped.clone(), self.store_skips);
-        let (mut runs, mut inbox) = self.start(job, &shared, &clock);
-        let mut task = runs.executor.take().map_or_else(Fuse::terminated, FutureExt::fuse);
+        let (mut runs, mut inbox) = self.start(job, &shared, &clock, points.clone());
+        // The set polls it only when it has been woken, so that no yield counts twice.
+        let task = runs.executor.take().map(|task| match points {
+            Some(_) => FuturesUnordered::from_iter([task]).collect::<()>().boxed(),
+            None => task,
+        });
+        let mut task = task.map_or_else(Fuse::terminated, FutureExt::fuse);
         // Starts the handler, so that nothing below can come before that.
         (&mut task).now_or_never();
 
         let (mut messages, mut saves) = (Vec::new(), 0);
         loop {
             let now = clock.now();
+            if let Some(points) = points.as_ref().filter(|points| points.is_stopping()) {
+                (stop_after, notice) = (Some(0), points.notice);
+            }
             if stop_after.take_if(|after| saves >= *after).is_some() {
                 shared.stop.handle(Event::Cancel(StopCause::Requested));
                 if !notice {
@@ -185,21 +196,34 @@ impl Inline {
                 return self.cancel_late().await;
             }
             let wait = runs.next_timer().saturating_duration_since(now);
+            let reached = async {
+                match &points {
+                    Some(points) => points.on_reached.notified().await,
+                    None => std::future::pending().await,
+                }
+            };
             tokio::select! {
                 biased;
                 () = &mut task => {}
                 _ = inbox.recv_many(&mut messages, usize::MAX) => {}
                 Ok(()) = self.skipped.changed() => {}
+                () = reached => {}
                 () = sleep(wait.min(HEARTBEAT)) => {}
             }
         }
     }
 
     /// Makes the runs of a worker that has this one job, and gives the job its slot.
-    fn start(&self, job: ClaimedJob, shared: &Arc<Shared>, clock: &Clock) -> (Runs, Inbox) {
+    fn start(
+        &self,
+        job: ClaimedJob,
+        shared: &Arc<Shared>,
+        clock: &Clock,
+        points: Option<Arc<Points>>,
+    ) -> (Runs, Inbox) {
         let (client, settings, now) =
             (self.client.clone(), Arc::clone(&self.settings), clock.now());
-        let host = Host::test(&job, clock.clone());
+        let host = Host::test(&job, clock.clone(), points);
         let (mut runs, inbox) =
             Runs::new(client, settings, Arc::clone(shared), Publisher::new(), host);
         shared.stop.handle(Event::Ready);

@@ -26,7 +26,7 @@ pub(super) async fn rescue(
     expired: Option<Expired>,
 ) -> Result<()> {
     loop {
-        let orphans = within(UPKEEP_LIMIT, store.rescue(expired, BATCH)).await?;
+        let orphans = within(UPKEEP_LIMIT, store.rescue(expired.clone(), BATCH)).await?;
         let mut held = HashMap::<_, usize>::new();
         orphans.iter().for_each(|orphan| *held.entry(orphan.claim.token.worker).or_default() += 1);
         let settle = |orphan: &Orphan| {

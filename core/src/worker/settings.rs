@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::handler::Handler;
@@ -20,6 +21,7 @@ pub(super) struct Settings {
     pub(super) queues: BTreeMap<String, usize>,
     pub(super) lease: Duration,
     pub(super) keep_running: bool,
+    pub(super) lock_folder: Option<PathBuf>,
     /// Set if it is to stop when done.
     pub(super) verdict: Option<Verdict>,
     pub(super) poll_interval: Duration,
@@ -37,15 +39,10 @@ impl Settings {
             id: WorkerId::generate(),
             name: self.name(),
             lease: self.lease,
-            details: self.details(None),
+            details: serde_json::json!(self.details).to_string(),
             queues: self.queues.keys().cloned().collect(),
             kinds: self.handlers.keys().cloned().collect(),
         }
-    }
-
-    /// What the worker's record tells people.
-    pub(super) fn details(&self, trouble: Option<String>) -> String {
-        serde_json::json!(Details { trouble, ..self.details.clone() }).to_string()
     }
 
     /// Warns of each kind whose jobs, unless they are enqueued elsewhere, this worker will never see.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, watch};
 
 use super::observer::Observer;
+use super::proof::Proof;
 use super::runs::Runs;
 use super::settings::Settings;
 use crate::client::Client;
@@ -30,6 +31,7 @@ pub(super) struct Control {
     /// How far the store's clock is ahead of this host's, in milliseconds.
     pub(super) store_lead: Cell<i64>,
     pub(super) client: Client,
+    pub(super) proof: Option<Proof>,
     pub(super) runs: RefCell<Runs>,
     pub(super) status: watch::Sender<Status>,
     /// How long the last call that was answered took.

@@ -1,11 +1,10 @@
 //! Adds the counts of runs' ends to the store's minutes away from the jobs' path.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::observer::Need;
 use super::state::Control;
 use crate::retry::within;
-use crate::stop::Phase;
 use crate::store::WorkerStore;
 use crate::time::{UnixMs, unix_ms};
 
@@ -33,14 +32,4 @@ pub(super) async fn add(control: &Control, store: &dyn WorkerStore, limit: Durat
     queues.iter_mut().for_each(|ends| ends.minute = minute);
     let added = within(limit, store.add_throughput(queues.into(), minute - KEEP)).await;
     control.observer.call("throughput", Need::Upkeep, added);
-}
-
-/// The last call of a stop, once the jobs are back and the record is gone. It gets a tenth of the
-/// close timeout at most, and is left out if the deadline is near.
-pub(super) async fn add_last(control: &Control, store: &dyn WorkerStore) {
-    let stop = &control.shared.stop;
-    let limit = stop.policy().reserve();
-    if stop.latest_entry(Phase::Stopped).is_some_and(|end| Instant::now() + limit * 3 < end) {
-        add(control, store, limit).await;
-    }
 }

@@ -1,6 +1,6 @@
 //! When a worker does the work that any does for all: rescuing orphans, enqueueing the ticks of
 //! schedules, cancelling late jobs and pruning old ones. It also audits this worker, and tells of its
-//! trouble and throughput.
+//! details and throughput.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -8,15 +8,18 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
+use super::details::Teller;
 use super::heartbeat::Beat;
 use super::observer::Need;
+use super::proof::Proof;
 use super::state::Control;
-use super::{orphans, throughput, ticks};
+use super::{details, orphans, throughput, ticks};
 use crate::error::Result;
+use crate::id::WorkerId;
 use crate::retry::{UPKEEP_LIMIT, within};
 use crate::run::LATE_INTERVAL;
 use crate::stop::Phase;
-use crate::store::WorkerStore;
+use crate::store::{Expired, WorkerStore};
 use crate::time::UnixMs;
 
 const BATCH: usize = 1000;
@@ -26,6 +29,7 @@ const LONGEST_UNAUDITED: Duration = Duration::from_secs(15);
 pub(super) async fn run(
     control: &Control,
     store: &dyn WorkerStore,
+    id: WorkerId,
     mut beats: watch::Receiver<Option<Beat>>,
 ) -> Infallible {
     let (observer, retention) = (&control.observer, control.settings.retention);
@@ -40,8 +44,8 @@ pub(super) async fn run(
         audited_at: Instant::now(),
         set_back_for: None,
         crowded: false,
-        troubled: false,
-        told: None,
+        id,
+        teller: Teller::new(control),
     };
     while control.shared.stop.phase() < Phase::Draining {
         let tick_at = heard.zip(tick).and_then(|(beat, tick)| beat.moment_of(tick));
@@ -97,9 +101,8 @@ struct Duties<'a> {
     set_back_for: Option<UnixMs>,
     /// What the log last said of the store's room.
     crowded: bool,
-    troubled: bool,
-    /// The trouble that the worker's record has.
-    told: Option<String>,
+    id: WorkerId,
+    teller: Teller,
 }
 
 impl Duties<'_> {
@@ -107,9 +110,15 @@ impl Duties<'_> {
         let (control, store, uptime) = (self.control, self.store, beat.uptime);
         let done = |call, result| control.observer.call::<()>(call, Need::Upkeep, result);
         throughput::set_store_time(control, beat.store_time());
-        done("rescue", orphans::rescue(control, store, uptime.expired()).await);
+        let dead = control.proof.as_ref().map(Proof::dead).unwrap_or_default();
+        let expired = match uptime.expired() {
+            Some(expired) => Some(Expired { dead, ..expired }),
+            None => (!dead.is_empty()).then(|| Expired::only(dead)),
+        };
+        done("rescue", orphans::rescue(control, store, expired).await);
         self.tell_crowding();
-        done("describe", self.tell_trouble().await);
+        done("workers", details::ask_others(control, self.id).await);
+        done("describe", self.teller.tell(control, store, beat).await);
         if self.audited_at.elapsed() >= control.settings.lease.min(LONGEST_UNAUDITED) {
             self.audited_at = Instant::now();
             done("audit", orphans::audit(control, store).await);
@@ -135,20 +144,5 @@ impl Duties<'_> {
                 false => tracing::info!("the store has enough connections again"),
             });
         }
-    }
-
-    /// Only trouble that has lasted from one heartbeat to the next is worth a write.
-    async fn tell_trouble(&mut self) -> Result<()> {
-        let Control { observer, runs, settings, .. } = self.control;
-        let trouble = observer.store_error().or_else(|| runs.borrow().trouble());
-        let lasting = std::mem::replace(&mut self.troubled, trouble.is_some());
-        let trouble = trouble.filter(|_| lasting);
-        if trouble != self.told {
-            // It may arrive even if the call fails, so the next heartbeat must write again.
-            self.told = Some(String::new());
-            within(UPKEEP_LIMIT, self.store.describe(&settings.details(trouble.clone()))).await?;
-            self.told = trouble;
-        }
-        Ok(())
     }
 }

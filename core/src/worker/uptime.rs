@@ -82,7 +82,8 @@ impl Uptime {
         let before = self.last.now;
         let since = |time| Duration::from_millis(before.saturating_sub(time).max(0).unsigned_abs());
         let longest = since(self.unbroken_since).checked_sub(RECONNECT)? * 3;
-        Some(Expired { before, longest_lease: longest.min(self.jumped_at.map_or(longest, since)) })
+        let longest_lease = longest.min(self.jumped_at.map_or(longest, since));
+        Some(Expired { before, longest_lease, dead: Vec::new() })
     }
 }
 

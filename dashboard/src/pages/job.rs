@@ -97,6 +97,11 @@ fn describe(run: &RunRecord) -> (&'static str, &'static str, &'static str) {
             "A stop or a lost lease cut it short. It used no attempt.",
         ),
         RunEnd::Cancelled => ("cancelled", "Cancelled", "The job was cancelled while it ran."),
+        RunEnd::Undecodable => (
+            "scheduled",
+            "Not decoded",
+            "It went back for a worker that can decode it, and used no attempt.",
+        ),
         RunEnd::Crashed => ("crashed", "Crashed", "It used no attempt."),
         _ => ("cancelled", "Ended", ""),
     }

@@ -5,6 +5,7 @@ pub(crate) mod jobs;
 mod paging;
 pub(crate) mod queues;
 pub(crate) mod schedules;
+pub(crate) mod stops;
 pub(crate) mod tenants;
 pub(crate) mod workers;
 

@@ -10,7 +10,7 @@ use winddown_core::{Client, Phase, Result, WorkerRecord};
 use super::paging::Paging;
 use crate::dashboard::Dashboard;
 use crate::page::Frame;
-use crate::text::{Moment, cut, number};
+use crate::text::{Moment, cut, number, span};
 
 const PHASES: [Phase; 4] = [Phase::Running, Phase::Draining, Phase::Cancelling, Phase::Closing];
 /// The most queues, and kinds, that are named for one worker.

@@ -20,7 +20,7 @@ fn guarded(site: &Site, token: &str) -> Result<Router> {
 /// Checks that every page and action answers with `status`, and that nothing is shown or changed.
 async fn shut(site: &Site, root: &str, headers: &[(&str, &str)], status: u16) -> Result<()> {
     let id = site.client.enqueue(Export::new()).await?.id();
-    for page in ["", "queues", "jobs", &format!("jobs/{id}"), "workers", "schedules"] {
+    for page in ["", "queues", "jobs", &format!("jobs/{id}"), "workers", "stops", "schedules"] {
         let reply = get(&format!("{root}/{page}"), headers)?;
         assert_eq!(reply.status(), status, "{page} with {headers:?}");
         assert!(!reply.body().contains("export_orders"), "{}", reply.body());

@@ -22,6 +22,7 @@ async fn every_page_fits_its_screen_and_follows_the_colour_scheme() -> Result<()
         ("queue", "jobs?queue=reports", ".why", "is paused"),
         ("job", &format!("jobs/{job}"), "#parents", "completed"),
         ("workers", "workers", "#workers", "cancelling"),
+        ("stops", "stops", "#costs", "over 12"),
         ("schedules", "schedules", "#schedules", "0 3 * * * in Europe/Paris"),
     ] {
         browser.look(1280, 700, "light")?;
@@ -55,7 +56,7 @@ async fn the_longest_names_fit_a_phone() -> Result<()> {
     browser.open(&site.at(format!("tenants?queue={long}")))?;
     browser.sees(".tenants .name", &long).await?;
     assert!(fits(&browser)?, "the tenants scroll sideways");
-    for page in ["queues", "workers", "schedules", "jobs", &format!("jobs/{id}")] {
+    for page in ["queues", "workers", "stops", "schedules", "jobs", &format!("jobs/{id}")] {
         browser.open(&site.at(page))?;
         assert!(fits(&browser)?, "{page} scrolls sideways");
     }
@@ -187,5 +188,16 @@ async fn fill(site: &Site) -> Result<(JobId, Vec<Box<dyn WorkerStore>>)> {
         ]
     });
     workers[3].add_throughput(minutes.collect(), 0).await?;
+    for (id, version) in ["1.4.0", "1.4.1", "1.4.1"].into_iter().enumerate() {
+        let stop = serde_json::json!({
+            "id": id.to_string(), "worker": format!("web-{id}:4312"), "version": version, "cause": "SIGTERM",
+            "began_at": winddown_core::store::millis(std::time::UNIX_EPOCH.elapsed()?), "took_ms": 7012,
+            "kinds": {
+                "<b>export": {"cut_short": 2, "lost_ms": 83_000, "needed_ms": 7000, "needed_more": true},
+                "import": {"gave_way": 9, "finished": 2, "lost_ms": 104},
+            },
+        });
+        workers[3].add_stop(&stop.to_string(), 10).await?;
+    }
     Ok((job, workers))
 }

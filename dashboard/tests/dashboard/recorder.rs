@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use winddown_core::store::{
     Action, AdminStore, Checked, Collision, Count, Delivery, JobStore, Kinds, Mailbox, Mark, Mend,
-    Message, NewJob, Page, Query, QueueSetting, Schedule, StoredJob, StoredQueue, StoredTenant,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Message, NewJob, Page, Query, QueueSetting, Request, Schedule, StoredJob, StoredQueue,
+    StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId, async_trait};
 
@@ -130,8 +130,12 @@ impl AdminStore for Recorder {
         self.store.workers().await
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        self.store.request_stop(worker).await
+    async fn stops(&self) -> Result<Vec<String>> {
+        self.store.stops().await
+    }
+
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        self.store.request(worker, request).await
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {

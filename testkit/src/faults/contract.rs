@@ -251,7 +251,7 @@ faults! {
     gone_records_are_never_deleted: ["store::prune::the_footprint_returns_to_idle"]
     => Fault::Rescue(|state, expired, limit| {
         for record in state.workers.values_mut() {
-            record.live &= expired.is_none_or(|expired| !record.has(expired));
+            record.live &= expired.as_ref().is_none_or(|expired| !record.has(expired));
         }
         state.orphans().take(limit).collect()
     });

@@ -76,7 +76,7 @@ faults! {
         "store::workers::a_stop_request_reaches_every_heartbeat_of_that_worker",
     ] => Fault::Heartbeat(|state, worker, phase, now| {
         let heartbeat = state.heartbeat(worker, phase, now);
-        state.workers.entry(worker).and_modify(|record| record.stored.stop_requested = false);
+        state.workers.entry(worker).and_modify(|record| record.stored.requests.stop = false);
         heartbeat
     });
 

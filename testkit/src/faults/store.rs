@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
     Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
-    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -192,8 +192,12 @@ impl AdminStore for FaultyStore {
         self.store.workers().await
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        self.store.request_stop(worker).await
+    async fn stops(&self) -> Result<Vec<String>> {
+        self.store.stops().await
+    }
+
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        self.store.request(worker, request).await
     }
 
     async fn remove_schedule(&self, name: &str) -> Result<bool> {
@@ -309,6 +313,10 @@ impl WorkerStore for FaultyWorker {
             self.store.with(|state, _| change(state, Arc::make_mut(&mut firing)));
         }
         self.handle.fire(firing).await
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        self.handle.add_stop(stop, keep).await
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Delivery, Exchange, Expired,
     Firing, Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page,
-    Query, QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue,
+    Query, QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
     StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
@@ -256,8 +256,12 @@ impl AdminStore for LinkedStore {
         self.0.carry(|store| async move { store.workers().await }).await
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        self.0.carry(|store| async move { store.request_stop(worker).await }).await
+    async fn stops(&self) -> Result<Vec<String>> {
+        self.0.carry(|store| async move { store.stops().await }).await
+    }
+
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        self.0.carry(|store| async move { store.request(worker, request).await }).await
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
@@ -349,6 +353,11 @@ impl WorkerStore for LinkedWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         self.upkeep.carry(|store| async move { store.fire(firing).await }).await
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        let stop = stop.to_owned();
+        self.upkeep.carry(|store| async move { store.add_stop(&stop, keep).await }).await
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

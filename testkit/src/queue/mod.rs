@@ -1,5 +1,6 @@
 //! A queue for an application's own tests.
 
+mod everywhere;
 mod jumps;
 mod memory;
 #[cfg(test)]
@@ -11,8 +12,11 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 use winddown_core::store::JobStore;
-use winddown_core::{Client, Error, Filter, Inline, Job, JobId, JobRecord, Result, WorkerBuilder};
+use winddown_core::{
+    Client, Error, Filter, Inline, Job, JobId, JobRecord, Points, Result, WorkerBuilder,
+};
 
+pub use self::everywhere::interrupt_everywhere;
 use self::jumps::Jumps;
 pub use self::worker::TestWorker;
 use crate::reference::MemoryStore;
@@ -27,6 +31,7 @@ pub struct TestQueue {
     client: Client,
     store: Store,
     skipped: watch::Sender<Duration>,
+    points: Option<Arc<Points>>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +58,7 @@ impl TestQueue {
         let skipped = watch::Sender::new(Duration::ZERO);
         let store = memory::store(time, skipped.subscribe());
         let client = Client::from(Arc::clone(&store) as Arc<dyn JobStore>);
-        Self { client, store: Store::Memory(store), skipped }
+        Self { client, store: Store::Memory(store), skipped, points: None }
     }
 
     /// A queue on the store of `client`, for code that enqueues or completes jobs in its own transactions.
@@ -62,7 +67,7 @@ impl TestQueue {
     /// The store keeps its own time: [`advance`](Self::advance) says what follows from that.
     pub fn on(client: Client) -> Self {
         let skipped = watch::Sender::new(Duration::ZERO);
-        Self { client, store: Store::Real(Arc::new(Jumps::new())), skipped }
+        Self { client, store: Store::Real(Arc::new(Jumps::new())), skipped, points: None }
     }
 
     /// A client for the code under test. Add your middleware to it as in production. In memory there

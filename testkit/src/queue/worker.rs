@@ -115,7 +115,15 @@ impl TestWorker {
         notice: bool,
     ) -> Result<JobRecord> {
         let id = job.claim.job;
-        self.inline.run(job, stop_after, notice).await?;
+        let points = self.queue.points.clone();
+        self.inline.run(job, stop_after, notice, points.clone()).await?;
+        // The test is to see the same runs at every point, so the one that was interrupted goes on at once.
+        if points.is_some_and(|points| points.end_run())
+            && self.queue.client.job(id).await?.is_some_and(|job| job.state() == JobState::Ready)
+        {
+            let job = self.claim(id).await?;
+            self.inline.run(job, stop_after, notice, None).await?;
+        }
         self.queue.apply_jumps(Some(id)).await?;
         self.inline.client().job(id).await?.ok_or(Error::NotFound(id))
     }

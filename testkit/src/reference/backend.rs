@@ -60,6 +60,7 @@ impl Backend for Memory {
                 follow_up_ids: _,
                 removed: _,
                 throughput: _,
+                stops: _,
                 wake_ups: _,
             } = state;
             let ties = children.values().map(|children| 1 + children.len());

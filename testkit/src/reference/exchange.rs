@@ -38,8 +38,13 @@ impl State {
             record.refusals.stale.extend(self.settle(&exchange.settlements, now).stale);
             record.claimed.clear();
             if record.live {
-                record.claimed =
-                    self.claim(&record.stored.info.kinds, token, exchange, now, favour);
+                record.claimed = self.claim(
+                    exchange.kinds.as_ref().unwrap_or(&record.stored.info.kinds),
+                    token,
+                    exchange,
+                    now,
+                    favour,
+                );
             }
         }
         let mut reply = Reply {

@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub(crate) turns: BTreeMap<String, Turns>,
     pub(crate) schedules: BTreeMap<String, Schedule>,
     pub(crate) throughput: BTreeMap<(UnixMs, String), Throughput>,
+    /// Newest first.
+    pub(crate) stops: Vec<String>,
     /// How often there has been a reason to wake workers, in any queue.
     pub(crate) wake_ups: u64,
 }

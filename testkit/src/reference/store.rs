@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
     Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
-    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
-    StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
+    QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -162,8 +162,12 @@ impl AdminStore for MemoryStore {
         Ok(self.with(|state, _| state.live_workers()))
     }
 
-    async fn request_stop(&self, worker: WorkerId) -> Result<bool> {
-        Ok(self.with(|state, _| state.request_stop(worker)))
+    async fn stops(&self) -> Result<Vec<String>> {
+        Ok(self.with(|state, _| state.stops.clone()))
+    }
+
+    async fn request(&self, worker: WorkerId, request: Request) -> Result<bool> {
+        Ok(self.with(|state, _| state.request(worker, request)))
     }
 
     async fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
@@ -247,6 +251,11 @@ impl WorkerStore for MemoryWorker {
 
     async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
         self.store.with(|state, now| state.fire(&firing, now))
+    }
+
+    async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {
+        self.store.with(|state, _| state.add_stop(stop, keep));
+        Ok(())
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

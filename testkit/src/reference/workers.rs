@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use winddown_core::store::{
-    Audit, Expired, Heartbeat, Orphan, Refusals, StoredWorker, UnixMs, WorkerInfo,
+    Audit, Expired, Heartbeat, Orphan, Refusals, Request, Requests, StoredWorker, UnixMs,
+    WorkerInfo,
 };
 use winddown_core::{JobId, WorkerId};
 
@@ -14,8 +15,9 @@ impl Record {
         after(self.stored.renewed_at, self.stored.info.lease)
     }
 
-    pub(crate) fn has(&self, expired: Expired) -> bool {
+    pub(crate) fn has(&self, expired: &Expired) -> bool {
         self.lease_end() < expired.before && self.stored.info.lease <= expired.longest_lease
+            || expired.dead.contains(&self.stored.info.id)
     }
 }
 
@@ -27,7 +29,7 @@ impl State {
             renewed_at: now,
             phase: 0,
             jobs: 0,
-            stop_requested: false,
+            requests: Requests::default(),
         };
         let record = Record {
             stored,
@@ -53,15 +55,15 @@ impl State {
     }
 
     pub(crate) fn heartbeat(&mut self, worker: WorkerId, phase: u8, now: UnixMs) -> Heartbeat {
-        let mut heartbeat =
-            Heartbeat { live: false, now, cancelled: Vec::new(), stop: false, next_tick: None };
+        let (cancelled, requests) = Default::default();
+        let mut heartbeat = Heartbeat { live: false, now, cancelled, requests, next_tick: None };
         heartbeat.next_tick = self.schedules.values().map(|schedule| schedule.next_at).min();
         let Some(record) = self.live_record(worker) else { return heartbeat };
         record.stored.renewed_at = now;
         record.stored.phase = record.stored.phase.max(phase);
         record.stopping |= phase > 0;
         heartbeat.live = true;
-        heartbeat.stop = record.stored.stop_requested;
+        heartbeat.requests = record.stored.requests;
         let cancelled = self.held_by(worker).filter(|job| job.cancel_requested);
         heartbeat.cancelled = cancelled.map(|job| job.stored.id).collect();
         heartbeat
@@ -91,10 +93,24 @@ impl State {
         live.collect()
     }
 
-    pub(crate) fn request_stop(&mut self, worker: WorkerId) -> bool {
+    pub(crate) fn request(&mut self, worker: WorkerId, request: Request) -> bool {
         let Some(record) = self.live_record(worker) else { return false };
-        record.stored.stop_requested = true;
+        let all = &mut record.stored.requests;
+        match request {
+            Request::Stop => all.stop = true,
+            Request::StopAt(time) => {
+                all.stop_at = Some(all.stop_at.map_or(time, |it| it.min(time)))
+            }
+            Request::Quiet(quiet) => {
+                (all.quiet, all.quiet_requests) = (quiet, all.quiet_requests + 1)
+            }
+        }
         true
+    }
+
+    pub(crate) fn add_stop(&mut self, stop: &str, keep: usize) {
+        self.stops.insert(0, stop.to_owned());
+        self.stops.truncate(keep);
     }
 
     pub(crate) fn leave(&mut self, worker: WorkerId, limit: usize) -> Vec<Orphan> {
@@ -110,7 +126,7 @@ impl State {
 
     pub(crate) fn rescue(&mut self, expired: Option<Expired>, limit: usize) -> Vec<Orphan> {
         for record in self.workers.values_mut() {
-            if expired.is_some_and(|expired| record.has(expired)) {
+            if expired.as_ref().is_some_and(|expired| record.has(expired)) {
                 record.live = false;
             }
         }

@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
     Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page, Query,
-    QueueSetting, Refusals, Reply, Schedule, Settlement, StoredJob, StoredQueue, StoredTenant,
-    StoredWorker, TenantSetting, Throughput, Token, UnixMs, WorkerInfo, WorkerStore,
+    QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
+    StoredTenant, StoredWorker, TenantSetting, Throughput, Token, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
 
@@ -81,7 +81,8 @@ pass_on! {
     tenants(queue: &str, from: &str, limit: usize, depth: u64) -> Result<Vec<StoredTenant>>;
     check(from: Option<&str>, mend: Option<&Mend>) -> Result<Checked>;
     workers() -> Result<Vec<StoredWorker>>;
-    request_stop(worker: WorkerId) -> Result<bool>;
+    request(worker: WorkerId, request: Request) -> Result<bool>;
+    stops() -> Result<Vec<String>>;
     put_schedule(schedule: &Schedule) -> Result<()>;
     remove_schedule(name: &str) -> Result<bool>;
     schedules(after: Option<&str>, limit: usize) -> Result<Vec<Schedule>>;
@@ -124,6 +125,7 @@ pass_on! {
     prune(limit: usize) -> Result<usize>;
     due_schedules(after: Option<(UnixMs, &str)>, by: UnixMs, limit: usize) -> Result<Vec<Schedule>>;
     fire(firing: Arc<Firing>) -> Result<bool>;
+    add_stop(stop: &str, keep: usize) -> Result<()>;
     add_throughput(ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()>;
 }
 

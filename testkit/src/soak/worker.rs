@@ -33,6 +33,9 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
     drop(tracing_subscriber::fmt().with_writer(std::io::stderr).try_init());
     let orders = stdin().lines().next().context("a soak's worker is started by the soak")??;
     let Orders { number, url, log, setup } = serde_json::from_str(&orders)?;
+    // Every third worker stands for one on another host, whose death only its lease shows.
+    let locks =
+        if number % 3 == 0 { log.with_extension("locks") } else { log.with_file_name("locks") };
     let (log, switch) = (Arc::new(Log::create(&log)?), Switch::default());
     let (enqueues, lots) = mpsc::channel(8);
     setup.narrow.inspect(|&bytes_per_second| switch.narrow(bytes_per_second));
@@ -52,7 +55,7 @@ pub(super) async fn main<B: Backend>() -> Result<()> {
         Worker::builder(client).lease(setup.lease()).handle_with(&log, move |task, ctx, log| {
             task::handle(task, ctx, log, RunId(number, runs.fetch_add(1, Ordering::Relaxed)))
         });
-    let worker = worker.queue(BULKY, setup.bulky_slots);
+    let worker = worker.lock_folder(locks).queue(BULKY, setup.bulky_slots);
     let worker = QUEUES.iter().fold(worker, |worker, &(name, slots)| worker.queue(name, slots));
     let policy = StopPolicy::default()
         .with_soft_stop_timeout(SOFT_STOP)

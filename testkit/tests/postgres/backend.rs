@@ -89,7 +89,7 @@ impl Backend for PostgresBackend {
     async fn footprint(&self) -> Result<u64> {
         let mut connection = PgConnection::connect(self.server_url.as_str()).await?;
         let list = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables \
-                    WHERE schemaname = $1 AND tablename NOT IN ('throughput', 'removed')";
+                    WHERE schemaname = $1 AND tablename NOT IN ('throughput', 'stops', 'removed')";
         let tables: Vec<String> =
             sqlx::query_scalar(list).bind(&self.schema).fetch_all(&mut connection).await?;
         let counts: Vec<_> =

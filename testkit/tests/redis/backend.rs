@@ -67,9 +67,9 @@ impl Backend for RedisBackend {
         let (url, prefix) = (self.server_url.clone(), self.prefix.clone());
         spawn_blocking(move || {
             let (mut connection, keys) = keys(&url, &prefix)?;
-            let keys = keys
-                .iter()
-                .filter(|key| !key.contains("}:throughput") && !key.contains("}:removed"));
+            let keys = keys.iter().filter(|key| {
+                !["}:throughput", "}:stops", "}:removed"].iter().any(|it| key.contains(it))
+            });
             keys.map(|key| footprint(&mut connection, key)).sum()
         })
         .await?

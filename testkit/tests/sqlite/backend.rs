@@ -66,7 +66,7 @@ impl Backend for SqliteBackend {
         let connection = Connection::open(self.path("jobs.db"))?;
         let tables = "SELECT name FROM sqlite_schema \
                       WHERE type = 'table' AND name NOT IN \
-                      ('winddown_meta', 'winddown_throughput', 'winddown_removed')";
+                      ('winddown_meta', 'winddown_throughput', 'winddown_stops', 'winddown_removed')";
         let mut rows = 0;
         for table in connection.prepare(tables)?.query_map([], |row| row.get::<_, String>(0))? {
             let count = format!("SELECT count(*) FROM {}", table?);

@@ -119,7 +119,8 @@ async fn the_sql_backends_name_their_columns_alike() -> Result<()> {
         "jobs.has_mailbox jobs.pinned jobs.seq lanes.seq \
          queue_settings.claims queue_settings.held_until queue_settings.weight \
          unblocks.caller unblocks.completed unblocks.seq \
-         workers.exchange workers.renewed_at workers.stale workers.stop_requested"
+         workers.exchange workers.quiet workers.quiet_requests workers.renewed_at workers.stale \
+         workers.stop_at workers.stop_requested"
     );
     assert_eq!(
         only(&postgres, &sqlite),

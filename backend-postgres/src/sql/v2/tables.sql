@@ -409,7 +409,11 @@ ALTER TABLE {schema}.claim_orders ALTER jobs SET STORAGE EXTERNAL;
 
 -- Apart from the worker's record, so that a request can hold up no heartbeat.
 CREATE TABLE {schema}.stop_requests (
-    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE
+    worker uuid PRIMARY KEY REFERENCES {schema}.workers ON DELETE CASCADE,
+    stop boolean NOT NULL DEFAULT true,
+    stop_at bigint,
+    quiet boolean NOT NULL DEFAULT false,
+    quiet_requests bigint NOT NULL DEFAULT 0
 ) WITH (vacuum_truncate = off);
 
 -- The details that replace those with which a worker joined. They are apart for the same reason.
@@ -426,6 +430,12 @@ CREATE TABLE {schema}.throughput (
     failed bigint NOT NULL,
     interrupted bigint NOT NULL,
     PRIMARY KEY (minute, queue)
+) WITH (vacuum_truncate = off);
+
+-- Core's accounts of the latest stops, as JSON.
+CREATE TABLE {schema}.stops (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    text text NOT NULL
 ) WITH (vacuum_truncate = off);
 
 -- Only for refusals.sql. The migration leaves it, as a call that waits there has values of it.

@@ -55,11 +55,11 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION {schema}.begin_rescue(expired_before bigint, longest_lease bigint, most bigint)
+CREATE FUNCTION {schema}.begin_rescue(expired_before bigint, longest_lease bigint, dead uuid[], most bigint)
 RETURNS SETOF {schema}.orphan LANGUAGE plpgsql {settings} AS $$
 DECLARE
     ended uuid[] := ARRAY(
-        SELECT id FROM workers WHERE gone OR expires_at < expired_before AND lease <= longest_lease
+        SELECT id FROM workers WHERE gone OR expires_at < expired_before AND lease <= longest_lease OR id = ANY (dead)
     );
     fenced uuid[];
 BEGIN
@@ -70,7 +70,7 @@ BEGIN
         );
         -- The lease is checked again, because a heartbeat needs no fence.
         UPDATE workers SET gone = true
-        WHERE id = ANY (fenced) AND NOT gone AND expires_at < expired_before;
+        WHERE id = ANY (fenced) AND NOT gone AND (expires_at < expired_before OR id = ANY (dead));
         PERFORM delete_empty(fenced);
         RETURN QUERY SELECT * FROM orphans(ARRAY(SELECT id FROM workers WHERE gone), most);
     END IF;
@@ -99,7 +99,7 @@ END $$;
 CREATE FUNCTION {schema}.heartbeat(
     worker_id uuid, new_phase smallint, worker_format bigint, exchanged bigint, settled bigint,
     OUT live boolean, OUT present bigint, OUT cancelled uuid[], OUT stop boolean,
-    OUT next_tick bigint, OUT needed_format integer
+    OUT stop_at bigint, OUT quiet boolean, OUT quiet_requests bigint, OUT next_tick bigint, OUT needed_format integer
 ) LANGUAGE plpgsql {settings} AS $$
 BEGIN
     present := now_ms();
@@ -116,18 +116,22 @@ BEGIN
         live := FOUND;
     END IF;
     cancelled := CASE WHEN live THEN cancel_requests(worker_id) ELSE '{}' END;
-    stop := live AND EXISTS (SELECT FROM stop_requests WHERE worker = worker_id);
+    SELECT asked.stop, asked.stop_at, asked.quiet, asked.quiet_requests INTO stop, stop_at, quiet, quiet_requests
+    FROM stop_requests AS asked WHERE worker = worker_id AND live;
     next_tick := (SELECT next_at FROM schedules ORDER BY next_at LIMIT 1);
 END $$;
 
-CREATE FUNCTION {schema}.ask_to_stop(worker_id uuid) RETURNS boolean
-LANGUAGE plpgsql {settings} AS $$
+CREATE FUNCTION {schema}.add_request(worker_id uuid, is_stop boolean, gone_by bigint, be_quiet boolean)
+RETURNS boolean LANGUAGE plpgsql {settings} AS $$
 BEGIN
     PERFORM FROM workers WHERE id = worker_id AND NOT gone FOR KEY SHARE;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    INSERT INTO stop_requests VALUES (worker_id) ON CONFLICT DO NOTHING;
+    INSERT INTO stop_requests AS old
+    VALUES (worker_id, is_stop, gone_by, be_quiet IS TRUE, (be_quiet IS NOT NULL)::integer)
+    ON CONFLICT (worker) DO UPDATE SET stop = old.stop OR is_stop, stop_at = least(old.stop_at, gone_by),
+        quiet = coalesce(be_quiet, old.quiet), quiet_requests = old.quiet_requests % 1000000000 + excluded.quiet_requests;
     RETURN true;
 END $$;
 

@@ -21,7 +21,10 @@ const STEPS: [(Event, u64); 11] = [
 ];
 
 fn explore(before: &StopMachine, then: Instant, depth: u32, stopped: &mut u64) {
-    for (event, wait) in STEPS {
+    let ends = [4000, 12_000].map(|ms| (Event::StopAt(then + Duration::from_millis(ms)), 0));
+    for (event, wait) in
+        STEPS.into_iter().chain(ends.into_iter().filter(|_| depth.is_multiple_of(2)))
+    {
         let (now, mut after) = (then + Duration::from_millis(wait), before.clone());
         after.handle(event.clone(), now);
         check(before, &event, now, &after);
@@ -45,7 +48,10 @@ fn check(before: &StopMachine, event: &Event, now: Instant, after: &StopMachine)
 
     let deadline = after.latest_entry(Phase::Stopped);
     let limit = after.latest_entry(Phase::Draining).map(|began| began + after.policy.total());
-    holds(3, deadline.is_some() == after.cause.is_some() && deadline <= limit);
+    holds(
+        3,
+        deadline.is_some() == (after.cause.is_some() || after.end.is_some()) && deadline <= limit,
+    );
     holds(3, before.latest_entry(Phase::Stopped).is_none_or(|old| deadline <= Some(old)));
     holds(3, !passed(Phase::Stopped) || after.phase == Phase::Stopped);
     holds(3, after.next_deadline().is_none_or(|at| at > now));
@@ -55,9 +61,13 @@ fn check(before: &StopMachine, event: &Event, now: Instant, after: &StopMachine)
 
     let urged = match event {
         Event::Signal(_) => before.signals > 0,
-        event => matches!(event, Event::Cancel(_) | Event::Drained),
+        event => matches!(event, Event::Cancel(_) | Event::StopAt(_) | Event::Drained),
     };
     holds(5, !entered(Phase::Cancelling) || urged || passed(Phase::Cancelling));
+
+    if let Some(KnownEnd { at, heard_at }) = after.end {
+        holds(7, deadline <= Some(at.max(heard_at + after.policy.close)));
+    }
 
     if *event != INT {
         let mut again = after.clone();
@@ -108,4 +118,17 @@ fn limits_end_each_phase() {
     let tick = |ms| (Event::Tick, ms);
     let seen = phases([(STOP, 0), tick(5999), tick(6000), tick(7000), tick(8799), tick(8800)]);
     assert_eq!(seen, [Draining, Draining, Cancelling, Closing, Closing, Stopped]);
+}
+
+#[test]
+fn a_known_end_begins_the_stop_as_late_as_it_can_and_shortens_the_early_phases() {
+    let entries = |seconds| {
+        let began = Instant::now();
+        let mut machine = StopMachine::new(StopPolicy::default(), began);
+        machine.handle(Event::StopAt(began + Duration::from_secs(seconds)), began);
+        machine.handle(Event::StopAt(began + Duration::from_secs(600)), began);
+        [Phase::Draining, Phase::Cancelling, Phase::Closing]
+            .map(|phase| (machine.latest_entry(phase).unwrap() - began).as_secs())
+    };
+    assert_eq!([60, 5, 0].map(entries), [[51, 57, 58], [0, 2, 3], [0, 0, 0]]);
 }

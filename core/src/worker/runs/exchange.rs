@@ -34,7 +34,9 @@ impl Runs {
 
     /// Leaves `exchange` empty if it returns `None`.
     fn fill(&mut self, inquiring: bool, exchange: &mut Exchange) -> Option<Sent> {
-        let may_claim = self.may_claim() && !self.search.is_full();
+        let mut may_claim = self.may_claim() && !self.search.is_full();
+        exchange.kinds = may_claim.then(|| self.kinds_to_claim()).flatten();
+        may_claim &= exchange.kinds.take_if(|kinds| kinds.is_empty()).is_none();
         if inquiring {
             return self.search(exchange).or_else(|| {
                 exchange.wants.push(self.queues.want_alone().filter(|_| may_claim)?);

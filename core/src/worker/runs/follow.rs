@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::outbox::Write;
 use super::state::{Runs, Stage};
 use crate::run::{Message, RunKey};
+use crate::stop::Fate;
 use crate::worker::lease::Lease;
 
 impl Runs {
@@ -16,6 +17,7 @@ impl Runs {
             self.outbox.retry_at,
             self.search.retry_at,
             self.last_chance_at(),
+            self.measure_at(),
         ];
         timers.into_iter().flatten().fold(self.queues.next_timer(), Instant::min)
     }
@@ -24,6 +26,8 @@ impl Runs {
     pub(in crate::worker) fn tick(&mut self, now: Instant) {
         self.reporter.tick(now);
         self.follow_phase(now);
+        self.follow_quiet();
+        self.measure_cost(now);
         if self.lease.until().is_some_and(|until| until <= now) {
             self.set_lease(Lease::Lost, now);
         }
@@ -42,6 +46,14 @@ impl Runs {
         self.tick(now);
         messages.drain(..).for_each(|message| self.receive(message, now));
         self.catch_up(now);
+    }
+
+    fn follow_quiet(&mut self) {
+        let quiet = *self.shared.quiet.borrow();
+        if std::mem::replace(&mut self.quiet, quiet) != quiet {
+            self.reporter.quiet(quiet);
+            self.wake_all();
+        }
     }
 
     fn receive(&mut self, message: Message, now: Instant) {
@@ -65,7 +77,15 @@ impl Runs {
                 self.reporter.shortage(entry.error.as_ref(), now);
                 self.queues.rest_slot(&entry.run.queue, now);
             }
-            Some(since) => self.queues.free_slot(&entry.run.queue, now - since),
+            Some(since) => {
+                if let Stage::Settled(
+                    Fate::Completed | Fate::Failed | Fate::Snoozed | Fate::Parked,
+                ) = entry.stage
+                {
+                    entry.run.usual().inspect(|usual| usual.note_run(now - since));
+                }
+                self.queues.free_slot(&entry.run.queue, now - since);
+            }
             None => {}
         }
         self.forget_if_done(key);

@@ -1,11 +1,13 @@
 //! What differs between a real worker's runs and the test queue's.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use tokio::runtime::Handle;
 
 use super::queues::Queues;
-use crate::run::Clock;
+use crate::run::{Clock, Points};
 use crate::store::ClaimedJob;
 use crate::worker::settings::Settings;
 
@@ -14,18 +16,23 @@ pub(in crate::worker) struct Host {
     pub(super) executor: Executor,
     pub(super) queues: Queues,
     pub(super) metrics: bool,
+    pub(super) points: Option<Arc<Points>>,
 }
 
 impl Host {
     pub(in crate::worker) fn worker(settings: &Settings, application: Handle) -> Self {
         let (executor, queues) = (Executor::Runtime(application), Queues::new(settings));
-        Self { clock: Clock::System, executor, queues, metrics: true }
+        Self { clock: Clock::System, executor, queues, metrics: true, points: None }
     }
 
     /// For running this one job in the caller's task.
-    pub(in crate::worker) fn test(job: &ClaimedJob, clock: Clock) -> Self {
+    pub(in crate::worker) fn test(
+        job: &ClaimedJob,
+        clock: Clock,
+        points: Option<Arc<Points>>,
+    ) -> Self {
         let (executor, queues) = (Executor::Caller(Vec::new()), Queues::for_one(job, clock.now()));
-        Self { clock, executor, queues, metrics: false }
+        Self { clock, executor, queues, metrics: false, points }
     }
 }
 

@@ -57,6 +57,21 @@ impl Reporter {
         self.shared.log.emit(|| tracing::warn!("the runtime is blocked; claiming waits for it"));
     }
 
+    pub(super) fn quiet(&self, quiet: bool) {
+        self.shared.log.emit(move || match quiet {
+            true => tracing::info!("the worker is quiet, and claims nothing"),
+            false => tracing::info!("the worker has resumed"),
+        });
+    }
+
+    /// For the first of its kind in a while.
+    pub(super) fn undecodable(&self, run: &Run, error: Option<&String>) {
+        let ((id, kind, tenant), error) = (run.names(), error.cloned());
+        self.shared.log.emit(move || {
+            tracing::warn!(%id, kind, tenant, error, "handing back a job that this worker cannot decode");
+        });
+    }
+
     pub(super) fn claimed(&mut self, run: &Run) {
         self.meters.iter_mut().for_each(|meters| meters.claimed(run));
         let claim = &run.claim;
@@ -166,7 +181,11 @@ impl Reporter {
             Fate::Completed => |ends| &mut ends.completed,
             Fate::Failed => |ends| &mut ends.failed,
             Fate::Interrupted | Fate::Abandoned => |ends| &mut ends.interrupted,
-            Fate::Snoozed | Fate::Parked | Fate::Unstarted | Fate::Cancelled => return,
+            Fate::Snoozed
+            | Fate::Parked
+            | Fate::Unstarted
+            | Fate::Cancelled
+            | Fate::Undecodable => return,
         };
         let queues = &mut self.ends;
         let index = queues.iter().position(|ends| ends.queue == queue).unwrap_or_else(|| {

@@ -63,7 +63,9 @@ impl Runs {
 
     /// Makes a job a run, which is handed back unless it can have a slot.
     pub(super) fn spawn(&mut self, held: Unslotted, now: Instant) {
-        self.make_run(held, self.may_claim(), now);
+        // The end may have become known while the claim was on its way.
+        let too_long = self.is_too_long(&held.job.claim.kind, self.time_to_end());
+        self.make_run(held, self.may_claim() && !too_long, now);
     }
 
     /// Keeps a tenant's jobs from the handler, unless they have reached it.

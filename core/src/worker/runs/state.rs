@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::budget::Budget;
+use super::costs::Costs;
 use super::host::{Executor, Host, Task};
+use super::kinds::Streaks;
 use super::lineup::Unslotted;
 use super::outbox::{Outbox, Write};
 use super::queues::Queues;
@@ -16,7 +18,7 @@ use super::reporter::Reporter;
 use super::search::Search;
 use crate::client::Client;
 use crate::error::CancelReason;
-use crate::run::{End, Holds, Link, Message, Publisher, Run, RunKey};
+use crate::run::{End, Holds, Link, Message, Publisher, Run, RunKey, Usual};
 use crate::stop::{Fate, Phase};
 use crate::store::Throughput;
 use crate::supervisor::Shared;
@@ -86,6 +88,9 @@ pub(in crate::worker) struct Runs {
     pub(super) last_chance: Option<Unslotted>,
     /// A withdrawn run whose task the application's runtime has yet to poll.
     pub(super) stalled_on: Option<RunKey>,
+    pub(in crate::worker) streaks: Streaks,
+    pub(in crate::worker) costs: Costs,
+    pub(super) quiet: bool,
     pub(super) phase: Phase,
     pub(super) lease: Lease,
 }
@@ -97,7 +102,7 @@ impl Runs {
         settings: Arc<Settings>,
         shared: Arc<Shared>,
         events: Publisher,
-        Host { clock, executor, queues, metrics }: Host,
+        Host { clock, executor, queues, metrics, points }: Host,
     ) -> (Self, Inbox) {
         let (messages, inbox) = mpsc::unbounded_channel();
         let link = Link {
@@ -113,10 +118,16 @@ impl Runs {
                 .map(|(name, slots)| (name, Arc::new(Semaphore::new(slots))))
                 .collect(),
             holds: Holds::default(),
+            usual: settings.handlers.keys().map(|kind| (kind.clone(), Usual::default())).collect(),
+            awaits_deploys: settings.verdict.is_none(),
+            points,
             messages,
         };
         let runs = Self {
             reporter: Reporter::new(Arc::clone(&shared), events, metrics),
+            costs: Costs::new(Arc::clone(&shared), metrics),
+            streaks: Streaks::default(),
+            quiet: false,
             queues,
             executor,
             settings,
@@ -164,6 +175,7 @@ impl Runs {
     pub(super) fn may_start(&self) -> bool {
         self.shared.stop.phase() == Phase::Running
             && matches!(self.lease, Lease::Held { .. })
+            && !self.quiet
             && self.stalled_on.is_none()
             && !self.suspect.is_some_and(|(_, alone)| alone)
     }
@@ -180,9 +192,12 @@ impl Runs {
                 "it claims nothing until job {} has run alone, since that job's workers keep dying",
                 claim.job
             )),
-            None => {
-                self.stalled_on.map(|_| "its runtime is blocked, so it claims nothing".to_owned())
+            None if self.stalled_on.is_some() => {
+                Some("its runtime is blocked, so it claims nothing".to_owned())
             }
+            None => (self.streaks.kinds().next()).map(|kind| {
+                format!("it cannot decode the jobs of kind {kind:?}, and hands them back")
+            }),
         })
     }
 
@@ -217,6 +232,12 @@ impl Runs {
         let settlement = run.settlement(end);
         if !in_doubt {
             self.reporter.settled(run, fate, error.as_ref(), &settlement.next);
+        }
+        if self.streaks.note(run, fate) {
+            self.reporter.undecodable(run, error.as_ref());
+        }
+        if self.phase >= Phase::Draining {
+            self.costs.ended(run, fate, self.shared.stop.phase());
         }
         // Its end may free a place under a limit, and asking needs no round trip of its own.
         self.queues.wake(&run.queue);

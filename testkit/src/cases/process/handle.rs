@@ -17,6 +17,7 @@ impl Plan {
             url: fixture.backend.url(),
             act,
             lease: ms(15_000),
+            lock_folder: None,
             keep_running_without_lease: false,
             soft_stop_timeout: ms(200),
             concurrency: 16,

@@ -1,6 +1,7 @@
 //! The worker process of a drill: the test binary, started again with a [`Plan`].
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ pub(super) struct Plan {
     /// What this worker does with a job that has no act of its own.
     pub(super) act: Act,
     pub(super) lease: Duration,
+    pub(super) lock_folder: Option<PathBuf>,
     pub(super) keep_running_without_lease: bool,
     pub(super) soft_stop_timeout: Duration,
     pub(super) concurrency: usize,
@@ -127,6 +129,9 @@ fn run<B: Backend>(plan: &str) -> Result<std::convert::Infallible> {
             .lease(plan.lease)
             .keep_completed(plan.keep)
             .keep_failed(plan.keep);
+        if let Some(folder) = &plan.lock_folder {
+            worker = worker.lock_folder(folder);
+        }
         if plan.keep_running_without_lease {
             worker = worker.keep_running_without_lease();
         }

@@ -305,8 +305,8 @@ async fn nothing_is_left_of_a_schedule_or_a_stop_request(fixture: &Fixture) -> R
         assert!(worker.fire(firing(&schedule, 2, jobs(1))).await?);
         store.remove_schedule(&schedule.name).await?;
         let stopped = store.worker().await?;
-        store.request_stop(stopped.id).await?;
-        store.request_stop(WorkerId::generate()).await?;
+        store.request(stopped.id, Request::Stop).await?;
+        store.request(WorkerId::generate(), Request::Stop).await?;
         Ok(stopped.leave(1).await.map(drop)?)
     })
     .await

@@ -154,7 +154,7 @@ async fn a_rescue_spares_the_leases_that_are_longer_than_it_judges(
     let rescuer = store.rescuer().await?;
     let (_worker, held) = store.busy_worker::<1>().await?;
     let before = rescuer.now().await? + millis(2 * HOUR);
-    let judging = |longest_lease| Some(Expired { before, longest_lease });
+    let judging = |longest_lease| Some(Expired { before, longest_lease, dead: Vec::new() });
     assert_eq!(rescuer.rescue(judging(HOUR - ms(1)), BATCH).await?, []);
     assert_eq!(orphaned(&rescuer.rescue(judging(HOUR), BATCH).await?), held);
     Ok(())

@@ -12,6 +12,10 @@ cases! {
     a_gone_worker_is_neither_listed_nor_asked_to_stop,
     a_stop_request_reaches_every_heartbeat_of_that_worker,
     a_worker_that_was_only_asked_to_stop_is_not_stopping,
+    the_earliest_end_and_the_latest_quiet_count,
+    a_worker_that_is_proved_dead_is_rescued_whatever_its_lease,
+    an_exchange_can_claim_only_some_kinds,
+    the_latest_stops_are_kept,
     a_worker_can_replace_its_details,
     an_audit_finds_where_the_store_and_the_worker_disagree,
 }
@@ -38,7 +42,7 @@ async fn a_worker_is_listed_as_it_joined(fixture: &Fixture) -> Result<()> {
     let worker = record(&store, info.id).await?;
     assert!(span.contains(&worker.joined_at) && span.contains(&worker.renewed_at), "{worker:?}");
     assert_eq!((worker.info, worker.phase, worker.jobs), (info, 0, 0));
-    assert!(!worker.stop_requested);
+    assert!(!worker.requests.stop);
     Ok(())
 }
 
@@ -85,7 +89,7 @@ async fn a_gone_worker_is_neither_listed_nor_asked_to_stop(fixture: &Fixture) ->
     left.leave(1).await?;
     rescuer.rescue_others(BATCH).await?;
     for id in [left.id, rescued.id, WorkerId::generate()] {
-        assert!(!store.request_stop(id).await?);
+        assert!(!store.request(id, Request::Stop).await?);
     }
     let listed: Vec<_> = store.workers().await?.iter().map(|worker| worker.info.id).collect();
     assert_eq!(listed, [rescuer.id]);
@@ -95,27 +99,101 @@ async fn a_gone_worker_is_neither_listed_nor_asked_to_stop(fixture: &Fixture) ->
 async fn a_stop_request_reaches_every_heartbeat_of_that_worker(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, other) = (store.worker().await?, store.worker().await?);
-    assert!(!worker.heartbeat(0).await?.stop);
-    assert!(store.request_stop(worker.id).await?);
-    assert!(store.request_stop(worker.id).await?);
+    assert!(!worker.heartbeat(0).await?.requests.stop);
+    assert!(store.request(worker.id, Request::Stop).await?);
+    assert!(store.request(worker.id, Request::Stop).await?);
     for phase in [0, 0, 1] {
         let heartbeat = worker.heartbeat(phase).await?;
-        assert!(heartbeat.stop && heartbeat.live);
+        assert!(heartbeat.requests.stop && heartbeat.live);
     }
-    assert!(!other.heartbeat(0).await?.stop);
-    assert!(record(&store, worker.id).await?.stop_requested);
-    assert!(!record(&store, other.id).await?.stop_requested);
+    assert!(!other.heartbeat(0).await?.requests.stop);
+    assert!(record(&store, worker.id).await?.requests.stop);
+    assert!(!record(&store, other.id).await?.requests.stop);
     Ok(())
 }
 
 async fn a_worker_that_was_only_asked_to_stop_is_not_stopping(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let worker = store.worker().await?;
-    store.request_stop(worker.id).await?;
+    store.request(worker.id, Request::Stop).await?;
     store.add_one(job()).await?;
     let [_held] = worker.take().await?;
     let orphans = store.rescuer().await?.rescue_others(BATCH).await?;
     assert_eq!(orphans.iter().map(|orphan| orphan.stopping).collect::<Vec<_>>(), [false]);
+    Ok(())
+}
+
+async fn the_earliest_end_and_the_latest_quiet_count(fixture: &Fixture) -> Result<()> {
+    use Request::{Quiet, Stop, StopAt};
+    let store = Store::open(fixture).await?;
+    let (worker, other) = (store.worker().await?, store.worker().await?);
+    let (early, late) = (1 << 45, 1 << 46);
+    for (request, stop, stop_at, quiet, quiet_requests) in [
+        (Quiet(true), false, None, true, 1),
+        (StopAt(late), false, Some(late), true, 1),
+        (StopAt(early), false, Some(early), true, 1),
+        (Quiet(false), false, Some(early), false, 2),
+        (Stop, true, Some(early), false, 2),
+        (StopAt(late), true, Some(early), false, 2),
+        (Quiet(false), true, Some(early), false, 3),
+    ] {
+        assert!(store.request(worker.id, request).await?);
+        let expected = Requests { stop, stop_at, quiet, quiet_requests };
+        assert_eq!(worker.heartbeat(0).await?.requests, expected, "after {request:?}");
+        assert_eq!(record(&store, worker.id).await?.requests, expected, "after {request:?}");
+    }
+    assert_eq!(other.heartbeat(0).await?.requests, Requests::default());
+    Ok(())
+}
+
+async fn a_worker_that_is_proved_dead_is_rescued_whatever_its_lease(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let (dead, [held]) = store.busy_worker().await?;
+    let (live, [_]) = store.busy_worker().await?;
+    let proved = Vec::from_iter((1..1000).map(|_| WorkerId::generate()).chain([dead.id]));
+    for _ in 0..2 {
+        let orphans = live.rescue(Some(Expired::only(proved.clone())), BATCH).await?;
+        assert_eq!(
+            Vec::from_iter(orphans.iter().map(|it| (&it.claim, it.stopping))),
+            [(&held, false)]
+        );
+    }
+    assert!(live.is_live().await? && !dead.is_live().await?);
+    Ok(())
+}
+
+async fn an_exchange_can_claim_only_some_kinds(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker_with(|info| info.kinds = vec!["a".into(), "b".into()]).await?;
+    for tenant in ["", "acme"] {
+        let of = |kind: &str| NewJob { kind: kind.into(), tenant: tenant.into(), ..job() };
+        let ids = store.add([of("a"), of("b"), of("a")]).await?;
+        let narrow = |exchange: &mut Exchange| {
+            exchange.wants.push(Want { queue: QUEUE.into(), limit: 3, ahead: 0 });
+            exchange.kinds = Some(vec!["b".into()]);
+        };
+        let reply = worker.send(narrow).await?;
+        assert_eq!(Vec::from_iter(reply.claimed.iter().map(|job| job.claim.job)), [ids[1]]);
+        assert_eq!(reply.next_due, None);
+        assert_eq!(worker.take().await?.map(|claim| claim.job), [ids[0], ids[2]]);
+    }
+    Ok(())
+}
+
+async fn the_latest_stops_are_kept(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let worker = store.worker().await?;
+    assert!(store.stops().await?.is_empty());
+    worker.leave(1).await?;
+    let odd = r#"{"é'\"\u0000": []}"#;
+    for stop in ["b", "c", odd, "a"] {
+        worker.add_stop(stop, 3).await?;
+    }
+    assert_eq!(store.stops().await?, ["a", odd, "c"]);
+    worker.add_stop("d", 1).await?;
+    assert_eq!(store.stops().await?, ["d"]);
     Ok(())
 }
 

@@ -410,7 +410,8 @@ async fn a_job_that_does_not_decode_or_has_met_a_crash_joins_no_batch(
     rig.enqueue(1).await?;
     let (_worker, mut calls) = start(&rig, 2).await?;
     calls.of(&[0]).await?.complete();
-    ensure!(last_error(&rig.reaches(bad, Failed).await?).contains("cannot decode"));
+    until("it to go back", async || Ok(last_error(&rig.job(bad).await?).contains("cannot decode")))
+        .await?;
     rig.enqueue(2).await?;
     calls.of(&[1, 2]).await.map(Call::complete)
 }

@@ -1,11 +1,11 @@
 //! Errors, panics and timeouts.
 
 use anyhow::{Result, anyhow, ensure};
-use winddown_core::JobState::{Completed, Failed, Scheduled};
-use winddown_core::{Backoff, CancelReason, JobOptions, JobSpec, Permanent, RunEnd, Worker};
+use winddown_core::JobState::{Completed, Failed};
+use winddown_core::{Backoff, CancelReason, JobOptions, Permanent, RunEnd};
 
 use crate::backend::Fixture;
-use crate::cases::rig::{AGES, Probe, Rig, ends, expect, last_error, ms, soon, until};
+use crate::cases::rig::{AGES, Probe, Rig, ends, expect, last_error, ms, soon};
 
 cases![
     attempts_are_counted_and_spaced_across_restarts,
@@ -13,7 +13,6 @@ cases![
     a_panic_is_a_failure,
     a_job_that_hangs_times_out_and_frees_its_slot,
     a_timeout_cancels_the_handler_before_dropping_it,
-    old_arguments_back_off_until_a_worker_can_decode_them,
 ];
 
 async fn attempts_are_counted_and_spaced_across_restarts(fixture: &Fixture) -> Result<()> {
@@ -94,35 +93,5 @@ async fn a_timeout_cancels_the_handler_before_dropping_it(fixture: &Fixture) -> 
     soon("the stop", stopped).await?;
     let job = rig.job(id).await?;
     ensure!(ends(&job) == [RunEnd::TimedOut] && job.attempts() == 1, "{job:?}");
-    Ok(())
-}
-
-async fn old_arguments_back_off_until_a_worker_can_decode_them(fixture: &Fixture) -> Result<()> {
-    #[derive(serde::Serialize, serde::Deserialize)]
-    struct Fixed {
-        old: f64,
-    }
-    impl winddown_core::Job for Fixed {
-        const KIND: &'static str = "probe";
-        type Output = f64;
-    }
-    const ARGS: &str = r#"{ "old": 1e3 }"#;
-    let rig = Rig::new(fixture).await?;
-    let backoff = JobOptions::new().backoff(Backoff::fixed(ms(500))).max_attempts(1000);
-    let id = rig.client.enqueue(JobSpec::raw("probe", ARGS)).options(backoff).await?.id();
-    let neighbour = rig.enqueue(1).await?;
-    let worker = rig.worker().build()?.start().await?;
-    rig.started().await?.complete();
-    rig.reaches(neighbour, Completed).await?;
-    until("the job to fail", async || Ok(rig.job(id).await?.attempts() > 0)).await?;
-    let job = rig.reaches(id, Scheduled).await?;
-    ensure!(last_error(&job).contains("cannot decode the job's arguments: invalid type: map"));
-    ensure!(job.args() == ARGS);
-    worker.stop().await;
-
-    let fixed =
-        Worker::builder(rig.client.clone()).handle(async |job: Fixed, _| anyhow::Ok(job.old));
-    let _fixed = fixed.build()?.start().await?;
-    ensure!(rig.reaches(id, Completed).await?.output() == Some("1000.0"));
     Ok(())
 }

@@ -5,10 +5,12 @@ mod batches;
 mod blame;
 mod blocking;
 mod callers;
+mod changed_kinds;
 mod checkpoints;
 #[cfg(unix)]
 mod children;
 mod damage;
+mod deploys;
 mod done;
 mod failures;
 mod follow_ups;
@@ -42,10 +44,12 @@ pub(super) fn all() -> Vec<Case> {
         blame::CASES,
         blocking::CASES,
         callers::CASES,
+        changed_kinds::CASES,
         checkpoints::CASES,
         #[cfg(unix)]
         children::CASES,
         damage::CASES,
+        deploys::CASES,
         done::CASES,
         failures::CASES,
         follow_ups::CASES,

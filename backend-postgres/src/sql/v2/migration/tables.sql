@@ -17,6 +17,8 @@ ALTER TABLE {schema}.pins ALTER overdue DROP NOT NULL, ALTER overdue SET NOT NUL
 ALTER TABLE {schema}.pins ADD ended boolean NOT NULL DEFAULT false;
 ALTER TABLE {schema}.workers ADD format integer NOT NULL DEFAULT 1;
 ALTER TABLE {schema}.workers ALTER format DROP DEFAULT;
+ALTER TABLE {schema}.stop_requests ADD stop boolean NOT NULL DEFAULT true, ADD stop_at bigint,
+    ADD quiet boolean NOT NULL DEFAULT false, ADD quiet_requests bigint NOT NULL DEFAULT 0;
 
 DROP INDEX {schema}.jobs_in_line, {schema}.jobs_ready;
 CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, tenant, priority DESC, due_at, id)
@@ -143,6 +145,11 @@ CREATE TABLE {schema}.descriptions (
     details text NOT NULL
 ) WITH (vacuum_truncate = off);
 
+CREATE TABLE {schema}.stops (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    text text NOT NULL
+) WITH (vacuum_truncate = off);
+
 CREATE TABLE {schema}.follow_ups (
     job uuid PRIMARY KEY,
     queue {schema}.job_name NOT NULL,
@@ -222,7 +229,7 @@ BEGIN
         WHERE oid = 'jobs'::regclass AND pg_get_userbyid(grantee) <> current_user
     LOOP
         EXECUTE format(
-            'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks, '
+            'GRANT %s ON long_args, journal, removed, replacements, hints, descriptions, unblocks, stops, '
                 'tenant_jobs, tenant_settings, lanes, rounds, arrivals, claim_orders, '
                 'follow_ups, messages, post, children TO %s',
             held.privilege_type, held.role

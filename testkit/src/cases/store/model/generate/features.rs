@@ -56,7 +56,11 @@ impl Generator {
             0..16 => self.change(model),
             16..19 => Call::List(self.query(model)),
             19..28 => Call::Configure { queue: self.queues().remove(0), setting: self.setting() },
-            28 => Call::RequestStop(worker),
+            28 => {
+                let (time, quiet) = (self.rng.i64(0..1 << 40), self.rng.bool());
+                let all = [Request::Stop, Request::StopAt(time), Request::Quiet(quiet)];
+                Call::Request(worker, all[self.rng.usize(..all.len())])
+            }
             29..33 => Call::PutSchedule(self.schedule()),
             33 => Call::RemoveSchedule(self.name(2)),
             34..38 if model.is_live(worker) => self.fire(worker, model),

@@ -73,7 +73,7 @@ pub(super) enum Call {
     List(Query),
     Tenants { queue: String, from: String, limit: usize },
     Configure { queue: String, setting: QueueSetting },
-    RequestStop(WorkerId),
+    Request(WorkerId, Request),
     PutSchedule(Schedule),
     RemoveSchedule(String),
     Fire { by: WorkerId, firing: Arc<Firing> },
@@ -238,6 +238,9 @@ impl Generator {
         let actor = &self.actors[index];
         let worker = actor.info.id;
         let mut exchange = Exchange::builder().number(actor.exchanges.len() as i64 + 1).build();
+        let first_kind = actor.info.kinds[..1].to_vec();
+        let narrows = matches!(self.mix, Mix::Steady | Mix::Churn) && self.one_in(8);
+        exchange.kinds = narrows.then_some(first_kind);
         for claim in self.pick(model, |claim| claim.token.worker == worker) {
             if self.one_in(3) {
                 let mut write = entry(&claim, &self.text());

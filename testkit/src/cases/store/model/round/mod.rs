@@ -127,7 +127,7 @@ impl<'a> Round<'a> {
                     (
                         beat.live,
                         sorted(beat.cancelled),
-                        beat.stop,
+                        beat.requests,
                         beat.next_tick.filter(|_| beat.live),
                     )
                 });
@@ -192,11 +192,11 @@ impl<'a> Round<'a> {
                 self.store.configure(queue, setting.clone()).await?;
                 self.compare_tenants(queue, "", BATCH).await?;
             }
-            Call::RequestStop(worker) => {
+            Call::Request(worker, request) => {
                 same(
                     "live",
-                    self.store.request_stop(*worker).await?,
-                    self.model.request_stop(*worker),
+                    self.store.request(*worker, *request).await?,
+                    self.model.request(*worker, *request),
                 )?;
             }
             Call::PutSchedule(schedule) => {

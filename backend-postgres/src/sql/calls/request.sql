@@ -1,0 +1,1 @@
+SELECT {schema}.add_request($1, $2, $3, $4)

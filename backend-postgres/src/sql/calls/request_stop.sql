@@ -1,1 +1,0 @@
-SELECT {schema}.ask_to_stop($1)

@@ -1,0 +1,1 @@
+SELECT text FROM {schema}.stops ORDER BY number DESC
