@@ -22,6 +22,19 @@ SETTINGS = {
     "auto-aof-rewrite-percentage": "0",
 }
 
+# A hash table that has doubled moves one bucket at each look-up.
+FINISH_REHASHING = """
+local absent = {}
+for n = 1, 1000 do absent[n] = 'absent' end
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local commands = ({ hash = { 'HLEN', 'HMGET' }, zset = { 'ZCARD', 'ZMSCORE' } })[
+    redis.call('TYPE', key).ok]
+  for _ = 1, commands and redis.call(commands[1], key) / 1000 or 0 do
+    redis.call(commands[2], key, unpack(absent))
+  end
+end
+"""
+
 
 @contextlib.contextmanager
 def started(*arguments: str) -> Iterator[str]:
@@ -61,6 +74,9 @@ class Redis(Store):
             if not wait_for(lambda: ask(url, "WAIT", "1", "100").strip() == "1", 30):
                 raise Failed("the replica did not catch up")
             yield
+
+    def settle(self, url: str) -> None:
+        ask(url, "EVAL", FINISH_REHASHING, "0")
 
     def size(self, url: str) -> int:
         """In memory: the append-only file is never rewritten here, so it only grows."""
