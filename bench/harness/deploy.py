@@ -8,7 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from .command import BENCH, add_subset, build, figure, markdown, program
+from .command import BENCH, add_subset, build, markdown, program
 from .process import Contestant, Failed, Process, call, unfinished, wait_for
 from .stores import BACKENDS, STORES
 
@@ -17,7 +17,14 @@ DEPLOYS = 10
 SLOTS = 16
 STEP_JOBS = 400
 CHANGED_JOBS = 1000
-HEAD = ["Backend", "Release", "Steps repeated", "Changed jobs failed", "New worker's rate"]
+HEAD = [
+    "Backend",
+    "Release",
+    "Repeated steps that ignore cancellation",
+    "that honour it",
+    "Changed jobs failed",
+    "New worker's rate",
+]
 
 
 def start(stack: contextlib.ExitStack, who: Contestant, *arguments: str | int) -> Process:
@@ -31,8 +38,8 @@ def await_end(who: Contestant, url: str) -> None:
         raise Failed("the jobs did not end")
 
 
-def repeated_steps(who: Contestant, url: str) -> int:
-    """Each new worker starts before the old one gets its signal."""
+def repeated_steps(who: Contestant, url: str) -> list[int]:
+    """Of the even jobs, and of the odd. Each new worker starts before the old one is signalled."""
     call(who, "fill", url, "steps", STEP_JOBS)
     pauses = random.Random(1)
     with contextlib.ExitStack() as stack:
@@ -49,7 +56,8 @@ def repeated_steps(who: Contestant, url: str) -> int:
     begun = [tuple(step) for worker in workers for step in worker.said("step")]
     if len(set(begun)) != STEP_JOBS * 10:
         raise Failed(f"only {len(set(begun))} steps ran")
-    return len(begun) - len(set(begun))
+    halves = [[step for step in begun if int(step[0]) % 2 == odd] for odd in (0, 1)]
+    return [len(half) - len(set(half)) for half in halves]
 
 
 def changed_jobs(who: Contestant, url: str, *versions: str) -> tuple[int, float]:
@@ -89,7 +97,8 @@ def main() -> bool:
         for (backend, who), repeated in zip(runs, repeats, strict=True):
             _, alone = changed_jobs(who, fresh(backend, who), "new")
             failed, rate = changed_jobs(who, fresh(backend, who), "old", "new")
-            rows.append([backend, who.name, figure(repeated), figure(failed), f"{rate / alone:.0%}"])
-            holds &= who is old or (repeated == failed == 0 and rate >= alone * 0.9)
+            counts = [*repeated, failed]
+            rows.append([backend, who.name, *map(str, counts), f"{rate / alone:.0%}"])
+            holds &= who is old or (not any(counts) and rate >= alone * 0.9)
     print(markdown(HEAD, rows))
     return holds

@@ -4,7 +4,7 @@
 //! | Subcommand | Does | Prints |
 //! |---|---|---|
 //! | `setup URL` | creates the schema | |
-//! | `fill URL steps N` | enqueues jobs of ten steps of a second | |
+//! | `fill URL steps N` | enqueues jobs of ten steps of a second; those with an odd number honour cancellation | |
 //! | `fill URL changed N` | enqueues jobs of 50 ms and 3 attempts, which only a new worker can decode | |
 //! | `work URL old\|new SLOTS` | works until a signal | `ready`, `step JOB STEP` as one begins, `ran US` |
 //! | `unfinished URL` | counts | `unfinished COUNT`, `failed COUNT` |
@@ -46,7 +46,11 @@ async fn steps(Steps(job): Steps, ctx: Context) -> Result<()> {
     for step in 1..=10 {
         let work = async {
             println!("step {job} {step}");
-            sleep(Duration::from_secs(1)).await;
+            let second = sleep(Duration::from_secs(1));
+            match job % 2 {
+                0 => second.await,
+                _ => ctx.until_cancelled(second).await?,
+            }
             anyhow::Ok(())
         };
         ctx.step(&format!("step {step}"), work).await?;
