@@ -20,9 +20,9 @@ const FORMAT_1: &str = files!("v1": tables, jobs, releases, admission, actions, 
 
 const DEFAULTS: &str = files!("v2": defaults);
 const TABLES: &str = files!("v2": tables);
-const FUNCTIONS: &str = files!("v2": format, jobs, enqueue, unblocks, mail, reports, replacing,
-    admission, actions, late, prune, rates, queues, tenants, lanes, turns, listing, runs, exchange,
-    workers, rules, check, hints, json, fields, statement, refusals);
+const FUNCTIONS: &str = files!("v2": format, jobs, enqueue, unblocks, ends, lines, dependants,
+    mail, reports, replacing, admission, together, actions, late, prune, rates, queues, tenants, lanes,
+    turns, listing, runs, exchange, workers, rules, check, hints, json, fields, statement, refusals);
 
 pub(crate) const CREATE_SCHEMA: &str = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n";
 /// Lifts the time limits of the transaction that migrates.

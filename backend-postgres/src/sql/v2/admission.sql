@@ -21,15 +21,24 @@ BEGIN
     ON CONFLICT (key) DO UPDATE SET holder = unique_keys.holder WHERE false;
 END $$;
 
-CREATE FUNCTION {schema}.holder_of(name text, present bigint) RETURNS uuid
-LANGUAGE plpgsql {settings} AS $$
+-- Gives each of these locked unique keys its holder, and the end of its window. It passes over nulls.
+CREATE FUNCTION {schema}.take_unique_keys(names text[], holders uuid[], window_ends bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (
-        SELECT holder FROM unique_keys WHERE key = name AND coalesce(
-            expires_at > present,
-            (SELECT finished_at IS NULL AND cancelling IS NULL FROM jobs WHERE id = holder)
-        )
-    );
+    INSERT INTO unique_keys SELECT * FROM unnest(names, holders, window_ends) AS given (name) WHERE name IS NOT NULL
+    ON CONFLICT (key) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at;
+END $$;
+
+-- Whether the job that took a unique key still holds it. until is the end of its window.
+CREATE FUNCTION {schema}.holds(holder uuid, until bigint, present bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(until > present, (SELECT finished_at IS NULL AND cancelling IS NULL FROM jobs WHERE id = holder));
+END $$;
+
+CREATE FUNCTION {schema}.holder_of(name text, present bigint) RETURNS uuid LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT holder FROM unique_keys WHERE key = name AND holds(holder, expires_at, present));
 END $$;
 
 -- The first of these parents that has failed or been cancelled.
@@ -100,7 +109,7 @@ BEGIN
     );
 END $$;
 
--- Stores jobs one by one. The collisions are the pairs of collided and holders. It fails after
+-- Stores jobs, as if one by one. The collisions are the pairs of collided and holders. It fails after
 -- waiting lock_wait milliseconds for a lock; that is null in an application's transaction. For
 -- ticks, a unique key's window begins when the job was due.
 CREATE FUNCTION {schema}.admit(
@@ -123,6 +132,16 @@ DECLARE
     added uuid[] := '{}';
     unended uuid[] := '{}';
     admitted record;
+    together record;
+    singly given_job[];
+    -- Each job's unique key, as a place in the next three. Those are written at the end, since a row that
+    -- one transaction changes again and again gets slower each time.
+    slots integer[];
+    slot integer;
+    taken_keys text[];
+    takers uuid[];
+    window_ends bigint[];
+    passed integer := 0;
     -- The unblocks of the jobs that have joined a line. They go before any end that could move it.
     joined unblock[] := '{}';
     made unblock[] := '{}';
@@ -148,7 +167,7 @@ BEGIN
     INTO names, replacing FROM unnest(new_jobs) AS given
     WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
         AND (SELECT true FROM removed WHERE id = given.id) IS NULL;
-    PERFORM lock_unique_keys(names);
+    PERFORM lock_unique_keys(names) WHERE names IS NOT NULL;
     -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
     PERFORM lock_parents(ARRAY(
         WITH fresh AS (
@@ -164,13 +183,34 @@ BEGIN
         SELECT parent FROM (
             SELECT DISTINCT ON (parent) * FROM mentions ORDER BY parent, rank, number
         ) AS first WHERE as_parent ORDER BY rank, number
-    ));
+    )) WHERE EXISTS (SELECT FROM unnest(new_jobs) WHERE parents IS NOT NULL);
     present := now_ms();
     IF in_application AND replacing IS NOT NULL THEN
         unlocked := lock_holders(replacing, present);
     END IF;
 
-    FOREACH job IN ARRAY new_jobs LOOP
+    singly := new_jobs;
+    IF NOT ticks THEN
+        together := admit_together(new_jobs, present);
+        IF together.added IS NOT NULL THEN
+            singly := '{}';
+            SELECT together.added, together.collided, together.holders, together.joined, together.unended,
+                together.with_tenants
+            INTO added, collided, holders, joined, unended, with_tenants;
+        END IF;
+    END IF;
+    IF EXISTS (SELECT FROM unnest(singly) WHERE unique_key IS NOT NULL) THEN
+        slots := ARRAY(
+            SELECT dense_rank() OVER (ORDER BY unique_key COLLATE "C") FROM unnest(singly) WITH ORDINALITY
+            ORDER BY ordinality
+        );
+        taken_keys := array_fill(NULL::text, ARRAY[cardinality(slots)]);
+        takers := array_fill(NULL::uuid, ARRAY[cardinality(slots)]);
+        window_ends := array_fill(NULL::bigint, ARRAY[cardinality(slots)]);
+    END IF;
+    FOREACH job IN ARRAY singly LOOP
+        passed := passed + 1;
+        slot := slots[passed];
         SELECT replaced INTO other FROM jobs WHERE id = job.id
         UNION ALL SELECT NULL FROM removed WHERE id = job.id;
         is_new := NOT FOUND;
@@ -179,7 +219,8 @@ BEGIN
         END IF;
         latest := present + job.max_wait;
         IF is_new AND job.unique_key IS NOT NULL THEN
-            other := holder_of(job.unique_key, present);
+            other := CASE WHEN takers[slot] IS NULL THEN holder_of(job.unique_key, present)
+                WHEN holds(takers[slot], window_ends[slot], present) THEN takers[slot] END;
             IF other IS NOT NULL AND job.keep_replaced IS NULL THEN
                 is_new := false;
                 IF job.caller IS NOT NULL THEN
@@ -222,9 +263,9 @@ BEGIN
 
         due := least(coalesce(job.due_time, present + job.delay), latest);
         IF job.unique_key IS NOT NULL THEN
-            UPDATE unique_keys SET holder = job.id,
-                expires_at = least(present, CASE WHEN ticks THEN due END) + job.unique_window
-            WHERE key = job.unique_key;
+            taken_keys[slot] := job.unique_key;
+            takers[slot] := job.id;
+            window_ends[slot] := least(present, CASE WHEN ticks THEN due END) + job.unique_window;
         END IF;
         caller_retries := 0;
         IF job.keep_after_caller IS NOT NULL THEN
@@ -288,6 +329,9 @@ BEGIN
             joined := joined || (job.key, false, NULL, NULL, 'enqueued')::unblock;
         END IF;
     END LOOP;
+    IF takers IS NOT NULL THEN
+        PERFORM take_unique_keys(taken_keys, takers, window_ends);
+    END IF;
     IF with_tenants THEN
         PERFORM list_by_tenant(added);
         PERFORM note_lanes('ready', array_agg(queue), array_agg(tenant), array_agg(kind), array_agg(priority))

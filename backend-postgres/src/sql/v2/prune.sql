@@ -71,7 +71,7 @@ BEGIN
         DELETE FROM journal WHERE job = ANY (ARRAY(SELECT id FROM gone WHERE entries IS NOT NULL))
     )
     SELECT ARRAY(
-        SELECT unnest(unpin(id, parents)) FROM gone
+        SELECT unnest(unpin(ARRAY(SELECT id FROM unnest(parents)), parents)) FROM gone
         WHERE parents IS NOT NULL AND state <> 'completed'
     ), array_agg(id) FILTER (WHERE has_follow_up), array_agg(id) FILTER (WHERE message_count IS NOT NULL)
     INTO made, followed, with_mail FROM gone;

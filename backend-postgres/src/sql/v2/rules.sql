@@ -177,7 +177,7 @@ LANGUAGE sql IMMUTABLE AS $rules$ VALUES
         $$SELECT remind_parent(waits) FROM waits WHERE ctid = $1$$),
     ('pins', 'it is not stored or has completed, but still pins the parent %L',
         $$coalesce((SELECT state = 'completed' FROM jobs WHERE id = it.dependant), true)$$,
-        $$SELECT store_unblocks(unpin(dependant, ARRAY[parent])) FROM pins WHERE ctid = $1$$),
+        $$SELECT store_unblocks(unpin(ARRAY[dependant], ARRAY[parent])) FROM pins WHERE ctid = $1$$),
 
     ('follow_ups', 'it is not stored, but its follow-up is left',
         $$(SELECT true FROM jobs WHERE id = it.job) IS NULL$$,

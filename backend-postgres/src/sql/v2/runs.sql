@@ -230,9 +230,7 @@ BEGIN
 
     -- All together, so that they share one subtransaction.
     IF ended <> '{}' THEN
-        woken := (sift_unblocks(
-            ARRAY(SELECT unnest(after_end(job_id, true)) FROM unnest(ended) AS job_id), budget, woken
-        )).woken;
+        woken := (sift_unblocks(after_ends(ended, true), budget, woken)).woken;
     END IF;
 END $$;
 

@@ -47,269 +47,26 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN false;
 END $$;
 
--- What every end of a job goes through, once the job is locked and final. Returns its unblocks.
-CREATE FUNCTION {schema}.after_end(job_id uuid, was_in_progress boolean)
-RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    job record;
-    made unblock[] := '{}';
-BEGIN
-    SELECT key, state, awaited, coalesce(retries, 0) AS retries, parents, parents_left, caller, has_follow_up
-    INTO job FROM jobs WHERE id = job_id;
-    IF job.key IS NOT NULL THEN
-        made := made || (job.key, was_in_progress, NULL, NULL, NULL)::unblock;
-    END IF;
-    IF job.awaited OR EXISTS (SELECT FROM waits WHERE parent = job_id)
-        OR EXISTS (SELECT FROM children WHERE caller = job_id AND keep IS NOT NULL)
-    THEN
-        made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
-    END IF;
-    IF job.has_follow_up AND job.state <> 'completed' THEN
-        made := made || make_follow_up(job_id);
-    END IF;
-    IF job.caller IS NOT NULL THEN
-        made := made || report(job_id);
-    END IF;
-    IF job.parents_left > 0 THEN
-        DELETE FROM waits WHERE parent = ANY (job.parents) AND dependant = job_id;
-    END IF;
-    IF job.parents IS NOT NULL AND job.state = 'completed' THEN
-        made := made || unpin(job_id, job.parents);
-    ELSIF job.parents IS NOT NULL THEN
-        WITH changed AS (
-            UPDATE pins SET ended = true WHERE parent = ANY (job.parents) AND dependant = job_id
-            RETURNING parent, overdue
-        )
-        SELECT made || looks(ARRAY(SELECT parent FROM changed WHERE overdue)) INTO made;
-    END IF;
-    RETURN made;
-END $$;
-
--- Deletes the pins of a locked dependant. Returns the unblocks that let its parents be pruned.
-CREATE FUNCTION {schema}.unpin(job_id uuid, parents uuid[]) RETURNS {schema}.unblock[]
-LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    made unblock[];
-BEGIN
-    WITH gone AS (
-        DELETE FROM pins WHERE parent = ANY (parents) AND dependant = job_id
-        RETURNING parent, overdue
-    )
-    SELECT looks(ARRAY(SELECT parent FROM gone WHERE overdue)) INTO made;
-    RETURN made;
-END $$;
-
--- The unblocks that look at these parents.
-CREATE FUNCTION {schema}.looks(parents uuid[]) RETURNS {schema}.unblock[] LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT (NULL, NULL, id, NULL, NULL)::{schema}.unblock FROM unnest(parents) AS id);
-
--- Ends a locked job outside a settlement. Returns its unblocks.
-CREATE FUNCTION {schema}.end_job(job_id uuid, new_state text, cause text, other uuid, keep bigint)
-RETURNS {schema}.unblock[] LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    present bigint := now_ms();
-    job record;
-BEGIN
-    SELECT is_in_progress(state, place, parents_left, finished_at) AS in_progress,
-        state, queue, tenant, kind, priority
-    INTO job FROM jobs WHERE id = job_id;
-    IF job.tenant <> '' AND job.state = 'scheduled' THEN
-        PERFORM list_by_tenant(ARRAY[job_id]);
-    ELSIF job.tenant <> '' AND job.state <> 'waiting' THEN
-        PERFORM note_lane('gone', job.queue, job.tenant, job.kind, job.priority);
-    END IF;
-    UPDATE jobs SET state = new_state, cancel_cause = cause, cancelled_by = other, place = NULL,
-        finished_at = present, expires_at = present + keep,
-        claimed_at = NULL, worker = NULL, exchange = NULL, cancelling = NULL, keep_after_cancel = NULL
-    WHERE id = job_id;
-    RETURN after_end(job_id, job.in_progress);
-END $$;
-
--- Cancels a locked job that is pending. Returns its unblocks.
-CREATE FUNCTION {schema}.cancel(job_id uuid, cause text, other uuid, keep bigint)
-RETURNS {schema}.unblock[] LANGUAGE sql
-RETURN {schema}.end_job(job_id, 'cancelled', cause, other, keep);
-
--- Cancels a locked job, or has its worker do that. Returns its unblocks, or null if nothing has changed.
-CREATE FUNCTION {schema}.request_cancel(job_id uuid, cause text, other uuid, keep bigint)
-RETURNS {schema}.unblock[] LANGUAGE plpgsql AS $$
-BEGIN
-    IF is_pending((SELECT state FROM jobs WHERE id = job_id)) THEN
-        RETURN cancel(job_id, cause, other, keep);
-    END IF;
-    UPDATE jobs SET cancel_cause = coalesce(cancel_cause, cause), cancelling = worker, keep_after_cancel = keep,
-        cancelled_by = CASE WHEN cancel_cause IS NULL THEN other ELSE cancelled_by END
-    WHERE id = job_id AND coalesce(state = 'running' AND cancelling IS NULL, false);
-    RETURN CASE WHEN FOUND THEN '{}'::unblock[] END;
-END $$;
-
--- Puts a locked job, which waits for no parent, at the back of its key's line. One that has no key
--- goes straight through. at_once is false if it has had to wait for its parents.
-CREATE FUNCTION {schema}.join_line(
-    job_id uuid, at_once boolean, OUT made {schema}.unblock[], OUT woken text[]
-) LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    job record;
-BEGIN
-    UPDATE jobs SET parents_left = NULL,
-        place = CASE WHEN key IS NOT NULL THEN nextval('places') END,
-        state = CASE WHEN key IS NULL THEN state_unblocked(state, due_at, created_at) ELSE state END
-    WHERE id = job_id
-    RETURNING key, queue::text, tenant, kind, priority INTO job;
-    made := '{}';
-    woken := '{}';
-    IF job.key IS NOT NULL THEN
-        made := ARRAY[(job.key, false, NULL, NULL, CASE WHEN at_once THEN 'enqueued' END)::unblock];
-    ELSIF FOUND THEN
-        woken := ARRAY[job.queue];
-        IF job.tenant <> '' THEN
-            PERFORM note_lane('ready', job.queue, job.tenant, job.kind, job.priority);
-        END IF;
-    END IF;
-END $$;
-
--- Lets jobs through from the head of a key's line. Unless at_once, none is due before now.
-CREATE FUNCTION {schema}.move_line(
-    key_name text, freed boolean, at_once boolean, INOUT budget integer, INOUT woken text[],
-    OUT done boolean
-) LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    stored bigint := coalesce((SELECT in_progress FROM keys WHERE name = key_name), 0);
-    counted bigint := greatest(stored, (freed IS TRUE)::integer) - (freed IS TRUE)::integer;
-    last_place bigint := 0;
-    head record;
-BEGIN
-    LOOP
-        SELECT id, queue::text, place, key_limit, tenant, kind, priority INTO head FROM jobs
-        WHERE key = key_name AND place > last_place ORDER BY place LIMIT 1;
-        done := NOT FOUND OR counted >= greatest(head.key_limit, 1);
-        EXIT WHEN done OR budget <= 0;
-        PERFORM FROM jobs WHERE id = head.id AND coalesce(place = head.place, false)
-        FOR NO KEY UPDATE SKIP LOCKED;
-        EXIT WHEN NOT FOUND;
-        UPDATE jobs SET state = state_unblocked(state, due_at, created_at), place = NULL,
-            due_at = CASE WHEN at_once THEN due_at ELSE greatest(due_at, now_ms()) END
-        WHERE id = head.id;
-        IF head.tenant <> '' THEN
-            PERFORM note_lane('ready', head.queue, head.tenant, head.kind, head.priority);
-        END IF;
-        counted := counted + 1;
-        budget := budget - 1;
-        last_place := head.place;
-        woken := with_queues(woken, ARRAY[head.queue]);
-    END LOOP;
-
-    IF counted = stored THEN
-        RETURN;
-    ELSIF counted = 0 THEN
-        DELETE FROM keys WHERE name = key_name;
-    ELSE
-        INSERT INTO keys VALUES (key_name, counted)
-        ON CONFLICT (name) DO UPDATE SET in_progress = counted;
-    END IF;
-END $$;
-
 -- Adds a queue, if there is one, to a list that has no repeats.
 CREATE FUNCTION {schema}.with_queues(list text[], queue text[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE RETURN CASE WHEN list @> queue THEN list ELSE list || queue END;
 
--- Tells a parent's dependants of its end. It had failed for those that waited through a retry.
--- With only_job, it tells no other.
-CREATE FUNCTION {schema}.tell_dependants(
-    ended {schema}.unblock, only_job uuid, INOUT budget integer, INOUT woken text[],
-    OUT made {schema}.unblock[], OUT done boolean
-) LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    wait record;
-    job record;
-    joined record;
-    further unblock[];
-    one unblock;
-    -- The keys of dependants that were locked. Later ones must not get ahead of them in line.
-    held_back text[] := '{}';
+-- Notes the lanes of jobs that have been unblocked. Returns woken, with their queues.
+CREATE FUNCTION {schema}.note_unblocked(
+    woken text[], queues text[], tenants text[], kinds text[], priorities smallint[]
+) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
-    made := '{}';
-    done := true;
-    FOR wait IN
-        SELECT dependant, retries = ended.retries AND ended.state = 'completed' AS completed
-        FROM waits WHERE parent = ended.parent AND retries <= ended.retries ORDER BY dependant
-    LOOP
-        CONTINUE WHEN wait.dependant < only_job;
-        EXIT WHEN wait.dependant > only_job;
-        IF budget <= 0 THEN
-            done := false;
-            RETURN;
-        END IF;
-        SELECT state, parents_left, keep_after_parent, key INTO job FROM jobs
-        WHERE id = wait.dependant FOR NO KEY UPDATE SKIP LOCKED;
-        -- One that was removed outside winddown is not waited for.
-        IF NOT FOUND AND (SELECT true FROM jobs WHERE id = wait.dependant) THEN
-            done := false;
-            held_back := held_back
-                || ARRAY(SELECT key::text FROM jobs WHERE id = wait.dependant AND key IS NOT NULL);
-            CONTINUE;
-        END IF;
-        CONTINUE WHEN job.key = ANY (held_back);
-        -- The dependant may have been cancelled, and even retried, before it was locked.
-        DELETE FROM waits
-        WHERE parent = ended.parent AND dependant = wait.dependant AND retries <= ended.retries;
-        CONTINUE WHEN NOT FOUND;
-
-        budget := budget - 1;
-        IF NOT wait.completed AND job.keep_after_parent IS NOT NULL AND job.state = 'waiting' THEN
-            budget := budget + 1 - steps_to_cancel(wait.dependant);
-            further := cancel(wait.dependant, 'parent', ended.parent, job.keep_after_parent);
-        ELSIF job.parents_left = 1 THEN
-            joined := join_line(wait.dependant, false);
-            further := joined.made;
-            woken := with_queues(woken, joined.woken);
-        ELSE
-            UPDATE jobs SET parents_left = parents_left - 1
-            WHERE id = wait.dependant AND parents_left > 1;
-            CONTINUE;
-        END IF;
-        FOREACH one IN ARRAY further LOOP
-            made := made || one;
-        END LOOP;
-    END LOOP;
-END $$;
-
--- Makes sure that a parent's end will look for dependants, or that it can be pruned if it has
--- ended. Makes an unblock for its latest end, in case that missed a dependant.
-CREATE FUNCTION {schema}.look_at_parent(job_id uuid, OUT made {schema}.unblock[], OUT done boolean)
-LANGUAGE plpgsql {settings} AS $$
-DECLARE
-    job record;
-BEGIN
-    made := '{}';
-    SELECT state, awaited, finished_at, expires_at, coalesce(retries, 0) AS retries INTO job
-    FROM jobs WHERE id = job_id FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        done := NOT EXISTS (SELECT FROM jobs WHERE id = job_id);
-        -- Its removal had to wait for a new dependant, and made an unblock for it. A child holds no such lock.
-        IF done AND EXISTS (SELECT FROM children WHERE caller = job_id AND keep IS NOT NULL) THEN
-            made := made || (NULL, NULL, job_id, 2147483647, 'cancelled')::unblock;
-        END IF;
-        RETURN;
+    IF '' <> ANY (tenants) THEN
+        PERFORM note_lanes('ready', queues, tenants, kinds, priorities);
     END IF;
-    done := true;
-    IF job.finished_at IS NOT NULL THEN
-        IF job.expires_at IS NULL THEN
-            UPDATE jobs SET expires_at = finished_at WHERE id = job_id;
-        END IF;
-        made := made || (NULL, NULL, job_id, job.retries, job.state)::unblock;
-        RETURN;
+    IF queues IS NULL OR woken @> queues THEN
+        RETURN woken;
     END IF;
-    IF job.awaited IS NULL THEN
-        UPDATE jobs SET awaited = true WHERE id = job_id;
-    END IF;
-    IF job.retries > 0 THEN
-        made := made || (NULL, NULL, job_id, job.retries - 1, 'failed')::unblock;
-    END IF;
+    RETURN ARRAY(SELECT DISTINCT unnest(woken || queues));
 END $$;
 
 -- Runs unblocks, and then those that they make, and stores what is left. blocked is how many were
--- left because of locks.
+-- left because of locks. Those that follow each other and move lines, or tell of completions, go together.
 --
 -- Deliveries come last, so that a caller gets all its reports at once. They have a budget of their own,
 -- as large, so that the reports of what the first has ended are not left over.
@@ -320,6 +77,11 @@ DECLARE
     taken integer := 0;
     left_over unblock[] := '{}';
     one unblock;
+    run unblock[];
+    -- Up to here, they have been tried together.
+    tried integer := 0;
+    stuck text[];
+    stuck_key text;
     made unblock[];
     done boolean;
     told boolean;
@@ -339,6 +101,28 @@ BEGIN
     WHILE pending[taken + 1] IS DISTINCT FROM NULL LOOP
         taken := taken + 1;
         one := pending[taken];
+        IF budget > 0 AND taken > tried AND (one.key IS NOT NULL OR one.state = 'completed') THEN
+            run := ARRAY[one];
+            tried := taken;
+            WHILE tried - taken + 1 < budget AND pending[tried + 1].state IS NOT DISTINCT FROM one.state
+                AND (pending[tried + 1].key IS NULL) = (one.key IS NULL)
+            LOOP
+                tried := tried + 1;
+                run := run || pending[tried];
+            END LOOP;
+            done := one.key IS NOT NULL;
+            IF done THEN
+                SELECT * INTO budget, woken, stuck FROM move_lines(run, budget, woken);
+                FOREACH stuck_key IN ARRAY stuck LOOP
+                    left_over := left_over || (stuck_key, false, NULL, NULL, one.state)::unblock;
+                    blocked := blocked + (budget > 0)::integer;
+                END LOOP;
+            ELSE
+                SELECT * INTO budget, woken, done FROM tell_together(run, budget, woken);
+            END IF;
+            taken := CASE WHEN done THEN tried ELSE taken END;
+            CONTINUE WHEN done;
+        END IF;
         made := '{}';
         done := true;
         IF one.state = 'post' THEN
@@ -347,10 +131,6 @@ BEGIN
             woken := with_queues(woken, ARRAY(SELECT queue::text FROM jobs WHERE id = one.parent));
         ELSIF budget <= 0 THEN
             done := false;
-        ELSIF one.key IS NOT NULL THEN
-            SELECT * INTO budget, woken, done
-            FROM move_line(one.key, one.freed, one.state IS NOT NULL, budget, woken);
-            one.freed := false;
         ELSIF one.state IS NOT NULL THEN
             SELECT * INTO budget, woken, made, told FROM tell_dependants(one, NULL, budget, woken);
             SELECT rest.budget, rest.made, told AND rest.done INTO budget, made, done
