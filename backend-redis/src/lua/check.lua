@@ -71,7 +71,7 @@ local function count_key(task)
     return job.key == key and (job.stage == 'o' or job.stage == 'd')
   end, function(taken, seen)
     report(false, string.format('key %s counts %d jobs in progress, and has %d', key, taken, seen), function()
-      write_counts('slots', { key }, { seen })
+      slots_taken(key, seen - taken)
       unblocks[#unblocks + 1] = 'k' .. key
     end)
   end)

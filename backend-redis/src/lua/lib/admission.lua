@@ -3,24 +3,26 @@
 -- A value of `unique` is the holder's id, and then the end of its window if it has one.
 
 ---@param unique string
----@return string|false
+---@return string|false holder
+---@return boolean is_unused Whether nothing is stored of the key.
 local function unique_holder(unique)
   local hold = call('HGET', 'unique', unique)
-  return hold and (#hold == 16 or #hold == 22 and unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16)
+  return hold and (#hold == 16 or #hold == 22 and unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16), not hold
 end
 
 ---@param job Job
 ---@param window? number
-local function take_unique(job, window)
+---@param is_unused? boolean
+local function take_unique(job, window, is_unused)
   local hold = job.id
   if window then
     local ends = resolve('after', window)
     hold = hold .. struct.pack('>I6', ends)
     apply('ZADD', 'windows', { digits(ends), job.unique })
-  elseif call('ZSCORE', 'windows', job.unique) then
+  elseif not is_unused and call('ZSCORE', 'windows', job.unique) then
     apply('ZREM', 'windows', { job.unique })
   end
-  apply('HSET', 'unique', { job.unique, hold })
+  apply('HSET', 'unique', { job.unique, hold }, is_unused and NEW or nil)
 end
 
 -- The first parent whose end keeps the job from running.

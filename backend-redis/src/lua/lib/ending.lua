@@ -37,12 +37,16 @@ end
 ---@type table<string, number>
 local tails = {}
 
--- The name of a line, with any such batch written.
+-- The first two jobs of each line that has been read ahead, with their places.
+---@type table<string, string[]>
+local heads = {}
+
+-- The name of a line, with any such batch written. Whatever changes a line calls this first.
 ---@param key string
 ---@return string
 local function written_line(key)
   if tails[key] then send_batches() end
-  tails[key] = nil
+  tails[key], heads[key] = nil, nil
   return 'line:' .. key
 end
 
@@ -55,9 +59,8 @@ end
 -- Frees a job's unique key, if it still holds that. A key with a window has a longer value.
 ---@param job Job
 local function free_unique(job)
-  if job.unique and call('HGET', 'unique', job.unique) == job.id then
-    apply('HDEL', 'unique', { job.unique })
-  end
+  local fields = job.unique and { job.unique }
+  if fields and fetch_for_update('unique', fields)[1] == job.id then apply('HDEL', 'unique', fields, NOTED) end
 end
 
 -- For a job that has ended or is being removed. Leaves it to pruning to unpin its parents.
@@ -68,11 +71,14 @@ local function review_pins(job)
   end
 end
 
--- How many jobs of a key are in progress, for `write_counts` to change.
+-- How many jobs of a key are in progress, after this change.
 ---@param key string
+---@param change? integer
 ---@return number
-local function slots_taken(key)
-  return read_count(fetch_for_update('slots', { key })[1])
+local function slots_taken(key, change)
+  slots[key] = slots[key] or read_count(fetch_for_update('slots', { key })[1])
+  if change then slots[key], dirty_slots[key] = math.max(slots[key] + change, 0), true end
+  return slots[key]
 end
 
 -- The only way into a final state. The job is on no shelf, and no worker holds it.
@@ -84,7 +90,7 @@ local function finalise(job, stage, keep, output)
   local id, key = job.id, job.key
   free_unique(job)
   if key and (job.stage == 'o' or job.stage == 'd') then
-    write_counts('slots', { key }, { slots_taken(key) - 1 })
+    slots_taken(key, -1)
     unblocks[#unblocks + 1] = 'k' .. key
   elseif key and is_in_line(job) then
     apply('ZREM', written_line(key), { id })
@@ -134,9 +140,8 @@ end
 ---@param has_waited? boolean
 ---@return boolean
 local function take_slot(job, has_waited)
-  local taken = slots_taken(job.key)
-  if taken >= job.limit then return false end
-  write_counts('slots', { job.key }, { taken + 1 })
+  if slots_taken(job.key) >= job.limit then return false end
+  slots_taken(job.key, 1)
   if has_waited and unpack_bytes('>I6', job.rank, 3) < now then set_due(job, now) end
   let_through(job)
   return true
@@ -158,17 +163,23 @@ end
 ---@param key string
 ---@return boolean done
 local function move_line(key)
+  ---@type string[]|false|nil
+  local first = not tails[key] and heads[key]
   local line = written_line(key)
-  while true do
-    local id = call('ZRANGE', line, '0', '0')[1]
-    if not id then return true end
-    if steps <= 0 then return false end
-    -- In a damaged store the job may be missing or belong elsewhere, and must not block the line as well.
-    local job = find(id)
-    if job and job.key == key and is_in_line(job) and not take_slot(job, true) then return true end
-    apply('ZREM', line, { id })
-    steps = steps - 1
-  end
+  repeat
+    first = first or call('ZRANGE', line, '0', '1', 'WITHSCORES')
+    for n = 1, #first, 2 do
+      if steps <= 0 then return false end
+      -- In a damaged store the job may be missing or belong elsewhere, and must not block the line as well.
+      local job = find(first[n])
+      if job and job.key == key and is_in_line(job) and not take_slot(job, true) then return true end
+      remove_first(line, { first[n] }, first[n + 1])
+      steps = steps - 1
+    end
+    local is_empty = #first < 4
+    first = nil
+  until is_empty
+  return true
 end
 
 -- The members of a set that wait for one life of a job to end, as many as there are steps for.
@@ -210,7 +221,7 @@ local function tell_dependants(parent, life, completed)
     end
     told[2 * n - 1], told[2 * n] = TOLD, id
   end
-  apply('ZADD', name, told)
+  apply('ZADD', name, told, not life and UNSCORED or nil)
   if done and not find(parent) then forget_dependants(parent) end
   return done
 end
@@ -227,9 +238,34 @@ local function perform(work)
   return tell_dependants(id, life, sort == 'c')
 end
 
+-- Reads at once the first jobs of the unblocks up to this one. To read each by itself would send every batch.
+---@param last integer
+local function read_ahead(last)
+  local ids = {}
+  for n = next_unblock, last do
+    local sort, subject = sub(unblocks[n], 1, 1), sub(unblocks[n], 2)
+    if sort == 'k' and not heads[subject] then
+      local first = call('ZRANGE', written_line(subject), '0', '1', 'WITHSCORES')
+      heads[subject] = first
+      ids[#ids + 1] = first[1]
+      ids[#ids + 1] = first[3]
+    elseif sort == 'c' then
+      ids[#ids + 1] = call('ZRANGE', own('dependants', subject), '0', '0')[1]
+    end
+  end
+  preload(ids)
+end
+
 -- Does this script's unblocks, and those that they leave, as far as its steps go.
 local function unblock()
-  while unblocks[next_unblock] and perform(unblocks[next_unblock]) do next_unblock = next_unblock + 1 end
+  while unblocks[next_unblock] do
+    local last = math.min(#unblocks, next_unblock + steps)
+    if last > next_unblock then read_ahead(last) end
+    while next_unblock <= last do
+      if not perform(unblocks[next_unblock]) then return end
+      next_unblock = next_unblock + 1
+    end
+  end
 end
 
 -- Works on the unblocks that earlier scripts left, with new steps. Says whether any remain.

@@ -122,7 +122,9 @@ end
 ---@param rules Rules
 ---@return string?
 local function add_ruled(id, args, record, rules)
-  local holder, replaced = rules.unique and unique_holder(rules.unique), nil
+  ---@type string|false|nil, boolean?, string?
+  local holder, is_unused, replaced
+  if rules.unique then holder, is_unused = unique_holder(rules.unique) end
   if holder and not rules.replace then
     if rules.caller then reports.deliver(rules.caller, rules.report_name, id .. 'xu' .. holder, '') end
     return holder
@@ -139,7 +141,7 @@ local function add_ruled(id, args, record, rules)
   job.key, job.limit, job.keep_after_parent = rules.key, rules.limit, rules.keep_after_parent
   add(batch('HSET', 'args', NEW), id, args)
   add(batch('ZADD', 'ids', NEW), '0', id)
-  if job.unique then take_unique(job, rules.window) end
+  if job.unique then take_unique(job, rules.window, is_unused) end
   if job.key then add(batch('ZADD', 'index', NEW), '0', key_prefix(job.key) .. id) end
   if job.tenant ~= '' then add(batch('ZADD', 'index', NEW), '0', tenants.prefix(job.tenant) .. id) end
   if rules.parents[1] then

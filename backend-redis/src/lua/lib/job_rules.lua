@@ -37,7 +37,7 @@ end
 function job_rules.keyed(job)
   job_rules.require_indexed(job, key_prefix(job.key) .. job.id)
   if (job.stage == 'o' or job.stage == 'd') and slots_taken(job.key) == 0 then
-    report(job.id, 'its key does not count it', function() write_counts('slots', { job.key }, { 1 }) end)
+    report(job.id, 'its key does not count it', function() slots_taken(job.key, 1) end)
   end
 end
 

@@ -29,6 +29,10 @@ local loaded, dirty = {}, {}
 ---@type table<string, number|false>
 local deadlines = {}
 
+-- How many jobs of each key are in progress, once that has been read; and the keys whose numbers have been set.
+---@type table<string, number>, table<string, true>
+local slots, dirty_slots = {}, {}
+
 -- The stage 'o', as a byte.
 local OPEN = 111
 
@@ -121,7 +125,12 @@ local function parse(id, record, spare)
   end
   local job = links == '' and stage == 'o' and spare
   if not job then
-    job = {}
+    -- The nils make room for all its fields, since a table is slow to grow.
+    job = {
+      id = nil, queue = nil, rank = nil, ended = nil, tally = nil, kind = nil, tenant = nil, start_by = nil,
+      fixed = nil, history = nil, stage = nil, stored_stage = nil, dirty = nil, unique = nil, key = nil,
+      limit = nil, pending = nil,
+    }
     loaded[id] = job
   end
   job.id, job.queue, job.rank, job.ended, job.tally = id, queue, rank, ended, tally
@@ -175,7 +184,8 @@ end
 local function preload(ids)
   local unread = {}
   for _, id in ipairs(ids) do
-    if loaded[id] == nil then unread[#unread + 1] = id end
+    -- This also passes over an id that comes twice.
+    if loaded[id] == nil then unread[#unread + 1], loaded[id] = id, false end
   end
   if #unread == 0 then return end
   send_batches()
@@ -222,6 +232,11 @@ local function send_dirty_jobs()
   for id, time in pairs(deadlines) do
     if time then add(batch('ZADD', 'deadlines'), digits(time), id) else add(batch('ZREM', 'deadlines'), id) end
     deadlines[id] = nil
+  end
+  if next(dirty_slots) then
+    local keys, numbers = {}, {}
+    for key in pairs(dirty_slots) do keys[#keys + 1], numbers[#keys + 1], dirty_slots[key] = key, slots[key], nil end
+    write_counts('slots', keys, numbers)
   end
   if next(tenants) then tenants.send() end
   if next(lanes) then lanes.send() end

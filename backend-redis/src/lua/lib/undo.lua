@@ -79,7 +79,7 @@ local function apply(command, name, values, before)
   elseif before == NEW then
     notes[#notes + 1] = { name, values, false, command }
   elseif before == UNSCORED then
-    notes[#notes + 1] = { name, values, '0' }
+    notes[#notes + 1] = { name, values, '0', command }
   elseif not before then
     local members, sort = members_of(command, values), sub(command, 1, 1)
     local read = sort == 'H' and 'HMGET' or sort == 'Z' and 'ZMSCORE' or 'SMISMEMBER'

@@ -204,7 +204,7 @@ local function settle(at, stale)
     local i, last = positions[n], n
     local job = running_job(ids[n], records[n], i, holds[ids[n]], stale, spare)
     local keep = job and settle_one(job, i) or 0
-    if job == spare then batch_record(spare) else unblock() end
+    if job == spare then batch_record(spare) end
     spare.parked = nil
     if job == spare and spare.stage == 'c' and ARGV[i + 3] == '' then
       group_end = math.max(group_end, n)
@@ -213,6 +213,7 @@ local function settle(at, stale)
     end
     n = last + 1
   end
+  unblock()
   return after
 end
 
