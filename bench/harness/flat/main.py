@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..command import add_subset, add_winddown, log, markdown, positive, winddown
 from ..process import Contestant, Failed, Process
 from ..stores import BACKENDS, STORES
-from . import growth, shapes, tenants, waits
+from . import growth, real, shapes, tenants, waits
 from .checks import HEAD, Check
 from .replica import replica
 from .rig import Rig, Sizes
@@ -28,6 +28,8 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Check | str]]] = {
     "arguments": shapes.arguments,
     "idle": shapes.idle,
     "hoarding": shapes.hoarding,
+    "real": real.real,
+    "linear": real.linear,
     "tenants": tenants.empty,
     "tenants-ordinary": tenants.ordinary,
     "parked": waits.parked,

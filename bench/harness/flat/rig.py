@@ -72,8 +72,9 @@ class Rig:
     def fresh(self) -> contextlib.AbstractContextManager[str]:
         return self.store.fresh(self.who)
 
-    def load(self, url: str, **options: int | str) -> None:
-        call(self.who, "load", url, *words(**options), seconds=self.sizes.cap)
+    def load(self, url: str, **options: int | str) -> float:
+        """Returns the seconds that it took."""
+        return call(self.who, "load", url, *words(**options), seconds=self.sizes.cap).done()[1]
 
     @contextlib.contextmanager
     def filled(self, jobs: int, **options: int) -> Iterator[str]:

@@ -1,19 +1,21 @@
 //! Enqueues the jobs of the flat-cost benchmarks.
 
-use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 use tokio::time::sleep_until;
-use winddown::{Client, Job, JobOptions, JobSpec};
+use winddown::{Client, Job, JobSpec, Unique};
 
 use crate::done;
 use crate::options::Options;
 
-/// Jobs in each call, unless a rate is set.
+/// Jobs in each call, by default.
 const BULK: u64 = 1000;
 /// Calls in each second, if one is.
 const PACE: u64 = 100;
@@ -34,6 +36,9 @@ pub(crate) struct Load {
     /// Whether it waits for a message that never comes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) parks: bool,
+    /// Whether it saves three steps.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) steps: bool,
 }
 
 impl Job for Load {
@@ -41,7 +46,7 @@ impl Job for Load {
     type Output = Option<u64>;
 }
 
-/// Whether a worker can take a job, and why not.
+/// What is special about the jobs.
 #[derive(Clone, Copy, PartialEq)]
 enum Sort {
     Ready,
@@ -54,6 +59,17 @@ enum Sort {
     Held,
     /// Ready, until a worker has run it once.
     Parked,
+    /// By its arguments.
+    Unique,
+    /// It replaces the holder of one of the keys.
+    Replacing,
+    /// With one of the keys, and a limit of 1.
+    Keyed,
+    /// Each waits for the one before it in its call.
+    Chained,
+    /// The last of each call waits for all the others.
+    FanIn,
+    Steps,
 }
 
 impl FromStr for Sort {
@@ -67,9 +83,13 @@ impl FromStr for Sort {
             "unknown" => Self::Unknown,
             "held" => Self::Held,
             "parked" => Self::Parked,
-            _ => {
-                bail!("{name:?} is not a sort; use ready, future, waiting, unknown, held or parked")
-            }
+            "unique" => Self::Unique,
+            "replacing" => Self::Replacing,
+            "keyed" => Self::Keyed,
+            "chained" => Self::Chained,
+            "fan-in" => Self::FanIn,
+            "steps" => Self::Steps,
+            _ => bail!("{name:?} is not a sort; load.rs lists them"),
         })
     }
 }
@@ -80,6 +100,7 @@ struct Template {
     tenants: Option<NonZeroU64>,
     /// How many jobs in a row have one tenant, or 0 for a random one each.
     stretch: u64,
+    keys: NonZeroU64,
     ms: Option<u64>,
     padding: String,
     busy: bool,
@@ -88,16 +109,23 @@ struct Template {
 impl Template {
     fn batch(&self, numbers: std::ops::Range<u64>) -> Vec<JobSpec> {
         let mut jobs = Vec::new();
-        let options = match self.sort {
-            Sort::Ready | Sort::Unknown | Sort::Parked => JobOptions::new(),
-            Sort::Held => JobOptions::new().tenant(HELD),
-            Sort::Future => JobOptions::new().delay(LATER),
-            Sort::Waiting => {
-                jobs.push(self.job(numbers.start).options(JobOptions::new().delay(LATER)));
-                JobOptions::new().after(jobs.iter().map(JobSpec::id))
-            }
-        };
-        jobs.extend(numbers.map(|n| self.job(n).options(options.clone())));
+        if self.sort == Sort::Waiting {
+            jobs.push(self.job(numbers.start).delay(LATER));
+        }
+        for n in numbers.clone() {
+            let (job, key) = (self.job(n), || format!("key{}", n % self.keys));
+            jobs.push(match self.sort {
+                Sort::Held => job.tenant(HELD),
+                Sort::Future => job.delay(LATER),
+                Sort::Waiting => job.after(jobs.first().map(JobSpec::id)),
+                Sort::Unique => job.unique(Unique::by_args()),
+                Sort::Replacing => job.unique(Unique::by_key(key()).replace()),
+                Sort::Keyed => job.key(key(), 1),
+                Sort::Chained => job.after(jobs.last().map(JobSpec::id)),
+                Sort::FanIn if n + 1 == numbers.end => job.after(jobs.iter().map(JobSpec::id)),
+                _ => job,
+            });
+        }
         jobs
     }
 
@@ -106,7 +134,8 @@ impl Template {
             Sort::Unknown => JobSpec::raw("unknown", format!(r#"{{"n":{n}}}"#)),
             sort => {
                 let (padding, parks) = (self.padding.clone(), sort == Sort::Parked);
-                Load { n, ms: self.ms, padding, busy: self.busy, parks }.into()
+                Load { n, ms: self.ms, padding, busy: self.busy, parks, steps: sort == Sort::Steps }
+                    .into()
             }
         };
         let job = job.queue(queue_name(n % self.queues));
@@ -123,7 +152,10 @@ pub(crate) fn queue_name(index: u64) -> String {
 /// | Option | Default | Sets |
 /// |---|---|---|
 /// | `jobs` | | how many |
-/// | `sort` | `ready` | or `future`, `waiting`, `unknown` or `held`, which no worker can take; or `parked`, which waits for a message |
+/// | `sort` | `ready` | or another [`Sort`], such as `future` or `fan-in` |
+/// | `keys` | 1,000 | how many keys take turns |
+/// | `callers` | 2 | how many calls are under way at once |
+/// | `bulk` | 1,000 | the jobs in each call, unless a rate is set |
 /// | `queues` | 1 | how many queues take turns |
 /// | `tenants` | none | how many tenants the jobs have |
 /// | `stretch` | 1 | how many jobs in a row have one tenant; with 0, each has a random one |
@@ -140,11 +172,15 @@ pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()>
         queues: options.take("queues")?.unwrap_or(NonZeroU64::MIN),
         tenants: options.take("tenants")?,
         stretch: options.take("stretch")?.unwrap_or(1),
+        keys: options.take("keys")?.unwrap_or(1000.try_into()?),
         ms: options.take("ms")?,
         busy: options.take("busy")? == Some(1_u8),
         // Random, so that no store can compress it away.
         padding: std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect(),
     };
+    // By default, one builds a batch while the store takes the other's.
+    let callers: u32 = options.take("callers")?.unwrap_or(2);
+    let bulk = options.take("bulk")?.map_or(BULK, NonZeroU64::get);
     options.finish()?;
     if template.sort == Sort::Held {
         for index in 0..template.queues.get() {
@@ -152,21 +188,29 @@ pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()>
         }
     }
 
-    let step = rate.map_or(BULK, |rate| rate.get().div_ceil(PACE));
-    let (began, next) = (Instant::now(), Cell::new(0));
-    let caller = async || {
-        while next.get() < jobs {
-            let first = next.replace(next.get() + step);
-            if let Some(rate) = rate {
-                let due = Duration::from_secs_f64(first as f64 / rate.get() as f64);
-                sleep_until((began + due).into()).await;
+    let step = rate.map_or(bulk, |rate| rate.get().div_ceil(PACE));
+    let (began, shared) = (Instant::now(), Arc::new((template, AtomicU64::new(0))));
+    let caller = |_| {
+        let (client, shared) = (client.clone(), Arc::clone(&shared));
+        async move {
+            let (template, next) = &*shared;
+            let take =
+                || Some(next.fetch_add(step, Ordering::Relaxed)).filter(|&first| first < jobs);
+            while let Some(first) = take() {
+                if let Some(rate) = rate {
+                    let due = Duration::from_secs_f64(first as f64 / rate.get() as f64);
+                    sleep_until((began + due).into()).await;
+                }
+                client.enqueue_many(template.batch(first..jobs.min(first + step))).await?;
             }
-            client.enqueue_many(template.batch(first..jobs.min(first + step))).await?;
+            anyhow::Ok(())
         }
-        anyhow::Ok(())
     };
-    // One builds a batch while the store takes the other's.
-    tokio::try_join!(caller(), caller())?;
+    JoinSet::from_iter((0..callers).map(caller))
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<()>>()?;
     done(jobs, began);
     Ok(())
 }

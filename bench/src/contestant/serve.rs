@@ -70,6 +70,11 @@ async fn handle(job: Load, ctx: Context) -> Result<Option<u64>> {
         // Boxed, so that it does not make the other jobs larger.
         Box::pin(ctx.receive::<()>("never", LATER)).await?;
     }
+    if job.steps {
+        for name in ["a", "b", "c"] {
+            Box::pin(ctx.step(name, async { anyhow::Ok(job.n) })).await?;
+        }
+    }
     if job.busy && !job.n.is_multiple_of(3) {
         sleep(Duration::from_millis(job.n % 3)).await;
     }
