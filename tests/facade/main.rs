@@ -23,6 +23,8 @@ mod rejections;
 mod run_ends;
 #[cfg(feature = "sqlite")]
 mod settings;
+#[cfg(all(unix, feature = "redis", feature = "sqlite"))]
+mod spread;
 mod test_queue;
 #[cfg(all(unix, feature = "postgres", feature = "sqlx-sqlite"))]
 mod transactions;
