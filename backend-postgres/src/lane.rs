@@ -14,7 +14,7 @@ use crate::connections::Connections;
 use crate::error;
 use crate::sql::Query;
 
-const FIRST_WAIT: Duration = Duration::from_millis(10);
+pub(crate) const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LATER_WAIT: Duration = Duration::from_millis(50);
 /// Between tries a call has no locks, which lets workers at the jobs that it needs.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

@@ -14,7 +14,7 @@ use crate::abandoned::Abandoned;
 use crate::connections::{CLIENT_PATIENCE, Connections};
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
-use crate::lane::Lane;
+use crate::lane::{FIRST_WAIT, Lane};
 use crate::options::Options;
 use crate::route::Route;
 use crate::session::Session;
@@ -74,6 +74,12 @@ impl PostgresStore {
         }
     }
 
+    async fn enqueued(&self, jobs: &[NewJob], rows: &[PgRow]) -> Result<Vec<Collision>> {
+        let enqueued = Enqueued::read(rows)?;
+        self.wake(enqueued.queues(jobs)).await;
+        Ok(enqueued.collisions)
+    }
+
     /// Reads jobs, once some of the stored unblocks have been run, since no worker may be alive.
     ///
     /// The statement gets one more argument. If that is true, its column `behind` says whether any
@@ -125,9 +131,13 @@ impl fmt::Debug for PostgresStore {
 impl JobStore for PostgresStore {
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
         let query = |wait| enqueue::query(&self.shared.statements, &jobs, Owner::Store { wait });
-        let enqueued = Enqueued::read(&self.lane.run(&self.connections, query).await?)?;
-        self.wake(enqueued.queues(&jobs)).await;
-        Ok(enqueued.collisions)
+        self.enqueued(&jobs, &self.lane.run(&self.connections, query).await?).await
+    }
+
+    async fn enqueue_shared(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        let query =
+            enqueue::query(&self.shared.statements, &jobs, Owner::Store { wait: FIRST_WAIT });
+        self.enqueued(&jobs, &self.connections.run(query).await?).await
     }
 
     fn statement(&self) -> Option<String> {

@@ -159,18 +159,23 @@ impl WorkerStore for RedisWorker {
         Ok(decode::schedules(self.upkeep.look(&call).await?))
     }
 
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize> {
         if let Some(lookout) = &self.lookout {
             lookout.admit(&self.upkeep).await?;
         }
-        let Schedule { name, timing, next_at, .. } = &firing.schedule;
-        let mut call = self.upkeep.call(&script::FIRE);
-        call.arg(name).arg(timing).arg(next_at).arg(firing.next_at);
-        encode::jobs(&mut call, &firing.jobs)?;
-        // No wait for a replica: a failover that loses these jobs also makes their ticks due again.
-        let refuses = !self.upkeep.server.settings.accept_data_loss;
-        let outcome: Option<_> = self.upkeep.run(gate(&mut call, refuses, None)).await?;
-        Ok(outcome.map(decode::collisions).transpose()?.is_some())
+        let mut fired = 0;
+        for Firing { schedule: Schedule { name, timing, next_at, .. }, next_at: new_at, jobs } in
+            &*firings
+        {
+            let mut call = self.upkeep.call(&script::FIRE);
+            call.arg(name).arg(timing).arg(next_at).arg(new_at);
+            encode::jobs(&mut call, jobs)?;
+            // No wait for a replica: a failover that loses these jobs also makes their ticks due again.
+            let refuses = !self.upkeep.server.settings.accept_data_loss;
+            let outcome: Option<_> = self.upkeep.run(gate(&mut call, refuses, None)).await?;
+            fired += usize::from(outcome.map(decode::collisions).transpose()?.is_some());
+        }
+        Ok(fired)
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

@@ -271,8 +271,13 @@ impl WorkerStore for SqliteWorker {
         self.writer.call(move |connection| schedules::due(connection, after, by, limit)).await
     }
 
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
-        let fire = move |connection: &Connection, now| schedules::fire(connection, &firing, now);
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize> {
+        let fire = move |connection: &Connection, now| {
+            firings
+                .iter()
+                .map(|firing| schedules::fire(connection, firing, now).map(usize::from))
+                .sum()
+        };
         let write = move |connection: &mut Connection| inbox::write(connection, fire);
         inbox::until_made(|| self.writer.call(write.clone())).await
     }

@@ -27,7 +27,6 @@ use self::spared::Spared;
 use crate::connections::{CLIENT_PATIENCE, Own, Reserve};
 use crate::decode::{self, get};
 use crate::encode;
-use crate::hints::COMMITTED;
 use crate::idle::Purpose;
 use crate::route::Route;
 use crate::shared::Shared;
@@ -196,20 +195,18 @@ impl WorkerStore for Worker {
         self.calls.run(query).await?.iter().map(decode::schedule).collect()
     }
 
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
-        let query = encode::jobs(self.shared.statements.fire.query(), &firing.jobs)
-            .bind(&firing.schedule.name)
-            .bind(&firing.schedule.timing)
-            .bind(firing.schedule.next_at)
-            .bind(firing.next_at);
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize> {
+        let jobs = Vec::from_iter(firings.iter().flat_map(|firing| firing.jobs.iter().cloned()));
+        let query = encode::jobs(self.shared.statements.fire.query(), &jobs)
+            .bind(firings.iter().map(|firing| encode::limit(firing.jobs.len())).bind_iter())
+            .bind(firings.iter().map(|firing| firing.schedule.name.as_str()).bind_iter())
+            .bind(firings.iter().map(|firing| firing.schedule.timing.as_str()).bind_iter())
+            .bind(firings.iter().map(|firing| firing.schedule.next_at).bind_iter())
+            .bind(firings.iter().map(|firing| firing.next_at).bind_iter());
         let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
-        let fired = get(summary, "fired")?;
-        if fired {
-            self.calls.wake(summary)?;
-            self.calls.hints.add(COMMITTED, firing.jobs.iter().map(|job| job.queue.as_str()));
-        }
-        Ok(fired)
+        self.calls.wake(summary)?;
+        Ok(get::<Vec<String>>(summary, "fired")?.len())
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

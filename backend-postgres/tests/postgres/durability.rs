@@ -1,7 +1,5 @@
 //! Commits where `synchronous_commit` is not at its default.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, Executor, PgConnection, Row};
@@ -91,7 +89,7 @@ async fn only_the_stores_own_commits_are_made_synchronous_and_none_is_weakened()
                 store.put_schedule(&schedule).await?;
                 check("a schedule", expected).await?;
                 let firing = Firing { schedule, next_at: 2, jobs: vec![job()] };
-                assert!(join(&store).await?.fire(Arc::new(firing)).await?);
+                assert_eq!(join(&store).await?.fire([firing].into()).await?, 1);
                 check("a tick", expected).await?;
                 assert!(store.remove_schedule("s").await?);
                 check("a schedule's removal", expected).await?;

@@ -51,6 +51,23 @@ async fn the_second_transaction_gets_the_firsts_job_if_that_commits() -> Result<
 }
 
 #[tokio::test]
+async fn a_shared_call_that_meets_a_lock_is_tried_only_once() -> Result<()> {
+    let database = Database::new().await?;
+    let store = database.store().await?;
+    let count = "CREATE SEQUENCE tries;
+        CREATE FUNCTION try() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM nextval(''public.tries''); RETURN NULL; END';
+        CREATE TRIGGER try BEFORE INSERT ON winddown.unique_keys EXECUTE FUNCTION try()";
+    database.execute(count).await?;
+    let mut tx = database.begin().await?;
+    write(&store, &mut tx, Write::Enqueue(vec![unique(None)])).await?;
+    database.execute("SELECT setval('tries', 100)").await?;
+    assert!(store.enqueue_shared([job(), unique(None)].into()).await.is_err());
+    assert_eq!(database.count("tries WHERE last_value = 101").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<()> {
     let database = Database::new().await?;
     let store = database.store().await?;
@@ -59,7 +76,7 @@ async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<(
         Schedule { name: "tick".into(), timing: "".into(), template: "".into(), next_at: 1 };
     store.put_schedule(&schedule).await?;
     let firing = Firing { schedule, next_at: 2, jobs: vec![unique(None)] };
-    let firing = Arc::new(firing);
+    let firing: Arc<[_]> = [firing].into();
     let worker = join(&store).await?;
     let mut tx = database.begin().await?;
     assert_eq!(write(&store, &mut tx, Write::Enqueue(vec![unique(None)])).await?[0].holder, holder);
@@ -68,7 +85,7 @@ async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<(
         let end = finish(&claim(&*worker, 1, 1).await?[0], JobState::Completed, Duration::ZERO);
         worker.exchange(settling(2, vec![end])).await?;
         assert_eq!(worker.prune(10).await?, 0, "the key's record would be left behind");
-        assert!(!worker.fire(Arc::clone(&firing)).await?);
+        assert_eq!(worker.fire(Arc::clone(&firing)).await?, 0);
         anyhow::Ok(())
     };
     soon("the worker's calls", work).await??;
@@ -77,7 +94,7 @@ async fn a_key_in_an_open_transaction_holds_up_no_call_of_a_worker() -> Result<(
     tx.execute("ROLLBACK").await?;
     assert_eq!(worker.prune(10).await?, 1);
     assert_eq!(database.count("winddown.unique_keys").await?, 0);
-    assert!(worker.fire(firing).await?, "the tick was not lost");
+    assert_eq!(worker.fire(firing).await?, 1, "the tick was not lost");
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use sqlx::{Executor, PgPool};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::store::Expired;
-use winddown_core::{Client, Context, Handle, JobOptions, JobState, Worker};
+use winddown_core::{Client, Context, Handle, JobOptions, JobState, Timing, Unique, Worker};
 use winddown_postgres::PostgresStore;
 use winddown_testkit::Proxy;
 
@@ -184,14 +184,38 @@ async fn enqueues_at_once_share_commits() -> Result<()> {
     let database = Database::new().await?;
     let client = Client::new(database.store().await?);
     // Callers go alone behind a call that is slow, which any one round's may be.
-    let round = async || {
+    let round = async |options: &JobOptions| {
         database.execute("DELETE FROM winddown.jobs").await?;
-        let calls = (0..50).map(|n| client.enqueue(Work(n)).into_future());
+        let calls = (0..50).map(|n| client.enqueue(Work(n)).options(options.clone()).into_future());
         try_join_all(calls).await?;
         assert_eq!(database.count("winddown.jobs").await?, 50);
         Ok(database.count("(SELECT DISTINCT xmin::text FROM winddown.jobs) AS commits").await? == 2)
     };
-    until("all but the first to share a commit", round).await
+    for options in [JobOptions::new(), JobOptions::new().unique(Unique::by_args())] {
+        until("all but the first to share a commit", async || round(&options).await).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn schedules_that_tick_together_share_a_commit() -> Result<()> {
+    let database = Database::new().await?;
+    let client = Client::new(database.store().await?);
+    for n in 0..20 {
+        client.schedule(&format!("s{n}"), Timing::every(24 * HOUR), Work(n)).await?;
+    }
+    // Each tick has a subtransaction, so `xmin` would not tell.
+    let log = "CREATE TABLE commits (id xid8);
+        CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO public.commits VALUES (pg_current_xact_id()); RETURN NULL; END';
+        CREATE TRIGGER log AFTER INSERT ON winddown.jobs FOR EACH ROW EXECUTE FUNCTION log();
+        UPDATE winddown.schedules SET next_at = next_at - 86400000";
+    database.execute(log).await?;
+    let worker = Worker::builder(client).handle(async |_: Work, _| anyhow::Ok(()));
+    let _worker = worker.build()?.start().await?;
+    until("the ticks", async || Ok(database.count("commits").await? >= 20)).await?;
+    assert_eq!(database.count("(SELECT DISTINCT id FROM commits) AS ids").await?, 1);
+    Ok(())
 }
 
 #[tokio::test]

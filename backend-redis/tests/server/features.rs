@@ -36,8 +36,8 @@ pub(crate) fn schedule() -> Schedule {
     Schedule { name: "tick".into(), timing: "often".into(), template: "{}".into(), next_at: 1 }
 }
 
-pub(crate) fn firing() -> Arc<Firing> {
-    Arc::new(Firing { schedule: schedule(), next_at: 2, jobs: vec![new_job()] })
+pub(crate) fn firing() -> Arc<[Firing]> {
+    [Firing { schedule: schedule(), next_at: 2, jobs: vec![new_job()] }].into()
 }
 
 /// Adds the exchange's number to each job's journal.
@@ -117,7 +117,7 @@ async fn every_feature_keeps_to_the_documented_keys_and_acl_and_leaves_nothing()
     let claim = worker.exchange(claiming(1)).await?.claimed.remove(0).claim;
     assert_eq!(store.change(&[running, parent_id], &[], CANCEL).await?, [running, parent_id]);
     assert_eq!(worker.heartbeat(0).await?.cancelled, [running]);
-    assert!(worker.fire(firing()).await?);
+    assert_eq!(worker.fire(firing()).await?, 1);
     worker.prune(10).await?;
     store.change(&last_dependants, &[], CANCEL).await?;
     let query = Query::builder().states(vec![JobState::Running]).limit(10).build();

@@ -199,11 +199,11 @@ async fn a_tick_does_not_wait_and_is_due_again_if_a_failover_loses_it() -> Resul
     let store = RedisStore::connect(&primary.url()).await?;
     until("it is confirmed", async || Ok(store.put_schedule(&schedule()).await.is_ok())).await?;
     replica.link.silence();
-    assert!(join(&store).await?.fire(firing()).await?);
+    assert_eq!(join(&store).await?.fire(firing()).await?, 1);
 
     let promoted = replica.promote().await?;
     assert_eq!(promoted.counts(&[]).await?, []);
-    assert!(join(&promoted).await?.fire(firing()).await?);
+    assert_eq!(join(&promoted).await?.fire(firing()).await?, 1);
     Ok(())
 }
 

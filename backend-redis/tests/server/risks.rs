@@ -41,7 +41,7 @@ async fn a_server_that_would_lose_jobs_takes_none_until_it_is_cured() -> Result<
 
         tell(&redis, &format!("CONFIG SET {cure}"))?;
         enqueue(&store).await?;
-        assert!(worker.fire(firing()).await?, "the tick did not stay due");
+        assert_eq!(worker.fire(firing()).await?, 1, "the tick did not stay due");
     }
     Ok(())
 }
@@ -109,7 +109,7 @@ async fn one_setting_accepts_every_risk() -> Result<()> {
 
     let store = RedisStore::builder(&redis.url()).accept_data_loss(true).connect().await?;
     store.put_schedule(&schedule()).await?;
-    assert!(join(&store).await?.fire(firing()).await?);
+    assert_eq!(join(&store).await?.fire(firing()).await?, 1);
 
     let store = RedisStore::builder(&url).accept_data_loss(false).connect().await?;
     refusal(enqueue(&store).await, "noeviction")?;

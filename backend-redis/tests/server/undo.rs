@@ -70,7 +70,7 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
     ]);
     cut(cutter, async || store.enqueue(ruled.clone()).await).await?;
     let firing = firing();
-    ensure!(cut(cutter, async || worker.fire(firing.clone()).await).await?);
+    ensure!(cut(cutter, async || worker.fire(firing.clone()).await).await? == 1);
 
     let claimed =
         cut(cutter, async || worker.exchange(exchange(1, vec![], 100)).await).await?.claimed;
@@ -137,7 +137,7 @@ async fn every_script_can_be_cut_short_at_any_command() -> Result<()> {
     }
 
     let gone = [&plain[0], &plain[3], &ruled[0], &ruled[2], &ruled[5]].map(|job| job.id);
-    let all = plain.iter().chain(&*ruled).chain(&firing.jobs).map(|job| job.id);
+    let all = plain.iter().chain(&*ruled).chain(&firing[0].jobs).map(|job| job.id);
     let (ran, left) =
         (drain(store).await?, BTreeSet::from_iter(all.filter(|id| !gone.contains(id))));
     assert_eq!((ran.len(), BTreeSet::from_iter(ran)), (left.len(), left.clone()));

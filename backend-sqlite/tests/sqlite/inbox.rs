@@ -83,7 +83,7 @@ async fn a_workers_writes_come_after_the_statement() -> Result<()> {
     store.put_schedule(&schedule).await?;
     commit(&queue, 4, KEYED)?;
     let jobs = vec![job(|job| job.key = Some(Key { name: "line".into(), limit: 1 }))];
-    assert!(worker.fire(Arc::new(Firing { schedule, next_at: 2, jobs })).await?);
+    assert_eq!(worker.fire([Firing { schedule, next_at: 2, jobs }].into()).await?, 1);
     assert_eq!(queue.read::<String>(JOBS)?, "1 completed, 3 ready, 4 ready, 1 waiting");
     Ok(())
 }

@@ -40,7 +40,7 @@ impl Client {
         }
 
         let micros: usize =
-            jobs.iter().map(|job| 400 * (1 + count_parents(job)) + job.args_bytes() / 5).sum();
+            jobs.iter().map(|job| 400 * (1 + job.parent_ids().len()) + job.args_bytes() / 5).sum();
         // A retry goes alone, or it could meet its first try in one call.
         let tried = AtomicBool::new(false);
         let enqueue = || async {
@@ -75,7 +75,7 @@ impl Client {
 ///
 /// Once it returns `Ok`, each job runs at least once or ends in a final state that says why. Its
 /// own retries make no second job, unless one comes over ten minutes late and the job has been
-/// pruned. Single jobs that are enqueued at the same time may share a commit; one that is alone
+/// pruned. Small enqueues that come at the same time may share a commit; one that is alone
 /// does not wait for company.
 ///
 /// # Cancel safety
@@ -197,7 +197,7 @@ fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result
         if bytes > MAX_BYTES {
             return Err(too_many());
         }
-        parents += count_parents(&job);
+        parents += job.parent_ids().len();
         if parents > MAX_JOBS {
             let message =
                 format!("the jobs of one call may have {MAX_JOBS} parents in all; split them");
@@ -211,17 +211,12 @@ fn prepare(client: &Client, specs: Vec<JobSpec>, options: &JobOptions) -> Result
     Ok(jobs)
 }
 
-fn count_parents(job: &NewJob) -> usize {
-    job.parents.as_ref().map_or(0, |parents| parents.ids.len())
-}
-
 /// A stored job cannot gain parents, so a cycle could only be made within one call.
 fn check_parents(jobs: &[NewJob]) -> Result<()> {
     let places: HashMap<_, _> =
         jobs.iter().enumerate().map(|(place, job)| (job.id, place)).collect();
     for (place, job) in jobs.iter().enumerate() {
-        let parents = job.parents.iter().flat_map(|parents| &parents.ids);
-        for &parent in parents.filter_map(|id| places.get(id)) {
+        for &parent in job.parent_ids().iter().filter_map(|id| places.get(id)) {
             let fault = match jobs[parent].unique {
                 _ if parent >= place => "does not come before it; put parents first, with no cycle",
                 Some(_) => {

@@ -1,8 +1,8 @@
-//! Lets single enqueues that come at the same time share one call to the store.
+//! Lets small enqueues that come at the same time share one call to the store.
 //!
 //! A lone enqueue makes its own call at once. Those that come while a call is under way wait for
 //! it to end, and then go together. Storing a job twice is harmless, so if a shared call fails, each
-//! caller makes its own and gets an answer that is about its job alone.
+//! caller makes its own and gets an answer that is about its jobs alone.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,18 +16,25 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::error::Result;
+use crate::id::JobId;
 use crate::retry::within;
 use crate::store::{Collision, JobStore, NewJob};
 
 /// A shared call has at most this many jobs, each with at most this many bytes of arguments.
 const MOST_JOBS: usize = 1000;
 const MOST_BYTES: usize = 16 * 1024;
+/// The most jobs of a caller who shares a call, and the most parents of each.
+const FEW: usize = 16;
 
 /// Callers go alone once their group has stood still this long. The call in front may be on a silent
 /// connection, or belong to a future that no one is polling.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-type Waiting = VecDeque<(NewJob, oneshot::Sender<()>)>;
+type Waiting = VecDeque<(Arc<[NewJob]>, oneshot::Sender<Vec<Collision>>)>;
+
+/// A runtime, so that a blocked one holds up no other; and whether the jobs are plain. Any others may meet
+/// a lock or be refused, and must not hold those up.
+type Sort = (Id, bool);
 
 #[derive(Debug)]
 struct Group {
@@ -38,13 +45,13 @@ struct Group {
     watcher: JoinSet<()>,
 }
 
-/// A group for each runtime that has a call under way, so that a blocked one holds up no other.
+/// A group for each sort that has a call under way.
 #[derive(Debug, Default)]
-pub(super) struct Gather(Mutex<HashMap<Id, Group>>);
+pub(super) struct Gather(Mutex<HashMap<Sort, Group>>);
 
 enum Role {
     First,
-    Waiting(oneshot::Receiver<()>),
+    Waiting(oneshot::Receiver<Vec<Collision>>),
     Alone,
 }
 
@@ -56,22 +63,23 @@ impl Gather {
         jobs: Arc<[NewJob]>,
         limit: Duration,
     ) -> Result<Vec<Collision>> {
-        // Any other job could wait for a lock or be refused, and would hold up its companions.
-        let job = match &*jobs {
-            [job] if job.is_plain() && job.args.len() <= MOST_BYTES => job,
-            _ => return store.enqueue(jobs).await,
-        };
+        let is_small =
+            |job: &NewJob| job.args_bytes() <= MOST_BYTES && job.parent_ids().len() <= FEW;
+        if jobs.len() > FEW || !jobs.iter().all(is_small) {
+            return store.enqueue(jobs).await;
+        }
         let runtime = Handle::current();
-        match self.join(runtime.id(), job) {
+        let sort = (runtime.id(), jobs.iter().all(NewJob::is_plain));
+        match self.join(sort, &jobs) {
             Role::First => {
-                let duty =
-                    Duty { gather: Arc::clone(self), store: Arc::clone(store), runtime, limit };
+                let (gather, own) = (Arc::clone(self), Arc::clone(store));
+                let duty = Duty { gather, store: own, runtime, sort, limit };
                 let _first = First(Some(duty));
                 return store.enqueue(jobs).await;
             }
             Role::Waiting(stored) => {
-                if stored.await.is_ok() {
-                    return Ok(Vec::new());
+                if let Ok(collisions) = stored.await {
+                    return Ok(collisions);
                 }
             }
             Role::Alone => {}
@@ -79,21 +87,21 @@ impl Gather {
         store.enqueue(jobs).await
     }
 
-    fn join(self: &Arc<Self>, runtime: Id, job: &NewJob) -> Role {
-        let (job, now, (sender, stored)) = (job.clone(), Instant::now(), oneshot::channel());
+    fn join(self: &Arc<Self>, sort: Sort, jobs: &Arc<[NewJob]>) -> Role {
+        let (now, (sender, stored)) = (Instant::now(), oneshot::channel());
         let mut groups = self.0.lock();
-        match groups.get_mut(&runtime) {
+        match groups.get_mut(&sort) {
             Some(group) if now >= group.moved_at + PATIENCE => Role::Alone,
             Some(group) => {
                 if group.watcher.is_empty() {
-                    group.watcher.spawn(Arc::clone(self).watch(runtime));
+                    group.watcher.spawn(Arc::clone(self).watch(sort));
                 }
-                group.waiting.push_back((job, sender));
+                group.waiting.push_back((Arc::clone(jobs), sender));
                 Role::Waiting(stored)
             }
             None => {
                 let (waiting, watcher) = (Waiting::new(), JoinSet::new());
-                groups.insert(runtime, Group { waiting, moved_at: now, watcher });
+                groups.insert(sort, Group { waiting, moved_at: now, watcher });
                 Role::First
             }
         }
@@ -101,11 +109,11 @@ impl Gather {
 
     /// Sends the callers who wait off alone whenever their group stands still. A job that is already
     /// in a shared call stays there. One timer for them all costs much less than one for each.
-    async fn watch(self: Arc<Self>, runtime: Id) {
+    async fn watch(self: Arc<Self>, sort: Sort) {
         loop {
             let look_at = {
                 let (mut groups, now) = (self.0.lock(), Instant::now());
-                let Some(group) = groups.get_mut(&runtime) else { return };
+                let Some(group) = groups.get_mut(&sort) else { return };
                 if now < group.moved_at + PATIENCE {
                     group.moved_at + PATIENCE
                 } else {
@@ -123,6 +131,7 @@ struct Duty {
     gather: Arc<Gather>,
     store: Arc<dyn JobStore>,
     runtime: Handle,
+    sort: Sort,
     limit: Duration,
 }
 
@@ -131,35 +140,67 @@ impl Duty {
         loop {
             // Those who have just been answered often come straight back.
             tokio::task::yield_now().await;
-            let (jobs, callers): (Vec<_>, Vec<_>) = self.take().into_iter().unzip();
-            if jobs.is_empty() || within(self.limit, self.store.enqueue(jobs.into())).await.is_err()
-            {
+            let mut calls = self.take();
+            let places = keep_independent(&mut calls);
+            let jobs = Vec::from_iter(calls.iter().flat_map(|(jobs, _)| jobs.iter().cloned()));
+            if jobs.is_empty() {
                 return;
             }
-            // A caller may have stopped waiting.
-            callers.into_iter().for_each(|caller| _ = caller.send(()));
+            let Ok(collisions) = within(self.limit, self.store.enqueue_shared(jobs.into())).await
+            else {
+                return;
+            };
+            let mut collisions = collisions.into_iter().peekable();
+            for (jobs, caller) in calls {
+                let place = jobs.first().and_then(|job| places.get(&job.id));
+                let own =
+                    std::iter::from_fn(|| collisions.next_if(|it| places.get(&it.job) == place));
+                // A caller may have stopped waiting.
+                drop(caller.send(own.collect()));
+            }
         }
     }
 
     fn take(&self) -> Waiting {
         let mut groups = self.gather.0.lock();
-        let Some(Group { waiting, moved_at, .. }) = groups.get_mut(&self.runtime.id()) else {
+        let Some(Group { waiting, moved_at, .. }) = groups.get_mut(&self.sort) else {
             return Waiting::new();
         };
         *moved_at = Instant::now();
         waiting.retain(|(_, caller)| !caller.is_closed());
-        waiting.drain(..waiting.len().min(MOST_JOBS)).collect()
+        let mut all = 0;
+        let fits = waiting.iter().take_while(|(jobs, _)| {
+            all += jobs.len();
+            all <= MOST_JOBS
+        });
+        waiting.drain(..fits.count()).collect()
     }
 
     fn is_empty(&self) -> bool {
-        self.gather.0.lock().get(&self.runtime.id()).is_none_or(|group| group.waiting.is_empty())
+        self.gather.0.lock().get(&self.sort).is_none_or(|group| group.waiting.is_empty())
     }
 }
 
 impl Drop for Duty {
     fn drop(&mut self) {
-        self.gather.0.lock().remove(&self.runtime.id());
+        self.gather.0.lock().remove(&self.sort);
     }
+}
+
+/// Sends off alone the callers who repeat another's job, or name it as a parent, since one call may do neither.
+/// Returns the place of each job's caller.
+fn keep_independent(calls: &mut Waiting) -> HashMap<JobId, usize> {
+    let mut places = HashMap::default();
+    for (place, (jobs, _)) in calls.iter().enumerate() {
+        jobs.iter().for_each(|job| _ = places.entry(job.id).or_insert(place));
+    }
+    let mut next = 0..;
+    calls.retain(|(jobs, _)| {
+        let own = next.next();
+        let mut named = jobs.iter().flat_map(|job| job.parent_ids().iter().chain([&job.id]));
+        named.all(|id| places.get(id).is_none_or(|&place| Some(place) == own))
+    });
+    places
 }
 
 /// Held by the caller who opened a group. However its call ends, a task takes over those who wait.

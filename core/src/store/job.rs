@@ -65,6 +65,10 @@ impl NewJob {
             && self.follow_up.is_none()
     }
 
+    pub(crate) fn parent_ids(&self) -> &[JobId] {
+        self.parents.as_ref().map_or(&[], |parents| &parents.ids)
+    }
+
     /// The size of its arguments, with those of its follow-up.
     pub(crate) fn args_bytes(&self) -> usize {
         self.args.len() + self.follow_up.as_ref().map_or(0, |follow_up| follow_up.args.len())

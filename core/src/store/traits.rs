@@ -34,6 +34,12 @@ pub trait JobStore: AdminStore + Any + Debug {
     /// those of their follow-ups, and 100,000 parents.
     async fn enqueue(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>>;
 
+    /// As [`enqueue`](Self::enqueue), for the jobs of several callers. It must fail rather than wait long for a lock that
+    /// only some of the jobs need. Each caller then makes its own call.
+    async fn enqueue_shared(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        self.enqueue(jobs).await
+    }
+
     /// The SQL by which an application's own driver enqueues, if the store takes SQL. Its one parameter
     /// is the JSON that the manual's page on transactions describes.
     ///
@@ -173,9 +179,11 @@ pub trait WorkerStore: Send + Sync {
         limit: usize,
     ) -> Result<Vec<Schedule>>;
 
-    /// If the stored schedule still has the `timing` and `next_at` that were read, sets `next_at`
-    /// and enqueues the jobs, in one commit. Returns whether it did.
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool>;
+    /// For each of up to 32 schedules that still has the `timing` and `next_at` that were read, sets `next_at`
+    /// and enqueues the jobs, in one commit. Returns how many those were. It may pass over one that meets a lock.
+    ///
+    /// They should all share that commit, where commits are slow. If they do not, a call that fails may have done some.
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize>;
 
     /// Adds each entry's numbers to those stored for its minute and queue, and drops the minutes
     /// before `oldest`. No two entries have the same minute and queue, and none is before `oldest`.

@@ -85,7 +85,7 @@ impl Inline {
         self.cancel_late().await?;
         let now = self.store.heartbeat(0).await?.now;
         for schedule in self.store.due_schedules(None, now, usize::MAX).await? {
-            self.store.fire(Arc::new(firing(schedule, now, now)?)).await?;
+            self.store.fire([firing(schedule, now, now)?].into()).await?;
         }
         let tick = self.store.heartbeat(0).await?.next_tick;
         let mut wait = tick.map(|tick| Duration::from_millis((tick - now).max(0).unsigned_abs()));

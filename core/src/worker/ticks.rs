@@ -1,6 +1,5 @@
 //! Enqueueing the ticks of schedules. One that is damaged, locked or rejected is stepped over.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::observer::Need;
@@ -8,11 +7,14 @@ use super::state::Control;
 use super::uptime::Uptime;
 use crate::client::{firing, set_back};
 use crate::error::Result;
-use crate::retry::{UPKEEP_LIMIT, within};
-use crate::store::{Firing, Schedule, WorkerStore};
+use crate::retry::{UPKEEP_LIMIT, sift, within};
+use crate::store::{Firing, NewJob, Schedule, WorkerStore};
 use crate::time::{LAST_TIME, UnixMs};
 
 const BATCH: usize = 32;
+/// Schedules share a call until their jobs are this many, or have this many bytes of arguments.
+const MOST_JOBS: usize = 1000;
+const MOST_BYTES: usize = 1 << 20;
 
 /// Fires a batch of the schedules that are due, and returns when to look again. `None` leaves that
 /// to the next heartbeat, so that a schedule that cannot fire makes no busy loop.
@@ -29,7 +31,7 @@ pub(super) async fn fire_due(
     // Looking ahead finds the ticks that come before the next heartbeat does.
     let mut pages = Pages { store, after: Some((earliest, String::new())), by: now + 1000 };
     while let Some(page) = pages.next().await? {
-        let (mut next, mut fired) = (None, false);
+        let (mut next, mut fired, mut firings) = (None, false, Vec::new());
         for schedule in page {
             if schedule.next_at > now {
                 next = next.or(Some(schedule.next_at));
@@ -38,10 +40,13 @@ pub(super) async fn fire_due(
                 Need::Upkeep,
                 firing(schedule, uptime.working_since, now),
             ) {
-                fired |= fire(control, store, firing).await?;
+                firings.push(firing);
+                if is_full(&firings) {
+                    fired |= fire(control, store, &std::mem::take(&mut firings)).await?;
+                }
             }
         }
-        if fired {
+        if fire(control, store, &firings).await? || fired {
             control.update(|runs, _| runs.wake_all());
             return Ok(Some(now));
         }
@@ -64,7 +69,7 @@ pub(super) async fn set_all_back(
         let now = uptime.last.at_most(Instant::now());
         for firing in page.into_iter().filter_map(|schedule| set_back(schedule, now)) {
             let schedule = firing.schedule.name.clone();
-            let moved = fire(control, store, firing).await?;
+            let moved = fire(control, store, &[firing]).await?;
             all &= moved;
             if moved {
                 control.shared.log.emit(move || {
@@ -79,11 +84,18 @@ pub(super) async fn set_all_back(
     Ok(all)
 }
 
-async fn fire(control: &Control, store: &dyn WorkerStore, firing: Firing) -> Result<bool> {
-    match within(UPKEEP_LIMIT, store.fire(Arc::new(firing))).await {
-        Err(error) if !error.is_rejection() => Err(error),
-        fired => Ok(control.observer.call("tick", Need::Upkeep, fired) == Some(true)),
-    }
+fn is_full(firings: &[Firing]) -> bool {
+    let jobs = || firings.iter().flat_map(|firing| &firing.jobs);
+    jobs().count() >= MOST_JOBS || jobs().map(NewJob::args_bytes).sum::<usize>() >= MOST_BYTES
+}
+
+/// Returns whether any has fired.
+async fn fire(control: &Control, store: &dyn WorkerStore, firings: &[Firing]) -> Result<bool> {
+    let sifted = sift(firings, |some| within(UPKEEP_LIMIT, store.fire(some.into()))).await?;
+    let rejections = sifted.rejected.into_iter().map(|(_, error)| Err(error));
+    let results = sifted.replies.into_iter().map(Ok).chain(rejections);
+    let fired = results.filter_map(|result| control.observer.call("tick", Need::Upkeep, result));
+    Ok(fired.sum::<usize>() > 0)
 }
 
 struct Pages<'a> {

@@ -308,11 +308,13 @@ impl WorkerStore for FaultyWorker {
         self.handle.due_schedules(after, by, limit).await
     }
 
-    async fn fire(&self, mut firing: Arc<Firing>) -> Result<bool> {
+    async fn fire(&self, mut firings: Arc<[Firing]>) -> Result<usize> {
         if let Fault::Firing(change) = self.fault {
-            self.store.with(|state, _| change(state, Arc::make_mut(&mut firing)));
+            for firing in Arc::make_mut(&mut firings) {
+                self.store.with(|state, _| change(state, firing));
+            }
         }
-        self.handle.fire(firing).await
+        self.handle.fire(firings).await
     }
 
     async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {

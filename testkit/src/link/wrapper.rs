@@ -167,6 +167,13 @@ impl JobStore for LinkedStore {
         self.0.carry_texts(sent, |store| async move { store.enqueue(jobs).await }, |_| 0).await
     }
 
+    async fn enqueue_shared(&self, jobs: Arc<[NewJob]>) -> Result<Vec<Collision>> {
+        let sent = jobs.iter().map(job_bytes).sum();
+        self.0
+            .carry_texts(sent, |store| async move { store.enqueue_shared(jobs).await }, |_| 0)
+            .await
+    }
+
     async fn job(&self, id: JobId) -> Result<Option<StoredJob>> {
         self.0.carry(|store| async move { store.job(id).await }).await
     }
@@ -351,8 +358,8 @@ impl WorkerStore for LinkedWorker {
         self.upkeep.carry(read).await
     }
 
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
-        self.upkeep.carry(|store| async move { store.fire(firing).await }).await
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize> {
+        self.upkeep.carry(|store| async move { store.fire(firings).await }).await
     }
 
     async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {

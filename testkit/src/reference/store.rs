@@ -249,8 +249,9 @@ impl WorkerStore for MemoryWorker {
         Ok(self.store.with(|state, _| state.due_schedules(after, by, limit)))
     }
 
-    async fn fire(&self, firing: Arc<Firing>) -> Result<bool> {
-        self.store.with(|state, now| state.fire(&firing, now))
+    async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize> {
+        self.store
+            .with(|state, now| firings.iter().map(|it| state.fire(it, now).map(usize::from)).sum())
     }
 
     async fn add_stop(&self, stop: &str, keep: usize) -> Result<()> {

@@ -124,7 +124,7 @@ pass_on! {
     cancel_late(keep: Duration, limit: usize) -> Result<usize>;
     prune(limit: usize) -> Result<usize>;
     due_schedules(after: Option<(UnixMs, &str)>, by: UnixMs, limit: usize) -> Result<Vec<Schedule>>;
-    fire(firing: Arc<Firing>) -> Result<bool>;
+    fire(firings: Arc<[Firing]>) -> Result<usize>;
     add_stop(stop: &str, keep: usize) -> Result<()>;
     add_throughput(ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()>;
 }

@@ -366,21 +366,32 @@ BEGIN
     END IF;
 END $$;
 
--- Enqueues a schedule's jobs. It gives way to a transaction that has one of their unique keys,
--- since it would otherwise hold up the worker's rescues.
+-- Enqueues the jobs of schedules, which follow each other in new_jobs, and names those that have fired. It gives
+-- way to a transaction that has one of their unique keys, since it would otherwise hold up the worker's rescues.
 CREATE FUNCTION {schema}.fire(
-    new_jobs {schema}.given_job[], schedule text, read_timing text, read_at bigint, new_at bigint,
-    OUT fired boolean, OUT woken text[]
+    new_jobs {schema}.given_job[], sizes bigint[], names text[], read_timings text[], read_ats bigint[],
+    new_ats bigint[], OUT fired text[], OUT woken text[]
 ) LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
+DECLARE
+    lock_wait bigint := 50;
+    passed integer := 0;
+    ticks given_job[];
 BEGIN
-    UPDATE schedules SET next_at = new_at
-    WHERE name = schedule AND coalesce(timing = read_timing AND next_at = read_at, false);
-    fired := FOUND;
+    fired := '{}';
     woken := '{}';
-    IF fired THEN
-        woken := (admit(new_jobs, 50, true)).woken;
-    END IF;
-EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-    fired := false;
-    woken := '{}';
+    FOR n IN 1..cardinality(names) LOOP
+        ticks := new_jobs[passed + 1:passed + sizes[n]];
+        passed := passed + sizes[n];
+        BEGIN
+            UPDATE schedules SET next_at = new_ats[n]
+            WHERE name = names[n] AND coalesce(timing = read_timings[n] AND next_at = read_ats[n], false);
+            CONTINUE WHEN NOT FOUND;
+            woken := woken || (admit(ticks, lock_wait, true)).woken || ARRAY(SELECT DISTINCT queue FROM unnest(ticks));
+            fired := fired || names[n];
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            -- The earlier ones may hold locks that workers need.
+            lock_wait := 1;
+            PERFORM set_config('lock_timeout', '1', true);
+        END;
+    END LOOP;
 END $$;

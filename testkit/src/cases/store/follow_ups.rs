@@ -160,7 +160,7 @@ async fn a_tick_can_have_one(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, nightly, tick) = (store.worker().await?, schedule("nightly", 1), doomed());
     store.put_schedule(&nightly).await?;
-    assert!(worker.fire(firing(&nightly, FAR, vec![tick.clone()])).await?);
+    assert_eq!(worker.fire(firing(&nightly, FAR, vec![tick.clone()])).await?, 1);
     store.must(Action::Delete, tick.id).await?;
     assert_eq!(failures(&store, &worker).await?, [report(tick.id, Cancelled, None)]);
     Ok(())

@@ -302,7 +302,7 @@ async fn nothing_is_left_of_a_schedule_or_a_stop_request(fixture: &Fixture) -> R
     leaves_nothing(fixture, async |store, worker, round| {
         let schedule = schedule(&round.to_string(), 1);
         store.put_schedule(&schedule).await?;
-        assert!(worker.fire(firing(&schedule, 2, jobs(1))).await?);
+        assert_eq!(worker.fire(firing(&schedule, 2, jobs(1))).await?, 1);
         store.remove_schedule(&schedule.name).await?;
         let stopped = store.worker().await?;
         store.request(stopped.id, Request::Stop).await?;

@@ -11,6 +11,7 @@ cases! {
     firing_moves_the_schedule_on_and_enqueues_once,
     a_schedule_that_was_retimed_or_removed_does_not_fire,
     firing_does_not_undo_a_new_template,
+    schedules_that_fire_together_are_each_judged_alone,
     fired_jobs_obey_unique_keys_and_keys,
     concurrent_workers_and_restarts_fire_each_tick_once,
     due_schedules_go_on_from_any_place,
@@ -102,7 +103,7 @@ async fn a_heartbeat_gives_the_earliest_tick(fixture: &Fixture) -> Result<()> {
     let far = store.now().await? + millis(HOUR);
     let (_, first) = (put(&store, "a", far).await?, put(&store, "b", 10).await?);
     assert_eq!(next_tick().await?, Some(10));
-    assert!(worker.fire(firing(&first, far + 1, vec![])).await?);
+    assert_eq!(worker.fire(firing(&first, far + 1, vec![])).await?, 1);
     assert_eq!(next_tick().await?, Some(far));
     store.remove_schedule("a").await?;
     assert_eq!(next_tick().await?, Some(far + 1));
@@ -116,10 +117,10 @@ async fn firing_moves_the_schedule_on_and_enqueues_once(fixture: &Fixture) -> Re
     let (worker, sleeper) = (store.worker().await?, sleeper(fixture).await?);
     let read = put(&store, "s", 10).await?;
     let first = firing(&read, 20, jobs(BATCH));
-    assert!(worker.fire(first.clone()).await?);
+    assert_eq!(worker.fire(first.clone()).await?, 1);
     woken(&sleeper).await?;
-    assert!(!worker.fire(first).await?);
-    assert!(!worker.fire(firing(&read, 30, jobs(1))).await?);
+    assert_eq!(worker.fire(first).await?, 0);
+    assert_eq!(worker.fire(firing(&read, 30, jobs(1))).await?, 0);
     assert_eq!(all(&store).await?, [schedule("s", 20)]);
     assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, BATCH)]);
     Ok(())
@@ -132,11 +133,28 @@ async fn a_schedule_that_was_retimed_or_removed_does_not_fire(fixture: &Fixture)
     let mut retimed = read.clone();
     retimed.timing = "[2]".into();
     store.put_schedule(&retimed).await?;
-    assert!(!worker.fire(firing(&read, 20, jobs(1))).await?);
+    assert_eq!(worker.fire(firing(&read, 20, jobs(1))).await?, 0);
     assert_eq!(all(&store).await?, [retimed.clone()]);
     store.remove_schedule("s").await?;
-    assert!(!worker.fire(firing(&retimed, 20, jobs(1))).await?);
+    assert_eq!(worker.fire(firing(&retimed, 20, jobs(1))).await?, 0);
     assert_eq!((all(&store).await?, store.counts(&[]).await?), (vec![], vec![]));
+    Ok(())
+}
+
+async fn schedules_that_fire_together_are_each_judged_alone(fixture: &Fixture) -> Result<()> {
+    let (store, mut firings) = (Store::open(fixture).await?, Vec::new());
+    for (name, ticks) in [("a", 2), ("retimed", 3), ("s", 0), ("z", 1)] {
+        let mut read = put(&store, name, 10).await?;
+        read.next_at += i64::from(name == "retimed");
+        firings.push(Firing { schedule: read, next_at: 20, jobs: jobs(ticks) });
+    }
+    assert_eq!(store.worker().await?.fire(firings.as_slice().into()).await?, 3);
+    assert_eq!(Vec::from_iter(all(&store).await?.iter().map(|it| it.next_at)), [20, 10, 20, 20]);
+    for Firing { schedule, jobs, .. } in firings {
+        for job in jobs {
+            assert_eq!(store.job(job.id).await?.is_some(), schedule.name != "retimed");
+        }
+    }
     Ok(())
 }
 
@@ -146,7 +164,7 @@ async fn firing_does_not_undo_a_new_template(fixture: &Fixture) -> Result<()> {
     let mut new = read.clone();
     new.template = "[2]".into();
     store.put_schedule(&new).await?;
-    assert!(store.worker().await?.fire(firing(&read, 20, jobs(1))).await?);
+    assert_eq!(store.worker().await?.fire(firing(&read, 20, jobs(1))).await?, 1);
     new.next_at = 20;
     assert_eq!(all(&store).await?, [new]);
     Ok(())
@@ -158,7 +176,7 @@ async fn fired_jobs_obey_unique_keys_and_keys(fixture: &Fixture) -> Result<()> {
     let ticks = [job().unique(1), job().unique(2).replacing(HOUR), job().key("k", 1)];
     let [left_out, new, behind] = ticks.each_ref().map(|job| job.id);
     let read = put(&store, "s", 10).await?;
-    assert!(store.worker().await?.fire(firing(&read, 20, ticks.into())).await?);
+    assert_eq!(store.worker().await?.fire(firing(&read, 20, ticks.into())).await?, 1);
     assert_eq!(store.job(left_out).await?, None);
     assert_eq!(store.states([old, new, behind]).await?, [Cancelled, Ready, Waiting]);
     Ok(())
@@ -172,7 +190,7 @@ async fn concurrent_workers_and_restarts_fire_each_tick_once(fixture: &Fixture) 
     let fire = async |worker: &Worker| {
         let mut fired = Vec::new();
         while let Some(read) = worker.due_schedules(None, TICKS, 1).await?.pop() {
-            if worker.fire(firing(&read, read.next_at + 1, jobs(1))).await? {
+            if worker.fire(firing(&read, read.next_at + 1, jobs(1))).await? == 1 {
                 fired.push(read.next_at);
                 put(&store, "s", 1).await?;
             }
@@ -207,7 +225,7 @@ async fn a_firing_may_move_a_schedule_back(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
     let (worker, ahead) = (store.worker().await?, schedule("s", 500));
     store.put_schedule(&ahead).await?;
-    assert!(worker.fire(firing(&ahead, 100, Vec::new())).await?);
+    assert_eq!(worker.fire(firing(&ahead, 100, Vec::new())).await?, 1);
     assert_eq!(worker.due_schedules(None, 100, BATCH).await?, [schedule("s", 100)]);
     Ok(())
 }
@@ -220,8 +238,8 @@ async fn a_ticks_unique_window_begins_at_the_tick(fixture: &Fixture) -> Result<(
     let last = now - hour / 2;
     let ticks = [last - 2 * hour, last - hour, last].map(tick);
     store.put_schedule(&schedule("s", 1)).await?;
-    assert!(worker.fire(firing(&schedule("s", 1), 2, ticks[..1].to_vec())).await?);
-    assert!(worker.fire(firing(&schedule("s", 2), 3, ticks[1..].to_vec())).await?);
+    assert_eq!(worker.fire(firing(&schedule("s", 1), 2, ticks[..1].to_vec())).await?, 1);
+    assert_eq!(worker.fire(firing(&schedule("s", 2), 3, ticks[1..].to_vec())).await?, 1);
     assert_eq!(store.counts(&[]).await?, [count(QUEUE, Ready, 3)]);
     assert_eq!(store.meets(&job().unique(1)).await?, Some(ticks[2].id));
     Ok(())

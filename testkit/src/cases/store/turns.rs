@@ -244,7 +244,7 @@ async fn a_tenant_gets_its_turn_however_its_job_becomes_ready(fixture: &Fixture)
 
     let (schedule, tick) = (schedule("ticks", 1), job().tenant("periodic").due(Due::At(1)));
     store.put_schedule(&schedule).await?;
-    assert!(worker.fire(firing(&schedule, 2, vec![tick.clone()])).await?);
+    assert_eq!(worker.fire(firing(&schedule, 2, vec![tick.clone()])).await?, 1);
     soon(tick.id).await?;
 
     let snoozed = store.add_one(job().tenant("snoozed").priority(1)).await?;

@@ -39,7 +39,7 @@ pub(super) fn rehearse(call: &Call, before: &State, now: UnixMs) -> Option<State
             _ = after.change(jobs, states, action.clone(), now)
         }
         Call::Enqueue(jobs) => _ = after.enqueue(jobs, now),
-        Call::Fire { firing, .. } => _ = after.fire(firing, now),
+        Call::Fire { firing, .. } => _ = after.fire(&firing[0], now),
         Call::Exchange { by, exchange } => _ = after.exchange(*by, exchange, now),
         Call::Settle { settlements, .. } => _ = after.settle(settlements, now),
         Call::CancelLate { keep, limit, .. } => _ = after.cancel_late(*keep, *limit, now),

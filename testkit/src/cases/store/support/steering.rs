@@ -14,8 +14,8 @@ pub(crate) fn schedule(name: &str, next_at: UnixMs) -> Schedule {
     Schedule { name: name.into(), timing: "[1]".into(), template: "{}".into(), next_at }
 }
 
-pub(crate) fn firing(schedule: &Schedule, next_at: UnixMs, jobs: Vec<NewJob>) -> Arc<Firing> {
-    Arc::new(Firing { schedule: schedule.clone(), next_at, jobs })
+pub(crate) fn firing(schedule: &Schedule, next_at: UnixMs, jobs: Vec<NewJob>) -> Arc<[Firing]> {
+    [Firing { schedule: schedule.clone(), next_at, jobs }].into()
 }
 
 impl Store {

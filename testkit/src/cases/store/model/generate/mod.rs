@@ -76,7 +76,7 @@ pub(super) enum Call {
     Request(WorkerId, Request),
     PutSchedule(Schedule),
     RemoveSchedule(String),
-    Fire { by: WorkerId, firing: Arc<Firing> },
+    Fire { by: WorkerId, firing: Arc<[Firing]> },
     Send(Message),
     Mailbox { job: JobId, marks: Vec<Mark>, limit: usize },
 }

@@ -211,7 +211,7 @@ impl<'a> Round<'a> {
             Call::Fire { by, firing } => {
                 let got = self.handles[by].fire(firing.clone()).await?;
                 self.take_follow_up_ids(call).await?;
-                same("whether it fired", got, self.model.fire(firing, self.now)?)?;
+                same("whether it fired", got == 1, self.model.fire(&firing[0], self.now)?)?;
                 self.compare_schedules().await?;
             }
             Call::Send(message) => {
