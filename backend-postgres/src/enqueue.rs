@@ -29,7 +29,7 @@ pub(crate) struct Enqueued {
     woken: Vec<String>,
 }
 
-/// Plain jobs are inserted all at once. Any others need the slower way, one by one.
+/// Plain jobs are only inserted. Any others must be admitted, which is slower.
 pub(crate) fn query(statements: &Statements, jobs: &[NewJob], owner: Owner) -> Query {
     let in_application = owner == Owner::Application;
     if jobs.iter().all(NewJob::is_plain) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use sqlx::Executor;
 use winddown_core::JobState;
-use winddown_core::store::{AdminStore, Collision, Firing, JobStore, Schedule, Write};
+use winddown_core::store::{AdminStore, Collision, Firing, JobStore, Key, NewJob, Schedule, Write};
 
 use crate::support::*;
 
@@ -64,6 +64,24 @@ async fn a_shared_call_that_meets_a_lock_is_tried_only_once() -> Result<()> {
     database.execute("SELECT setval('tries', 100)").await?;
     assert!(store.enqueue_shared([job(), unique(None)].into()).await.is_err());
     assert_eq!(database.count("tries WHERE last_value = 101").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ticks_with_keys_wait_only_once_for_the_lock_on_unblocks() -> Result<()> {
+    let database = Database::new().await?;
+    let (store, mut firings) = (database.store().await?, Vec::new());
+    for name in ["a", "b", "c"] {
+        let schedule =
+            Schedule { name: name.into(), timing: "".into(), template: "".into(), next_at: 1 };
+        store.put_schedule(&schedule).await?;
+        let tick = NewJob { key: Some(Key { name: name.into(), limit: 1 }), ..job() };
+        firings.push(Firing { schedule, next_at: 2, jobs: vec![tick] });
+    }
+    let mut busy = database.begin().await?;
+    busy.execute("SET LOCAL search_path = winddown; SELECT pg_advisory_xact_lock(unblock_lock())")
+        .await?;
+    assert_eq!(join(&store).await?.fire(firings.into()).await?, 1);
     Ok(())
 }
 

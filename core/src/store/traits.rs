@@ -180,7 +180,8 @@ pub trait WorkerStore: Send + Sync {
     ) -> Result<Vec<Schedule>>;
 
     /// For each of up to 32 schedules that still has the `timing` and `next_at` that were read, sets `next_at`
-    /// and enqueues the jobs, in one commit. Returns how many those were. It may pass over one that meets a lock.
+    /// and enqueues the jobs, in one commit. Returns how many those were. It may pass over one that meets a lock,
+    /// and after a long wait, leave the rest to another call.
     ///
     /// They should all share that commit, where commits are slow. If they do not, a call that fails may have done some.
     async fn fire(&self, firings: Arc<[Firing]>) -> Result<usize>;

@@ -29,9 +29,10 @@ BEGIN
     ON CONFLICT (key) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at;
 END $$;
 
--- Whether the job that took a unique key still holds it. until is the end of its window.
+-- Whether the job that took a unique key still holds it. until is the end of its window. It is stable, so that
+-- it sees the job as its caller has seen the key.
 CREATE FUNCTION {schema}.holds(holder uuid, until bigint, present bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(until > present, (SELECT finished_at IS NULL AND cancelling IS NULL FROM jobs WHERE id = holder));
 END $$;
@@ -376,10 +377,13 @@ DECLARE
     lock_wait bigint := 50;
     passed integer := 0;
     ticks given_job[];
+    began timestamptz := clock_timestamp();
 BEGIN
     fired := '{}';
     woken := '{}';
     FOR n IN 1..cardinality(names) LOOP
+        -- Each may wait for the lock on unblocks, while the earlier ones keep their locks.
+        EXIT WHEN fired <> '{}' AND clock_timestamp() >= began + interval '500 ms';
         ticks := new_jobs[passed + 1:passed + sizes[n]];
         passed := passed + sizes[n];
         BEGIN

@@ -6,6 +6,7 @@ DECLARE
     made unblock[] := '{}';
     one unblock;
     its_parent uuid;
+    is_overdue boolean;
     pinning uuid[] := '{}';
     pinned uuid[] := '{}';
 BEGIN
@@ -43,11 +44,13 @@ BEGIN
                 pinned := pinned || its_parent;
             END LOOP;
         ELSE
-            WITH changed AS (
+            FOR its_parent, is_overdue IN
                 UPDATE pins SET ended = true WHERE parent = ANY (job.parents) AND dependant = job.id
                 RETURNING parent, overdue
-            )
-            SELECT made || looks(ARRAY(SELECT parent FROM changed WHERE overdue)) INTO made;
+            LOOP
+                CONTINUE WHEN NOT is_overdue;
+                made := made || (NULL, NULL, its_parent, NULL, NULL)::unblock;
+            END LOOP;
         END IF;
     END LOOP;
     IF pinning <> '{}' THEN

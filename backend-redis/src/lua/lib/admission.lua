@@ -19,7 +19,7 @@ local function take_unique(job, window, is_unused)
     local ends = resolve('after', window)
     hold = hold .. struct.pack('>I6', ends)
     apply('ZADD', 'windows', { digits(ends), job.unique })
-  elseif not is_unused and call('ZSCORE', 'windows', job.unique) then
+  elseif call('ZSCORE', 'windows', job.unique) then
     apply('ZREM', 'windows', { job.unique })
   end
   apply('HSET', 'unique', { job.unique, hold }, is_unused and NEW or nil)
