@@ -387,6 +387,21 @@ async fn a_rejected_child_is_its_callers_error(store: &Store) -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_job_does_not_pay_for_a_rule_that_came_after_its_probe() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let store = Store::sqlite(&folder).await?;
+    // Each probe adds an entry.
+    store
+        .reject("UPDATE ON @jobs", "NEW.state = 'completed' AND coalesce(OLD.entries, 0) = 0")
+        .await?;
+    let later = "CREATE TRIGGER later BEFORE UPDATE ON @jobs WHEN NEW.state = 'completed' AND OLD.entries = 1
+                 BEGIN SELECT RAISE(ABORT, 'not just now'); END";
+    store.sql(later).await?;
+    let _worker = store.worker().await?;
+    store.completes_once(store.enqueue("good").await?).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn children_are_tried_again_once_the_store_has_taken_a_save() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let store = Store::sqlite(&folder).await?;

@@ -3,7 +3,7 @@
 //! The writes are halved until one is rejected by itself. That does not yet show that its job is at
 //! fault, since a trigger may be rejecting every write for a while. So an empty entry is sent as a
 //! probe. If the store takes that, and then rejects the write again, the job pays. Otherwise the write
-//! rests, and is sent again.
+//! rests, and is sent again. A new reason may be that of a trigger that came after the probe, so it gets one more round.
 
 use std::time::Instant;
 
@@ -34,12 +34,12 @@ impl Runs {
                 });
                 (writes, None)
             }
-            Step::Probe(keyed) => {
+            Step::Probe(keyed, reason) => {
                 let ((job, token), text) = (keyed.1.about(), "{}".to_owned());
                 exchange.entries.push(Entry { job, token, text, replaces: false, advanced: false });
-                (Vec::new(), Some(Asked::Probe(keyed)))
+                (Vec::new(), Some(Asked::Probe(keyed, reason)))
             }
-            Step::Again(keyed) => (vec![keyed], Some(Asked::Again)),
+            Step::Again(keyed, reason) => (vec![keyed], Some(Asked::Again(reason))),
             Step::Fail(key, settlement, reason) => {
                 let end = End::Failed { error: failure(&reason), retry: Retry::Never };
                 let write = Write::Settle(self.entries.get(&key)?.run.settlement(end));
@@ -54,8 +54,12 @@ impl Runs {
     pub(super) fn search_answered(&mut self, reply: &Reply, now: Instant) {
         let (stale, locked) = (!reply.refusals.stale.is_empty(), !reply.refusals.locked.is_empty());
         match self.search.asked.take() {
-            Some(Asked::Probe((key, write))) if locked => self.outbox.push_locked(key, write, now),
-            Some(Asked::Probe(keyed)) => self.search.steps.push_front(Step::Again(keyed)),
+            Some(Asked::Probe((key, write), _)) if locked => {
+                self.outbox.push_locked(key, write, now)
+            }
+            Some(Asked::Probe(keyed, reason)) => {
+                self.search.steps.push_front(Step::Again(keyed, reason))
+            }
             Some(Asked::Fail(key, settlement, reason)) => {
                 let error = failure(&reason);
                 self.end_doubt(key, &settlement.next, stale);
@@ -64,7 +68,7 @@ impl Runs {
                     (entry.stage, entry.error) = (Stage::Settled(Fate::Failed), Some(error));
                 }
             }
-            Some(Asked::Again) | None => {}
+            Some(Asked::Again(_)) | None => {}
         }
     }
 
@@ -84,12 +88,15 @@ impl Runs {
             (None, 1) if self.search.hopeless.get(&writes[0].0) == Some(&reason) => {
                 self.rest(writes.remove(0), reason, now);
             }
-            (None, 1) => writes.into_iter().for_each(|write| steps.push_front(Step::Probe(write))),
+            (None, 1) => steps.push_front(Step::Probe(writes.remove(0), Some(reason))),
             (None, count) => {
                 steps.push_front(Step::Part(writes.split_off(count / 2)));
                 steps.push_front(Step::Part(writes));
             }
-            (Some(Asked::Again), _) => match writes.pop() {
+            (Some(Asked::Again(Some(first))), 1) if first != reason => {
+                steps.push_front(Step::Probe(writes.remove(0), None));
+            }
+            (Some(Asked::Again(_)), _) => match writes.pop() {
                 // The handler may have stopped waiting.
                 Some((_, Write::Save(save))) => save.answer(Err(error)),
                 Some((key, Write::Settle(settlement))) => {
@@ -97,7 +104,7 @@ impl Runs {
                 }
                 None => {}
             },
-            (Some(Asked::Probe(keyed)), _) => self.rest(keyed, reason, now),
+            (Some(Asked::Probe(keyed, _)), _) => self.rest(keyed, reason, now),
             (Some(Asked::Fail(key, settlement, first)), _) => {
                 self.search.hopeless.insert(key, first);
                 self.rest((key, Write::Settle(settlement)), reason, now);

@@ -18,16 +18,17 @@ pub(super) type Keyed = (RunKey, Write);
 /// An exchange of the search. It wants no jobs.
 pub(super) enum Step {
     Part(Vec<Keyed>),
-    Probe(Keyed),
-    Again(Keyed),
+    /// These two have the reason for the write's rejection, unless this is their second round.
+    Probe(Keyed, Option<String>),
+    Again(Keyed, Option<String>),
     /// A failure for this reason, in place of the settlement.
     Fail(RunKey, Settlement, String),
 }
 
 /// The step that is under way, less the writes that are in its exchange.
 pub(super) enum Asked {
-    Probe(Keyed),
-    Again,
+    Probe(Keyed, Option<String>),
+    Again(Option<String>),
     Fail(RunKey, Settlement, String),
 }
 
