@@ -129,7 +129,7 @@ impl Stopper {
         self.stopped()
     }
 
-    /// Makes the workers claim nothing until they [`resume`](Self::resume). Their running jobs go on with no limit, and
+    /// Makes the workers claim nothing until they [`resume`](Self::resume). Their running jobs go on as usual, and
     /// so do their upkeep and the other services. Jobs that they have claimed and not started go back.
     pub fn quiet(&self) {
         self.0.quiet.send_replace(true);

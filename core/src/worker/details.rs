@@ -61,6 +61,8 @@ impl Teller {
         let trouble = control.observer.store_error().or_else(|| runs.trouble());
         // Only trouble that has lasted from one heartbeat to the next is worth a write.
         let lasting = std::mem::replace(&mut self.troubled, trouble.is_some());
+        // Before the end is read, so that no kind is left out for an end that the record lacks.
+        let too_long = runs.too_long().cloned().collect();
         let end = control.shared.stop.machine().known_end();
         if end != self.end.map(|(end, _)| end) {
             self.end = end.map(|end| (end, beat.store_time().saturating_add(millis(end - now))));
@@ -71,7 +73,7 @@ impl Teller {
             stop_at: self.end.map(|(_, time)| time),
             stop_cost: runs.costs.now.as_secs(),
             undecodable: runs.streaks.kinds().cloned().collect(),
-            too_long: runs.too_long().cloned().collect(),
+            too_long,
             ..control.settings.details.clone()
         }
     }

@@ -145,7 +145,7 @@ async fn a_known_end_leaves_out_what_it_could_fail_and_can_be_brought_forward(
     drop(worker.stop_at(SystemTime::now() + AGES));
     let (once, id) = (rig.client.enqueue(Once).await?.id(), rig.enqueue(0).await?);
     let run = rig.started().await?;
-    ensure!(run.ctx.time_left() < Some(AGES) && !run.ctx.is_stopping());
+    ensure!(run.ctx.time_left().is_some_and(|left| left < AGES) && !run.ctx.is_stopping());
     run.cooperate();
     why(&rig, once, "workers_stopping").await?;
 
