@@ -217,6 +217,7 @@ pub(crate) fn reply(rows: &[PgRow], token: Token) -> Result<(Reply, Vec<Option<P
         refusals: refusals(summary)?,
         claimed: claimed.collect::<Result<_>>()?,
         next_due: get::<Option<i64>>(summary, "next_due")?.map(duration),
+        with_jobs: None,
     };
     let positions =
         order.into_iter().map(|(suspect, turn, at, _)| (!suspect && turn.is_none()).then_some(at));

@@ -193,6 +193,7 @@ pub(crate) fn reply(worker: WorkerId, raw: RawReply) -> Result<Reply> {
         refusals: refusals(&stale),
         claimed: claimed.collect::<Result<_>>()?,
         next_due: next_due.map(Duration::from_millis),
+        with_jobs: None,
     })
 }
 

@@ -140,6 +140,7 @@ pub(crate) static EXCHANGE: Script = script!(
     ],
     "exchange"
 );
+pub(crate) static SWEEP: Script = script!([], "sweep");
 pub(crate) static AUDIT: Script = script!(
     ["undo", "jobs", "settings", "lanes", "tenants", "records", "workers", "orphans"],
     "audit"

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use redis::{PushKind, cmd};
+use redis::{PushKind, Value, cmd};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use winddown_core::Result;
+use winddown_core::store::{Heard, Hint};
 
 use crate::connection::{Connection, Listener};
 use crate::error;
@@ -22,7 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// A subscription that renews itself until it is dropped.
 pub(crate) struct Wake {
-    hint: Arc<Notify>,
+    heard: Arc<Heard>,
     _task: Option<Task>,
 }
 
@@ -31,9 +32,8 @@ impl Wake {
     /// may refuse that. The worker must still join to drain it, and so polls until there is room.
     /// On a server that has no sharded pub/sub, it polls for good.
     pub(crate) async fn start(server: Arc<Server>, queues: &[String]) -> Result<Self> {
-        let channels = queues.iter().map(|queue| format!("{}wake:{queue}", server.base)).collect();
-        let hint = Arc::new(Notify::new());
-        let subscriber = Subscriber { server, channels, hint: hint.clone() };
+        let heard = Arc::new(Heard::new(queues));
+        let subscriber = Subscriber { server, queues: queues.to_vec(), heard: heard.clone() };
         let task = match subscriber.subscribe().await {
             Err(error) if error::caused_by(&error, error::lacks_subscriptions) => {
                 // This is the worker's thread, which a log that blocks would hold up.
@@ -42,27 +42,32 @@ impl Wake {
             }
             connection => Some(Task::spawn(subscriber.maintain(connection?))),
         };
-        Ok(Self { hint, _task: task })
+        Ok(Self { heard, _task: task })
     }
 
-    pub(crate) async fn wait(&self) {
-        self.hint.notified().await;
+    pub(crate) async fn wait(&self) -> Hint {
+        self.heard.wait().await
     }
 }
 
 struct Subscriber {
     server: Arc<Server>,
-    channels: Vec<String>,
-    hint: Arc<Notify>,
+    queues: Vec<String>,
+    heard: Arc<Heard>,
 }
 
 impl Subscriber {
     /// `None` if the server is too full to take a subscription.
     async fn subscribe(&self) -> Result<Option<Connection>> {
         let ended = Arc::new(Notify::new());
-        let (hint, end) = (self.hint.clone(), ended.clone());
+        let prefix = format!("{}wake:", self.server.base);
+        let (heard, end, name_at) = (self.heard.clone(), ended.clone(), prefix.len());
         let listener: Listener = Arc::new(move |push| match push.kind {
-            PushKind::SMessage => hint.notify_one(),
+            PushKind::SMessage => {
+                if let Some(Value::BulkString(channel)) = push.data.first() {
+                    heard.add(&String::from_utf8_lossy(channel.get(name_at..).unwrap_or_default()));
+                }
+            }
             // A Cluster node says this when the slot has moved away.
             PushKind::SUnsubscribe => end.notify_one(),
             _ => {}
@@ -70,10 +75,9 @@ impl Subscriber {
         let mut connection = self.server.connect(Some(&listener)).await?;
         connection.retire_after(async move { ended.notified().await });
         // One channel to a command, because the driver expects one reply to each.
-        let subscriptions = self
-            .channels
-            .iter()
-            .map(|channel| async { connection.send(cmd("SSUBSCRIBE").arg(&*channel)).await });
+        let subscriptions = self.queues.iter().map(|queue| async {
+            connection.send(cmd("SSUBSCRIBE").arg([prefix.as_str(), queue].concat())).await
+        });
         let replies =
             self.server.dialler.in_time(async { Ok(try_join_all(subscriptions).await) }).await?;
         match replies {
@@ -93,7 +97,7 @@ impl Subscriber {
             }
             subscription = Some(self.resubscribe().await);
             // Whatever was published in the gap is lost.
-            self.hint.notify_one();
+            self.heard.add_any();
         }
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use winddown_core::store::{
-    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
-    Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Audit, Exchange, Expired, Firing, Heartbeat, Hint, Orphan, Refusals, Reply, Schedule,
+    Settlement, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, Result};
 
@@ -18,6 +18,9 @@ use crate::{decode, encode, script};
 
 /// How many queues' numbers one script adds.
 const THROUGHPUT_ROWS: usize = 500;
+
+/// How many queues one script looks at.
+const SWEPT_AT_ONCE: usize = 2000;
 
 /// One worker's handle, with a connection for each sort of call and one for wake-ups.
 pub(crate) struct RedisWorker {
@@ -64,6 +67,18 @@ impl RedisWorker {
     fn acknowledged(&self) -> i64 {
         self.acknowledged.load(Ordering::Relaxed)
     }
+
+    async fn sweep(&self) -> Result<Vec<(String, Duration)>> {
+        let mut with_jobs = Vec::new();
+        for queues in self.info.queues.chunks(SWEPT_AT_ONCE) {
+            let mut call = self.exchanges.call(&script::SWEEP);
+            let waits: Vec<(usize, u64)> = self.exchanges.look(call.arg(queues)).await?;
+            let named =
+                |(at, wait)| Some((queues.get::<usize>(at)?.clone(), Duration::from_millis(wait)));
+            with_jobs.extend(waits.into_iter().filter_map(named));
+        }
+        Ok(with_jobs)
+    }
 }
 
 #[async_trait]
@@ -75,7 +90,7 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        let Exchange { number, entries, settlements, wants, kinds, take_suspect, bytes } =
+        let Exchange { number, entries, settlements, wants, kinds, take_suspect, bytes, sweep } =
             &*exchange;
         let kinds = kinds.as_ref().unwrap_or(&self.kinds);
         let mut call = self.exchanges.call(&script::EXCHANGE);
@@ -91,18 +106,27 @@ impl WorkerStore for RedisWorker {
             let written = entries.iter().map(|entry| entry.job);
             let stale = written.chain(settlements.iter().map(|settlement| settlement.job));
             let refusals = Refusals { stale: stale.collect(), locked: Vec::new() };
-            return Ok(Reply { live: false, refusals, claimed: Vec::new(), next_due: None });
+            return Ok(Reply {
+                live: false,
+                refusals,
+                claimed: Vec::new(),
+                next_due: None,
+                with_jobs: None,
+            });
         };
-        let reply = decode::reply(self.info.id, raw)?;
+        let mut reply = decode::reply(self.info.id, raw)?;
         // Losing an idle poll harms nothing, and is no reason to interrupt the worker's jobs.
         if entries.len() + settlements.len() + reply.claimed.len() > 0 {
             self.acknowledged.fetch_max(*number, Ordering::Relaxed);
         }
+        if *sweep {
+            reply.with_jobs = Some(self.sweep().await?);
+        }
         Ok(reply)
     }
 
-    async fn wait(&self) {
-        self.wake.wait().await;
+    async fn wait(&self) -> Hint {
+        self.wake.wait().await
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {

@@ -6,11 +6,12 @@ use rusqlite::{Connection, params};
 use winddown_core::JobId;
 use winddown_core::store::{Exchange, Next, Refusals, Reply, UnixMs, Want, WorkerInfo};
 
+use crate::cells::Lossy;
 use crate::claim::{self, Claims};
 use crate::database::{write, write_again};
 use crate::fault::Outcome;
 use crate::limits::Limits;
-use crate::statements::Statements;
+use crate::statements::{Statements, integer};
 use crate::transition::{self, BATCH, Transition};
 use crate::{inbox, journal, lanes, records, rows};
 
@@ -122,7 +123,21 @@ impl Exchanging<'_> {
         let next_due =
             if more_to_do { Some(Duration::ZERO) } else { self.next_due(claims.again_at)? };
         let refusals = Refusals { stale, locked: Vec::new() };
-        Ok(Some(Reply { live, refusals, claimed: claims.jobs, next_due }))
+        let with_jobs = if exchange.sweep { self.sweep()? } else { None };
+        Ok(Some(Reply { live, refusals, claimed: claims.jobs, next_due, with_jobs }))
+    }
+
+    /// It gives up where most of the store's jobs are in other workers' queues.
+    fn sweep(&self) -> Outcome<Option<Vec<(String, Duration)>>> {
+        let most = 4 * self.worker.queues.len();
+        let rows = self.connection.all(include_str!("sql/sweep.sql"), [integer(most)])?;
+        let is_whole = rows.len() < most;
+        let queues = rows.into_iter().map(|(Lossy(queue), due_at)| (queue, self.until(due_at)));
+        Ok(is_whole.then(|| queues.collect()))
+    }
+
+    fn until(&self, time: UnixMs) -> Duration {
+        Duration::from_millis(time.saturating_sub(self.now).max(0).unsigned_abs())
     }
 
     /// Whether the exchange that this one repeats may have told the worker to come back at once.
@@ -200,7 +215,6 @@ impl Exchanging<'_> {
                 times.push(time);
             }
         }
-        let wait = |at: UnixMs| at.saturating_sub(self.now).max(0).unsigned_abs();
-        Ok(times.into_iter().min().map(wait).map(Duration::from_millis))
+        Ok(times.into_iter().min().map(|time| self.until(time)))
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
-use tokio::sync::{Notify, OnceCell, watch};
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::timeout;
 use winddown_core::store::{
-    Collision, Count, Delivery, JobStore, Mailbox, Mark, Message, NewJob, StoredJob, UnixMs,
+    Collision, Count, Delivery, Heard, JobStore, Mailbox, Mark, Message, NewJob, StoredJob, UnixMs,
     WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, Result};
@@ -19,6 +19,7 @@ use crate::file::StoreFile;
 use crate::gate::Gate;
 use crate::settings::SqliteBuilder;
 use crate::transition::Transition;
+use crate::watch::OwnWorkers;
 use crate::worker::SqliteWorker;
 use crate::{exit, format, inbox, jobs, mailbox, migrate};
 
@@ -39,7 +40,7 @@ pub struct SqliteStore {
     pub(crate) file: Arc<StoreFile>,
     /// Workers write through this too: taking calls in order is fairer than SQLite's lock.
     pub(crate) writer: Database,
-    pub(crate) enqueued: watch::Sender<()>,
+    workers: OwnWorkers,
     pub(crate) reader: Database,
     /// Opened for the first count or check. Those read every job, and must not hold up other reads.
     scanner: OnceCell<Database>,
@@ -75,7 +76,7 @@ impl SqliteBuilder {
         Ok(SqliteStore {
             file,
             writer,
-            enqueued: watch::Sender::new(()),
+            workers: OwnWorkers::default(),
             reader,
             scanner: OnceCell::new(),
             gate: Gate::default(),
@@ -151,14 +152,16 @@ impl SqliteStore {
 #[async_trait]
 impl JobStore for SqliteStore {
     async fn enqueue(&self, new: Arc<[NewJob]>) -> Result<Vec<Collision>> {
-        let enqueued = self.enqueued.clone();
+        let workers = self.workers.clone();
         let insert = move |connection: &mut _| {
             let enqueue = |transition: &mut Transition<'_>| transition.enqueue(&new);
             let collisions = match new.iter().all(NewJob::is_plain) {
                 true => Some(Transition::commit(connection, enqueue)?),
                 false => inbox::commit(connection, enqueue)?,
             };
-            enqueued.send_replace(());
+            workers.tell(|heard| {
+                new.chunk_by(|a, b| a.queue == b.queue).for_each(|jobs| heard.add(&jobs[0].queue));
+            });
             Ok(collisions)
         };
         self.write_after_inbox(insert).await
@@ -178,11 +181,11 @@ impl JobStore for SqliteStore {
     }
 
     async fn send(&self, message: Arc<Message>) -> Result<Delivery> {
-        let enqueued = self.enqueued.clone();
+        let workers = self.workers.clone();
         let send = move |connection: &mut _| {
             let sent = inbox::commit(connection, |own| Ok((own.send(&message)?, own.wakes())))?;
             if let Some((_, true)) = sent {
-                enqueued.send_replace(());
+                workers.tell(Heard::add_any);
             }
             Ok(sent.map(|(delivery, _)| delivery))
         };
@@ -201,7 +204,7 @@ impl JobStore for SqliteStore {
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
-        let (writer, enqueued) = (self.writer.clone(), self.enqueued.subscribe());
-        Ok(Box::new(SqliteWorker::join(&self.file, writer, enqueued, worker).await?))
+        let heard = self.workers.add(&self.file, &worker.queues).await?;
+        Ok(Box::new(SqliteWorker::join(&self.file, self.writer.clone(), heard, worker).await?))
     }
 }

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rusqlite::{Connection, params};
-use tokio::sync::{Mutex, Notify, watch};
 use winddown_core::store::{
-    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
-    Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
+    Audit, Exchange, Expired, Firing, Heard, Heartbeat, Hint, Orphan, Refusals, Reply, Schedule,
+    Settlement, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, Result, WorkerId};
 
@@ -31,32 +31,29 @@ const CANCELLING: u8 = 2;
 
 pub(crate) struct SqliteWorker {
     info: Arc<WorkerInfo>,
-    lease: Arc<parking_lot::Mutex<Lease>>,
+    lease: Arc<Mutex<Lease>>,
     leases: Leases,
     /// The number of the last exchange that saved or claimed something. A record with a lower one has
     /// been restored from a backup. To lose an idle poll harms nothing, so those do not count.
     acknowledged: Arc<AtomicI64>,
     /// Set once a stop is cancelling. Its results then matter more than the order of the inbox.
     hurried: Arc<AtomicBool>,
-    pruner: Arc<parking_lot::Mutex<Pruner>>,
-    late: Arc<parking_lot::Mutex<LateJobs>>,
+    pruner: Arc<Mutex<Pruner>>,
+    late: Arc<Mutex<LateJobs>>,
     writer: Database,
     /// For heartbeats alone. A reader never waits for the write lock.
     reader: Database,
-    enqueued_here: Mutex<watch::Receiver<()>>,
-    changed_elsewhere: Arc<Notify>,
+    heard: Arc<Heard>,
 }
 
 impl SqliteWorker {
     pub(crate) async fn join(
         file: &Arc<StoreFile>,
         writer: Database,
-        enqueued_here: watch::Receiver<()>,
+        heard: Arc<Heard>,
         info: Arc<WorkerInfo>,
     ) -> Result<Self> {
         let leases = Leases::beside(file.path());
-        let enqueued_here = Mutex::new(enqueued_here);
-        let changed_elsewhere = crate::watch::start(file).await?;
         let reader = Database::open(file).await?;
         let (worker, folder) = (Arc::clone(&info), leases.clone());
         let join = move |connection: &Connection, now| {
@@ -74,23 +71,11 @@ impl SqliteWorker {
                     worker.details
                 ],
             )?;
-            Ok(Arc::new(parking_lot::Mutex::new(lease)))
+            Ok(Arc::new(Mutex::new(lease)))
         };
         let lease = writer.call(move |connection| write(connection, join)).await?;
         let (acknowledged, hurried, pruner, late) = Default::default();
-        Ok(Self {
-            info,
-            lease,
-            leases,
-            acknowledged,
-            hurried,
-            pruner,
-            late,
-            writer,
-            reader,
-            enqueued_here,
-            changed_elsewhere,
-        })
+        Ok(Self { info, lease, leases, acknowledged, hurried, pruner, late, writer, reader, heard })
     }
 
     async fn write<T: Send + 'static>(
@@ -166,12 +151,8 @@ impl WorkerStore for SqliteWorker {
         inbox::until_made(|| self.writer.call(make.clone())).await
     }
 
-    async fn wait(&self) {
-        let mut enqueued_here = self.enqueued_here.lock().await;
-        tokio::select! {
-            Ok(()) = enqueued_here.changed() => {}
-            () = self.changed_elsewhere.notified() => {}
-        }
+    async fn wait(&self) -> Hint {
+        self.heard.wait().await
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {

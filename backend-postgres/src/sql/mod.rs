@@ -50,5 +50,5 @@ statements! {
     configure_tenant, counts, describe, due_schedules, enqueue, exchange, fire, first_format, format,
     heartbeat, job, join, kinds, leave, list, mailbox, now, prune, put_schedule, queues, remove_schedule,
     request, rescue, schedules, send, send_hints, settle, settle_apart, settle_in_transaction,
-    stops, tenant_settings, tenants, throughput, workers
+    stops, sweep, tenant_settings, tenants, throughput, workers
 }

@@ -8,7 +8,7 @@ use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use winddown_core::store::WorkerInfo;
+use winddown_core::store::{Heard, Hint, WorkerInfo};
 
 use crate::error::within;
 use crate::room::Room;
@@ -28,28 +28,26 @@ const MOMENT: Duration = Duration::from_millis(50);
 /// Hears the hints for one worker's queues, on a connection of its own, until it is dropped.
 /// It gives that connection up while the server is crowded.
 pub(crate) struct Listener {
-    heard: Arc<Notify>,
+    heard: Arc<Heard>,
     task: JoinHandle<()>,
 }
 
 impl Listener {
     /// Never fails: a worker that cannot listen polls, while this keeps trying.
-    pub(crate) async fn start(shared: Arc<Shared>, worker: Arc<WorkerInfo>) -> Self {
-        let heard = Arc::new(Notify::new());
+    pub(crate) async fn start(shared: Arc<Shared>, worker: &WorkerInfo) -> Self {
+        let heard = Arc::new(Heard::new(&worker.queues));
         let (started, start) = oneshot::channel();
         let later = Arc::new(Notify::new());
         let delay = delay(Arc::clone(&later), Arc::clone(&heard));
-        let task =
-            Task { shared, worker, heard: Arc::clone(&heard), later, started: Some(started) };
+        let task = Task { shared, heard: Arc::clone(&heard), later, started: Some(started) };
         let listener =
             Self { heard, task: tokio::spawn(async { _ = tokio::join!(task.run(), delay) }) };
         let _ = timeout(START_LIMIT, start).await;
         listener
     }
 
-    /// Resolves once a hint has come since it last did. Cancel safe.
-    pub(crate) async fn wait(&self) {
-        self.heard.notified().await;
+    pub(crate) async fn wait(&self) -> Hint {
+        self.heard.wait().await
     }
 }
 
@@ -60,18 +58,17 @@ impl Drop for Listener {
 }
 
 /// Passes a hint on a moment later. All that come meanwhile make one more.
-async fn delay(later: Arc<Notify>, heard: Arc<Notify>) {
+async fn delay(later: Arc<Notify>, heard: Arc<Heard>) {
     loop {
         later.notified().await;
         sleep(MOMENT).await;
-        heard.notify_one();
+        heard.add_any();
     }
 }
 
 struct Task {
     shared: Arc<Shared>,
-    worker: Arc<WorkerInfo>,
-    heard: Arc<Notify>,
+    heard: Arc<Heard>,
     later: Arc<Notify>,
     started: Option<oneshot::Sender<()>>,
 }
@@ -101,16 +98,15 @@ impl Task {
         let mut listener = self.connect().await.map_err(io::Error::other)?;
         // Unless the join is still waiting, hints may have been missed.
         if self.started.take().is_none_or(|started| started.send(()).is_err()) {
-            self.heard.notify_one();
+            self.heard.add_any();
         }
         loop {
             match timeout(QUIET_LIMIT, listener.try_recv()).await {
                 Ok(hint) => {
                     let hint = hint?.ok_or(io::Error::from(io::ErrorKind::ConnectionAborted))?;
-                    if self.worker.queues.iter().any(|queue| queue == hint.payload()) {
-                        self.heard.notify_one();
-                    } else if hint.payload().is_empty() {
-                        self.later.notify_one();
+                    match hint.payload() {
+                        "" => self.later.notify_one(),
+                        queue => self.heard.add(queue),
                     }
                 }
                 // A connection that is lost without a word looks just like a quiet one.

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sqlx::postgres::PgBindIterExt;
 use winddown_core::store::{
-    Audit, Exchange, Expired, Firing, Heartbeat, Orphan, Refusals, Reply, Schedule, Settlement,
-    Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Audit, Exchange, Expired, Firing, Heartbeat, Hint, Orphan, Refusals, Reply, Schedule,
+    Settlement, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, Result};
 
@@ -67,7 +67,7 @@ impl Worker {
             if shared.poll_only || shared.route == Route::Pooler {
                 return Ok(None);
             }
-            Ok(Some(Listener::start(Arc::clone(&shared), Arc::clone(&info)).await))
+            Ok(Some(Listener::start(Arc::clone(&shared), &info).await))
         };
         let (_, (), listener) = tokio::try_join!(check_format, heartbeats.warm(), listen)?;
 
@@ -88,6 +88,15 @@ impl Worker {
         let (gauge, spared) = (Gauge::new(Arc::clone(&shared)), Mutex::default());
         Ok(Self { shared, info, heartbeats, calls, exchanges, listener, gauge, spared })
     }
+
+    /// It gives up where most of the store's jobs are in other workers' queues.
+    async fn sweep(&self) -> Result<Option<Vec<(String, Duration)>>> {
+        let most = 4 * self.info.queues.len();
+        let query = self.shared.statements.sweep.query().bind(encode::limit(most));
+        let rows = self.calls.run(query).await?;
+        let queues = rows.iter().map(|row| Ok((get(row, 0)?, decode::duration(get(row, 1)?))));
+        (rows.len() < most).then(|| queues.collect()).transpose()
+    }
 }
 
 #[async_trait]
@@ -104,10 +113,12 @@ impl WorkerStore for Worker {
     }
 
     async fn exchange(&self, exchange: Arc<Exchange>) -> Result<Reply> {
-        self.exchanges.make(&exchange).await
+        let reply = self.exchanges.make(&exchange).await?;
+        let with_jobs = if exchange.sweep { self.sweep().await? } else { None };
+        Ok(Reply { with_jobs, ..reply })
     }
 
-    async fn wait(&self) {
+    async fn wait(&self) -> Hint {
         match &self.listener {
             Some(listener) => listener.wait().await,
             None => std::future::pending().await,

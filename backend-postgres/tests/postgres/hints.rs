@@ -29,7 +29,7 @@ async fn recovers(database: &Database, worker: &Arc<dyn WorkerStore>) -> Result<
     soon("the hint after the gap", worker.wait()).await?;
     assert!(worker.wait().now_or_never().is_none());
     enqueue(&database.store().await?).await?;
-    soon("a new hint", worker.wait()).await
+    soon("a new hint", worker.wait()).await.map(drop)
 }
 
 #[tokio::test]
@@ -135,5 +135,5 @@ async fn of_many_commits_at_once_two_notify_and_every_worker_looks_afterwards() 
         assert_eq!(soon("a hint", listener.recv()).await??.payload(), expected);
     }
     assert_eq!(hints_sent(&database, &mut listener).await?, 0);
-    soon("the later look", worker.wait()).await
+    soon("the later look", worker.wait()).await.map(drop)
 }

@@ -125,7 +125,7 @@ const FEATURES: &str = "
     SELECT FROM winddown.heartbeat(:me, 0::smallint, 2, 0, 0);
     SELECT FROM winddown.list_jobs(NULL, NULL, 'line', NULL, '{}', NULL, 10);
     SELECT FROM winddown.list_jobs(NULL, NULL, NULL, NULL, '{failed,cancelled}', NULL, 10);
-    SELECT FROM winddown.queues_with_jobs() AS name, winddown.oldest_ready(name);
+    SELECT FROM winddown.queues_with_jobs(), winddown.oldest_ready(name);
     SELECT FROM winddown.ready_kinds('default'), winddown.true_count('long');
     SELECT FROM winddown.exchange(:me, 2, '{}',
         ARRAY[(:parent, :me, 1, 'failed', NULL, 0, NULL, 1, 0, 0, 0, false, NULL)]

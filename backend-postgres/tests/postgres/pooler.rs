@@ -83,7 +83,7 @@ async fn an_enqueue_through_a_pooler_wakes_a_worker_that_connects_directly() -> 
     let pooler = Pooler::start()?;
     let worker = join(&PostgresStore::connect(&pooler.postgres.url()).await?).await?;
     enqueue(&PostgresStore::connect(&pooler.url).await?).await?;
-    soon("a hint", worker.wait()).await
+    soon("a hint", worker.wait()).await.map(drop)
 }
 
 #[tokio::test]

@@ -93,4 +93,4 @@ def snapshot(rig: Rig) -> Iterator[Check]:
 
     burns, free = rig.in_turns(run, jobs)
     title = f"behind a snapshot, the last fifth of {jobs:,}: jobs/s"
-    yield at_least(title, median(burns).rate_between(jobs * 4 // 5, jobs), free.rate, 70)
+    yield at_least(title, median(burns).rate_between(jobs * 4 // 5, jobs), free.rate, 90)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..command import add_subset, add_winddown, log, markdown, positive, winddown
 from ..process import Contestant, Failed, Process
 from ..stores import BACKENDS, STORES
-from . import growth, real, shapes, tenants, waits
+from . import growth, quiet, real, shapes, tenants, waits
 from .checks import HEAD, Check
 from .replica import replica
 from .rig import Rig, Sizes
@@ -27,6 +27,8 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Check | str]]] = {
     "queues": shapes.queues,
     "arguments": shapes.arguments,
     "idle": shapes.idle,
+    "many-queues": quiet.many_queues,
+    "ticks": quiet.ticks,
     "hoarding": shapes.hoarding,
     "real": real.real,
     "linear": real.linear,

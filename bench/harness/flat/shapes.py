@@ -8,6 +8,7 @@ from ..command import figure
 from ..process import GRACE_MS, Process
 from ..stores import Postgres, Redis, Sqlite
 from .checks import Check, at_least, under
+from .growth import SAME_RATE
 from .rig import Burn, Rig, median
 
 PINGS = 200
@@ -43,7 +44,8 @@ def processes(rig: Rig) -> Iterator[Check]:
             return rig.burn(url, jobs, processes=PROCESSES)
 
     burns, baseline = rig.in_turns(run)
-    yield at_least(f"{title}: jobs/s", median(burns).rate, baseline.rate, NO_COLLAPSE)
+    limit = SAME_RATE if isinstance(store, Postgres) else NO_COLLAPSE
+    yield at_least(f"{title}: jobs/s", median(burns).rate, baseline.rate, limit)
     smallest = min(share for burn in burns for share in burn.shares)
     yield at_least(f"{title}: the smallest share, jobs", smallest, jobs / PROCESSES, 25)
     if isinstance(store, Postgres):
@@ -61,7 +63,7 @@ def queues(rig: Rig) -> Iterator[Check]:
     burns, baseline = rig.in_turns(run, concurrency=QUEUES * QUEUE_SLOTS)
     burn = median(burns)
     title = f"{QUEUES} queues of {QUEUE_SLOTS} slots"
-    yield at_least(f"{title}: jobs/s", burn.rate, baseline.rate, NO_COLLAPSE)
+    yield at_least(f"{title}: jobs/s", burn.rate, baseline.rate, SAME_RATE)
     yield under(f"{title}: peak MiB", burn.peak_mib, 30)
 
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
-use winddown::{Client, Job, JobSpec, Unique};
+use winddown::{Client, Job, JobSpec, Timing, Unique};
 
 use crate::done;
 use crate::options::Options;
@@ -70,6 +70,8 @@ enum Sort {
     /// The last of each call waits for all the others.
     FanIn,
     Steps,
+    /// A schedule enqueues it each second.
+    Ticking,
 }
 
 impl FromStr for Sort {
@@ -89,6 +91,7 @@ impl FromStr for Sort {
             "chained" => Self::Chained,
             "fan-in" => Self::FanIn,
             "steps" => Self::Steps,
+            "ticking" => Self::Ticking,
             _ => bail!("{name:?} is not a sort; load.rs lists them"),
         })
     }
@@ -107,6 +110,18 @@ struct Template {
 }
 
 impl Template {
+    async fn store(&self, client: &Client, numbers: std::ops::Range<u64>) -> Result<()> {
+        if self.sort != Sort::Ticking {
+            client.enqueue_many(self.batch(numbers)).await?;
+ return Ok(());
+        }
+        for n in numbers {
+            let timing = Timing::every(Duration::from_secs(1));
+            client.schedule(&format!("schedule{n}"), timing, self.job(n)).await?;
+        }
+        Ok(())
+    }
+
     fn batch(&self, numbers: std::ops::Range<u64>) -> Vec<JobSpec> {
         let mut jobs = Vec::new();
         if self.sort == Sort::Waiting {
@@ -201,7 +216,7 @@ pub(crate) async fn run(client: &Client, mut options: Options<'_>) -> Result<()>
                     let due = Duration::from_secs_f64(first as f64 / rate.get() as f64);
                     sleep_until((began + due).into()).await;
                 }
-                client.enqueue_many(template.batch(first..jobs.min(first + step))).await?;
+                template.store(&client, first..jobs.min(first + step)).await?;
             }
             anyhow::Ok(())
         }

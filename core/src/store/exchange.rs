@@ -38,6 +38,10 @@ pub struct Exchange {
     /// and counts among those wanted.
     #[builder(default)]
     pub take_suspect: bool,
+    /// Whether to find which of the worker's queues [have jobs](Reply::with_jobs). A worker of many queues
+    /// polls that way, so this must cost much less than to want them all.
+    #[builder(default)]
+    pub sweep: bool,
 }
 
 /// A request for the jobs of one queue.
@@ -174,4 +178,8 @@ pub struct Reply {
     /// It is sooner if a rate or a hold cut a claim short and will allow another by then. While a
     /// tenant of a wanted queue is closed and has a ready job, it may be sooner still.
     pub next_due: Option<Duration>,
+    /// After a [sweep](Exchange::sweep): each of the worker's queues that has a ready or scheduled job, with how
+    /// long until the first is due. It may name a queue twice, name others too, and give too short a time.
+    /// `None` without a sweep, or where it would cost less to want every queue.
+    pub with_jobs: Option<Vec<(String, Duration)>>,
 }

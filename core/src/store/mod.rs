@@ -53,6 +53,7 @@ mod admission;
 mod check;
 mod exchange;
 mod flush;
+mod hint;
 mod job;
 mod lock_file;
 mod mail;
@@ -72,6 +73,7 @@ pub use self::check::{Checked, Damage, Mend};
 pub use self::exchange::{Entry, Exchange, Next, Refusals, Reply, Settlement, Want};
 pub use self::flush::flush_before_exit;
 pub(crate) use self::flush::flushes;
+pub use self::hint::{Heard, Hint};
 pub use self::job::{
     Claim, ClaimedJob, Count, NewJob, REMEMBERED, StoredJob, Tally, Token, read_state,
 };

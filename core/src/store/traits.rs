@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::admin::AdminStore;
 use super::admission::Collision;
 use super::exchange::{Exchange, Refusals, Reply, Settlement};
+use super::hint::Hint;
 use super::job::{Count, NewJob, StoredJob};
 use super::mail::{Delivery, Mailbox, Mark, Message};
 use super::schedule::{Firing, Schedule};
@@ -127,10 +128,11 @@ pub trait WorkerStore: Send + Sync {
 
     /// Resolves when a job may have become ready or scheduled in one of the worker's queues since
     /// the last call resolved, or since the join. It is only a hint, since workers also poll.
+    /// That of a small enqueue must name its queue. [`Heard`](super::Heard) gathers hints.
     ///
     /// It must be cancel safe, must recover from faults by itself, and must not be set off by an
     /// exchange that writes no job, or idle workers would keep each other awake.
-    async fn wait(&self);
+    async fn wait(&self) -> Hint;
 
     /// Whether the worker makes do with fewer connections, and so with no hints, because the store
     /// has few left. Core logs each change, which a backend may not do on the worker's thread.

@@ -180,8 +180,8 @@ impl Control {
 
     async fn follow_hints(&self, store: &dyn WorkerStore) -> Infallible {
         loop {
-            store.wait().await;
-            self.update(|runs, _| runs.wake_all());
+            let hint = store.wait().await;
+            self.update(|runs, _| runs.hint(&hint));
             tokio::task::yield_now().await;
         }
     }

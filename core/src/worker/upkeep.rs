@@ -69,17 +69,17 @@ pub(super) async fn run(
         }
         if Instant::now() >= late_at {
             let call = store.cancel_late(retention.failed, BATCH);
-            late_at = sweep(control, "cancel late jobs", call, LATE_INTERVAL).await;
+            late_at = in_batches(control, "cancel late jobs", call, LATE_INTERVAL).await;
         }
         if Instant::now() >= prune_at {
-            prune_at = sweep(control, "prune", store.prune(BATCH), prune_interval).await;
+            prune_at = in_batches(control, "prune", store.prune(BATCH), prune_interval).await;
         }
     }
     std::future::pending().await
 }
 
 /// Makes a call that deals with up to [`BATCH`] jobs, and returns when to make the next.
-async fn sweep(
+async fn in_batches(
     control: &Control,
     name: &'static str,
     call: impl Future<Output = Result<usize>>,

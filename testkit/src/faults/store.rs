@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
-    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
+    Heartbeat, Hint, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
     QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
     StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
@@ -256,16 +256,16 @@ impl WorkerStore for FaultyWorker {
         }))
     }
 
-    async fn wait(&self) {
+    async fn wait(&self) -> Hint {
         match self.fault {
             Fault::NoWakeUps => pending().await,
             Fault::WakeUpsNotKept => {
                 self.handle.wait().now_or_never();
-                self.handle.wait().await;
+                self.handle.wait().await
             }
             Fault::ExchangesWake => tokio::select! {
-                () = self.handle.wait() => {}
-                () = self.exchanged.notified() => {}
+                hint = self.handle.wait() => hint,
+                () = self.exchanged.notified() => Hint::Any,
             },
             _ => self.handle.wait().await,
         }

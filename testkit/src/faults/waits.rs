@@ -38,9 +38,8 @@ fn keep_marks(state: &mut State, worker: WorkerId, ask: &mut Exchange, now: Unix
 
 /// An exchange that wakes no worker.
 fn wake_no_one(state: &mut State, worker: WorkerId, ask: &mut Exchange, now: UnixMs) -> Reply {
-    let wake_ups = state.wake_ups;
     let reply = state.exchange(worker, ask, now);
-    state.wake_ups = wake_ups;
+    state.hints.clear();
     reply
 }
 
@@ -191,9 +190,8 @@ faults! {
 
     a_message_wakes_no_worker: ["store::parking::a_message_wakes_the_workers"]
     => Fault::Send(|state, message, now| {
-        let wake_ups = state.wake_ups;
-        let delivery = state.send(message, now);
-        state.wake_ups = wake_ups;
+            let delivery = state.send(message, now);
+        state.hints.clear();
         delivery
     });
 }

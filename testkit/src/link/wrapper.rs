@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use tokio::runtime::Handle;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, ClaimedJob, Collision, Count, Delivery, Exchange, Expired,
-    Firing, Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page,
-    Query, QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
-    StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
+    Firing, Heartbeat, Hint, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan,
+    Page, Query, QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob,
+    StoredQueue, StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{Error, JobId, JobState, Result, WorkerId};
 
@@ -320,8 +320,8 @@ impl WorkerStore for LinkedWorker {
     }
 
     /// Wake-ups get through any fault. They are only hints, and the claim that follows does not.
-    async fn wait(&self) {
-        self.exchanges.store.wait().await;
+    async fn wait(&self) -> Hint {
+        self.exchanges.store.wait().await
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {

@@ -83,7 +83,7 @@ impl State {
     fn reschedule(&mut self, id: JobId, due_at: UnixMs) -> bool {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_pending()) else { return false };
         job.stored.due_at = due_at;
-        self.wake_ups += 1;
+        self.hints.insert(job.stored.queue.clone());
         true
     }
 

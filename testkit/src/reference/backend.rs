@@ -61,7 +61,7 @@ impl Backend for Memory {
                 removed: _,
                 throughput: _,
                 stops: _,
-                wake_ups: _,
+                hints: _,
             } = state;
             let ties = children.values().map(|children| 1 + children.len());
             let mail = mailboxes.values().map(|mail| 1 + mail.messages.len());

@@ -1,5 +1,6 @@
 //! Entries, settlements and claims.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use winddown_core::store::{
@@ -29,7 +30,13 @@ impl State {
             let entries = exchange.entries.iter().map(|write| write.job);
             let stale = entries.chain(exchange.settlements.iter().map(|write| write.job));
             let refusals = Refusals { stale: stale.collect(), locked: Vec::new() };
-            return Reply { live: false, refusals, claimed: Vec::new(), next_due: None };
+            return Reply {
+                live: false,
+                refusals,
+                claimed: Vec::new(),
+                next_due: None,
+                with_jobs: None,
+            };
         };
         let token = Token { worker, exchange: exchange.number };
         if exchange.number > record.number {
@@ -52,6 +59,7 @@ impl State {
             refusals: Refusals::default(),
             claimed: Vec::new(),
             next_due: None,
+            with_jobs: exchange.sweep.then(|| self.with_jobs(now)),
         };
         if exchange.number == record.number {
             let claimed = record.claimed.iter().filter_map(|id| self.jobs.get(id));
@@ -120,7 +128,7 @@ impl State {
             };
             let frees_room = self.limits(&queue).is_some_and(|limits| limits.concurrency.is_some())
                 || self.tenant(&queue, &tenant).limits.concurrency.is_some();
-            self.wake_ups += u64::from(end.is_none() || frees_room);
+            self.hints.extend((end.is_none() || frees_room).then(|| queue.clone()));
             if let Some((state, keep)) = end {
                 self.end(settlement.job, state, keep, now);
             }
@@ -180,6 +188,20 @@ impl State {
         let suspects = self.ready(queue, now).into_iter().filter(|job| job.suspect);
         let mut known = suspects.map(|job| &job.stored).filter(|job| kinds.contains(&job.kind));
         known.find(|job| self.is_open(queue, &job.tenant, now)).map(|job| job.id)
+    }
+
+    fn with_jobs(&self, now: UnixMs) -> Vec<(String, Duration)> {
+        let mut waits = BTreeMap::new();
+        for job in self.jobs.values() {
+            let wait = match job.state(now) {
+                JobState::Ready => Duration::ZERO,
+                JobState::Scheduled => Duration::from_millis(job.stored.due_at.abs_diff(now)),
+                _ => continue,
+            };
+            let first = waits.entry(job.stored.queue.clone()).or_insert(wait);
+            *first = wait.min(*first);
+        }
+        waits.into_iter().collect()
     }
 
     fn next_due(&self, exchange: &Exchange, now: UnixMs) -> Option<Duration> {

@@ -49,6 +49,6 @@ impl State {
         job.stored.state = JobState::Scheduled;
         job.stored.due_at = job.stored.due_at.max(earliest);
         job.stored.waiting_for = None;
-        self.wake_ups += 1;
+        self.hints.insert(job.stored.queue.clone());
     }
 }

@@ -51,9 +51,11 @@ impl State {
     }
 
     pub(super) fn wake(&mut self, id: JobId, now: UnixMs) {
-        if self.is_woken(id) {
-            self.jobs.entry(id).and_modify(|job| job.stored.due_at = job.stored.due_at.min(now));
-            self.wake_ups += 1;
+        if self.is_woken(id)
+            && let Some(job) = self.jobs.get_mut(&id)
+        {
+            job.stored.due_at = job.stored.due_at.min(now);
+            self.hints.insert(job.stored.queue.clone());
         }
     }
 

@@ -55,7 +55,7 @@ impl State {
         if queue != Queue::default() {
             self.queues.insert(name.to_owned(), queue);
         }
-        self.wake_ups += 1;
+        self.hints.insert(name.to_owned());
     }
 
     pub(crate) fn stored_queues(&self, now: UnixMs) -> Vec<StoredQueue> {

@@ -37,8 +37,8 @@ pub(crate) struct State {
     pub(crate) throughput: BTreeMap<(UnixMs, String), Throughput>,
     /// Newest first.
     pub(crate) stops: Vec<String>,
-    /// How often there has been a reason to wake workers, in any queue.
-    pub(crate) wake_ups: u64,
+    /// The queues whose workers are to be woken.
+    pub(crate) hints: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]

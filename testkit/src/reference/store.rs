@@ -1,16 +1,15 @@
 //! The reference behind the contract's traits.
 
 use std::fmt;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use tokio::sync::watch;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
-    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page, Query,
-    QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
+    Heard, Heartbeat, Hint, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Orphan, Page,
+    Query, QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
     StoredTenant, StoredWorker, Throughput, UnixMs, WorkerInfo, WorkerStore, millis,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
@@ -24,36 +23,39 @@ pub(crate) struct MemoryStore {
     clock: Arc<dyn Fn() -> UnixMs + Send + Sync>,
     /// How far the store's time has been put ahead of the clock's.
     lead: Arc<AtomicI64>,
-    wake_ups: watch::Sender<u64>,
+    workers: Arc<Mutex<Vec<Weak<Heard>>>>,
 }
 
 impl MemoryStore {
     /// An empty store that reads the time from `clock`. It does not keep the rule for a clock
     /// that is set back.
     pub(crate) fn new(clock: impl Fn() -> UnixMs + Send + Sync + 'static) -> Self {
-        let (state, lead, wake_ups) = Default::default();
-        Self { state, clock: Arc::new(clock), lead, wake_ups }
+        let (state, lead, workers) = Default::default();
+        Self { state, clock: Arc::new(clock), lead, workers }
     }
 
     /// Moves the store's time on, for leases too, and wakes the workers.
     pub(crate) fn advance(&self, time: Duration) {
-        self.with(|state, _| {
+        self.with(|_, _| {
             let lead = self.lead.load(Ordering::Relaxed).saturating_add(millis(time));
             self.lead.store(lead, Ordering::Relaxed);
-            state.wake_ups += 1;
         });
+        self.tell(Heard::add_any);
     }
 
     /// Makes one atomic change at the present time, and wakes the workers if it calls for that.
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State, UnixMs) -> T) -> T {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let now = (self.clock)().saturating_add(self.lead.load(Ordering::Relaxed));
-        let before = state.wake_ups;
         let result = change(&mut state, now);
-        if state.wake_ups != before {
-            self.wake_ups.send_replace(state.wake_ups);
-        }
+        let queues = std::mem::take(&mut state.hints);
+        self.tell(|heard| queues.iter().for_each(|queue| heard.add(queue)));
         result
+    }
+
+    fn tell(&self, hint: impl Fn(&Heard)) {
+        let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
+        workers.retain(|heard| heard.upgrade().inspect(|heard| hint(heard)).is_some());
     }
 }
 
@@ -95,9 +97,10 @@ impl JobStore for MemoryStore {
     }
 
     async fn join(&self, worker: Arc<WorkerInfo>) -> Result<Box<dyn WorkerStore>> {
-        let seen = AtomicU64::new(*self.wake_ups.borrow());
+        let heard = Arc::new(Heard::new(&worker.queues));
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&heard));
         self.with(|state, now| state.join(&worker, now));
-        Ok(Box::new(MemoryWorker { store: self.clone(), id: worker.id, seen }))
+        Ok(Box::new(MemoryWorker { store: self.clone(), id: worker.id, heard }))
     }
 }
 
@@ -191,8 +194,7 @@ impl AdminStore for MemoryStore {
 struct MemoryWorker {
     store: MemoryStore,
     id: WorkerId,
-    /// The count of wake-ups when `wait` last resolved.
-    seen: AtomicU64,
+    heard: Arc<Heard>,
 }
 
 #[async_trait]
@@ -214,10 +216,8 @@ impl WorkerStore for MemoryWorker {
         Ok(self.store.with(|state, now| state.exchange(self.id, &exchange, now)))
     }
 
-    async fn wait(&self) {
-        let risen = |wake_ups: &u64| self.seen.swap(*wake_ups, Ordering::Relaxed) != *wake_ups;
-        // The channel cannot close, because this handle owns a sender.
-        _ = self.store.wake_ups.subscribe().wait_for(risen).await;
+    async fn wait(&self) -> Hint {
+        self.heard.wait().await
     }
 
     async fn leave(&self, limit: usize) -> Result<Vec<Orphan>> {

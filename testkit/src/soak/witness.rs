@@ -9,8 +9,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use winddown_core::store::{
     Action, AdminStore, Audit, Checked, Collision, Count, Delivery, Exchange, Expired, Firing,
-    Heartbeat, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page, Query,
-    QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
+    Heartbeat, Hint, JobStore, Kinds, Mailbox, Mark, Mend, Message, NewJob, Next, Orphan, Page,
+    Query, QueueSetting, Refusals, Reply, Request, Schedule, Settlement, StoredJob, StoredQueue,
     StoredTenant, StoredWorker, TenantSetting, Throughput, Token, UnixMs, WorkerInfo, WorkerStore,
 };
 use winddown_core::{JobId, JobState, Result, WorkerId};
@@ -118,7 +118,7 @@ pass_on! {
     heartbeat(phase: u8) -> Result<Heartbeat>;
     describe(details: &str) -> Result<()>;
     audit(believed: &[JobId]) -> Result<Audit>;
-    wait() -> ();
+    wait() -> Hint;
     leave(limit: usize) -> Result<Vec<Orphan>>;
     rescue(expired: Option<Expired>, limit: usize) -> Result<Vec<Orphan>>;
     cancel_late(keep: Duration, limit: usize) -> Result<usize>;

@@ -121,23 +121,25 @@ BEGIN
     );
 END $$;
 
--- The queues that have scheduled or ready jobs, some of them twice. This and the next two jump from
--- one stretch of an index to the next, and so cost the same however long those are.
-CREATE FUNCTION {schema}.queues_with_jobs() RETURNS TABLE (name text)
+-- The first of the queues that have scheduled or ready jobs, some of them twice. first_due is 0 for ready ones.
+-- This and the next two jump from one stretch of an index to the next, and so cost the same however long those are.
+CREATE FUNCTION {schema}.queues_with_jobs(most bigint DEFAULT NULL) RETURNS TABLE (name text, first_due bigint)
 LANGUAGE plpgsql {settings} AS $$
 BEGIN
-    name := '';
-    LOOP
-        name := (SELECT queue FROM jobs WHERE state = 'scheduled' AND queue > name ORDER BY 1 LIMIT 1);
-        EXIT WHEN name IS NULL;
-        RETURN NEXT;
-    END LOOP;
-    name := '';
-    LOOP
-        name := (SELECT queue FROM jobs WHERE state = 'ready' AND queue > name ORDER BY 1 LIMIT 1);
-        EXIT WHEN name IS NULL;
-        RETURN NEXT;
-    END LOOP;
+    -- One statement, so that a job which is made ready meanwhile is not missed.
+    RETURN QUERY WITH RECURSIVE scheduled AS (
+        (SELECT queue, due_at FROM jobs WHERE state = 'scheduled' ORDER BY queue, due_at LIMIT 1)
+        UNION ALL SELECT next.* FROM scheduled AS last, LATERAL (
+            SELECT queue, due_at FROM jobs WHERE state = 'scheduled' AND queue > last.queue
+            ORDER BY queue, due_at LIMIT 1
+        ) AS next
+    ), ready AS (
+        (SELECT queue FROM jobs WHERE state = 'ready' ORDER BY queue LIMIT 1)
+        UNION ALL SELECT next.* FROM ready AS last, LATERAL (
+            SELECT queue FROM jobs WHERE state = 'ready' AND queue > last.queue ORDER BY queue LIMIT 1
+        ) AS next
+    )
+    SELECT queue::text, greatest(due_at, 0) FROM scheduled UNION ALL SELECT queue::text, 0 FROM ready LIMIT most;
 END $$;
 
 -- The first stretches of a queue in jobs_ready.

@@ -63,7 +63,7 @@ async fn the_host_that_answered_is_tried_first_from_then_on() -> Result<()> {
     silent.answer(Answer::Refuse("Tenant or user not found"));
     let worker = join(&store).await?;
     exercise(&store).await?;
-    soon("a hint", worker.wait()).await
+    soon("a hint", worker.wait()).await.map(drop)
 }
 
 #[tokio::test]

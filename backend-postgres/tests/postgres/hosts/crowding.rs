@@ -167,7 +167,7 @@ async fn a_small_limit_that_has_room_for_a_worker_and_a_client_is_not_crowded() 
     // The first of these calls looks at the server's room.
     worker.rescue(None, 1).await?;
     enqueue(&store).await?;
-    soon("a hint", worker.wait()).await
+    soon("a hint", worker.wait()).await.map(drop)
 }
 
 #[tokio::test]

@@ -46,10 +46,11 @@ impl Runs {
         let sent = self.outbox.fill(exchange);
         // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
         if may_claim && self.outbox.is_empty() {
-            exchange.wants = self.queues.wants();
+            (exchange.wants, exchange.sweep) =
+                (self.queues.wants(), self.queues.polling.take_sweep());
         }
         let parts = exchange.entries.len() + exchange.settlements.len() + exchange.wants.len();
-        (parts > 0).then_some(sent)
+        (parts > 0 || exchange.sweep).then_some(sent)
     }
 
     pub(in crate::worker) fn answered(

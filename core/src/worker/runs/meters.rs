@@ -70,12 +70,14 @@ impl Meters {
             return;
         }
         self.renew_at = Some(now + KEEP_HANDLES);
-        for kind in self.by_queue.values_mut().flat_map(HashMap::values_mut) {
-            kind.handles = Handles::default();
-            if kind.held > 0 {
+        self.by_queue.retain(|_, kinds| {
+            kinds.retain(|_, kind| kind.held > 0);
+            for kind in kinds.values_mut() {
+                kind.handles = Handles::default();
                 kind.set_held(kind.held);
             }
-        }
+            !kinds.is_empty()
+        });
     }
 
     fn with_kind(&mut self, run: &Run, record: impl FnOnce(&mut Kind)) {

@@ -20,6 +20,7 @@ mod kinds;
 mod lineup;
 mod meters;
 mod outbox;
+mod polling;
 mod queues;
 mod rejection;
 mod reporter;

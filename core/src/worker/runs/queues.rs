@@ -1,19 +1,19 @@
-//! Which queues to ask for jobs, for how many, and when; and the jobs that wait for a slot.
+//! The slots of each queue, the jobs that wait for one, and how many more to ask for.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::ahead::{Ahead, MOST_JOBS};
 use super::doubts::Doubts;
 use super::lineup::{Lineup, Unslotted};
-use crate::store::{ClaimedJob, Exchange, Reply, Want};
+use super::polling::Polling;
+use crate::store::{ClaimedJob, Exchange, Hint, Reply, Want};
 use crate::time::FOREVER;
 use crate::worker::settings::Settings;
 
 const MAX_WANTED: usize = 1000;
-
-/// Keeps a stream of due times, or a due job that is locked, from making a busy loop.
-const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 
 /// How long a slot stays empty after a shortage, which slows claiming to what the worker can bear.
 const SHORTAGE_REST: Duration = Duration::from_secs(3);
@@ -24,26 +24,27 @@ struct Queue {
     free: usize,
     held: Lineup,
     ahead: Ahead,
-    /// False once the store has run short, until something suggests otherwise.
-    may_have_jobs: bool,
+    /// Counts the jobs of a reply, and is 0 otherwise.
+    claimed: usize,
 }
 
 impl Queue {
     fn new(name: String, slots: usize) -> Self {
         let (held, ahead) = Default::default();
-        Self { name, slots, free: slots, held, ahead, may_have_jobs: true }
+        Self { name, slots, free: slots, held, ahead, claimed: 0 }
     }
 }
 
 pub(super) struct Queues {
-    /// Sorted by name.
     queues: Vec<Queue>,
+    indexes: HashMap<String, usize>,
+    /// Has every queue with a job that waits for a slot.
+    holding: BTreeSet<usize>,
+    pub(super) polling: Polling,
     /// Rotates, so that no queue always comes first for the room in an exchange or the one suspect.
     first: usize,
     /// In one exchange.
     most_wanted: usize,
-    poll_interval: Duration,
-    poll_at: Instant,
     /// The slots that rest, as their queues, and until when.
     resting: VecDeque<(usize, Instant)>,
     doubts: Doubts,
@@ -73,21 +74,27 @@ impl Queues {
     }
 
     fn of(queues: Vec<Queue>, most_wanted: usize, poll_interval: Duration, now: Instant) -> Self {
-        let (resting, doubts) = Default::default();
-        Self { queues, first: 0, most_wanted, poll_interval, poll_at: now, resting, doubts }
+        let (holding, resting, doubts) = Default::default();
+        let indexes = queues.iter().map(|queue| queue.name.clone()).zip(0..).collect();
+        let polling = Polling::new(queues.len(), poll_interval, now);
+        Self { queues, indexes, holding, polling, first: 0, most_wanted, resting, doubts }
     }
 
     /// Keeps a job until a slot is free, or gives it back if it must not wait: a crash would be
     /// held against it although it never started.
     pub(super) fn hold(&mut self, held: Unslotted) -> Option<Unslotted> {
         let Unslotted { job, options, .. } = &held;
-        let Some(queue) = self.named(&job.queue) else { return Some(held) };
+        let Some(index) = self.index(&job.queue) else { return Some(held) };
+        let queue = &mut self.queues[index];
         if options.policy.is_fragile() {
             return Some(held);
         }
         if job.claim.tally.crash_streak > 0 {
             queue.ahead.start_again();
             return Some(held);
+        }
+        if queue.held.len() == 0 {
+            self.holding.insert(index);
         }
         queue.held.add(held, queue.free);
         None
@@ -97,14 +104,16 @@ impl Queues {
     /// one waiting too long. With `all`, of every job.
     pub(super) fn let_go(&mut self, all: bool, now: Instant) -> Vec<Unslotted> {
         let mut jobs = Vec::new();
-        for queue in &mut self.queues {
+        self.holding.retain(|&index| {
+            let queue = &mut self.queues[index];
             let mut count = queue.free.min(queue.held.len());
             if queue.held.until(count).is_some_and(|until| all || now >= until) {
                 count = queue.held.len();
                 queue.ahead.start_again();
             }
             jobs.extend((0..count).filter_map(|_| queue.held.take_first()));
-        }
+            queue.held.len() > 0
+        });
         jobs
     }
 
@@ -113,7 +122,11 @@ impl Queues {
     }
 
     pub(super) fn held(&self) -> impl Iterator<Item = &Unslotted> {
-        self.queues.iter().flat_map(|queue| queue.held.iter())
+        self.lineups().flat_map(Lineup::iter)
+    }
+
+    fn lineups(&self) -> impl Iterator<Item = &Lineup> {
+        self.holding.iter().map(|&index| &self.queues[index].held)
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = (String, usize)> {
@@ -150,20 +163,20 @@ impl Queues {
     }
 
     pub(super) fn wake(&mut self, name: &str) {
-        if let Some(queue) = self.named(name) {
-            queue.may_have_jobs = true;
+        if let Some(index) = self.index(name) {
+            self.polling.wake(index);
         }
     }
 
-    pub(super) fn wake_all(&mut self) {
-        self.queues.iter_mut().for_each(|queue| queue.may_have_jobs = true);
+    pub(super) fn hint(&mut self, hint: &Hint) {
+        match hint {
+            Hint::Queues(names) => names.iter().for_each(|name| self.wake(name)),
+            Hint::Any => self.polling.wake_any(),
+        }
     }
 
     pub(super) fn tick(&mut self, now: Instant) {
-        if now >= self.poll_at {
-            self.poll_at = now + self.poll_interval;
-            self.wake_all();
-        }
+        self.polling.tick(now);
         while let Some((index, _)) = self.resting.pop_front_if(|(_, until)| *until <= now) {
             self.queues[index].free += 1;
         }
@@ -171,10 +184,10 @@ impl Queues {
     }
 
     pub(super) fn next_timer(&self) -> Instant {
-        let oldest = self.queues.iter().filter_map(|queue| queue.held.until(0));
+        let oldest = self.lineups().filter_map(|held| held.until(0));
         let rests = self.doubts.next_timer().into_iter();
         let rests = rests.chain(self.resting.front().map(|&(_, until)| until));
-        oldest.chain(rests).fold(self.poll_at, Instant::min)
+        oldest.chain(rests).fold(self.polling.next_timer(), Instant::min)
     }
 
     /// The store has rejected an exchange that had these wants and no writes.
@@ -193,17 +206,18 @@ impl Queues {
         Some(Want { queue: queue.name.clone(), limit: 1, ahead: 0 })
     }
 
-    /// What to ask for now. The queues count as empty from here, so that a wake-up that comes while
-    /// the store is answering is not lost.
+    /// What to ask for now.
     pub(super) fn wants(&mut self) -> Vec<Want> {
         let (mut asking, mut room) = (Vec::new(), self.most_wanted);
-        for index in (self.first..self.queues.len()).chain(0..self.first) {
+        for index in self.polling.awake(self.first) {
+            if room == 0 {
+                break;
+            }
             let queue = &self.queues[index];
             let limit = queue.free.saturating_sub(queue.held.len()).min(room);
             let waiting = queue.held.len().saturating_sub(queue.free);
             let ahead = queue.ahead.jobs(queue.slots).saturating_sub(waiting);
-            if queue.may_have_jobs && !self.doubts.contains(index) && limit + ahead > 0 && room > 0
-            {
+            if !self.doubts.contains(index) && limit + ahead > 0 {
                 asking.push((index, limit, ahead));
                 room -= limit;
             }
@@ -213,7 +227,7 @@ impl Queues {
 
         // Free slots come first, and the queues share what is left evenly. Jobs that arrived
         // together are then claimed together, which is how a store has them on its pages.
-        let held: usize = self.queues.iter().map(|queue| queue.held.len()).sum();
+        let held: usize = self.lineups().map(Lineup::len).sum();
         let mut spare = MOST_JOBS.saturating_sub(held).min(room);
         let mut sharing = asking.iter().filter(|&&(.., ahead)| ahead > 0).count();
         let mut wants = Vec::new();
@@ -223,9 +237,8 @@ impl Queues {
                 (spare, sharing) = (spare - ahead, sharing - 1);
             }
             if limit + ahead > 0 {
-                let queue = &mut self.queues[index];
-                queue.may_have_jobs = false;
-                wants.push(Want { queue: queue.name.clone(), limit, ahead });
+                self.polling.ask(index);
+                wants.push(Want { queue: self.queues[index].name.clone(), limit, ahead });
             }
         }
         wants
@@ -233,13 +246,13 @@ impl Queues {
 
     /// Returns the size of the jobs that were claimed.
     pub(super) fn answered(&mut self, exchange: &Exchange, reply: &Reply, now: Instant) -> usize {
-        let (mut claimed, mut all_bytes) = (vec![0; self.queues.len()], 0);
+        let mut all_bytes = 0;
         for job in &reply.claimed {
             let bytes = job.text_bytes();
             all_bytes += bytes;
-            if let Some(index) = self.index(&job.queue) {
-                claimed[index] += 1;
-                self.queues[index].ahead.claimed(bytes);
+            if let Some(queue) = self.named(&job.queue) {
+                queue.claimed += 1;
+                queue.ahead.claimed(bytes);
             }
         }
         // The claims ended at their limit of bytes.
@@ -247,24 +260,92 @@ impl Queues {
         for Want { queue, limit, ahead } in &exchange.wants {
             let Some(index) = self.index(queue) else { continue };
             let queue = &mut self.queues[index];
-            queue.may_have_jobs |= cut || claimed[index] >= *limit;
-            if !cut && claimed[index] < limit + ahead {
+            let claimed = std::mem::take(&mut queue.claimed);
+            if cut || claimed >= *limit {
+                self.polling.wake(index);
+            } else if let Some(wait) = reply.next_due {
+                self.polling.wake_after(index, wait, now);
+            }
+            if !cut && claimed < limit + ahead {
                 queue.ahead.start_again();
             }
             self.doubts.clear(index);
         }
-        if let Some(wait) = reply.next_due {
-            self.poll_at = self.poll_at.min(now + wait.clamp(SHORTEST_WAIT, self.poll_interval));
+        // The store has work left, which may be for any queue.
+        if let Some(wait) =
+            reply.next_due.filter(|wait| wait.is_zero() || exchange.wants.is_empty())
+        {
+            self.polling.poll_after(wait, now);
         }
+        self.swept(exchange, reply, now);
         all_bytes
     }
 
+    pub(super) fn swept(&mut self, exchange: &Exchange, reply: &Reply, now: Instant) {
+        if exchange.sweep && reply.with_jobs.is_none() {
+            self.polling.wake_each();
+        }
+        for (name, wait) in reply.with_jobs.iter().flatten() {
+            match self.index(name) {
+                Some(index) if wait.is_zero() => self.polling.wake(index),
+                Some(index) => self.polling.wake_after(index, *wait, now),
+                None => {}
+            }
+        }
+    }
+
     fn index(&self, name: &str) -> Option<usize> {
-        self.queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok()
+        self.indexes.get(name).copied()
     }
 
     fn named(&mut self, name: &str) -> Option<&mut Queue> {
         let index = self.index(name)?;
         self.queues.get_mut(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Refusals;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// Makes an exchange at `now`. Returns the queues that it wanted, and whether it swept.
+    fn exchange(
+        queues: &mut Queues,
+        now: Instant,
+        with_jobs: Option<Vec<(String, Duration)>>,
+    ) -> (String, bool) {
+        queues.tick(now);
+        let (wants, sweep) = (queues.wants(), queues.polling.take_sweep());
+        let exchange = Exchange::builder().number(1).wants(wants).sweep(sweep).build();
+        let (refusals, claimed) = (Refusals::default(), Vec::new());
+        let reply = Reply { live: true, refusals, claimed, next_due: None, with_jobs };
+        queues.answered(&exchange, &reply, now);
+        (Vec::from_iter(exchange.wants.iter().map(|want| &*want.queue)).join(" "), sweep)
+    }
+
+    #[test]
+    fn of_many_queues_only_those_that_were_hinted_or_found_are_asked() {
+        let (all, now) = ((0..100).map(|n| Queue::new(n.to_string(), 1)), Instant::now());
+        let queues = &mut Queues::of(all.collect(), MAX_WANTED, SECOND, now);
+        let found = [
+            ("7", Duration::ZERO),
+            ("8", SECOND / 2),
+            ("9", 2 * SECOND),
+            ("other", Duration::ZERO),
+        ];
+        let found = found.map(|(name, wait)| (name.to_owned(), wait)).to_vec();
+        assert_eq!(exchange(queues, now, Some(found)), (String::new(), true));
+        assert_eq!(exchange(queues, now, None), ("7".to_owned(), false));
+        queues.hint(&Hint::Queues(["42".to_owned()].into()));
+        assert_eq!(exchange(queues, now, None), ("42".to_owned(), false));
+        assert_eq!(queues.next_timer(), now + SECOND / 2);
+        assert_eq!(exchange(queues, now + SECOND / 2, None), ("8".to_owned(), false));
+
+        // The store gives no answer to this sweep.
+        assert_eq!(exchange(queues, now + SECOND, None), (String::new(), true));
+        assert_eq!(exchange(queues, now + SECOND, None).0.split(' ').count(), 100);
     }
 }

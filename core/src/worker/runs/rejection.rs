@@ -111,6 +111,7 @@ impl Runs {
             }
         }
         exchange.wants.iter().for_each(|want| self.queues.wake(&want.queue));
+        self.queues.swept(exchange, &reply, now);
         self.take_claims(exchange, reply, now);
     }
 

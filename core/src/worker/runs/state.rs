@@ -20,7 +20,7 @@ use crate::client::Client;
 use crate::error::CancelReason;
 use crate::run::{End, Holds, Link, Message, Publisher, Run, RunKey, Usual};
 use crate::stop::{Fate, Phase};
-use crate::store::Throughput;
+use crate::store::{Hint, Throughput};
 use crate::supervisor::Shared;
 use crate::worker::lease::Lease;
 use crate::worker::settings::Settings;
@@ -206,8 +206,12 @@ impl Runs {
         self.reporter.take_ends()
     }
 
+    pub(in crate::worker) fn hint(&mut self, hint: &Hint) {
+        self.queues.hint(hint);
+    }
+
     pub(in crate::worker) fn wake_all(&mut self) {
-        self.queues.wake_all();
+        self.hint(&Hint::Any);
     }
 
     pub(in crate::worker) fn joined(&mut self, lease: Lease) {

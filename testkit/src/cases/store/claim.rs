@@ -53,7 +53,13 @@ async fn a_claim_carries_the_job_and_its_token(fixture: &Fixture) -> Result<()> 
     };
     assert_eq!(
         reply,
-        Reply { live: true, refusals: Refusals::default(), claimed: vec![claimed], next_due: None }
+        Reply {
+            live: true,
+            refusals: Refusals::default(),
+            claimed: vec![claimed],
+            next_due: None,
+            with_jobs: None
+        }
     );
     let stored = store.read(id).await?;
     assert_eq!((stored.state, stored.tally), (Running, Tally::default()));

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use winddown_core::store::Hint;
+
 use super::support::*;
 use crate::link::Link;
 
 cases! {
     an_enqueue_wakes_every_worker_of_the_queue,
+    a_sweep_finds_the_queues_that_have_jobs,
     a_scheduled_job_wakes_too,
     a_requeue_or_a_retry_wakes_other_workers,
     a_settled_orphan_wakes_other_workers,
@@ -23,8 +26,41 @@ async fn an_enqueue_wakes_every_worker_of_the_queue(fixture: &Fixture) -> Result
     for queue in [QUEUE, OTHER_QUEUE] {
         tokio::try_join!(quieten(&near), quieten(&far))?;
         let batch = ["unworked", queue].map(|queue| job_with(|job| job.queue = queue.into()));
-        tokio::try_join!(woken(&near), woken(&far), store.add(batch))?;
+        let (near, far, _) =
+            tokio::try_join!(wake_up(near.wait()), wake_up(far.wait()), store.add(batch))?;
+        let named = Hint::Queues([queue.to_owned()].into());
+        ensure!(near == named && far == named, "the hints for {queue} were {near:?} and {far:?}");
     }
+    Ok(())
+}
+
+async fn a_sweep_finds_the_queues_that_have_jobs(fixture: &Fixture) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let mut queues = Vec::from_iter((0..5000).map(|n| format!("q{n}")));
+    queues.push(QUEUE.to_owned());
+    let worker = store.worker_with(|info| info.queues = queues).await?;
+    let in_queue = |(queue, hours): (&str, u32)| {
+        job_with(|job| (job.queue, job.due) = (queue.to_owned(), Due::After(hours * HOUR)))
+    };
+    let jobs =
+        [("q1", 0), ("q20", 5), ("q20", 2), ("q300", 3), ("q300", 0), ("q4999", 0), (QUEUE, 0)];
+    let mut jobs = jobs.map(in_queue);
+    jobs[5].tenant = "acme".to_owned();
+    store.add(jobs).await?;
+    let reply = worker
+        .send(|exchange| (exchange.wants, exchange.sweep) = (vec![want(QUEUE, 1)], true))
+        .await?;
+    ensure!(reply.claimed.len() == 1);
+    let found = reply.with_jobs.context("the sweep found nothing")?.into_iter();
+    let mut found =
+        Vec::from_iter(found.map(|(queue, wait)| (queue, wait.as_secs().div_ceil(3600))));
+    found.sort();
+    found.dedup_by(|later, first| later.0 == first.0);
+    assert_eq!(
+        found,
+        [("q1", 0), ("q20", 2), ("q300", 0), ("q4999", 0)]
+            .map(|(queue, hours)| (queue.to_owned(), hours))
+    );
     Ok(())
 }
 
@@ -85,7 +121,10 @@ async fn odd_queue_names_wake_too(fixture: &Fixture) -> Result<()> {
     let worker = other.worker_with(|info| info.queues = queues.to_vec()).await?;
     for queue in queues {
         quieten(&worker).await?;
-        tokio::try_join!(woken(&worker), store.add_one(job_with(|job| job.queue = queue)))?;
+        tokio::try_join!(
+            woken_for(&worker, &queue),
+            store.add_one(job_with(|job| job.queue = queue.clone()))
+        )?;
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ mod management;
 mod messages;
 mod outages;
 mod periodic;
+mod queues;
 mod retrying;
 mod stale;
 mod stop;
@@ -65,6 +66,7 @@ pub(super) fn all() -> Vec<Case> {
         messages::CASES,
         outages::CASES,
         periodic::CASES,
+        queues::CASES,
         retrying::CASES,
         stale::CASES,
         stop::CASES,

@@ -1,6 +1,7 @@
 //! Ways to check that a worker is woken.
 
 use tokio::time::timeout;
+use winddown_core::store::Hint;
 
 use super::*;
 
@@ -14,10 +15,15 @@ pub(crate) async fn quieten(worker: &Worker) -> Result<()> {
 }
 
 pub(crate) async fn woken(worker: &Worker) -> Result<()> {
-    wake_up(worker.wait()).await
+    woken_for(worker, QUEUE).await
 }
 
-pub(crate) async fn wake_up(wait: impl Future<Output = ()>) -> Result<()> {
+pub(crate) async fn woken_for(worker: &Worker, queue: &str) -> Result<()> {
+    let is_for_others = |hint| matches!(hint, Hint::Queues(names) if !names.contains(queue));
+    wake_up(async { while is_for_others(worker.wait().await) {} }).await
+}
+
+pub(crate) async fn wake_up<T>(wait: impl Future<Output = T>) -> Result<T> {
     // This crate's own tests lose wake-ups on purpose, in a store that otherwise gives them at once.
     if cfg!(test) {
         return timeout(ms(3000), wait).await.context("the worker was not woken");
