@@ -13,6 +13,7 @@ use super::observer::{Need, Observer};
 use super::proof::Proof;
 use super::runs::{Host, Inbox, Runs};
 use super::settings::Settings;
+use super::spawn::spawn_all;
 use super::state::{Control, Status};
 use super::{heartbeat, orphans, stops, throughput, upkeep};
 use crate::client::Client;
@@ -37,7 +38,7 @@ pub(super) async fn spawn(
     let settings = Arc::new(settings);
     crate::thread::spawn_async("winddown-worker", move || async move {
         let observer = Observer::new(Arc::clone(&shared), events.clone());
-        let host = Host::worker(&settings, shared.application.clone());
+        let host = Host::worker(&settings);
         let (runs, inbox) =
             Runs::new(client.clone(), Arc::clone(&settings), Arc::clone(&shared), events, host);
         let (exchange_wanted, timers_changed, reconnected) = Default::default();
@@ -89,6 +90,7 @@ impl Control {
             let (phase, timer) = {
                 let mut runs = self.runs.borrow_mut();
                 runs.follow(&mut messages, Instant::now());
+                spawn_all(&self.shared.application, &mut runs.tasks);
                 if runs.phase() >= Phase::Draining && runs.all_saved() {
                     self.advance(Status::Drained);
                 }

@@ -156,7 +156,7 @@ impl Inline {
         let clock = Clock::test(self.skipped.clone(), self.store_skips);
         let (mut runs, mut inbox) = self.start(job, &shared, &clock, points.clone());
         // The set polls it only when it has been woken, so that no yield counts twice.
-        let task = runs.executor.take().map(|task| match points {
+        let task = runs.tasks.pop().map(|task| match points {
             Some(_) => FuturesUnordered::from_iter([task]).collect::<()>().boxed(),
             None => task,
         });

@@ -28,6 +28,7 @@ mod proof;
 mod runs;
 mod service;
 mod settings;
+mod spawn;
 mod state;
 mod stops;
 mod throughput;

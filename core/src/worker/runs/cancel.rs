@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use super::host::Task;
+use futures_util::future::AbortHandle;
+
 use super::lineup::Unslotted;
 use super::state::{Entry, Runs, Stage};
 use crate::error::CancelReason;
@@ -80,7 +81,7 @@ impl Runs {
             }
             Stage::Spawned(at) => self.look_for_stall(key, at, now),
             Stage::Cancelled => {
-                task.iter().for_each(Task::abort);
+                task.iter().for_each(AbortHandle::abort);
                 run.kill_children();
                 self.enter(key, Stage::Dropping, Some(now + policy.drop_limit()));
             }

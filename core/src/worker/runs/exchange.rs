@@ -43,6 +43,9 @@ impl Runs {
                 Some(Sent::default())
             });
         }
+        if may_claim && self.outbox.can_wait() && self.queues.are_stocked() {
+            return None;
+        }
         let sent = self.outbox.fill(exchange);
         // Claims wait for a backlog of writes, or results could pile up faster than they are saved.
         if may_claim && self.outbox.is_empty() {

@@ -88,6 +88,8 @@ impl Sent {
 #[derive(Default)]
 pub(super) struct Outbox {
     waiting: VecDeque<(RunKey, Write)>,
+    /// Whether a save has been among them since they were last all sent.
+    has_saves: bool,
     /// Writes that met a lock, and when to try them again.
     locked: Vec<(RunKey, Write)>,
     pub(super) retry_at: Option<Instant>,
@@ -95,6 +97,7 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn push(&mut self, key: RunKey, write: Write) {
+        self.has_saves |= matches!(write, Write::Save(_));
         self.waiting.push_back((key, write));
     }
 
@@ -105,12 +108,17 @@ impl Outbox {
 
     pub(super) fn tick(&mut self, now: Instant) {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
-            self.waiting.extend(self.locked.drain(..));
+            std::mem::take(&mut self.locked).into_iter().for_each(|(key, write)| self.push(key, write));
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    /// Whether the writes are too few to fill an exchange, and no handler waits for one.
+    pub(super) fn can_wait(&self) -> bool {
+        self.waiting.len() < MAX_WRITES && !self.has_saves
     }
 
     /// Moves the oldest writes into `exchange`, up to its limit of bytes. It stops short of a second
@@ -123,6 +131,7 @@ impl Outbox {
             fits
         });
         let count = fitting.count();
+        self.has_saves &= count < self.waiting.len();
         Sent::new(self.waiting.drain(..count), exchange)
     }
 }

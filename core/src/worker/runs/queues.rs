@@ -206,6 +206,17 @@ impl Queues {
         Some(Want { queue: queue.name.clone(), limit: 1, ahead: 0 })
     }
 
+    /// Whether each queue that there is to ask still has half of the jobs that it claims ahead. An exchange
+    /// costs the store as much as dozens of jobs do, so it then waits until it can carry more.
+    pub(super) fn are_stocked(&self) -> bool {
+        let is_stocked = |index: usize| {
+            let Queue { slots, free, held, ahead, .. } = &self.queues[index];
+            (1..2 * held.len().saturating_sub(*free)).contains(&ahead.jobs(*slots).min(MOST_JOBS))
+        };
+        let mut awake = self.polling.awake(0).peekable();
+        awake.peek().is_some() && awake.all(is_stocked)
+    }
+
     /// What to ask for now.
     pub(super) fn wants(&mut self) -> Vec<Want> {
         let (mut asking, mut room) = (Vec::new(), self.most_wanted);

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::abortable;
+
 use super::lineup::Unslotted;
 use super::state::{Entry, Runs, Stage};
 use crate::job::StoredOptions;
@@ -91,7 +94,9 @@ impl Runs {
         let handler = self.settings.handlers.get(&run.claim.kind);
         let handler = handler.filter(|_| may_start && !run.has_ended());
         let task = handler.filter(|_| self.queues.take_slot(&run.queue)).map(|handler| {
-            self.executor.spawn(handler.task(busy, args, self.settings.retry_policy.clone()))
+            let (task, handle) = abortable(handler.task(busy, args, self.settings.retry_policy.clone()));
+            self.tasks.push(task.map(drop).boxed());
+            handle
         });
         let slot = task.is_some().then_some(now);
         if slot.is_some() && is_suspect(run.claim.tally, run.options.policy) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
+use futures_util::future::{AbortHandle, BoxFuture};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::budget::Budget;
 use super::costs::Costs;
-use super::host::{Executor, Host, Task};
+use super::host::Host;
 use super::kinds::Streaks;
 use super::lineup::Unslotted;
 use super::outbox::{Outbox, Write};
@@ -47,7 +48,8 @@ pub(super) enum Stage {
 
 pub(super) struct Entry {
     pub(super) run: Arc<Run>,
-    pub(super) task: Option<Task>,
+    /// Has its future dropped when that would next be polled.
+    pub(super) task: Option<AbortHandle>,
     pub(super) stage: Stage,
     pub(super) timer: Option<Instant>,
     /// When it took the slot that it holds.
@@ -61,7 +63,8 @@ pub(in crate::worker) struct Runs {
     pub(super) settings: Arc<Settings>,
     pub(super) shared: Arc<Shared>,
     pub(super) reporter: Reporter,
-    pub(in crate::worker) executor: Executor,
+    /// Those of new runs, which the owner must take and poll.
+    pub(in crate::worker) tasks: Vec<BoxFuture<'static, ()>>,
     pub(super) link: Arc<Link>,
     pub(super) entries: HashMap<RunKey, Entry>,
     pub(super) next_key: RunKey,
@@ -102,7 +105,7 @@ impl Runs {
         settings: Arc<Settings>,
         shared: Arc<Shared>,
         events: Publisher,
-        Host { clock, executor, queues, metrics, points }: Host,
+        Host { clock, queues, metrics, points }: Host,
     ) -> (Self, Inbox) {
         let (messages, inbox) = mpsc::unbounded_channel();
         let link = Link {
@@ -129,7 +132,7 @@ impl Runs {
             streaks: Streaks::default(),
             quiet: false,
             queues,
-            executor,
+            tasks: Vec::new(),
             settings,
             shared,
             asked_at: link.clock.now(),
@@ -298,7 +301,7 @@ impl Drop for Runs {
         for Entry { run, task, .. } in self.entries.values() {
             run.cancel(CancelReason::Stop, self.link.clock.now());
             run.kill_children();
-            task.iter().for_each(Task::abort);
+            task.iter().for_each(AbortHandle::abort);
         }
     }
 }
