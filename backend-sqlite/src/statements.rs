@@ -6,6 +6,9 @@ use rusqlite::{CachedStatement, Connection};
 use crate::fault::Outcome;
 use crate::params::{Param, Params, Value};
 
+/// SQLite copies every page that a statement of several rows changes, so fewer rows than this get one each.
+pub(crate) const FEW_ROWS: usize = 8;
+
 /// What takes each row of a read, and says whether it wants the next.
 pub(crate) type Visit<'a> = dyn FnMut(&dyn Row) -> Outcome<bool> + 'a;
 

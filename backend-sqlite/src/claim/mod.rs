@@ -19,7 +19,7 @@ use crate::fault::Outcome;
 use crate::lanes::{self, Need};
 use crate::limits::Limits;
 use crate::params::{Value, params};
-use crate::statements::{Driver, Statements};
+use crate::statements::{Driver, FEW_ROWS, Statements};
 use crate::{long_args, rows};
 
 pub(crate) struct Claims<'a> {
@@ -220,6 +220,9 @@ impl<'a> Claims<'a> {
 
     /// Marks the first jobs with no tenant as running.
     fn mark_stretches(&self, queue: &str, head: &[Ready]) -> Outcome<()> {
+        if head.len() < 2 * FEW_ROWS {
+            return self.mark_each(head.iter().map(|job| job.seq).collect());
+        }
         // The first and the last job of each stretch.
         let mut stretches = BTreeMap::new();
         for job in head {
@@ -237,8 +240,7 @@ impl<'a> Claims<'a> {
         Ok(())
     }
 
-    /// Marks any jobs as running. A statement for each tenant would cost more, since SQLite copies every
-    /// page that a statement of several rows changes. So would the order of `seq`, which goes back and
+    /// Marks any jobs as running, one by one. The order of `seq` would cost more, since it goes back and
     /// forth between the tenants' parts of the indexes.
     fn mark_each(&self, seqs: Vec<i64>) -> Outcome<()> {
         let shared = params![self.token.worker.as_bytes(), self.token.exchange, self.now];

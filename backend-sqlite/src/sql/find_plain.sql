@@ -1,4 +1,4 @@
--- The jobs from an id on. With each, whether this token holds it and its end frees nothing.
+-- The jobs from an id on. With each, its `seq` if this token holds it and its end frees nothing.
 SELECT id, CASE WHEN worker = ?2 AND exchange = ?3 AND keep_after_cancel IS NULL
     AND unique_key IS NULL AND key IS NULL AND parents IS NULL
     AND caller IS NULL AND NOT has_follow_up AND NOT has_mailbox
@@ -14,7 +14,7 @@ SELECT id, CASE WHEN worker = ?2 AND exchange = ?3 AND keep_after_cancel IS NULL
            AND NOT EXISTS (SELECT 1 FROM winddown_queue_settings
                            WHERE name = j.queue || char(10) || coalesce(j.tenant, '')
                              AND concurrency IS NOT NULL))
-    THEN 1 ELSE 0 END
+    THEN seq END
 FROM winddown_jobs j
 WHERE id >= ?1
 ORDER BY id

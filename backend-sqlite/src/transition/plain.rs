@@ -12,7 +12,7 @@ use crate::cells::Maybe;
 use crate::fault::Outcome;
 use crate::params::{Value, params};
 use crate::rows::Id;
-use crate::statements::Statements;
+use crate::statements::{FEW_ROWS, Statements};
 use crate::{lanes, long_args};
 
 /// Statements that insert so many jobs, which differ only in their ids, arguments and tenants.
@@ -28,6 +28,7 @@ static INSERTS: LazyLock<[(usize, String); 3]> = LazyLock::new(|| {
 /// A settlement of a job with no ties.
 struct Plain {
     index: usize,
+    seq: i64,
     /// Whether no stored id lies between its job's and that of the one found before.
     follows: bool,
 }
@@ -83,8 +84,6 @@ impl Transition<'_> {
             let Settlement { next, tally, suspect, history, .. } = first;
             let Next::Finish { state, output, keep } = next else { continue };
             let values = params![
-                first.job.as_bytes(),
-                last.job.as_bytes(),
                 tally.attempts,
                 tally.interruptions,
                 tally.crashes,
@@ -95,8 +94,15 @@ impl Transition<'_> {
                 self.now,
                 self.after(*keep),
                 output,
+                first.job.as_bytes(),
+                last.job.as_bytes(),
             ];
-            self.connection.run(include_str!("../sql/finish_plain.sql"), values)?;
+            if run.len() < FEW_ROWS {
+                let mut seqs = run.iter().map(|plain| Value::Integer(plain.seq));
+                self.connection.repeat(include_str!("../sql/finish_one.sql"), &values[..10], 1, &mut seqs)?;
+            } else {
+                self.connection.run(include_str!("../sql/finish_plain.sql"), values)?;
+            }
             run.iter().for_each(|plain| done[plain.index] = true);
         }
         Ok(done)
@@ -120,9 +126,9 @@ impl Transition<'_> {
                 else {
                     return Ok(false);
                 };
-                let is_plain: bool = row.get(1)?;
-                found.extend(is_plain.then_some(Plain { index, follows }));
-                follows = is_plain;
+                let seq: Option<i64> = row.get(1)?;
+                found.extend(seq.map(|seq| Plain { index, seq, follows }));
+                follows = seq.is_some();
                 if index != first.0 {
                     wanted.next();
                 }

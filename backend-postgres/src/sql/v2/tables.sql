@@ -97,6 +97,9 @@ CREATE TABLE {schema}.jobs (
     autovacuum_vacuum_scale_factor = 0.05, vacuum_index_cleanup = on, vacuum_truncate = off
 );
 
+-- A claim adds a second entry for each id. With room for those, pages need not be split.
+ALTER INDEX {schema}.jobs_pkey SET (fillfactor = 45);
+
 -- A job that does not wait is in exactly one of these.
 CREATE INDEX jobs_scheduled ON {schema}.jobs (queue, due_at, id) WHERE state = 'scheduled';
 CREATE INDEX jobs_ready ON {schema}.jobs (queue, suspect, kind, tenant, priority DESC, due_at, id)

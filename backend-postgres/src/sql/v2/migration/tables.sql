@@ -1,6 +1,7 @@
 -- The tables are changed in place, so that rights on them and references to them stay. The
 -- comments in ../tables.sql say what they hold.
 ALTER TABLE {schema}.jobs RENAME turn TO place;
+ALTER INDEX {schema}.jobs_pkey SET (fillfactor = 45);
 ALTER SEQUENCE {schema}.turns RENAME TO places;
 ALTER TABLE {schema}.jobs ADD args_bytes integer, ADD entries integer, ADD never_ahead boolean;
 -- A column whose domain has a constraint already would have the whole table written again.
