@@ -14,9 +14,10 @@
 ---@return integer after
 local function fence(at, stale, ends)
   local after = at + 1 + 4 * ARGV[at]
-  local owners, owner_named = {}, {}
+  local owners, owner_named, worker = {}, {}, ''
   for i = at + 1, after - 1, 4 do
-    local worker, joined = sub(ARGV[i], 1, 36), ARGV[i + 1]
+    local joined = ARGV[i + 1]
+    if i == at + 1 or ARGV[i] ~= ARGV[i - 4] then worker = sub(ARGV[i], 1, 36) end
     local owner = owner_named[worker]
     if not owner then
       owner = { held = 'held:' .. worker, positions = {}, ids = {}, size = 0 }
@@ -33,14 +34,11 @@ local function fence(at, stale, ends)
   local positions, ids, size, seen = {}, {}, 0, {}
   for _, owner in ipairs(owners) do
     local holds, first = fetch_for_update(owner.held, owner.ids), size + 1
-    ---@type integer, string, table<string, boolean>
-    local i, token, owned = 0, '', {}
+    ---@type string, string, table<string, boolean>
+    local head, token, owned = '', '', {}
     for n = 1, owner.size do
-      local id = owner.ids[n]
-      if i ~= owner.positions[n] then
-        i = owner.positions[n]
-        token, owned = sub(ARGV[i], 37, 44), {}
-      end
+      local id, i = owner.ids[n], owner.positions[n]
+      if ARGV[i] ~= head then head, token, owned = ARGV[i], sub(ARGV[i], 37, 44), {} end
       local hold = holds[n] or ''
       if not owned[hold] then owned[hold] = sub(hold, 1, 8) == token end
       if owned[hold] and not seen[id] then
@@ -105,10 +103,9 @@ local function free_room(queue, tenant, jobs)
   if settings(queue).concurrency or tenant == '' and limits_of(queue, '').concurrency then woken[queue] = true end
 end
 
--- Applies the group of settlements at ARGV[i] to a job. Returns how long it is to be kept.
+-- Applies the group of settlements at ARGV[i] to a job.
 ---@param job Job
 ---@param i integer
----@return number
 local function settle_one(job, i)
   local id, step, suspect, span, tally = job.id, unpack_bytes('>c1BI6c16', ARGV[i], 45)
   job.tally, job.history = tally, ARGV[i + 2]
@@ -128,56 +125,63 @@ local function settle_one(job, i)
     put_in_queue(job, place_of(job, suspect == 1), step == 'r' and now)
     deadlines[id] = job.start_by
   end
-  return span
 end
 
--- What a record's tail becomes with a new history. Nothing if it is damaged or has links.
+-- A record's tail without its history. Nothing if it is damaged or has links.
 ---@param bytes string
----@param history string
 ---@return Tail?
-local function read_tail(bytes, history)
+local function read_tail(bytes)
   local readable, queue, label, _, links, after = pcall(unpack_bytes, '>xBc0I2c0I4c0I2c0', bytes)
   if not readable or links ~= '' then return nil end
   local _, tenant = read_label(label)
-  return { queue = queue, tenant = tenant, bytes = sub(bytes, 1, after - 1) .. history, jobs = 0 }
+  return { queue = queue, tenant = tenant, bytes = sub(bytes, 1, after - 1), jobs = 0 }
 end
 
--- Does to more jobs what has been done to one that completed with no links and no output. It stops before
--- one that is not open, has links or may have changed, and returns the position of the last that it did.
----@param job Job
----@param keep number
+-- Completes jobs as `settle_one` would, but without parsing each. It stops before one that ends otherwise, is not
+-- open, has links or may have changed, and returns that one's place.
+---@param positions integer[]
 ---@param ids string[]
 ---@param stored Fetched
 ---@param first integer
----@param last integer
 ---@return integer
-local function complete_alike(job, keep, ids, stored, first, last)
-  local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
-  local middle, expires = 'c' .. stamp .. job.tally, digits(now + keep)
+local function complete_plain(positions, ids, stored, first)
+  local records, expiry, outputs = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW), batch('HSET', 'outputs', NEW)
+  ---@type integer, string, string, string, string, string
+  local i, ending, middle, expires, history, output = 0, '', '', '', '', ''
   -- Records mostly differ only in their times, which are in the head, or their tenants, which are in the tail.
   -- The ids are in order, so equal heads come in a row. Each tail, from byte 38 on, is read once.
   ---@type table<string, Tail>, string|false|nil, string, string?, string|false, Tail
   local tails, old, new, start, head, tail = {}, nil, '', nil, false, nil -- luacheck: ignore 331
-  for n = first, last do
-    if stored[n] ~= old or loaded[ids[n]] then
-      old = not loaded[ids[n]] and stored[n]
+  local n = first
+  while ids[n] do
+    local id = ids[n]
+    if positions[n] ~= i then
+      i = positions[n]
+      if ARGV[i] ~= ending then
+        local step, _, span, tally = unpack_bytes('>c1BI6c16', ARGV[i], 45)
+        if step ~= 'c' then break end
+        ending, middle, expires, start, old = ARGV[i], 'c' .. stamp .. tally, digits(now + span), nil, nil
+      end
+      if ARGV[i + 2] ~= history then history, old = ARGV[i + 2], nil end
+      output = ARGV[i + 3]
+    end
+    if stored[n] ~= old or loaded[id] then
+      old = not loaded[id] and stored[n]
       local front, bytes = sub(old or '', 1, NEVER_AHEAD - 1), sub(old or '', NEVER_AHEAD)
       if front ~= start then
         start, head = front, string.byte(front, 9) == OPEN and sub(front, 1, 8) .. middle .. sub(front, 32)
       end
-      tail = head and (tails[bytes] or read_tail(bytes, job.history)) --[[@as Tail]]
-      if not tail then
-        last = n - 1
-        break
-      end
-      tails[bytes], new = tail, head .. tail.bytes
+      tail = head and (tails[bytes] or read_tail(bytes)) --[[@as Tail]]
+      if not tail then break end
+      tails[bytes], new = tail, head .. tail.bytes .. history
     end
     local at = 2 * (n - first) + 1
     local r, e = records.size + at, expiry.size + at
-    records[r], records[r + 1], expiry[e], expiry[e + 1] = ids[n], new, expires, ids[n]
-    tail.jobs = tail.jobs + 1
+    records[r], records[r + 1], expiry[e], expiry[e + 1] = id, new, expires, id
+    if output ~= '' then add(outputs, id, output) end
+    tail.jobs, n = tail.jobs + 1, n + 1
   end
-  records.size, expiry.size = records.size + 2 * (last - first + 1), expiry.size + 2 * (last - first + 1)
+  records.size, expiry.size = records.size + 2 * (n - first), expiry.size + 2 * (n - first)
   local queues = {}
   for _, done in pairs(tails) do
     queues[done.queue] = (queues[done.queue] or 0) + done.jobs
@@ -188,7 +192,7 @@ local function complete_alike(job, keep, ids, stored, first, last)
     count('o', queue, -jobs)
     count('c', queue, jobs)
   end
-  return last
+  return n
 end
 
 ---@param at integer
@@ -199,19 +203,13 @@ local function settle(at, stale)
   local positions, ids, holds, after = fence(at, stale, true)
   local records = fetch_for_update('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
-  local spare, n, group_end = { dirty = true }, 1, 0
+  local spare, n = { dirty = true }, 1
   while ids[n] do
-    local i, last = positions[n], n
-    local job = running_job(ids[n], records[n], i, holds[ids[n]], stale, spare)
-    local keep = job and settle_one(job, i) or 0
+    local job = running_job(ids[n], records[n], positions[n], holds[ids[n]], stale, spare)
+    if job then settle_one(job, positions[n]) end
     if job == spare then batch_record(spare) end
-    spare.parked = nil
-    if job == spare and spare.stage == 'c' and ARGV[i + 3] == '' then
-      group_end = math.max(group_end, n)
-      while positions[group_end + 1] == i do group_end = group_end + 1 end
-      if group_end > n then last = complete_alike(spare, keep, ids, records, n + 1, group_end) end
-    end
-    n = last + 1
+    spare.parked, n = nil, n + 1
+    if job == spare and spare.stage == 'c' and ids[n] then n = complete_plain(positions, ids, records, n) end
   end
   unblock()
   return after
