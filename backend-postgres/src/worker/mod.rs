@@ -217,7 +217,7 @@ impl WorkerStore for Worker {
         let rows = self.calls.run(query).await?;
         let summary = decode::last(&rows)?;
         self.calls.wake(summary)?;
-        Ok(get::<Vec<String>>(summary, "fired")?.len())
+        Ok(usize::try_from(get::<i64>(summary, "fired")?).unwrap_or(firings.len()))
     }
 
     async fn add_throughput(&self, ends: Arc<[Throughput]>, oldest: UnixMs) -> Result<()> {

@@ -99,7 +99,12 @@ impl Transition<'_> {
             ];
             if run.len() < FEW_ROWS {
                 let mut seqs = run.iter().map(|plain| Value::Integer(plain.seq));
-                self.connection.repeat(include_str!("../sql/finish_one.sql"), &values[..10], 1, &mut seqs)?;
+                self.connection.repeat(
+                    include_str!("../sql/finish_one.sql"),
+                    &values[..10],
+                    1,
+                    &mut seqs,
+                )?;
             } else {
                 self.connection.run(include_str!("../sql/finish_plain.sql"), values)?;
             }

@@ -234,13 +234,20 @@ impl Transition<'_> {
         connection.run(told, params![id, parent.as_bytes()])?;
         // Only plain SQL can have left it damaged, missing, or waiting for something else.
         let Ok(id) = Id::try_from(id) else { return Ok(()) };
+        // To read the whole job for each of its parents would take quadratic time, since it lists them all.
+        let can_be_cancelled =
+            "SELECT 1 FROM winddown_jobs WHERE id = ?1 AND keep_after_parent IS NOT NULL";
+        let is_cancelled = !completed && connection.any(can_be_cancelled, [id])?;
+        if !is_cancelled && connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {
+            return Ok(());
+        }
         let job = Standing::read(connection, JobId::from_bytes(id))?;
         let Some(job) = job.filter(|job| job.state == JobState::Waiting && !job.in_line) else {
             return Ok(());
         };
-        if let Some(keep) = job.keep_after_parent.filter(|_| !completed) {
+        if let Some(keep) = job.keep_after_parent.filter(|_| is_cancelled) {
             self.cancel(&job, Cause::Parent(parent), keep)?;
-        } else if !connection.any(include_str!("../sql/awaits_parents.sql"), [id])? {
+        } else {
             let due_at = self.due_once_unblocked(job.due_at, job.created_at);
             let position = self.join_line(job.key.as_ref(), due_at)?;
             let is_let_through = job.key.is_some() && position.0 != JobState::Waiting;

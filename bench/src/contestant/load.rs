@@ -113,7 +113,7 @@ impl Template {
     async fn store(&self, client: &Client, numbers: std::ops::Range<u64>) -> Result<()> {
         if self.sort != Sort::Ticking {
             client.enqueue_many(self.batch(numbers)).await?;
- return Ok(());
+            return Ok(());
         }
         for n in numbers {
             let timing = Timing::every(Duration::from_secs(1));

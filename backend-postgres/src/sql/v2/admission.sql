@@ -367,11 +367,11 @@ BEGIN
     END IF;
 END $$;
 
--- Enqueues the jobs of schedules, which follow each other in new_jobs, and names those that have fired. It gives
+-- Enqueues the jobs of schedules, which follow each other in new_jobs, and counts those that have fired. It gives
 -- way to a transaction that has one of their unique keys, since it would otherwise hold up the worker's rescues.
 CREATE FUNCTION {schema}.fire(
     new_jobs {schema}.given_job[], sizes bigint[], names text[], read_timings text[], read_ats bigint[],
-    new_ats bigint[], OUT fired text[], OUT woken text[]
+    new_ats bigint[], OUT fired bigint, OUT woken text[]
 ) LANGUAGE plpgsql {settings} SET lock_timeout = '50ms' AS $$
 DECLARE
     lock_wait bigint := 50;
@@ -379,11 +379,11 @@ DECLARE
     ticks given_job[];
     began timestamptz := clock_timestamp();
 BEGIN
-    fired := '{}';
+    fired := 0;
     woken := '{}';
     FOR n IN 1..cardinality(names) LOOP
         -- Each may wait for the lock on unblocks, while the earlier ones keep their locks.
-        EXIT WHEN fired <> '{}' AND clock_timestamp() >= began + interval '500 ms';
+        EXIT WHEN fired > 0 AND clock_timestamp() >= began + interval '500 ms';
         ticks := new_jobs[passed + 1:passed + sizes[n]];
         passed := passed + sizes[n];
         BEGIN
@@ -391,7 +391,7 @@ BEGIN
             WHERE name = names[n] AND coalesce(timing = read_timings[n] AND next_at = read_ats[n], false);
             CONTINUE WHEN NOT FOUND;
             woken := woken || (admit(ticks, lock_wait, true)).woken || ARRAY(SELECT DISTINCT queue FROM unnest(ticks));
-            fired := fired || names[n];
+            fired := fired + 1;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             -- The earlier ones may hold locks that workers need.
             lock_wait := 1;

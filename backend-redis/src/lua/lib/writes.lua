@@ -145,7 +145,8 @@ end
 ---@param first integer
 ---@return integer
 local function complete_plain(positions, ids, stored, first)
-  local records, expiry, outputs = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW), batch('HSET', 'outputs', NEW)
+  local records, expiry = batch('HSET', 'jobs', NOTED), batch('ZADD', 'expiry', NEW)
+  local outputs = batch('HSET', 'outputs', NEW)
   ---@type integer, string, string, string, string, string
   local i, ending, middle, expires, history, output = 0, '', '', '', '', ''
   -- Records mostly differ only in their times, which are in the head, or their tenants, which are in the tail.

@@ -99,13 +99,37 @@ impl Lineup {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::id::{JobId, WorkerId};
     use crate::store::{Claim, Tally, Token};
 
-    /// A letter is a job of that tenant, and a capital has a higher priority. A dash has no tenant, and
-    /// a dot starts a job.
+    /// A letter is a job of that tenant, and a capital has a higher priority. A dash has no tenant.
+    pub(in crate::worker::runs) fn held(letter: char) -> Unslotted {
+        let claim = Claim {
+            job: JobId::generate(),
+            token: Token { worker: WorkerId::generate(), exchange: 1 },
+            claimed_at: 0,
+            kind: String::new(),
+            options: None,
+            tally: Tally::default(),
+            history: None,
+        };
+        let job = ClaimedJob {
+            claim,
+            queue: String::new(),
+            tenant: letter.to_string().replace('-', ""),
+            priority: letter.is_uppercase().into(),
+            start_by: None,
+            args: String::new(),
+            journal: Vec::new(),
+            damage: None,
+        };
+        let (options, now) = (StoredOptions::default(), Instant::now());
+        Unslotted { job, options, asked_at: now, since: now }
+    }
+
+    /// A dot starts a job.
     fn starts(script: &str, free: usize) -> String {
         let (mut lineup, mut started) = (Lineup::default(), Vec::new());
         for letter in script.chars() {
@@ -113,27 +137,7 @@ mod tests {
                 started.extend(lineup.take_first());
                 continue;
             }
-            let claim = Claim {
-                job: JobId::generate(),
-                token: Token { worker: WorkerId::generate(), exchange: 1 },
-                claimed_at: 0,
-                kind: String::new(),
-                options: None,
-                tally: Tally::default(),
-                history: None,
-            };
-            let job = ClaimedJob {
-                claim,
-                queue: String::new(),
-                tenant: letter.to_string().replace('-', ""),
-                priority: letter.is_uppercase().into(),
-                start_by: None,
-                args: String::new(),
-                journal: Vec::new(),
-                damage: None,
-            };
-            let (options, now) = (StoredOptions::default(), Instant::now());
-            lineup.add(Unslotted { job, options, asked_at: now, since: now }, free);
+            lineup.add(held(letter), free);
         }
         started.extend(std::iter::from_fn(|| lineup.take_first()));
         assert!(lineup.tenants.is_empty() && lineup.plain == 0);

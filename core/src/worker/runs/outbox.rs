@@ -108,7 +108,9 @@ impl Outbox {
 
     pub(super) fn tick(&mut self, now: Instant) {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
-            std::mem::take(&mut self.locked).into_iter().for_each(|(key, write)| self.push(key, write));
+            std::mem::take(&mut self.locked)
+                .into_iter()
+                .for_each(|(key, write)| self.push(key, write));
         }
     }
 

@@ -319,6 +319,7 @@ impl Queues {
 mod tests {
     use super::*;
     use crate::store::Refusals;
+    use crate::worker::runs::lineup::tests::held;
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -335,6 +336,23 @@ mod tests {
         let reply = Reply { live: true, refusals, claimed, next_due: None, with_jobs };
         queues.answered(&exchange, &reply, now);
         (Vec::from_iter(exchange.wants.iter().map(|want| &*want.queue)).join(" "), sweep)
+    }
+
+    #[test]
+    fn an_exchange_waits_only_while_every_queue_to_ask_has_half_of_its_jobs_ahead() {
+        let two = ["", "other"].map(|name| Queue::new(name.to_owned(), 1));
+        let queues = &mut Queues::of(two.into(), MAX_WANTED, SECOND, Instant::now());
+        queues.wake("");
+        while queues.queues[0].ahead.jobs(1) < 10 {
+            queues.queues[0].ahead.ran(Duration::from_micros(100));
+        }
+        // One is for the free slot.
+        for _ in 0..7 {
+            assert!(!queues.are_stocked() && queues.hold(held('-')).is_none());
+        }
+        assert!(queues.are_stocked());
+        queues.wake("other");
+        assert!(!queues.are_stocked());
     }
 
     #[test]

@@ -94,7 +94,8 @@ impl Runs {
         let handler = self.settings.handlers.get(&run.claim.kind);
         let handler = handler.filter(|_| may_start && !run.has_ended());
         let task = handler.filter(|_| self.queues.take_slot(&run.queue)).map(|handler| {
-            let (task, handle) = abortable(handler.task(busy, args, self.settings.retry_policy.clone()));
+            let (task, handle) =
+                abortable(handler.task(busy, args, self.settings.retry_policy.clone()));
             self.tasks.push(task.map(drop).boxed());
             handle
         });
