@@ -20,7 +20,7 @@ use crate::{decode, encode, script};
 const THROUGHPUT_ROWS: usize = 500;
 
 /// How many queues one script looks at.
-const SWEPT_AT_ONCE: usize = 2000;
+const SWEPT_AT_ONCE: usize = 1000;
 
 /// One worker's handle, with a connection for each sort of call and one for wake-ups.
 pub(crate) struct RedisWorker {

@@ -65,8 +65,14 @@ pub(super) async fn set_all_back(
 ) -> Result<bool> {
     let mut pages = Pages { store, after: Some((uptime.last.now, String::new())), by: LAST_TIME };
     let mut all = true;
-    while let Some(page) = pages.next().await? {
-        let now = uptime.last.at_most(Instant::now());
+    while let Some(mut page) = pages.next().await? {
+        let heard = uptime.last.at_most(Instant::now());
+        page.retain(|schedule| set_back(schedule.clone(), heard).is_some());
+        if page.is_empty() {
+            continue;
+        }
+        // The clock may have jumped on since the heartbeat, and another worker have ticked by it.
+        let now = within(UPKEEP_LIMIT, control.client.store.now()).await?;
         for firing in page.into_iter().filter_map(|schedule| set_back(schedule, now)) {
             let schedule = firing.schedule.name.clone();
             let moved = fire(control, store, &[firing]).await?;

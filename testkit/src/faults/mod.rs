@@ -16,6 +16,7 @@ macro_rules! faults {
 
 mod contract;
 mod features;
+mod stale_time;
 mod store;
 mod tenants;
 mod waits;

@@ -193,8 +193,8 @@ async fn a_job_that_is_let_through_wakes_its_own_queue(fixture: &Fixture) -> Res
     let [held] = owner.take().await?;
     let other = Store::open(fixture).await?;
     let far = other.worker_with(|info| info.queues = vec!["far".into()]).await?;
-    wakes(&far, owner.end([complete(&held)])).await?;
-    wakes(&far, store.must(CANCEL, second)).await
+    wakes_for(&far, "far", owner.end([complete(&held)])).await?;
+    wakes_for(&far, "far", store.must(CANCEL, second)).await
 }
 
 async fn a_long_line_does_not_starve_other_jobs(fixture: &Fixture) -> Result<()> {

@@ -181,7 +181,7 @@ async fn an_unblocked_job_wakes_its_own_queue(fixture: &Fixture) -> Result<()> {
     store.admit([job().after(&[parent.job]).queue("far")]).await?;
     let other = Store::open(fixture).await?;
     let far = other.worker_with(|info| info.queues = vec!["far".into()]).await?;
-    wakes(&far, owner.end([complete(&parent)])).await
+    wakes_for(&far, "far", owner.end([complete(&parent)])).await
 }
 
 async fn two_parents_that_finish_at_once_unblock_their_dependants(fixture: &Fixture) -> Result<()> {

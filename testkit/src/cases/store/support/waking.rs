@@ -40,6 +40,14 @@ pub(crate) async fn sleeper(fixture: &Fixture) -> Result<Worker> {
 
 /// Checks that the call wakes a worker that had gone quiet.
 pub(crate) async fn wakes<T>(worker: &Worker, call: impl Future<Output = Result<T>>) -> Result<T> {
+    wakes_for(worker, QUEUE, call).await
+}
+
+pub(crate) async fn wakes_for<T>(
+    worker: &Worker,
+    queue: &str,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
     quieten(worker).await?;
-    Ok(tokio::try_join!(woken(worker), call)?.1)
+    Ok(tokio::try_join!(woken_for(worker, queue), call)?.1)
 }
