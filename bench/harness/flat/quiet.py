@@ -38,7 +38,7 @@ def many_queues(rig: Rig) -> Iterator[Check]:
 
 
 def ticks(rig: Rig) -> Iterator[Check]:
-    """A tick that comes too late is skipped, so the jobs that start show how many were in time."""
+    """Each tick is one job, so the jobs that start show how many ticks the worker makes."""
     schedules, seconds = rig.sizes.jobs // 20, rig.sizes.idle_seconds
     with rig.fresh() as url:
         rig.load(url, jobs=schedules, sort="ticking")

@@ -22,8 +22,9 @@ cases! {
 
 async fn an_enqueue_wakes_every_worker_of_the_queue(fixture: &Fixture) -> Result<()> {
     let store = Store::open(fixture).await?;
-    let (near, far) = (store.worker().await?, sleeper(fixture).await?);
     for queue in [QUEUE, OTHER_QUEUE] {
+        // New workers, since a store may repeat its hint for the last queue at any later time.
+        let (near, far) = (store.worker().await?, sleeper(fixture).await?);
         tokio::try_join!(quieten(&near), quieten(&far))?;
         let batch = ["unworked", queue].map(|queue| job_with(|job| job.queue = queue.into()));
         let (near, far, _) =
