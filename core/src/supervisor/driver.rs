@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep_until, timeout, timeout_at};
 
-use super::exit::{self, BeforeExit};
+use super::exit::Exit;
 use super::flush;
 use super::lifecycle::ServiceContext;
 use super::service::{Service, Stage, Unstarted};
@@ -19,7 +19,7 @@ use crate::stop::{Event, Phase, ServiceReport, StopCause, StopReport, StopState}
 pub(super) enum Mode {
     Manual,
     Signals,
-    Exit(BeforeExit),
+    Exit(Exit),
 }
 
 type Services = Vec<Unstarted>;
@@ -35,8 +35,8 @@ pub(super) async fn spawn(shared: Arc<Shared>, services: Services, mode: Mode) -
             true => tracing::info!("{text}"),
             false => tracing::error!("{text}"),
         });
-        if let Mode::Exit(hook) = mode {
-            exit::by_deadline(&shared, report, hook);
+        if let Mode::Exit(exit) = mode {
+            exit.by_deadline(&shared, report);
         }
         // The caller may end the process as soon as it has the report.
         drop(timeout(shared.stop.policy().reserve() / 4, shared.log.flushed()).await);

@@ -1,10 +1,13 @@
 //! Ends the process, for `run_and_exit`.
 
 use std::io::Write;
+use std::sync::mpsc;
 use std::time::Instant;
 
+use tokio::sync::oneshot;
+
 use super::shared::Shared;
-use crate::error::{Error, describe};
+use crate::error::{Error, Result, describe};
 use crate::stop::{Phase, StopReport};
 
 pub(super) type BeforeExit = Box<dyn FnOnce(&StopReport) + Send>;
@@ -19,19 +22,33 @@ pub(super) fn fail(error: &Error) -> ! {
     std::process::exit(1)
 }
 
-/// Lets another thread print, flush and exit, any of which can block on a full pipe, and ends the
-/// process without them if they have not finished in time.
-pub(super) fn by_deadline(shared: &Shared, report: StopReport, hook: BeforeExit) -> ! {
-    let (code, flushed) = (i32::from(report.exit_code()), shared.log.flushed());
-    let tidy = crate::thread::spawn("winddown-exit", move || {
-        hook(&report);
-        drop(flushed.blocking_recv());
-        std::process::exit(code)
-    });
-    if let (Ok(()), Some(closing)) = (tidy, shared.stop.latest_entry(Phase::Closing)) {
-        let policy = shared.stop.policy();
-        let deadline = closing + policy.close - policy.reserve() / 2;
-        std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+/// The thread that prints, flushes and exits, any of which can block on a full pipe.
+///
+/// It is started ahead. At the deadline, a busy machine may be too slow to start a thread, or refuse to.
+pub(super) struct Exit(mpsc::SyncSender<(StopReport, oneshot::Receiver<()>)>);
+
+impl Exit {
+    pub(super) fn prepare(hook: BeforeExit) -> Result<Self> {
+        let (exit, told) = mpsc::sync_channel(1);
+        let exit = Self(exit);
+        crate::thread::spawn("winddown-exit", move || {
+            let Ok((report, flushed)) = told.recv() else { return };
+            hook(&report);
+            drop(flushed.blocking_recv());
+            std::process::exit(report.exit_code().into())
+        })?;
+        Ok(exit)
     }
-    signal_hook::low_level::exit(code)
+
+    /// Hands the report to the thread, and ends the process without it if it has not finished in time.
+    pub(super) fn by_deadline(self, shared: &Shared, report: StopReport) -> ! {
+        let code = report.exit_code().into();
+        let told = self.0.send((report, shared.log.flushed()));
+        if let (Ok(()), Some(closing)) = (told, shared.stop.latest_entry(Phase::Closing)) {
+            let policy = shared.stop.policy();
+            let deadline = closing + policy.close - policy.reserve() / 2;
+            std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+        }
+        signal_hook::low_level::exit(code)
+    }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::driver::{self, Mode};
-use super::exit::{self, BeforeExit};
+use super::exit::{self, BeforeExit, Exit};
 use super::handle::Handle;
 use super::lifecycle::{Lifecycle, OnClose, ServiceContext, Task};
 use super::service::Unstarted;
@@ -105,7 +105,8 @@ impl Supervisor {
     /// [`Lifecycle::close`]. The process's stores are [flushed](StopReport::unflushed) after the last
     /// service has closed. Dropping the future begins the stop, which still ends the process.
     pub async fn run_and_exit(mut self) -> ! {
-        let mode = Mode::Exit(self.before_exit.take().unwrap_or_else(|| Box::new(exit::print)));
+        let hook = self.before_exit.take().unwrap_or_else(|| Box::new(exit::print));
+        let mode = Mode::Exit(Exit::prepare(hook).unwrap_or_else(|error| exit::fail(&error)));
         match self.launch(mode).await {
             Ok(_handle) => std::future::pending().await,
             Err(error) => exit::fail(&error),
