@@ -151,7 +151,7 @@ impl Context {
             }
         }
         let waits = &self.0.state.lock().waits;
-        (waits.all(), waits.changes)
+        (waits.without_steps(), waits.changes)
     }
 
     /// Each change wakes the task, since `unless_parked` has left its waker.

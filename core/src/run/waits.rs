@@ -85,8 +85,7 @@ pub(super) struct Waits {
 }
 
 impl Waits {
-    /// All but the steps.
-    pub(super) fn all(&self) -> Vec<Arc<Wait>> {
+    pub(super) fn without_steps(&self) -> Vec<Arc<Wait>> {
         self.open.range(..FIRST_STEP).map(|(_, (wait, _))| Arc::clone(wait)).collect()
     }
 
