@@ -163,8 +163,15 @@ impl WorkerStore for RedisWorker {
     }
 
     async fn cancel_late(&self, keep: Duration, limit: usize) -> Result<usize> {
-        let mut call = self.upkeep.call(&script::CANCEL_LATE);
-        self.upkeep.run(call.arg(encode::span(keep)).arg(encode::limit(limit))).await
+        let (mut cancelled, mut left) = (0, limit);
+        // One script does it all, unless the jobs have large follow-ups.
+        while left > 0 {
+            let mut call = self.upkeep.call(&script::CANCEL_LATE);
+            call.arg(encode::span(keep)).arg(encode::limit(left));
+            let (done, rest): (usize, usize) = self.upkeep.run(&call).await?;
+            (cancelled, left) = (cancelled + done, rest);
+        }
+        Ok(cancelled)
     }
 
     async fn prune(&self, limit: usize) -> Result<usize> {

@@ -1,6 +1,7 @@
--- ARGV: how long to keep them, and a limit. Returns how many late jobs it ended.
+-- ARGV: how long to keep them, and a limit. Returns how many late jobs it ended, and how many it left to
+-- another script.
 local ids = due_members('deadlines', now, ARGV[2] + 0)
-if not ids[1] then return 0 end
+if not ids[1] then return { 0, 0 } end
 
 return atomically(function()
   local late = {}
@@ -14,12 +15,15 @@ return atomically(function()
       deadlines[id] = job and job.start_by and job.start_by > now and job.start_by or false
     end
   end
-  for _, job in ipairs(late) do
+  local done = 0
+  for n, job in ipairs(late) do
+    if copy_room <= 0 then break end
     if places.withdraw(job) then
       cancel(job, 'l', ARGV[1] + 0)
       unblock()
     end
+    done = n
   end
   unblock_and_send()
-  return #late
+  return { done, #late - done }
 end)

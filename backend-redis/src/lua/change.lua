@@ -2,14 +2,11 @@
 -- through, and those that changed, joined.
 local ids, states, actions = split_ids(ARGV[1]), read_states(ARGV[2]), {}
 
--- The running jobs that are to be cancelled.
-local requested = {}
-
 ---@param job Job
 ---@param keep string
 ---@return boolean changed
 function actions.cancel(job, keep)
-  return request_cancel(job, 'r', keep + 0, requested)
+  return request_cancel(job, 'r', keep + 0)
 end
 
 -- Whether a job's end has dependants or children yet to be told, or a stored unblock. Either belongs to that
@@ -137,7 +134,6 @@ return atomically(function()
     end
     done = n
   end
-  places.tell_workers(requested)
   if ARGV[3] == 'delete' then unenrol(changed) end
   unblock_and_send()
   return { done, table.concat(changed) }

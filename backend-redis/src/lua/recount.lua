@@ -37,7 +37,7 @@ return atomically(function()
       jobs = not_running(queue) + (running[queue] or 0)
     elseif not value then
       -- It may have come and gone.
-      jobs = witness and witness.stage == stage and jobs or nil
+      jobs = witness and witness.stage == stage and witness.queue == queue and jobs or nil
     elseif value ~= ARGV[at + 3] then
       jobs = nil
     end

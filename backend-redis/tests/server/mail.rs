@@ -243,11 +243,41 @@ async fn large_follow_ups_are_made_over_several_scripts() -> Result<()> {
     assert_eq!(store.change(&ids, &[], CANCEL).await?, ids);
     assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
 
+    let worker = join(&store).await?;
+    assert_eq!(worker.cancel_late(PATIENCE, 100).await?, 0);
+    let late = || job_with(|job| job.start_by = Some(Due::At(1)));
+    store.enqueue((0..20).map(|_| followed(late())).collect()).await?;
+    tell(&redis, "CONFIG RESETSTAT")?;
+    assert_eq!(worker.cancel_late(PATIENCE, 100).await?, 20);
+    assert!(ask::<String>(&redis, "INFO commandstats")?.contains("cmdstat_evalsha:calls=2,"));
+
     let parent = enqueue(&store).await?;
     store.enqueue((0..20).map(|_| followed(after(vec![parent], Some(PATIENCE)))).collect()).await?;
     store.change(&[parent], &[], CANCEL).await?;
     assert_eq!(ask::<Vec<String>>(&redis, "KEYS *unblocks")?.len(), 1);
     claim(&*join(&store).await?, 1, 1).await?;
     assert_eq!(ask::<Vec<String>>(&redis, "KEYS *unblocks")?.len(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cancel_of_many_callers_looks_for_their_childrens_workers_once() -> Result<()> {
+    let cutter = Cutter::start().await?;
+    let (store, mut workers) = (&cutter.store, Vec::new());
+    let callers = Vec::from_iter((0..100).map(|_| job_with(|job| job.queue = "callers".into())));
+    let ids = Vec::from_iter(callers.iter().map(|job| job.id));
+    let children = ids.iter().flat_map(|&id| [(); 2].map(|()| child_of(id, Some(PATIENCE))));
+    store.enqueue(callers.into()).await?;
+    store.enqueue(children.collect()).await?;
+    for _ in 0..40 {
+        let worker = join(store).await?;
+        assert_eq!(claim(&*worker, 1, 5).await?.len(), 5);
+        workers.push(worker);
+    }
+    cutter.cut_at(4000)?;
+    assert_eq!(store.change(&ids, &[], CANCEL).await?, ids);
+    for worker in workers {
+        assert_eq!(worker.heartbeat(0).await?.cancelled.len(), 5);
+    }
     Ok(())
 }

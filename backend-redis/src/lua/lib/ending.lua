@@ -113,19 +113,21 @@ local function cancel(job, cause, keep)
   finalise(job, 'x', keep)
 end
 
--- Cancels a waiting, scheduled or ready job. One that is running only gets the cause, and is added to `running`
--- for `places.tell_workers`.
+-- The running jobs that are to be cancelled. Their workers are told together, which takes a look at each worker.
+---@type string[]
+local requested = {}
+
+-- Cancels a waiting, scheduled or ready job. One that is running only gets the cause.
 ---@param job Job
 ---@param cause string
 ---@param keep number
----@param running string[]
 ---@return boolean changed
-local function request_cancel(job, cause, keep, running)
+local function request_cancel(job, cause, keep)
   if places.withdraw(job) then
     cancel(job, cause, keep)
   elseif job.stage == 'o' and not is_requested(job) then
     job.cause = job.cause and 'r' .. sub(job.cause, 2) or cause
-    job.keep_after_cancel, running[#running + 1] = keep, job.id
+    job.keep_after_cancel, requested[#requested + 1] = keep, job.id
     free_unique(job)
     mark_dirty(job)
   else
@@ -285,6 +287,10 @@ end
 ---@return boolean
 local function unblock_and_send()
   unblock()
+  if requested[1] then
+    places.tell_workers(requested)
+    requested = {}
+  end
   local left = unblocks[next_unblock] ~= nil
   if left then
     local last = call('ZRANGE', 'unblocks', '-1', '-1', 'WITHSCORES')[2] or 0

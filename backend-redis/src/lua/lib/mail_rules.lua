@@ -14,9 +14,7 @@ function mail_rules.child(job)
     report(job.id, 'its caller does not have it as a child', function() reports.tie(job, caller) end)
   elseif not (waits and call('ZSCORE', 'unblocks', 'a' .. job.caller .. (life or ''))) then
     report(job.id, 'its caller has ended or is not stored, but it was not cancelled', function()
-      local running = {}
-      request_cancel(job, 'a' .. job.caller, job.keep_after_caller, running)
-      places.tell_workers(running)
+      request_cancel(job, 'a' .. job.caller, job.keep_after_caller)
     end)
   end
 end

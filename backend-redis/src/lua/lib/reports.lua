@@ -45,7 +45,7 @@ on_first_use(reports, function()
   ---@return boolean done
   function reports.cancel_children(caller, life)
     send_batches()
-    local name, ids, running = own('children', caller), {}, {}
+    local name, ids = own('children', caller), {}
     local members, done = take_steps(name, life)
     for n, member in ipairs(members) do ids[n] = sub(member, 1, 16) end
     preload(ids)
@@ -57,10 +57,9 @@ on_first_use(reports, function()
       apply('ZADD', name, { TOLD, members[n] })
       local job = find(id)
       if job and job.caller == caller and job.keep_after_caller then
-        request_cancel(job, 'a' .. caller, job.keep_after_caller, running)
+        request_cancel(job, 'a' .. caller, job.keep_after_caller)
       end
     end
-    places.tell_workers(running)
     return done
   end
 

@@ -8,6 +8,7 @@ use crate::backend::Harm;
 
 cases! {
     a_store_in_use_is_never_reported_as_damaged,
+    a_job_that_moves_to_another_queue_during_a_check_is_no_damage,
     the_neighbours_of_a_removed_running_job_complete,
     a_removed_job_fails_no_claim_or_rescue,
     a_job_without_its_arguments_is_claimed_as_damaged,
@@ -71,6 +72,24 @@ async fn a_store_in_use_is_never_reported_as_damaged(fixture: &Fixture) -> Resul
         anyhow::Ok(())
     };
     tokio::try_join!(work, check).map(drop)
+}
+
+async fn a_job_that_moves_to_another_queue_during_a_check_is_no_damage(
+    fixture: &Fixture,
+) -> Result<()> {
+    let store = Store::open(fixture).await?;
+    let id = store.add_one(job()).await?;
+    store.must(CANCEL, id).await?;
+    let mut from = None;
+    for number in 0.. {
+        let step = store.check(from.as_deref(), Some(&mend())).await?;
+        assert_eq!(step.damage, []);
+        let edit = JobEdit { queue: Some(format!("q{number}")), ..JobEdit::default() };
+        store.must(Action::Edit([(id, edit)].into_iter().collect()), id).await?;
+        let Some(next) = step.next else { break };
+        from = Some(next);
+    }
+    Ok(())
 }
 
 async fn the_neighbours_of_a_removed_running_job_complete(fixture: &Fixture) -> Result<()> {
