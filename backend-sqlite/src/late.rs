@@ -4,7 +4,7 @@
 //! worker goes on from behind that job. Once it has caught up, it starts from the first job again.
 
 use std::sync::Once;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use winddown_core::JobId;
@@ -13,6 +13,7 @@ use winddown_core::store::UnixMs;
 use crate::clock::now;
 use crate::fault::{Fault, Outcome};
 use crate::inbox;
+use crate::locking::{LOCK_WAIT, wait_for_locks_until};
 use crate::rows::Id;
 use crate::statements::{Statements, integer};
 
@@ -59,6 +60,7 @@ impl LateJobs {
             if cancelled == limit {
                 break;
             }
+            wait_for_locks_until(Instant::now() + LOCK_WAIT);
         }
         Ok(Some(cancelled))
     }

@@ -49,6 +49,10 @@ SELECT printf('the %s "%w" uses the column checkpoint, which moves to winddown_j
 FROM sqlite_schema
 WHERE name <> 'winddown_jobs' AND instr(sql, 'winddown_old_checkpoint')
 UNION ALL
+SELECT printf('the %s "%w" is on winddown_throughput, which is made again', type, name)
+FROM sqlite_schema
+WHERE lower(tbl_name) = 'winddown_throughput' AND type IN ('index', 'trigger')
+UNION ALL
 SELECT printf('the view "%w" would lose its column %s, unless you name that with AS', owner, name)
 FROM winddown_view_columns shown
 WHERE shown.name NOT IN (SELECT c.name FROM pragma_table_info(shown.owner) c);

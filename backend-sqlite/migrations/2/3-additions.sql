@@ -135,7 +135,11 @@ INSERT INTO winddown_throughput
 SELECT minute, queue, '', completed, failed, interrupted, 0, 0 FROM winddown_old_throughput;
 DROP TABLE winddown_old_throughput;
 
--- These would pin parents for good. Only a delete by plain SQL leaves them.
+-- These would pin parents for good. Only a delete by plain SQL leaves them. A prune pins a parent again
+-- if another job still needs it.
+UPDATE winddown_jobs SET pinned = 0
+WHERE pinned AND id IN (SELECT parent FROM winddown_dependencies
+                        WHERE NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = dependant));
 DELETE FROM winddown_dependencies
 WHERE NOT EXISTS (SELECT 1 FROM winddown_jobs WHERE id = dependant);
 

@@ -249,7 +249,11 @@ impl<'a> Transition<'a> {
     /// Call this after giving a job a state that may be ready.
     fn join_lane(&self, seq: i64, has_tenant: bool, state: JobState) -> Outcome<()> {
         if has_tenant && state == JobState::Ready {
-            self.connection.run(include_str!("../sql/lanes/add_for_job.sql"), [seq])?;
+            // A plain `INSERT` may have written an empty name for no tenant.
+            let clear = "UPDATE winddown_jobs SET tenant = NULL WHERE seq = ?1 AND tenant = ''";
+            if self.connection.run(clear, [seq])? == 0 {
+                self.connection.run(include_str!("../sql/lanes/add_for_job.sql"), [seq])?;
+            }
         }
         Ok(())
     }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use winddown_core::Rate;
 use winddown_core::store::{
-    AdminStore, Exchange, JobStore, NewJob, QueueSetting, Reply, TenantSetting, UniqueKey, Want,
+    Action, AdminStore, Due, Exchange, JobStore, NewJob, QueueSetting, Reply, TenantSetting,
+    UniqueKey, Want,
 };
+use winddown_core::{JobId, Rate};
 
-use crate::support::{Queue, claim, claims, complete, job, join, open};
+use crate::support::{PATIENCE, Queue, claim, claims, complete, job, join, open};
 
 const LANES: &str = "SELECT count(*) FROM winddown_lanes";
 
@@ -36,6 +37,24 @@ async fn a_plain_insert_may_name_a_tenant() -> Result<()> {
     )?;
     let claimed = tenants(join(&store).await?.exchange(claim(1)).await?);
     assert_eq!(claimed[..6], ["busy", "new", "", "busy", "", "busy"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_plain_insert_with_an_empty_tenant_runs_after_a_reschedule_or_a_retry() -> Result<()> {
+    let cancel = Action::Cancel { keep: PATIENCE };
+    for actions in [vec![Action::Reschedule(Due::At(0))], vec![cancel, Action::Retry]] {
+        let (queue, id) = (Queue::new().await?, JobId::from_bytes([0; 16]));
+        let store = open(&queue).await?;
+        queue.execute(
+            "INSERT INTO winddown_jobs (id, kind, args, tenant, due_at)
+             VALUES (zeroblob(16), 'pay', '1', '', 1 << 45)",
+        )?;
+        for action in actions {
+            assert_eq!(store.change(&[id], &[], action).await?, [id]);
+        }
+        assert_eq!(tenants(join(&store).await?.exchange(claim(1)).await?), [""]);
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use crate::text::clean;
 use crate::time::UnixMs;
 
 /// For this long after a job was stored, its id is known even if it has been pruned or deleted. A
-/// repeat of its enqueue therefore stores nothing.
+/// repeat of its enqueue therefore stores nothing. The id is forgotten by a prune after that time.
 pub const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// A job to store.

@@ -64,6 +64,11 @@ async fn what_cannot_go_on_working_is_named_and_nothing_is_changed() -> Result<(
             "CREATE VIEW mine AS SELECT prune_at FROM winddown_jobs",
             "\"mine\" would lose its column",
         ),
+        ("CREATE INDEX mine ON winddown_throughput (queue)", "index \"mine\" is on"),
+        (
+            "CREATE TRIGGER mine AFTER INSERT ON Winddown_Throughput BEGIN SELECT 1; END",
+            "trigger \"mine\" is on",
+        ),
         ("CREATE VIEW mine AS SELECT * FROM missing", "view mine: no such table"),
         (
             "CREATE TABLE books (entries); CREATE VIEW mine AS SELECT entries FROM books, winddown_jobs",

@@ -190,11 +190,14 @@ async fn damaged_rows_do_not_stop_it() -> Result<()> {
 
 #[tokio::test]
 async fn a_dependant_that_plain_sql_has_deleted_pins_nothing() -> Result<()> {
-    let (parent, gone) = (ids(&[1]), ids(&[2]));
+    let (parent, overdue, gone) = (ids(&[1]), ids(&[2]), ids(&[3]));
     let old = Old::new(&format!(
-        "INSERT INTO winddown_jobs (id, kind, state, args) VALUES ({parent}, 'pay', 'completed', '1');
-         INSERT INTO winddown_dependencies VALUES ({gone}, {parent}, NULL);"
+        "INSERT INTO winddown_jobs (id, kind, state, args, prune_at, pinned)
+         VALUES ({parent}, 'pay', 'completed', '1', NULL, 0), ({overdue}, 'pay', 'completed', '1', 1, 1);
+         INSERT INTO winddown_dependencies VALUES ({gone}, {parent}, NULL), ({gone}, {overdue}, NULL);"
     ))?;
-    assert_eq!(old.migrate().await?.change(&[id(1)], &[], Action::Delete).await?, [id(1)]);
+    let store = old.migrate().await?;
+    assert_eq!(store.change(&[id(1)], &[], Action::Delete).await?, [id(1)]);
+    assert_eq!(join(&store).await?.prune(10).await?, 1);
     Ok(())
 }
