@@ -37,6 +37,10 @@ impl Abandoned {
         self.latest.lock().is_some()
     }
 
+    pub(crate) fn has_marks(&self) -> bool {
+        !self.marks.lock().is_empty()
+    }
+
     pub(crate) fn marks(&self) -> Vec<Mark> {
         self.marks.lock().clone()
     }

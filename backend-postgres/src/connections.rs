@@ -14,9 +14,10 @@ use sqlx::{Connection, PgPool, Postgres};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::timeout;
-use winddown_core::store::{Pace, behind_others};
+use winddown_core::store::{Opener, Pace, behind_others};
 use winddown_core::{Error, Result};
 
+use crate::abandoned::Mark;
 use crate::error;
 use crate::idle::{Idle, Idlers, Purpose};
 use crate::options::Options;
@@ -28,7 +29,7 @@ use crate::sql::Query;
 
 /// The most connections for enqueues and reads, when there is no pool to borrow from.
 const CLIENT_CONNECTIONS: usize = 8;
-/// How long an idle connection that is in doubt has to show that it works.
+/// How long an idle connection that is in doubt has to show that it works, unless it was slow from the start.
 const PING_LIMIT: Duration = Duration::from_millis(250);
 /// How long a worker asks a full server for no connection. Each refusal costs the server a process.
 const FULL_PAUSE: Duration = Duration::from_millis(500);
@@ -54,16 +55,15 @@ impl Connections {
     ) -> Result<(Self, usize)> {
         if let Some(pool) = shared.source.trusted_pool()? {
             let most = pool.options().get_max_connections().try_into().unwrap_or(usize::MAX);
-            let (pool, shared, pace) = (pool.clone(), Arc::clone(shared), Pace::new(OPENING_GAP));
-            return Ok((
-                Self::Lent(Lent {
-                    pool,
-                    shared,
-                    permits: Semaphore::new(most.min(Semaphore::MAX_PERMITS)),
-                    pace,
-                }),
-                most,
-            ));
+            let lent = Lent {
+                pool: pool.clone(),
+                shared: Arc::clone(shared),
+                permits: Semaphore::new(most.min(Semaphore::MAX_PERMITS)),
+                pace: Pace::new(OPENING_GAP),
+                // Those that go on may be silent, and must leave places for later calls.
+                opener: Opener::new(most / 2),
+            };
+            return Ok((Self::Lent(lent), most));
         }
         let most = options.connection_limit.map_or(usize::MAX, usize::from).min(CLIENT_CONNECTIONS);
         let own = Own::new(Arc::clone(shared), Purpose::Client, most, CLIENT_PATIENCE);
@@ -93,6 +93,7 @@ pub(crate) struct Lent {
     /// One for each of its connections. A call that waited inside the pool would open one with no regard for the pace.
     permits: Semaphore,
     pace: Pace,
+    opener: Opener,
 }
 
 impl Lent {
@@ -108,18 +109,14 @@ impl Lent {
                 break;
             }
         }
-        let mut loan = Loan(None);
-        let connection = &mut **loan.0.insert(pool.acquire().await?);
-        // Asking costs a round trip, so it is done only for a while after a call is abandoned.
-        let mut mark = None;
-        if route == Route::Direct && abandoned.lately() {
-            mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
-        }
+        let take = Loan::take(pool.clone(), Arc::clone(&self.shared), route);
+        let (mut loan, mark) = self.opener.open(take, |(loan, _)| loan.give_back()).await?;
+        let Some(connection) = loan.0.as_deref_mut() else { return Err(sqlx::Error::PoolClosed) };
         let caller =
             Caller { connection, route, mark, patience: CLIENT_PATIENCE, limit: None, abandoned };
         let result = caller.run(query).await;
         if error::is_answer(&result) {
-            loan.0 = None;
+            loan.give_back();
         }
         result
     }
@@ -127,6 +124,37 @@ impl Lent {
 
 /// A connection that is closed, instead of returned to its pool, unless it is taken out first.
 struct Loan(Option<PoolConnection<Postgres>>);
+
+impl Loan {
+    /// Borrows a connection that is ready for a call. The mark is its session's, if that may be needed.
+    async fn take(
+        pool: PgPool,
+        shared: Arc<Shared>,
+        route: Route,
+    ) -> sqlx::Result<(Self, Option<Mark>)> {
+        let (mut loan, abandoned) = (Self(None), &shared.abandoned);
+        let connection = &mut **loan.0.insert(pool.acquire().await?);
+        let mut mark = None;
+        // Asking costs a round trip, so it is done only for a while after a call is abandoned.
+        if route == Route::Direct && abandoned.lately() {
+            mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
+        }
+        let caller = Caller {
+            connection,
+            route,
+            mark: None,
+            patience: CLIENT_PATIENCE,
+            limit: None,
+            abandoned,
+        };
+        caller.end_abandoned().await?;
+        Ok((loan, mark))
+    }
+
+    fn give_back(mut self) {
+        self.0 = None;
+    }
+}
 
 impl Drop for Loan {
     fn drop(&mut self) {
@@ -145,6 +173,7 @@ pub(crate) struct Own {
     permits: Semaphore,
     idlers: Arc<Idlers>,
     pace: Pace,
+    opener: Opener,
     reserve: Option<Arc<Reserve>>,
 }
 
@@ -157,7 +186,7 @@ impl Own {
     ) -> Self {
         let idlers = Idlers::new(purpose, most, shared.room.subscribe());
         let (permits, pace) = (Semaphore::new(most), Pace::new(OPENING_GAP));
-        Self { shared, patience, permits, idlers, pace, reserve: None }
+        Self { shared, patience, permits, idlers, pace, opener: Opener::new(most), reserve: None }
     }
 
     /// Lets calls use a worker's connection for heartbeats when the server has no other.
@@ -192,7 +221,25 @@ impl Own {
 
     async fn open(&self) -> Result<Session> {
         self.pace.wait().await;
-        Session::open(&self.shared.source, self.patience).await
+        let (shared, patience) = (Arc::clone(&self.shared), self.patience);
+        let open = async move {
+            let mut session = Session::open(&shared.source, patience).await?;
+            session
+                .caller(patience, &shared.abandoned)
+                .end_abandoned()
+                .await
+                .map_err(error::call)?;
+            Ok(session)
+        };
+        self.opener.open(open, self.keeper()).await
+    }
+
+    /// Keeps a connection that became ready after its call was dropped.
+    fn keeper(&self) -> impl FnOnce(Session) + use<> {
+        let (shared, idlers) = (Arc::clone(&self.shared), Arc::clone(&self.idlers));
+        move |session| {
+            idlers.keep(Idle { session, abandoned: shared.abandoned.calls(), used: false })
+        }
     }
 
     async fn run_on(
@@ -201,14 +248,7 @@ impl Own {
         query: Query,
         limit: Option<Duration>,
     ) -> sqlx::Result<Vec<PgRow>> {
-        let caller = Caller {
-            connection: &mut session.connection,
-            route: session.route,
-            mark: session.mark.clone(),
-            patience: self.patience,
-            limit,
-            abandoned: &self.shared.abandoned,
-        };
+        let caller = Caller { limit, ..session.caller(self.patience, &self.shared.abandoned) };
         let result = caller.run(query).await;
         if error::is_answer(&result) {
             self.keep(session, true);
@@ -222,17 +262,27 @@ impl Own {
 
     /// A call with no answer may mean a restart, a failover or a partition, after which each idle
     /// connection would cost another call. So one is tested, and if it fails, all of them go.
+    ///
+    /// The test counts as an opening. Otherwise, on a slow link, it would make this call time out as well.
     async fn take_working(&self) -> Option<Session> {
         let Idle { mut session, abandoned, .. } = self.idlers.take()?;
-        if self.idlers.purpose == Purpose::Heartbeats || abandoned == self.shared.abandoned.calls()
-        {
+        let has_marks = self.shared.abandoned.has_marks();
+        let needs_ping = self.idlers.purpose != Purpose::Heartbeats
+            && (has_marks || abandoned != self.shared.abandoned.calls());
+        if !needs_ping && !has_marks {
             return Some(session);
         }
-        if error::within(PING_LIMIT, session.connection.ping()).await.is_ok() {
-            return Some(session);
-        }
-        self.idlers.retain(|idle| idle.abandoned > abandoned);
-        None
+        let (shared, idlers) = (Arc::clone(&self.shared), Arc::clone(&self.idlers));
+        let (limit, patience) = (PING_LIMIT.max(session.round_trip * 2), self.patience);
+        let test = async move {
+            if needs_ping {
+                let answer = error::within(limit, session.connection.ping()).await;
+                answer.inspect_err(|_| idlers.retain(|idle| idle.abandoned > abandoned))?;
+            }
+            session.caller(patience, &shared.abandoned).end_abandoned().await?;
+            Ok::<_, sqlx::Error>(session)
+        };
+        self.opener.open(test, self.keeper()).await.ok()
     }
 }
 
@@ -300,12 +350,13 @@ impl Reserve {
         let (heartbeats, lease) = (Arc::clone(&self.heartbeats), self.lease);
         let call = tokio::spawn(async move {
             let (_guest, _permit) = (guest, heartbeats.permits.acquire().await);
-            let Some(session) = heartbeats.take_working().await else {
-                return Err(error::no_reserve());
+            let call = async {
+                let Some(session) = heartbeats.take_working().await else { return Ok(None) };
+                heartbeats.run_on(session, query, Some(lease / 6)).await.map(Some)
             };
-            let call = heartbeats.run_on(session, query, Some(lease / 6));
             // A heartbeat would give a silent connection up after this long too.
-            error::within(lease / 3, call).await.map_err(error::on_reserve)
+            let rows = error::within(lease / 3, call).await.map_err(error::on_reserve)?;
+            rows.ok_or_else(error::no_reserve)
         });
         answer(call).await
     }

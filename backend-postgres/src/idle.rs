@@ -62,22 +62,26 @@ struct State {
 pub(crate) struct Idlers {
     pub(crate) purpose: Purpose,
     most: usize,
+    /// Each session of the set has a clone, whether it is idle or in use.
+    count: Arc<()>,
     room: watch::Receiver<Room>,
     state: Mutex<State>,
 }
 
 impl Idlers {
     pub(crate) fn new(purpose: Purpose, most: usize, room: watch::Receiver<Room>) -> Arc<Self> {
-        Arc::new(Self { purpose, most, room, state: Mutex::default() })
+        Arc::new(Self { purpose, most, count: Arc::default(), room, state: Mutex::default() })
     }
 
     /// Keeps a session of the calling runtime for a later call.
-    pub(crate) fn keep(self: &Arc<Self>, idle: Idle) {
+    pub(crate) fn keep(self: &Arc<Self>, mut idle: Idle) {
+        idle.session.counted.get_or_insert_with(|| Arc::clone(&self.count));
         let mut state = self.state.lock();
-        if state.kept.len() == self.most {
+        state.kept.push(Kept { idle, runtime: Handle::current().id(), since: Instant::now() });
+        // The one too many is another runtime's, or comes from an opening that outlasted its call.
+        if Arc::strong_count(&self.count) - 1 > self.most {
             state.kept.remove(0);
         }
-        state.kept.push(Kept { idle, runtime: Handle::current().id(), since: Instant::now() });
         // A task also ends with its runtime.
         let has_task = state.task.as_ref().is_some_and(|task| !task.is_finished());
         if !has_task && self.purpose != Purpose::Heartbeats {

@@ -39,7 +39,6 @@ impl Caller<'_> {
     /// connection must be discarded.
     pub(crate) async fn run(mut self, query: Query) -> sqlx::Result<Vec<PgRow>> {
         let mut call = self.abandoned.watch();
-        self.end_abandoned().await?;
         call.mark = self.mark.take();
         let result = self.commit(query, &mut call.mark).await;
         if error::is_answer(&result) {
@@ -48,7 +47,8 @@ impl Caller<'_> {
         result
     }
 
-    async fn end_abandoned(&mut self) -> sqlx::Result<()> {
+    /// Comes before a call. If it fails, the connection must be discarded.
+    pub(crate) async fn end_abandoned(mut self) -> sqlx::Result<()> {
         let marks = self.abandoned.marks();
         if marks.is_empty() {
             return Ok(());

@@ -1,11 +1,12 @@
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Executor, PgConnection};
 use winddown_core::{Error, Result};
 
-use crate::abandoned::Mark;
-use crate::route::{self, Route};
+use crate::abandoned::{Abandoned, Mark};
+use crate::route::{self, Caller, Route};
 use crate::source::{Hosts, Source};
 use crate::{decode, error};
 
@@ -25,6 +26,10 @@ pub(crate) struct Session {
     pub(crate) route: Route,
     /// Only a direct connection has a session of its own.
     pub(crate) mark: Option<Mark>,
+    /// How long the server took to answer its first statement.
+    pub(crate) round_trip: Duration,
+    /// Counts it in its set, from the first time that it is idle.
+    pub(crate) counted: Option<Arc<()>>,
 }
 
 impl Session {
@@ -61,6 +66,15 @@ impl Session {
         }
     }
 
+    pub(crate) fn caller<'a>(
+        &'a mut self,
+        patience: Duration,
+        abandoned: &'a Abandoned,
+    ) -> Caller<'a> {
+        let (route, mark) = (self.route, self.mark.clone());
+        Caller { connection: &mut self.connection, route, mark, patience, limit: None, abandoned }
+    }
+
     async fn open_within(
         source: &Source,
         hosts: &Hosts,
@@ -77,20 +91,20 @@ impl Session {
                 return Ok(Err(major));
             }
             hosts.check(&mut connection).await?;
+            let began = Instant::now();
             let rows = connection.fetch_all(route::marked(set_up, patience)).await?;
-            Ok(Ok((connection, rows)))
+            Ok(Ok((connection, rows, began.elapsed())))
         };
-        let (connection, rows) = source.reach(hosts, limit, connect).await?.map_err(|major| {
+        let (connection, rows, round_trip) = source.reach(hosts, limit, connect).await?.map_err(|major| {
             Error::Incompatible(format!(
                 "the server is PostgreSQL {major}, and winddown needs {OLDEST_SERVER} or later; \
                  upgrade the server"
             ))
         })?;
-        Ok(match &rows[..] {
-            [_, mark] => {
-                Self { connection, route: Route::Direct, mark: Some(decode::get(mark, 0)?) }
-            }
-            _ => Self { connection, route: Route::Pooler, mark: None },
-        })
+        let (route, mark) = match &rows[..] {
+            [_, mark] => (Route::Direct, Some(decode::get(mark, 0)?)),
+            _ => (Route::Pooler, None),
+        };
+        Ok(Self { connection, route, mark, round_trip, counted: None })
     }
 }

@@ -112,6 +112,10 @@ impl Connection {
         RetireOnDrop(Some(self.retired.clone()))
     }
 
+    pub(crate) fn retire(&self) {
+        drop(self.guard());
+    }
+
     /// Whether new calls should go elsewhere. Those already sent can still be answered.
     pub(crate) fn is_retired(&self) -> bool {
         *self.retired.borrow()

@@ -20,6 +20,7 @@ mod replica;
 mod script;
 mod sentinel;
 mod settings;
+mod slots;
 mod socket;
 mod store;
 mod survey;

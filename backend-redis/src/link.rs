@@ -2,25 +2,18 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use redis::{Arg, Cmd, FromRedisValue, RedisResult, Value};
-use tokio::runtime::{Handle, Id};
-use tokio::sync::OnceCell;
 use winddown_core::Result;
-use winddown_core::store::Pace;
 
 use crate::connection::Connection;
 use crate::error;
 use crate::script::{Script, Source};
+use crate::slots::Slots;
 use crate::topology::Server;
 
 /// The most words, its name included, that a command may have on Amazon's serverless caches.
 const MOST_WORDS: usize = 3999;
-
-/// The time between new connections, after a burst. It is short, since each read needs one while writes are refused.
-const OPENING_GAP: Duration = Duration::from_millis(10);
 
 /// A script with its arguments.
 pub(crate) struct Call {
@@ -73,18 +66,14 @@ impl Call {
     }
 }
 
-type Slot = Arc<OnceCell<Arc<Connection>>>;
-
 pub(crate) struct Link {
     pub(crate) server: Arc<Server>,
-    /// A connection for each runtime that calls, since one works only while its runtime runs.
-    slots: Mutex<Vec<(Id, Slot)>>,
-    pace: Pace,
+    slots: Slots,
 }
 
 impl Link {
     pub(crate) fn new(server: Arc<Server>) -> Self {
-        Self { server, slots: Mutex::default(), pace: Pace::new(OPENING_GAP) }
+        Self { slots: Slots::new(Arc::clone(&server)), server }
     }
 
     pub(crate) fn call(&self, script: &'static Script) -> Call {
@@ -95,30 +84,11 @@ impl Link {
 
     /// The calling runtime's connection, which is opened if need be.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
-        let open = || async {
-            self.pace.wait().await;
-            self.server.connect(None).await.map(Arc::new)
-        };
-        self.slot().get_or_try_init(open).await.cloned()
-    }
-
-    fn slot(&self) -> Slot {
-        let runtime = Handle::current().id();
-        let mut slots = self.slots.lock();
-        slots.retain(|(_, slot)| match slot.get() {
-            Some(connection) => !connection.is_retired(),
-            None => Arc::strong_count(slot) > 1,
-        });
-        if let Some((_, slot)) = slots.iter().find(|(owner, _)| *owner == runtime) {
-            return slot.clone();
-        }
-        let slot = Slot::default();
-        slots.push((runtime, slot.clone()));
-        slot
+        self.slots.connection().await
     }
 
     /// Runs a script, following the primary if it has moved. If the future is dropped the script
-    /// may still run, and later calls use another connection.
+    /// may still run, and later calls do not wait behind it.
     pub(crate) async fn run<T: FromRedisValue>(&self, call: &Call) -> Result<T> {
         read(self.send(call).await?.1)
     }
@@ -155,10 +125,11 @@ impl Link {
         let mut renewed = false;
         loop {
             let connection = self.connection().await?;
-            let guard = connection.guard();
+            let watch = self.slots.watch(&connection);
             let result = send(connection.clone()).await;
-            if !result.as_ref().is_err_and(error::spoils_connection) {
-                guard.disarm();
+            watch.ended();
+            if result.as_ref().is_err_and(error::spoils_connection) {
+                connection.retire();
             }
             match result {
                 Ok(value) => return Ok((connection, value)),

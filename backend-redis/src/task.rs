@@ -1,5 +1,6 @@
 //! Background work that belongs to a value.
 
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 /// A task that ends when this is dropped.
@@ -7,7 +8,14 @@ pub(crate) struct Task(JoinHandle<()>);
 
 impl Task {
     pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
+        Self::spawn_on(&Handle::current(), work)
+    }
+
+    pub(crate) fn spawn_on(
+        runtime: &Handle,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        Self(runtime.spawn(work))
     }
 }
 

@@ -6,9 +6,9 @@
 //! 1. **Only the store's clock judges** due times and leases. Times are whole Unix milliseconds.
 //! 2. **Any call may be dropped, and may still happen**, even after its retry. Core puts a deadline
 //!    on every call and does all the retrying. A call must not wait behind a dropped one, so a
-//!    backend discards a connection that was left in the middle of a call. However many calls are
+//!    backend stops using a connection that was left in the middle of a call. However many calls are
 //!    dropped, they use a bounded number of the server's sessions. A call that must wait for a connection
-//!    does so in [`behind_others`].
+//!    does so in [`behind_others`], and one that must open a connection uses an [`Opener`].
 //! 3. **The worker's record is the fence.** It is *live* from [`JobStore::join`] until
 //!    [`WorkerStore::leave`] or [`WorkerStore::rescue`] marks it *gone*, which is for good. Only a
 //!    live record can claim, even if the claim races with the marking. A gone record is deleted
@@ -37,7 +37,8 @@
 //!     the future counts as made now. A job that was due when it was stored is ready when it is
 //!     unblocked. A tenant that a limit has closed opens at most a minute late.
 //! 11. **What an application's transaction leaves needs no worker.** A call that reads jobs or counts
-//!     first does some of what was left, if the store takes writes just then.
+//!     first does some of what was left, if the store takes writes just then. Only the unblocking after
+//!     rule 8's first steps may be left to workers.
 //!
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
 //! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable). A write
@@ -59,6 +60,7 @@ mod job;
 mod lock_file;
 mod mail;
 mod migration;
+mod opener;
 mod pace;
 mod patience;
 mod race;
@@ -85,6 +87,7 @@ pub use self::mail::{
     StoredMessage,
 };
 pub use self::migration::{Migrator, OldWorker, Step, migrate};
+pub use self::opener::Opener;
 pub use self::pace::Pace;
 pub use self::patience::behind_others;
 pub(crate) use self::patience::try_for;

@@ -1,4 +1,4 @@
-//! How long one try of a client's call may take, and how waiting behind other calls changes that.
+//! How long one try of a client's call may take, and how waiting for a connection changes that.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -31,11 +31,17 @@ pub async fn behind_others<T>(wait: impl Future<Output = T>) -> T {
     // A worker's calls and a backend's own tasks have no such try.
     let Ok(ends) = TRY.try_with(halfway) else { return wait.await };
     let turn = wait.await;
-    TRY.with(|own| own.ends.set(own.deadline.min(ends + began.elapsed())));
+    TRY.with(|own| own.ends.set(ends));
+    lengthen_try(began.elapsed());
     turn
 }
 
-/// Drops `call` and gives `None` after `limit`, which leaves out its waits [`behind_others`], or at `deadline`.
+/// Gives the present try more time, if there is one, as far as the call's deadline allows.
+pub(super) fn lengthen_try(by: Duration) {
+    TRY.try_with(|own| own.ends.set(own.deadline.min(own.ends.get() + by))).unwrap_or_default();
+}
+
+/// Drops `call` and gives `None` after `limit`, which leaves out its waits for a connection, or at `deadline`.
 pub(crate) async fn try_for<T>(
     limit: Duration,
     deadline: Instant,

@@ -1,7 +1,10 @@
-//! Links that are narrow, or that fail for the whole fleet at once.
+//! Links that are narrow or slow, or that fail for the whole fleet at once.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::time::sleep;
 use winddown_core::JobState::{Completed, Running};
 use winddown_core::{Client, Context, JobSpec, Worker};
@@ -14,6 +17,8 @@ cases![
     silence_for_the_whole_fleet_is_no_crash_and_loses_no_result,
     a_worker_on_a_narrow_link_claims_little_at_a_time,
     a_late_retry_of_an_enqueue_does_not_run_a_pruned_job_again,
+    a_client_reconnects_even_if_that_takes_longer_than_a_call_may,
+    a_busy_client_reconnects_over_a_slow_link,
 ];
 
 async fn silence_for_the_whole_fleet_is_no_crash_and_loses_no_result(
@@ -99,4 +104,39 @@ async fn a_late_retry_of_an_enqueue_does_not_run_a_pruned_job_again(
     rig.enqueue(2).await?;
     ensure!(rig.started().await?.number == 2 && rig.client.job(id).await?.is_none());
     Ok(())
+}
+
+/// A client that has lost its connections. Its tries are long enough for two round trips, and not for three.
+async fn cut_off(link: &Link) -> Result<Client> {
+    let client = Client::from(link.store.clone());
+    client.now().await?;
+    link.cut();
+    link.heal();
+    link.delay(ms(400));
+    Ok(client.with_timeout(ms(2000)))
+}
+
+async fn a_client_reconnects_even_if_that_takes_longer_than_a_call_may(
+    fixture: &Fixture,
+) -> Result<()> {
+    let link = Link::new(fixture).await?;
+    let client = cut_off(&link).await?;
+    until("an answer", async || Ok(client.now().await.is_ok())).await
+}
+
+/// Some call is always near its deadline, and must not cost the others their new connection.
+async fn a_busy_client_reconnects_over_a_slow_link(fixture: &Fixture) -> Result<()> {
+    let link = Link::new(fixture).await?;
+    let client = &cut_off(&link).await?;
+    let in_a_row = &AtomicU32::new(0);
+    let caller = |number: u64| async move {
+        sleep(ms(170 * number)).await;
+        while in_a_row.load(Relaxed) < 50 {
+            match client.now().await {
+                Ok(_) => _ = in_a_row.fetch_add(1, Relaxed),
+                Err(_) => in_a_row.store(0, Relaxed),
+            }
+        }
+    };
+    soon("50 answers in a row", join_all((0..12).map(caller))).await.map(drop)
 }
