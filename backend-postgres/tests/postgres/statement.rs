@@ -91,6 +91,28 @@ async fn the_second_of_two_open_transactions_has_the_id_of_the_job_that_stays() 
 }
 
 #[tokio::test]
+async fn a_dependant_runs_whose_parent_another_transaction_was_storing_too() -> Result<()> {
+    let database = Database::new().await?;
+    let (store, id) = (database.store().await?, JobId::generate());
+    let parent = json!({"kind": "work", "args": 0, "id": id});
+    let both = json!([parent, {"kind": "work", "args": 0, "after": [id]}]).to_string();
+    let (mut first, mut second) = (database.begin().await?, database.connection().await?);
+    run_statement(&store, &mut first, &parent.to_string()).await?;
+    let end_first = async {
+        let waits = async || Ok(database.sessions("wait_event_type = 'Lock'").await? == 1);
+        until("the second to wait", waits).await?;
+        anyhow::Ok(first.execute("COMMIT").await?)
+    };
+    let (rows, _) = tokio::try_join!(run_statement(&store, &mut second, &both), end_first)?;
+
+    let worker = join(&store).await?;
+    let claims = claim(&*worker, 1, 10).await?;
+    worker.exchange(settling(2, claims.iter().map(completion).collect())).await?;
+    assert_eq!(state(&store, rows[1].0).await?, JobState::Ready);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_old_snapshot_fails_rather_than_store_a_duplicate() -> Result<()> {
     for begin in ["BEGIN ISOLATION LEVEL REPEATABLE READ", "BEGIN ISOLATION LEVEL SERIALIZABLE"] {
         let database = Database::new().await?;

@@ -188,3 +188,18 @@ async fn a_completion_with_an_old_snapshot_fails_rather_than_miss_a_dependant() 
     assert_eq!(scene.claim_ids().await?, [child]);
     Ok(())
 }
+
+#[tokio::test]
+async fn one_call_cancels_only_a_few_dependants_that_have_many_parents() -> Result<()> {
+    let mut scene = Scene::new().await?;
+    let parents = Vec::from_iter((0..350).map(|_| job()));
+    let ids = Vec::from_iter(parents.iter().map(|job| job.id));
+    let dependants = (0..70).map(|_| dependant(&ids));
+    scene.store.enqueue(parents.into_iter().chain(dependants).collect()).await?;
+    scene.store.change(&ids[..1], &[], Action::Cancel { keep: HOUR }).await?;
+    let waiting = scene.database.count("winddown.jobs WHERE state = 'waiting'").await?;
+    assert!((1..70).contains(&waiting), "{waiting}");
+    scene.claim().await?;
+    assert_eq!(scene.database.count("winddown.jobs WHERE state = 'waiting'").await?, 0);
+    Ok(())
+}

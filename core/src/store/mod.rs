@@ -26,7 +26,7 @@
 //!    It also reports to the job's [`Caller`], cancels its children, and makes its [`FollowUp`].
 //!    An unblocked job wakes the workers of its queue. It keeps its due time, unless it has a key.
 //! 8. **Unblocking is bounded, and always gets done.** A call does at least the first 1,000 steps of
-//!    what it sets off, or fewer that copy long texts, except inside the application's transaction or behind a lock that one holds.
+//!    what it sets off, or fewer that copy long texts or end jobs with many parents, except inside the application's transaction or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
 //!    Unblocking that is rejected is left for later, and fails no exchange.

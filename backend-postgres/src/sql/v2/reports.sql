@@ -73,10 +73,13 @@ BEGIN
     END LOOP;
 END $$;
 
--- What a job's cancel takes from a budget. Its follow-up gets a copy of its journal.
+-- What a job's cancel takes from a budget. It has rows for each parent, and its follow-up gets a copy of its journal.
 CREATE FUNCTION {schema}.steps_to_cancel(job_id uuid) RETURNS integer LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN 1 + coalesce((SELECT greatest(entries, 0) / 7 FROM jobs WHERE id = job_id AND has_follow_up), 0);
+    RETURN 1 + coalesce((
+        SELECT (coalesce(cardinality(parents), 0)::bigint + CASE WHEN has_follow_up THEN greatest(entries, 0) ELSE 0 END) / 7
+        FROM jobs WHERE id = job_id
+    ), 0);
 END $$;
 
 -- The unblock that wakes the workers of a job's queue.

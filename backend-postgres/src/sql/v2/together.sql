@@ -81,6 +81,11 @@ BEGIN
     INTO added, joined FROM inserted;
     -- An earlier try has stored the others just now.
     IF cardinality(added) < cardinality(new_jobs) THEN
+        -- Their rows do not say that this call's jobs wait for them.
+        unended := unended || ARRAY(
+            SELECT unnest(named) INTERSECT SELECT id FROM unnest(new_jobs) EXCEPT SELECT unnest(added)
+        );
+        PERFORM lock_parents(unended);
         new_jobs := ARRAY(
             SELECT given FROM unnest(new_jobs) AS given WHERE coalesce(id IN (SELECT unnest(added)), false)
         );

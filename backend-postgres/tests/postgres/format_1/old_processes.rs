@@ -193,14 +193,19 @@ async fn callers_go_on_while_an_open_transaction_holds_the_migration_up() -> Res
 async fn a_transaction_that_never_ends_is_named() -> Result<()> {
     let database = old_store().await?;
     database.set("lock_timeout = '1s'").await?;
-    let mut tx = database.begin().await?;
-    tx.execute(AssertSqlSafe(old_enqueue(JobId::generate()))).await?;
-    let pid: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut tx).await?;
+    let tables = ["throughput", "queue_settings", "recent_claims", "stop_requests"];
+    let reads = tables.map(|table| format!("TABLE winddown.{table}"));
+    for sql in reads.into_iter().chain([old_enqueue(JobId::generate())]) {
+        let mut tx = database.begin().await?;
+        tx.execute(AssertSqlSafe(sql)).await?;
+        let pid: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut tx).await?;
 
-    let error = soon("the error", PostgresStore::connect(&database.url)).await?.unwrap_err();
-    assert!(matches!(error, Error::Unavailable { .. }));
-    let text = error.to_string();
-    assert!(text.contains(&pid.to_string()) && text.contains("End them"), "{text}");
+        let error = soon("the error", PostgresStore::connect(&database.url)).await?.unwrap_err();
+        assert!(matches!(error, Error::Unavailable { .. }));
+        let text = error.to_string();
+        assert!(text.contains(&pid.to_string()) && text.contains("End them"), "{text}");
+        tx.execute("ROLLBACK").await?;
+    }
     assert!(has_format(&database, 1).await?);
     Ok(())
 }

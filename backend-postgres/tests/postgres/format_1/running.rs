@@ -112,7 +112,7 @@ async fn verify_only_or_a_view_in_the_way_leaves_format_1_whole() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_trigger_or_an_index_that_would_not_last_is_named() -> Result<()> {
+async fn a_trigger_index_or_constraint_that_would_not_last_is_named() -> Result<()> {
     let database = old_store().await?;
     let trigger = |name: &str, value: &str| {
         format!(
@@ -124,12 +124,39 @@ async fn a_trigger_or_an_index_that_would_not_last_is_named() -> Result<()> {
     let triggers = [("audit", "NEW.checkpoint"), ("archive", "old.*"), ("harmless", "NEW.kind")];
     let own = triggers.map(|(name, value)| trigger(name, value)).concat();
     database.execute(&format!("{own} CREATE INDEX saved ON winddown.jobs (checkpoint)")).await?;
+    database
+        .execute("ALTER TABLE winddown.jobs ADD CONSTRAINT own CHECK (output <> checkpoint)")
+        .await?;
     let error = PostgresStore::connect(&database.url).await.unwrap_err().to_string();
-    for name in ["trigger audit", "trigger archive", "index saved"] {
+    for name in ["trigger audit", "trigger archive", "index saved", "constraint own"] {
         assert!(error.contains(name) && !error.contains("harmless"), "{error}");
     }
     assert!(has_format(&database, 1).await?);
 
     database.execute("DROP FUNCTION audit, archive CASCADE; DROP INDEX winddown.saved").await?;
+    database.execute("ALTER TABLE winddown.jobs DROP CONSTRAINT own").await?;
     exercise(&database.store().await?).await
+}
+
+#[tokio::test]
+async fn jobs_that_row_security_hides_are_not_copied_to_open_tables() -> Result<()> {
+    let database = old_store().await?;
+    database.execute("ALTER TABLE winddown.jobs ENABLE ROW LEVEL SECURITY").await?;
+    let error = PostgresStore::connect(&database.url).await.unwrap_err().to_string();
+    assert!(error.contains("row security") && has_format(&database, 1).await?, "{error}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deferred_trigger_does_not_stop_it() -> Result<()> {
+    let (database, id) = (old_store().await?, JobId::generate());
+    database
+        .execute(&format!("{}; UPDATE winddown.jobs SET checkpoint = '7'", old_enqueue(id)))
+        .await?;
+    let trigger =
+        "CREATE FUNCTION later() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER later AFTER UPDATE ON winddown.jobs INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION later()";
+    database.execute(trigger).await?;
+    check_whole(&database.store().await?, id).await
 }

@@ -33,9 +33,10 @@ BEGIN
             -- This holds up no caller. It waits long enough for the server to end an autovacuum.
             PERFORM set_config('lock_timeout', format('%sms', setting::bigint + 1000), true)
             FROM pg_settings WHERE name = 'deadlock_timeout';
-            LOCK jobs, workers, pins, releases IN SHARE UPDATE EXCLUSIVE MODE;
+            LOCK jobs, workers, pins, releases, queue_settings, recent_claims, stop_requests, throughput
+            IN SHARE UPDATE EXCLUSIVE MODE;
             SET LOCAL lock_timeout = '250ms';
-            LOCK jobs, workers, pins, releases;
+            LOCK jobs, workers, pins, releases, queue_settings, recent_claims, stop_requests, throughput;
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             IF clock_timestamp() >= deadline THEN
@@ -47,7 +48,10 @@ BEGIN
                             AND database = (
                                 SELECT oid FROM pg_database WHERE datname = current_database()
                             )
-                            AND relation = ANY ('{jobs,workers,pins,releases}'::regclass[])
+                            AND relation = ANY (
+                                '{jobs,workers,pins,releases,queue_settings,recent_claims,stop_requests,throughput}'
+                                    ::regclass[]
+                            )
                     )
                 USING ERRCODE = 'lock_not_available';
             END IF;
@@ -58,8 +62,8 @@ BEGIN
     CALL require_no_workers();
 END $$;
 
--- Fails, and names them, if the application has triggers or indexes on `jobs` that would not outlast
--- the change of its columns. The server would break the first, and drop the second, without a word.
+-- Fails, and names them, if the application has triggers, indexes or constraints on `jobs` that would not
+-- outlast the change of its columns. The server would break the first, and drop the others, without a word.
 CREATE PROCEDURE {schema}.require_no_obstacles() LANGUAGE plpgsql {settings} AS $$
 DECLARE
     names text := (
@@ -68,9 +72,10 @@ DECLARE
             WHERE tgrelid = 'jobs'::regclass
                 AND prosrc ~* '\m(new|old)\)?\."?(checkpoint\M|turn\M|\*)'
             UNION ALL
-            SELECT format('index %s', objid::regclass)
+            SELECT DISTINCT coalesce('constraint ' || quote_ident(conname), 'index ' || objid::regclass)
             FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
-            WHERE classid = 'pg_class'::regclass AND refclassid = classid
+                LEFT JOIN pg_constraint ON classid = 'pg_constraint'::regclass AND pg_constraint.oid = objid
+            WHERE classid IN ('pg_class'::regclass, 'pg_constraint'::regclass) AND refclassid = 'pg_class'::regclass
                 AND refobjid = 'jobs'::regclass AND attname = 'checkpoint'
         ) AS found (name)
     );
@@ -78,9 +83,15 @@ BEGIN
     IF names IS NOT NULL THEN
         RAISE 'schema "%" was not migrated, because these use columns of jobs that change: %. '
             'Nothing was changed. Drop them, and make them again afterwards', current_schema(), names;
+    ELSIF (SELECT relrowsecurity FROM pg_class WHERE oid = 'jobs'::regclass) THEN
+        RAISE 'schema "%" was not migrated, because jobs has row security, and arguments and checkpoints move to '
+            'tables that have none. Nothing was changed. Disable it, migrate, and then set it up for the new tables too',
+            current_schema();
     END IF;
 END $$;
 
 CALL {schema}.lock_format_1();
 CALL {schema}.require_no_obstacles();
+-- A table cannot be altered while the application's deferred triggers have yet to run.
+SET CONSTRAINTS ALL IMMEDIATE;
 DROP PROCEDURE {schema}.lock_format_1, {schema}.require_no_workers, {schema}.require_no_obstacles;
