@@ -29,8 +29,13 @@ use crate::sql::Query;
 
 /// The most connections for enqueues and reads, when there is no pool to borrow from.
 const CLIENT_CONNECTIONS: usize = 8;
-/// How long an idle connection that is in doubt has to show that it works, unless it was slow from the start.
-const PING_LIMIT: Duration = Duration::from_millis(250);
+/// How long an idle connection that is in doubt has to show that it works: two of its round trips, within these bounds.
+const SHORTEST_PING: Duration = Duration::from_millis(250);
+const LONGEST_PING: Duration = Duration::from_secs(2);
+/// How long the opening of a dropped call may take in all.
+const OPENING_LIMIT: Duration = Duration::from_secs(15);
+/// The same on the application's pool, where it keeps a place. A try of a client with the default timeout keeps one as long.
+const LOAN_LIMIT: Duration = Duration::from_secs(5);
 /// How long a worker asks a full server for no connection. Each refusal costs the server a process.
 const FULL_PAUSE: Duration = Duration::from_millis(500);
 /// The time between one set's new connections, after a burst. Each costs the server a process.
@@ -61,7 +66,7 @@ impl Connections {
                 permits: Semaphore::new(most.min(Semaphore::MAX_PERMITS)),
                 pace: Pace::new(OPENING_GAP),
                 // Those that go on may be silent, and must leave places for later calls.
-                opener: Opener::new(most / 2),
+                opener: Opener::new(most / 2, LOAN_LIMIT),
             };
             return Ok((Self::Lent(lent), most));
         }
@@ -110,6 +115,9 @@ impl Lent {
             }
         }
         let take = Loan::take(pool.clone(), Arc::clone(&self.shared), route);
+        // Closing the pool waits for every loan.
+        let mut closed = pool.close_event();
+        let take = async move { closed.do_until(take).await? };
         let (mut loan, mark) = self.opener.open(take, |(loan, _)| loan.give_back()).await?;
         let Some(connection) = loan.0.as_deref_mut() else { return Err(sqlx::Error::PoolClosed) };
         let caller =
@@ -186,7 +194,15 @@ impl Own {
     ) -> Self {
         let idlers = Idlers::new(purpose, most, shared.room.subscribe());
         let (permits, pace) = (Semaphore::new(most), Pace::new(OPENING_GAP));
-        Self { shared, patience, permits, idlers, pace, opener: Opener::new(most), reserve: None }
+        Self {
+            shared,
+            patience,
+            permits,
+            idlers,
+            pace,
+            opener: Opener::new(most, OPENING_LIMIT),
+            reserve: None,
+        }
     }
 
     /// Lets calls use a worker's connection for heartbeats when the server has no other.
@@ -273,7 +289,10 @@ impl Own {
             return Some(session);
         }
         let (shared, idlers) = (Arc::clone(&self.shared), Arc::clone(&self.idlers));
-        let (limit, patience) = (PING_LIMIT.max(session.round_trip * 2), self.patience);
+        let (limit, patience) =
+            ((session.round_trip * 2).clamp(SHORTEST_PING, LONGEST_PING), self.patience);
+        // While it may be silent, it must not take the place of one that works.
+        session.counted = None;
         let test = async move {
             if needs_ping {
                 let answer = error::within(limit, session.connection.ping()).await;

@@ -53,7 +53,7 @@ struct Kept {
 
 #[derive(Debug, Default)]
 struct State {
-    /// The latest is last.
+    /// The next to be used is last.
     kept: Vec<Kept>,
     task: Option<JoinHandle<()>>,
 }
@@ -77,7 +77,11 @@ impl Idlers {
     pub(crate) fn keep(self: &Arc<Self>, mut idle: Idle) {
         idle.session.counted.get_or_insert_with(|| Arc::clone(&self.count));
         let mut state = self.state.lock();
-        state.kept.push(Kept { idle, runtime: Handle::current().id(), since: Instant::now() });
+        // One that has served no call comes last in the order of use, and is the first to go.
+        let place = if idle.used { state.kept.len() } else { 0 };
+        state
+            .kept
+            .insert(place, Kept { idle, runtime: Handle::current().id(), since: Instant::now() });
         // The one too many is another runtime's, or comes from an opening that outlasted its call.
         if Arc::strong_count(&self.count) - 1 > self.most {
             state.kept.remove(0);

@@ -28,7 +28,7 @@ pub(crate) struct Session {
     pub(crate) mark: Option<Mark>,
     /// How long the server took to answer its first statement.
     pub(crate) round_trip: Duration,
-    /// Counts it in its set, from the first time that it is idle.
+    /// Counts it in its set, from when it is idle until it is in doubt.
     pub(crate) counted: Option<Arc<()>>,
 }
 

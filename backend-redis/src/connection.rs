@@ -100,20 +100,15 @@ impl Connection {
     /// Runs `event` for as long as the connection lives, and retires the connection when it ends.
     pub(crate) fn retire_after(&mut self, event: impl Future<Output = ()> + Send + 'static) {
         // A guard, because the task may also end by its runtime shutting down.
-        let guard = self.guard();
+        let guard = RetireOnDrop(self.retired.clone());
         self.tasks.push(Task::spawn(async move {
             event.await;
             drop(guard);
         }));
     }
 
-    /// A guard that retires the connection unless it is disarmed.
-    pub(crate) fn guard(&self) -> RetireOnDrop {
-        RetireOnDrop(Some(self.retired.clone()))
-    }
-
     pub(crate) fn retire(&self) {
-        drop(self.guard());
+        self.retired.send_replace(true);
     }
 
     /// Whether new calls should go elsewhere. Those already sent can still be answered.
@@ -159,18 +154,10 @@ impl Connection {
     }
 }
 
-pub(crate) struct RetireOnDrop(Option<watch::Sender<bool>>);
-
-impl RetireOnDrop {
-    pub(crate) fn disarm(mut self) {
-        self.0 = None;
-    }
-}
+struct RetireOnDrop(watch::Sender<bool>);
 
 impl Drop for RetireOnDrop {
     fn drop(&mut self) {
-        if let Some(retired) = &self.0 {
-            retired.send_replace(true);
-        }
+        self.0.send_replace(true);
     }
 }

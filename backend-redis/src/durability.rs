@@ -69,11 +69,14 @@ impl Writer {
                 continue;
             }
             if waits {
-                // A primary that has lost its replica may have been replaced by it.
-                let guard = connection.guard();
+                let watch = link.slots.watch(&connection);
                 let confirmed = connection.replicated().await;
-                confirmed.map_err(|cause| error::unconfirmed(&connection.address, cause))?;
-                guard.disarm();
+                watch.ended();
+                if let Err(cause) = confirmed {
+                    // A primary that has lost its replica may have been replaced by it.
+                    connection.retire();
+                    return Err(error::unconfirmed(&connection.address, cause));
+                }
             } else if adds == Adds::Jobs {
                 *self.trusted_until.lock() = began + TRUST;
             }

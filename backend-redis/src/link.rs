@@ -68,7 +68,7 @@ impl Call {
 
 pub(crate) struct Link {
     pub(crate) server: Arc<Server>,
-    slots: Slots,
+    pub(crate) slots: Slots,
 }
 
 impl Link {

@@ -47,8 +47,9 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(crate) fn new(server: Arc<Server>) -> Self {
-        let (entries, opener) = (Mutex::default(), Opener::new(1));
-        Self { server, entries, pace: Pace::new(OPENING_GAP), opener }
+        // Asking for credentials has that time too.
+        let opener = Opener::new(1, server.settings.connect_timeout.saturating_mul(2));
+        Self { server, entries: Mutex::default(), pace: Pace::new(OPENING_GAP), opener }
     }
 
     /// The calling runtime's connection, which is opened if need be.

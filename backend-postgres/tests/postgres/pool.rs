@@ -1,11 +1,14 @@
 //! A store on the application's own pool.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, Executor};
-use winddown_core::Error;
 use winddown_core::store::JobStore;
+use winddown_core::{Client, Error};
 use winddown_postgres::PostgresStore;
+use winddown_testkit::Proxy;
 use winddown_testkit::servers::Postgres;
 
 use crate::support::*;
@@ -60,6 +63,33 @@ async fn a_dropped_call_does_not_keep_the_pools_connection() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_client_gets_a_new_connection_even_if_that_takes_longer_than_its_tries() -> Result<()> {
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let pool = PgPoolOptions::new().connect(&proxy.url(&database.url)?).await?;
+    let client = Client::new(PostgresStore::builder().connect_pool(pool).await?);
+    proxy.cut();
+    proxy.heal();
+    proxy.delay(Duration::from_millis(400));
+    let client = client.with_timeout(Duration::from_secs(2));
+    until("an answer", async || Ok(client.now().await.is_ok())).await
+}
+
+#[tokio::test]
+async fn a_silent_connection_does_not_keep_the_pools_last_place_from_the_next_try() -> Result<()> {
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let pool = PgPoolOptions::new().max_connections(2).connect(&proxy.url(&database.url)?).await?;
+    let client = Client::new(PostgresStore::builder().connect_pool(pool.clone()).await?);
+    let _applications = pool.acquire().await?;
+    client.now().await?;
+    until("an idle connection", async || Ok(pool.num_idle() == 1)).await?;
+    proxy.silence_existing();
+    client.now().await?;
+    Ok(())
+}
+
+#[tokio::test]
 async fn calls_ask_for_their_session_only_for_a_while_after_one_is_dropped() -> Result<()> {
     let database = Database::new().await?;
     let pool = PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
@@ -78,7 +108,7 @@ async fn calls_ask_for_their_session_only_for_a_while_after_one_is_dropped() -> 
     // The first call after the minute still asks, since nothing has been answered in the meantime.
     for (seconds, expected) in [(0, 1), (0, 2), (60, 3), (0, 3)] {
         tokio::time::pause();
-        tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
+        tokio::time::advance(Duration::from_secs(seconds)).await;
         tokio::time::resume();
         store.counts(&[]).await?;
         assert_eq!(sqlx::query_scalar::<_, i64>(asked).fetch_one(&pool).await?, expected);

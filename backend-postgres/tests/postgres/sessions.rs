@@ -108,6 +108,26 @@ async fn another_calls_drop_does_not_cost_a_slow_heartbeat_its_connection() -> R
     Ok(())
 }
 
+#[tokio::test]
+async fn a_silent_connection_does_not_cost_a_heartbeat_the_one_that_replaces_it() -> Result<()> {
+    const BEATING: &str = "query LIKE '%.heartbeat(%'";
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let store =
+        PostgresStore::builder().poll_only(true).connect(&proxy.url(&database.url)?).await?;
+    let (worker, mut watcher) = (join(&store).await?, database.connection().await?);
+    store.counts(&[]).await?;
+    proxy.silence_existing();
+    assert!(store.counts(&[]).now_or_never().is_none());
+    assert!(worker.heartbeat(0).now_or_never().is_none());
+
+    soon("a heartbeat", worker.heartbeat(0)).await??;
+    let before = pids(&mut watcher, BEATING).await?;
+    soon("a heartbeat", worker.heartbeat(0)).await??;
+    assert_eq!((before.len(), pids(&mut watcher, BEATING).await?), (1, before));
+    Ok(())
+}
+
 /// Behind a pooler, a call can stall between its statement and its commit.
 #[tokio::test]
 async fn a_heartbeat_does_not_wait_for_a_description_to_commit() -> Result<()> {

@@ -10,9 +10,6 @@ use tokio::time::{Instant, timeout};
 
 use super::patience::lengthen_try;
 
-/// How long an opening goes on after its call was dropped.
-const LIMIT: Duration = Duration::from_secs(10);
-
 /// Opens a backend's connections.
 ///
 /// That takes several round trips, and a call only one. If each opening were dropped with its call, a client
@@ -22,30 +19,30 @@ const LIMIT: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Opener {
     most: usize,
+    limit: Duration,
     left_over: Mutex<JoinSet<()>>,
 }
 
 impl Opener {
-    /// Keeps at most this many openings going at a time.
-    pub fn new(most: usize) -> Self {
-        Self { most, left_over: Mutex::default() }
+    /// Keeps at most this many openings going at a time, each until `limit` after it began.
+    pub fn new(most: usize, limit: Duration) -> Self {
+        Self { most, limit, left_over: Mutex::default() }
     }
 
     /// Awaits `open`. Once that has ended, its time is not counted against the client's try.
     ///
-    /// If the future is dropped, `open` goes on in a task for up to 10 seconds, and `keep` gets its connection.
-    /// It may be silent, so no call waits for it.
+    /// If the future is dropped, `open` goes on in a task, and `keep` gets its connection.
+    /// It may be silent, so no call should wait for it.
     pub async fn open<T: 'static, E: 'static>(
         &self,
         open: impl Future<Output = Result<T, E>> + Send + 'static,
         keep: impl FnOnce(T) + Send + 'static,
     ) -> Result<T, E> {
-        let began = Instant::now();
-        let mut opening = Opening { opener: self, parts: None };
+        let mut opening = Opening { opener: self, began: Instant::now(), parts: None };
         let (open, _) = opening.parts.insert((Box::pin(open), Box::new(keep)));
         let opened = open.await;
         opening.parts = None;
-        lengthen_try(began.elapsed());
+        lengthen_try(opening.began.elapsed());
         opened
     }
 }
@@ -55,6 +52,7 @@ type Keep<T> = Box<dyn FnOnce(T) + Send>;
 
 struct Opening<'a, T: 'static, E: 'static> {
     opener: &'a Opener,
+    began: Instant,
     /// Set while it is under way.
     parts: Option<(Open<T, E>, Keep<T>)>,
 }
@@ -66,10 +64,11 @@ impl<T, E> Drop for Opening<'_, T, E> {
         };
         let mut left_over = self.opener.left_over.lock();
         while left_over.try_join_next().is_some() {}
+        let left = self.opener.limit.saturating_sub(self.began.elapsed());
         if left_over.len() < self.opener.most {
             let go_on = async move {
                 // No one is left to hear of a failure. The next call opens a connection too, and meets its own.
-                if let Ok(Ok(connection)) = timeout(LIMIT, open).await {
+                if let Ok(Ok(connection)) = timeout(left, open).await {
                     keep(connection);
                 }
             };
@@ -86,9 +85,11 @@ mod tests {
 
     use super::*;
 
+    const LIMIT: Duration = Duration::from_secs(10);
+
     #[tokio::test(start_paused = true)]
     async fn one_dropped_opening_goes_on_for_a_while_and_holds_up_no_other() {
-        let (opener, (keeper, mut kept)) = (Opener::new(1), mpsc::unbounded_channel());
+        let (opener, (keeper, mut kept)) = (Opener::new(1, LIMIT), mpsc::unbounded_channel());
         let open = |seconds: u64| {
             let keeper = keeper.clone();
             let open = sleep(Duration::from_secs(seconds)).map(move |()| Ok::<_, ()>(seconds));
