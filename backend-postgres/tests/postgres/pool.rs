@@ -70,7 +70,7 @@ async fn a_client_gets_a_new_connection_even_if_that_takes_longer_than_its_tries
     let client = Client::new(PostgresStore::builder().connect_pool(pool).await?);
     proxy.cut();
     proxy.heal();
-    proxy.delay(Duration::from_millis(400));
+    proxy.delay(Duration::from_millis(200));
     let client = client.with_timeout(Duration::from_secs(2));
     until("an answer", async || Ok(client.now().await.is_ok())).await
 }

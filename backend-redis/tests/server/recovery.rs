@@ -120,6 +120,23 @@ async fn a_call_does_not_wait_behind_one_that_was_dropped() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_connection_that_answers_after_a_dropped_call_is_used_again() -> Result<()> {
+    let redis = Redis::start(&[])?;
+    let proxy = Proxy::in_front_of(&redis.url())?;
+    let url = proxy.url(&redis.url())?;
+    let store = RedisStore::builder(&url).connect_timeout(10 * PATIENCE).connect().await?;
+    let worker = join(&store).await?;
+    // No new connection is ever answered.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    proxy.point_at(silent.local_addr()?)?;
+    proxy.silence();
+    assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
+    proxy.heal();
+    assert!(timeout(PATIENCE, worker.heartbeat(0)).await??.live);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_heartbeat_after_a_silence_waits_for_no_connection_that_the_silence_hit() -> Result<()> {
     let redis = Redis::start(&[])?;
     let proxy = Proxy::in_front_of(&redis.url())?;

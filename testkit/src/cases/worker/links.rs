@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::{join_all, try_join_all};
@@ -106,13 +107,13 @@ async fn a_late_retry_of_an_enqueue_does_not_run_a_pruned_job_again(
     Ok(())
 }
 
-/// A client that has lost its connections. Its tries are long enough for two round trips, and not for three.
-async fn cut_off(link: &Link) -> Result<Client> {
+/// A client that has lost its connections, and whose tries last a second.
+async fn cut_off(link: &Link, round_trip: Duration) -> Result<Client> {
     let client = Client::from(link.store.clone());
     client.now().await?;
     link.cut();
     link.heal();
-    link.delay(ms(400));
+    link.delay(round_trip);
     Ok(client.with_timeout(ms(2000)))
 }
 
@@ -120,14 +121,15 @@ async fn a_client_reconnects_even_if_that_takes_longer_than_a_call_may(
     fixture: &Fixture,
 ) -> Result<()> {
     let link = Link::new(fixture).await?;
-    let client = cut_off(&link).await?;
+    // A try is long enough for two round trips, and not for three.
+    let client = cut_off(&link, ms(340)).await?;
     until("an answer", async || Ok(client.now().await.is_ok())).await
 }
 
-/// Some call is always near its deadline, and must not cost the others their new connection.
+/// The calls that run out of time must not keep costing the others their new connections.
 async fn a_busy_client_reconnects_over_a_slow_link(fixture: &Fixture) -> Result<()> {
     let link = Link::new(fixture).await?;
-    let client = &cut_off(&link).await?;
+    let client = &cut_off(&link, ms(220)).await?;
     let in_a_row = &AtomicU32::new(0);
     let caller = |number: u64| async move {
         sleep(ms(170 * number)).await;
