@@ -8,9 +8,9 @@ use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use winddown_core::store::{self, Migrator, OldWorker, Step};
 use winddown_core::{Error, Result};
 
-use crate::connections::CLIENT_PATIENCE;
 use crate::decode::{self, get};
 use crate::options::Options;
+use crate::session::CLIENT_PATIENCE;
 use crate::shared::Shared;
 use crate::sql::scripts::{self, FORMAT};
 use crate::sql::{Query, Schema};

@@ -15,6 +15,10 @@ use crate::{decode, error};
 const FIRST_CONNECT_LIMIT: Duration = Duration::from_secs(30);
 /// Its default for the later ones, whose calls are repeated.
 pub(crate) const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// The time between one set's new connections, after a burst. Each costs the server a process.
+pub(crate) const OPENING_GAP: Duration = Duration::from_millis(100);
+/// How long the server waits for a client that is not a worker. See [`Session::open`].
+pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const OLDEST_SERVER: u32 = 14;

@@ -11,13 +11,13 @@ use winddown_core::store::{
 use winddown_core::{JobId, Result};
 
 use crate::abandoned::Abandoned;
-use crate::connections::{CLIENT_PATIENCE, Connections};
+use crate::connections::Connections;
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
 use crate::lane::{FIRST_WAIT, Lane};
 use crate::options::Options;
 use crate::route::Route;
-use crate::session::Session;
+use crate::session::{CLIENT_PATIENCE, Session};
 use crate::shared::Shared;
 use crate::source::{Origin, Source};
 use crate::sql::{Query, Statements};

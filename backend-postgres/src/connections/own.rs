@@ -1,174 +1,31 @@
-//! Where calls get their connections.
-//!
-//! A call owns its connection, and gives it back only once the server has answered. So one that is
-//! dropped closes it, and no later call can wait behind it or land in its transaction. The
-//! exception is a worker's call on a full server: see [`Reserve`].
+//! Calls on connections that winddown opens itself.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::pool::PoolConnection;
+use sqlx::Connection;
 use sqlx::postgres::PgRow;
-use sqlx::{Connection, PgPool, Postgres};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinHandle};
-use tokio::time::timeout;
 use winddown_core::store::{Opener, Pace, behind_others};
 use winddown_core::{Error, Result};
 
-use crate::abandoned::Mark;
 use crate::error;
 use crate::idle::{Idle, Idlers, Purpose};
-use crate::options::Options;
 use crate::room::Room;
-use crate::route::{Caller, MARK, Route};
-use crate::session::Session;
+use crate::route::Caller;
+use crate::session::{OPENING_GAP, Session};
 use crate::shared::Shared;
 use crate::sql::Query;
 
-/// The most connections for enqueues and reads, when there is no pool to borrow from.
-const CLIENT_CONNECTIONS: usize = 8;
 /// How long an idle connection that is in doubt has to show that it works: two of its round trips, within these bounds.
 const SHORTEST_PING: Duration = Duration::from_millis(250);
 const LONGEST_PING: Duration = Duration::from_secs(2);
 /// How long the opening of a dropped call may take in all.
 const OPENING_LIMIT: Duration = Duration::from_secs(15);
-/// The same on the application's pool, where it keeps a place. A try of a client with the default timeout keeps one as long.
-const LOAN_LIMIT: Duration = Duration::from_secs(5);
 /// How long a worker asks a full server for no connection. Each refusal costs the server a process.
 const FULL_PAUSE: Duration = Duration::from_millis(500);
-/// The time between one set's new connections, after a burst. Each costs the server a process.
-const OPENING_GAP: Duration = Duration::from_millis(100);
-
-/// How long the server waits for a client that is not a worker. See [`Session::open`].
-pub(crate) const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(Debug)]
-pub(crate) enum Connections {
-    Own(Own),
-    /// The application's pool.
-    Lent(Lent),
-}
-
-impl Connections {
-    /// Those for enqueues and reads, and how many there can be. `first` has set the store up.
-    pub(crate) fn for_client(
-        shared: &Arc<Shared>,
-        first: Session,
-        options: &Options,
-    ) -> Result<(Self, usize)> {
-        if let Some(pool) = shared.source.trusted_pool()? {
-            let most = pool.options().get_max_connections().try_into().unwrap_or(usize::MAX);
-            let lent = Lent {
-                pool: pool.clone(),
-                shared: Arc::clone(shared),
-                permits: Semaphore::new(most.min(Semaphore::MAX_PERMITS)),
-                pace: Pace::new(OPENING_GAP),
-                // Those that go on may be silent, and must leave places for later calls.
-                opener: Opener::new(most / 2, LOAN_LIMIT),
-            };
-            return Ok((Self::Lent(lent), most));
-        }
-        let most = options.connection_limit.map_or(usize::MAX, usize::from).min(CLIENT_CONNECTIONS);
-        let own = Own::new(Arc::clone(shared), Purpose::Client, most, CLIENT_PATIENCE);
-        own.keep(first, false);
-        Ok((Self::Own(own), most))
-    }
-
-    /// Runs a statement and commits it.
-    pub(crate) async fn run(&self, query: Query) -> Result<Vec<PgRow>> {
-        match self {
-            Self::Own(own) => own.run(query).await,
-            Self::Lent(lent) => lent.run(lent.shared.route, query).await.map_err(error::call),
-        }
-    }
-
-    /// The same, whichever isolation level a pool has. It begins a transaction, as behind a pooler.
-    pub(crate) async fn run_read_committed(&self, query: Query) -> Result<Vec<PgRow>> {
-        let Self::Lent(lent) = self else { return self.run(query).await };
-        lent.run(Route::Pooler, query).await.map_err(error::call)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Lent {
-    pool: PgPool,
-    shared: Arc<Shared>,
-    /// One for each of its connections. A call that waited inside the pool would open one with no regard for the pace.
-    permits: Semaphore,
-    pace: Pace,
-    opener: Opener,
-}
-
-impl Lent {
-    async fn run(&self, route: Route, query: Query) -> sqlx::Result<Vec<PgRow>> {
-        let (pool, abandoned) = (&self.pool, &self.shared.abandoned);
-        let will_open =
-            || pool.num_idle() == 0 && pool.size() < pool.options().get_max_connections();
-        // Never an error, since the semaphore is never closed.
-        let _permit = behind_others(self.permits.acquire()).await;
-        // How fast a sound pool grows is the application's affair.
-        while abandoned.lately() && will_open() {
-            if timeout(OPENING_GAP, self.pace.wait()).await.is_ok() {
-                break;
-            }
-        }
-        let take = Loan::take(pool.clone(), Arc::clone(&self.shared), route);
-        // Closing the pool waits for every loan.
-        let mut closed = pool.close_event();
-        let take = async move { closed.do_until(take).await? };
-        let (mut loan, mark) = self.opener.open(take, |(loan, _)| loan.give_back()).await?;
-        let Some(connection) = loan.0.as_deref_mut() else { return Err(sqlx::Error::PoolClosed) };
-        let caller =
-            Caller { connection, route, mark, patience: CLIENT_PATIENCE, limit: None, abandoned };
-        let result = caller.run(query).await;
-        if error::is_answer(&result) {
-            loan.give_back();
-        }
-        result
-    }
-}
-
-/// A connection that is closed, instead of returned to its pool, unless it is taken out first.
-struct Loan(Option<PoolConnection<Postgres>>);
-
-impl Loan {
-    /// Borrows a connection that is ready for a call. The mark is its session's, if that may be needed.
-    async fn take(
-        pool: PgPool,
-        shared: Arc<Shared>,
-        route: Route,
-    ) -> sqlx::Result<(Self, Option<Mark>)> {
-        let (mut loan, abandoned) = (Self(None), &shared.abandoned);
-        let connection = &mut **loan.0.insert(pool.acquire().await?);
-        let mut mark = None;
-        // Asking costs a round trip, so it is done only for a while after a call is abandoned.
-        if route == Route::Direct && abandoned.lately() {
-            mark = Some(sqlx::query_scalar(MARK).fetch_one(&mut *connection).await?);
-        }
-        let caller = Caller {
-            connection,
-            route,
-            mark: None,
-            patience: CLIENT_PATIENCE,
-            limit: None,
-            abandoned,
-        };
-        caller.end_abandoned().await?;
-        Ok((loan, mark))
-    }
-
-    fn give_back(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
-    }
-}
 
 /// A few connections, opened as they are needed.
 ///
@@ -216,7 +73,7 @@ impl Own {
         Ok(())
     }
 
-    fn keep(&self, session: Session, used: bool) {
+    pub(super) fn keep(&self, session: Session, used: bool) {
         self.idlers.keep(Idle { session, abandoned: self.shared.abandoned.calls(), used });
     }
 
