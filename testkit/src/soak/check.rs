@@ -307,6 +307,9 @@ impl Checker<'_> {
         };
         let same_code = exit.killed || exit.code == Some(report.exit_code);
         require!(self, TrueReport, same_code, "the report's exit code is {}", report.exit_code);
+        // Another process may get the same id.
+        let span = life.began - self.evidence.slack..exit.at + self.evidence.slack;
+        let is_own = |past: &StoredRun| past.pid == life.pid && span.contains(&past.claimed);
         for reported in &report.jobs {
             self.job = Some(reported.job);
             let hidden = !reported.saved && report.exit_code == 0;
@@ -314,7 +317,7 @@ impl Checker<'_> {
             let stored = self.evidence.stored.get(&reported.job);
             let kept = !reported.saved
                 || self.evidence.is_deleted(reported.job)
-                || stored.is_some_and(|job| has(job, life.pid, reported));
+                || stored.is_some_and(|job| has(job, is_own, reported));
             require!(self, TrueReport, kept, "the store does not have {reported:?}");
         }
         let Some(stopping) = life.stopping else { return };
@@ -337,8 +340,8 @@ fn uses_attempt(past: &StoredRun) -> bool {
 }
 
 /// Whether the last run that the process recorded for the job ended as reported.
-fn has(stored: &Stored, pid: u32, reported: &Reported) -> bool {
-    let last = stored.history.iter().rfind(|past| past.pid == pid && !past.rescued);
+fn has(stored: &Stored, is_own: impl Fn(&StoredRun) -> bool, reported: &Reported) -> bool {
+    let last = stored.history.iter().rfind(|past| is_own(past) && !past.rescued);
     matches!(
         (reported.fate.as_str(), last.map(|past| past.end)),
         ("Unstarted", _)

@@ -224,6 +224,7 @@ fn a_report_must_agree_with_the_store() {
     caught(rule, "a clean stop left", |e| e.report().jobs[0].saved = false);
     caught(rule, "does not have", |e| e.report().jobs[0].fate = "Completed".to_owned());
     caught(rule, "does not have", |e| e.job().history[0].rescued = true);
+    caught(rule, "does not have", |e| e.job().history[0].claimed = Time::MAX / 2);
     caught(rule, "leaves out", |e| e.report().jobs.clear());
 }
 
