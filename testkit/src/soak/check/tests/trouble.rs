@@ -20,7 +20,7 @@ fn a_worker_with_no_fault_of_its_own_is_charged_no_crash() {
     caught(Rule::LiveWorker, "charged a crash", crashed(|e| e.life().pauses.push(0..SECOND / 5)));
     allowed(crashed(|e| e.life().pauses.push(0..SECOND)));
     allowed(crashed(|e| e.life().spared = false));
-    allowed(crashed(|e| e.life().began = SECOND));
+    allowed(crashed(|e| (e.life().began, e.job().history[1].claimed) = (SECOND, SECOND)));
 }
 
 #[test]
