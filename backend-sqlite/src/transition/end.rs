@@ -41,10 +41,12 @@ impl Transition<'_> {
     pub(crate) fn settle(&mut self, settlement: &Settlement) -> Outcome<bool> {
         // A job in the inbox may be a duplicate of this one, or go before its dependants in a line.
         self.empty_inbox()?;
-        self.end_run(settlement)
+        let is_settled = self.end_run(settlement)?;
+        self.unblock().map(|()| is_settled)
     }
 
     /// Takes a job out of the running state, whatever its ties. Returns false if the settlement is stale.
+    /// The caller must [unblock](Self::unblock) what that sets off.
     pub(super) fn end_run(&mut self, settlement: &Settlement) -> Outcome<bool> {
         let Settlement { job, token, next, tally, suspect, history } = settlement;
         let job = Standing::read(self.connection, *job)?;
@@ -86,8 +88,7 @@ impl Transition<'_> {
         }
         self.wake |= job.limited || !state.is_final();
         if state.is_final() {
-            self.ended(&job, state)?;
-            return self.unblock().map(|()| true);
+            return self.ended(&job, state).map(|()| true);
         }
         if job.has_mailbox {
             self.clear_marks(job.id)?;
@@ -196,7 +197,10 @@ impl Transition<'_> {
             }
         }
         if job.has_parents {
-            self.connection.run(include_str!("../sql/unpin.sql"), [id])?;
+            // Few parents are marked, and the update is slow even if it finds none.
+            if self.connection.any(include_str!("../sql/any_pinned_parent.sql"), [id])? {
+                self.connection.run(include_str!("../sql/unpin.sql"), [id])?;
+            }
             let forget = "DELETE FROM winddown_dependencies WHERE dependant = ?1";
             let parents = self.connection.run(forget, [id])?;
             self.steps = self.steps.saturating_sub(parents / PARENTS_PER_STEP);

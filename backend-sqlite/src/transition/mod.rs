@@ -31,6 +31,9 @@ use crate::{journal, lanes, long_args, mailbox, watch};
 /// How many waiting jobs one call may unblock. The rest are left to workers' exchanges.
 const STEPS: usize = 2000;
 
+/// How many of the settlements' unblocks share a savepoint. It keeps a copy of each page that they change.
+const UNBLOCKS_TOGETHER: usize = 64;
+
 /// The changes of one call.
 pub(crate) struct Transition<'a> {
     connection: &'a dyn Driver,
@@ -242,18 +245,17 @@ impl<'a> Transition<'a> {
             if !done && !self.end_run(settlement)? {
                 stale.push(settlement.job);
             }
+            if self.unblocks.len() >= UNBLOCKS_TOGETHER {
+                self.unblock()?;
+            }
         }
-        Ok(stale)
+        self.unblock().map(|()| stale)
     }
 
     /// Call this after giving a job a state that may be ready.
     fn join_lane(&self, seq: i64, has_tenant: bool, state: JobState) -> Outcome<()> {
         if has_tenant && state == JobState::Ready {
-            // A plain `INSERT` may have written an empty name for no tenant.
-            let clear = "UPDATE winddown_jobs SET tenant = NULL WHERE seq = ?1 AND tenant = ''";
-            if self.connection.run(clear, [seq])? == 0 {
-                self.connection.run(include_str!("../sql/lanes/add_for_job.sql"), [seq])?;
-            }
+            self.connection.run(include_str!("../sql/lanes/add_for_job.sql"), [seq])?;
         }
         Ok(())
     }

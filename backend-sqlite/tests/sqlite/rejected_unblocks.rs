@@ -88,6 +88,32 @@ async fn a_dependant_that_is_rejected_holds_up_no_sibling() -> Result<()> {
     Ok(())
 }
 
+/// Their unblocks share savepoints, and these are more than share one.
+#[tokio::test]
+async fn a_dependant_that_is_rejected_holds_up_none_of_other_parents_that_end_with_its_own()
+-> Result<()> {
+    for body in REJECT_STATEMENT {
+        let queue = Queue::new().await?;
+        let store = open(&queue).await?;
+        let pair = |n| {
+            let parent = job(|_| {});
+            let dependant = dependant(parent.id, if n % 70 == 30 { "kept" } else { "1" });
+            [parent, dependant]
+        };
+        store.enqueue((0..150).flat_map(pair).collect()).await?;
+        guard(&queue, KEPT, body)?;
+        let (worker, mut all) = (join(&store).await?, claim(1));
+        Arc::make_mut(&mut all).wants[0].limit = 150;
+        let held = claims(worker.exchange(all).await?);
+        worker.exchange(complete(2, &held)).await?;
+        assert_eq!((held.len(), queue.read::<u32>(WAITING)?), (150, 2), "{body}");
+        queue.execute("DROP TRIGGER guard")?;
+        worker.exchange(idle(3)).await?;
+        assert_eq!(queue.read::<u32>(WAITING)?, 0, "{body}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn more_rejected_dependants_than_one_call_tries_keep_no_worker_busy() -> Result<()> {
     let queue = Queue::new().await?;
