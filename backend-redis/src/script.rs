@@ -57,6 +57,7 @@ pub(crate) static ENQUEUE: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "mail",
@@ -81,6 +82,7 @@ pub(crate) static FIRE: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "mail",
@@ -96,11 +98,17 @@ pub(crate) static FIRE: Script = script!(
 pub(crate) static SERVER: Script = unguarded!(" flags=allow-oom", ["durability"], "server");
 pub(crate) static MIGRATE: Script = unguarded!(
     "",
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "ending"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "ending"
+    ],
     "migrate"
 );
 pub(crate) static JOB: Script = script!(
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "reading"
+    ],
     "job"
 );
 pub(crate) static SEND: Script = script!(
@@ -113,6 +121,7 @@ pub(crate) static SEND: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "mail",
@@ -122,7 +131,7 @@ pub(crate) static SEND: Script = script!(
     "send"
 );
 pub(crate) static MAILBOX: Script = script!(
-    ["undo", "jobs", "settings", "lanes", "tenants", "records", "places", "mail"],
+    ["undo", "jobs", "settings", "lanes", "tenants", "uniques", "records", "places", "mail"],
     "mailbox"
 );
 pub(crate) static COUNTS: Script = script!(["undo", "jobs", "survey"], "counts");
@@ -134,32 +143,32 @@ pub(crate) static HEARTBEAT: Script =
     script!(["undo", "workers", "schedules", "requests"], "heartbeat");
 pub(crate) static EXCHANGE: Script = script!(
     [
-        "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "records", "places",
-        "mail", "ending", "reports", "rates", "queues", "writes", "shelves", "rotation", "turns",
-        "suspects", "claim", "workers"
+        "undo", "jobs", "nest", "journal", "settings", "lanes", "tenants", "uniques", "records",
+        "places", "mail", "ending", "reports", "rates", "queues", "writes", "shelves", "rotation",
+        "turns", "suspects", "claim", "workers"
     ],
     "exchange"
 );
 pub(crate) static SWEEP: Script = script!([], "sweep");
 pub(crate) static AUDIT: Script = script!(
-    ["undo", "jobs", "settings", "lanes", "tenants", "records", "workers", "orphans"],
+    ["undo", "jobs", "settings", "lanes", "tenants", "uniques", "records", "workers", "orphans"],
     "audit"
 );
 pub(crate) static LEAVE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading",
-        "workers", "orphans"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "reading", "workers", "orphans"
     ],
     "leave"
 );
 pub(crate) static RESCUE: Script = script!(
-    ["undo", "jobs", "settings", "lanes", "tenants", "records", "workers", "orphans"],
+    ["undo", "jobs", "settings", "lanes", "tenants", "uniques", "records", "workers", "orphans"],
     "rescue"
 );
 pub(crate) static SETTLE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "mail",
-        "ending", "reports", "writes"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "mail", "ending", "reports", "writes"
     ],
     "settle"
 );
@@ -171,6 +180,7 @@ pub(crate) static PRUNE: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "ending",
@@ -184,15 +194,18 @@ pub(crate) static PRUNE: Script = script!(
 );
 pub(crate) static CANCEL_LATE: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "mail",
-        "ending", "reports"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "mail", "ending", "reports"
     ],
     "cancel_late"
 );
 
 pub(crate) static NOW: Script = script!([], "now");
 pub(crate) static LIST: Script = script!(
-    ["undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "reading"],
+    [
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "reading"
+    ],
     "list"
 );
 pub(crate) static CHANGE: Script = script!(
@@ -203,6 +216,7 @@ pub(crate) static CHANGE: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "mail",
@@ -231,7 +245,7 @@ pub(crate) static PUT_SCHEDULE: Script =
     script!(["durability", "gate", "undo", "schedules"], "put_schedule");
 pub(crate) static MOVE_SCHEDULE: Script = script!(["undo", "schedules"], "move_schedule");
 pub(crate) static DEPENDANTS: Script =
-    script!(["undo", "jobs", "settings", "lanes", "tenants", "records"], "dependants");
+    script!(["undo", "jobs", "settings", "lanes", "tenants", "uniques", "records"], "dependants");
 pub(crate) static COUNT_READY: Script =
     script!(["undo", "jobs", "settings", "lanes"], "count_ready");
 pub(crate) static REMOVE_SCHEDULE: Script = script!(["undo", "schedules"], "remove_schedule");
@@ -247,6 +261,7 @@ pub(crate) static CHECK: Script = script!(
         "settings",
         "lanes",
         "tenants",
+        "uniques",
         "records",
         "places",
         "mail",
@@ -269,8 +284,8 @@ pub(crate) static CHECK: Script = script!(
 );
 pub(crate) static RECOUNT: Script = script!(
     [
-        "undo", "jobs", "journal", "settings", "lanes", "tenants", "records", "places", "ending",
-        "reading", "rates", "queues", "findings"
+        "undo", "jobs", "journal", "settings", "lanes", "tenants", "uniques", "records", "places",
+        "ending", "reading", "rates", "queues", "findings"
     ],
     "recount"
 );

@@ -31,13 +31,13 @@ function actions.retry(job, entry)
   local joined = parents_of(job)
   if job.kind == '' or not joined then return false end
   local id, takes_unique = job.id, job.unique and not job.windowed
-  if takes_unique and unique_holder(job.unique) then return false end
+  if takes_unique and uniques.holder(job.unique) then return false end
   local parents = split_ids(joined)
   looks = looks - #parents
   preload(parents)
   if cancelling_parent(job, parents) then return false end
 
-  if takes_unique then take_unique(job) end
+  if takes_unique then uniques.take(job) end
   if job.awaited and is_still_telling(job, 'dependants', 'x')
     or job.has_children and is_still_telling(job, 'children', 'a') then
     job.life = (job.life or 0) + 1

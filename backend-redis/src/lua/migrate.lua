@@ -79,7 +79,11 @@ local function migrate_job(id, record)
   end
   if not job then return 0 end
   mark_never_ahead(job, record --[[@as string]])
-  if job.stage == 'o' and job.cause then free_unique(job) end
+  if job.stage == 'o' and job.cause and job.unique then
+    uniques.free(job)
+    uniques.send()
+    send_batches()
+  end
   return job.pending and (job.stage == 'f' or job.stage == 'x') and tie_again(job) or 0
 end
 

@@ -4,7 +4,7 @@
 local name, receipt = ARGV[3], 'k' .. ARGV[3] .. '\t' .. ARGV[4]
 
 return atomically(function()
-  local id = ARGV[1] == 'job' and ARGV[2] or unique_holder(ARGV[2])
+  local id = ARGV[1] == 'job' and ARGV[2] or uniques.holder(ARGV[2])
   local job = id and find(id)
   if not job then return false end
   local box = mail.box(job.id)

@@ -1,29 +1,4 @@
--- A job's way in: past its unique key, its parents, and then its key's line.
---
--- A value of `unique` is the holder's id, and then the end of its window if it has one.
-
----@param unique string
----@return string|false holder
----@return boolean is_unused Whether nothing is stored of the key.
-local function unique_holder(unique)
-  local hold = call('HGET', 'unique', unique)
-  return hold and (#hold == 16 or #hold == 22 and unpack_bytes('>I6', hold, 17) > now) and sub(hold, 1, 16), not hold
-end
-
----@param job Job
----@param window? number
----@param is_unused? boolean
-local function take_unique(job, window, is_unused)
-  local hold = job.id
-  if window then
-    local ends = resolve('after', window)
-    hold = hold .. struct.pack('>I6', ends)
-    apply('ZADD', 'windows', { digits(ends), job.unique })
-  elseif call('ZSCORE', 'windows', job.unique) then
-    apply('ZREM', 'windows', { job.unique })
-  end
-  apply('HSET', 'unique', { job.unique, hold }, is_unused and NEW or nil)
-end
+-- A job's way in: past its parents, and then its key's line.
 
 -- The first parent whose end keeps the job from running.
 ---@param job Job
@@ -42,7 +17,7 @@ end
 ---@param parent Job
 ---@param standing string
 local function tie(job, parent, standing)
-  apply('ZADD', own('dependants', parent.id), { standing, job.id })
+  apply('ZADD', own('dependants', parent.id), { standing, job.id }, not job.stored_stage and NEW or nil)
   if not parent.awaited then
     parent.awaited = true
     mark_dirty(parent)

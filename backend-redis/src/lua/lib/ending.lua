@@ -56,13 +56,6 @@ local function is_in_line(job)
   return job.stage == 'w' and (job.pending or 0) == 0
 end
 
--- Frees a job's unique key, if it still holds that. A key with a window has a longer value.
----@param job Job
-local function free_unique(job)
-  local fields = job.unique and { job.unique }
-  if fields and fetch_for_update('unique', fields)[1] == job.id then apply('HDEL', 'unique', fields, NOTED) end
-end
-
 -- For a job that has ended or is being removed. Leaves it to pruning to unpin its parents.
 ---@param job Job
 local function review_pins(job)
@@ -71,12 +64,22 @@ local function review_pins(job)
   end
 end
 
+-- Reads the numbers of several keys at once, ahead of `slots_taken`.
+---@param keys string[]
+local function preload_slots(keys)
+  local unread = {}
+  for _, key in ipairs(keys) do
+    if not slots[key] then unread[#unread + 1], slots[key] = key, 0 end
+  end
+  for n, value in ipairs(fetch_for_update('slots', unread)) do slots[unread[n]] = read_count(value) end
+end
+
 -- How many jobs of a key are in progress, after this change.
 ---@param key string
 ---@param change? integer
 ---@return number
 local function slots_taken(key, change)
-  slots[key] = slots[key] or read_count(fetch_for_update('slots', { key })[1])
+  if not slots[key] then preload_slots({ key }) end
   if change then slots[key], dirty_slots[key] = math.max(slots[key] + change, 0), true end
   return slots[key]
 end
@@ -88,7 +91,7 @@ end
 ---@param output? string Optional text.
 local function finalise(job, stage, keep, output)
   local id, key = job.id, job.key
-  free_unique(job)
+  if job.unique then uniques.free(job) end
   if key and (job.stage == 'o' or job.stage == 'd') then
     slots_taken(key, -1)
     unblocks[#unblocks + 1] = 'k' .. key
@@ -128,7 +131,7 @@ local function request_cancel(job, cause, keep)
   elseif job.stage == 'o' and not is_requested(job) then
     job.cause = job.cause and 'r' .. sub(job.cause, 2) or cause
     job.keep_after_cancel, requested[#requested + 1] = keep, job.id
-    free_unique(job)
+    if job.unique then uniques.free(job) end
     mark_dirty(job)
   else
     return false

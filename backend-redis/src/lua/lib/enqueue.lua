@@ -122,9 +122,8 @@ end
 ---@param rules Rules
 ---@return string?
 local function add_ruled(id, args, record, rules)
-  ---@type string|false|nil, boolean?, string?
-  local holder, is_unused, replaced
-  if rules.unique then holder, is_unused = unique_holder(rules.unique) end
+  ---@type string|false|nil, string?
+  local holder, replaced = rules.unique and uniques.holder(rules.unique), nil
   if holder and not rules.replace then
     if rules.caller then reports.deliver(rules.caller, rules.report_name, id .. 'xu' .. holder, '') end
     return holder
@@ -142,7 +141,7 @@ local function add_ruled(id, args, record, rules)
   job.key, job.limit, job.keep_after_parent = rules.key, rules.limit, rules.keep_after_parent
   add(batch('HSET', 'args', NEW), id, args)
   add(batch('ZADD', 'ids', NEW), '0', id)
-  if job.unique then take_unique(job, rules.window, is_unused) end
+  if job.unique then uniques.take(job, rules.window) end
   if job.key then add(batch('ZADD', 'index', NEW), '0', key_prefix(job.key) .. id) end
   if job.tenant ~= '' then add(batch('ZADD', 'index', NEW), '0', tenants.prefix(job.tenant) .. id) end
   if rules.parents[1] then
@@ -180,7 +179,9 @@ local function enqueue(at, are_ticks)
   local unknown = has_parents and unknown_parent(groups, stored)
   if unknown then return { unknown, '' } end
 
-  local collisions = {}
+  local collisions, unique_keys = {}, {}
+  for _, group in ipairs(groups) do unique_keys[#unique_keys + 1] = group.rules and group.rules.unique or nil end
+  if unique_keys[1] then uniques.preload(unique_keys) end
   for _, group in ipairs(groups) do
     local rules = group.rules
     if rules then

@@ -217,7 +217,7 @@ local function batch_record(job)
   count(new, job.queue, 1)
   local was, is = old == 'w' or old == 'o', new == 'w' or new == 'o'
   if was ~= is and job.tenant ~= '' then tenants.count('unfinished', job.queue, job.tenant, is and 1 or -1) end
-  if INDEXED[old] then add(batch('ZREM', 'index'), old .. job.id) end
+  if INDEXED[old] then add(batch('ZREM', 'index', UNSCORED), old .. job.id) end
   if INDEXED[new] then add(batch('ZADD', 'index', NEW), '0', new .. job.id) end
   job.stored_stage = new
 end
@@ -238,6 +238,7 @@ local function send_dirty_jobs()
     for key in pairs(dirty_slots) do keys[#keys + 1], numbers[#keys + 1], dirty_slots[key] = key, slots[key], nil end
     write_counts('slots', keys, numbers)
   end
+  if next(uniques) then uniques.send() end
   if next(tenants) then tenants.send() end
   if next(lanes) then lanes.send() end
   send_and_wake()

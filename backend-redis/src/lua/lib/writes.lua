@@ -196,6 +196,17 @@ local function complete_plain(positions, ids, stored, first)
   return n
 end
 
+-- Settles the jobs that have links, and first reads all their keys at once.
+---@param jobs Job[]
+---@param positions integer[]
+local function settle_linked(jobs, positions)
+  local keys, unique_keys = {}, {}
+  for _, job in ipairs(jobs) do keys[#keys + 1], unique_keys[#unique_keys + 1] = job.key, job.unique end
+  preload_slots(keys)
+  if unique_keys[1] then uniques.preload(unique_keys) end
+  for n, job in ipairs(jobs) do settle_one(job, positions[n]) end
+end
+
 ---@param at integer
 ---@param stale string[]
 ---@return integer after
@@ -204,14 +215,19 @@ local function settle(at, stale)
   local positions, ids, holds, after = fence(at, stale, true)
   local records = fetch_for_update('jobs', ids)
   -- Jobs with no links share one table, for speed. It counts as dirty so that `mark_dirty` does not keep it.
-  local spare, n = { dirty = true }, 1
+  local spare, linked, linked_positions, n = { dirty = true }, {}, {}, 1
   while ids[n] do
     local job = running_job(ids[n], records[n], positions[n], holds[ids[n]], stale, spare)
-    if job then settle_one(job, positions[n]) end
-    if job == spare then batch_record(spare) end
+    if job == spare then
+      settle_one(spare, positions[n])
+      batch_record(spare)
+    elseif job then
+      linked[#linked + 1], linked_positions[#linked + 1] = job, positions[n]
+    end
     spare.parked, n = nil, n + 1
     if job == spare and spare.stage == 'c' and ids[n] then n = complete_plain(positions, ids, records, n) end
   end
+  if linked[1] then settle_linked(linked, linked_positions) end
   unblock()
   return after
 end

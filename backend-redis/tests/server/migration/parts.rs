@@ -21,6 +21,8 @@ const SCRIPT: &str = concat!(
     include_str!("../../../src/lua/lib/undo.lua"),
     include_str!("../../../src/lua/lib/jobs.lua"),
     include_str!("../../../src/lua/lib/journal.lua"),
+    include_str!("../../../src/lua/lib/lanes.lua"),
+    include_str!("../../../src/lua/lib/uniques.lua"),
     include_str!("../../../src/lua/lib/records.lua"),
     include_str!("../../../src/lua/lib/ending.lua"),
     include_str!("../../../src/lua/migrate.lua"),
