@@ -120,6 +120,7 @@ CREATE FUNCTION {schema}.admit(
 DECLARE
     in_application boolean := lock_wait IS NULL;
     budget integer := CASE WHEN in_application THEN 0 ELSE full_budget() END;
+    has record;
     names text[];
     replacing text[];
     unlocked jsonb;
@@ -157,34 +158,42 @@ BEGIN
     IF NOT in_application THEN
         PERFORM set_config('lock_timeout', lock_wait::text, true);
     END IF;
+    -- A statement takes time to start, even if it finds nothing.
+    SELECT bool_or(unique_key IS NOT NULL) AS unique_keys, bool_or(parents IS NOT NULL) AS parents,
+        bool_or(caller IS NOT NULL) AS callers
+    INTO has FROM unnest(new_jobs);
     -- A child that is left out needs neither its unique key nor its parents.
-    IF EXISTS (SELECT FROM unnest(new_jobs) WHERE caller IS NOT NULL AND num_nonnulls(unique_key, parents) > 0) THEN
+    IF has.callers AND (has.unique_keys OR has.parents) THEN
         new_jobs := ARRAY(
             SELECT given FROM unnest(new_jobs) AS given
             WHERE caller IS NULL OR (SELECT true FROM jobs WHERE id = given.id) OR NOT has_reported(id, caller)
         );
     END IF;
-    SELECT array_agg(unique_key), array_agg(unique_key) FILTER (WHERE keep_replaced IS NOT NULL)
-    INTO names, replacing FROM unnest(new_jobs) AS given
-    WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
-        AND (SELECT true FROM removed WHERE id = given.id) IS NULL;
-    PERFORM lock_unique_keys(names) WHERE names IS NOT NULL;
-    -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
-    PERFORM lock_parents(ARRAY(
-        WITH fresh AS (
-            SELECT id, parents, ordinality AS rank
-            FROM unnest(new_jobs) WITH ORDINALITY AS given
-            WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
-                AND (SELECT true FROM removed WHERE id = given.id) IS NULL
-        ), mentions AS (
-            SELECT parent, rank, number, true AS as_parent
-            FROM fresh, unnest(parents) WITH ORDINALITY AS named (parent, number)
-            UNION ALL SELECT id, rank + 1, 0, false FROM fresh
-        )
-        SELECT parent FROM (
-            SELECT DISTINCT ON (parent) * FROM mentions ORDER BY parent, rank, number
-        ) AS first WHERE as_parent ORDER BY rank, number
-    )) WHERE EXISTS (SELECT FROM unnest(new_jobs) WHERE parents IS NOT NULL);
+    IF has.unique_keys THEN
+        SELECT array_agg(unique_key), array_agg(unique_key) FILTER (WHERE keep_replaced IS NOT NULL)
+        INTO names, replacing FROM unnest(new_jobs) AS given
+        WHERE unique_key IS NOT NULL AND (SELECT true FROM jobs WHERE id = given.id) IS NULL
+            AND (SELECT true FROM removed WHERE id = given.id) IS NULL;
+        PERFORM lock_unique_keys(names) WHERE names IS NOT NULL;
+    END IF;
+    IF has.parents THEN
+        -- The parents of the jobs that are new, in order, but for those that come earlier in this call.
+        PERFORM lock_parents(ARRAY(
+            WITH fresh AS (
+                SELECT id, parents, ordinality AS rank
+                FROM unnest(new_jobs) WITH ORDINALITY AS given
+                WHERE (SELECT true FROM jobs WHERE id = given.id) IS NULL
+                    AND (SELECT true FROM removed WHERE id = given.id) IS NULL
+            ), mentions AS (
+                SELECT parent, rank, number, true AS as_parent
+                FROM fresh, unnest(parents) WITH ORDINALITY AS named (parent, number)
+                UNION ALL SELECT id, rank + 1, 0, false FROM fresh
+            )
+            SELECT parent FROM (
+                SELECT DISTINCT ON (parent) * FROM mentions ORDER BY parent, rank, number
+            ) AS first WHERE as_parent ORDER BY rank, number
+        ));
+    END IF;
     present := now_ms();
     IF in_application AND replacing IS NOT NULL THEN
         unlocked := lock_holders(replacing, present);
@@ -200,7 +209,7 @@ BEGIN
             INTO added, collided, holders, joined, unended, with_tenants;
         END IF;
     END IF;
-    IF EXISTS (SELECT FROM unnest(singly) WHERE unique_key IS NOT NULL) THEN
+    IF has.unique_keys AND cardinality(singly) > 0 THEN
         slots := ARRAY(
             SELECT dense_rank() OVER (ORDER BY unique_key COLLATE "C") FROM unnest(singly) WITH ORDINALITY
             ORDER BY ordinality
@@ -347,8 +356,10 @@ BEGIN
         PERFORM lock_briefly(unended[:budget]);
     END IF;
     -- None of these ends a job in progress, so each is needed only once.
-    made := ARRAY(SELECT DISTINCT unnest(joined)) || ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
-    woken := (SELECT done.woken FROM sift_unblocks(made, budget, woken) AS done);
+    IF cardinality(joined) + cardinality(made) + cardinality(unended) > 0 THEN
+        made := ARRAY(SELECT DISTINCT unnest(joined)) || ARRAY(SELECT DISTINCT unnest(made)) || looks(unended);
+        woken := (sift_unblocks(made, budget, woken)).woken;
+    END IF;
     IF NOT in_application AND pg_current_xact_id_if_assigned() IS NULL THEN
         PERFORM await_earlier_commits();
     END IF;

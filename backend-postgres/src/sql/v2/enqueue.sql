@@ -60,8 +60,9 @@ DECLARE
     remembered uuid[];
 BEGIN
     -- ON CONFLICT adds a third to the cost of a row, and only a retry needs it. But doing without
-    -- takes a subtransaction, and an application's transaction could gather too many of those.
-    IF cardinality(ids) >= 100 AND NOT in_application THEN
+    -- takes a subtransaction, which a few rows do not repay, and of which an application's transaction
+    -- could gather too many.
+    IF cardinality(ids) >= 16 AND NOT in_application THEN
         BEGIN
             INSERT INTO jobs (
                 id, queue, kind, args, args_bytes, options, priority, never_ahead, created_at,

@@ -33,10 +33,13 @@ BEGIN
         SELECT coalesce(array_agg(id ORDER BY number), '{}'), coalesce(array_agg(holder ORDER BY number), '{}')
         INTO collided, holders FROM (
             SELECT id, ordinality AS number, coalesce(
-                holder_of(unique_key, present),
+                -- Most keys are new, and so have a lapsed window. This spares them the call.
+                CASE WHEN (
+                    SELECT coalesce(expires_at > present, true) FROM unique_keys WHERE key = given.unique_key
+                ) THEN holder_of(unique_key, present) END,
                 nullif(first_value(id) OVER (PARTITION BY unique_key COLLATE "C" ORDER BY ordinality), id)
             ) AS holder
-            FROM unnest(new_jobs) WITH ORDINALITY WHERE unique_key IS NOT NULL
+            FROM unnest(new_jobs) WITH ORDINALITY AS given WHERE unique_key IS NOT NULL
         ) AS met WHERE holder IS NOT NULL;
     END IF;
     IF collided <> '{}' THEN
