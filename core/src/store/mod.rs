@@ -26,7 +26,8 @@
 //!    It also reports to the job's [`Caller`], cancels its children, and makes its [`FollowUp`].
 //!    An unblocked job wakes the workers of its queue. It keeps its due time, unless it has a key.
 //! 8. **Unblocking is bounded, and always gets done.** A call does at least the first 1,000 steps of
-//!    what it sets off, or fewer that copy long texts or end jobs with many parents, except inside the application's transaction or behind a lock that one holds.
+//!    what it sets off. A step that copies long texts, or ends a job with many parents, counts as several.
+//!    A call may do none inside the application's transaction, or behind a lock that one holds.
 //!    Every new exchange of a live worker does some of what is left, in whichever queue, before it
 //!    claims, and gives a [`next_due`](Reply::next_due) of zero if it could have done more.
 //!    Unblocking that is rejected is left for later, and fails no exchange.
@@ -37,8 +38,8 @@
 //!     the future counts as made now. A job that was due when it was stored is ready when it is
 //!     unblocked. A tenant that a limit has closed opens at most a minute late.
 //! 11. **What an application's transaction leaves needs no worker.** A call that reads jobs or counts
-//!     first does some of what was left, if the store takes writes just then. Only the unblocking after
-//!     rule 8's first steps may be left to workers.
+//!     first does some of what was left, if the store takes writes just then. There is one exception. If a
+//!     transaction sets off more unblocking than one call does (rule 8), the rest may wait for a worker.
 //!
 //! A method that takes a limit returns that many if there are that many, unless it says otherwise.
 //! A store that cannot be reached is an [`Error::Unavailable`](crate::Error::Unavailable). A write
