@@ -307,9 +307,8 @@ impl Checker<'_> {
         };
         let same_code = exit.killed || exit.code == Some(report.exit_code);
         require!(self, TrueReport, same_code, "the report's exit code is {}", report.exit_code);
-        // Another process may get the same id.
-        let span = life.began - self.evidence.slack..exit.at + self.evidence.slack;
-        let is_own = |past: &StoredRun| past.pid == life.pid && span.contains(&past.claimed);
+        let slack = self.evidence.slack;
+        let is_own = |past: &StoredRun| life.claimed(past, slack);
         for reported in &report.jobs {
             self.job = Some(reported.job);
             let hidden = !reported.saved && report.exit_code == 0;

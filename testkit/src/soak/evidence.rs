@@ -318,6 +318,13 @@ impl Evidence {
 }
 
 impl Life {
+    /// Whether it claimed this run, give or take `slack`. The system may have given its id to another
+    /// process before or since.
+    pub(super) fn claimed(&self, run: &StoredRun, slack: Time) -> bool {
+        let end = self.exit.map_or(Time::MAX, |exit| exit.at + slack);
+        run.pid == self.pid && (self.began - slack..end).contains(&run.claimed)
+    }
+
     /// From the first signal to the exit, less the time spent frozen.
     pub(super) fn stop_time(&self) -> Option<Time> {
         self.stop_time_less(&self.freezes)

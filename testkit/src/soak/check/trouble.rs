@@ -39,7 +39,6 @@ impl Checker<'_> {
 
     fn spared(&mut self, process: usize, life: &Life) {
         let evidence = self.evidence;
-        let end = life.exit.map_or(Time::MAX, |exit| exit.at);
         // A busy machine may have kept it from renewing its lease while it held the job.
         let starved = |since: Time| {
             life.pauses
@@ -52,9 +51,8 @@ impl Checker<'_> {
         for (&job, stored) in &evidence.stored {
             self.job = Some(job);
             for past in &stored.history {
-                // The system may have given its id to another process before or since.
-                let own = past.pid == life.pid && (life.began..end).contains(&past.claimed);
-                let charged = own && past.end == RunEnd::Crashed && !starved(past.claimed);
+                let charged =
+                    life.claimed(past, 0) && past.end == RunEnd::Crashed && !starved(past.claimed);
                 require!(self, LiveWorker, !charged, "a live worker was charged a crash");
             }
             // A blocked run is given up with the lease, and may return afterwards.
