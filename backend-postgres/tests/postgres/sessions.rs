@@ -88,13 +88,18 @@ async fn after_a_silence_one_timeout_is_enough_for_every_connection() -> Result<
     Ok(())
 }
 
+const BEATING: &str = "query LIKE '%.heartbeat(%'";
+
+async fn polling_through_proxy(database: &Database) -> Result<(Proxy, PostgresStore)> {
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let url = proxy.url(&database.url)?;
+    Ok((proxy, PostgresStore::builder().poll_only(true).connect(&url).await?))
+}
+
 #[tokio::test]
 async fn another_calls_drop_does_not_cost_a_slow_heartbeat_its_connection() -> Result<()> {
-    const BEATING: &str = "query LIKE '%.heartbeat(%'";
     let database = Database::new().await?;
-    let proxy = Proxy::in_front_of(&database.url)?;
-    let store =
-        PostgresStore::builder().poll_only(true).connect(&proxy.url(&database.url)?).await?;
+    let (proxy, store) = polling_through_proxy(&database).await?;
     let (worker, mut watcher) = (join(&store).await?, database.connection().await?);
     worker.heartbeat(0).await?;
     let before = pids(&mut watcher, BEATING).await?;
@@ -110,11 +115,8 @@ async fn another_calls_drop_does_not_cost_a_slow_heartbeat_its_connection() -> R
 
 #[tokio::test]
 async fn a_silent_connection_does_not_cost_a_heartbeat_the_one_that_replaces_it() -> Result<()> {
-    const BEATING: &str = "query LIKE '%.heartbeat(%'";
     let database = Database::new().await?;
-    let proxy = Proxy::in_front_of(&database.url)?;
-    let store =
-        PostgresStore::builder().poll_only(true).connect(&proxy.url(&database.url)?).await?;
+    let (proxy, store) = polling_through_proxy(&database).await?;
     let (worker, mut watcher) = (join(&store).await?, database.connection().await?);
     store.counts(&[]).await?;
     proxy.silence_existing();

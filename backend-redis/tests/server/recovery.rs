@@ -1,9 +1,11 @@
 //! One server that forgets, restarts, fills up or falls silent.
 
+use std::net::TcpListener;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::timeout;
+use winddown_core::store::WorkerStore;
 use winddown_core::{Client, Error, JobState};
 use winddown_redis::RedisStore;
 use winddown_testkit::Proxy;
@@ -119,16 +121,23 @@ async fn a_call_does_not_wait_behind_one_that_was_dropped() -> Result<()> {
     Ok(())
 }
 
+/// A worker whose new connections go to the listener, which never answers. It waits long for them.
+async fn join_before_silence(
+    redis: &Redis,
+    proxy: &Proxy,
+) -> Result<(Box<dyn WorkerStore>, TcpListener)> {
+    let url = proxy.url(&redis.url())?;
+    let store = RedisStore::builder(&url).connect_timeout(10 * PATIENCE).connect().await?;
+    let (worker, silent) = (join(&store).await?, TcpListener::bind("127.0.0.1:0")?);
+    proxy.point_at(silent.local_addr()?)?;
+    Ok((worker, silent))
+}
+
 #[tokio::test]
 async fn a_connection_that_answers_after_a_dropped_call_is_used_again() -> Result<()> {
     let redis = Redis::start(&[])?;
     let proxy = Proxy::in_front_of(&redis.url())?;
-    let url = proxy.url(&redis.url())?;
-    let store = RedisStore::builder(&url).connect_timeout(10 * PATIENCE).connect().await?;
-    let worker = join(&store).await?;
-    // No new connection is ever answered.
-    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
-    proxy.point_at(silent.local_addr()?)?;
+    let (worker, _silent) = join_before_silence(&redis, &proxy).await?;
     proxy.silence();
     assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
     proxy.heal();
@@ -140,13 +149,9 @@ async fn a_connection_that_answers_after_a_dropped_call_is_used_again() -> Resul
 async fn a_heartbeat_after_a_silence_waits_for_no_connection_that_the_silence_hit() -> Result<()> {
     let redis = Redis::start(&[])?;
     let proxy = Proxy::in_front_of(&redis.url())?;
-    let url = proxy.url(&redis.url())?;
-    let store = RedisStore::builder(&url).connect_timeout(10 * PATIENCE).connect().await?;
-    let worker = join(&store).await?;
-    // This takes connections and never answers, so the second heartbeat is dropped while it connects.
-    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
-    proxy.point_at(silent.local_addr()?)?;
+    let (worker, _silent) = join_before_silence(&redis, &proxy).await?;
     proxy.silence_existing();
+    // The second heartbeat is dropped while it connects.
     for _ in 0..2 {
         assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
     }

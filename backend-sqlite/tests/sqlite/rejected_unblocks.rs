@@ -88,7 +88,7 @@ async fn a_dependant_that_is_rejected_holds_up_no_sibling() -> Result<()> {
     Ok(())
 }
 
-/// Their unblocks share savepoints, and these are more than share one.
+/// Up to 64 unblocks share a savepoint, so these need three.
 #[tokio::test]
 async fn a_dependant_that_is_rejected_holds_up_none_of_other_parents_that_end_with_its_own()
 -> Result<()> {
