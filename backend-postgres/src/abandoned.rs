@@ -3,7 +3,11 @@
 //! Closing a socket does not end a session that waits, as for a synchronous standby. So the next
 //! call ends those sessions before it does anything else, and they cannot pile up. That needs no
 //! answer on the old connection, and so works after a silence too.
+//!
+//! After a silence the server may not hear of any other close either. So a connection that is closed
+//! after a call was given up on leaves its mark too, and the next new connection ends that session.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -21,6 +25,8 @@ pub(crate) type Mark = String;
 pub(crate) struct Abandoned {
     /// Each call empties this before it can add to it, so it is no longer than there are connections.
     marks: Mutex<Vec<Mark>>,
+    /// Those of [`Trace`]s. Each new connection empties this. They are no reason to test an idle one.
+    closed: Mutex<Vec<Mark>>,
     calls: AtomicU64,
     latest: Mutex<Option<Instant>>,
 }
@@ -42,16 +48,41 @@ impl Abandoned {
     }
 
     pub(crate) fn marks(&self) -> Vec<Mark> {
-        self.marks.lock().clone()
+        let mut marks = self.marks.lock().clone();
+        marks.extend_from_slice(&self.closed.lock());
+        marks
     }
 
     pub(crate) fn forget(&self, ended: &[Mark]) {
-        self.marks.lock().retain(|mark| !ended.contains(mark));
+        for marks in [&self.marks, &self.closed] {
+            marks.lock().retain(|mark| !ended.contains(mark));
+        }
+    }
+
+    /// Drop the trace only together with its connection, since its session may then be ended.
+    pub(crate) fn trace(self: &Arc<Self>, mark: Mark) -> Trace {
+        Trace { abandoned: Arc::clone(self), calls: self.calls(), mark }
     }
 
     /// Watches a call, which counts as abandoned unless it is [answered](Call::answered).
     pub(crate) fn watch(&self) -> Call<'_> {
         Call { abandoned: Some(self), mark: None }
+    }
+}
+
+/// Leaves a session's mark when its connection is closed, if a call was abandoned while that was open.
+#[derive(Debug)]
+pub(crate) struct Trace {
+    abandoned: Arc<Abandoned>,
+    calls: u64,
+    mark: Mark,
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        if self.abandoned.calls() != self.calls {
+            self.abandoned.closed.lock().push(std::mem::take(&mut self.mark));
+        }
     }
 }
 

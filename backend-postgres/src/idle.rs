@@ -10,6 +10,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use crate::abandoned::Abandoned;
 use crate::error;
 use crate::room::Room;
 use crate::session::Session;
@@ -42,6 +43,15 @@ pub(crate) struct Idle {
     pub(crate) abandoned: u64,
     /// Whether a call has used it. A process that only runs a worker may never make one.
     pub(crate) used: bool,
+}
+
+impl Idle {
+    pub(crate) fn new(mut session: Session, abandoned: &Arc<Abandoned>, used: bool) -> Self {
+        if session.trace.is_none() {
+            session.trace = session.mark.clone().map(|mark| abandoned.trace(mark));
+        }
+        Self { session, abandoned: abandoned.calls(), used }
+    }
 }
 
 #[derive(Debug)]

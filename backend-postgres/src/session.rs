@@ -5,7 +5,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Executor, PgConnection};
 use winddown_core::{Error, Result};
 
-use crate::abandoned::{Abandoned, Mark};
+use crate::abandoned::{Abandoned, Mark, Trace};
 use crate::route::{self, Caller, Route};
 use crate::source::{Hosts, Source};
 use crate::{decode, error};
@@ -34,6 +34,8 @@ pub(crate) struct Session {
     pub(crate) round_trip: Duration,
     /// Counts it in its set, from when it is idle until it is in doubt.
     pub(crate) counted: Option<Arc<()>>,
+    /// Set when it is first idle, if it has a mark.
+    pub(crate) trace: Option<Trace>,
 }
 
 impl Session {
@@ -109,6 +111,6 @@ impl Session {
             [_, mark] => (Route::Direct, Some(decode::get(mark, 0)?)),
             _ => (Route::Pooler, None),
         };
-        Ok(Self { connection, route, mark, round_trip, counted: None })
+        Ok(Self { connection, route, mark, round_trip, counted: None, trace: None })
     }
 }

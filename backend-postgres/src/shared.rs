@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use sqlx::postgres::PgRow;
 use tokio::sync::watch;
 use winddown_core::{Error, Result};
@@ -18,7 +20,7 @@ pub(crate) struct Shared {
     pub(crate) schema: Schema,
     pub(crate) statements: Statements,
     pub(crate) poll_only: bool,
-    pub(crate) abandoned: Abandoned,
+    pub(crate) abandoned: Arc<Abandoned>,
     pub(crate) room: watch::Sender<Room>,
 }
 

@@ -10,7 +10,6 @@ use winddown_core::store::{
 };
 use winddown_core::{JobId, Result};
 
-use crate::abandoned::Abandoned;
 use crate::connections::Connections;
 use crate::enqueue::{self, Enqueued, Owner};
 use crate::hints::{COMMITTED, Hints};
@@ -49,7 +48,7 @@ impl PostgresStore {
             statements: Statements::new(&schema),
             schema,
             poll_only: options.poll_only.unwrap_or(false),
-            abandoned: Abandoned::default(),
+            abandoned: Arc::default(),
             room: watch::Sender::default(),
         });
         let verify_only = options.verify_only.unwrap_or(false);

@@ -74,7 +74,7 @@ impl Own {
     }
 
     pub(super) fn keep(&self, session: Session, used: bool) {
-        self.idlers.keep(Idle { session, abandoned: self.shared.abandoned.calls(), used });
+        self.idlers.keep(Idle::new(session, &self.shared.abandoned, used));
     }
 
     /// Runs a statement and commits it.
@@ -110,9 +110,7 @@ impl Own {
     /// Keeps a connection that became ready after its call was dropped.
     fn keeper(&self) -> impl FnOnce(Session) + use<> {
         let (shared, idlers) = (Arc::clone(&self.shared), Arc::clone(&self.idlers));
-        move |session| {
-            idlers.keep(Idle { session, abandoned: shared.abandoned.calls(), used: false })
-        }
+        move |session| idlers.keep(Idle::new(session, &shared.abandoned, false))
     }
 
     async fn run_on(

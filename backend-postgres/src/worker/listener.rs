@@ -10,8 +10,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use winddown_core::store::{Heard, Hint, WorkerInfo};
 
+use crate::abandoned::Mark;
 use crate::error::within;
 use crate::room::Room;
+use crate::route::MARK;
 use crate::session::CONNECT_LIMIT;
 use crate::shared::Shared;
 
@@ -95,7 +97,8 @@ impl Task {
     }
 
     async fn listen(&mut self, backoff: &mut Duration) -> sqlx::Result<Infallible> {
-        let mut listener = self.connect().await.map_err(io::Error::other)?;
+        let (mut listener, mark) = self.connect().await.map_err(io::Error::other)?;
+        let _trace = self.shared.abandoned.trace(mark);
         // Unless the join is still waiting, hints may have been missed.
         if self.started.take().is_none_or(|started| started.send(()).is_err()) {
             self.heard.add_any();
@@ -116,7 +119,7 @@ impl Task {
         }
     }
 
-    async fn connect(&self) -> winddown_core::Result<PgListener> {
+    async fn connect(&self) -> winddown_core::Result<(PgListener, Mark)> {
         let (source, channel) = (&self.shared.source, &self.shared.schema.channel());
         let hosts = &*source.hosts()?;
         // sqlx listens only through a pool. A new one each time has the current credentials.
@@ -127,8 +130,9 @@ impl Task {
             // The options served for one connection only.
             listener.eager_reconnect(false);
             hosts.check(&mut listener).await?;
+            let mark = sqlx::query_scalar(MARK).fetch_one(&mut listener).await?;
             listener.listen(channel).await?;
-            Ok(listener)
+            Ok((listener, mark))
         };
         // No caller's deadline ends this wait, so `connect_timeout=0` must not make it endless.
         let limit = hosts.timeout.unwrap_or(CONNECT_LIMIT).min(LONGEST_CONNECT);

@@ -88,6 +88,32 @@ async fn after_a_silence_one_timeout_is_enough_for_every_connection() -> Result<
     Ok(())
 }
 
+/// The server never hears that these were closed. A few silences would use up its connections.
+#[tokio::test]
+async fn no_session_that_a_silence_has_hit_is_left_on_the_server() -> Result<()> {
+    const OURS: &str = "application_name = 'winddown'";
+    let database = Database::new().await?;
+    let proxy = Proxy::in_front_of(&database.url)?;
+    let store = PostgresStore::connect(&proxy.url(&database.url)?).await?;
+    let (worker, mut watcher) = (join(&store).await?, database.connection().await?);
+    claim(&*worker, 1, 1).await?;
+    warm(&database, &store, 8).await?;
+    let hit = pids(&mut watcher, OURS).await?;
+    // The client's, the worker's two, and its listener.
+    assert!(hit.len() >= 11, "{hit:?}");
+
+    proxy.silence_existing();
+    assert!(timeout(Duration::from_millis(50), worker.heartbeat(0)).await.is_err());
+    drop(worker);
+    let are_gone = async || {
+        enqueue(&store).await?;
+        // A worker that has lost its lease joins again.
+        join(&store).await?;
+        Ok(database.sessions(&format!("pid = ANY (ARRAY{hit:?})")).await? == 0)
+    };
+    until("their sessions to end", are_gone).await
+}
+
 const BEATING: &str = "query LIKE '%.heartbeat(%'";
 
 async fn polling_through_proxy(database: &Database) -> Result<(Proxy, PostgresStore)> {
