@@ -10,7 +10,7 @@ use winddown_core::WorkerId;
 use winddown_core::store::JobStore;
 use winddown_postgres::PostgresStore;
 use winddown_postgres::sqlx::{self, AssertSqlSafe, Connection, Executor, PgConnection};
-use winddown_testkit::servers::Postgres;
+use winddown_testkit::servers::{Folder, Postgres};
 use winddown_testkit::{Backend, Harm, Refusal};
 
 /// The role that owns a store on a server of its own. A superuser's rights cannot be revoked.
@@ -64,7 +64,10 @@ impl Backend for PostgresBackend {
     }
 
     async fn create_alone() -> Result<Self> {
-        let server = spawn_blocking(Postgres::start).await??;
+        // A server that is stopping waits this long for a new connection on a silent link. The default
+        // of a minute would outlast the soak's patience.
+        let start = || Postgres::start_in(Folder::new()?, &["authentication_timeout=10s"]);
+        let server = spawn_blocking(start).await??;
         let mut url = Url::parse(&server.url())?;
         let password = url.password().context("the server has no password")?;
         let role = format!(
